@@ -1,0 +1,28 @@
+//! The names that people and JSON use for the API's enumerations.
+
+use crate::v1;
+
+macro_rules! named {
+    ($($enumeration:ident: $prefix:literal),* $(,)?) => {$(
+        impl v1::$enumeration {
+            /// The value's name in lower case and without its prefix.
+            pub fn name(self) -> String {
+                match self {
+                    Self::Unspecified => "unknown".to_owned(),
+                    _ => self.as_str_name().trim_start_matches($prefix).to_ascii_lowercase(),
+                }
+            }
+        }
+    )*};
+}
+
+named! {
+    EventKind: "EVENT_KIND_",
+    FaultKind: "FAULT_KIND_",
+    GpuState: "GPU_STATE_",
+    LinkEnd: "LINK_END_",
+    LinkKind: "LINK_KIND_",
+    Source: "SOURCE_",
+    SourceStatus: "SOURCE_STATUS_",
+    ValueType: "VALUE_TYPE_",
+}
