@@ -1,0 +1,208 @@
+//! The fields of a GPU.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use gpuinv_proto::v1::{self, Attachment, GpuFacts, LinkKind, MemoryRepair, PowerLimits, Process};
+
+use super::{Field, Origin, Subject, field_table, records};
+use crate::{Metric, Readings, Value, topology::active_links};
+
+/// GPUs as a [`Subject`].
+pub struct Gpu;
+
+/// All that is known of one GPU.
+#[derive(Clone, Copy)]
+pub struct GpuRow<'a> {
+    pub node: &'a str,
+    pub facts: &'a GpuFacts,
+    pub simulated: bool,
+    pub card: Option<u64>,
+    pub stale: bool,
+    pub last_seen_ms: Option<i64>,
+    pub latest: Readings,
+    /// Processes of the node; those of other GPUs are passed over.
+    pub processes: &'a [Process],
+}
+
+impl<'a> GpuRow<'a> {
+    /// A GPU of which only the facts are known.
+    pub fn new(node: &'a str, facts: &'a GpuFacts) -> Self {
+        Self {
+            node,
+            facts,
+            simulated: false,
+            card: None,
+            stale: false,
+            last_seen_ms: None,
+            latest: Readings::default(),
+            processes: &[],
+        }
+    }
+
+    pub fn own_processes(&self) -> impl Iterator<Item = &'a Process> {
+        self.processes.iter().filter(|process| process.slot == self.facts.slot)
+    }
+
+    /// `None` for a message without facts.
+    pub fn from_message(gpu: &'a v1::Gpu) -> Option<Self> {
+        let stored = |(name, &number): (&String, _)| {
+            Metric::from_name(name).map(|metric| (metric, metric.from_unit(number)))
+        };
+        Some(Self {
+            simulated: gpu.simulated,
+            card: Some(gpu.card),
+            stale: gpu.stale,
+            last_seen_ms: gpu.last_seen_ms,
+            latest: gpu.latest.iter().filter_map(stored).collect(),
+            processes: &gpu.processes,
+            ..Self::new(&gpu.node, gpu.facts.as_ref()?)
+        })
+    }
+
+    pub fn to_message(&self) -> v1::Gpu {
+        let in_unit =
+            |(metric, stored): (Metric, _)| (metric.name().to_owned(), metric.to_unit(stored));
+        v1::Gpu {
+            node: self.node.to_owned(),
+            card: self.card.unwrap_or_default(),
+            facts: Some(self.facts.clone()),
+            simulated: self.simulated,
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms,
+            latest: self.latest.known().map(in_unit).collect(),
+            processes: self.own_processes().cloned().collect(),
+            faults: Vec::new(),
+        }
+    }
+
+    fn place(&self) -> Option<&'a Attachment> {
+        self.facts.attachment.as_ref()
+    }
+
+    fn repair(&self) -> MemoryRepair {
+        self.facts.memory_repair.unwrap_or_default()
+    }
+
+    fn watts(&self, limit: fn(PowerLimits) -> Option<u32>) -> Option<f64> {
+        Some(f64::from(limit(self.facts.power_limits?)?) / 1000.0)
+    }
+
+    /// Unknown for a GPU that has no such links at all, up or down.
+    fn links_up(&self, kind: LinkKind) -> Option<u32> {
+        let has_any = self.facts.links.iter().any(|link| link.kind() == kind);
+        has_any.then(|| active_links(self.facts, kind, |_| true))
+    }
+
+    /// MIG devices in one GPU instance share its memory, so it counts once.
+    fn allotted_memory(&self) -> Option<u64> {
+        let mut instances = BTreeMap::new();
+        for partition in &self.facts.partitions {
+            instances.insert(partition.gpu_instance?, partition.memory_bytes?);
+        }
+        instances.into_values().reduce(u64::saturating_add)
+    }
+
+    fn process_records(&self) -> Option<Value> {
+        self.latest[Metric::ProcessCount]?;
+        Some(self.own_processes().map(records::process).collect())
+    }
+}
+
+impl Subject for Gpu {
+    type Row<'a> = GpuRow<'a>;
+
+    fn fields() -> &'static [Field<Self>] {
+        static FIELDS: LazyLock<Vec<Field<Gpu>>> = LazyLock::new(|| {
+            let metrics = Metric::ALL.iter().map(|&metric| {
+                let latest = move |gpu: &GpuRow<'_>| metric.value(gpu.latest[metric]);
+                Field::new("Latest sample", metric.column(), Origin::Latest, metric.help(), latest)
+            });
+            table().into_iter().chain(metrics).collect()
+        });
+        &FIELDS
+    }
+}
+
+fn table() -> Vec<Field<Gpu>> {
+    type Row<'a> = GpuRow<'a>;
+    field_table! { gpu;
+        "Names" {
+            node: Host, Detail, "Name of its node" => gpu.node;
+            pci: Address, Detail, "PCI address" => &gpu.facts.pci;
+            uuid: Text, Detail, "The vendor's unique id" => &gpu.facts.uuid;
+            serial: Text, Detail, "Serial number of the board" => &gpu.facts.serial;
+            pcie_serial: Text, Detail, "PCIe Device Serial Number" => &gpu.facts.pcie_serial;
+            card: Number, Ledger, "The server's id for the card" => gpu.card;
+            index: Number, Detail, "NVML's index" => gpu.facts.index;
+            minor: Number, Detail, "N in /dev/nvidiaN" => gpu.facts.minor;
+            render_minor: Number, Detail, "N in /dev/dri/renderDN" => gpu.facts.render_minor;
+            opencl: Records, Detail, "Its OpenCL devices" => Value::from_iter(gpu.facts.opencl.iter().map(records::opencl_view));
+        }
+        "State" {
+            state: Text, Fact, "ok, unresponsive, missing, passthrough, suspended or no_driver" => gpu.facts.state().name();
+            state_reason: Text, Detail, "Why the state is not ok" => &gpu.facts.state_reason;
+            sources: List, Detail, "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
+            stale: Flag, Ledger, "Its node has stopped ticking" => gpu.stale;
+            last_seen: Time, Contact, "Time of its node's newest tick" => Value::time(gpu.last_seen_ms);
+            simulated: Flag, Ledger, "It is made up" => gpu.simulated;
+            recovery_action: Text, Fact, "What the driver says it needs" => &gpu.facts.recovery_action;
+            processes: Records, Latest, "Processes that have it open" => gpu.process_records();
+        }
+        "Hardware" {
+            vendor: Text, Detail, "nvidia, amd, intel, or another in lower case" => &gpu.facts.vendor;
+            model: Text, Detail, "Model name" => &gpu.facts.model;
+            memory: Bytes, Fact, "Its own memory" => gpu.facts.memory_bytes;
+            architecture: Text, Detail, "Such as Hopper or gfx942" => &gpu.facts.architecture;
+            compute_capability: Version, Detail, "CUDA compute capability" => &gpu.facts.compute_capability;
+            sm_count: Number, Detail, "Streaming multiprocessors or compute units" => gpu.facts.sm_count;
+            warp_size: Number, Detail, "Threads in a warp or wavefront" => gpu.facts.limits.and_then(|limits| limits.warp_size);
+            registers: Number, Detail, "32-bit registers for one work group" => gpu.facts.limits.and_then(|limits| limits.registers);
+            shared_memory: Bytes, Detail, "Shared memory for one work group" => gpu.facts.limits.and_then(|limits| limits.shared_memory_bytes);
+            max_threads: Number, Detail, "Threads in one work group" => gpu.facts.limits.and_then(|limits| limits.threads);
+            part_number: Text, Detail, "The board's part number" => &gpu.facts.part_number;
+            pci_id: Text, Detail, "PCI vendor and device id" => &gpu.facts.pci_id;
+            subsystem_id: Text, Detail, "PCI subsystem vendor and device id" => &gpu.facts.subsystem_id;
+        }
+        "Software" {
+            driver: Version, Fact, "Version of the driver" => &gpu.facts.driver_version;
+            kernel_driver: Text, Fact, "Kernel driver that is bound to it" => &gpu.facts.kernel_driver;
+            cuda: Version, Detail, "Newest CUDA version that the driver supports" => &gpu.facts.cuda_version;
+            vbios: Version, Fact, "Version of the video BIOS" => &gpu.facts.vbios;
+        }
+        "Settings" {
+            power_limit: Number "W", Fact, "Power limit in force" => gpu.watts(|limits| limits.enforced_mw);
+            power_limit_default: Number "W", Detail, "Power limit after a boot" => gpu.watts(|limits| limits.default_mw);
+            power_limit_min: Number "W", Detail, "Lowest power limit that can be set" => gpu.watts(|limits| limits.min_mw);
+            power_limit_max: Number "W", Detail, "Highest power limit that can be set" => gpu.watts(|limits| limits.max_mw);
+            ecc: Flag, Fact, "ECC is on" => gpu.repair().ecc_enabled;
+            ecc_next: Flag, Detail, "ECC is on after the next reset" => gpu.repair().ecc_enabled_next;
+            mig: Flag, Fact, "MIG mode is on" => gpu.facts.mig_enabled;
+            partition_profiles: List, Fact, "Profile of each MIG device or compute partition" => Value::from_iter(gpu.facts.partitions.iter().map(|partition| &partition.profile));
+            partition_memory: Bytes, Detail, "Memory allotted to MIG instances" => gpu.allotted_memory();
+            partitions: Records, Detail, "MIG devices or compute partitions" => Value::from_iter(gpu.facts.partitions.iter().map(records::partition));
+        }
+        "Memory repair" {
+            remapped_correctable: Number, Fact, "Rows remapped after correctable errors" => gpu.repair().remapped_correctable;
+            remapped_uncorrectable: Number, Fact, "Rows remapped after uncorrectable errors" => gpu.repair().remapped_uncorrectable;
+            remap_pending: Flag, Fact, "A row remap waits for a reset" => gpu.repair().remap_pending;
+            remap_failed: Flag, Fact, "A row remap has failed" => gpu.repair().remap_failed;
+            retired_pages: Number, Fact, "Memory pages retired" => gpu.repair().retired_pages;
+            retirement_pending: Flag, Fact, "A page retirement waits for a reset" => gpu.repair().retirement_pending;
+        }
+        "Topology" {
+            numa: Number, Detail, "NUMA node" => gpu.place().and_then(|place| place.numa);
+            sockets: List, Detail, "Sockets of its local CPUs" => gpu.place().filter(|place| !place.sockets.is_empty()).map(|place| Value::from_iter(place.sockets.iter().copied()));
+            cpus: Text, Detail, "Local CPUs, as the kernel numbers them" => gpu.place().map(|place| &place.cpus);
+            cores: Text, Detail, "Local cores, as Slurm and hwloc number them" => gpu.place().map(|place| &place.cores);
+            pcie_path: List, Detail, "Host bridge and PCIe bridges above it" => gpu.place().filter(|place| !place.path.is_empty()).map(|place| Value::from_iter(&place.path));
+            pcie_max_gen: Number, Fact, "Highest PCIe generation of its link" => gpu.facts.pcie_max_gen;
+            pcie_max_width: Number, Fact, "Most PCIe lanes of its link" => gpu.facts.pcie_max_width;
+            nics: List, Detail, "Nearest network cards" => Value::from_iter(gpu.facts.nearest_network_cards.iter().map(|card| &card.name));
+            nic_distance: Text, Detail, "How near they are: PIX, PXB, PHB, NODE or SYS" => gpu.facts.nearest_network_cards.first().map(|card| &card.distance);
+            nvlinks: Number, Fact, "NVLinks that are up" => gpu.links_up(LinkKind::Nvlink);
+            xgmi_links: Number, Fact, "GPUs that it reaches over XGMI" => gpu.links_up(LinkKind::Xgmi);
+            clique: Text, Fact, "NVLink fabric clique" => &gpu.facts.clique;
+            links: Records, Detail, "NVLink and XGMI links, by far end" => Value::from_iter(gpu.facts.links.iter().map(records::link));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! The tables of fields. Columns, JSON, `show` and change events all read them, so a new field is
+//! one new row.
+
+mod gpu;
+mod node;
+pub mod records;
+
+use std::sync::Arc;
+
+pub use gpu::{Gpu, GpuRow};
+pub use node::{Node, NodeRow};
+
+use crate::{Column, Table, Value, text::did_you_mean};
+
+/// What a table of fields describes: GPUs or nodes.
+pub trait Subject: Sized + 'static {
+    /// Borrowed parts of one of them.
+    type Row<'a>;
+
+    fn fields() -> &'static [Field<Self>];
+}
+
+/// Where a field's value comes from, which decides where it can be used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Read on the node. A change is an event.
+    Fact,
+    /// Read on the node. A change is kept but is no event, since another tells it or it is routine.
+    Detail,
+    /// Worked out by the server and kept in its ledger.
+    Ledger,
+    /// Read on the node, and kept only as the latest value.
+    Latest,
+    /// Known to the server only, and only as the latest value.
+    Contact,
+}
+
+impl Origin {
+    /// Whether an agent knows it without a server.
+    pub fn on_node(self) -> bool {
+        matches!(self, Self::Fact | Self::Detail | Self::Latest)
+    }
+}
+
+type Getter<S> = Arc<dyn Fn(&<S as Subject>::Row<'_>) -> Value + Send + Sync>;
+
+/// One row of a table of fields.
+pub struct Field<S: Subject> {
+    pub column: Column,
+    pub origin: Origin,
+    /// The heading under which `show` prints it.
+    pub section: &'static str,
+    pub help: &'static str,
+    get: Getter<S>,
+}
+
+impl<S: Subject> Field<S> {
+    fn new(
+        section: &'static str,
+        column: Column,
+        origin: Origin,
+        help: &'static str,
+        get: impl Fn(&S::Row<'_>) -> Value + Send + Sync + 'static,
+    ) -> Self {
+        Self { column, origin, section, help, get: Arc::new(get) }
+    }
+
+    /// The field with this name, in any letter case.
+    pub fn named(name: &str) -> Result<Self, String> {
+        let name = name.trim();
+        let field = S::fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
+        field.cloned().ok_or_else(|| {
+            let hint = did_you_mean(name, S::fields().iter().map(Self::name));
+            format!("there is no field '{name}'{hint}")
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.column.name
+    }
+
+    pub fn value(&self, row: &S::Row<'_>) -> Value {
+        (self.get)(row)
+    }
+}
+
+impl<S: Subject> Clone for Field<S> {
+    fn clone(&self) -> Self {
+        Self { column: self.column.clone(), get: Arc::clone(&self.get), ..*self }
+    }
+}
+
+/// The fields with these names, or all of them for no names.
+pub fn select<S: Subject>(names: &[impl AsRef<str>]) -> Result<Vec<Field<S>>, String> {
+    match names {
+        [] => Ok(S::fields().to_vec()),
+        _ => names.iter().map(|name| Field::named(name.as_ref())).collect(),
+    }
+}
+
+pub fn table<'a, S: Subject>(
+    fields: &[Field<S>],
+    rows: impl IntoIterator<Item = S::Row<'a>>,
+) -> Table {
+    let values = |row| fields.iter().map(|field| field.value(&row)).collect();
+    Table {
+        columns: fields.iter().map(|field| field.column.clone()).collect(),
+        rows: rows.into_iter().map(values).collect(),
+    }
+}
+
+/// Builds a table of fields from rows of `name: Type "unit", Origin, "help" => value;`.
+macro_rules! field_table {
+    ($row:ident; $($section:literal {
+        $($name:ident: $type:ident $($unit:literal)?, $origin:ident, $help:literal => $value:expr;)*
+    })*) => {
+        vec![$($(Field::new(
+            $section,
+            $crate::Column::new(stringify!($name), $crate::ValueType::$type)$(.in_unit($unit))?,
+            Origin::$origin,
+            $help,
+            |$row: &Row<'_>| $crate::Value::from($value),
+        )),*),*]
+    };
+}
+use field_table;
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    fn names<S: Subject>() -> BTreeSet<&'static str> {
+        let names: BTreeSet<_> = S::fields().iter().map(Field::name).collect();
+        assert_eq!(names.len(), S::fields().len(), "two fields share a name");
+        names
+    }
+
+    #[test]
+    fn the_names_that_scripts_rely_on_exist() {
+        let gpu = "node pci uuid serial vendor model memory compute_capability driver numa index \
+                   minor sources opencl state stale util temp power memory_used";
+        assert!(gpu.split_whitespace().all(|name| names::<Gpu>().contains(name)));
+        assert!(["name", "stale", "last_seen"].iter().all(|name| names::<Node>().contains(name)));
+    }
+
+    #[test]
+    fn a_misspelt_field_gets_a_suggestion() {
+        let error = Field::<Gpu>::named("memroy").err().unwrap();
+        assert_eq!(error, "there is no field 'memroy'; did you mean 'memory'?");
+    }
+}

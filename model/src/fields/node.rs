@@ -1,0 +1,129 @@
+//! The fields of a node.
+
+use std::{collections::BTreeSet, sync::LazyLock};
+
+use gpuinv_proto::v1::{self, GpuFacts, GpuState, NodeFacts, NodeStatus, SourceStatus};
+
+use super::{Field, Origin, Subject, field_table, records};
+use crate::Value;
+
+/// Nodes as a [`Subject`].
+pub struct Node;
+
+/// All that is known of one node.
+#[derive(Clone)]
+pub struct NodeRow<'a> {
+    pub name: &'a str,
+    pub facts: &'a NodeFacts,
+    pub gpus: Vec<&'a GpuFacts>,
+    pub status: Option<&'a NodeStatus>,
+    pub stale: bool,
+    pub last_seen_ms: Option<i64>,
+    pub lost_messages: u64,
+}
+
+impl<'a> NodeRow<'a> {
+    /// A node of which only the facts are known.
+    pub fn new(name: &'a str, facts: &'a NodeFacts) -> Self {
+        Self {
+            name,
+            facts,
+            gpus: Vec::new(),
+            status: None,
+            stale: false,
+            last_seen_ms: None,
+            lost_messages: 0,
+        }
+    }
+
+    /// `None` for a message without facts.
+    pub fn from_message(node: &'a v1::Node, gpus: Vec<&'a GpuFacts>) -> Option<Self> {
+        Some(Self {
+            gpus,
+            status: node.status.as_ref(),
+            stale: node.stale,
+            last_seen_ms: node.last_seen_ms,
+            lost_messages: node.lost_messages,
+            ..Self::new(&node.name, node.facts.as_ref()?)
+        })
+    }
+
+    pub fn to_message(&self) -> v1::Node {
+        let without_processes =
+            |status: &NodeStatus| NodeStatus { processes: Vec::new(), ..status.clone() };
+        v1::Node {
+            name: self.name.to_owned(),
+            facts: Some(self.facts.clone()),
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms,
+            status: self.status.map(without_processes),
+            lost_messages: self.lost_messages,
+            faults: Vec::new(),
+        }
+    }
+
+    fn distinct(&self, fact: fn(&GpuFacts) -> &Option<String>) -> Value {
+        let values: BTreeSet<_> = self.gpus.iter().filter_map(|gpu| fact(gpu).as_ref()).collect();
+        values.into_iter().collect()
+    }
+
+    fn failing_sources(&self) -> Value {
+        let failing = |status| matches!(status, SourceStatus::Failed | SourceStatus::TimedOut);
+        let sources = self.facts.sources.iter().filter(|source| failing(source.status()));
+        sources.map(|source| source.source().name()).collect()
+    }
+}
+
+impl Subject for Node {
+    type Row<'a> = NodeRow<'a>;
+
+    fn fields() -> &'static [Field<Self>] {
+        static FIELDS: LazyLock<Vec<Field<Node>>> = LazyLock::new(table);
+        &FIELDS
+    }
+}
+
+fn table() -> Vec<Field<Node>> {
+    type Row<'a> = NodeRow<'a>;
+    field_table! { node;
+        "State" {
+            name: Host, Detail, "Its name" => node.name;
+            stale: Flag, Ledger, "It has missed three ticks, and at least 3 s" => node.stale;
+            last_seen: Time, Contact, "Time of its newest tick" => Value::time(node.last_seen_ms);
+            paused: Flag, Fact, "Its agent has let go of the GPUs" => node.facts.paused;
+            simulated: Flag, Ledger, "It is made up" => node.facts.simulated;
+            labels: Records, Fact, "Its labels" => Value::record(node.facts.labels.iter().map(|(key, value)| (key.as_str(), value.into())));
+        }
+        "GPUs" {
+            gpu_count: Number, Detail, "GPUs that it should have" => node.gpus.len();
+            gpus_ok: Number, Detail, "GPUs whose state is ok" => node.gpus.iter().filter(|gpu| gpu.state() == GpuState::Ok).count();
+            models: List, Detail, "Models of its GPUs" => node.distinct(|gpu| &gpu.model);
+            drivers: List, Detail, "Driver versions of its GPUs" => node.distinct(|gpu| &gpu.driver_version);
+            nvswitches: List, Fact, "Addresses of its NVSwitches" => Value::from_iter(&node.facts.nvswitches);
+            other_opencl: Records, Detail, "OpenCL devices that are no GPU, or tied to none" => Value::from_iter(node.facts.other_opencl_devices.iter().map(records::other_opencl_device));
+        }
+        "Machine" {
+            product: Text, Fact, "Product name" => &node.facts.product;
+            cpu: Text, Fact, "CPU model" => &node.facts.cpu;
+            cpu_sockets: Number, Detail, "CPU sockets" => node.facts.sockets;
+            cpu_cores: Number, Detail, "CPU cores" => node.facts.cores;
+            cpu_threads: Number, Detail, "Hardware threads" => node.facts.threads;
+            host_memory: Bytes, Detail, "Main memory" => node.facts.memory_bytes;
+            os: Text, Fact, "Operating system" => &node.facts.os;
+            kernel: Version, Fact, "Kernel release" => &node.facts.kernel;
+            boot_id: Text, Fact, "Changes at each boot" => &node.facts.boot_id;
+            machine_id: Text, Detail, "From /etc/machine-id; not an identity" => &node.facts.machine_id;
+            network_cards: Records, Detail, "Physical network cards" => Value::from_iter(node.facts.network_cards.iter().map(records::network_card));
+        }
+        "Agent" {
+            agent: Version, Fact, "Version of the agent" => &node.facts.agent_version;
+            interval: Number "s", Ledger, "Time between ticks" => f64::from(node.facts.interval_ms) / 1000.0;
+            failing_sources: List, Fact, "Sources that failed or timed out" => node.failing_sources();
+            unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
+            clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);
+            lost_messages: Number, Contact, "Messages that never reached the server" => node.lost_messages;
+            spool_problem: Text, Contact, "Why unsent data is held in memory only" => node.status.map(|status| &status.spool_problem);
+            sources: Records, Detail, "How each source fared" => Value::from_iter(node.facts.sources.iter().map(|source| records::source(source, node.status)));
+        }
+    }
+}

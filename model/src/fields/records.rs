@@ -1,0 +1,95 @@
+//! The records that some fields are lists of.
+
+use gpuinv_proto::v1::{
+    Fault, LinkEnd, NetworkCard, NodeStatus, OpenclView, Partition, PeerLink, Process, SourceReport,
+};
+
+use crate::Value;
+
+pub(super) fn opencl_view(view: &OpenclView) -> Value {
+    Value::record([
+        ("platform", (&view.platform).into()),
+        ("index", view.index.into()),
+        ("name", (&view.name).into()),
+        ("memory", view.memory_bytes.into()),
+    ])
+}
+
+pub(super) fn other_opencl_device(view: &OpenclView) -> Value {
+    Value::record([
+        ("platform", (&view.platform).into()),
+        ("index", view.index.into()),
+        ("type", (&view.device_type).into()),
+        ("name", (&view.name).into()),
+        ("reason", (&view.unmatched_reason).into()),
+    ])
+}
+
+pub(super) fn partition(partition: &Partition) -> Value {
+    Value::record([
+        ("index", partition.index.into()),
+        ("profile", (&partition.profile).into()),
+        ("gpu_instance", partition.gpu_instance.into()),
+        ("compute_instance", partition.compute_instance.into()),
+        ("memory", partition.memory_bytes.into()),
+        ("sm_count", partition.sm_count.into()),
+        ("render_minor", partition.render_minor.into()),
+        ("uuid", (&partition.uuid).into()),
+    ])
+}
+
+pub(super) fn link(link: &PeerLink) -> Value {
+    let end = Some(link.end()).filter(|&end| end != LinkEnd::Unspecified);
+    Value::record([
+        ("kind", link.kind().name().into()),
+        ("count", link.count.into()),
+        ("active", link.active.into()),
+        ("end", end.map(LinkEnd::name).into()),
+        ("peer", (&link.peer).into()),
+    ])
+}
+
+pub(super) fn process(process: &Process) -> Value {
+    Value::record([
+        ("pid", process.pid.into()),
+        ("name", (&process.name).into()),
+        ("user", (&process.user).into()),
+        ("type", if process.compute { "compute" } else { "graphics" }.into()),
+        ("memory", process.memory_bytes.into()),
+        ("slurm_job", (&process.slurm_job).into()),
+        ("pod", (&process.pod).into()),
+        ("gpu_instance", process.gpu_instance.into()),
+    ])
+}
+
+pub(super) fn network_card(card: &NetworkCard) -> Value {
+    Value::record([
+        ("pci", (&card.pci).into()),
+        ("name", (&card.name).into()),
+        ("numa", card.attachment.as_ref().and_then(|place| place.numa).into()),
+    ])
+}
+
+pub fn source(report: &SourceReport, status: Option<&NodeStatus>) -> Value {
+    let name = report.source().name();
+    let duration_ms = status.and_then(|status| status.source_durations_ms.get(&name).copied());
+    Value::record([
+        ("name", name.into()),
+        ("status", report.status().name().into()),
+        ("duration_ms", duration_ms.into()),
+        ("reason", (&report.reason).into()),
+    ])
+}
+
+pub fn fault(fault: &Fault) -> Value {
+    Value::record([
+        ("kind", fault.kind().name().into()),
+        ("code", fault.code.into()),
+        ("pci", (&fault.pci).into()),
+        ("count", fault.count.into()),
+        ("first", Value::Time(fault.first_time_ms)),
+        ("last", Value::Time(fault.last_time_ms)),
+        ("fatal", fault.fatal.into()),
+        ("message", (&fault.message).into()),
+    ])
+}

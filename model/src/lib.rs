@@ -1,0 +1,22 @@
+//! The vocabulary that gpuinv's agent, server and command line share.
+//!
+//! This crate serves those programs; its items are not an interface for others.
+#![doc(hidden)]
+
+pub mod fields;
+pub mod hostlist;
+pub mod limits;
+mod metric;
+mod pci;
+pub mod ranges;
+mod target;
+pub mod text;
+pub mod tick;
+pub mod time;
+pub mod topology;
+mod value;
+
+pub use metric::{Metric, Readings};
+pub use pci::PciAddress;
+pub use target::{GpuPlace, Target};
+pub use value::{Column, Table, Value, ValueType};

@@ -1,0 +1,67 @@
+//! Limits on what a node may say about itself. Agents keep within them and servers hold them to it.
+
+use std::time::Duration;
+
+pub const NODE_NAME_BYTES: usize = 253;
+pub const GPUS_PER_NODE: usize = 256;
+pub const METRICS_PER_GPU: usize = 128;
+/// Any one name, version, reason or message.
+pub const TEXT_BYTES: usize = 1024;
+pub const LABELS_PER_NODE: usize = 64;
+pub const PROCESSES_PER_NODE: usize = 1024;
+pub const FAULTS_PER_MESSAGE: usize = 256;
+/// One encoded message, with its inventory.
+pub const MESSAGE_BYTES: usize = 1 << 20;
+pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+pub const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+
+/// Names keep to what host names allow, so that host lists and `NODE/PCI` are never ambiguous.
+pub fn check_node_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if starts_well && name.len() <= NODE_NAME_BYTES && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(format!(
+        "a node's name starts with a letter or digit and has at most {NODE_NAME_BYTES} \
+         letters, digits, '-', '_' and '.'"
+    ))
+}
+
+pub fn check_label(key: &str, value: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '/');
+    if key.is_empty() || key.len() > 128 || !key.chars().all(allowed) {
+        return Err("a label's key has 1 to 128 letters, digits, '-', '_', '.' and '/'".to_owned());
+    }
+    if value.len() > 256 || value.chars().any(char::is_control) {
+        return Err("a label's value has at most 256 bytes and no control characters".to_owned());
+    }
+    Ok(())
+}
+
+/// Reads `KEY=VALUE`.
+pub fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE")?;
+    let (key, value) = (key.trim(), value.trim());
+    check_label(key, value).map(|()| (key.to_owned(), value.to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn node_names_cannot_be_mistaken_for_other_targets() {
+        assert!(check_node_name("gpu-01.rack_2.example").is_ok());
+        for name in ["", "a/b", "a,b", "a[1]", "a b", "-a", "\u{1b}[2J", &"a".repeat(254)] {
+            assert!(check_node_name(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_labels_value_may_hold_an_equals_sign() {
+        assert_eq!(parse_label("rack = a=1"), Ok(("rack".to_owned(), "a=1".to_owned())));
+        assert!(parse_label("rack").is_err());
+        assert!(parse_label("=1").is_err());
+    }
+}

@@ -1,0 +1,256 @@
+//! Typed values and tables of them, and their form on the wire.
+
+use std::fmt;
+
+pub use gpuinv_proto::v1::ValueType;
+use gpuinv_proto::v1::{self, value::Kind};
+
+use crate::time;
+
+/// The value of one field.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Value {
+    #[default]
+    Unknown,
+    Flag(bool),
+    Integer(i64),
+    Number(f64),
+    Text(String),
+    /// Milliseconds since the Unix epoch.
+    Time(i64),
+    List(Vec<Value>),
+    Record(Vec<(String, Value)>),
+}
+
+impl Value {
+    pub fn record<'a>(entries: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
+        Self::Record(entries.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
+    pub fn time(time_ms: Option<i64>) -> Self {
+        time_ms.map_or(Self::Unknown, Self::Time)
+    }
+
+    pub fn is_known(&self) -> bool {
+        *self != Self::Unknown
+    }
+
+    pub fn as_number(&self) -> Option<f64> {
+        match *self {
+            Self::Integer(integer) => Some(integer as f64),
+            Self::Number(number) => Some(number),
+            _ => None,
+        }
+    }
+}
+
+/// Exact and unadorned, as in a CSV cell or an event. Unknown is empty.
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unknown => Ok(()),
+            Self::Flag(flag) => flag.fmt(f),
+            Self::Integer(integer) => integer.fmt(f),
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+            Self::Time(time_ms) => time::rfc3339(*time_ms).fmt(f),
+            Self::List(items) => {
+                let of_records = matches!(items.first(), Some(Self::Record(_)));
+                let items: Vec<_> = items.iter().map(Self::to_string).collect();
+                items.join(if of_records { "; " } else { "," }).fmt(f)
+            }
+            Self::Record(entries) => {
+                let known = entries.iter().filter(|(_, value)| value.is_known());
+                let entries: Vec<_> =
+                    known.map(|(name, value)| format!("{name}={value}")).collect();
+                entries.join(" ").fmt(f)
+            }
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($source:ty => |$it:ident| $value:expr;)*) => {$(
+        impl From<$source> for Value {
+            fn from($it: $source) -> Self {
+                $value
+            }
+        }
+    )*};
+}
+
+value_from! {
+    bool => |flag| Self::Flag(flag);
+    u32 => |integer| Self::Integer(integer.into());
+    i64 => |integer| Self::Integer(integer);
+    u64 => |integer| integer.try_into().map_or(Self::Unknown, Self::Integer);
+    usize => |integer| (integer as u64).into();
+    f64 => |number| if number.is_finite() { Self::Number(number) } else { Self::Unknown };
+    String => |text| Self::Text(text);
+    &String => |text| Self::Text(text.clone());
+    &str => |text| Self::Text(text.to_owned());
+    &Option<String> => |text| text.as_ref().into();
+}
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Unknown, Into::into)
+    }
+}
+
+impl<T: Into<Value>> FromIterator<T> for Value {
+    fn from_iter<I: IntoIterator<Item = T>>(items: I) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+/// The name, type and unit of a table's column.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub value_type: ValueType,
+    pub unit: String,
+}
+
+impl Column {
+    pub fn new(name: &str, value_type: ValueType) -> Self {
+        Self { name: name.to_owned(), value_type, unit: String::new() }
+    }
+
+    pub fn in_unit(self, unit: &str) -> Self {
+        Self { unit: unit.to_owned(), ..self }
+    }
+}
+
+/// Rows with one value for each column.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub rows: Vec<Vec<Value>>,
+}
+
+impl Table {
+    /// A table of records that have the same names, with types told from the values.
+    pub fn of_records(records: impl IntoIterator<Item = Value>) -> Self {
+        let mut table = Self::default();
+        for record in records {
+            let Value::Record(entries) = record else { continue };
+            if table.columns.is_empty() {
+                let column = |name: &str| match name.ends_with("memory") {
+                    true => Column::new(name, ValueType::Bytes),
+                    false => Column::new(name, ValueType::Unspecified),
+                };
+                table.columns = entries.iter().map(|(name, _)| column(name)).collect();
+            }
+            table.rows.push(entries.into_iter().map(|(_, value)| value).collect());
+        }
+        table
+    }
+
+    /// The rows as records that are named by the columns.
+    pub fn into_records(self) -> impl Iterator<Item = Value> {
+        let names: Vec<_> = self.columns.into_iter().map(|column| column.name).collect();
+        self.rows
+            .into_iter()
+            .map(move |row| Value::Record(names.iter().cloned().zip(row).collect()))
+    }
+
+    pub fn position(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.name == name)
+    }
+
+    /// Keeps the columns for which `keep`, given a column and its values, says so.
+    pub fn retain_columns(&mut self, keep: impl Fn(&Column, Vec<&Value>) -> bool) {
+        let values = |at: usize| self.rows.iter().filter_map(|row| row.get(at)).collect();
+        let kept: Vec<_> =
+            self.columns.iter().enumerate().map(|(at, column)| keep(column, values(at))).collect();
+        fn retain<T>(items: &mut Vec<T>, kept: &[bool]) {
+            let mut kept = kept.iter();
+            items.retain(|_| kept.next() == Some(&true));
+        }
+        retain(&mut self.columns, &kept);
+        self.rows.iter_mut().for_each(|row| retain(row, &kept));
+    }
+
+    /// Appends a part that came over the wire.
+    pub fn append(&mut self, part: v1::TablePart) {
+        self.columns.extend(part.columns.into_iter().map(|column| Column {
+            value_type: column.r#type(),
+            name: column.name,
+            unit: column.unit,
+        }));
+        self.rows.extend(part.rows.into_iter().map(|row| from_wire(row.values)));
+    }
+}
+
+impl From<Table> for v1::TablePart {
+    fn from(table: Table) -> Self {
+        let column = |column: Column| v1::Column {
+            name: column.name,
+            r#type: column.value_type.into(),
+            unit: column.unit,
+        };
+        Self {
+            columns: table.columns.into_iter().map(column).collect(),
+            rows: table.rows.into_iter().map(|row| v1::Values { values: to_wire(row) }).collect(),
+        }
+    }
+}
+
+fn to_wire(values: Vec<Value>) -> Vec<v1::Value> {
+    let kind = |value| {
+        Some(match value {
+            Value::Unknown => return None,
+            Value::Flag(flag) => Kind::Flag(flag),
+            Value::Integer(integer) => Kind::Integer(integer),
+            Value::Number(number) => Kind::Number(number),
+            Value::Text(text) => Kind::Text(text),
+            Value::Time(time_ms) => Kind::TimeMs(time_ms),
+            Value::List(items) => Kind::List(v1::Values { values: to_wire(items) }),
+            Value::Record(entries) => {
+                let (names, values) = entries.into_iter().unzip();
+                Kind::Record(v1::Record { names, values: to_wire(values) })
+            }
+        })
+    };
+    values.into_iter().map(|value| v1::Value { kind: kind(value) }).collect()
+}
+
+fn from_wire(values: Vec<v1::Value>) -> Vec<Value> {
+    let value = |kind| match kind {
+        Kind::Flag(flag) => Value::Flag(flag),
+        Kind::Integer(integer) => Value::Integer(integer),
+        Kind::Number(number) => number.into(),
+        Kind::Text(text) => Value::Text(text),
+        Kind::TimeMs(time_ms) => Value::Time(time_ms),
+        Kind::List(list) => Value::List(from_wire(list.values)),
+        Kind::Record(record) => {
+            Value::Record(record.names.into_iter().zip(from_wire(record.values)).collect())
+        }
+    };
+    values.into_iter().map(|wire| wire.kind.map_or(Value::Unknown, value)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kind_of_value_crosses_the_wire() {
+        let view = Value::record([("platform", "CUDA".into()), ("index", 0u32.into())]);
+        let row = vec![
+            Value::Unknown,
+            false.into(),
+            0i64.into(),
+            1.5.into(),
+            "".into(),
+            Value::Time(7),
+            Value::List(vec![view]),
+        ];
+        let columns = vec![Column::new("power", ValueType::Number).in_unit("W"); row.len()];
+        let sent = Table { columns, rows: vec![row] };
+        let mut received = Table::default();
+        received.append(sent.clone().into());
+        assert_eq!(received, sent);
+    }
+}

@@ -1,0 +1,128 @@
+//! Values and tables for people.
+
+use comfy_table::{CellAlignment, presets};
+use gpuinv_model::{Column, Table, Value, ValueType, time};
+
+use crate::escape;
+
+/// What stands in for a value that is not known.
+const UNKNOWN: &str = "-";
+
+/// Aligned columns under their names.
+pub fn table(table: &Table) -> String {
+    let values = |at: usize| table.rows.iter().filter_map(move |row| row.get(at));
+    let with_millis: Vec<_> =
+        (0..table.columns.len()).map(|at| shares_a_second(values(at))).collect();
+    let cells = table.rows.iter().map(|row| {
+        let cells = table.columns.iter().zip(row).zip(&with_millis);
+        cells.map(|((column, value), &with_millis)| match value {
+            Value::Time(time_ms) if with_millis && column.name == "time" => {
+                time::local(*time_ms, true)
+            }
+            _ => cell(column, value),
+        })
+    });
+    let header = table.columns.iter().map(|column| escape(&column.name).to_uppercase());
+    let numeric = |at: usize| values(at).any(|value| value.as_number().is_some());
+    grid(std::iter::once(header.collect()).chain(cells.map(Iterator::collect)), numeric)
+}
+
+/// Lines of aligned cells, which must be escaped already.
+pub fn grid(
+    rows: impl IntoIterator<Item = Vec<String>>,
+    right_aligned: impl Fn(usize) -> bool,
+) -> String {
+    let mut grid = comfy_table::Table::new();
+    grid.load_style(presets::NOTHING).add_rows(rows);
+    for (at, column) in grid.column_iter_mut().enumerate() {
+        column.set_padding((0, 2));
+        if right_aligned(at) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    grid.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+/// Whether neighbouring times differ by less than a second, so that seconds would not tell them apart.
+fn shares_a_second<'a>(values: impl Iterator<Item = &'a Value> + Clone) -> bool {
+    values.clone().zip(values.skip(1)).any(|pair| match pair {
+        (Value::Time(a), Value::Time(b)) => (1..1000).contains(&a.abs_diff(*b)),
+        _ => false,
+    })
+}
+
+/// One value with its unit, rounded and safe to print.
+pub fn cell(column: &Column, value: &Value) -> String {
+    let with_unit = |number: String| match column.unit.as_str() {
+        "" => number,
+        unit @ ("%" | "°C") => format!("{number}{unit}"),
+        unit => format!("{number} {}", escape(unit)),
+    };
+    match value {
+        Value::Unknown => UNKNOWN.to_owned(),
+        Value::Flag(flag) => if *flag { "yes" } else { "no" }.to_owned(),
+        Value::Integer(count) if column.value_type == ValueType::Bytes => bytes(*count as f64),
+        Value::Number(count) if column.value_type == ValueType::Bytes => bytes(*count),
+        Value::Integer(integer) => with_unit(integer.to_string()),
+        Value::Number(number) => with_unit(rounded(*number)),
+        Value::Time(time_ms) if column.name == "last_seen" => {
+            format!("{} ago", time::rounded(time::now_ms().saturating_sub(*time_ms)))
+        }
+        Value::Time(time_ms) => time::local(*time_ms, false),
+        Value::List(items) if items.is_empty() => UNKNOWN.to_owned(),
+        Value::Record(entries) if entries.is_empty() => UNKNOWN.to_owned(),
+        Value::List(views) if column.name == "opencl" => {
+            views.iter().map(opencl_view).collect::<Vec<_>>().join(", ")
+        }
+        _ => escape(&value.to_string()).into_owned(),
+    }
+}
+
+/// `PLATFORM:INDEX`, which are a view's first two entries.
+fn opencl_view(view: &Value) -> String {
+    let Value::Record(entries) = view else { return UNKNOWN.to_owned() };
+    let names: Vec<_> = entries.iter().take(2).map(|(_, value)| value.to_string()).collect();
+    escape(&names.join(":")).into_owned()
+}
+
+/// Three significant digits, but never fewer than the whole part has.
+fn rounded(number: f64) -> String {
+    let decimals = match number.abs() {
+        100.0.. => return format!("{number:.0}"),
+        10.0.. => 1,
+        1.0.. => 2,
+        _ => 3,
+    };
+    format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+fn bytes(count: f64) -> String {
+    const UNITS: [&str; 6] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
+    let power = (1..UNITS.len()).take_while(|&power| count >= 1024f64.powi(power as i32)).count();
+    format!("{} {}", rounded(count / 1024f64.powi(power as i32)), UNITS[power])
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_model::Metric;
+
+    use super::*;
+
+    #[test]
+    fn numbers_carry_their_unit_and_unknown_is_not_zero() {
+        let metrics = [Metric::Util, Metric::MemoryUsed, Metric::Power];
+        let row = |stored: [Option<i64>; 3]| {
+            metrics.iter().zip(stored).map(|(m, v)| m.value(v)).collect()
+        };
+        let table = Table {
+            columns: metrics.map(Metric::column).into(),
+            rows: vec![
+                row([Some(0), Some(85_520_809_984), Some(72_174)]),
+                row([None, Some(0), Some(700_000)]),
+            ],
+        };
+        let expected =
+            ["UTIL  MEMORY_USED   POWER", "  0%     79.6 GiB  72.2 W", "   -          0 B   700 W"];
+        assert_eq!(super::table(&table).lines().collect::<Vec<_>>(), expected);
+    }
+}

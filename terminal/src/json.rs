@@ -1,0 +1,60 @@
+//! Values as JSON: unknown is `null`, numbers are numbers, times are RFC 3339.
+
+use gpuinv_model::{Value, time};
+use serde::{Serialize, Serializer};
+
+use crate::escape::is_dangerous;
+
+struct Json<'a>(&'a Value);
+
+impl Serialize for Json<'_> {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::Unknown => out.serialize_none(),
+            Value::Flag(flag) => flag.serialize(out),
+            Value::Integer(integer) => integer.serialize(out),
+            Value::Number(number) => number.serialize(out),
+            Value::Text(text) => text.serialize(out),
+            Value::Time(time_ms) => time::rfc3339(*time_ms).serialize(out),
+            Value::List(items) => out.collect_seq(items.iter().map(Json)),
+            Value::Record(entries) => {
+                out.collect_map(entries.iter().map(|(name, value)| (name, Json(value))))
+            }
+        }
+    }
+}
+
+pub fn pretty(value: &Value) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(&Json(value)).map(finish)
+}
+
+pub fn line(value: &Value) -> serde_json::Result<String> {
+    serde_json::to_string(&Json(value)).map(finish)
+}
+
+/// JSON itself escapes only the ASCII controls, but terminals obey some others too.
+fn finish(json: String) -> String {
+    let unescaped = |c: char| c > '~' && is_dangerous(c);
+    if !json.contains(unescaped) {
+        return json + "\n";
+    }
+    let spelt = |c: char| if unescaped(c) { format!("\\u{:04x}", c as u32) } else { c.into() };
+    json.chars().map(spelt).collect::<String>() + "\n"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keeps_order_types_and_text() {
+        let record = Value::record([
+            ("z", Value::Unknown),
+            ("a", 0u32.into()),
+            ("at", Value::Time(0)),
+            ("name", "\u{9b}é".into()),
+        ]);
+        let expected = r#"{"z":null,"a":0,"at":"1970-01-01T00:00:00.000Z","name":"\u009bé"}"#;
+        assert_eq!(line(&record).unwrap().trim_end(), expected);
+    }
+}

@@ -1,0 +1,16 @@
+//! How gpuinv's programs print, log and exit.
+//!
+//! This crate serves those programs; its items are not an interface for others.
+#![doc(hidden)]
+
+mod details;
+mod escape;
+mod format;
+pub mod human;
+pub mod json;
+pub mod program;
+mod spreadsheet;
+
+pub use details::{details, indented};
+pub use escape::escape;
+pub use format::{Format, Output, print};

@@ -1,0 +1,126 @@
+//! What every program does at its start and end: flags, logs, signals and the exit status.
+
+use std::{
+    env, fmt,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    process::{self, ExitCode},
+};
+
+use anyhow::Context;
+use clap::{Parser, error::ErrorKind};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::escape;
+
+/// Nothing fits, or there is no such target. It gives exit status 1, where other errors give 2.
+#[derive(Debug)]
+pub struct NotFound(pub String);
+
+impl fmt::Display for NotFound {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for NotFound {}
+
+/// Parses the command line, or exits with help or with one line that says what is wrong.
+pub fn arguments<A: Parser>() -> A {
+    A::try_parse().unwrap_or_else(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        note(&one_line(&error.to_string()));
+        process::exit(2)
+    })
+}
+
+/// Clap's cause and tips, without its usage text.
+fn one_line(message: &str) -> String {
+    let paragraphs = message
+        .split("\n\n")
+        .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"))
+        .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+        .map(|paragraph| paragraph.trim_start_matches("tip: ").to_owned());
+    paragraphs.chain(["see --help".to_owned()]).collect::<Vec<_>>().join("; ")
+}
+
+/// One line on standard error, for people.
+pub fn note(line: &str) {
+    // With standard error closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{}", escape(line));
+}
+
+/// Turns a command's result into its exit status, and says what went wrong.
+pub fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
+    result.unwrap_or_else(|error| {
+        let closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+        if error.downcast_ref().is_some_and(closed_pipe) {
+            return ExitCode::SUCCESS;
+        }
+        note(&format!("error: {error:#}"));
+        ExitCode::from(if error.is::<NotFound>() { 1 } else { 2 })
+    })
+}
+
+/// Logs to standard error, at the level that `GPUINV_LOG` names or else at `default`.
+pub fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
+    let level = match env::var("GPUINV_LOG") {
+        Ok(level) if !level.is_empty() => level
+            .parse()
+            .ok()
+            .context("GPUINV_LOG must be off, error, warn, info, debug or trace")?,
+        _ => default,
+    };
+    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(colour)
+        .with_target(false)
+        .log_internal_errors(false);
+    let ours = Targets::new().with_target("gpuinv", level);
+    Ok(tracing_subscriber::registry().with(lines).with(ours).try_init()?)
+}
+
+/// Starts to listen for SIGINT and SIGTERM at once, and resolves at the first.
+pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
+
+/// Where this user's gpuinv data goes unless a flag says otherwise.
+pub fn data_home() -> Option<PathBuf> {
+    let xdg = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(xdg.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("gpuinv"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Parser)]
+    struct Flags {
+        #[arg(long)]
+        listen: Option<String>,
+    }
+
+    #[test]
+    fn a_wrong_flag_gets_one_line_with_the_remedy() {
+        let error = Flags::try_parse_from(["program", "--listn"]).unwrap_err();
+        assert_eq!(
+            one_line(&error.to_string()),
+            "error: unexpected argument '--listn' found; a similar argument exists: '--listen'; see --help"
+        );
+    }
+}
