@@ -1,0 +1,250 @@
+//! The running agent: at each tick it collects, correlates and reports.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+use gpuinv_model::{
+    limits,
+    text::counted,
+    time::{self, parse_duration},
+};
+use gpuinv_proto::ServerUrl;
+use gpuinv_terminal::escape;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, MissedTickBehavior, interval_at, timeout},
+};
+use tracing::{info, warn};
+
+use crate::{
+    collector::{Collector, MachineOptions, News},
+    control::{self, Order, Verdict},
+    correlate,
+    observations::{Samples, Status},
+    reporter::{Identity, Reporter},
+    state_dir::{StateDir, StateOptions},
+    storms::Storms,
+};
+
+const STORMS_FILE: &str = "faults.json";
+const PAUSE_FILE: &str = "paused-until.json";
+/// However long the interval, a tick waits no longer than this for its samples.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// A tick that is this near its due time is stamped with that time, because even steps compress well.
+const ON_TIME_MS: i64 = 25;
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How an agent runs.
+#[derive(Args, Clone, Debug)]
+pub struct AgentOptions {
+    /// This node's name [default: the host name, without its domain]
+    #[arg(long, env = "GPUINV_NAME", value_name = "NODE", value_parser = parse_name)]
+    name: Option<String>,
+    /// Time between samples, from 100ms up
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
+    interval: Duration,
+    /// Label this node; give it again, or use commas, for more
+    #[arg(long = "label", env = "GPUINV_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = limits::parse_label)]
+    labels: Vec<(String, String)>,
+    #[command(flatten)]
+    state: StateOptions,
+    /// The most unsent data to keep, in MiB
+    #[arg(long, env = "GPUINV_SPOOL_LIMIT", value_name = "MIB", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    spool_limit: u32,
+    #[command(flatten)]
+    machine: MachineOptions,
+}
+
+impl AgentOptions {
+    /// Keeps the state in `folder`, unless a flag has named another.
+    pub fn default_state_dir(&mut self, folder: PathBuf) {
+        self.state.state_dir.get_or_insert(folder);
+    }
+
+    /// Keeps the state in `folder`, whatever the flags say.
+    pub fn force_state_dir(&mut self, folder: PathBuf) {
+        self.state.state_dir = Some(folder);
+    }
+}
+
+fn parse_name(name: &str) -> Result<String, String> {
+    limits::check_node_name(name).map(|()| name.to_owned())
+}
+
+fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = Duration::from_millis(time::millis(parse_duration(text)?).unsigned_abs());
+    let allowed = (limits::SHORTEST_INTERVAL..=limits::LONGEST_INTERVAL).contains(&interval);
+    allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
+}
+
+/// An agent that has read its machine and made its first report.
+pub struct Agent {
+    name: String,
+    interval: Duration,
+    state: StateDir,
+    collector: Collector,
+    reporter: Reporter,
+    storms: Storms,
+    orders: mpsc::Receiver<(Order, oneshot::Sender<Verdict>)>,
+    paused_until_ms: Option<i64>,
+    first_tick: (Instant, i64),
+    /// The sources' trouble as it was last logged.
+    troubles: Vec<String>,
+}
+
+impl Agent {
+    pub async fn start(server: ServerUrl, options: AgentOptions) -> anyhow::Result<Self> {
+        let most = limits::LABELS_PER_NODE;
+        ensure!(options.labels.len() <= most, "a node may have at most {most} labels");
+        let state = StateDir::claim(options.state.path()?)?;
+        let (send_order, orders) = mpsc::channel(8);
+        if let Err(error) = control::listen(state.path(), send_order) {
+            warn!(
+                "`pause` will not work, for want of a socket in {}: {error}",
+                state.path().display()
+            );
+        }
+        // A driver upgrade may restart the agent, which must not take hold of the GPUs again.
+        let paused_until_ms =
+            state.load::<Option<i64>>(PAUSE_FILE).filter(|&until| until > time::now_ms());
+        let collector = Collector::start(&options.machine, paused_until_ms.is_some()).await?;
+        let name = options.name.unwrap_or_else(|| collector.seen.hostname.clone());
+        limits::check_node_name(&name).map_err(|rule| {
+            anyhow!("the host name '{name}' will not do, since {rule}; give --name")
+        })?;
+
+        let labels = options.labels.into_iter().collect();
+        let identity =
+            Identity { name: name.clone(), labels, interval: options.interval, simulated: false };
+        let spool = Some(state.path().join("spool"));
+        let reporter =
+            Reporter::start(server, identity, spool, u64::from(options.spool_limit) << 20);
+        let storms =
+            state.load::<Storms>(STORMS_FILE).in_boot(&collector.seen.sysfs.found.host.boot_id);
+        let mut agent = Self {
+            name,
+            interval: options.interval,
+            first_tick: (Instant::now(), reporter.clock.now_ms()),
+            state,
+            collector,
+            reporter,
+            storms,
+            orders,
+            paused_until_ms,
+            troubles: Vec::new(),
+        };
+        let faults = agent.collector.faults(agent.reporter.clock);
+        agent.report(agent.first_tick.1, News { facts: true, faults });
+        info!("found {}", counted(agent.reporter.gpus().len(), "GPU"));
+        Ok(agent)
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Resolves once the server has committed every report so far.
+    pub async fn delivered(&self) {
+        self.reporter.delivered().await;
+    }
+
+    /// Ticks until `stop` resolves, then gives the server a moment to take what is left.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let mut ticks = interval_at(self.first_tick.0 + self.interval, self.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            tokio::select! {
+                () = &mut stop => break,
+                due = ticks.tick() => self.tick(due).await,
+                Some((order, tell)) = self.orders.recv() => self.obey(order, tell).await,
+            }
+        }
+        // What is not delivered stays in the spool for the next run.
+        let _ = timeout(FLUSH_TIMEOUT, self.delivered()).await;
+    }
+
+    async fn tick(&mut self, due: Instant) {
+        let now_ms = self.reporter.clock.now_ms();
+        let due_ms = self.first_tick.1 + time::millis(due - self.first_tick.0);
+        let time_ms = if (now_ms - due_ms).abs() <= ON_TIME_MS { due_ms } else { now_ms };
+        let resumed = self.paused_until_ms.take_if(|until| *until <= time::now_ms()).is_some();
+        let mut news = if self.paused_until_ms.is_some() {
+            News { facts: false, faults: self.collector.faults(self.reporter.clock) }
+        } else {
+            let deadline = Instant::now() + (self.interval * 4 / 5).min(LONGEST_WAIT);
+            self.collector.tick(deadline, self.reporter.clock).await
+        };
+        news.facts |= resumed;
+        self.report(time_ms, news);
+    }
+
+    fn report(&mut self, time_ms: i64, news: News) {
+        let paused = self.paused_until_ms.is_some();
+        if news.facts {
+            self.reporter.observe(&self.collector.seen, paused);
+            self.log_troubles();
+        }
+        let before = self.storms.clone();
+        for mut sighting in news.faults {
+            sighting.pci = correlate::fault_address(self.reporter.gpus(), sighting.pci);
+            self.storms.count(sighting);
+        }
+        let faults = self.storms.due(self.reporter.clock.now_ms());
+        let seen = &self.collector.seen;
+        let nothing = Samples::default();
+        let samples = if paused { &nothing } else { &seen.samples };
+        self.reporter.tick(time_ms, seen, |gpu| correlate::readings(gpu, samples), faults);
+        // Saved after the spool has them: a crash between the two repeats a fault's id, and loses nothing.
+        if self.storms != before {
+            self.state.save(STORMS_FILE, &self.storms);
+        }
+    }
+
+    fn log_troubles(&mut self) {
+        let seen = &self.collector.seen;
+        let trouble = |status: Status, reason: &Option<String>| {
+            reason.clone().filter(|_| status.is_trouble())
+        };
+        let troubles = [
+            trouble(seen.sysfs.status, &seen.sysfs.reason),
+            trouble(seen.nvml.status, &seen.nvml.reason),
+            trouble(seen.opencl.status, &seen.opencl.reason),
+        ];
+        let troubles: Vec<_> = troubles.into_iter().flatten().collect();
+        for new in troubles.iter().filter(|trouble| !self.troubles.contains(trouble)) {
+            warn!("{}; it will be tried again", escape(new));
+        }
+        if troubles.is_empty() && !self.troubles.is_empty() {
+            info!("every source answers again");
+        }
+        self.troubles = troubles;
+    }
+
+    async fn obey(&mut self, order: Order, tell: oneshot::Sender<Verdict>) {
+        // Whoever gave the order may have left; it holds even so.
+        match order {
+            Order::Pause { until_ms } => {
+                info!("paused until {}", time::local(until_ms, false));
+                self.paused_until_ms = Some(until_ms);
+                self.state.save(PAUSE_FILE, &until_ms);
+                self.report(self.reporter.clock.now_ms(), News { facts: true, faults: Vec::new() });
+                let released = self.collector.release();
+                tokio::spawn(async move {
+                    let stuck = "the agent is paused, but a probe is stuck in the driver and keeps a GPU open";
+                    let _ = tell.send(released.await.then_some(()).ok_or_else(|| stuck.to_owned()));
+                });
+            }
+            Order::Resume => {
+                if let Some(until_ms) = &mut self.paused_until_ms {
+                    info!("resumed");
+                    *until_ms = 0;
+                    self.state.save(PAUSE_FILE, &None::<i64>);
+                    self.tick(Instant::now()).await;
+                }
+                let _ = tell.send(Ok(()));
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The `gpuinv-agent` command line.
+
+mod pause;
+mod record;
+mod run;
+mod scan;
+mod topology;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gpuinv_terminal::program;
+
+/// Finds this machine's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server
+#[derive(Parser)]
+#[command(name = "gpuinv-agent", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Scan(scan::Scan),
+    Run(run::Run),
+    Record(record::Record),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
+}
+
+/// Runs the `gpuinv-agent` program.
+pub fn main() -> ExitCode {
+    crate::probe::serve_if_asked();
+    let Arguments { command } = program::arguments();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    program::finish(runtime.map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(command.execute());
+        // A read that is stuck in the kernel must not keep the program from ending.
+        runtime.shutdown_background();
+        result
+    }))
+}
+
+impl Command {
+    async fn execute(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Scan(scan) => scan.execute().await?,
+            Self::Run(run) => run.execute().await?,
+            Self::Record(record) => record.execute().await?,
+            Self::Pause(pause) => pause.execute().await?,
+            Self::Resume(resume) => resume.execute().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,50 @@
+//! `gpuinv-agent pause` and `resume`
+
+use std::time::Duration;
+
+use clap::Args;
+use gpuinv_model::time;
+use gpuinv_terminal::print;
+
+use crate::{
+    collector::parse_time_limit,
+    control::{self, Order},
+    state_dir::StateOptions,
+};
+
+/// Make the running agent close every GPU device file, for a reset, a MIG change or a driver upgrade
+#[derive(Args)]
+#[command(after_help = "Example:\n  gpuinv-agent pause --for 30m")]
+pub(super) struct Pause {
+    /// Resume unasked after this long
+    #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = parse_time_limit)]
+    length: Duration,
+    #[command(flatten)]
+    state: StateOptions,
+}
+
+/// End a pause
+#[derive(Args)]
+#[command(after_help = "Example:\n  gpuinv-agent resume")]
+pub(super) struct Resume {
+    #[command(flatten)]
+    state: StateOptions,
+}
+
+impl Pause {
+    pub(super) async fn execute(self) -> anyhow::Result<()> {
+        let until_ms = time::now_ms() + time::millis(self.length);
+        control::order(&self.state.path()?, &Order::Pause { until_ms }).await?;
+        let until = time::local(until_ms, false);
+        Ok(print(&format!(
+            "The agent has let go of the GPUs until {until}, or `gpuinv-agent resume`.\n"
+        ))?)
+    }
+}
+
+impl Resume {
+    pub(super) async fn execute(self) -> anyhow::Result<()> {
+        control::order(&self.state.path()?, &Order::Resume).await?;
+        Ok(print("The agent is reading the GPUs.\n")?)
+    }
+}

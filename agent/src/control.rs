@@ -1,0 +1,91 @@
+//! The socket in the state folder through which commands on the node reach the running agent.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{UnixListener, UnixStream},
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+
+const LONGEST_MESSAGE: u64 = 64 << 10;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Order {
+    Pause { until_ms: i64 },
+    Resume,
+}
+
+/// Done, or why not.
+pub(crate) type Verdict = Result<(), String>;
+
+/// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
+fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
+    let folder = File::open(state_dir)?;
+    let path = format!("/proc/self/fd/{}/control.sock", folder.as_raw_fd());
+    Ok((folder, path.into()))
+}
+
+/// Passes orders on until `orders` is closed.
+pub(crate) fn listen(
+    state_dir: &Path,
+    orders: mpsc::Sender<(Order, oneshot::Sender<Verdict>)>,
+) -> io::Result<()> {
+    let (_folder, path) = socket_path(state_dir)?;
+    // The folder's lock shows that a socket found here is a dead agent's.
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)?;
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
+    tokio::spawn(async move {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(timeout(ANSWER_TIMEOUT, pass_on(socket, orders.clone())));
+        }
+    });
+    Ok(())
+}
+
+async fn pass_on(
+    mut socket: UnixStream,
+    orders: mpsc::Sender<(Order, oneshot::Sender<Verdict>)>,
+) -> anyhow::Result<()> {
+    let order = serde_json::from_slice(&read_all(&mut socket).await?)?;
+    let (tell, verdict) = oneshot::channel();
+    orders.send((order, tell)).await?;
+    Ok(socket.write_all(&serde_json::to_vec(&verdict.await?)?).await?)
+}
+
+/// Gives the running agent an order, and waits until it is carried out.
+pub(crate) async fn order(state_dir: &Path, order: &Order) -> anyhow::Result<()> {
+    let connect = async {
+        let (_folder, path) = socket_path(state_dir)?;
+        UnixStream::connect(path).await
+    };
+    let mut socket = connect.await.map_err(|error| {
+        anyhow!(
+            "no agent answers in {}: {error}; run this as the agent's user or root, with its --state-dir",
+            state_dir.display()
+        )
+    })?;
+    socket.write_all(&serde_json::to_vec(order)?).await?;
+    socket.shutdown().await?;
+    let answer = timeout(ANSWER_TIMEOUT, read_all(&mut socket)).await;
+    let verdict: Option<Verdict> =
+        answer.ok().and_then(|bytes| serde_json::from_slice(&bytes.ok()?).ok());
+    verdict.context("the agent did not answer; see its log")?.map_err(anyhow::Error::msg)
+}
+
+async fn read_all(socket: &mut UnixStream) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    socket.take(LONGEST_MESSAGE).read_to_end(&mut bytes).await?;
+    Ok(bytes)
+}

@@ -1,0 +1,103 @@
+//! The GPUs as the PCI bus alone describes them.
+
+use gpuinv_model::PciAddress;
+use gpuinv_proto::v1::{GpuFacts, GpuState, PowerLimits, Source};
+
+use super::{
+    attachment, clean, link,
+    pci_device::{AMD, vendor_name},
+};
+use crate::observations::{PciDevice, Sysfs};
+
+pub(super) fn gpus(sysfs: &Sysfs) -> Vec<GpuFacts> {
+    sysfs.gpus().map(|(&address, device)| gpu(sysfs, address, device)).collect()
+}
+
+pub(super) fn pci_id((vendor, device): (u16, u16)) -> String {
+    format!("{vendor:04x}:{device:04x}")
+}
+
+pub(super) fn listed_name((vendor, device): (u16, u16)) -> Option<String> {
+    pci_ids::Device::from_vid_pid(vendor, device).map(|device| device.name().to_owned())
+}
+
+/// AMD's 64-bit id in the form that ROCm shows and `ROCR_VISIBLE_DEVICES` takes.
+pub(super) fn amd_uuid(unique_id: u64) -> Option<String> {
+    clean::identifier(Some(format!("GPU-{unique_id:016x}")))
+}
+
+fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
+    let (state, state_reason) = state(device);
+    // amdgpu puts the board's serial where the kernel puts the PCIe one for other devices.
+    let serial = clean::identifier(device.file("serial_number"));
+    let is_pcie_serial = |serial: &String| serial.len() == 23 && serial.split('-').count() == 8;
+    let link = link::place(sysfs, address)
+        .and_then(|place| link::most(sysfs.devices.get(&place.address())?));
+    GpuFacts {
+        pci: Some(address.to_string()),
+        uuid: device.file("unique_id").and_then(|id| amd_uuid(u64::from_str_radix(id, 16).ok()?)),
+        serial: serial
+            .clone()
+            .filter(|serial| device.vendor() == Some(AMD) && !is_pcie_serial(serial)),
+        pcie_serial: serial.filter(is_pcie_serial),
+        vendor: device.vendor().and_then(vendor_name).map(str::to_owned),
+        model: clean::text(device.file("product_name"))
+            .or_else(|| clean::text(device.listed_name.as_ref()))
+            .or_else(|| listed_name(device.ids()?)),
+        pci_id: device.ids().map(pci_id),
+        subsystem_id: device.subsystem_ids().filter(|&ids| ids != (0, 0)).map(pci_id),
+        state: state.into(),
+        state_reason,
+        sources: vec![Source::Sysfs.into()],
+        render_minor: device
+            .children
+            .iter()
+            .find_map(|child| child.strip_prefix("drm/renderD")?.parse().ok()),
+        memory_bytes: memory(device),
+        vbios: clean::text(device.file("vbios_version")),
+        part_number: clean::identifier(device.file("product_number")),
+        kernel_driver: clean::text(device.driver_name()),
+        driver_version: clean::text(device.driver_version.as_ref())
+            .filter(|_| !device.is_passed_through()),
+        power_limits: power_limits(device),
+        attachment: Some(attachment::of(sysfs, address, device)),
+        pcie_max_gen: link.map(|(generation, _)| generation),
+        pcie_max_width: link.map(|(_, width)| width),
+        ..GpuFacts::default()
+    }
+}
+
+fn state(device: &PciDevice) -> (GpuState, Option<String>) {
+    match device.driver_name() {
+        None => (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned())),
+        Some(driver) if device.is_passed_through() => {
+            (GpuState::Passthrough, clean::text(Some(format!("it is bound to {driver}"))))
+        }
+        Some(_) if device.is_asleep() => (
+            GpuState::Suspended,
+            Some("it sleeps to save power, and reading it would wake it".to_owned()),
+        ),
+        Some(_) => (GpuState::Ok, None),
+    }
+}
+
+fn memory(device: &PciDevice) -> Option<u64> {
+    let xe = || {
+        let hex = device.file("tile0/physical_vram_size_bytes")?.strip_prefix("0x")?;
+        u64::from_str_radix(hex, 16).ok()
+    };
+    let bytes = device.number("mem_info_vram_total").or_else(|| device.number("lmem_total_bytes"));
+    bytes.or_else(xe).filter(|&bytes| bytes > 0)
+}
+
+fn power_limits(device: &PciDevice) -> Option<PowerLimits> {
+    let milliwatts =
+        |file| (device.number::<u64>(file)? / 1000).try_into().ok().filter(|&mw| mw > 0);
+    let limits = PowerLimits {
+        enforced_mw: milliwatts("power1_cap"),
+        default_mw: milliwatts("power1_cap_default"),
+        min_mw: milliwatts("power1_cap_min"),
+        max_mw: milliwatts("power1_cap_max"),
+    };
+    (limits != PowerLimits::default()).then_some(limits)
+}

@@ -1,0 +1,59 @@
+//! Telling values from the placeholders that drivers give in their stead.
+
+use gpuinv_model::{limits::TEXT_BYTES, text::truncate};
+
+const PLACEHOLDERS: [&str; 7] = [
+    "n/a",
+    "[n/a]",
+    "unknown",
+    "none",
+    "to be filled by o.e.m.",
+    "default string",
+    "system product name",
+];
+
+/// Trimmed and within the limit; `None` when it says nothing.
+pub(super) fn text(raw: Option<impl AsRef<str>>) -> Option<String> {
+    let raw = raw?;
+    let text = raw.as_ref().trim_matches(|c: char| c.is_whitespace() || c == '\0');
+    let placeholder = PLACEHOLDERS.iter().any(|placeholder| text.eq_ignore_ascii_case(placeholder));
+    (!text.is_empty() && !placeholder).then(|| truncate(text, TEXT_BYTES).to_owned())
+}
+
+/// A serial or UUID. One of all zeros or all ones would make unrelated cards one.
+pub(super) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
+    text(raw).filter(|id| {
+        let digits = ["GPU-", "MIG-", "0x"]
+            .iter()
+            .fold(id.as_str(), |id, prefix| id.trim_start_matches(prefix));
+        let all =
+            |filler: char| digits.chars().all(|c| c == '-' || c.eq_ignore_ascii_case(&filler));
+        !all('0') && !all('f')
+    })
+}
+
+pub(super) fn uuid(bytes: [u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn placeholders_are_absent() {
+        for raw in [
+            "",
+            " ",
+            "N/A",
+            "0",
+            "0000000000000",
+            "GPU-00000000-0000-0000-0000-000000000000",
+            "ff-ff",
+        ] {
+            assert_eq!(identifier(Some(raw)), None, "{raw}");
+        }
+        assert_eq!(identifier(Some("0001\n")).as_deref(), Some("0001"));
+    }
+}

@@ -1,0 +1,73 @@
+//! Joins the sources' accounts into one inventory. Everything here is a plain function of its input.
+//!
+//! sysfs says which GPUs exist. NVML and OpenCL add to them, joined by PCI address, and add a GPU of
+//! their own only where sysfs cannot see one.
+
+mod attachment;
+mod bus;
+mod clean;
+mod kfd;
+pub(crate) mod link;
+mod node;
+mod nvml;
+mod opencl;
+mod pci_device;
+mod samples;
+
+use std::collections::BTreeMap;
+
+use gpuinv_model::{Metric, PciAddress, limits::GPUS_PER_NODE};
+use gpuinv_proto::v1::{GpuFacts, Inventory};
+pub(crate) use node::source_durations;
+pub(crate) use pci_device::Role;
+pub(crate) use samples::{processes, readings};
+
+use crate::observations::Observations;
+
+/// The node's inventory, without what only a running agent knows: its labels, interval and hash.
+pub(crate) fn inventory(seen: &Observations) -> Inventory {
+    let sysfs = &seen.sysfs.found;
+    let mut gpus = bus::gpus(sysfs);
+    kfd::join(&mut gpus, sysfs);
+    nvml::join(&mut gpus, &seen.nvml, sysfs);
+    let mut opencl_profiles = BTreeMap::new();
+    let other_opencl_devices =
+        opencl::join(&mut gpus, &seen.opencl.found, sysfs, &mut opencl_profiles);
+
+    gpus.sort_by_key(|gpu| (gpu.pci.is_none(), address(gpu)));
+    gpus.truncate(GPUS_PER_NODE);
+    name_slots(&mut gpus);
+    let mut node = node::facts(seen);
+    node.other_opencl_devices = other_opencl_devices;
+    attachment::find_nearest_network_cards(&mut gpus, &node.network_cards);
+    Inventory {
+        node: Some(node),
+        gpus,
+        metrics: Metric::ALL.iter().map(|metric| metric.id()).collect(),
+        opencl_profiles,
+        ..Inventory::default()
+    }
+}
+
+pub(crate) fn address(gpu: &GpuFacts) -> Option<PciAddress> {
+    gpu.pci.as_deref()?.parse().ok()
+}
+
+fn position(gpus: &[GpuFacts], pci: PciAddress) -> Option<usize> {
+    gpus.iter().position(|gpu| address(gpu) == Some(pci))
+}
+
+/// The address of the GPU that a kernel log line means, for it gives no function number.
+pub(crate) fn fault_address(gpus: &[GpuFacts], logged: PciAddress) -> PciAddress {
+    let fitting: Vec<_> =
+        gpus.iter().filter_map(address).filter(|gpu| gpu.same_device(logged)).collect();
+    if let [only] = fitting[..] { only } else { logged }
+}
+
+fn name_slots(gpus: &mut [GpuFacts]) {
+    let mut unaddressed = 0..;
+    for gpu in gpus {
+        let made_up = || format!("no-pci-{}", unaddressed.next().unwrap_or_default());
+        gpu.slot = gpu.pci.clone().unwrap_or_else(made_up);
+    }
+}

@@ -1,0 +1,84 @@
+//! The facts of the node itself.
+
+use std::collections::BTreeMap;
+
+use gpuinv_proto::v1::{NetworkCard, NodeFacts, Source, SourceReport, SourceStatus};
+
+use super::{
+    Role,
+    attachment::{self, CpuNumbers},
+    clean,
+};
+use crate::observations::{Observations, Status, Sysfs};
+
+pub(super) fn facts(seen: &Observations) -> NodeFacts {
+    let sysfs = &seen.sysfs.found;
+    let host = &sysfs.host;
+    let cpus = CpuNumbers::of(host);
+    let count = |count: usize| u32::try_from(count).ok().filter(|&count| count > 0);
+    let closed_log = seen.kmsg.reason.as_ref().is_some_and(|reason| reason.contains("CAP_SYSLOG"));
+    let unreadable = sysfs.unreadable.iter().chain(&seen.nvml.found.unreadable).map(String::as_str);
+    NodeFacts {
+        kernel: clean::text(host.kernel.as_ref()),
+        os: clean::text(host.os.as_ref()),
+        product: clean::text(host.product.as_ref()),
+        cpu: clean::text(host.cpu_model.as_ref()),
+        sockets: count(cpus.sockets),
+        cores: count(cpus.cores),
+        threads: count(cpus.places.len()),
+        memory_bytes: host.memory_bytes,
+        boot_id: clean::text(host.boot_id.as_ref()),
+        machine_id: clean::identifier(host.machine_id.as_ref()),
+        agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+        sources: outcomes(seen).map(|(report, _)| report).into(),
+        network_cards: network_cards(sysfs),
+        nvswitches: sysfs
+            .with_role(Role::NvSwitch)
+            .map(|(address, _)| address.to_string())
+            .collect(),
+        unreadable: unreadable
+            .chain(closed_log.then_some("kernel log"))
+            .map(str::to_owned)
+            .collect(),
+        ..NodeFacts::default()
+    }
+}
+
+pub(crate) fn source_durations(seen: &Observations) -> BTreeMap<String, u32> {
+    outcomes(seen).map(|(report, duration_ms)| (report.source().name(), duration_ms)).into()
+}
+
+fn outcomes(seen: &Observations) -> [(SourceReport, u32); 4] {
+    let report = |source: Source, status, reason: &Option<String>| {
+        let status = match status {
+            Status::Ok => SourceStatus::Ok,
+            Status::Absent => SourceStatus::Absent,
+            Status::Failed => SourceStatus::Failed,
+            Status::TimedOut => SourceStatus::TimedOut,
+        };
+        SourceReport {
+            source: source.into(),
+            status: status.into(),
+            reason: clean::text(reason.as_ref()),
+        }
+    };
+    let Observations { sysfs, nvml, opencl, kmsg, .. } = seen;
+    [
+        (report(Source::Sysfs, sysfs.status, &sysfs.reason), sysfs.duration_ms),
+        (report(Source::Nvml, nvml.status, &nvml.reason), nvml.duration_ms),
+        (report(Source::Opencl, opencl.status, &opencl.reason), opencl.duration_ms),
+        (report(Source::Kmsg, kmsg.status, &kmsg.reason), kmsg.duration_ms),
+    ]
+}
+
+fn network_cards(sysfs: &Sysfs) -> Vec<NetworkCard> {
+    let cards = sysfs.with_role(Role::NetworkCard).map(|(&address, card)| {
+        let named = |kind| card.children.iter().find_map(|child| child.strip_prefix(kind));
+        NetworkCard {
+            pci: address.to_string(),
+            name: clean::text(named("infiniband/").or_else(|| named("net/"))),
+            attachment: Some(attachment::of(sysfs, address, card)),
+        }
+    });
+    cards.collect()
+}

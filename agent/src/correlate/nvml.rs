@@ -1,0 +1,208 @@
+//! What NVML adds, and which GPUs it should have reported and did not.
+
+use std::collections::BTreeMap;
+
+use gpuinv_model::PciAddress;
+use gpuinv_proto::v1::{
+    GpuFacts, GpuState, LinkEnd, LinkKind, MemoryRepair, Partition, PeerLink, PowerLimits, Source,
+};
+
+use super::{Role, bus, clean, position};
+use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Status, Sysfs};
+
+/// From NVML's number 2 up.
+const ARCHITECTURES: [&str; 9] = [
+    "Kepler",
+    "Maxwell",
+    "Pascal",
+    "Volta",
+    "Turing",
+    "Ampere",
+    "Ada Lovelace",
+    "Hopper",
+    "Blackwell",
+];
+const RECOVERY_ACTIONS: [&str; 6] =
+    ["none", "reset", "reboot", "drain_p2p", "drain_and_reset", "recover_imex_domain"];
+
+pub(super) fn join(gpus: &mut Vec<GpuFacts>, nvml: &Outcome<Nvml>, sysfs: &Sysfs) {
+    let mut unaddressed = Vec::new();
+    for seen in &nvml.found.gpus {
+        let Some(address) = bus_address(&seen.bus_id) else {
+            unaddressed.push(seen);
+            continue;
+        };
+        let address = sysfs.physical(address);
+        let at = position(gpus, address).unwrap_or_else(|| add(gpus, Some(address)));
+        describe(&mut gpus[at], seen, &nvml.found, sysfs);
+    }
+    let awaited: Vec<_> = (0..gpus.len()).filter(|&at| is_awaited(&gpus[at])).collect();
+    match (&unaddressed[..], &awaited[..]) {
+        ([seen], &[at]) if nvml.found.errors.is_empty() => {
+            describe(&mut gpus[at], seen, &nvml.found, sysfs)
+        }
+        (_, []) => {
+            for seen in unaddressed {
+                let at = add(gpus, None);
+                describe(&mut gpus[at], seen, &nvml.found, sysfs);
+            }
+        }
+        // They are among the GPUs on the bus, but which is which cannot be told.
+        _ => {}
+    }
+    if nvml.status != Status::Absent {
+        for gpu in gpus.iter_mut().filter(|gpu| is_awaited(gpu)) {
+            gpu.set_state(GpuState::Unresponsive);
+            gpu.state_reason = clean::text(Some(match &nvml.reason {
+                Some(reason) => format!("NVML does not report it: {reason}"),
+                None => "NVML does not report it".to_owned(),
+            }));
+        }
+    }
+}
+
+/// GPUs that are no PCI device give nothing, or an address of all ones.
+fn bus_address(bus_id: &Option<String>) -> Option<PciAddress> {
+    bus_id.as_ref()?.parse().ok()
+}
+
+fn is_awaited(gpu: &GpuFacts) -> bool {
+    gpu.kernel_driver.as_deref() == Some("nvidia")
+        && gpu.state() == GpuState::Ok
+        && gpu.index.is_none()
+}
+
+fn add(gpus: &mut Vec<GpuFacts>, address: Option<PciAddress>) -> usize {
+    gpus.push(GpuFacts {
+        pci: address.map(|address| address.to_string()),
+        vendor: Some("nvidia".to_owned()),
+        ..GpuFacts::default()
+    });
+    gpus.len() - 1
+}
+
+fn describe(gpu: &mut GpuFacts, seen: &NvmlGpu, nvml: &Nvml, sysfs: &Sysfs) {
+    let ids = seen.pci_device_id.filter(|&id| id != 0).map(|id| (id as u16, (id >> 16) as u16));
+    let known = std::mem::take(gpu);
+    *gpu = GpuFacts {
+        uuid: clean::identifier(seen.uuid.as_ref()),
+        serial: clean::identifier(seen.serial.as_ref()),
+        model: clean::text(seen.name.as_ref()).or(known.model).or_else(|| bus::listed_name(ids?)),
+        pci_id: known.pci_id.or(ids.map(bus::pci_id)),
+        state: if seen.lost.is_some() { GpuState::Unresponsive } else { GpuState::Ok }.into(),
+        state_reason: clean::text(seen.lost.as_ref()),
+        index: Some(seen.index),
+        minor: seen.minor,
+        memory_bytes: seen.memory_bytes.filter(|&bytes| bytes > 0),
+        architecture: seen
+            .architecture
+            .and_then(|number| ARCHITECTURES.get(number.checked_sub(2)? as usize))
+            .map(|&name| name.to_owned()),
+        compute_capability: seen
+            .compute_capability
+            .map(|(major, minor)| format!("{major}.{minor}")),
+        sm_count: sm_count(seen),
+        vbios: clean::text(seen.vbios.as_ref()),
+        part_number: clean::identifier(seen.part_number.as_ref()),
+        driver_version: clean::text(nvml.driver_version.as_ref()).or(known.driver_version),
+        cuda_version: nvml
+            .cuda_version
+            .map(|version| format!("{}.{}", version / 1000, version % 1000 / 10)),
+        power_limits: power_limits(seen),
+        memory_repair: memory_repair(seen),
+        recovery_action: seen.recovery_action.map(|action| {
+            RECOVERY_ACTIONS
+                .get(action as usize)
+                .map_or(format!("action_{action}"), |&name| name.to_owned())
+        }),
+        mig_enabled: seen.mig_enabled,
+        partitions: seen.mig_devices.iter().map(partition).collect(),
+        links: links(&seen.nvlinks, sysfs),
+        // Boards that are a fabric to themselves all say zeros, which would make them one clique.
+        clique: seen
+            .fabric
+            .filter(|(cluster, _)| *cluster != [0; 16])
+            .map(|(cluster, clique)| format!("{}.{clique}", clean::uuid(cluster))),
+        pcie_max_gen: seen.pcie_max_gen.or(known.pcie_max_gen),
+        pcie_max_width: seen.pcie_max_width.or(known.pcie_max_width),
+        ..known
+    };
+    if seen.lost.is_none() && !gpu.sources().any(|source| source == Source::Nvml) {
+        gpu.push_sources(Source::Nvml);
+    }
+}
+
+/// NVML counts CUDA cores, and each compute capability has a fixed number of them in an SM.
+fn sm_count(seen: &NvmlGpu) -> Option<u32> {
+    let per_sm = match seen.compute_capability? {
+        (3, _) => 192,
+        (6, 0) | (7, _) | (8, 0) => 64,
+        (5..=12, _) => 128,
+        _ => return None,
+    };
+    seen.cuda_cores.filter(|&cores| cores > 0 && cores % per_sm == 0).map(|cores| cores / per_sm)
+}
+
+fn power_limits(seen: &NvmlGpu) -> Option<PowerLimits> {
+    let (min_mw, max_mw) = seen.power_limit_range_mw.unzip();
+    let limits = PowerLimits {
+        enforced_mw: seen.power_limit_mw,
+        default_mw: seen.power_limit_default_mw,
+        min_mw,
+        max_mw,
+    };
+    (limits != PowerLimits::default()).then_some(limits)
+}
+
+fn memory_repair(seen: &NvmlGpu) -> Option<MemoryRepair> {
+    let (ecc_enabled, ecc_enabled_next) = seen.ecc_enabled.unzip();
+    let repair = MemoryRepair {
+        ecc_enabled,
+        ecc_enabled_next,
+        remapped_correctable: seen.remapped_correctable,
+        remapped_uncorrectable: seen.remapped_uncorrectable,
+        remap_pending: seen.remap_pending,
+        remap_failed: seen.remap_failed,
+        retired_pages: seen.retired_pages,
+        retirement_pending: seen.retirement_pending,
+    };
+    (repair != MemoryRepair::default()).then_some(repair)
+}
+
+fn partition(mig: &MigDevice) -> Partition {
+    Partition {
+        index: mig.index,
+        uuid: clean::identifier(mig.uuid.as_ref()),
+        // A MIG device's name is its GPU's, then " MIG " and the profile.
+        profile: clean::text(mig.name.as_ref().and_then(|name| Some(name.rsplit_once("MIG ")?.1))),
+        gpu_instance: mig.gpu_instance,
+        compute_instance: mig.compute_instance,
+        memory_bytes: mig.memory_bytes,
+        sm_count: mig.sm_count,
+        render_minor: None,
+    }
+}
+
+/// The links, counted by far end.
+fn links(nvlinks: &[NvLink], sysfs: &Sysfs) -> Vec<PeerLink> {
+    let mut counts = BTreeMap::new();
+    for link in nvlinks {
+        let peer = bus_address(&link.remote_bus_id);
+        let role = peer.and_then(|peer| sysfs.devices.get(&peer)).map(|device| device.role());
+        let end = match (link.remote_type, role) {
+            (_, Some(Role::NvSwitch)) | (Some(2), _) => LinkEnd::Switch,
+            (_, Some(Role::Gpu)) | (Some(0), _) => LinkEnd::Gpu,
+            (Some(1), _) => LinkEnd::Cpu,
+            _ => LinkEnd::Unspecified,
+        };
+        *counts.entry((!link.active, peer, end)).or_insert(0) += 1;
+    }
+    let link = |((down, peer, end), count): ((bool, Option<PciAddress>, LinkEnd), u32)| PeerLink {
+        kind: LinkKind::Nvlink.into(),
+        active: !down,
+        count,
+        end: end.into(),
+        peer: peer.map(|peer| peer.to_string()),
+    };
+    counts.into_iter().map(link).collect()
+}

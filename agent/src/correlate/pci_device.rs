@@ -1,0 +1,126 @@
+//! What a PCI device's files say that it is.
+
+use gpuinv_model::PciAddress;
+
+use crate::{
+    observations::{PciDevice, Sysfs},
+    sources::small_files::entry,
+};
+
+pub(super) const NVIDIA: u16 = 0x10de;
+pub(super) const AMD: u16 = 0x1002;
+pub(super) const INTEL: u16 = 0x8086;
+
+/// Makers of GPUs. Other makers' display devices are management consoles or emulated.
+const GPU_VENDORS: [(u16, &str); 8] = [
+    (NVIDIA, "nvidia"),
+    (AMD, "amd"),
+    (INTEL, "intel"),
+    (0x1d94, "hygon"),
+    (0x1e3e, "iluvatar"),
+    (0x1ec8, "innosilicon"),
+    (0x1ed5, "moore_threads"),
+    (0x1ee0, "biren"),
+];
+/// The Rage XL and the ES1000, which old servers have as their console.
+const AMD_CONSOLES: [u16; 2] = [0x4752, 0x515e];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Gpu,
+    NvSwitch,
+    NetworkCard,
+    Other,
+}
+
+pub(super) fn vendor_name(id: u16) -> Option<&'static str> {
+    GPU_VENDORS.iter().find(|(vendor, _)| *vendor == id).map(|(_, name)| *name)
+}
+
+fn hex(text: &str) -> Option<u32> {
+    u32::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+impl PciDevice {
+    pub(super) fn file(&self, name: &str) -> Option<&str> {
+        self.files.get(name).map(String::as_str)
+    }
+
+    pub(super) fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.file(name)?.parse().ok()
+    }
+
+    fn uevent(&self, key: &str) -> Option<&str> {
+        entry(self.file("uevent")?, key, '=')
+    }
+
+    /// One id of a pair, from its own file or else from its half of the pair in `uevent`.
+    fn id(&self, file: &str, uevent_key: &str, half: usize) -> Option<u16> {
+        let from_uevent = || hex(self.uevent(uevent_key)?.split(':').nth(half)?);
+        self.file(file).and_then(hex).or_else(from_uevent)?.try_into().ok()
+    }
+
+    pub(super) fn vendor(&self) -> Option<u16> {
+        self.id("vendor", "PCI_ID", 0)
+    }
+
+    pub(crate) fn ids(&self) -> Option<(u16, u16)> {
+        self.vendor().zip(self.id("device", "PCI_ID", 1))
+    }
+
+    pub(super) fn subsystem_ids(&self) -> Option<(u16, u16)> {
+        self.id("subsystem_vendor", "PCI_SUBSYS_ID", 0).zip(self.id(
+            "subsystem_device",
+            "PCI_SUBSYS_ID",
+            1,
+        ))
+    }
+
+    pub(crate) fn role(&self) -> Role {
+        let class = self.file("class").and_then(hex).or_else(|| hex(self.uevent("PCI_CLASS")?));
+        let console =
+            self.ids().is_some_and(|(vendor, id)| vendor == AMD && AMD_CONSOLES.contains(&id));
+        let gpu_maker = self.vendor().and_then(vendor_name).is_some();
+        match (class.map(|class| class >> 8), self.vendor()) {
+            (Some(0x0300 | 0x0302 | 0x0380), _) if gpu_maker && !console => Role::Gpu,
+            // Instinct cards call themselves accelerators; Intel's devices of this class are NPUs.
+            (Some(0x1200), Some(AMD)) => Role::Gpu,
+            (Some(0x0680), Some(NVIDIA)) => Role::NvSwitch,
+            (Some(0x0200 | 0x0207 | 0x0208 | 0x0c06), _) => Role::NetworkCard,
+            _ => Role::Other,
+        }
+    }
+
+    pub(crate) fn driver_name(&self) -> Option<&str> {
+        self.driver.as_deref().or_else(|| self.uevent("DRIVER"))
+    }
+
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.file("power/runtime_status") == Some("suspended")
+    }
+
+    pub(crate) fn is_passed_through(&self) -> bool {
+        let for_guests =
+            |driver: &str| driver.contains("vfio") || matches!(driver, "pci-stub" | "pciback");
+        self.driver_name().is_some_and(for_guests)
+    }
+}
+
+impl Sysfs {
+    /// The devices of one role, without virtual functions, which are parts of another.
+    pub(super) fn with_role(&self, role: Role) -> impl Iterator<Item = (&PciAddress, &PciDevice)> {
+        self.devices
+            .iter()
+            .filter(move |(_, device)| device.role() == role && device.physfn.is_none())
+    }
+
+    pub(crate) fn gpus(&self) -> impl Iterator<Item = (&PciAddress, &PciDevice)> {
+        self.with_role(Role::Gpu)
+    }
+
+    /// The address itself, or for a virtual function that of its card.
+    pub(super) fn physical(&self, address: PciAddress) -> PciAddress {
+        let parent = || self.devices.get(&address)?.physfn.as_ref()?.parse().ok();
+        parent().unwrap_or(address)
+    }
+}

@@ -1,0 +1,65 @@
+//! Work that may outlast a tick. The tick waits until its deadline and then goes on without it.
+
+use std::time::Duration;
+
+use tokio::{
+    task::JoinHandle,
+    time::{Instant, timeout_at},
+};
+
+/// At most one piece of background work, so that a stuck source never piles up more.
+pub(crate) struct Job<T>(Option<(JoinHandle<T>, Instant)>);
+
+impl<T> Default for Job<T> {
+    fn default() -> Self {
+        Self(None)
+    }
+}
+
+impl<T: Send + 'static> Job<T> {
+    /// Does nothing while earlier work is uncollected.
+    pub(crate) fn start(&mut self, work: impl Future<Output = T> + Send + 'static) {
+        self.0.get_or_insert_with(|| (tokio::spawn(work), Instant::now()));
+    }
+
+    /// As [`Job::start`], for reads that the kernel may block.
+    pub(crate) fn start_blocking(&mut self, work: impl FnOnce() -> T + Send + 'static) {
+        self.0.get_or_insert_with(|| (tokio::task::spawn_blocking(work), Instant::now()));
+    }
+
+    /// How long ago uncollected work began.
+    pub(crate) fn age(&self) -> Option<Duration> {
+        self.0.as_ref().map(|(_, started)| started.elapsed())
+    }
+
+    /// The result, if it is there already.
+    pub(crate) async fn finished(&mut self) -> Option<T> {
+        self.0.take_if(|(work, _)| work.is_finished())?.0.await.ok()
+    }
+
+    /// The result, if it comes by the deadline.
+    pub(crate) async fn finish_by(&mut self, deadline: Instant) -> Option<T> {
+        let result = timeout_at(deadline, &mut self.0.as_mut()?.0).await.ok()?;
+        self.0 = None;
+        result.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::sync::oneshot;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn stuck_work_is_not_doubled_and_is_collected_later() {
+        let (release, released) = oneshot::channel();
+        let mut job = Job::default();
+        job.start(async { released.await.unwrap() });
+        assert_eq!(job.finish_by(Instant::now()).await, None);
+        job.start(async { "second" });
+        release.send("first").unwrap();
+        assert_eq!(job.finish_by(Instant::now() + Duration::from_secs(60)).await, Some("first"));
+        assert_eq!(job.age(), None);
+    }
+}

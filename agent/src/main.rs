@@ -1,0 +1,5 @@
+//! The `gpuinv-agent` program.
+
+fn main() -> std::process::ExitCode {
+    gpuinv_agent::main()
+}

@@ -1,0 +1,65 @@
+//! The probe's own side of the socket.
+
+use std::{
+    env,
+    io::{self, BufRead, BufReader, Write},
+    os::{fd::AsFd, unix::net::UnixStream},
+    process,
+};
+
+use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal, setrlimit};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{PROBE_ARGUMENT, Reply};
+use crate::sources::{nvml, opencl};
+
+type Serve = fn() -> io::Result<()>;
+
+const ROLES: &[(&str, Serve)] = &[(nvml::ROLE, nvml::serve), (opencl::ROLE, opencl::serve)];
+
+/// Becomes a probe and never returns, if that is why the process was started. Every program that runs
+/// an agent calls this first.
+pub fn serve_if_asked() {
+    let mut arguments = env::args_os().skip(1);
+    if arguments.next().is_none_or(|first| first != PROBE_ARGUMENT) {
+        return;
+    }
+    // These are niceties that a sandbox may refuse: no orphan, no core file at each retry of a
+    // crashing driver, and a name in `top`.
+    let _ = set_parent_process_death_signal(Some(Signal::KILL));
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let _ = rustix::thread::set_name(c"gpuinv-probe");
+
+    let role = arguments.next().unwrap_or_default();
+    let served =
+        ROLES.iter().find(|(name, _)| role == *name).is_some_and(|(_, serve)| serve().is_ok());
+    process::exit(if served { 0 } else { 2 })
+}
+
+/// Tells the parent that a step is done, so that the time limit holds for each step and not for all.
+pub(crate) struct Progress<'a>(&'a UnixStream);
+
+impl Progress<'_> {
+    pub(crate) fn step(&self) {
+        // If the parent is gone, sending the answer will fail too.
+        let _ = send(self.0, &Reply::<()>::Working);
+    }
+}
+
+/// Answers requests until the parent closes the socket.
+pub(crate) fn serve<Q: DeserializeOwned, A: Serialize>(
+    mut answer: impl FnMut(Q, &Progress) -> A,
+) -> io::Result<()> {
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    for line in BufReader::new(&socket).lines() {
+        let answer = answer(serde_json::from_str(&line?)?, &Progress(&socket));
+        send(&socket, &Reply::Answer(answer))?;
+    }
+    Ok(())
+}
+
+fn send(mut socket: &UnixStream, reply: &Reply<impl Serialize>) -> io::Result<()> {
+    let mut line = serde_json::to_vec(reply)?;
+    line.push(b'\n');
+    socket.write_all(&line)
+}

@@ -1,0 +1,52 @@
+//! A machine's observations in a file, so that it can be replayed anywhere.
+
+use std::{fs::File, io::Read, path::Path};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::observations::Observations;
+
+const FORMAT: u32 = 1;
+const MOST_BYTES: u64 = 32 << 20;
+
+#[derive(Deserialize)]
+struct Header {
+    gpuinv_recording: u32,
+}
+
+#[derive(Serialize)]
+struct Recording<'a> {
+    gpuinv_recording: u32,
+    #[serde(flatten)]
+    observations: &'a Observations,
+}
+
+pub(crate) fn to_json(observations: &Observations) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(&Recording { gpuinv_recording: FORMAT, observations })
+        .map(|json| json + "\n")
+}
+
+pub(crate) fn from_json(json: &str) -> anyhow::Result<Observations> {
+    const REMEDY: &str = "it is not a whole recording; make one with `gpuinv-agent record`";
+    let json = json.trim_start_matches('\u{feff}');
+    let Header { gpuinv_recording: format } = serde_json::from_str(json).context(REMEDY)?;
+    if format > FORMAT {
+        bail!("a newer gpuinv made it (format {format}); upgrade this one");
+    }
+    serde_json::from_str(json).context(REMEDY)
+}
+
+pub(crate) fn load(path: &Path) -> anyhow::Result<Observations> {
+    let read = || {
+        let mut bytes = Vec::new();
+        File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(
+            bytes.len() as u64 <= MOST_BYTES,
+            "a recording has at most {} MiB",
+            MOST_BYTES >> 20
+        );
+        from_json(&String::from_utf8(bytes).context("it is not UTF-8; save it as UTF-8")?)
+    };
+    read().with_context(|| format!("cannot replay {}", path.display()))
+}

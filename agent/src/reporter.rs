@@ -1,0 +1,124 @@
+//! Turns what was observed into numbered messages, and hands them to the uplink through the spool.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use gpuinv_model::{Readings, tick};
+use gpuinv_proto::{
+    ServerUrl,
+    v1::{AgentMessage, Fault, GpuFacts, Inventory, NodeStatus},
+};
+use prost::Message;
+use tokio::task::JoinHandle;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    clock::RunClock,
+    correlate,
+    observations::Observations,
+    spool::Spool,
+    uplink::{self, Outbox},
+};
+
+/// What the operator says of the node.
+pub(crate) struct Identity {
+    pub name: String,
+    pub labels: BTreeMap<String, String>,
+    pub interval: Duration,
+    pub simulated: bool,
+}
+
+pub(crate) struct Reporter {
+    pub clock: RunClock,
+    identity: Identity,
+    outbox: Arc<Outbox>,
+    uplink: JoinHandle<()>,
+    sequence: u64,
+    inventory: Inventory,
+    inventory_is_new: bool,
+    status: Option<NodeStatus>,
+}
+
+impl Reporter {
+    pub(crate) fn start(
+        server: ServerUrl,
+        identity: Identity,
+        spool: Option<PathBuf>,
+        limit_bytes: u64,
+    ) -> Self {
+        let (run, clock) = (fastrand::u64(1..), RunClock::start());
+        let outbox = Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run)));
+        let uplink = tokio::spawn(uplink::run(
+            server,
+            identity.name.clone(),
+            run,
+            clock,
+            Arc::clone(&outbox),
+        ));
+        Self {
+            clock,
+            identity,
+            outbox,
+            uplink,
+            sequence: 0,
+            inventory: Inventory::default(),
+            inventory_is_new: false,
+            status: None,
+        }
+    }
+
+    pub(crate) fn gpus(&self) -> &[GpuFacts] {
+        &self.inventory.gpus
+    }
+
+    /// Correlates anew. The inventory goes with the next tick if it has changed.
+    pub(crate) fn observe(&mut self, seen: &Observations, paused: bool) {
+        let mut inventory = correlate::inventory(seen);
+        let node = inventory.node.get_or_insert_default();
+        node.labels = self.identity.labels.clone();
+        node.interval_ms = self.identity.interval.as_millis().try_into().unwrap_or(u32::MAX);
+        (node.simulated, node.paused) = (self.identity.simulated, paused);
+        let slots: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.slot.as_str()).collect();
+        inventory.layout = xxh3_64(format!("{slots:?} {:?}", inventory.metrics).as_bytes()) as u32;
+        inventory.hash = xxh3_64(&inventory.encode_to_vec());
+        self.inventory_is_new |= inventory.hash != self.inventory.hash;
+        self.inventory = inventory;
+    }
+
+    pub(crate) fn tick(
+        &mut self,
+        time_ms: i64,
+        seen: &Observations,
+        readings: impl FnMut(&GpuFacts) -> Readings,
+        faults: Vec<Fault>,
+    ) {
+        let status = NodeStatus {
+            processes: correlate::processes(self.gpus(), &seen.samples),
+            source_durations_ms: correlate::source_durations(seen),
+            clock_skew_s: self.outbox.clock_skew_s(),
+            spool_problem: self.outbox.disk_problem(),
+        };
+        let status_is_new = self.status.as_ref() != Some(&status);
+        let readings: Vec<_> = self.gpus().iter().map(readings).collect();
+        self.sequence += 1;
+        self.outbox.append(AgentMessage {
+            sequence: self.sequence,
+            time_ms,
+            inventory: std::mem::take(&mut self.inventory_is_new).then(|| self.inventory.clone()),
+            status: status_is_new.then(|| status.clone()),
+            faults,
+            tick: Some(tick::pack(self.inventory.layout, &readings)),
+        });
+        self.status = Some(status);
+    }
+
+    /// Resolves once the server has committed every tick so far.
+    pub(crate) async fn delivered(&self) {
+        self.outbox.committed_up_to(self.sequence).await;
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.uplink.abort();
+    }
+}

@@ -1,0 +1,64 @@
+//! A made-up node that goes through the real correlation, spool and uplink.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use gpuinv_model::Readings;
+use gpuinv_proto::{ServerUrl, v1::GpuFacts};
+
+use crate::{
+    observations::Observations,
+    recording,
+    reporter::{Identity, Reporter},
+    sources::kmsg,
+    storms::Storms,
+};
+
+/// Reports as an agent does, always marked as simulated.
+pub struct SimulatedNode {
+    reporter: Reporter,
+    seen: Observations,
+    storms: Storms,
+    log_lines: u64,
+}
+
+impl SimulatedNode {
+    pub fn start(
+        server: ServerUrl,
+        name: String,
+        labels: BTreeMap<String, String>,
+        interval: Duration,
+    ) -> Self {
+        let identity = Identity { name, labels, interval, simulated: true };
+        Self {
+            reporter: Reporter::start(server, identity, None, u64::MAX),
+            seen: Observations::default(),
+            storms: Storms::default(),
+            log_lines: 0,
+        }
+    }
+
+    /// Makes the node what a recording, as JSON, says.
+    pub fn observe(&mut self, recording: &str) -> anyhow::Result<()> {
+        self.seen = recording::from_json(recording)?;
+        self.reporter.observe(&self.seen, false);
+        Ok(())
+    }
+
+    /// Adds a line to the node's kernel log.
+    pub fn log(&mut self, time_ms: i64, line: &str) {
+        self.log_lines += 1;
+        if let Some(mut sighting) = kmsg::parse_record(line, self.log_lines, self.reporter.clock) {
+            sighting.time_ms = time_ms;
+            self.storms.count(sighting);
+        }
+    }
+
+    pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(&GpuFacts) -> Readings) {
+        self.reporter.tick(time_ms, &self.seen, readings, self.storms.due(time_ms));
+    }
+
+    /// Resolves once the server has committed every tick so far.
+    pub async fn delivered(&self) {
+        self.reporter.delivered().await;
+    }
+}

@@ -1,0 +1,165 @@
+//! Xid and SXid faults in the kernel log.
+
+use std::{
+    fs::File,
+    io::{ErrorKind, Read},
+    path::Path,
+};
+
+use gpuinv_model::PciAddress;
+use gpuinv_proto::v1::FaultKind;
+use rustix::fs::{Mode, OFlags};
+
+use crate::{
+    clock::RunClock,
+    observations::{Outcome, Status},
+    storms::{Sighting, Witness},
+};
+
+/// The kernel refuses a read that its record, at most 8 KiB, does not fit.
+const RECORD_BYTES: usize = 16 << 10;
+/// Keeps a flooded log from holding up a tick.
+const MOST_READS: usize = 20_000;
+const FELL_OFF_THE_BUS: u32 = 79;
+
+pub(crate) struct KernelLog {
+    file: File,
+    /// The start of a line whose end has not been read.
+    partial: Vec<u8>,
+    lines_read: u64,
+}
+
+impl KernelLog {
+    pub(crate) fn open(root: &Path) -> (Option<Self>, Outcome<()>) {
+        let path = root.join("dev/kmsg");
+        match rustix::fs::open(
+            &path,
+            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
+            Mode::empty(),
+        ) {
+            Ok(fd) => (
+                Some(Self { file: fd.into(), partial: Vec::new(), lines_read: 0 }),
+                Outcome::ok(()),
+            ),
+            Err(error) => {
+                let remedy = match error.kind() {
+                    ErrorKind::PermissionDenied => "; give the agent CAP_SYSLOG",
+                    _ => "",
+                };
+                let reason = format!("cannot read {}: {error}{remedy}", path.display());
+                (None, Outcome::without_answer(Status::Absent, reason))
+            }
+        }
+    }
+
+    /// The faults logged since the last call; at first, all that the kernel still has.
+    pub(crate) fn read(&mut self, clock: RunClock) -> Vec<Sighting> {
+        let mut sightings = Vec::new();
+        let mut buffer = [0; RECORD_BYTES];
+        for _ in 0..MOST_READS {
+            match self.file.read(&mut buffer) {
+                Ok(count @ 1..) => self.partial.extend_from_slice(&buffer[..count]),
+                // Records were overwritten unread; the next read gives the oldest that is left.
+                Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,
+                _ => break,
+            }
+            let whole = self.partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+            for line in String::from_utf8_lossy(&self.partial[..whole]).lines() {
+                self.lines_read += 1;
+                sightings.extend(parse_record(line, self.lines_read, clock));
+            }
+            self.partial.drain(..whole);
+            self.partial.truncate(RECORD_BYTES);
+        }
+        sightings
+    }
+}
+
+/// A record is `priority,sequence,microseconds,flags;text`. A line without that header, as in saved
+/// `dmesg` output, is known by its number.
+pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Option<Sighting> {
+    let with_header = line.split_once(';').and_then(|(header, text)| {
+        let mut fields = header.split(',').map(|field| field.parse::<i64>().ok());
+        Some((fields.next()??, fields.next()??, fields.next()??, text))
+    });
+    let (sequence, time_ms, text) = match with_header {
+        // Only facility 0 is the kernel's own; programs can write to the log under the others.
+        Some((8.., ..)) => return None,
+        Some((_, sequence, micros, text)) => {
+            (sequence.try_into().ok()?, clock.of_kernel_log(micros), text)
+        }
+        None => (line_number, clock.now_ms(), line),
+    };
+    let (kind, pci, code, message, witness) = match parse_xid(text) {
+        Some((kind, pci, code, message)) => (kind, pci, code, message, Witness::Log),
+        None => {
+            let (pci, message) = parse_lost_gpu(text)?;
+            (FaultKind::Xid, pci, FELL_OFF_THE_BUS, message, Witness::LogWithoutCode)
+        }
+    };
+    let fatal = message.split([' ', ',']).any(|word| word == "Fatal");
+    let message = Some(message.trim().to_owned()).filter(|message| !message.is_empty());
+    Some(Sighting { kind, code, pci, time_ms, message, fatal, witness, sequence: Some(sequence) })
+}
+
+/// `NVRM: Xid (PCI:0000:9b:00): 119, …` or `nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, …`.
+fn parse_xid(text: &str) -> Option<(FaultKind, PciAddress, u32, &str)> {
+    let (speaker, rest) = text.split_once("Xid (")?;
+    let kind = match speaker {
+        _ if speaker.ends_with("NVRM: ") => FaultKind::Xid,
+        _ if speaker.ends_with(": S") && speaker.contains("nvidia-nvswitch") => FaultKind::Sxid,
+        _ => return None,
+    };
+    let (place, rest) = rest.split_once("): ")?;
+    // Under MIG the address is followed by the instance, as in `GPU-I:01`.
+    let pci = place.split(' ').next()?.parse().ok()?;
+    let (code, message) = rest.split_once(',').unwrap_or((rest, ""));
+    Some((kind, pci, code.trim().parse().ok()?, message))
+}
+
+/// `NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.`, which can come without its Xid.
+fn parse_lost_gpu(text: &str) -> Option<(PciAddress, &str)> {
+    let (place, message) = text.split_once("NVRM: GPU ")?.1.split_once(": ")?;
+    message.contains("fallen off the bus").then_some((place.parse().ok()?, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn parse(line: &str) -> Option<(FaultKind, String, u32, bool)> {
+        let seen = parse_record(line, 1, RunClock::start())?;
+        Some((seen.kind, seen.pci.to_string(), seen.code, seen.fatal))
+    }
+
+    #[test]
+    fn reads_each_form_of_fault() {
+        let xid = |code| Some((FaultKind::Xid, "0000:9b:00.0".to_owned(), code, false));
+        assert_eq!(parse("4,7,100,-;NVRM: Xid (PCI:0000:9b:00): 119, pid=1, Timeout"), xid(119));
+        assert_eq!(parse("4,7,100,-;NVRM: Xid (0000:9b:00): 31"), xid(31));
+        assert_eq!(parse("4,7,100,-;NVRM: Xid (PCI:0000:9b:00 GPU-I:01): 94, Nonfatal"), xid(94));
+        assert_eq!(parse("[12.5] NVRM: GPU 0000:9b:00.0: GPU has fallen off the bus."), xid(79));
+        assert_eq!(
+            parse("3,8,100,-;nvidia-nvswitch1: SXid (PCI:0000:06:00.0): 20034, Fatal, Link 4"),
+            Some((FaultKind::Sxid, "0000:06:00.0".to_owned(), 20034, true))
+        );
+    }
+
+    #[test]
+    fn other_speakers_are_not_believed() {
+        assert_eq!(parse("12,7,100,-;NVRM: Xid (PCI:0000:9b:00): 79, written by a program"), None);
+        assert_eq!(parse("6,7,100,-;r8169: Xid (PCI:0000:9b:00): 541"), None);
+        assert_eq!(parse("4,7,100,-;NVRM: GPU 0000:9b:00.0: GPU serial number is 1."), None);
+    }
+
+    proptest! {
+        #[test]
+        fn any_timestamp_gives_a_time_that_has_passed(micros: i64) {
+            let clock = RunClock::start();
+            let line = format!("4,1,{micros},-;NVRM: Xid (PCI:0000:01:00): 13, x");
+            prop_assert!(parse_record(&line, 1, clock).unwrap().time_ms <= clock.now_ms());
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Loading NVML and putting its errors into words. Only child processes call this.
+
+use nvml_wrapper::{Nvml, error::NvmlError};
+
+use crate::observations::Status;
+
+/// The library stays loaded until the process ends, which closes its device files.
+pub(crate) fn load() -> Result<&'static Nvml, (Status, String)> {
+    Nvml::init().map(|nvml| &*Box::leak(Box::new(nvml))).map_err(|error| {
+        let absent = matches!(error, NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded);
+        (if absent { Status::Absent } else { Status::Failed }, describe(&error))
+    })
+}
+
+pub(crate) fn describe(error: &NvmlError) -> String {
+    match error {
+        NvmlError::LibloadingError(cause) => cause.to_string(),
+        NvmlError::LibRmVersionMismatch => {
+            "driver/library version mismatch; reload the NVIDIA kernel module or reboot".to_owned()
+        }
+        NvmlError::GpuLost => "the GPU has fallen off the bus or cannot be reached".to_owned(),
+        NvmlError::UnexpectedVariant(code) => format!("NVML gave the unknown code {code}"),
+        other => other.to_string(),
+    }
+}
+
+/// Whether the error concerns the whole GPU and not just one of its values.
+pub(super) fn means_lost(error: &NvmlError) -> bool {
+    const GPU_NOT_FOUND: u32 = 28;
+    matches!(
+        error,
+        NvmlError::GpuLost | NvmlError::ResetRequired | NvmlError::UnexpectedVariant(GPU_NOT_FOUND)
+    )
+}

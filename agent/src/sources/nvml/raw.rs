@@ -1,0 +1,92 @@
+//! The NVML calls that nvml-wrapper lacks, or wraps with a loss.
+#![allow(unsafe_code)]
+
+use nvml_wrapper::{
+    Device,
+    enums::device::SampleValue,
+    error::{NvmlError, nvml_sym, nvml_try},
+    structs::device::FieldId,
+};
+use nvml_wrapper_sys::bindings::{
+    NVML_GPU_FABRIC_STATE_COMPLETED, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlMemory_t,
+};
+
+/// Calls `function(device, arguments…, &mut answer)`. Going through the field, and not the binding's
+/// method, turns a missing symbol into an error where the method would panic.
+macro_rules! query {
+    ($gpu:expr, $function:ident $(, $argument:expr)* => $answer:expr) => {
+        nvml_sym($gpu.nvml().lib().$function.as_ref()).and_then(|function| {
+            let mut answer = $answer;
+            // SAFETY: the handle is live while `Device` is, and `answer` has the type, or the
+            // version of it, that the function writes.
+            nvml_try(unsafe { function($gpu.handle() $(, $argument)*, (&raw mut answer).cast()) })?;
+            Ok(answer)
+        })
+    };
+}
+
+/// The wrapper fails on an architecture that it has no name for.
+pub(super) fn architecture(gpu: &Device) -> Result<u32, NvmlError> {
+    query!(gpu, nvmlDeviceGetArchitecture => 0u32)
+}
+
+/// The wrapper drops the bits that it has no name for.
+pub(super) fn clock_event_reasons(gpu: &Device) -> Result<u64, NvmlError> {
+    query!(gpu, nvmlDeviceGetCurrentClocksEventReasons => 0u64)
+        .or_else(|_| query!(gpu, nvmlDeviceGetCurrentClocksThrottleReasons => 0u64))
+}
+
+/// The wrapper always answers "unknown".
+pub(super) fn nvlink_remote_type(gpu: &Device, link: u32) -> Result<u32, NvmlError> {
+    query!(gpu, nvmlDeviceGetNvLinkRemoteDeviceType, link => 0u32)
+}
+
+pub(super) fn gpu_instance(mig: &Device) -> Result<u32, NvmlError> {
+    query!(mig, nvmlDeviceGetGpuInstanceId => 0u32)
+}
+
+pub(super) fn compute_instance(mig: &Device) -> Result<u32, NvmlError> {
+    query!(mig, nvmlDeviceGetComputeInstanceId => 0u32)
+}
+
+/// Without the driver's reserve in `used`, as nvidia-smi has it, unless the driver is too old to tell.
+pub(super) fn memory(gpu: &Device) -> Result<nvmlMemory_t, NvmlError> {
+    match gpu.memory_info() {
+        Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
+            query!(gpu, nvmlDeviceGetMemoryInfo => nvmlMemory_t { total: 0, free: 0, used: 0 })
+        }
+        answer => answer.map(|v2| nvmlMemory_t { total: v2.total, free: v2.free, used: v2.used }),
+    }
+}
+
+/// The cluster's UUID and the clique's id, once the GPU has joined a fabric.
+pub(super) fn fabric(gpu: &Device) -> Result<Option<([u8; 16], u32)>, NvmlError> {
+    let v1 = nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
+    let v2 = nvmlGpuFabricInfo_v2_t {
+        version: size_of::<nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24,
+        clusterUuid: [0; 16],
+        status: 0,
+        cliqueId: 0,
+        state: 0,
+        healthMask: 0,
+    };
+    let (state, status, cluster, clique) = query!(gpu, nvmlDeviceGetGpuFabricInfoV => v2)
+        .map(|info| (info.state, info.status, info.clusterUuid, info.cliqueId))
+        .or_else(|_| {
+            query!(gpu, nvmlDeviceGetGpuFabricInfo => v1)
+                .map(|info| (info.state, info.status, info.clusterUuid, info.cliqueId))
+        })?;
+    let joined = u32::from(state) == NVML_GPU_FABRIC_STATE_COMPLETED && status == 0;
+    Ok(joined.then_some((cluster, clique)))
+}
+
+/// Several values in one call. They are paired by position, because some drivers renumber the ids.
+pub(super) fn fields<const N: usize>(gpu: &Device, ids: [u32; N]) -> [Option<i64>; N] {
+    let mut answers = gpu.field_values_for(&ids.map(FieldId)).unwrap_or_default().into_iter();
+    ids.map(|_| match answers.next()?.ok()?.value.ok()? {
+        SampleValue::U32(value) => Some(value.into()),
+        SampleValue::U64(value) => value.try_into().ok(),
+        SampleValue::I64(value) => Some(value),
+        SampleValue::F64(value) => value.is_finite().then_some(value as i64),
+    })
+}

@@ -1,0 +1,82 @@
+//! OpenCL's account, from a short child process for each driver. This file is the agent's side of it.
+
+pub(crate) mod icd;
+mod listing;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use futures_util::future::join_all;
+use icd::Icd;
+pub(crate) use listing::serve;
+
+use crate::{
+    observations::{OpenclPlatform, Outcome, Status},
+    probe::Probe,
+};
+
+pub(crate) const ROLE: &str = "opencl";
+
+type Listing = Outcome<Vec<OpenclPlatform>>;
+
+pub(crate) struct OpenclSource {
+    time_limit: Duration,
+    drivers: BTreeMap<Icd, (Probe, Option<Listing>)>,
+}
+
+impl OpenclSource {
+    pub(crate) fn new(time_limit: Duration) -> Self {
+        Self { time_limit, drivers: BTreeMap::new() }
+    }
+
+    /// Makes the next read ask every driver again.
+    pub(crate) fn forget(&mut self) {
+        self.drivers.values_mut().for_each(|(_, listing)| *listing = None);
+    }
+
+    /// Waits until no child has a device open. False if one is stuck in a driver.
+    pub(crate) async fn release(&mut self) -> bool {
+        let probes = self.drivers.values_mut().map(|(probe, _)| probe.has_ended());
+        join_all(probes).await.into_iter().all(|ended| ended)
+    }
+
+    /// Asks the drivers that have not answered yet.
+    pub(crate) async fn read(&mut self) -> Listing {
+        let start = Instant::now();
+        let icds = icd::installed();
+        self.drivers.retain(|icd, _| icds.contains(icd));
+        for icd in &icds {
+            self.drivers
+                .entry(icd.clone())
+                .or_insert_with(|| (icd.probe(ROLE, self.time_limit), None));
+        }
+        let unanswered = self.drivers.iter_mut().filter(|(_, (_, listing))| {
+            listing.as_ref().is_none_or(|listing| listing.status.is_trouble())
+        });
+        join_all(unanswered.map(|(icd, (probe, listing))| async move {
+            let answer = probe.ask(&()).await;
+            probe.close();
+            *listing = Some(answer.unwrap_or_else(|error| error.outcome(&icd.to_string())));
+        }))
+        .await;
+        let listings = icds.iter().filter_map(|icd| self.drivers.get(icd)?.1.as_ref());
+        combine(listings, icd::unregistered_nvidia_hint(&icds)).timed_from(start)
+    }
+}
+
+/// One driver's trouble is the source's status, but the others' devices are kept.
+fn combine<'a>(listings: impl Iterator<Item = &'a Listing>, hint: Option<String>) -> Listing {
+    let mut all = Listing::default();
+    let mut reasons = Vec::new();
+    for listing in listings {
+        if !all.status.is_trouble() && listing.status != Status::Absent {
+            all.status = listing.status;
+        }
+        reasons.extend(listing.reason.clone().filter(|reason| !reasons.contains(reason)));
+        all.found.extend(listing.found.iter().cloned());
+    }
+    reasons.extend(hint);
+    Outcome { reason: Some(reasons.join("; ")).filter(|text| !text.is_empty()), ..all }
+}

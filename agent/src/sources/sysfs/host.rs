@@ -1,0 +1,39 @@
+//! What the machine is, apart from its PCI devices.
+
+use std::{collections::BTreeMap, path::Path};
+
+use crate::{
+    observations::Host,
+    sources::small_files::{entry, list, read},
+};
+
+pub(super) fn observe(root: &Path) -> Host {
+    let file = |path: &str| read(root.join(path));
+    let value = |path: &str, key, separator| Some(entry(&file(path)?, key, separator)?.to_owned());
+    let kibibytes =
+        |text: String| text.trim_end_matches(" kB").parse::<u64>().ok()?.checked_mul(1024);
+    Host {
+        kernel: file("proc/sys/kernel/osrelease"),
+        os: value("etc/os-release", "PRETTY_NAME", '=')
+            .or_else(|| value("usr/lib/os-release", "PRETTY_NAME", '='))
+            .map(|name| name.trim_matches(['"', '\'']).to_owned()),
+        product: file("sys/class/dmi/id/product_name")
+            .or_else(|| file("sys/devices/virtual/dmi/id/product_name"))
+            .or_else(|| file("sys/firmware/devicetree/base/model")),
+        cpu_model: value("proc/cpuinfo", "model name", ':')
+            .or_else(|| value("proc/cpuinfo", "cpu", ':')),
+        memory_bytes: value("proc/meminfo", "MemTotal", ':').and_then(kibibytes),
+        boot_id: file("proc/sys/kernel/random/boot_id"),
+        machine_id: file("etc/machine-id"),
+        cpus: cpus(&root.join("sys/devices/system/cpu")),
+    }
+}
+
+fn cpus(folder: &Path) -> BTreeMap<u32, (i64, i64)> {
+    let cpu = |name: &String| {
+        let number = name.strip_prefix("cpu")?.parse().ok()?;
+        let id = |file| read(folder.join(name).join("topology").join(file))?.parse().ok();
+        Some((number, (id("physical_package_id")?, id("core_id")?)))
+    };
+    list(folder).iter().filter_map(cpu).collect()
+}

@@ -1,0 +1,79 @@
+//! The kernel's account: which GPUs exist, where they are attached, and what the machine is.
+
+mod host;
+mod kfd;
+mod pci;
+mod pci_list;
+mod sensors;
+
+use std::{
+    collections::BTreeMap,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use gpuinv_model::PciAddress;
+pub(crate) use sensors::Sensors;
+
+use super::small_files::{link_name, list, read, try_list};
+use crate::observations::{Outcome, Status, Sysfs};
+
+fn devices_folder(root: &Path) -> PathBuf {
+    root.join("sys/bus/pci/devices")
+}
+
+/// Reads everything, and says what a glance would have shown at that moment. `root` stands for `/`.
+pub(crate) fn observe(root: &Path) -> (Outcome<Sysfs>, Glance) {
+    let start = Instant::now();
+    let folder = devices_folder(root);
+    let mut glance = Glance { kfd_nodes: list(kfd::nodes_folder(root)), ..Glance::default() };
+    let mut found = Sysfs { kfd: kfd::nodes(root), host: host::observe(root), ..Sysfs::default() };
+    let outcome = match try_list(&folder) {
+        Ok(names) => {
+            pci::observe(root, &names, &mut found);
+            glance.devices = names;
+            glance.gpus = found
+                .gpus()
+                .map(|(&address, gpu)| (address, (gpu.driver.clone(), gpu.is_asleep())))
+                .collect();
+            Outcome::ok(found)
+        }
+        Err(error) => {
+            let absent = error.kind() == ErrorKind::NotFound;
+            let status = if absent { Status::Absent } else { Status::Failed };
+            let reason = format!("cannot list {}: {error}", folder.display());
+            Outcome { found, ..Outcome::without_answer(status, reason) }
+        }
+    };
+    (outcome.timed_from(start), glance)
+}
+
+/// The little that is cheap enough to read at every tick. When it changes, everything is read again.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Glance {
+    devices: Vec<String>,
+    kfd_nodes: Vec<String>,
+    /// Each GPU's driver, and whether it sleeps.
+    gpus: BTreeMap<PciAddress, (Option<String>, bool)>,
+}
+
+pub(crate) fn glance(root: &Path, sysfs: &Sysfs) -> Glance {
+    let folder = devices_folder(root);
+    let gpu = |(&address, _): (&PciAddress, _)| {
+        let device = folder.join(address.to_string());
+        let asleep = read(device.join("power/runtime_status")).as_deref() == Some("suspended");
+        (address, (link_name(device.join("driver")), asleep))
+    };
+    Glance {
+        devices: list(&folder),
+        kfd_nodes: list(kfd::nodes_folder(root)),
+        gpus: sysfs.gpus().map(gpu).collect(),
+    }
+}
+
+/// The node's name unless `--name` gives one: the host name without its domain, as Slurm has it.
+pub(crate) fn hostname() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    name.split('.').next().unwrap_or_default().to_owned()
+}

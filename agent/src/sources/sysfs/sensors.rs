@@ -1,0 +1,157 @@
+//! Samples from sysfs, DRM and hwmon, for GPUs that no vendor library reports on.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::Instant,
+};
+
+use gpuinv_model::{Metric, PciAddress, Readings};
+
+use super::devices_folder;
+use crate::{
+    correlate::link::{self, LinkPlace},
+    observations::Sysfs,
+    sources::small_files::{list, read},
+};
+
+/// Where a driver may put a value.
+enum Place {
+    Device(&'static str),
+    DrmCard(&'static str),
+    Hwmon(&'static str),
+    /// The input of the hwmon channel of this kind that has this label.
+    Labelled(&'static str, &'static str),
+    /// In the hwmon folder of this driver only.
+    HwmonOf(&'static str, &'static str),
+}
+
+/// A metric, a place, and how many of the file's units make a stored one. The first place that exists wins.
+const SENSORS: &[(Metric, Place, f64)] = &[
+    (Metric::Util, Place::Device("gpu_busy_percent"), 1.0),
+    (Metric::MemoryUtil, Place::Device("mem_busy_percent"), 1.0),
+    (Metric::MemoryUsed, Place::Device("mem_info_vram_used"), 1.0),
+    (Metric::Temp, Place::Labelled("temp", "edge"), 1e3),
+    (Metric::Temp, Place::Labelled("temp", "junction"), 1e3),
+    (Metric::Temp, Place::Labelled("temp", "pkg"), 1e3),
+    (Metric::Temp, Place::Hwmon("temp1_input"), 1e3),
+    (Metric::MemoryTemp, Place::Labelled("temp", "mem"), 1e3),
+    (Metric::MemoryTemp, Place::Labelled("temp", "vram"), 1e3),
+    (Metric::Power, Place::Hwmon("power1_average"), 1e3),
+    (Metric::Power, Place::Hwmon("power1_input"), 1e3),
+    (Metric::Energy, Place::Hwmon("energy1_input"), 1e3),
+    (Metric::SmClock, Place::Labelled("freq", "sclk"), 1e6),
+    (Metric::SmClock, Place::Device("tile0/gt0/freq0/act_freq"), 1.0),
+    (Metric::SmClock, Place::DrmCard("gt_act_freq_mhz"), 1.0),
+    (Metric::MemoryClock, Place::Labelled("freq", "mclk"), 1e6),
+    // Intel's pwm1 stays 0 while the firmware runs the fans.
+    (Metric::Fan, Place::HwmonOf("amdgpu", "pwm1"), 2.55),
+    (Metric::FanRpm, Place::Hwmon("fan1_input"), 1.0),
+];
+
+impl Place {
+    fn find(&self, device: &Path) -> Option<PathBuf> {
+        let folders = |kind: &str| {
+            let parent = device.join(kind);
+            list(&parent).into_iter().map(move |name| parent.join(name))
+        };
+        let existing = |path: PathBuf| path.exists().then_some(path);
+        match *self {
+            Self::Device(file) => existing(device.join(file)),
+            Self::DrmCard(file) => folders("drm").find_map(|card| existing(card.join(file))),
+            Self::Hwmon(file) => folders("hwmon").find_map(|hwmon| existing(hwmon.join(file))),
+            Self::HwmonOf(driver, file) => folders("hwmon")
+                .filter(|hwmon| read(hwmon.join("name")).as_deref() == Some(driver))
+                .find_map(|hwmon| existing(hwmon.join(file))),
+            Self::Labelled(kind, label) => folders("hwmon").find_map(|hwmon| {
+                list(&hwmon).iter().filter(|name| name.starts_with(kind)).find_map(|name| {
+                    let channel = name.strip_suffix("_label")?;
+                    (read(hwmon.join(name))? == label)
+                        .then(|| hwmon.join(format!("{channel}_input")))
+                })
+            }),
+        }
+    }
+}
+
+/// The sensor files of every GPU that is awake, found once and read at each tick.
+#[derive(Default)]
+pub(crate) struct Sensors(BTreeMap<PciAddress, GpuSensors>);
+
+struct GpuSensors {
+    folder: PathBuf,
+    files: Vec<(Metric, PathBuf, f64)>,
+    /// The folder of the device that has the real link.
+    link_port: Option<PathBuf>,
+    /// AMD's own word on the link, for when the card's switch is out of sight.
+    link_levels: Option<PathBuf>,
+    last_energy: Option<(i64, Instant)>,
+}
+
+impl Sensors {
+    pub(crate) fn find(root: &Path, sysfs: &Sysfs) -> Self {
+        let folder_of = |address: PciAddress| devices_folder(root).join(address.to_string());
+        let awake = sysfs.gpus().filter(|(_, gpu)| !gpu.is_asleep() && !gpu.is_passed_through());
+        let sensors = awake.map(|(&address, _)| {
+            let folder = folder_of(address);
+            let mut files: Vec<_> = SENSORS
+                .iter()
+                .filter_map(|(metric, place, per_unit)| {
+                    Some((*metric, place.find(&folder)?, *per_unit))
+                })
+                .collect();
+            files.dedup_by_key(|(metric, ..)| *metric);
+            let link = link::place(sysfs, address);
+            let link_levels = matches!(link, Some(LinkPlace::Endpoint(_)))
+                .then(|| folder.join("pp_dpm_pcie"))
+                .filter(|levels| levels.exists());
+            let link_port = link.map(|link| folder_of(link.address()));
+            (address, GpuSensors { folder, files, link_port, link_levels, last_energy: None })
+        });
+        Self(sensors.collect())
+    }
+
+    pub(crate) fn read(&mut self, except: &[PciAddress]) -> BTreeMap<PciAddress, Readings> {
+        let wanted = self.0.iter_mut().filter(|(address, _)| !except.contains(address));
+        wanted.filter_map(|(&address, gpu)| Some((address, gpu.read()?))).collect()
+    }
+}
+
+impl GpuSensors {
+    fn read(&mut self) -> Option<Readings> {
+        // It may have dozed off since the sensors were found.
+        if read(self.folder.join("power/runtime_status")).as_deref() == Some("suspended") {
+            return None;
+        }
+        let value = |(metric, path, per_unit): &(Metric, PathBuf, f64)| {
+            Some((*metric, (read(path)?.parse::<i64>().ok()? as f64 / per_unit).round() as i64))
+        };
+        let mut readings: Readings = self.files.iter().filter_map(value).collect();
+        if let Some((generation, width)) = self.link() {
+            readings[Metric::PcieGen] = Some(generation.into());
+            readings[Metric::PcieWidth] = Some(width.into());
+        }
+        let derived_power = self.mean_power(readings[Metric::Energy]);
+        readings[Metric::Power] = readings[Metric::Power].or(derived_power);
+        Some(readings)
+    }
+
+    fn link(&self) -> Option<(u32, u32)> {
+        let by_driver = || link::current_level(&read(self.link_levels.as_ref()?)?);
+        by_driver().or_else(|| {
+            let port = self.link_port.as_ref()?;
+            link::parse(
+                &read(port.join("current_link_speed"))?,
+                &read(port.join("current_link_width"))?,
+            )
+        })
+    }
+
+    /// Intel's drivers count energy but give no power.
+    fn mean_power(&mut self, energy_mj: Option<i64>) -> Option<i64> {
+        let (before, then) =
+            std::mem::replace(&mut self.last_energy, energy_mj.map(|mj| (mj, Instant::now())))?;
+        let used_mj = energy_mj?.checked_sub(before).filter(|&used| used >= 0)?;
+        Some((used_mj as f64 / then.elapsed().as_secs_f64()) as i64)
+    }
+}

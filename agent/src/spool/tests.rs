@@ -1,0 +1,91 @@
+use gpuinv_proto::v1::{Fault, Tick};
+
+use super::*;
+
+/// About 1 KiB, so that a few hundred fill a segment.
+fn tick(sequence: u64) -> AgentMessage {
+    let tick = Tick { values: vec![1; 1000], ..Tick::default() };
+    AgentMessage { sequence, tick: Some(tick), ..AgentMessage::default() }
+}
+
+fn with_inventory(sequence: u64, hash: u64) -> AgentMessage {
+    AgentMessage { inventory: Some(Inventory { hash, ..Inventory::default() }), ..tick(sequence) }
+}
+
+fn drain(spool: &mut Spool, mut committed: Marks) -> Vec<(u64, AgentMessage)> {
+    let mut sent = Vec::new();
+    while let Some(batch) = spool.next_batch(&committed, sent.is_empty()) {
+        committed.insert(batch.run, batch.messages.last().unwrap().sequence);
+        sent.extend(batch.messages.into_iter().map(|message| (batch.run, message)));
+    }
+    sent
+}
+
+fn numbers(sent: &[(u64, AgentMessage)]) -> Vec<(u64, u64)> {
+    sent.iter().map(|(run, message)| (*run, message.sequence)).collect()
+}
+
+#[test]
+fn an_earlier_runs_messages_go_first_and_their_files_go_once_committed() {
+    let folder = tempfile::tempdir().unwrap();
+    let open = |run| Spool::open(Some(folder.path().into()), u64::MAX, run);
+    let mut first = open(1);
+    (1..=600).for_each(|sequence| first.append(tick(sequence)));
+    drop(first);
+    let mut second = open(2);
+    second.append(tick(1));
+
+    let expected: Vec<_> = (301..=600).map(|sequence| (1, sequence)).chain([(2, 1)]).collect();
+    assert_eq!(numbers(&drain(&mut second, [(1, 300)].into())), expected);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn the_first_message_of_a_connection_carries_the_inventory_then_in_force() {
+    let mut spool = Spool::open(None, u64::MAX, 1);
+    for sequence in 1..=600 {
+        spool.append(if sequence % 400 == 1 {
+            with_inventory(sequence, sequence)
+        } else {
+            tick(sequence)
+        });
+    }
+    for (mark, hash) in [(10, 1), (399, 1), (450, 401)] {
+        let batch = spool.next_batch(&[(1, mark)].into(), true).unwrap();
+        assert_eq!(batch.messages[0].inventory.as_ref().unwrap().hash, hash);
+    }
+}
+
+#[test]
+fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut spool = Spool::open(Some(folder.path().into()), 600 << 10, 1);
+    spool.append(with_inventory(1, 10));
+    for sequence in 2..=3000 {
+        spool.append(match sequence {
+            500 => with_inventory(sequence, 11),
+            900 => AgentMessage { faults: vec![Fault::default()], ..tick(sequence) },
+            _ => tick(sequence),
+        });
+    }
+    let sent = drain(&mut spool, Marks::new());
+    let (sampled, bare): (Vec<_>, Vec<_>) =
+        sent.into_iter().partition(|(_, message)| message.tick.is_some());
+    assert_eq!(numbers(&bare), [(1, 1), (1, 500), (1, 900)]);
+    let oldest = sampled[0].1.sequence;
+    assert!((2200..2600).contains(&oldest), "{oldest}");
+    assert_eq!(numbers(&sampled), Vec::from_iter((oldest..=3000).map(|sequence| (1, sequence))));
+}
+
+#[test]
+fn a_folder_that_cannot_be_written_loses_nothing_and_is_used_again_when_it_can() {
+    let parent = tempfile::tempdir().unwrap();
+    let folder = parent.path().join("spool");
+    let mut spool = Spool::open(Some(folder.clone()), u64::MAX, 1);
+    (1..=300).for_each(|sequence| spool.append(tick(sequence)));
+    assert!(spool.disk_problem().unwrap().contains("cannot write"));
+    fs::create_dir(&folder).unwrap();
+    (301..=600).for_each(|sequence| spool.append(tick(sequence)));
+    assert_eq!(spool.disk_problem(), None);
+    assert_eq!(drain(&mut spool, Marks::new()).len(), 600);
+}

@@ -1,0 +1,239 @@
+//! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
+
+use std::{
+    convert::Infallible,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail};
+use gpuinv_model::time::{SECOND, now_ms};
+use gpuinv_proto::{
+    ServerUrl, status_cause,
+    v1::{
+        AgentMessage, Batch, ClockQuery, Hello, ReportRequest, ReportResponse,
+        agent_service_client::AgentServiceClient, report_request::Body as Ask,
+        report_response::Body as Reply,
+    },
+};
+use gpuinv_terminal::escape;
+use tokio::{
+    sync::{Notify, mpsc, watch},
+    time::{Instant, sleep, timeout},
+};
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::Streaming;
+use tracing::{info, warn};
+
+use crate::{
+    clock::RunClock,
+    spool::{Marks, Spool},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+/// The server's grace after its own outage is longer than this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
+const MEASURE_CLOCK_EVERY: Duration = Duration::from_secs(600);
+/// Clocks that agree this well are left alone, so that ticks keep their even spacing.
+const CLOCK_TOLERANCE_MS: i64 = 100;
+
+/// What the reporter and the uplink share.
+pub(crate) struct Outbox {
+    spool: Mutex<Spool>,
+    appended: Notify,
+    /// The highest committed sequence number of this run.
+    committed: watch::Sender<u64>,
+    clock_skew_s: watch::Sender<Option<i64>>,
+}
+
+impl Outbox {
+    pub(crate) fn new(spool: Spool) -> Self {
+        Self {
+            spool: spool.into(),
+            appended: Notify::new(),
+            committed: watch::Sender::new(0),
+            clock_skew_s: watch::Sender::new(None),
+        }
+    }
+
+    fn spool(&self) -> MutexGuard<'_, Spool> {
+        self.spool.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn append(&self, message: AgentMessage) {
+        self.spool().append(message);
+        self.appended.notify_one();
+    }
+
+    pub(crate) fn disk_problem(&self) -> Option<String> {
+        self.spool().disk_problem()
+    }
+
+    pub(crate) fn clock_skew_s(&self) -> Option<i64> {
+        *self.clock_skew_s.borrow()
+    }
+
+    pub(crate) async fn committed_up_to(&self, sequence: u64) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.committed.subscribe().wait_for(|&committed| committed >= sequence).await;
+    }
+}
+
+pub(crate) async fn run(
+    server: ServerUrl,
+    node: String,
+    run: u64,
+    clock: RunClock,
+    outbox: Arc<Outbox>,
+) {
+    let mut uplink = Uplink {
+        server,
+        node,
+        run,
+        clock,
+        outbox,
+        run_offset_ms: 0,
+        wall_offset_ms: 0,
+        backoff: FIRST_BACKOFF,
+        last_error: None,
+    };
+    loop {
+        let Err(error) = uplink.converse().await;
+        let error = format!("{error:#}");
+        if uplink.last_error.as_ref() != Some(&error) {
+            warn!("{}; data is kept until the server takes it", escape(&error));
+        }
+        uplink.last_error = Some(error);
+        sleep(uplink.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        uplink.backoff = (uplink.backoff * 2).min(LONGEST_BACKOFF);
+    }
+}
+
+struct Uplink {
+    server: ServerUrl,
+    node: String,
+    run: u64,
+    clock: RunClock,
+    outbox: Arc<Outbox>,
+    /// The server's time less this run's clock.
+    run_offset_ms: i64,
+    /// The server's time less the wall clock, which is the best guess for earlier runs.
+    wall_offset_ms: i64,
+    backoff: Duration,
+    last_error: Option<String>,
+}
+
+impl Uplink {
+    async fn converse(&mut self) -> anyhow::Result<Infallible> {
+        let hello = Ask::Hello(Hello { node: self.node.clone(), run: self.run });
+        let mut stream = Stream::open(&self.server, hello).await?;
+        let Reply::Welcome(welcome) = stream.reply().await? else {
+            bail!("the server sent no welcome")
+        };
+        let mut committed: Marks =
+            welcome.committed.iter().map(|mark| (mark.run, mark.sequence)).collect();
+        let mut inventory_hash = welcome.inventory_hash;
+        let mut first = true;
+        let mut next_measurement = Instant::now();
+        loop {
+            self.outbox.committed.send_replace(committed.get(&self.run).copied().unwrap_or(0));
+            if Instant::now() >= next_measurement {
+                self.measure_clock(&mut stream).await?;
+                next_measurement = Instant::now() + MEASURE_CLOCK_EVERY;
+            }
+            let batch = self.outbox.spool().next_batch(&committed, first);
+            let Some(mut batch) = batch else {
+                tokio::select! {
+                    () = self.outbox.appended.notified() => continue,
+                    unasked = stream.next() => unasked.and(Err(anyhow!("the server spoke out of turn")))?,
+                }
+            };
+            for message in &mut batch.messages {
+                message.inventory.take_if(|new| inventory_hash.replace(new.hash) == Some(new.hash));
+            }
+            let mark = (batch.run, batch.messages.last().map_or(0, |last| last.sequence));
+            self.send(&mut stream, batch).await?;
+            committed.extend([mark]);
+            if std::mem::take(&mut first) {
+                info!("reporting to {} as {}", self.server, self.node);
+                (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
+            }
+        }
+    }
+
+    async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
+        let clock_offset_ms =
+            if batch.run == self.run { self.run_offset_ms } else { self.wall_offset_ms };
+        let Reply::Ack(ack) = stream.ask(Ask::Batch(Batch { clock_offset_ms, ..batch })).await?
+        else {
+            bail!("the server sent no acknowledgement")
+        };
+        for refusal in ack.refusals {
+            warn!("the server refused a message: {}", escape(&refusal));
+        }
+        Ok(())
+    }
+
+    async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
+        let asked = self.clock.now_ms();
+        let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(ClockQuery {})).await? else {
+            bail!("the server did not tell its time")
+        };
+        let answered = self.clock.now_ms();
+        let doubt = (answered - asked) / 2;
+        let adjust = |offset: &mut i64, our_time: i64| {
+            let measured = server.time_ms.saturating_sub(our_time - doubt);
+            if measured.abs_diff(*offset) > (doubt + CLOCK_TOLERANCE_MS).unsigned_abs() {
+                *offset = measured;
+            }
+        };
+        adjust(&mut self.run_offset_ms, answered);
+        adjust(&mut self.wall_offset_ms, now_ms());
+        self.outbox.clock_skew_s.send_replace(Some(self.wall_offset_ms / -SECOND));
+        Ok(())
+    }
+}
+
+/// The call to `Report`, on which each request gets one reply.
+struct Stream {
+    requests: mpsc::Sender<ReportRequest>,
+    replies: Streaming<ReportResponse>,
+}
+
+impl Stream {
+    async fn open(server: &ServerUrl, hello: Ask) -> anyhow::Result<Self> {
+        let (requests, outgoing) = mpsc::channel(1);
+        requests.send(ReportRequest { body: Some(hello) }).await?;
+        let open = async {
+            let mut client = AgentServiceClient::new(server.connect().await?);
+            let call = client.report(ReceiverStream::new(outgoing)).await;
+            call.map_err(|status| {
+                anyhow!("{server} does not take this agent: {}", status_cause(&status))
+            })
+        };
+        let replies =
+            timeout(ANSWER_TIMEOUT, open).await.ok().context("the server does not answer")??;
+        Ok(Self { requests, replies: replies.into_inner() })
+    }
+
+    async fn ask(&mut self, body: Ask) -> anyhow::Result<Reply> {
+        // A broken stream tells its cause through the reply.
+        let _ = self.requests.try_send(ReportRequest { body: Some(body) });
+        self.reply().await
+    }
+
+    async fn reply(&mut self) -> anyhow::Result<Reply> {
+        timeout(ANSWER_TIMEOUT, self.next())
+            .await
+            .ok()
+            .context("the server has stopped answering")?
+    }
+
+    async fn next(&mut self) -> anyhow::Result<Reply> {
+        let reply = self.replies.message().await;
+        let reply =
+            reply.map_err(|status| anyhow!("lost the server: {}", status_cause(&status)))?;
+        reply.and_then(|reply| reply.body).context("the server closed the connection")
+    }
+}
