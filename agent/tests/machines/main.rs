@@ -1,0 +1,5 @@
+//! The real `gpuinv-agent` on fake machines.
+#![allow(clippy::unwrap_used)]
+
+mod nvidia;
+mod scan;

@@ -1,0 +1,66 @@
+//! Running `gpuinv-agent scan`, and reading its answer.
+
+use std::process::Command;
+
+use gpuinv_drivers::Machine;
+use serde_json::Value;
+
+pub(crate) fn agent(machine: &Machine) -> Command {
+    machine.command(env!("CARGO_BIN_EXE_gpuinv-agent"))
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub(crate) fn printed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[track_caller]
+pub(crate) fn scan(machine: &Machine) -> Scan {
+    Scan::by(agent(machine).arg("scan"))
+}
+
+pub(crate) struct Scan(pub Value);
+
+impl Scan {
+    #[track_caller]
+    pub(crate) fn by(command: &mut Command) -> Self {
+        Self(serde_json::from_str(&printed(command.args(["-o", "json"]))).unwrap())
+    }
+
+    /// One field of every GPU.
+    #[track_caller]
+    pub(crate) fn each(&self, field: &str) -> Value {
+        column(&self.0["gpus"], field)
+    }
+
+    /// Fails unless there is exactly one GPU.
+    #[track_caller]
+    pub(crate) fn only_gpu(&self) -> &Value {
+        assert_eq!(self.0["gpus"].as_array().unwrap().len(), 1, "{:#}", self.0);
+        &self.0["gpus"][0]
+    }
+
+    /// A source's status, and its reason or nothing.
+    pub(crate) fn source(&self, name: &str) -> (&str, &str) {
+        let sources = self.0["sources"].as_array().unwrap();
+        let source = sources.iter().find(|source| source["name"] == name).unwrap();
+        (source["status"].as_str().unwrap(), source["reason"].as_str().unwrap_or_default())
+    }
+}
+
+#[track_caller]
+pub(crate) fn column(records: &Value, field: &str) -> Value {
+    let cell = |record: &Value| record.get(field).unwrap_or_else(|| panic!("no {field}")).clone();
+    records.as_array().unwrap().iter().map(cell).collect()
+}
+
+/// Compares the fields that `expected` names.
+#[track_caller]
+pub(crate) fn assert_has(record: &Value, expected: Value) {
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(record.get(field), Some(value), "{field} of {record:#}");
+    }
+}

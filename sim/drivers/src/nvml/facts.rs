@@ -1,0 +1,107 @@
+//! What a GPU is.
+#![allow(non_snake_case)]
+
+use std::array;
+
+use serde_json::Value;
+
+use super::{Done, NOT_FOUND, NOT_SUPPORTED, number, sys};
+use crate::{out::Out, scenario};
+
+text_getter!(nvmlDeviceGetName = "name");
+text_getter!(nvmlDeviceGetUUID = "uuid");
+text_getter!(nvmlDeviceGetSerial = "serial");
+text_getter!(nvmlDeviceGetVbiosVersion = "vbios");
+text_getter!(nvmlDeviceGetBoardPartNumber = "part_number");
+getter!(nvmlDeviceGetMinorNumber() -> minor: u32 = "minor");
+getter!(nvmlDeviceGetArchitecture() -> architecture: u32 = "architecture");
+getter!(nvmlDeviceGetCudaComputeCapability() -> major: i32 = "compute_capability/0", minor: i32 = "compute_capability/1");
+getter!(nvmlDeviceGetNumGpuCores() -> cores: u32 = "cuda_cores");
+getter!(nvmlDeviceGetEnforcedPowerLimit() -> limit: u32 = "power_limit");
+getter!(nvmlDeviceGetPowerManagementDefaultLimit() -> limit: u32 = "power_limit_default");
+getter!(nvmlDeviceGetPowerManagementLimitConstraints() -> min: u32 = "power_limit_min", max: u32 = "power_limit_max");
+getter!(nvmlDeviceGetEccMode() -> now: u32 = "ecc", next: u32 = "ecc_next");
+getter!(nvmlDeviceGetMaxPcieLinkGeneration() -> generation: u32 = "pcie_max_gen");
+getter!(nvmlDeviceGetMaxPcieLinkWidth() -> width: u32 = "pcie_max_width");
+getter!(nvmlDeviceGetMigMode() -> now: u32 = "mig", next: u32 = "mig");
+getter!(nvmlDeviceGetGpuInstanceId() -> id: u32 = "gpu_instance");
+getter!(nvmlDeviceGetComputeInstanceId() -> id: u32 = "compute_instance");
+getter!(nvmlDeviceGetNvLinkState(link) -> active: u32 = "nvlinks/{link}/active");
+getter!(nvmlDeviceGetNvLinkRemoteDeviceType(link) -> kind: u32 = "nvlinks/{link}/remote_type");
+
+gpu_function!(nvmlDeviceGetPciInfo_v3(gpu, info: Out<sys::nvmlPciInfo_t>) {
+    put_pci_info(gpu.value("bus_id"), gpu.number("pci_device_id").unwrap_or(0), &info)
+});
+
+gpu_function!(nvmlDeviceGetNvLinkRemotePciInfo_v2(gpu, link: u32, info: Out<sys::nvmlPciInfo_t>) {
+    put_pci_info(gpu.value(&format!("nvlinks/{link}/bus_id")), 0, &info)
+});
+
+gpu_function!(nvmlDeviceGetMaxMigDeviceCount(gpu, count: Out<u32>) {
+    count.put(scenario::items(gpu.value("mig_devices")).len() as u32);
+    Ok(())
+});
+
+// A null in the list is an empty place.
+gpu_function!(nvmlDeviceGetMigDeviceHandleByIndex(gpu, index: u32, handle: Out<usize>) {
+    gpu.value(&format!("mig_devices/{index}")).as_object().ok_or(NOT_FOUND)?;
+    handle.put(gpu.mig_handle(index as usize));
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetAttributes_v2(mig, attributes: Out<sys::nvmlDeviceAttributes_t>) {
+    attributes.put(sys::nvmlDeviceAttributes_t {
+        multiprocessorCount: mig.number("sm_count")? as u32,
+        sharedCopyEngineCount: 0,
+        sharedDecoderCount: 0,
+        sharedEncoderCount: 0,
+        sharedJpegCount: 0,
+        sharedOfaCount: 0,
+        gpuInstanceSliceCount: 0,
+        computeInstanceSliceCount: 0,
+        memorySizeMB: mig.number("memory")? >> 20,
+    });
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetGpuFabricInfoV(gpu, info: Out<sys::nvmlGpuFabricInfo_v2_t>) {
+    let version = size_of::<sys::nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
+    if info.get(0).is_none_or(|asked| asked.version != version) {
+        return Err(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
+    }
+    let sys::nvmlGpuFabricInfo_t { clusterUuid, status, cliqueId, state } = fabric(gpu.value("fabric"))?;
+    info.put(sys::nvmlGpuFabricInfo_v2_t { version, clusterUuid, status, cliqueId, state, healthMask: 0 });
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetGpuFabricInfo(gpu, info: Out<sys::nvmlGpuFabricInfo_t>) {
+    fabric(gpu.value("fabric")).map(|fabric| info.put(fabric))
+});
+
+fn fabric(fabric: &Value) -> Result<sys::nvmlGpuFabricInfo_t, u32> {
+    let cluster = scenario::bytes(&fabric["cluster"]).and_then(|bytes| bytes.try_into().ok());
+    Ok(sys::nvmlGpuFabricInfo_t {
+        clusterUuid: cluster.ok_or(NOT_SUPPORTED)?,
+        status: 0,
+        cliqueId: number(&fabric["clique"])? as u32,
+        state: number(&fabric["state"])
+            .map_or(sys::NVML_GPU_FABRIC_STATE_COMPLETED as u8, |state| state as u8),
+    })
+}
+
+fn put_pci_info(bus_id: &Value, device_id: u64, info: &Out<sys::nvmlPciInfo_t>) -> Done {
+    let bus_id = bus_id.as_str().ok_or(NOT_SUPPORTED)?;
+    let mut parts = bus_id.split([':', '.']).map(|part| u32::from_str_radix(part, 16).unwrap_or(0));
+    let [domain, bus, device] = array::from_fn(|_| parts.next().unwrap_or(0));
+    let mut text = bus_id.bytes().take(31);
+    info.put(sys::nvmlPciInfo_t {
+        busIdLegacy: [0; 16],
+        domain,
+        bus,
+        device,
+        pciDeviceId: device_id as u32,
+        pciSubSystemId: 0,
+        busId: array::from_fn(|_| text.next().unwrap_or(0) as _),
+    });
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! The settings of a GPU: their setters, and the getters that only `features` calls.
