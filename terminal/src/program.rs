@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::Context;
 use clap::{Parser, error::ErrorKind};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
@@ -97,6 +98,13 @@ pub fn stop_signal() -> io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
+}
+
+/// A fleet needs a connection for each node, and the usual soft limit is 1024.
+pub fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    // The soft limit that stays may well be enough.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 
 /// Where this user's gpuinv data goes unless a flag says otherwise.

@@ -1,0 +1,6 @@
+//! The migrations are compiled in, so a new one must rebuild the crate.
+
+fn main() {
+    println!("cargo::rerun-if-changed=sqlite");
+    println!("cargo::rerun-if-changed=postgres");
+}

@@ -1,0 +1,97 @@
+//! The service that agents report to.
+
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use gpuinv_model::{limits::check_node_name, time::now_ms};
+use gpuinv_proto::v1::{
+    Ack, Batch, ClockReading, ReportRequest, ReportResponse, Welcome,
+    agent_service_server::AgentService, report_request::Body as Ask,
+    report_response::Body as Reply,
+};
+use gpuinv_terminal::escape;
+use tokio::time::timeout;
+use tonic::{Request, Response, Status, Streaming};
+use tracing::{debug, warn};
+
+use super::{Api, parts::Parts, sessions::Session};
+use crate::{
+    fleet::intake,
+    writer::{Pace, Writer},
+};
+
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+
+#[tonic::async_trait]
+impl AgentService for Api {
+    type ReportStream = Parts<ReportResponse>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        let peer =
+            request.remote_addr().map(|address| address.ip().to_string()).unwrap_or_default();
+        let mut requests = request.into_inner();
+        let first = timeout(HELLO_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
+        let Some(Ask::Hello(hello)) = first.and_then(|first| first.body) else {
+            return Err(Status::invalid_argument("the first message must be a Hello"));
+        };
+        check_node_name(&hello.node).map_err(Status::invalid_argument)?;
+        let Some(session) = self.sessions.open(&hello.node, hello.run, &self.stopping) else {
+            let reason = format!(
+                "another agent is connected as {}; give one of them another --name",
+                hello.node
+            );
+            warn!("refused {peer}: {reason}");
+            return Err(Status::already_exists(reason));
+        };
+        debug!("{} connected from {peer}", hello.node);
+        let fleet = self.writer.fleet();
+        let welcome = fleet.live.node(&hello.node).map_or_else(Welcome::default, |live| Welcome {
+            committed: live.marks.clone(),
+            inventory_hash: live.inventory_hash,
+        });
+        let conversation = Conversation { session, requests, writer: self.writer.clone() };
+        let later = stream::try_unfold(conversation, |mut conversation| async {
+            Ok(conversation.next().await?.map(|reply| (reply, conversation)))
+        });
+        let replies = stream::iter([Ok(Reply::Welcome(welcome))]).chain(later);
+        Ok(Response::new(
+            replies.map(|reply| reply.map(|body| ReportResponse { body: Some(body) })).boxed(),
+        ))
+    }
+}
+
+struct Conversation {
+    session: Session,
+    requests: Streaming<ReportRequest>,
+    writer: Writer,
+}
+
+impl Conversation {
+    async fn next(&mut self) -> Result<Option<Reply>, Status> {
+        let request = self.session.ended.run_until_cancelled(self.requests.message()).await;
+        let Some(request) = request.transpose()?.flatten() else { return Ok(None) };
+        match request.body {
+            Some(Ask::Batch(batch)) => self.commit(batch).await.map(|ack| Some(Reply::Ack(ack))),
+            Some(Ask::ClockQuery(_)) => {
+                Ok(Some(Reply::ClockReading(ClockReading { time_ms: now_ms() })))
+            }
+            Some(Ask::Hello(_)) | None => {
+                Err(Status::invalid_argument("expected a Batch or a ClockQuery"))
+            }
+        }
+    }
+
+    async fn commit(&mut self, batch: Batch) -> Result<Ack, Status> {
+        let node = self.session.node.clone();
+        let pace = Pace::Grouped(batch.messages.len().max(1));
+        let refusals =
+            self.writer.write(pace, move |draft| intake::take(draft, &node, batch)).await?;
+        for refusal in &refusals {
+            warn!("refused a message of {}: {}", self.session.node, escape(refusal));
+        }
+        Ok(Ack { refusals })
+    }
+}

@@ -1,0 +1,111 @@
+//! Puts changes into words, as events.
+
+use gpuinv_model::{
+    Value,
+    fields::{Field, Gpu, GpuRow, Node, NodeRow, Origin, Subject},
+};
+use gpuinv_proto::v1::{Event, EventKind, GpuFacts, GpuState, NodeFacts};
+
+use super::record::{Card, Slot, Stay};
+
+pub(super) fn node_event(kind: EventKind, node: &str, time_ms: i64, summary: String) -> Event {
+    Event { kind: kind.into(), node: node.to_owned(), time_ms, summary, ..Event::default() }
+}
+
+pub(super) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: String) -> Event {
+    Event {
+        pci: slot.facts.pci.clone(),
+        card: Some(slot.card),
+        uuid: slot.facts.uuid.clone(),
+        serial: slot.facts.serial.clone(),
+        ..node_event(kind, &slot.node, time_ms, summary)
+    }
+}
+
+/// Its model, and the name by which people would look for it.
+pub(super) fn describe(gpu: &GpuFacts) -> String {
+    let model = gpu.model.as_deref().or(gpu.pci_id.as_deref()).unwrap_or("a GPU");
+    match gpu.serial.as_ref().or(gpu.uuid.as_ref()) {
+        Some(name) => format!("{model} ({name})"),
+        None => model.to_owned(),
+    }
+}
+
+/// Whether `old` had no name to tell it from `new`, and was of the same make.
+pub(super) fn could_be_same(old: &GpuFacts, new: &GpuFacts) -> bool {
+    old.uuid.is_none() && old.serial.is_none() && old.pci_id == new.pci_id
+}
+
+pub(super) fn replaced(time_ms: i64, old: &Slot, new: &Slot) -> Event {
+    let name = |gpu: &GpuFacts| gpu.uuid.clone().or(gpu.serial.clone()).or(gpu.model.clone());
+    let summary = format!("{} replaces {}", describe(&new.facts), describe(&old.facts));
+    Event {
+        old: name(&old.facts),
+        new: name(&new.facts),
+        ..gpu_event(EventKind::GpuReplaced, new, time_ms, summary)
+    }
+}
+
+/// `None` for a card that has come back to the slot that it left.
+pub(super) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
+    let [old, new] = [from, to].map(|stay| format!("{}/{}", stay.node, stay.slot));
+    (old != new).then(|| Event {
+        pci: Some(to.slot.clone()).filter(|slot| slot.contains(':')),
+        card: Some(card.id),
+        uuid: card.uuid.clone(),
+        serial: card.serial.clone(),
+        old: Some(old.clone()),
+        new: Some(new),
+        ..node_event(EventKind::GpuMoved, &to.node, to.since_ms, format!("moved here from {old}"))
+    })
+}
+
+pub(super) fn of_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
+    let event = node_event(EventKind::Changed, node, time_ms, String::new());
+    differences(Node::fields(), &NodeRow::new(node, old), &NodeRow::new(node, new), &event)
+}
+
+pub(super) fn of_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
+    let event = gpu_event(EventKind::Changed, new, time_ms, String::new());
+    let mut events = differences(
+        Gpu::fields(),
+        &GpuRow::new("", &old.facts),
+        &GpuRow::new("", &new.facts),
+        &event,
+    );
+    // Going missing and coming back have events of their own.
+    if [old, new].iter().any(|slot| slot.facts.state() == GpuState::Missing) {
+        events.retain(|event| event.field() != "state");
+    }
+    events
+}
+
+/// A fact that becomes known or unknown has not been seen to change.
+fn differences<'a, S: Subject>(
+    fields: &[Field<S>],
+    old: &S::Row<'a>,
+    new: &S::Row<'a>,
+    like: &Event,
+) -> Vec<Event> {
+    let changed = |field: &Field<S>| {
+        let (old, new) = (field.value(old), field.value(new));
+        (old.is_known() && new.is_known() && old != new).then(|| Event {
+            field: Some(field.name().to_owned()),
+            summary: summary(field.name(), &old, &new),
+            old: Some(old.to_string()),
+            new: Some(new.to_string()),
+            ..like.clone()
+        })
+    };
+    fields.iter().filter(|field| field.origin == Origin::Fact).filter_map(changed).collect()
+}
+
+fn summary(field: &str, old: &Value, new: &Value) -> String {
+    let shown = |value: &Value| {
+        Some(value.to_string()).filter(|text| !text.is_empty()).unwrap_or("none".to_owned())
+    };
+    match field {
+        "boot_id" => "rebooted".to_owned(),
+        _ => format!("{field}: {} -> {}", shown(old), shown(new)),
+    }
+}

@@ -1,0 +1,95 @@
+//! Takes in what an agent sent: each message once, and in order.
+
+use gpuinv_model::{
+    tick,
+    time::{HOUR, SECOND},
+};
+use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{Draft, admission, chores, faults, inventory, live::Step};
+
+const TICKS_PER_BLOCK: u32 = 360;
+/// A corrected time may be this far ahead. Beyond it the correction is wrong, and the time is now.
+const LEEWAY: i64 = 2 * SECOND;
+const MOST_REFUSALS: usize = 8;
+
+/// Returns why messages were left out.
+pub(crate) fn take(draft: &mut Draft, node: &str, batch: Batch) -> Vec<String> {
+    let committed = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
+    let (mut sequence, mut lost, mut refusals) = (committed, 0u64, Vec::new());
+    for message in batch.messages {
+        if message.sequence <= sequence {
+            continue;
+        }
+        let gap = message.sequence - sequence - 1;
+        let has_tick = message.tick.is_some();
+        sequence = message.sequence;
+        let taken = take_message(draft, node, batch.clock_offset_ms, message);
+        lost = lost.saturating_add(gap).saturating_add(u64::from(taken.is_err() || !has_tick));
+        if let Err(reason) = taken
+            && refusals.len() < MOST_REFUSALS
+            && !refusals.contains(&reason)
+        {
+            refusals.push(reason);
+        }
+    }
+    if lost > 0 {
+        draft.log(node, Step::Lost(lost));
+    }
+    if sequence > committed {
+        draft.log(node, Step::Mark(Mark { run: batch.run, sequence }));
+        draft.revise(|draft| chores::end_silence(draft, node));
+    }
+    refusals
+}
+
+fn take_message(
+    draft: &mut Draft,
+    node: &str,
+    offset_ms: i64,
+    message: AgentMessage,
+) -> Result<(), String> {
+    admission::check(&message)?;
+    let now_ms = draft.now_ms;
+    let corrected = |time_ms: i64| match time_ms.saturating_add(offset_ms) {
+        future if future > now_ms + LEEWAY => now_ms,
+        time_ms => time_ms.max(0),
+    };
+    let time_ms = corrected(message.time_ms);
+    if let Some(inventory) = message.inventory {
+        draft.revise(|draft| inventory::take(draft, node, time_ms, inventory));
+    }
+    if draft.ledger().node(node).is_none() {
+        return Err("it came before any inventory".to_owned());
+    }
+    if let Some(status) = message.status {
+        draft.log(node, Step::Status(status));
+    }
+    for mut fault in message.faults {
+        (fault.first_time_ms, fault.last_time_ms) =
+            (corrected(fault.first_time_ms), corrected(fault.last_time_ms));
+        draft.revise(|draft| faults::take(draft, node, fault));
+    }
+    message.tick.map_or(Ok(()), |tick| take_tick(draft, node, time_ms, &tick))
+}
+
+fn take_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Result<(), String> {
+    let open =
+        draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == tick.layout);
+    let open = open.ok_or("its tick follows another layout than the last inventory's")?;
+    let cells =
+        tick::unpack(tick, open.layout.cells()).ok_or("its tick does not fit its layout")?;
+    let row = open.row(time_ms, &cells);
+    let hour_is_over = block_hour(node, time_ms) != block_hour(node, open.latest_time_ms());
+    if open.ticks >= TICKS_PER_BLOCK || open.ticks > 0 && hour_is_over {
+        draft.seal(node);
+    }
+    draft.log(node, Step::Tick(row));
+    Ok(())
+}
+
+/// Each node's hours begin at a minute of its own, so that the fleet's blocks are not sealed at once.
+fn block_hour(node: &str, time_ms: i64) -> i64 {
+    (time_ms + (xxh3_64(node.as_bytes()) % HOUR as u64) as i64) / HOUR
+}

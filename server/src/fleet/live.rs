@@ -1,0 +1,208 @@
+//! The journal, and what its rows add up to: each node's latest state and open block.
+//!
+//! These types are stored. Tags are for ever: add new ones, and reuse none.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use gpuinv_model::{Metric, Readings, time::MINUTE};
+use gpuinv_proto::v1::{Mark, NodeStatus};
+use imbl::HashMap;
+use prost::{Message, Oneof};
+
+use crate::series::{Layout, OpenBlock};
+
+/// An agent deletes a run's messages once they are committed, so it resends only from its last few.
+const REMEMBERED_RUNS: usize = 32;
+/// Energy is read once a minute, and stays the latest value in between.
+const ENERGY_LASTS: i64 = 3 * MINUTE;
+
+/// One commit.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct JournalRow {
+    /// By the server's clock.
+    #[prost(int64, tag = "1")]
+    pub time_ms: i64,
+    #[prost(btree_map = "string, message", tag = "2")]
+    pub nodes: BTreeMap<String, Steps>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Steps {
+    #[prost(message, repeated, tag = "1")]
+    pub steps: Vec<StoredStep>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct StoredStep {
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7")]
+    pub step: Option<Step>,
+}
+
+#[derive(Clone, PartialEq, Oneof)]
+pub(crate) enum Step {
+    /// A row of the open block.
+    #[prost(bytes = "vec", tag = "1")]
+    Tick(Vec<u8>),
+    /// The run's messages are committed up to here.
+    #[prost(message, tag = "2")]
+    Mark(Mark),
+    #[prost(message, tag = "3")]
+    Status(NodeStatus),
+    /// The hash of the inventory now in force.
+    #[prost(fixed64, tag = "4")]
+    Inventory(u64),
+    #[prost(message, tag = "5")]
+    Layout(Layout),
+    /// This many messages never came.
+    #[prost(uint64, tag = "6")]
+    Lost(u64),
+    /// The open block was sealed, and the node's checkpoint written. This many blocks now exist.
+    #[prost(uint64, tag = "7")]
+    Sealed(u64),
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Live {
+    /// Of the journal's last row.
+    pub position: u64,
+    nodes: HashMap<Arc<str>, Arc<NodeLive>>,
+}
+
+/// As stored, this is the node's checkpoint.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct NodeLive {
+    /// Of the last row that it includes.
+    #[prost(uint64, tag = "1")]
+    position: u64,
+    /// The latest run last.
+    #[prost(message, repeated, tag = "2")]
+    pub marks: Vec<Mark>,
+    #[prost(uint64, tag = "3")]
+    pub lost_messages: u64,
+    #[prost(fixed64, optional, tag = "4")]
+    pub inventory_hash: Option<u64>,
+    #[prost(message, optional, tag = "5")]
+    pub status: Option<NodeStatus>,
+    #[prost(int64, optional, tag = "6")]
+    pub last_seen_ms: Option<i64>,
+    #[prost(message, required, tag = "7")]
+    pub open: OpenBlock,
+    #[prost(uint64, tag = "8")]
+    pub sealed_blocks: u64,
+    /// The first row since the last seal.
+    #[prost(message, optional, tag = "9")]
+    pub unsealed: Option<JournalPlace>,
+    /// For each GPU of the layout.
+    #[prost(int64, repeated, tag = "10")]
+    energy_read_ms: Vec<i64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct JournalPlace {
+    #[prost(uint64, tag = "1")]
+    pub position: u64,
+    #[prost(int64, tag = "2")]
+    pub time_ms: i64,
+}
+
+impl Live {
+    pub(crate) fn node(&self, name: &str) -> Option<&NodeLive> {
+        self.nodes.get(name).map(|node| &**node)
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, &NodeLive)> {
+        self.nodes.iter().map(|(name, node)| (&**name, &**node))
+    }
+
+    /// Checkpoints cover the rows before this one.
+    pub(crate) fn oldest_needed_position(&self) -> u64 {
+        let needed = self.nodes().filter_map(|(_, node)| Some(node.unsealed?.position));
+        needed.min().unwrap_or(self.position + 1)
+    }
+
+    pub(crate) fn restore(&mut self, name: &str, checkpoint: NodeLive) {
+        self.nodes.insert(name.into(), Arc::new(checkpoint));
+    }
+
+    /// Applies what the checkpoints do not already include. `None` for a damaged row.
+    pub(crate) fn replay(&mut self, position: u64, row: JournalRow) -> Option<()> {
+        let place = JournalPlace { position, time_ms: row.time_ms };
+        for (name, steps) in &row.nodes {
+            if self.node(name).is_none_or(|node| node.position < position) {
+                let node = self.node_mut(name);
+                steps
+                    .steps
+                    .iter()
+                    .try_for_each(|stored| node.apply(place, stored.step.as_ref()?))?;
+            }
+        }
+        Some(())
+    }
+
+    pub(super) fn node_mut(&mut self, name: &str) -> &mut NodeLive {
+        Arc::make_mut(self.nodes.entry(name.into()).or_default())
+    }
+}
+
+impl NodeLive {
+    pub(crate) fn committed(&self, run: u64) -> u64 {
+        self.marks.iter().find(|mark| mark.run == run).map_or(0, |mark| mark.sequence)
+    }
+
+    pub(super) fn apply(&mut self, place: JournalPlace, step: &Step) -> Option<()> {
+        self.position = place.position;
+        self.unsealed.get_or_insert(place);
+        match step {
+            Step::Tick(row) => {
+                self.open.append(row)?;
+                self.note_tick();
+            }
+            Step::Mark(mark) => {
+                self.marks.retain(|other| other.run != mark.run);
+                self.marks.push(*mark);
+                self.marks.drain(..self.marks.len().saturating_sub(REMEMBERED_RUNS));
+            }
+            Step::Status(status) => self.status = Some(status.clone()),
+            Step::Inventory(hash) => self.inventory_hash = Some(*hash),
+            Step::Layout(layout) => {
+                self.open = OpenBlock::new(layout.clone());
+                self.energy_read_ms = vec![0; layout.gpus.len()];
+            }
+            Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
+            Step::Sealed(count) => {
+                self.open.start_anew();
+                (self.sealed_blocks, self.unsealed) = (*count, None);
+            }
+        }
+        Some(())
+    }
+
+    fn note_tick(&mut self) {
+        let time_ms = self.open.latest_time_ms();
+        self.last_seen_ms = Some(time_ms);
+        for gpu in 0..self.energy_read_ms.len() {
+            if self.energy_cell(gpu).and_then(|cell| self.open.latest(cell)).is_some() {
+                self.energy_read_ms[gpu] = time_ms;
+            }
+        }
+    }
+
+    fn energy_cell(&self, gpu: usize) -> Option<usize> {
+        let metrics = &self.open.layout.metrics;
+        Some(gpu * metrics.len() + metrics.iter().position(|&id| id == Metric::Energy.id())?)
+    }
+
+    /// What the newest tick says of a slot.
+    pub(crate) fn latest(&self, slot: &str) -> Readings {
+        let Some(gpu) = self.open.layout.gpus.iter().position(|seat| seat.slot == slot) else {
+            return Readings::default();
+        };
+        let mut readings = self.open.layout.readings(gpu, |cell| self.open.latest(cell));
+        let read_ms = self.energy_read_ms.get(gpu).filter(|&&read_ms| read_ms > 0);
+        if read_ms.is_some_and(|read_ms| self.open.latest_time_ms() - read_ms <= ENERGY_LASTS) {
+            readings[Metric::Energy] =
+                self.energy_cell(gpu).and_then(|cell| self.open.last_known(cell));
+        }
+        readings
+    }
+}

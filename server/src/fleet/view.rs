@@ -1,0 +1,104 @@
+//! A node as readers see it: what the ledger and the journal say, at a given time.
+
+use gpuinv_model::{
+    fields::{GpuRow, NodeRow},
+    time::SECOND,
+};
+use gpuinv_proto::v1;
+
+use super::{
+    Fleet,
+    ledger::{FaultOwner, NodeState},
+    live::NodeLive,
+    record::Slot,
+};
+
+const MISSED_TICKS: i64 = 3;
+const SHORTEST_SILENCE: i64 = 3 * SECOND;
+
+#[derive(Clone, Copy)]
+pub(crate) struct NodeView<'a> {
+    fleet: &'a Fleet,
+    pub name: &'a str,
+    pub state: &'a NodeState,
+    pub live: Option<&'a NodeLive>,
+    /// The ledger says so, or soon will.
+    pub stale: bool,
+}
+
+impl Fleet {
+    pub(crate) fn view<'a>(&'a self, name: &'a str, now_ms: i64) -> Option<NodeView<'a>> {
+        Some(self.view_of(name, self.ledger.node(name)?, now_ms))
+    }
+
+    pub(crate) fn views(&self, now_ms: i64) -> impl Iterator<Item = NodeView<'_>> {
+        self.ledger.nodes().map(move |(name, state)| self.view_of(name, state, now_ms))
+    }
+
+    fn view_of<'a>(&'a self, name: &'a str, state: &'a NodeState, now_ms: i64) -> NodeView<'a> {
+        let view =
+            NodeView { fleet: self, name, state, live: self.live.node(name), stale: state.stale };
+        NodeView { stale: state.stale || view.is_overdue(now_ms), ..view }
+    }
+}
+
+impl<'a> NodeView<'a> {
+    pub(crate) fn last_seen_ms(&self) -> Option<i64> {
+        self.live?.last_seen_ms
+    }
+
+    /// When it went stale, or will without another tick.
+    pub(super) fn stale_since_ms(&self) -> Option<i64> {
+        let patience = MISSED_TICKS * i64::from(self.state.facts.interval_ms);
+        Some(self.last_seen_ms()? + patience.max(SHORTEST_SILENCE))
+    }
+
+    pub(super) fn is_overdue(&self, now_ms: i64) -> bool {
+        self.live.is_some() && self.stale_since_ms().is_none_or(|since_ms| now_ms > since_ms)
+    }
+
+    pub(crate) fn row(&self) -> NodeRow<'a> {
+        NodeRow {
+            gpus: self.state.slots.iter().map(|slot| &slot.facts).collect(),
+            status: self.live.and_then(|live| live.status.as_ref()),
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms(),
+            lost_messages: self.live.map_or(0, |live| live.lost_messages),
+            ..NodeRow::new(self.name, &self.state.facts)
+        }
+    }
+
+    /// Old is never current: a stale node's GPUs have no latest values.
+    pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
+        let current = self.live.filter(|_| !self.stale);
+        GpuRow {
+            simulated: self.state.facts.simulated,
+            card: Some(slot.card),
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms(),
+            latest: current.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default(),
+            processes: current
+                .and_then(|live| live.status.as_ref())
+                .map_or(&[], |status| &status.processes),
+            ..GpuRow::new(self.name, &slot.facts)
+        }
+    }
+
+    pub(crate) fn message(&self) -> v1::Node {
+        v1::Node {
+            faults: self.faults(&FaultOwner::Node(self.name.to_owned())),
+            ..self.row().to_message()
+        }
+    }
+
+    pub(crate) fn gpu_message(&self, slot: &'a Slot) -> v1::Gpu {
+        v1::Gpu {
+            faults: self.faults(&FaultOwner::Card(slot.card)),
+            ..self.gpu_row(slot).to_message()
+        }
+    }
+
+    fn faults(&self, owner: &FaultOwner) -> Vec<v1::Fault> {
+        self.fleet.ledger.faults(owner).iter().map(|record| record.fault.clone()).collect()
+    }
+}

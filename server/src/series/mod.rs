@@ -1,0 +1,113 @@
+//! Samples, packed. A node's open block grows tick by tick in memory, and is sealed metric by metric.
+
+mod numbers;
+mod open;
+mod sealed;
+
+use gpuinv_model::{Metric, Readings};
+pub(crate) use open::OpenBlock;
+use prost::Message;
+pub(crate) use sealed::SealedBlock;
+
+/// What the cells of a node's ticks stand for: each metric of the first GPU, then of the next.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Layout {
+    /// The agent's name for it.
+    #[prost(fixed32, tag = "1")]
+    pub id: u32,
+    #[prost(message, repeated, tag = "2")]
+    pub gpus: Vec<Seat>,
+    #[prost(uint32, repeated, tag = "3")]
+    pub metrics: Vec<u32>,
+}
+
+/// A card in its slot.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Seat {
+    #[prost(string, tag = "1")]
+    pub slot: String,
+    #[prost(uint64, tag = "2")]
+    pub card: u64,
+}
+
+impl Layout {
+    pub(crate) fn cells(&self) -> usize {
+        self.gpus.len() * self.metrics.len()
+    }
+
+    /// One GPU's readings. Metrics of a newer agent are stored, but have no name here.
+    pub(crate) fn readings(&self, gpu: usize, cell: impl Fn(usize) -> Option<i64>) -> Readings {
+        let cells = (gpu * self.metrics.len()..).zip(&self.metrics);
+        cells.filter_map(|(at, &id)| Some((Metric::from_id(id)?, cell(at)?))).collect()
+    }
+}
+
+/// A block, unpacked.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Samples {
+    pub layout: Layout,
+    pub times_ms: Vec<i64>,
+    /// For each cell of the layout, a value for each time.
+    pub series: Vec<Vec<Option<i64>>>,
+}
+
+impl Samples {
+    pub(crate) fn readings(&self, gpu: usize, tick: usize) -> Readings {
+        self.layout.readings(gpu, |cell| *self.series.get(cell)?.get(tick)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*};
+
+    use super::*;
+
+    fn layout() -> Layout {
+        let seat = |card| Seat { slot: format!("slot {card}"), card };
+        Layout { id: 7, gpus: (1..=3).map(seat).collect(), metrics: vec![1, 6, 999] }
+    }
+
+    fn value() -> impl Strategy<Value = Option<i64>> {
+        prop_oneof![
+            any::<Option<i64>>(),
+            Just(Some(i64::MIN)),
+            (-3..3i64).prop_map(|n| Some(n << 20))
+        ]
+    }
+
+    proptest! {
+        #[test]
+        fn every_value_comes_back_from_open_and_sealed_blocks(
+            ticks in vec((any::<i64>(), vec(value(), 9)), 2..20),
+        ) {
+            let mut open = OpenBlock::new(layout());
+            for (number, (time_ms, cells)) in ticks.iter().enumerate() {
+                if number == 1 {
+                    open.start_anew();
+                }
+                open.append(&open.row(*time_ms, cells)).unwrap();
+            }
+            let ticks = &ticks[1..];
+            let expected = Samples {
+                layout: layout(),
+                times_ms: ticks.iter().map(|tick| tick.0).collect(),
+                series: (0..9).map(|cell| ticks.iter().map(|tick| tick.1[cell]).collect()).collect(),
+            };
+            prop_assert_eq!(&open.samples(), &expected);
+            prop_assert_eq!(SealedBlock::of(&expected).samples(), Some(expected));
+        }
+
+        #[test]
+        fn a_damaged_block_never_has_the_wrong_shape(at: prop::sample::Index, byte: u8) {
+            let series = vec![vec![Some(1), None, Some(900)]; 9];
+            let samples = Samples { layout: layout(), times_ms: vec![0, 10, 20], series };
+            let mut bytes = SealedBlock::of(&samples).encode_to_vec();
+            *at.get_mut(&mut bytes) = byte;
+            if let Some(read) = SealedBlock::decode(&bytes[..]).ok().and_then(|block| block.samples()) {
+                prop_assert_eq!(read.series.len(), read.layout.cells());
+                prop_assert!(read.series.iter().all(|series| series.len() == read.times_ms.len()));
+            }
+        }
+    }
+}

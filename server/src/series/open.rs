@@ -1,0 +1,124 @@
+//! The block that a node's ticks are added to.
+//!
+//! A row holds a tick's differences from the one before: the time; a flag and, if it is set, a new
+//! bitmap of the cells that are known; a bitmap of the cells that changed; and their changes. The
+//! journal stores these same rows.
+
+use prost::Message;
+
+use super::{
+    Layout, Samples,
+    numbers::{bitmap, is_set, put, take, take_bitmap},
+};
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct OpenBlock {
+    #[prost(message, required, tag = "1")]
+    pub layout: Layout,
+    /// Before the first row.
+    #[prost(message, required, tag = "2")]
+    base: Cursor,
+    /// After the last row.
+    #[prost(message, required, tag = "3")]
+    head: Cursor,
+    #[prost(bytes = "vec", tag = "4")]
+    rows: Vec<u8>,
+    #[prost(uint32, tag = "5")]
+    pub ticks: u32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct Cursor {
+    #[prost(sint64, tag = "1")]
+    time_ms: i64,
+    #[prost(bytes = "vec", tag = "2")]
+    known: Vec<u8>,
+    /// A cell keeps its last value while it is unknown.
+    #[prost(sint64, repeated, tag = "3")]
+    values: Vec<i64>,
+}
+
+impl OpenBlock {
+    pub(crate) fn new(layout: Layout) -> Self {
+        let cells = layout.cells();
+        let base = Cursor { time_ms: 0, known: vec![0; cells.div_ceil(8)], values: vec![0; cells] };
+        Self { layout, head: base.clone(), base, rows: Vec::new(), ticks: 0 }
+    }
+
+    /// The row that would add this tick.
+    pub(crate) fn row(&self, time_ms: i64, cells: &[Option<i64>]) -> Vec<u8> {
+        let mut row = Vec::with_capacity(cells.len());
+        put(time_ms.wrapping_sub(self.head.time_ms), &mut row);
+        let known = bitmap(cells.iter().map(Option::is_some));
+        row.push((known != self.head.known).into());
+        if known != self.head.known {
+            row.extend(known);
+        }
+        let change =
+            |(cell, &last): (&Option<i64>, _)| cell.map_or(0, |new| new.wrapping_sub(last));
+        let changes = cells.iter().zip(&self.head.values).map(change);
+        row.extend(bitmap(changes.clone().map(|change| change != 0)));
+        changes.filter(|&change| change != 0).for_each(|change| put(change, &mut row));
+        row
+    }
+
+    /// `None` for a row that does not fit the layout.
+    pub(crate) fn append(&mut self, row: &[u8]) -> Option<()> {
+        self.head.advance(&mut &row[..])?;
+        // Thousands of blocks that each doubled their room would waste much of it.
+        self.rows.reserve_exact(row.len());
+        self.rows.extend_from_slice(row);
+        self.ticks += 1;
+        Some(())
+    }
+
+    /// Drops the rows, and keeps the latest values.
+    pub(crate) fn start_anew(&mut self) {
+        (self.base, self.rows, self.ticks) = (self.head.clone(), Vec::new(), 0);
+    }
+
+    pub(crate) fn latest_time_ms(&self) -> i64 {
+        self.head.time_ms
+    }
+
+    pub(crate) fn latest(&self, cell: usize) -> Option<i64> {
+        self.head.cell(cell)
+    }
+
+    /// The value that a cell had when it was last known.
+    pub(crate) fn last_known(&self, cell: usize) -> Option<i64> {
+        self.head.values.get(cell).copied()
+    }
+
+    pub(crate) fn samples(&self) -> Samples {
+        let (mut cursor, mut rows) = (self.base.clone(), &self.rows[..]);
+        let room = || Vec::with_capacity(self.ticks as usize);
+        let mut series: Vec<_> = std::iter::repeat_with(room).take(self.layout.cells()).collect();
+        let mut times_ms = Vec::new();
+        while cursor.advance(&mut rows).is_some() {
+            times_ms.push(cursor.time_ms);
+            series.iter_mut().enumerate().for_each(|(cell, series)| series.push(cursor.cell(cell)));
+        }
+        Samples { layout: self.layout.clone(), times_ms, series }
+    }
+}
+
+impl Cursor {
+    fn advance(&mut self, row: &mut &[u8]) -> Option<()> {
+        self.time_ms = self.time_ms.wrapping_add(take(row)?);
+        if *row.split_off_first()? != 0 {
+            self.known = take_bitmap(row, self.values.len())?.to_vec();
+        }
+        let changed = take_bitmap(row, self.values.len())?;
+        for (cell, value) in self.values.iter_mut().enumerate() {
+            if is_set(changed, cell) {
+                *value = value.wrapping_add(take(row)?);
+            }
+        }
+        Some(())
+    }
+
+    fn cell(&self, cell: usize) -> Option<i64> {
+        self.values.get(cell).copied().filter(|_| is_set(&self.known, cell))
+    }
+}

@@ -1,0 +1,83 @@
+//! Starting and stopping a server.
+
+use std::{net::SocketAddr, time::Duration};
+
+use anyhow::Context;
+use gpuinv_model::text::counted;
+use gpuinv_terminal::program::raise_open_file_limit;
+use tokio::{net::TcpListener, time::sleep};
+use tokio_util::sync::CancellationToken;
+use tonic::transport::server::TcpIncoming;
+use tracing::{info, warn};
+
+use crate::{ServerOptions, api::Api, caretaker, store::Store, writer::Writer};
+
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long a stopping server waits for clients that do not hang up.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// A server that has its port and has read its store.
+pub struct Server {
+    listener: TcpListener,
+    address: SocketAddr,
+    store: Store,
+    writer: Writer,
+}
+
+impl Server {
+    pub async fn start(options: ServerOptions) -> anyhow::Result<Self> {
+        options.check_exposure()?;
+        raise_open_file_limit();
+        let listener = TcpListener::bind(options.listen).await.map_err(|error| {
+            anyhow::anyhow!(
+                "cannot listen on {}: {error}; choose another address with --listen",
+                options.listen
+            )
+        })?;
+        let address = listener.local_addr()?;
+        let location = options.location()?;
+        let store = Store::open(&location).await?;
+        let fleet = store.load().await.with_context(|| format!("cannot read {location}"))?;
+        if options.insecure {
+            warn!("INSECURE: whoever reaches {address} may read and write everything");
+        }
+        info!(
+            "listening on {address}; {location} holds {}",
+            counted(fleet.ledger.nodes().count(), "node")
+        );
+        Ok(Self { listener, address, writer: Writer::start(store.clone(), fleet), store })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop` resolves, then finishes what it has begun.
+    pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let stopping = CancellationToken::new();
+        let (health, health_service) = tonic_health::server::health_reporter();
+        let api = Api::new(self.store.clone(), self.writer.clone(), stopping.clone());
+        let serve = tonic::transport::Server::builder()
+            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+            .add_routes(api.routes()?.add_service(health_service))
+            .serve_with_incoming_shutdown(
+                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
+                stopping.cancelled(),
+            );
+        let drain = async {
+            stop.await;
+            stopping.cancel();
+            sleep(DRAIN_TIMEOUT).await;
+        };
+        tokio::select! {
+            served = serve => served?,
+            () = drain => {}
+            () = caretaker::run(&self.store, &self.writer, health) => {}
+        }
+        // What was acknowledged is committed, so a database that does not answer need not be waited for.
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.store.close()).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,121 @@
+//! The transaction in which the logs are appended to.
+
+use prost::Message;
+use sqlx::{Postgres, QueryBuilder, Sqlite};
+
+use super::{Either, Head, Store, on_either};
+use crate::fleet::Writes;
+
+/// Keeps a statement well within both databases' limits on parameters.
+const ROWS_PER_INSERT: usize = 500;
+
+/// Ends each version that now has a successor.
+const END_SUPERSEDED: &str = "
+    UPDATE records SET (until_revision, until_ms) = (
+        SELECT next.since_revision, next.since_ms FROM records AS next
+        WHERE next.key = records.key AND next.since_revision > records.since_revision
+        ORDER BY next.since_revision LIMIT 1)
+    WHERE key IN (SELECT key FROM records WHERE since_revision > $1) AND until_revision IS NULL
+        AND EXISTS (SELECT 1 FROM records AS next
+            WHERE next.key = records.key AND next.since_revision > records.since_revision)";
+
+/// While it lasts, no server writes to either log.
+pub(crate) struct Transaction {
+    pub(super) inner:
+        Either<sqlx::Transaction<'static, Sqlite>, sqlx::Transaction<'static, Postgres>>,
+    pub(super) head: Head,
+}
+
+impl Store {
+    pub(crate) async fn lock(&self) -> sqlx::Result<Transaction> {
+        let (mut inner, sql) = match &self.writer {
+            Either::Sqlite(pool) => (
+                Either::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await?),
+                "SELECT revision, position FROM head",
+            ),
+            Either::Postgres(pool) => (
+                Either::Postgres(pool.begin().await?),
+                "SELECT revision, position FROM head FOR UPDATE",
+            ),
+        };
+        let head = on_either!(&mut inner, |tx| sqlx::query_as(sql).fetch_one(&mut **tx).await)?;
+        Ok(Transaction { inner, head: Head::from_row(head) })
+    }
+}
+
+/// Inserts `rows`, whose values `bind` lists, in as few statements as may be.
+macro_rules! insert {
+    ($tx:ident, $start:expr, $rows:expr, |$row:pat_param| [$($value:expr),*] $(, $end:expr)?) => {
+        for chunk in $rows.chunks(ROWS_PER_INSERT) {
+            let mut sql = QueryBuilder::<Db>::new($start);
+            sql.push_values(chunk, |mut values, $row| {
+                $(values.push_bind($value);)*
+            });
+            $(sql.push($end);)?
+            sql.build().persistent(chunk.len() == 1).execute(&mut *$tx).await?;
+        }
+    };
+}
+
+impl Transaction {
+    pub(crate) async fn commit(self, writes: Writes) -> sqlx::Result<()> {
+        let Writes { revision, position, records, events, journal, checkpoints, blocks } = writes;
+        let records = Vec::from_iter(records);
+        let by_revision = events.chunk_by(|a, b| a.revision == b.revision);
+        let events: Vec<_> = by_revision.flat_map(|events| (0i64..).zip(events)).collect();
+        on_either!(self.inner, |mut tx| {
+            insert!(
+                tx,
+                "INSERT INTO records (key, since_revision, since_ms, data) ",
+                records,
+                |((key, revision), (time_ms, data))| [key, *revision as i64, time_ms, data]
+            );
+            if !records.is_empty() {
+                sqlx::query(END_SUPERSEDED)
+                    .bind(self.head.revision as i64)
+                    .execute(&mut *tx)
+                    .await?;
+            }
+            insert!(
+                tx,
+                "INSERT INTO events (revision, ordinal, time_ms, kind, node, card, data) ",
+                events,
+                |(ordinal, event)| [
+                    event.revision as i64,
+                    ordinal,
+                    event.time_ms,
+                    i64::from(event.kind),
+                    &event.node,
+                    event.card.map(|card| card as i64),
+                    event.encode_to_vec()
+                ]
+            );
+            insert!(tx, "INSERT INTO journal (position, data) ", journal.as_slice(), |data| [
+                position as i64,
+                data
+            ]);
+            insert!(
+                tx,
+                "INSERT INTO checkpoints (node, data) ",
+                checkpoints,
+                |(node, data)| [node, data],
+                " ON CONFLICT (node) DO UPDATE SET data = excluded.data"
+            );
+            insert!(tx, "INSERT INTO blocks (node, first_ms, number, data) ", blocks, |block| [
+                &block.node,
+                block.first_ms,
+                block.number as i64,
+                &block.data
+            ]);
+            if (Head { revision, position }) != self.head {
+                let sql = "UPDATE head SET revision = $1, position = $2";
+                sqlx::query(sql)
+                    .bind(revision as i64)
+                    .bind(position as i64)
+                    .execute(&mut *tx)
+                    .await?;
+            }
+            tx.commit().await
+        })
+    }
+}

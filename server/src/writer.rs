@@ -1,0 +1,134 @@
+//! The one way to write: lock the counter, catch the view up, call pure functions, append, commit.
+
+use std::{sync::Arc, time::Duration};
+
+use gpuinv_model::time::now_ms;
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, timeout, timeout_at},
+};
+
+use crate::{
+    fleet::{Draft, Fleet},
+    store::Store,
+};
+
+/// Commits that can wait are this far apart, so that one serves many nodes.
+const GROUP_SPACING: Duration = Duration::from_millis(250);
+/// A group with this many messages does not wait for more.
+const FULL_GROUP: usize = 10_000;
+const QUEUE_LENGTH: usize = 1024;
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    /// It may wait for others. The number is of messages.
+    Grouped(usize),
+}
+
+/// The change may or may not have been committed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the server cannot write to its database: {0}")]
+pub(crate) struct Unavailable(String);
+
+/// Tells a change's author its result, once the commit is through.
+type Reply = Box<dyn FnOnce() + Send>;
+
+struct Job {
+    pace: Pace,
+    change: Box<dyn FnOnce(&mut Draft) -> Reply + Send>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    fleet: watch::Receiver<Arc<Fleet>>,
+    last_failure: watch::Receiver<Unavailable>,
+}
+
+impl Writer {
+    pub(crate) fn start(store: Store, fleet: Fleet) -> Self {
+        let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (publish, fleet) = watch::channel(Arc::new(fleet));
+        let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
+        tokio::spawn(run(store, queue, publish, failed));
+        Self { jobs, fleet, last_failure }
+    }
+
+    /// The fleet as last committed. It never changes, and holding it stalls nobody.
+    pub(crate) fn fleet(&self) -> Arc<Fleet> {
+        Arc::clone(&self.fleet.borrow())
+    }
+
+    /// Resolves once the change is committed and can be read.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        pace: Pace,
+        change: impl FnOnce(&mut Draft) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        let (tell, told) = oneshot::channel();
+        let change = Box::new(|draft: &mut Draft| -> Reply {
+            let result = change(draft);
+            // Its author may have left.
+            Box::new(|| drop(tell.send(result)))
+        });
+        // A job that is dropped, here or later, shows as a closed `told`.
+        let _ = self.jobs.send(Job { pace, change }).await;
+        told.await.map_err(|_| self.last_failure.borrow().clone())
+    }
+}
+
+async fn run(
+    store: Store,
+    mut queue: mpsc::Receiver<Job>,
+    publish: watch::Sender<Arc<Fleet>>,
+    failed: watch::Sender<Unavailable>,
+) {
+    let mut next_commit = Instant::now();
+    while let Some(mut group) = gather(&mut queue, next_commit).await {
+        next_commit = Instant::now() + GROUP_SPACING;
+        let fleet = Arc::clone(&publish.borrow());
+        let mut replies = Vec::new();
+        let committed =
+            timeout(COMMIT_TIMEOUT, commit(&store, &fleet, &mut group, &mut replies)).await;
+        match committed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(fleet) => {
+                publish.send_replace(Arc::new(fleet));
+                replies.into_iter().for_each(|reply| reply());
+            }
+            // The view is untouched. If the commit went through after all, the next one catches up.
+            Err(error) => drop(failed.send_replace(Unavailable(error.root_cause().to_string()))),
+        }
+    }
+}
+
+async fn gather(queue: &mut mpsc::Receiver<Job>, deadline: Instant) -> Option<Vec<Job>> {
+    let mut group = Vec::new();
+    let mut messages = 0usize;
+    let mut next = Some(queue.recv().await?);
+    while let Some(job) = next {
+        messages += match job.pace {
+            Pace::Grouped(messages) => messages,
+        };
+        group.push(job);
+        if messages >= FULL_GROUP {
+            break;
+        }
+        next = timeout_at(deadline, queue.recv()).await.ok().flatten();
+    }
+    Some(group)
+}
+
+async fn commit(
+    store: &Store,
+    fleet: &Fleet,
+    group: &mut Vec<Job>,
+    replies: &mut Vec<Reply>,
+) -> anyhow::Result<Fleet> {
+    let mut transaction = store.lock().await?;
+    let mut draft = Draft::new(&transaction.catch_up(fleet).await?, now_ms());
+    replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
+    let (fleet, writes) = draft.finish();
+    transaction.commit(writes).await?;
+    Ok(fleet)
+}
