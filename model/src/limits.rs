@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::time::{millis, parse_duration};
+
 pub const NODE_NAME_BYTES: usize = 253;
 pub const GPUS_PER_NODE: usize = 256;
 pub const METRICS_PER_GPU: usize = 128;
@@ -37,6 +39,13 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
         return Err("a label's value has at most 256 bytes and no control characters".to_owned());
     }
     Ok(())
+}
+
+/// Reads the time between ticks, in whole milliseconds.
+pub fn parse_interval(text: &str) -> Result<Duration, String> {
+    let interval = Duration::from_millis(millis(parse_duration(text)?).unsigned_abs());
+    let allowed = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
+    allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
 }
 
 /// Reads `KEY=VALUE`.

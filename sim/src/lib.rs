@@ -1,1 +1,16 @@
+//! Simulated GPU fleets. Their nodes report through the agent's own correlation, spool and uplink.
+//!
+//! This library serves gpuinv's own programs; its items are not an interface for others.
+#![doc(hidden)]
 
+mod demo;
+mod machine;
+mod recording;
+mod shapes;
+mod simulation;
+mod trouble;
+mod workload;
+
+pub use demo::demo;
+pub use simulation::{MOST_NODES, Simulation};
+pub use trouble::Trouble;

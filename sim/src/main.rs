@@ -1,1 +1,75 @@
-fn main() {}
+//! The `gpuinv-sim` program.
+
+use std::{process::ExitCode, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+use gpuinv_model::{
+    limits::{check_node_name, parse_interval},
+    text::counted,
+    time::now_ms,
+};
+use gpuinv_proto::ServerUrl;
+use gpuinv_sim::{MOST_NODES, Simulation};
+use gpuinv_terminal::program;
+use tracing::level_filters::LevelFilter;
+
+/// Simulated GPU fleets, for trying a gpuinv server out
+#[derive(Parser)]
+#[command(name = "gpuinv-sim", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Fleet(Fleet),
+}
+
+/// Report as many nodes of 8 GPUs each, all marked as simulated, until stopped
+#[derive(Args)]
+#[command(after_help = "Example:\n  gpuinv-sim fleet --server localhost --nodes 2000")]
+struct Fleet {
+    /// The server, as HOST, HOST:PORT or http://HOST:PORT
+    #[arg(long, env = "GPUINV_SERVER", value_name = "URL")]
+    server: ServerUrl,
+    /// How many nodes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
+    nodes: u32,
+    /// Time between samples
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
+    interval: Duration,
+    /// What the nodes' names start with
+    #[arg(long, value_name = "TEXT", default_value = "sim", value_parser = parse_prefix)]
+    prefix: String,
+}
+
+fn parse_prefix(prefix: &str) -> Result<String, String> {
+    check_node_name(&format!("{prefix}{MOST_NODES}")).map(|()| prefix.to_owned())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Arguments { command: Command::Fleet(fleet) } = program::arguments();
+    program::finish(fleet.execute().await)
+}
+
+impl Fleet {
+    async fn execute(self) -> anyhow::Result<ExitCode> {
+        // Each node would otherwise say the same of the server.
+        program::start_logging(LevelFilter::ERROR)?;
+        program::raise_open_file_limit();
+        self.server.connect().await?;
+        let mut stop = std::pin::pin!(program::stop_signal()?);
+        let mut simulation =
+            Simulation::uniform(&self.server, &self.prefix, self.nodes, self.interval);
+        simulation.tick(now_ms())?;
+        program::note(&format!(
+            "{} report to {}",
+            counted(self.nodes as usize, "simulated node"),
+            self.server
+        ));
+        simulation.run(&mut stop).await?;
+        Ok(ExitCode::SUCCESS)
+    }
+}

@@ -1,0 +1,152 @@
+//! `gpuinv up`
+
+use anyhow::Context;
+use clap::Args;
+use gpuinv_agent::{Agent, AgentOptions};
+use gpuinv_model::text::counted;
+use gpuinv_proto::{
+    ServerUrl,
+    v1::{QueryRequest, Selection, Subject},
+};
+use gpuinv_server::{Server, ServerOptions};
+use gpuinv_sim::Simulation;
+use gpuinv_terminal::{human, print, program};
+use tokio_util::sync::CancellationToken;
+use tracing::level_filters::LevelFilter;
+
+use super::list::overview;
+use crate::{client::Client, running};
+
+const MOST_DEMO_NODES: i64 = 2000;
+/// A longer list would push what to type next off the screen.
+const MOST_ROWS: usize = 32;
+
+/// Run a server and an agent for this machine, until stopped
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpuinv up\n  gpuinv up --demo")]
+pub(super) struct Up {
+    /// Add a simulated fleet of this many nodes, and keep everything in a throwaway store
+    #[arg(long, value_name = "NODES", num_args = 0..=1, default_missing_value = "24")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_DEMO_NODES))]
+    demo: Option<u32>,
+    #[command(flatten, next_help_heading = "Server")]
+    server_options: ServerOptions,
+    #[command(flatten, next_help_heading = "Agent")]
+    agent_options: AgentOptions,
+}
+
+impl Up {
+    pub(super) async fn execute(mut self) -> anyhow::Result<()> {
+        program::start_logging(LevelFilter::WARN)?;
+        let signal = program::stop_signal()?;
+        let throwaway = self.demo.map(|_| tempfile::tempdir()).transpose();
+        let throwaway = throwaway
+            .context("cannot make a folder for the demo; set TMPDIR to one that can be written")?;
+        if let Some(folder) = &throwaway {
+            self.server_options.force_data_dir(folder.path().to_owned());
+            self.agent_options.force_state_dir(folder.path().join("agent"));
+        }
+        self.agent_options.default_state_dir(self.server_options.data_dir()?.join("agent"));
+        let server = Server::start(self.server_options).await?;
+        let url = ServerUrl::from(server.address());
+
+        // The server outlives the agent, so that the last ticks are committed.
+        let (stop, agents_done) = (CancellationToken::new(), CancellationToken::new());
+        tokio::spawn({
+            let stop = stop.clone();
+            async move {
+                signal.await;
+                stop.cancel();
+            }
+        });
+        let serving = tokio::spawn(server.run(agents_done.clone().cancelled_owned()));
+        let reported = report(&url, self.agent_options, self.demo, &stop).await;
+        agents_done.cancel();
+        serving.await??;
+        reported
+    }
+}
+
+async fn report(
+    url: &ServerUrl,
+    options: AgentOptions,
+    demo: Option<u32>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    let announcement = running::announce(url);
+    let start = async {
+        let agent = Agent::start(url.clone(), options).await?;
+        agent.delivered().await;
+        anyhow::Ok(agent)
+    };
+    let Some(agent) = stop.run_until_cancelled(start).await.transpose()? else { return Ok(()) };
+    let node = agent.name().to_owned();
+    let ticking = tokio::spawn(agent.run(stop.clone().cancelled_owned()));
+    let show = async {
+        let simulation = match demo {
+            Some(nodes) => Some(gpuinv_sim::demo(url, nodes).await?),
+            None => None,
+        };
+        let greeting = greeting(url, &node, simulation.as_ref(), announcement.is_some()).await?;
+        // A service whose output nobody reads goes on serving.
+        let _ = print(&greeting);
+        match simulation {
+            Some(simulation) => simulation.run(std::future::pending()).await,
+            None => std::future::pending().await,
+        }
+    };
+    let shown = stop.run_until_cancelled(show).await;
+    stop.cancel();
+    ticking.await?;
+    shown.unwrap_or(Ok(()))
+}
+
+async fn greeting(
+    url: &ServerUrl,
+    node: &str,
+    simulation: Option<&Simulation>,
+    announced: bool,
+) -> anyhow::Result<String> {
+    let client = Client::connect(Some(url.clone())).await?;
+    let list = |subject: Subject, targets| {
+        let selection = Some(Selection { targets });
+        overview(
+            &client,
+            QueryRequest { subject: subject.into(), selection, ..QueryRequest::default() },
+        )
+    };
+    let own = list(Subject::Gpus, vec![node.to_owned()]).await?;
+    let mut text = format!("This machine, {node}, has {}.\n", counted(own.rows.len(), "GPU"));
+    if !own.rows.is_empty() {
+        text += &format!("\n{}", human::table(&own));
+    }
+    let mut example = node;
+    if let Some(simulation) = simulation {
+        let names: Vec<_> = simulation.seats().map(|(name, _)| name).collect();
+        example = names.first().unwrap_or(&node);
+        let mut nodes =
+            list(Subject::Nodes, names.iter().map(|&name| name.to_owned()).collect()).await?;
+        nodes.rows.truncate(MOST_ROWS);
+        text += &format!(
+            "\nThe demo adds {}. Nothing is kept when it stops.\n\n{}",
+            counted(names.len(), "SIMULATED node"),
+            human::table(&nodes)
+        );
+    }
+    let program = program_name();
+    let server = if announced { String::new() } else { format!(" --server {url}") };
+    let commands =
+        ["gpus".to_owned(), format!("show {example}"), format!("samples {example} --since 10m")];
+    let commands: String =
+        commands.iter().map(|command| format!("  {program}{server} {command}\n")).collect();
+    Ok(format!(
+        "{text}\nThe server listens on {url} until Ctrl-C. In another terminal, try:\n\n{commands}"
+    ))
+}
+
+/// As it was started, which under `cargo run` is not on the search path.
+fn program_name() -> String {
+    std::env::args_os()
+        .next()
+        .map_or("gpuinv".to_owned(), |name| name.to_string_lossy().into_owned())
+}

@@ -1,0 +1,103 @@
+//! The demonstration fleet: several kinds of server, a day of history, and one of each trouble.
+
+use std::time::Duration;
+
+use gpuinv_model::time::{DAY, HOUR, MINUTE, now_ms};
+use gpuinv_proto::ServerUrl;
+
+use crate::{
+    Simulation, Trouble,
+    machine::Card,
+    shapes::{HGX, PAIRS, Shape},
+};
+
+const INTERVAL: Duration = Duration::from_secs(5);
+/// The past is told in coarser steps, so that the demonstration starts at once.
+const PAST_STEP: i64 = 5 * MINUTE;
+
+#[derive(Clone, Copy)]
+enum Happening {
+    Trouble(Trouble),
+    /// The card is swapped for a new one.
+    Replacement,
+    /// The card changes places with its like in the next node.
+    Exchange,
+    /// Every node of this shape reboots into this driver.
+    Upgrade(&'static str),
+}
+
+/// How many hours ago, to which node of which shape, and in which seat.
+const STORY: &[(i64, &Shape, usize, usize, Happening)] = &[
+    (24, &HGX, 1, 7, Happening::Trouble(Trouble::Gone)),
+    (24, &HGX, 2, 0, Happening::Trouble(Trouble::OldDriver)),
+    (24, &HGX, 3, 4, Happening::Trouble(Trouble::OldVbios)),
+    (24, &PAIRS, 1, 0, Happening::Trouble(Trouble::SkewedClock)),
+    (20, &PAIRS, 0, 0, Happening::Upgrade("570.124.06")),
+    (17, &HGX, 0, 2, Happening::Trouble(Trouble::Xid(13))),
+    (15, &HGX, 0, 5, Happening::Replacement),
+    (12, &HGX, 12, 1, Happening::Exchange),
+    (9, &HGX, 4, 6, Happening::Trouble(Trouble::NarrowLink)),
+    (9, &HGX, 5, 2, Happening::Trouble(Trouble::NvLinkDown)),
+    (7, &PAIRS, 0, 3, Happening::Trouble(Trouble::IdleJob)),
+    (6, &HGX, 6, 3, Happening::Trouble(Trouble::UncorrectedErrors)),
+    (6, &HGX, 6, 3, Happening::Trouble(Trouble::RemapPending)),
+    (5, &HGX, 7, 0, Happening::Trouble(Trouble::RemapFailed)),
+    (4, &HGX, 8, 5, Happening::Trouble(Trouble::Xid(79))),
+    (4, &HGX, 8, 5, Happening::Trouble(Trouble::Gone)),
+    (3, &HGX, 9, 1, Happening::Trouble(Trouble::Unanswering)),
+    (3, &PAIRS, 2, 0, Happening::Trouble(Trouble::FailingSource)),
+    (2, &HGX, 10, 4, Happening::Trouble(Trouble::Overheating)),
+    (2, &PAIRS, 2, 2, Happening::Trouble(Trouble::PowerBrake)),
+    (2, &PAIRS, 1, 1, Happening::Trouble(Trouble::SlowLink)),
+    (1, &HGX, 11, 0, Happening::Trouble(Trouble::Silent)),
+];
+
+/// A fleet whose last day the server has been told. What would befall a node that a small fleet lacks
+/// is left out.
+pub async fn demo(server: &ServerUrl, nodes: u32) -> anyhow::Result<Simulation> {
+    let mut simulation = Simulation::mixed(server, nodes, INTERVAL);
+    let end_ms = now_ms();
+    for time_ms in (end_ms - DAY..end_ms).step_by(PAST_STEP as usize) {
+        let due = STORY.iter().filter(|(hours_ago, ..)| end_ms - hours_ago * HOUR == time_ms);
+        for &(_, shape, nth, seat, happening) in due.clone() {
+            let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;
+            let alike: Vec<_> = (0..simulation.nodes.len()).filter(of_shape).skip(nth).collect();
+            happening.befall(&mut simulation, &alike, seat, time_ms);
+        }
+        simulation.tick(time_ms)?;
+        if due.count() > 0 {
+            simulation.delivered().await;
+        }
+    }
+    simulation.tick(now_ms())?;
+    simulation.delivered().await;
+    Ok(simulation)
+}
+
+impl Happening {
+    /// `nodes` begins with the one that is meant.
+    fn befall(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
+        let mut install = |node: usize, card: Option<Card>| {
+            let machine = simulation.nodes[node].machine_mut();
+            machine.reboot();
+            std::mem::replace(&mut machine.seats[seat].card, card)
+        };
+        match (self, nodes) {
+            (Self::Trouble(trouble), &[node, ..]) => simulation.plant(node, seat, trouble, time_ms),
+            (Self::Replacement, &[node, ..]) => drop(install(node, Some(Card::new("a spare")))),
+            (Self::Exchange, &[first, second, ..]) => {
+                let card = install(first, None);
+                let other = install(second, card);
+                install(first, other);
+            }
+            (Self::Upgrade(driver), _) => {
+                for &node in nodes {
+                    let machine = simulation.nodes[node].machine_mut();
+                    machine.reboot();
+                    machine.driver = driver;
+                }
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A fleet of simulated machines, each with its own connection to the server.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fastrand::Rng;
+use gpuinv_agent::SimulatedNode;
+use gpuinv_model::time::{millis, now_ms};
+use gpuinv_proto::{ServerUrl, v1::GpuState};
+use tokio::time::{Instant, sleep_until};
+
+use crate::{
+    Trouble,
+    machine::{Card, Machine},
+    recording,
+    shapes::{HGX, MIX, Shape},
+    workload::Scheduler,
+};
+
+pub const MOST_NODES: u32 = 50_000;
+const NODES_PER_RACK: usize = 8;
+/// Real nodes do not tick in step, so an interval is cut into this many turns.
+const MOST_TURNS: usize = 100;
+
+pub struct Simulation {
+    pub(crate) nodes: Vec<Node>,
+    interval: Duration,
+}
+
+pub(crate) struct Node {
+    machine: Machine,
+    agent: SimulatedNode,
+    scheduler: Scheduler,
+    rng: Rng,
+    /// The agent has not yet seen the machine as it is.
+    changed: bool,
+}
+
+impl Simulation {
+    /// Like nodes of 8 GPUs each.
+    pub fn uniform(server: &ServerUrl, prefix: &str, count: u32, interval: Duration) -> Self {
+        let machines = (1..=count).map(|number| Machine::new(format!("{prefix}{number:05}"), &HGX));
+        Self::of(server, machines, interval)
+    }
+
+    /// Nodes of every shape, named for their shapes.
+    pub fn mixed(server: &ServerUrl, count: u32, interval: Duration) -> Self {
+        let (mut counts, digits) = (BTreeMap::new(), count.to_string().len().max(2));
+        let machine = |&shape: &&'static Shape| {
+            let number = counts.entry(shape.name).and_modify(|count| *count += 1).or_insert(1);
+            Machine::new(format!("sim-{}-{number:0digits$}", shape.name), shape)
+        };
+        Self::of(server, MIX.iter().cycle().take(count as usize).map(machine), interval)
+    }
+
+    fn of(server: &ServerUrl, machines: impl Iterator<Item = Machine>, interval: Duration) -> Self {
+        let node = |(number, machine): (usize, Machine)| {
+            let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
+            Node {
+                agent: SimulatedNode::start(server.clone(), machine.name.clone(), labels, interval),
+                rng: Rng::with_seed(Card::new(&machine.name).identity as u64),
+                machine,
+                scheduler: Scheduler::new(),
+                changed: true,
+            }
+        };
+        Self { nodes: machines.enumerate().map(node).collect(), interval }
+    }
+
+    /// Each node's name, and the PCI addresses of its seats.
+    pub fn seats(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
+        self.nodes.iter().map(|Node { machine, .. }| {
+            (
+                machine.name.as_str(),
+                machine.seats.iter().map(|seat| seat.address.to_string()).collect(),
+            )
+        })
+    }
+
+    /// `node` and `seat` count as in [`Simulation::seats`]. The next tick shows it.
+    pub fn plant(&mut self, node: usize, seat: usize, trouble: Trouble, time_ms: i64) {
+        let Some(node) = self.nodes.get_mut(node) else { return };
+        if let (Trouble::Xid(code), Some(seat)) = (trouble, node.machine.seats.get(seat)) {
+            let bus = seat.address.bus;
+            node.agent.log(
+                time_ms,
+                &format!("NVRM: Xid (PCI:0000:{bus:02x}:00): {code}, a simulated fault"),
+            );
+        }
+        trouble.befall(node.machine_mut(), seat);
+        node.scheduler.hurry();
+    }
+
+    /// Every node reports once, as of this time.
+    pub fn tick(&mut self, time_ms: i64) -> anyhow::Result<()> {
+        self.nodes.iter_mut().try_for_each(|node| node.tick(time_ms))
+    }
+
+    /// Resolves once the server has committed every tick so far.
+    pub async fn delivered(&self) {
+        for node in &self.nodes {
+            node.agent.delivered().await;
+        }
+    }
+
+    /// Ticks in real time until `stop` resolves.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
+        let turns = self.nodes.len().clamp(1, MOST_TURNS);
+        let step = self.interval / turns as u32;
+        let (start, start_ms) = (Instant::now(), now_ms());
+        let tick_for_ever = async {
+            let mut elapsed = Duration::ZERO;
+            for turn in (0..turns).cycle() {
+                elapsed += step;
+                sleep_until(start + elapsed).await;
+                let mut due = self.nodes.iter_mut().skip(turn).step_by(turns);
+                due.try_for_each(|node| node.tick(start_ms + millis(elapsed)))?;
+            }
+            Ok(())
+        };
+        tokio::select! {
+            ticked = tick_for_ever => ticked,
+            () = stop => Ok(()),
+        }
+    }
+}
+
+impl Node {
+    pub(crate) fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    pub(crate) fn machine_mut(&mut self) -> &mut Machine {
+        self.changed = true;
+        &mut self.machine
+    }
+
+    fn tick(&mut self, time_ms: i64) -> anyhow::Result<()> {
+        let Self { machine, agent, scheduler, rng, changed } = self;
+        if machine.troubles.contains(&Trouble::Silent) {
+            return Ok(());
+        }
+        if scheduler.advance(machine, time_ms, rng) | std::mem::take(changed) {
+            agent.observe(&recording::of(machine))?;
+        }
+        let shape = machine.shape;
+        // The agent lists GPUs in the order of their addresses, as the seats are.
+        let mut seats = machine.seats.iter_mut().filter(|seat| seat.card.is_some());
+        agent.tick(time_ms, |gpu| {
+            let seat = seats.next().filter(|_| gpu.state() == GpuState::Ok);
+            let readings = seat.and_then(|seat| {
+                Some(seat.sensors.read(shape, seat.card.as_ref()?, seat.job, time_ms, rng))
+            });
+            readings.unwrap_or_default()
+        });
+        Ok(())
+    }
+}
