@@ -7,6 +7,8 @@ use crate::escape;
 
 /// What stands in for a value that is not known.
 const UNKNOWN: &str = "-";
+/// What stands in for a list that is known to be empty.
+const NONE: &str = "none";
 
 /// Aligned columns under their names.
 pub fn table(table: &Table) -> String {
@@ -69,8 +71,8 @@ pub fn cell(column: &Column, value: &Value) -> String {
             format!("{} ago", time::rounded(time::now_ms().saturating_sub(*time_ms)))
         }
         Value::Time(time_ms) => time::local(*time_ms, false),
-        Value::List(items) if items.is_empty() => UNKNOWN.to_owned(),
-        Value::Record(entries) if entries.is_empty() => UNKNOWN.to_owned(),
+        Value::List(items) if items.is_empty() => NONE.to_owned(),
+        Value::Record(entries) if entries.is_empty() => NONE.to_owned(),
         Value::List(views) if column.name == "opencl" => {
             views.iter().map(opencl_view).collect::<Vec<_>>().join(", ")
         }

@@ -1,0 +1,47 @@
+//! What targets name.
+
+use crate::fleet::{
+    select::{Chosen, Refusal},
+    testing::*,
+};
+
+fn choose(targets: &[&str]) -> Result<Vec<String>, Refusal> {
+    let mut bench = Bench::new();
+    bench.hear(&mut Agent::new("gpu10", [gpu(1, "c")]));
+    bench.hear(&mut Agent::new("gpu9", [gpu(1, "a"), gpu(0x3b, "b, 2")]));
+    let targets: Vec<_> = targets.iter().map(|&target| target.to_owned()).collect();
+    let chosen = Chosen::by(&bench.fleet.ledger, &targets)?;
+    Ok(chosen
+        .gpus(&bench.fleet, bench.now_ms)
+        .map(|(_, slot)| slot.facts.uuid()[4..5].to_owned())
+        .collect())
+}
+
+#[test]
+fn each_kind_of_target_finds_its_gpus_once_and_in_order() {
+    for (targets, cards) in [
+        (&[][..], "abc"),
+        (&["gpu[1-64]"], "abc"),
+        (&["gpu10", "gpu9/1", "GPU-a"], "ac"),
+        (&["gpu9/00000000:3B:00.0"], "b"),
+        (&["gpu[9-10]/1"], "ac"),
+        (&["gpu-C"], "c"),
+        (&["S-b, 2"], "b"),
+    ] {
+        assert_eq!(choose(targets).unwrap().concat(), cards, "{targets:?}");
+    }
+}
+
+#[test]
+fn a_target_that_names_nothing_says_what_would() {
+    let not_found = |reason: &str| Err(Refusal::NotFound(reason.to_owned()));
+    assert_eq!(
+        choose(&["gpu09"]),
+        not_found("'gpu09' is no known node, UUID or serial number; did you mean 'gpu9'?")
+    );
+    assert_eq!(
+        choose(&["gpu9/7"]),
+        not_found("gpu9 has no GPU 7; `gpuinv gpus gpu9` lists its GPUs")
+    );
+    assert!(matches!(choose(&["gpu[9-"]), Err(Refusal::Malformed(_))));
+}
