@@ -1,5 +1,8 @@
 //! The `gpuinv-agent` command line.
 
+mod check;
+mod opencl;
+mod opencl_platforms;
 mod pause;
 mod record;
 mod run;
@@ -23,6 +26,8 @@ struct Arguments {
 enum Command {
     Scan(scan::Scan),
     Run(run::Run),
+    Opencl(opencl::Opencl),
+    Check(check::Check),
     Record(record::Record),
     Pause(pause::Pause),
     Resume(pause::Resume),
@@ -46,6 +51,8 @@ impl Command {
         match self {
             Self::Scan(scan) => scan.execute().await?,
             Self::Run(run) => run.execute().await?,
+            Self::Opencl(opencl) => opencl.execute().await?,
+            Self::Check(check) => check.execute().await?,
             Self::Record(record) => record.execute().await?,
             Self::Pause(pause) => pause.execute().await?,
             Self::Resume(resume) => resume.execute().await?,

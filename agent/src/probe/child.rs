@@ -15,7 +15,11 @@ use crate::sources::{nvml, opencl};
 
 type Serve = fn() -> io::Result<()>;
 
-const ROLES: &[(&str, Serve)] = &[(nvml::ROLE, nvml::serve), (opencl::ROLE, opencl::serve)];
+const ROLES: &[(&str, Serve)] = &[
+    (nvml::ROLE, nvml::serve),
+    (opencl::ROLE, opencl::serve),
+    (opencl::inspection::ROLE, opencl::inspection::serve),
+];
 
 /// Becomes a probe and never returns, if that is why the process was started. Every program that runs
 /// an agent calls this first.

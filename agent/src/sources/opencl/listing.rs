@@ -11,7 +11,10 @@ use opencl3::{
     platform::{Platform, get_platforms},
 };
 
-use super::Listing;
+use super::{
+    Listing,
+    properties::{self, Answers},
+};
 use crate::{
     observations::{OpenclDevice, OpenclPlatform, Outcome, Status},
     probe::{self, Progress},
@@ -111,11 +114,10 @@ fn device(device: &Device) -> OpenclDevice {
         registers: u32(cl::CL_DEVICE_REGISTERS_PER_BLOCK_NV),
         local_memory_bytes: u64(cl::CL_DEVICE_LOCAL_MEM_SIZE),
         work_group_size: u64(cl::CL_DEVICE_MAX_WORK_GROUP_SIZE),
-        properties: Default::default(),
+        properties: Answers::of_device(device).shared(),
     }
 }
 
 fn text(bytes: Vec<u8>) -> String {
-    let before_nul = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
-    String::from_utf8_lossy(before_nul).trim().to_owned()
+    properties::text(&bytes).trim_end().to_owned()
 }

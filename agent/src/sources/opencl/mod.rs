@@ -1,7 +1,12 @@
 //! OpenCL's account, from a short child process for each driver. This file is the agent's side of it.
 
 pub(crate) mod icd;
+pub(crate) mod inspection;
+pub(crate) mod kernels;
 mod listing;
+mod loader;
+pub(crate) mod platforms;
+pub(crate) mod properties;
 
 use std::{
     collections::BTreeMap,
