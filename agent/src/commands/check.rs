@@ -74,25 +74,24 @@ impl Check {
 
 /// One device after the other, because two platforms may drive the same GPU.
 async fn check_all(found: &mut Installation, source: Option<Source>) -> Vec<Checked> {
-    let failed = |error| Verdict { error: Some(error), ..Verdict::default() };
     let mut results = Vec::new();
     for platform in &mut found.platforms {
         let name = Some(platform.name.clone());
-        match platform.device_names.clone() {
+        match platform.device_count.clone() {
             Err(error) => {
-                let verdict = failed(format!("listing devices gave {error}"));
+                let verdict = Verdict::failure(format!("listing devices gave {error}"));
                 results.push(Checked { platform: name, verdict, ..Checked::default() });
             }
-            Ok(devices) => {
-                for (index, device) in devices.into_iter().enumerate() {
-                    let verdict = platform.check(index, source.clone()).await;
+            Ok(count) => {
+                for index in 0..count {
+                    let (device, verdict) = platform.check(index, source.clone()).await;
                     let (platform, index) = (name.clone(), Some(index));
                     results.push(Checked { platform, index, device, verdict });
                 }
             }
         }
     }
-    let of_drivers = found.failures.drain(..).map(failed);
+    let of_drivers = found.failures.drain(..).map(Verdict::failure);
     results.extend(of_drivers.map(|verdict| Checked { verdict, ..Checked::default() }));
     results
 }

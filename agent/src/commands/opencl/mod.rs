@@ -10,7 +10,10 @@ use futures_util::future::join_all;
 use gpuinv_terminal::{Output, program::note};
 
 use super::opencl_platforms::PlatformOptions;
-use crate::sources::opencl::{platforms::Platform, properties::Answers};
+use crate::sources::opencl::{
+    platforms::Platform,
+    properties::{Answers, DEVICE},
+};
 
 /// Show every property of every OpenCL platform and device
 #[derive(Args)]
@@ -66,17 +69,19 @@ impl Opencl {
 impl PlatformReport {
     async fn read(mut platform: Platform) -> Self {
         let mut devices = Vec::new();
-        for (index, name) in platform.device_names.clone().into_iter().flatten().enumerate() {
+        for index in 0..platform.device_count.clone().unwrap_or(0) {
             let answer = platform.device_properties(index).await;
             let error = answer.as_ref().err().cloned();
-            devices.push(DeviceReport { name, properties: answer.unwrap_or_default(), error });
+            let properties = answer.unwrap_or_default();
+            let name = properties.raw(DEVICE, "CL_DEVICE_NAME");
+            devices.push(DeviceReport { name, properties, error });
         }
         Self { platform, devices }
     }
 
     fn failures(&self) -> impl Iterator<Item = String> {
         let name = &self.platform.name;
-        let unlisted = self.platform.device_names.as_ref().err();
+        let unlisted = self.platform.device_count.as_ref().err();
         let of_devices = (self.devices.iter().enumerate()).filter_map(move |(index, device)| {
             Some(format!("{name}:{index}: {}", device.error.as_ref()?))
         });

@@ -18,8 +18,8 @@ pub(super) fn text(report: &Report) -> String {
     for (suffix, PlatformReport { platform, devices }) in tags {
         let tag = |device: &str| format!("{:width$}", format!("[{suffix}/{device}]"));
         text += &line(&tag("*"), "  CL_PLATFORM_NAME", &platform.name);
-        text += &match &platform.device_names {
-            Ok(names) => line(&tag("*"), "#DEVICES", &names.len().to_string()),
+        text += &match &platform.device_count {
+            Ok(count) => line(&tag("*"), "#DEVICES", &count.to_string()),
             Err(error) => line(&tag("*"), "#DEVICES", &format!("<{error}>")),
         };
         for (index, device) in devices.iter().enumerate() {

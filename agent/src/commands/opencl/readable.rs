@@ -17,8 +17,8 @@ pub(super) fn text(report: &Report) -> String {
     }
     for PlatformReport { platform, devices } in &report.platforms {
         let name = escape(&platform.name);
-        let count = match &platform.device_names {
-            Ok(names) => names.len().to_string(),
+        let count = match &platform.device_count {
+            Ok(count) => count.to_string(),
             Err(error) => format!("failed: {}", escape(error)),
         };
         blocks.push(

@@ -18,7 +18,7 @@ pub(super) fn document(report: &Report) -> Value {
         let head = [
             ("name", (&platform.name).into()),
             ("driver", platform.driver.to_string().into()),
-            ("error", platform.device_names.as_ref().err().into()),
+            ("error", platform.device_count.as_ref().err().into()),
         ];
         let devices = ("devices", devices.iter().enumerate().map(device).collect());
         let entries = entries(&platform.properties, PLATFORM);

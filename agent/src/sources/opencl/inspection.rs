@@ -29,6 +29,8 @@ pub(super) enum Request {
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
+    /// Gives an `Option<String>`.
+    Name,
     /// Gives `Answers`.
     Properties,
     /// Gives the `Answer` for the property of this id.
@@ -46,7 +48,7 @@ pub(super) struct Overview {
 #[derive(Serialize, Deserialize)]
 pub(super) struct PlatformOverview {
     pub properties: Answers,
-    pub device_names: Result<Vec<Option<String>>, String>,
+    pub device_count: Result<usize, String>,
 }
 
 pub(crate) fn serve() -> io::Result<()> {
@@ -62,13 +64,12 @@ fn overview(progress: &Progress) -> Outcome<Overview> {
     let mut outcome = match listing::platforms() {
         Err((status, reason)) => Outcome::without_answer(status, reason),
         Ok(platforms) => {
-            let name = |id| Device::new(id).get_data(CL_DEVICE_NAME).ok().map(|name| text(&name));
             let platforms = platforms.iter().map(|platform| {
                 progress.step();
                 let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).map_err(describe);
                 PlatformOverview {
                     properties: Answers::of_platform(platform),
-                    device_names: devices.map(|ids| ids.into_iter().map(name).collect()),
+                    device_count: devices.map(|ids| ids.len()),
                 }
             });
             Outcome::ok(Overview { platforms: platforms.collect(), ..Overview::default() })
@@ -89,6 +90,7 @@ fn find(platform: usize, device: usize) -> Result<Device, String> {
 
 fn perform(task: Task, device: Device, progress: &Progress) -> Json {
     match task {
+        Task::Name => json!(device.get_data(CL_DEVICE_NAME).ok().map(|name| text(&name))),
         Task::Properties => json!(Answers::of_device(&device)),
         Task::KernelProperty(id) => json!(kernels::query(device, id)),
         Task::Check(source) => json!(kernels::check(device, source.as_ref(), progress)),

@@ -47,6 +47,12 @@ pub(crate) struct Verdict {
     pub kernels: Vec<KernelAttributes>,
 }
 
+impl Verdict {
+    pub(crate) fn failure(error: String) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct KernelAttributes {
     pub name: String,

@@ -28,7 +28,7 @@ pub(crate) struct Platform {
     pub name: String,
     pub properties: Answers,
     /// Or why the devices could not be listed.
-    pub device_names: Result<Vec<Option<String>>, String>,
+    pub device_count: Result<usize, String>,
     pub driver: Icd,
     /// Its position among its own driver's platforms.
     position: usize,
@@ -58,7 +58,7 @@ impl Installation {
                     name: (platform.properties.raw(PLATFORM, "CL_PLATFORM_NAME"))
                         .map_or("unnamed".to_owned(), |name| name.trim().to_owned()),
                     properties: platform.properties,
-                    device_names: platform.device_names,
+                    device_count: platform.device_count,
                     driver: driver.clone(),
                     position,
                     probe: driver.probe(ROLE, time_limit),
@@ -82,10 +82,18 @@ impl Platform {
         Ok(answers)
     }
 
-    pub(crate) async fn check(&mut self, device: usize, source: Option<Source>) -> Verdict {
-        let verdict = self.ask(device, Task::Check(source)).await;
+    /// The device's name, and how it fared.
+    pub(crate) async fn check(
+        &mut self,
+        device: usize,
+        source: Option<Source>,
+    ) -> (Option<String>, Verdict) {
+        let (name, verdict) = match self.ask(device, Task::Name).await {
+            Ok(name) => (name, self.ask(device, Task::Check(source)).await),
+            Err(error) => (None, Err(error)),
+        };
         self.probe.close();
-        verdict.unwrap_or_else(|error| Verdict { error: Some(error), ..Verdict::default() })
+        (name, verdict.unwrap_or_else(Verdict::failure))
     }
 
     async fn ask<A: DeserializeOwned>(&mut self, device: usize, task: Task) -> Result<A, String> {
