@@ -1,6 +1,7 @@
 //! The `gpuinv-agent` command line.
 
 mod check;
+mod features;
 mod opencl;
 mod opencl_platforms;
 mod pause;
@@ -8,6 +9,7 @@ mod record;
 mod run;
 mod scan;
 mod topology;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -28,6 +30,8 @@ enum Command {
     Run(run::Run),
     Opencl(opencl::Opencl),
     Check(check::Check),
+    Features(features::Features),
+    Trace(trace::Trace),
     Record(record::Record),
     Pause(pause::Pause),
     Resume(pause::Resume),
@@ -53,6 +57,8 @@ impl Command {
             Self::Run(run) => run.execute().await?,
             Self::Opencl(opencl) => opencl.execute().await?,
             Self::Check(check) => check.execute().await?,
+            Self::Features(features) => features.execute().await?,
+            Self::Trace(trace) => return trace.execute().await,
             Self::Record(record) => record.execute().await?,
             Self::Pause(pause) => pause.execute().await?,
             Self::Resume(resume) => resume.execute().await?,

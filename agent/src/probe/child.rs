@@ -11,7 +11,10 @@ use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal,
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{PROBE_ARGUMENT, Reply};
-use crate::sources::{nvml, opencl};
+use crate::{
+    features,
+    sources::{nvml, opencl},
+};
 
 type Serve = fn() -> io::Result<()>;
 
@@ -19,6 +22,7 @@ const ROLES: &[(&str, Serve)] = &[
     (nvml::ROLE, nvml::serve),
     (opencl::ROLE, opencl::serve),
     (opencl::inspection::ROLE, opencl::inspection::serve),
+    (features::ROLE, features::serve),
 ];
 
 /// Becomes a probe and never returns, if that is why the process was started. Every program that runs

@@ -1,0 +1,120 @@
+//! `gpuinv-agent features`
+
+mod get;
+mod set;
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+use gpuinv_model::{Table, Value};
+use gpuinv_terminal::{Output, program::NotFound};
+
+use crate::{
+    collector::parse_time_limit,
+    features::{Driver, FEATURES, Feature, Gpu},
+    selection::{Candidate, Selection},
+};
+
+/// List, read and change named values of NVIDIA GPUs
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpuinv-agent features list\n  \
+                        gpuinv-agent features get power_usage temp_gpu_cur --device 0-3\n  \
+                        gpuinv-agent features set power_limit_cur 300 --device 0 --dry-run")]
+pub(super) struct Features {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    List(List),
+    Get(get::Get),
+    Set(set::Set),
+}
+
+/// List the features, with unit and access
+#[derive(Args)]
+#[command(after_help = "Example:\n  gpuinv-agent features list | grep read-write")]
+struct List {
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Args)]
+struct DriverOptions {
+    /// Give up on a driver that is silent for this long
+    #[arg(long, env = "GPUINV_PROBE_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_time_limit)]
+    probe_timeout: Duration,
+}
+
+impl Features {
+    pub(super) async fn execute(self) -> anyhow::Result<()> {
+        match self.action {
+            Action::List(list) => list.output.table(Table::of_records(FEATURES.iter().map(row))),
+            Action::Get(get) => get.execute().await,
+            Action::Set(set) => set.execute().await,
+        }
+    }
+}
+
+fn row(feature: &Feature) -> Value {
+    Value::record([
+        ("feature", feature.name.into()),
+        ("unit", unit(feature)),
+        ("access", feature.access().into()),
+        ("scope", if feature.is_of_node() { "node" } else { "gpu" }.into()),
+        ("description", feature.help.into()),
+    ])
+}
+
+fn unit(feature: &Feature) -> Value {
+    Some(feature.unit).filter(|unit| !unit.is_empty()).into()
+}
+
+impl DriverOptions {
+    /// The driver, and the GPUs that are named or else all.
+    async fn open(&self, devices: &[Selection]) -> anyhow::Result<(Driver, Vec<Gpu>)> {
+        let mut driver = Driver::new(self.probe_timeout);
+        let gpus = driver.gpus().await?;
+        if devices.is_empty() {
+            return Ok((driver, gpus));
+        }
+        ensure!(!gpus.is_empty(), NotFound("NVML counts no GPU; see `gpuinv-agent scan`".into()));
+        let candidate = |gpu: &Gpu| Candidate {
+            vendor: Some("nvidia".to_owned()),
+            index: Some(gpu.index),
+            pci: gpu.pci,
+            uuid: gpu.uuid.clone(),
+            opencl: Vec::new(),
+        };
+        let candidates: Vec<_> = gpus.iter().map(candidate).collect();
+        let named: Vec<_> =
+            devices.iter().map(|it| it.find(&candidates)).collect::<Result<_, _>>()?;
+        let chosen = gpus.into_iter().enumerate();
+        let chosen = chosen.filter(|(at, _)| named.iter().any(|found| found.contains(at)));
+        Ok((driver, chosen.map(|(_, gpu)| gpu).collect()))
+    }
+}
+
+/// The entries that begin each row. They are unknown for a feature of the node.
+fn place(gpu: Option<&Gpu>) -> [(&'static str, Value); 2] {
+    let pci = gpu.and_then(|gpu| gpu.pci).map(String::from);
+    [("index", gpu.map(|gpu| gpu.index).into()), ("pci", pci.into())]
+}
+
+/// Prints values exactly, for a rounded setting cannot be typed back. People are spared empty columns.
+fn print(output: Output, records: Vec<Value>) -> anyhow::Result<()> {
+    let mut table = Table::of_records(records);
+    if output.for_people() {
+        table.retain_columns(|column, values| {
+            column.name == "value" || values.iter().any(|value| value.is_known())
+        });
+        for value in table.rows.iter_mut().flatten() {
+            if let Value::Number(number) = value {
+                *value = number.to_string().into();
+            }
+        }
+    }
+    output.table(table)
+}

@@ -1,0 +1,15 @@
+//! Logs one GPU's power and temperature while a command runs.
+
+pub(crate) mod log;
+pub(crate) mod meter;
+pub(crate) mod summary;
+pub(crate) mod workload;
+
+/// What a meter read at one moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Sample {
+    pub watts: Option<f64>,
+    pub celsius: Option<f64>,
+    /// The GPU's own energy counter.
+    pub joules: Option<f64>,
+}

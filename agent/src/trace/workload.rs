@@ -1,0 +1,80 @@
+//! The traced command, which is to see signals and to end as it would without the trace.
+
+use std::{ffi::OsString, fs, io, os::unix::process::ExitStatusExt, task::Poll};
+
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::{Child, Command},
+    signal::unix::{self, SignalKind},
+};
+
+use crate::sources::small_files::entry;
+
+const PASSED_ON: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+pub(crate) struct Workload {
+    child: Child,
+    listeners: Vec<(Signal, unix::Signal)>,
+}
+
+impl Workload {
+    pub(crate) fn start(program: &OsString, arguments: &[OsString]) -> io::Result<Self> {
+        // A listener would undo `nohup`, for the command too.
+        let ignored = ignored_signals();
+        let heeded =
+            PASSED_ON.into_iter().filter(|signal| ignored >> (signal.as_raw() - 1) & 1 == 0);
+        let listen =
+            |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        let listeners = heeded.map(listen).collect::<io::Result<_>>()?;
+        Ok(Self { child: Command::new(program).args(arguments).spawn()?, listeners })
+    }
+
+    /// The exit status as a shell gives it: 128 plus the number of a signal that ended the command.
+    pub(crate) async fn wait(&mut self) -> io::Result<u8> {
+        loop {
+            let next_signal = std::future::poll_fn(|context| {
+                let mut listeners = self.listeners.iter_mut();
+                let came = listeners.find_map(|(signal, listener)| {
+                    listener.poll_recv(context).is_ready().then_some(*signal)
+                });
+                came.map_or(Poll::Pending, Poll::Ready)
+            });
+            tokio::select! {
+                status = self.child.wait() => {
+                    let status = status?;
+                    return Ok(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(2) as u8);
+                }
+                signal = next_signal => self.pass_on(signal),
+            }
+        }
+    }
+
+    fn pass_on(&self, signal: Signal) {
+        // A terminal sends these to the command itself, and many programs take a second Ctrl-C for an
+        // order to quit without cleaning up.
+        if matches!(signal, Signal::INT | Signal::QUIT) && is_in_foreground() {
+            return;
+        }
+        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            // It can only fail because the command has just ended, or belongs to another user.
+            let _ = kill_process(pid, signal);
+        }
+    }
+}
+
+/// A mask whose lowest bit is signal 1.
+fn ignored_signals() -> u64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    entry(&status, "SigIgn", ':').and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0)
+}
+
+/// Whether this process's group is the one that its terminal sends keys to.
+fn is_in_foreground() -> bool {
+    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    match after_name.split_whitespace().collect::<Vec<_>>()[..] {
+        [_state, _parent, group, _session, _terminal, foreground, ..] => group == foreground,
+        _ => false,
+    }
+}
