@@ -8,7 +8,19 @@ use tokio::{
 };
 
 /// At most one piece of background work, so that a stuck source never piles up more.
-pub(crate) struct Job<T>(Option<(JoinHandle<T>, Instant)>);
+pub(crate) struct Job<T>(Option<Work<T>>);
+
+struct Work<T> {
+    task: JoinHandle<T>,
+    started: Instant,
+    late: bool,
+}
+
+impl<T> From<JoinHandle<T>> for Work<T> {
+    fn from(task: JoinHandle<T>) -> Self {
+        Self { task, started: Instant::now(), late: false }
+    }
+}
 
 impl<T> Default for Job<T> {
     fn default() -> Self {
@@ -19,27 +31,37 @@ impl<T> Default for Job<T> {
 impl<T: Send + 'static> Job<T> {
     /// Does nothing while earlier work is uncollected.
     pub(crate) fn start(&mut self, work: impl Future<Output = T> + Send + 'static) {
-        self.0.get_or_insert_with(|| (tokio::spawn(work), Instant::now()));
+        self.0.get_or_insert_with(|| tokio::spawn(work).into());
     }
 
     /// As [`Job::start`], for reads that the kernel may block.
     pub(crate) fn start_blocking(&mut self, work: impl FnOnce() -> T + Send + 'static) {
-        self.0.get_or_insert_with(|| (tokio::task::spawn_blocking(work), Instant::now()));
+        self.0.get_or_insert_with(|| tokio::task::spawn_blocking(work).into());
     }
 
     /// How long ago uncollected work began.
     pub(crate) fn age(&self) -> Option<Duration> {
-        self.0.as_ref().map(|(_, started)| started.elapsed())
+        self.0.as_ref().map(|work| work.started.elapsed())
+    }
+
+    /// Whether uncollected work has missed a deadline.
+    pub(crate) fn is_late(&self) -> bool {
+        self.0.as_ref().is_some_and(|work| work.late)
     }
 
     /// The result, if it is there already.
     pub(crate) async fn finished(&mut self) -> Option<T> {
-        self.0.take_if(|(work, _)| work.is_finished())?.0.await.ok()
+        self.0.take_if(|work| work.task.is_finished())?.task.await.ok()
     }
 
-    /// The result, if it comes by the deadline.
+    /// The result, if it comes by the deadline. Work that has missed one deadline is not waited for
+    /// again, so that a stuck source costs the others no time.
     pub(crate) async fn finish_by(&mut self, deadline: Instant) -> Option<T> {
-        let result = timeout_at(deadline, &mut self.0.as_mut()?.0).await.ok()?;
+        let work = self.0.as_mut()?;
+        if std::mem::replace(&mut work.late, true) {
+            return self.finished().await;
+        }
+        let result = timeout_at(deadline, &mut work.task).await.ok()?;
         self.0 = None;
         result.ok()
     }
@@ -52,14 +74,16 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn stuck_work_is_not_doubled_and_is_collected_later() {
+    async fn stuck_work_is_not_doubled_or_awaited_again_and_is_collected_later() {
         let (release, released) = oneshot::channel();
         let mut job = Job::default();
         job.start(async { released.await.unwrap() });
         assert_eq!(job.finish_by(Instant::now()).await, None);
         job.start(async { "second" });
+        assert_eq!(job.finish_by(Instant::now() + Duration::from_secs(3600)).await, None);
         release.send("first").unwrap();
-        assert_eq!(job.finish_by(Instant::now() + Duration::from_secs(60)).await, Some("first"));
+        tokio::task::yield_now().await;
+        assert_eq!(job.finished().await, Some("first"));
         assert_eq!(job.age(), None);
     }
 }

@@ -71,6 +71,8 @@ pub(crate) struct Sysfs {
     pub host: Host,
     /// Files that exist but are closed to this user.
     pub unreadable: Vec<String>,
+    /// GPUs of which a sensor's file blocks its reader.
+    pub stuck_gpus: Vec<PciAddress>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -91,8 +91,12 @@ impl Reporter {
         readings: impl FnMut(&GpuFacts) -> Readings,
         faults: Vec<Fault>,
     ) {
+        let paused = self.inventory.node.as_ref().is_some_and(|node| node.paused);
         let status = NodeStatus {
-            processes: correlate::processes(self.gpus(), &seen.samples),
+            processes: match paused {
+                true => Vec::new(),
+                false => correlate::processes(self.gpus(), &seen.samples),
+            },
             source_durations_ms: correlate::source_durations(seen),
             clock_skew_s: self.outbox.clock_skew_s(),
             spool_problem: self.outbox.disk_problem(),

@@ -27,10 +27,9 @@ pub(super) fn amd_uuid(unique_id: u64) -> Option<String> {
 }
 
 fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
-    let (state, state_reason) = state(device);
+    let (state, state_reason) = state(device, sysfs.stuck_gpus.contains(&address));
     // amdgpu puts the board's serial where the kernel puts the PCIe one for other devices.
     let serial = clean::identifier(device.file("serial_number"));
-    let is_pcie_serial = |serial: &String| serial.len() == 23 && serial.split('-').count() == 8;
     let link = link::place(sysfs, address)
         .and_then(|place| link::most(sysfs.devices.get(&place.address())?));
     GpuFacts {
@@ -38,8 +37,8 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
         uuid: device.file("unique_id").and_then(|id| amd_uuid(u64::from_str_radix(id, 16).ok()?)),
         serial: serial
             .clone()
-            .filter(|serial| device.vendor() == Some(AMD) && !is_pcie_serial(serial)),
-        pcie_serial: serial.filter(is_pcie_serial),
+            .filter(|serial| device.vendor() == Some(AMD) && !clean::is_pcie_serial(serial)),
+        pcie_serial: serial.filter(|serial| clean::is_pcie_serial(serial)),
         vendor: device.vendor().and_then(vendor_name).map(str::to_owned),
         model: clean::text(device.file("product_name"))
             .or_else(|| clean::text(device.listed_name.as_ref()))
@@ -67,7 +66,7 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
     }
 }
 
-fn state(device: &PciDevice) -> (GpuState, Option<String>) {
+fn state(device: &PciDevice, stuck: bool) -> (GpuState, Option<String>) {
     match device.driver_name() {
         None => (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned())),
         Some(driver) if device.is_passed_through() => {
@@ -77,6 +76,9 @@ fn state(device: &PciDevice) -> (GpuState, Option<String>) {
             GpuState::Suspended,
             Some("it sleeps to save power, and reading it would wake it".to_owned()),
         ),
+        Some(_) if stuck => {
+            (GpuState::Unresponsive, Some("its driver does not answer for its sensors".to_owned()))
+        }
         Some(_) => (GpuState::Ok, None),
     }
 }

@@ -21,7 +21,7 @@ pub(super) fn text(raw: Option<impl AsRef<str>>) -> Option<String> {
 }
 
 /// A serial or UUID. One of all zeros or all ones would make unrelated cards one.
-pub(super) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
+pub(crate) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
     text(raw).filter(|id| {
         let digits = ["GPU-", "MIG-", "0x"]
             .iter()
@@ -32,7 +32,12 @@ pub(super) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
     })
 }
 
-pub(super) fn uuid(bytes: [u8; 16]) -> String {
+/// Eight bytes with dashes between, as the kernel prints a PCIe Device Serial Number.
+pub(crate) fn is_pcie_serial(serial: &str) -> bool {
+    serial.len() == 23 && serial.split('-').count() == 8
+}
+
+pub(crate) fn uuid(bytes: [u8; 16]) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(bytes));
     [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
 }

@@ -5,7 +5,7 @@
 
 mod attachment;
 mod bus;
-mod clean;
+pub(crate) mod clean;
 mod kfd;
 pub(crate) mod link;
 mod node;
@@ -19,8 +19,8 @@ use std::collections::BTreeMap;
 use gpuinv_model::{Metric, PciAddress, limits::GPUS_PER_NODE};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
 pub(crate) use node::source_durations;
-pub(crate) use pci_device::Role;
-pub(crate) use samples::{processes, readings};
+pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role};
+pub(crate) use samples::{pod, processes, readings, slurm_job};
 
 use crate::observations::Observations;
 

@@ -7,9 +7,9 @@ use crate::{
     sources::small_files::entry,
 };
 
-pub(super) const NVIDIA: u16 = 0x10de;
-pub(super) const AMD: u16 = 0x1002;
-pub(super) const INTEL: u16 = 0x8086;
+pub(crate) const NVIDIA: u16 = 0x10de;
+pub(crate) const AMD: u16 = 0x1002;
+pub(crate) const INTEL: u16 = 0x8086;
 
 /// Makers of GPUs. Other makers' display devices are management consoles or emulated.
 const GPU_VENDORS: [(u16, &str); 8] = [
@@ -60,7 +60,7 @@ impl PciDevice {
         self.file(file).and_then(hex).or_else(from_uevent)?.try_into().ok()
     }
 
-    pub(super) fn vendor(&self) -> Option<u16> {
+    pub(crate) fn vendor(&self) -> Option<u16> {
         self.id("vendor", "PCI_ID", 0)
     }
 

@@ -41,13 +41,13 @@ fn parts_below<'a>(cgroup: &'a str, manager: &'a str) -> impl Iterator<Item = &'
         .flat_map(move |line| line.split('/').skip_while(move |part| !part.contains(manager)))
 }
 
-fn slurm_job(cgroup: &str) -> Option<&str> {
+pub(crate) fn slurm_job(cgroup: &str) -> Option<&str> {
     let is_id = |id: &&str| id.bytes().all(|digit| digit.is_ascii_digit());
     parts_below(cgroup, "slurm").find_map(|part| part.strip_prefix("job_").filter(is_id))
 }
 
 /// systemd's cgroup driver writes the pod's UID with underscores.
-fn pod(cgroup: &str) -> Option<String> {
+pub(crate) fn pod(cgroup: &str) -> Option<String> {
     parts_below(cgroup, "kubepods").find_map(|part| {
         let uid = part.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
         let is_uid =

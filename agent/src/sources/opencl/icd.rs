@@ -7,12 +7,21 @@ use std::{
 };
 
 use crate::{
+    correlate::{AMD, INTEL, NVIDIA},
     probe::Probe,
     sources::small_files::{list, read},
 };
 
 const NVIDIA_LIBRARY: &str = "libnvidia-opencl.so.1";
 const MOST_DRIVERS: usize = 32;
+/// Part of a library's name, and the vendors whose GPUs it opens.
+const DRIVER_VENDORS: [(&str, &[u16]); 5] = [
+    ("nvidia-opencl", &[NVIDIA]),
+    ("amdocl", &[AMD]),
+    ("igdrcl", &[INTEL]),
+    ("intelocl", &[]),
+    ("pocl", &[]),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Icd {
@@ -33,6 +42,14 @@ impl Icd {
                 .with_variable("OCL_ICD_FILENAMES", library),
             Self::Unregistered => probe,
         }
+    }
+
+    /// Whether listing this driver's devices may open GPUs of a PCI vendor. One that is unknown may.
+    pub(crate) fn may_open(&self, vendor: u16) -> bool {
+        let Self::Library(path) = self else { return false };
+        let library = path.rsplit('/').next().unwrap_or(path);
+        let known = DRIVER_VENDORS.iter().find(|(name, _)| library.contains(name));
+        known.is_none_or(|(_, vendors)| vendors.contains(&vendor))
     }
 }
 

@@ -23,15 +23,32 @@ fn devices_folder(root: &Path) -> PathBuf {
     root.join("sys/bus/pci/devices")
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Depth {
+    /// Only the files that no GPU's driver serves, which a hung one cannot block.
+    Bus,
+    Drivers,
+}
+
 /// Reads everything, and says what a glance would have shown at that moment. `root` stands for `/`.
 pub(crate) fn observe(root: &Path) -> (Outcome<Sysfs>, Glance) {
+    observe_to(Depth::Drivers, root)
+}
+
+/// What can still be read while a GPU's driver hangs.
+pub(crate) fn observe_bus(root: &Path) -> Sysfs {
+    observe_to(Depth::Bus, root).0.found
+}
+
+fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Glance) {
     let start = Instant::now();
     let folder = devices_folder(root);
     let mut glance = Glance { kfd_nodes: list(kfd::nodes_folder(root)), ..Glance::default() };
-    let mut found = Sysfs { kfd: kfd::nodes(root), host: host::observe(root), ..Sysfs::default() };
+    let kfd = if depth == Depth::Drivers { kfd::nodes(root) } else { Vec::new() };
+    let mut found = Sysfs { kfd, host: host::observe(root), ..Sysfs::default() };
     let outcome = match try_list(&folder) {
         Ok(names) => {
-            pci::observe(root, &names, &mut found);
+            pci::observe(root, depth, &names, &mut found);
             glance.devices = names;
             glance.gpus = found
                 .gpus()

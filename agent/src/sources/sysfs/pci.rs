@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io::ErrorKind, path::Path};
 
 use gpuinv_model::PciAddress;
 
-use super::{devices_folder, pci_list};
+use super::{Depth, devices_folder, pci_list};
 use crate::{
     correlate::Role,
     observations::{PciDevice, Sysfs},
@@ -30,8 +30,8 @@ const AWAKE_GPU_FILES: &[&str] = &[
 const POWER_CAP_FILES: &[&str] =
     &["power1_cap", "power1_cap_default", "power1_cap_min", "power1_cap_max"];
 
-pub(super) fn observe(root: &Path, names: &[String], sysfs: &mut Sysfs) {
-    let mut reader = Reader { root, unreadable: &mut sysfs.unreadable };
+pub(super) fn observe(root: &Path, depth: Depth, names: &[String], sysfs: &mut Sysfs) {
+    let mut reader = Reader { root, depth, unreadable: &mut sysfs.unreadable };
     let mut all: BTreeMap<PciAddress, PciDevice> =
         names.iter().filter_map(|name| Some((name.parse().ok()?, reader.identify(name)))).collect();
 
@@ -46,7 +46,7 @@ pub(super) fn observe(root: &Path, names: &[String], sysfs: &mut Sysfs) {
         }
         for address in device.path.iter().filter_map(|bridge| bridge.parse().ok()) {
             let Some(mut bridge) = all.remove(&address) else { continue };
-            if !device.is_asleep() {
+            if !device.is_asleep() && depth == Depth::Drivers {
                 reader.read_files(&address.to_string(), "", LINK_FILES, &mut bridge);
             }
             bridges.insert(address, bridge);
@@ -60,6 +60,7 @@ pub(super) fn observe(root: &Path, names: &[String], sysfs: &mut Sysfs) {
 
 struct Reader<'a> {
     root: &'a Path,
+    depth: Depth,
     unreadable: &'a mut Vec<String>,
 }
 
@@ -88,7 +89,7 @@ impl Reader<'_> {
         device.driver_version = device
             .driver_name()
             .and_then(|driver| read(self.root.join("sys/module").join(driver).join("version")));
-        if device.is_asleep() {
+        if device.is_asleep() || self.depth == Depth::Bus {
             return;
         }
         self.read_files(name, "", LINK_FILES, device);

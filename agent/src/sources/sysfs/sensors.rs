@@ -75,7 +75,6 @@ impl Place {
 }
 
 /// The sensor files of every GPU that is awake, found once and read at each tick.
-#[derive(Default)]
 pub(crate) struct Sensors(BTreeMap<PciAddress, GpuSensors>);
 
 struct GpuSensors {
@@ -111,6 +110,11 @@ impl Sensors {
         Self(sensors.collect())
     }
 
+    /// Each GPU's own, to be read apart from the others.
+    pub(crate) fn split(self) -> impl Iterator<Item = (PciAddress, Self)> {
+        self.0.into_iter().map(|(address, gpu)| (address, Self([(address, gpu)].into())))
+    }
+
     pub(crate) fn read(&mut self, except: &[PciAddress]) -> BTreeMap<PciAddress, Readings> {
         let wanted = self.0.iter_mut().filter(|(address, _)| !except.contains(address));
         wanted.filter_map(|(&address, gpu)| Some((address, gpu.read()?))).collect()
@@ -118,6 +122,7 @@ impl Sensors {
 }
 
 impl GpuSensors {
+    /// `None` while the GPU sleeps.
     fn read(&mut self) -> Option<Readings> {
         // It may have dozed off since the sensors were found.
         if read(self.folder.join("power/runtime_status")).as_deref() == Some("suspended") {

@@ -1,0 +1,80 @@
+//! Keeps the observations current, and never waits past a tick's deadline for any of them.
+//!
+//! Each source has a poller here, which decides when to read it again. `machine` runs them together.
+
+mod bus;
+mod machine;
+mod nvml;
+mod opencl;
+mod options;
+mod owners;
+mod sensors;
+
+use std::time::Duration;
+
+use anyhow::ensure;
+use machine::Machine;
+pub(crate) use options::{MachineOptions, parse_time_limit};
+use tokio::time::Instant;
+
+use crate::{clock::RunClock, observations::Observations, recording, sources, storms::Sighting};
+
+/// How soon a failed OpenCL driver, or a GPU that NVML left out, is tried again.
+const RETRY_EVERY: Duration = Duration::from_secs(8);
+/// Samples that were asked for longer than this before a tick are not that tick's.
+const OLDEST_SAMPLE: Duration = Duration::from_secs(1);
+
+/// What one tick found, besides the samples.
+#[derive(Default)]
+pub(crate) struct News {
+    /// Facts were read again, and may differ.
+    pub facts: bool,
+    pub faults: Vec<Sighting>,
+}
+
+pub(crate) struct Collector {
+    pub seen: Observations,
+    /// `None` while a recording is replayed.
+    machine: Option<Machine>,
+}
+
+impl Collector {
+    /// Reads everything once. While `paused`, the vendor libraries are left alone.
+    pub(crate) async fn start(options: &MachineOptions, paused: bool) -> anyhow::Result<Self> {
+        if let Some(path) = &options.replay {
+            return Ok(Self { seen: recording::load(path)?, machine: None });
+        }
+        let root = &options.sysroot;
+        ensure!(
+            root.is_dir(),
+            "--sysroot {} is not a folder; name the one that holds sys/",
+            root.display()
+        );
+        let hostname = sources::sysfs::hostname();
+        let mut seen = Observations { hostname, ..Observations::default() };
+        let mut machine = Machine::new(options, &mut seen);
+        machine.read_everything(&mut seen, paused).await;
+        Ok(Self { seen, machine: Some(machine) })
+    }
+
+    /// Renews the samples, and whichever facts are due.
+    pub(crate) async fn tick(&mut self, deadline: Instant, clock: RunClock) -> News {
+        let Some(machine) = &mut self.machine else { return News::default() };
+        let facts = machine.tick(&mut self.seen, deadline).await;
+        News { facts, faults: machine.faults(clock) }
+    }
+
+    /// The faults that have come since the last call, for when there is no tick to bring them.
+    pub(crate) fn faults(&mut self, clock: RunClock) -> Vec<Sighting> {
+        self.machine.as_mut().map(|machine| machine.faults(clock)).unwrap_or_default()
+    }
+
+    /// Closes every GPU device file, until the next tick. The future is false if a driver is stuck.
+    pub(crate) fn release(&mut self) -> impl Future<Output = bool> + use<> {
+        let released = self.machine.as_mut().map(Machine::release);
+        async move {
+            let Some(released) = released else { return true };
+            released.await
+        }
+    }
+}

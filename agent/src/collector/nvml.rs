@@ -1,0 +1,129 @@
+//! Asks NVML at each tick, and starts it afresh when the GPUs that it should have are not the ones it has.
+
+use std::{sync::Arc, time::Duration};
+
+use gpuinv_model::{Metric, PciAddress};
+use gpuinv_proto::v1::FaultKind;
+use tokio::{sync::Mutex, time::Instant};
+
+use super::{OLDEST_SAMPLE, RETRY_EVERY};
+use crate::{
+    clock::RunClock,
+    job::Job,
+    observations::{Nvml, Observations, Status, Sysfs},
+    sources::nvml::{Answer, NvmlSource},
+    storms::{Sighting, Witness},
+};
+
+pub(super) struct NvmlPoller {
+    source: Arc<Mutex<NvmlSource>>,
+    job: Job<Answer>,
+    /// What NVML was last started for, and when. It lists GPUs only as it starts.
+    opened: Option<(NvidiaGpus, Instant)>,
+    xids: Vec<(String, u32)>,
+}
+
+/// The GPUs that are bound to NVIDIA's driver.
+#[derive(PartialEq)]
+struct NvidiaGpus {
+    awake: Vec<PciAddress>,
+    any_asleep: bool,
+}
+
+impl NvidiaGpus {
+    fn of(sysfs: &Sysfs) -> Self {
+        let all = || sysfs.gpus().filter(|(_, gpu)| gpu.driver_name() == Some("nvidia"));
+        Self {
+            awake: all().filter(|(_, gpu)| !gpu.is_asleep()).map(|(&address, _)| address).collect(),
+            any_asleep: all().any(|(_, gpu)| gpu.is_asleep()),
+        }
+    }
+
+    fn are_not_all_in(&self, nvml: &Nvml) -> bool {
+        let answering = nvml.gpus.iter().filter(|gpu| gpu.lost.is_none()).count();
+        answering < self.awake.len().max(nvml.gpus.len() + nvml.errors.len())
+    }
+}
+
+impl NvmlPoller {
+    pub(super) fn new(time_limit: Duration) -> Self {
+        let source = Arc::new(NvmlSource::new(time_limit).into());
+        Self { source, job: Job::default(), opened: None, xids: Vec::new() }
+    }
+
+    /// One answer, from a fresh start if the GPUs on the bus have changed.
+    pub(super) fn read(&mut self, sysfs: &Sysfs) -> impl Future<Output = Answer> + use<> {
+        let gpus = NvidiaGpus::of(sysfs);
+        let only = gpus.any_asleep.then(|| gpus.awake.clone());
+        let reopen = self.opened.as_ref().is_none_or(|(known, _)| *known != gpus);
+        if reopen {
+            self.opened = Some((gpus, Instant::now()));
+        }
+        let source = Arc::clone(&self.source);
+        async move {
+            let mut source = source.lock().await;
+            if reopen {
+                source.close();
+            }
+            source.read(only).await
+        }
+    }
+
+    /// Whether facts were read again.
+    pub(super) async fn poll(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
+        let mut facts = false;
+        let fresh = self.job.age() <= Some(OLDEST_SAMPLE);
+        if let Some(mut late) = self.job.finished().await {
+            late.samples.retain(|_, _| fresh);
+            facts |= self.take(seen, late);
+        }
+        if self.job.is_late() {
+            return facts;
+        }
+        self.opened.take_if(|(gpus, at)| {
+            let lacking = seen.nvml.status == Status::Ok && gpus.are_not_all_in(&seen.nvml.found);
+            lacking && at.elapsed() >= RETRY_EVERY
+        });
+        let read = self.read(&seen.sysfs.found);
+        self.job.start(read);
+        let answer = self.job.finish_by(deadline).await;
+        facts | answer.is_some_and(|answer| self.take(seen, answer))
+    }
+
+    /// Whether the answer had facts.
+    pub(super) fn take(&mut self, seen: &mut Observations, mut answer: Answer) -> bool {
+        // Energy comes with the slow reads, which are the ones that miss a short tick.
+        for (index, sample) in &mut answer.samples {
+            let energy = &mut sample.readings[Metric::Energy];
+            *energy = energy.or_else(|| seen.samples.nvml.get(index)?.readings[Metric::Energy]);
+        }
+        seen.samples.nvml = answer.samples;
+        self.xids.extend(answer.xids);
+        answer.facts.map(|facts| seen.nvml = facts).is_some()
+    }
+
+    pub(super) fn take_xids(&mut self, clock: RunClock) -> impl Iterator<Item = Sighting> {
+        self.xids.drain(..).filter_map(move |(bus_id, code)| {
+            Some(Sighting {
+                kind: FaultKind::Xid,
+                code,
+                pci: bus_id.parse().ok()?,
+                time_ms: clock.now_ms(),
+                message: None,
+                fatal: false,
+                witness: Witness::Nvml,
+                sequence: None,
+            })
+        })
+    }
+
+    pub(super) fn release(&self) -> impl Future<Output = bool> + use<> {
+        let source = Arc::clone(&self.source);
+        async move { source.lock().await.release().await }
+    }
+}
+
+/// The GPUs that NVML has opened.
+pub(super) fn addresses(nvml: &Nvml) -> Vec<PciAddress> {
+    nvml.gpus.iter().filter_map(|gpu| gpu.bus_id.as_ref()?.parse().ok()).collect()
+}
