@@ -1,11 +1,19 @@
 //! A machine's observations in a file, so that it can be replayed anywhere.
 
-use std::{fs::File, io::Read, path::Path};
+mod anonymize;
+mod pseudonyms;
 
-use anyhow::{Context, bail, ensure};
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::Path,
+};
+
+pub(crate) use anonymize::anonymize;
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::observations::Observations;
+use crate::{observations::Observations, state_dir};
 
 const FORMAT: u32 = 1;
 const MOST_BYTES: u64 = 32 << 20;
@@ -35,6 +43,17 @@ pub(crate) fn from_json(json: &str) -> anyhow::Result<Observations> {
         bail!("a newer gpuinv made it (format {format}); upgrade this one");
     }
     serde_json::from_str(json).context(REMEDY)
+}
+
+/// An earlier file stays until the new one is whole. A pipe or a device is written to, not replaced.
+pub(crate) fn save(path: &Path, observations: &Observations) -> anyhow::Result<()> {
+    let json = to_json(observations)?;
+    let saved = match fs::metadata(path) {
+        Ok(found) if !found.is_file() => fs::write(path, json),
+        Ok(_) => path.canonicalize().and_then(|file| state_dir::replace(&file, json.as_bytes())),
+        Err(_) => state_dir::replace(path, json.as_bytes()),
+    };
+    saved.map_err(|error| anyhow!("cannot write {}: {error}; name another file", path.display()))
 }
 
 pub(crate) fn load(path: &Path) -> anyhow::Result<Observations> {
