@@ -1,5 +1,17 @@
 //! The real `gpuinv-agent` on fake machines.
 #![allow(clippy::unwrap_used)]
 
+mod addresses;
+mod amd_and_intel;
+mod drivers;
+mod faults;
+mod identity;
+mod node;
 mod nvidia;
-mod scan;
+mod pause;
+mod recordings;
+mod recovery;
+mod reporting;
+mod support;
+mod topology;
+mod what_counts;

@@ -36,6 +36,18 @@ impl Scan {
         column(&self.0["gpus"], field)
     }
 
+    /// One field of every OpenCL view of every GPU.
+    #[track_caller]
+    pub(crate) fn views(&self, field: &str) -> Value {
+        self.each("opencl").as_array().unwrap().iter().map(|views| column(views, field)).collect()
+    }
+
+    /// One field of every OpenCL device that is tied to no GPU.
+    #[track_caller]
+    pub(crate) fn other_opencl(&self, field: &str) -> Value {
+        column(&self.0["node"]["other_opencl"], field)
+    }
+
     /// Fails unless there is exactly one GPU.
     #[track_caller]
     pub(crate) fn only_gpu(&self) -> &Value {
@@ -63,4 +75,18 @@ pub(crate) fn assert_has(record: &Value, expected: Value) {
     for (field, value) in expected.as_object().unwrap() {
         assert_eq!(record.get(field), Some(value), "{field} of {record:#}");
     }
+}
+
+/// The one line with which a command that must fail explains itself.
+#[track_caller]
+pub(crate) fn complaint(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), text.lines().count()), (Some(2), 1), "{text}");
+    text
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "'{part}' is not in: {text}");
 }

@@ -1,0 +1,83 @@
+//! A running agent, and waiting for what it reports.
+
+use std::process::{Child, Command, Stdio};
+
+use gpuinv_drivers::{Machine, wait_for, wait_until};
+use gpuinv_model::Metric;
+use gpuinv_proto::v1::{GpuState, Inventory, Source, SourceStatus};
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::{Server, agent};
+
+/// Dropping it is `kill -9`.
+pub(crate) struct RunningAgent(Child);
+
+/// A command that shares the running agent's state folder.
+pub(crate) fn on_node(machine: &Machine, subcommand: &str) -> Command {
+    let mut command = agent(machine);
+    command.arg(subcommand).arg("--state-dir").arg(machine.path("state"));
+    command
+}
+
+impl RunningAgent {
+    pub(crate) fn start(machine: &Machine, server: &Server, flags: &[&str]) -> Self {
+        let mut run = on_node(machine, "run");
+        run.args(["--name", "n1", "--interval", "100ms", "--server", &server.address()]);
+        Self(run.args(flags).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    pub(crate) fn stop(mut self) {
+        kill_process(Pid::from_child(&self.0), Signal::TERM).unwrap();
+        assert!(wait_for("the agent to end", || self.0.try_wait().unwrap()).success());
+    }
+}
+
+impl Drop for RunningAgent {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// The processes in which a stand-in has noted `text`, once for each time.
+pub(crate) fn noted(machine: &Machine, text: &str) -> Vec<u32> {
+    machine.journal().iter().filter(|note| note.text == text).map(|note| note.pid).collect()
+}
+
+impl Server {
+    #[track_caller]
+    pub(crate) fn wait_for_ticks(&self, more: usize) {
+        let count = || self.look(|got| got.messages.len());
+        let enough = count() + more;
+        wait_until("more ticks", || count() >= enough);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_inventory(&self, fits: impl Fn(&Inventory) -> bool) -> Inventory {
+        let fitting = || self.look(|got| got.inventory().filter(|all| fits(all)).cloned());
+        wait_for("a fitting inventory", fitting)
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_states(&self, states: &[GpuState]) -> Inventory {
+        self.wait_for_inventory(|all| all.gpus.iter().map(|gpu| gpu.state()).eq(states.to_vec()))
+    }
+
+    /// Gives the source's reason.
+    #[track_caller]
+    pub(crate) fn wait_for_source(&self, source: Source, status: SourceStatus) -> String {
+        let reason = |inventory: &Inventory| {
+            let mut reports = inventory.node.iter().flat_map(|node| &node.sources);
+            let report = reports.find(|each| (each.source(), each.status()) == (source, status));
+            report.map(|report| report.reason().to_owned())
+        };
+        reason(&self.wait_for_inventory(|inventory| reason(inventory).is_some())).unwrap()
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_samples(&self, metric: Metric, of_each_gpu: &[Option<i64>]) {
+        wait_until(&format!("{metric:?} to be {of_each_gpu:?}"), || {
+            self.look(|got| got.latest(metric).as_deref() == Some(of_each_gpu))
+        });
+    }
+}

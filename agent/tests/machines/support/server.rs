@@ -1,0 +1,142 @@
+//! A server that only keeps what agents send.
+
+use std::{
+    collections::BTreeMap,
+    net::TcpListener,
+    pin::Pin,
+    sync::{Arc, Mutex},
+};
+
+use gpuinv_model::{Metric, tick, time::now_ms};
+use gpuinv_proto::v1::{
+    Ack, AgentMessage, ClockReading, Fault, Inventory, Mark, NodeStatus, ReportRequest,
+    ReportResponse, Welcome,
+    agent_service_server::{AgentService, AgentServiceServer},
+    report_request::Body as Ask,
+    report_response::Body as Reply,
+};
+use tokio::runtime::{Builder, Runtime};
+use tokio_stream::{Stream, StreamExt};
+use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
+
+/// Each message that came, with its run. One that came twice is here twice.
+#[derive(Default)]
+pub(crate) struct Received {
+    pub nodes: Vec<String>,
+    pub messages: Vec<(u64, AgentMessage)>,
+}
+
+impl Received {
+    fn newest<T>(&self, part: impl Fn(&AgentMessage) -> &Option<T>) -> Option<&T> {
+        self.messages.iter().rev().find_map(|(_, message)| part(message).as_ref())
+    }
+
+    pub(crate) fn inventory(&self) -> Option<&Inventory> {
+        self.newest(|message| &message.inventory)
+    }
+
+    pub(crate) fn status(&self) -> Option<&NodeStatus> {
+        self.newest(|message| &message.status)
+    }
+
+    /// One metric of each GPU, from the newest tick.
+    pub(crate) fn latest(&self, metric: Metric) -> Option<Vec<Option<i64>>> {
+        let (inventory, tick) = (self.inventory()?, self.newest(|message| &message.tick)?);
+        assert_eq!(tick.layout, inventory.layout);
+        let metrics = &inventory.metrics;
+        let cells = tick::unpack(tick, inventory.gpus.len() * metrics.len()).unwrap();
+        let column = metrics.iter().position(|&id| id == metric.id()).unwrap();
+        Some(cells.chunks(metrics.len()).map(|gpu| gpu[column]).collect())
+    }
+
+    pub(crate) fn faults(&self) -> Vec<Fault> {
+        self.messages.iter().flat_map(|(_, message)| message.faults.clone()).collect()
+    }
+
+    /// The sequence numbers of each run, oldest run first.
+    pub(crate) fn sequences(&self) -> Vec<Vec<u64>> {
+        let runs = self.messages.chunk_by(|a, b| a.0 == b.0);
+        runs.map(|run| run.iter().map(|(_, message)| message.sequence).collect()).collect()
+    }
+
+    fn reply(&mut self, ask: Ask) -> Reply {
+        match ask {
+            Ask::Hello(hello) => {
+                self.nodes.push(hello.node);
+                let marks = self.messages.iter().map(|(run, message)| (*run, message.sequence));
+                let marks = BTreeMap::from_iter(marks).into_iter();
+                Reply::Welcome(Welcome {
+                    committed: marks.map(|(run, sequence)| Mark { run, sequence }).collect(),
+                    inventory_hash: self.inventory().map(|inventory| inventory.hash),
+                })
+            }
+            Ask::ClockQuery(_) => Reply::ClockReading(ClockReading { time_ms: now_ms() }),
+            Ask::Batch(batch) => {
+                self.messages.extend(batch.messages.into_iter().map(|each| (batch.run, each)));
+                Reply::Ack(Ack::default())
+            }
+        }
+    }
+}
+
+struct Service(Arc<Mutex<Received>>);
+
+#[tonic::async_trait]
+impl AgentService for Service {
+    type ReportStream = Pin<Box<dyn Stream<Item = Result<ReportResponse, Status>> + Send>>;
+
+    async fn report(
+        &self,
+        request: Request<Streaming<ReportRequest>>,
+    ) -> Result<Response<Self::ReportStream>, Status> {
+        let received = Arc::clone(&self.0);
+        let replies = request.into_inner().map(move |request| {
+            Ok(ReportResponse {
+                body: Some(received.lock().unwrap().reply(request?.body.unwrap())),
+            })
+        });
+        Ok(Response::new(Box::pin(replies)))
+    }
+}
+
+pub(crate) struct Server {
+    /// Held while the server is down too, so that no other test gets the port.
+    port: TcpListener,
+    runtime: Option<Runtime>,
+    received: Arc<Mutex<Received>>,
+}
+
+impl Server {
+    pub(crate) fn start() -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap();
+        port.set_nonblocking(true).unwrap();
+        let mut server = Self { port, runtime: None, received: Arc::default() };
+        server.come_back();
+        server
+    }
+
+    pub(crate) fn address(&self) -> String {
+        self.port.local_addr().unwrap().to_string()
+    }
+
+    /// Breaks every connection.
+    pub(crate) fn go_down(&mut self) {
+        self.runtime = None;
+    }
+
+    pub(crate) fn come_back(&mut self) {
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let service = AgentServiceServer::new(Service(Arc::clone(&self.received)));
+        let port = self.port.try_clone().unwrap();
+        runtime.spawn(async move {
+            let port = tokio::net::TcpListener::from_std(port).unwrap();
+            let incoming = TcpIncoming::from(port).with_nodelay(Some(true));
+            tonic::transport::Server::builder().serve_with_incoming(service, incoming).await
+        });
+        self.runtime = Some(runtime);
+    }
+
+    pub(crate) fn look<T>(&self, look: impl FnOnce(&Received) -> T) -> T {
+        look(&self.received.lock().unwrap())
+    }
+}
