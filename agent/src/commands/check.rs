@@ -66,9 +66,13 @@ impl Check {
             || Table::of_records(records()),
         )?;
         found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
-        let failed = results.iter().filter(|result| result.verdict.error.is_some()).count();
-        ensure!(failed == 0, "{failed} of {} failed", counted(results.len(), "check"));
-        Ok(())
+        let errors: Vec<_> = results.iter().filter_map(|it| it.verdict.error.as_ref()).collect();
+        let Some(first) = errors.first() else { return Ok(()) };
+        bail!(
+            "{} of {} failed, the first because {first}",
+            errors.len(),
+            counted(results.len(), "check")
+        )
     }
 }
 

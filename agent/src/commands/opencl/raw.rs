@@ -17,7 +17,8 @@ pub(super) fn text(report: &Report) -> String {
     let width = widths.max().unwrap_or(0);
     for (suffix, PlatformReport { platform, devices }) in tags {
         let tag = |device: &str| format!("{:width$}", format!("[{suffix}/{device}]"));
-        text += &line(&tag("*"), "  CL_PLATFORM_NAME", &platform.name);
+        let name = platform.properties.raw(PLATFORM, "CL_PLATFORM_NAME");
+        text += &line(&tag("*"), "  CL_PLATFORM_NAME", name.as_ref().unwrap_or(&platform.name));
         text += &match &platform.device_count {
             Ok(count) => line(&tag("*"), "#DEVICES", &count.to_string()),
             Err(error) => line(&tag("*"), "#DEVICES", &format!("<{error}>")),

@@ -161,8 +161,19 @@ fn named_version(item: &[u8; NAME_VERSION_BYTES]) -> Option<Decoded> {
 
 fn queue_family(item: &[u8; QUEUE_FAMILY_BYTES]) -> Option<Decoded> {
     let (count, name) = (unsigned(&item[16..20])?, text(&item[20..84]));
-    let value = Value::record([("name", (&name).into()), ("queues", count.into())]);
-    Some(Decoded::new(format!("{name}:{count}"), value))
+    let properties = flags(unsigned(&item[..8])?, names::QUEUE_PROPERTIES);
+    // No bits stand for the default, which is everything.
+    let bits = unsigned(&item[8..16]).filter(|&bits| bits != 0);
+    let everything = || names::QUEUE_CAPABILITIES.iter().map(|(mask, _)| mask).sum();
+    let capabilities = flags(bits.unwrap_or_else(everything), names::QUEUE_CAPABILITIES);
+    let raw = format!("{name}:{count}:{}:{}", properties.raw, capabilities.raw);
+    let value = Value::record([
+        ("name", name.into()),
+        ("queues", count.into()),
+        ("properties", properties.value),
+        ("capabilities", capabilities.value),
+    ]);
+    Some(Decoded::new(raw, value))
 }
 
 /// Bits that have no name follow as one number.

@@ -118,8 +118,8 @@ pub(crate) const DEVICE: &[Property] = properties! {
     }
     "Compute" {
         0x1002 CL_DEVICE_MAX_COMPUTE_UNITS "Compute units": Count;
-        0x40BF CL_DEVICE_COMPUTE_UNITS_BITFIELD_ARM "Mask of compute units": Hex, Extension("cl_arm_core_id");
-        0x41E0 CL_DEVICE_JOB_SLOTS_ARM "Mask of job slots": Hex, Extension("cl_arm_job_slot_selection");
+        0x40BF CL_DEVICE_COMPUTE_UNITS_BITFIELD_ARM "Mask of compute units": Count, Extension("cl_arm_core_id");
+        0x41E0 CL_DEVICE_JOB_SLOTS_ARM "Mask of job slots": Count, Extension("cl_arm_job_slot_selection");
         0x4040 CL_DEVICE_SIMD_PER_COMPUTE_UNIT_AMD "SIMDs in a compute unit": Count, AMD;
         0x4041 CL_DEVICE_SIMD_WIDTH_AMD "SIMD width": Count, AMD;
         0x4042 CL_DEVICE_SIMD_INSTRUCTION_WIDTH_AMD "SIMD instruction width": Count, AMD;
