@@ -109,9 +109,12 @@ impl Item {
             }),
         };
         if found.is_empty() {
-            let there = describe(gpus.iter());
+            let there = match gpus {
+                [] => "`gpuinv-agent scan` shows why none was found".to_owned(),
+                _ => format!("choose from: {}", describe(gpus.iter())),
+            };
             let kind = self.vendor.map(|vendor| format!("{vendor} ")).unwrap_or_default();
-            anyhow::bail!(NotFound(format!("no {kind}GPU is '{}'; there is: {there}", self.typed)));
+            anyhow::bail!(NotFound(format!("no {kind}GPU is '{}'; {there}", self.typed)));
         }
         anyhow::ensure!(
             found.len() == 1 || matches!(self.name, Name::All | Name::Indices(..)),
@@ -182,8 +185,7 @@ fn describe<'a>(gpus: impl Iterator<Item = &'a Candidate>) -> String {
         let (index, pci) = (gpu.index.map(|it| it.to_string()), gpu.pci.map(String::from));
         index.into_iter().chain(pci).chain(views).collect::<Vec<_>>().join(" = ")
     };
-    let all: Vec<_> = gpus.map(names).collect();
-    if all.is_empty() { "none".to_owned() } else { all.join(", ") }
+    gpus.map(names).collect::<Vec<_>>().join(", ")
 }
 
 #[cfg(test)]

@@ -54,6 +54,13 @@ fn a_file_that_does_not_build_fails_with_the_compilers_log() {
 }
 
 #[test]
+fn a_file_of_functions_alone_passes_and_is_said_to_have_no_kernel() {
+    let Some(machine) = with_pocl() else { return };
+    fs::write(machine.path("library.cl"), "int twice(int a) { return 2 * a; }").unwrap();
+    assert!(run(&machine, "check --source library.cl").exits(0).out.contains("has no kernel"));
+}
+
+#[test]
 fn a_file_that_is_no_source_is_refused() {
     let machine = nvidia_machine(1);
     fs::write(machine.path("empty.cl"), "\n").unwrap();

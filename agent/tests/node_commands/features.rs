@@ -76,7 +76,7 @@ fn gpus_are_chosen_in_every_spelling() {
         let ran = run(&machine, &format!("features get nvml.GPU_usage -o json -d {spelling}"));
         assert_eq!(column(&ran.exits(0).json(), "index"), expected, "{spelling}");
     }
-    run(&machine, "features get -d 4").exits(1).says("there is: 0 = 0000:3a:00.0, 1 =");
+    run(&machine, "features get -d 4").exits(1).says("choose from: 0 = 0000:3a:00.0, 1 =");
     run(&machine, "features get -d first").exits(2).says("name a GPU by index");
 }
 

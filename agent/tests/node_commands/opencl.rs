@@ -122,8 +122,7 @@ fn like_devices_have_the_same_properties_in_a_recording_and_no_context_is_made()
     machine.set(&format!("{NVIDIA_DEVICES}/0/0x1028"), json!(1u32.to_ne_bytes()));
     machine.set(&format!("{NVIDIA_DEVICES}/1/0x1028"), json!(1u32.to_ne_bytes()));
     let recording = run(&machine, "record").exits(0).json();
-    let seen = recording.get("observations").unwrap_or(&recording);
-    let devices = &seen["opencl"]["found"][0]["devices"];
+    let devices = &recording["opencl"]["found"][0]["devices"];
     assert_eq!(devices[0]["properties"]["CL_DEVICE_WARP_SIZE_NV"], "32");
     assert_eq!(devices[0]["properties"], devices[1]["properties"]);
     assert!(machine.journal().iter().all(|note| note.text != "opencl context"));

@@ -4,7 +4,7 @@
 //! a check is for, so the parent ends the process after each device instead.
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::{ffi::CString, ptr};
 
 use opencl3::{
     command_queue::CommandQueue,
@@ -13,7 +13,7 @@ use opencl3::{
     error_codes::ClError,
     kernel::{self as cl, Kernel},
     memory::{Buffer, CL_MEM_READ_WRITE, ClMem},
-    program::{CL_PROGRAM_BUILD_LOG, Program, get_program_build_data},
+    program::{CL_PROGRAM_BUILD_LOG, Program, build_program, get_program_build_data},
     types::CL_BLOCKING,
 };
 use serde::{Deserialize, Serialize};
@@ -110,17 +110,25 @@ impl Bench {
         let id = self.device.id();
         let program =
             kept("loading the source", Program::create_from_source(self.context, source))?;
-        let built = program.build(&[id], options);
+        let options =
+            CString::new(options).map_err(|error| format!("the options have a {error}"))?;
+        // opencl3's own method also asks for the kernels' names, which OpenCL 1.1 cannot tell.
+        let built = build_program(program.get(), &[id], &options, None, ptr::null_mut());
         let bytes = get_program_build_data(program.get(), id, CL_PROGRAM_BUILD_LOG);
         *log = gpuinv_model::text::truncate(text(&bytes.unwrap_or_default()).trim(), LONGEST_LOG)
             .to_owned();
-        built.map_err(|error| failure("building", error))?;
+        built.map_err(|error| failure("building", ClError(error)))?;
         Ok(program)
     }
 
     fn attributes_of_all(&self, program: &Program) -> Result<Vec<KernelAttributes>, String> {
-        let names = program.kernel_names().split(';').map(str::trim);
-        let names = names.filter(|name| !name.is_empty());
+        // Where there are none, PoCL leaves the list of names unwritten.
+        if matches!(program.get_num_kernels(), Ok(0)) {
+            return Ok(Vec::new());
+        }
+        let names =
+            program.get_kernel_names().map_err(|error| failure("listing kernels", error))?;
+        let names = names.split(';').map(str::trim).filter(|name| !name.is_empty());
         names.map(|name| Ok(self.attributes(name, kernel(program, name)?))).collect()
     }
 
