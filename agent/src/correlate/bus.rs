@@ -67,19 +67,23 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
 }
 
 fn state(device: &PciDevice, stuck: bool) -> (GpuState, Option<String>) {
+    // Only a driver makes these, so they tell of one whose link cannot be read.
+    let has_drm_nodes = device.children.iter().any(|child| child.starts_with("drm/"));
     match device.driver_name() {
-        None => (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned())),
+        None if !has_drm_nodes => {
+            (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned()))
+        }
         Some(driver) if device.is_passed_through() => {
             (GpuState::Passthrough, clean::text(Some(format!("it is bound to {driver}"))))
         }
-        Some(_) if device.is_asleep() => (
+        _ if device.is_asleep() => (
             GpuState::Suspended,
             Some("it sleeps to save power, and reading it would wake it".to_owned()),
         ),
-        Some(_) if stuck => {
+        _ if stuck => {
             (GpuState::Unresponsive, Some("its driver does not answer for its sensors".to_owned()))
         }
-        Some(_) => (GpuState::Ok, None),
+        _ => (GpuState::Ok, None),
     }
 }
 

@@ -185,15 +185,23 @@ fn partition(mig: &MigDevice) -> Partition {
 
 /// The links, counted by far end.
 fn links(nvlinks: &[NvLink], sysfs: &Sysfs) -> Vec<PeerLink> {
-    let mut counts = BTreeMap::new();
-    for link in nvlinks {
-        let peer = bus_address(&link.remote_bus_id);
-        let role = peer.and_then(|peer| sysfs.devices.get(&peer)).map(|device| device.role());
-        let end = match (link.remote_type, role) {
+    let stated_end = |link: &NvLink| {
+        let peer = bus_address(&link.remote_bus_id).and_then(|peer| sysfs.devices.get(&peer));
+        match (link.remote_type, peer.map(|device| device.role())) {
             (_, Some(Role::NvSwitch)) | (Some(2), _) => LinkEnd::Switch,
             (_, Some(Role::Gpu)) | (Some(0), _) => LinkEnd::Gpu,
             (Some(1), _) => LinkEnd::Cpu,
             _ => LinkEnd::Unspecified,
+        }
+    };
+    // A board with NVSwitches leads every link to one.
+    let switched = nvlinks.iter().any(|link| stated_end(link) == LinkEnd::Switch);
+    let mut counts = BTreeMap::new();
+    for link in nvlinks {
+        let peer = bus_address(&link.remote_bus_id);
+        let end = match stated_end(link) {
+            LinkEnd::Unspecified if switched && link.active => LinkEnd::Switch,
+            end => end,
         };
         *counts.entry((!link.active, peer, end)).or_insert(0) += 1;
     }

@@ -56,8 +56,10 @@ impl KernelLog {
     pub(crate) fn read(&mut self, clock: RunClock) -> Vec<Sighting> {
         let mut sightings = Vec::new();
         let mut buffer = [0; RECORD_BYTES];
-        for _ in 0..MOST_READS {
+        for round in 0..MOST_READS {
             match self.file.read(&mut buffer) {
+                // A saved log may lack its last newline. It has had a tick's time to come.
+                Ok(0) if round == 0 && !self.partial.is_empty() => self.partial.push(b'\n'),
                 Ok(count @ 1..) => self.partial.extend_from_slice(&buffer[..count]),
                 // Records were overwritten unread; the next read gives the oldest that is left.
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => continue,

@@ -84,3 +84,12 @@ fn a_storm_is_one_fault_with_a_count_and_a_restart_does_not_repeat_it() {
     machine.log(xid);
     wait_for_faults(&server, &[("0000:10:00.0", 13, 630)]);
 }
+
+#[test]
+fn a_saved_log_is_read_to_its_end_even_without_a_last_newline() {
+    let (machine, server) = (nvidia_machine(1), Server::start());
+    let line = "[ 12.5] NVRM: Xid (PCI:0000:10:00): 43, a channel was stopped";
+    machine.write("dev/kmsg", [line; 3].join("\n"));
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    wait_for_faults(&server, &[("0000:10:00.0", 43, 3)]);
+}

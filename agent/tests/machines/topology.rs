@@ -106,6 +106,16 @@ fn nvswitches_are_known_by_their_address_or_else_by_their_type() {
 }
 
 #[test]
+fn a_link_beside_links_to_switches_leads_to_a_switch() {
+    let machine = nvidia_machine(2);
+    machine.plug(PciDevice::new("0000:83:00.0", "10de:1ac2", 0x0680));
+    let links = [nvlinks(5, "00000000:83:00.0", None), nvlinks(1, "00000000:84:00.0", None)];
+    machine.set("/nvml/gpus/0/nvlinks", links.concat());
+    machine.set("/nvml/gpus/1/nvlinks", links.concat());
+    assert_eq!(matrix(&machine), ["X NV6", "NV6 X"]);
+}
+
+#[test]
 fn xgmi_links_come_from_kfd_whose_order_is_not_the_buss() {
     let machine = Machine::new();
     for (node, bus, peers) in [(1, 0x63, &[3][..]), (2, 0x43, &[]), (3, 0x03, &[1])] {

@@ -186,6 +186,14 @@ fn odd_and_absent_files_are_unknown() {
 }
 
 #[test]
+fn a_drm_node_shows_that_there_is_a_driver() {
+    let machine = Machine::new();
+    machine
+        .plug(PciDevice::new("0000:03:00.0", "1002:744c", 0x0300).file("drm/card0/dev", "226:0"));
+    assert_has(scan(&machine).only_gpu(), json!({"state": "ok", "kernel_driver": null}));
+}
+
+#[test]
 fn uevent_stands_in_for_absent_id_files() {
     let machine = Machine::new();
     let uevent = "DRIVER=xe\nPCI_CLASS=30000\nPCI_ID=8086:E20B";
