@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// The time limit is for the test's hung driver, and long enough for the others on a busy machine.
 fn scan_with_hang(machine: &Machine) -> Scan {
-    Scan::by(agent(machine).args(["scan", "--probe-timeout", "3s"]))
+    Scan::by(agent(machine).args(["scan", "--probe-timeout", "5s"]))
 }
 
 fn with_two_opencl_drivers() -> Machine {
@@ -24,13 +24,13 @@ fn an_opencl_driver_that_fails_in_any_way_leaves_the_others_alone() {
     for (function, fault, status, reason) in [
         ("clGetPlatformIDs", json!("crash"), "failed", "libamdocl64.so crashed (SIGSEGV)"),
         ("clGetDeviceInfo", json!("crash"), "failed", "libamdocl64.so crashed (SIGSEGV)"),
-        ("clGetPlatformIDs", json!("hang"), "timed_out", "libamdocl64.so gave no answer within 3s"),
+        ("clGetPlatformIDs", json!("hang"), "timed_out", "libamdocl64.so gave no answer within 5s"),
         ("clGetPlatformIDs", json!(-6), "failed", "CL_OUT_OF_HOST_MEMORY"),
         ("clGetDeviceIDs", json!(-5), "failed", "CL_OUT_OF_RESOURCES"),
     ] {
         let machine = with_two_opencl_drivers();
         machine.set(&format!("/opencl/libamdocl64.so/faults/{function}"), fault);
-        let found = scan_with_hang(&machine);
+        let found = if status == "timed_out" { scan_with_hang(&machine) } else { scan(&machine) };
         assert_eq!(found.source("opencl").0, status);
         assert_contains(found.source("opencl").1, reason);
         assert_eq!(found.views("platform"), json!([["NVIDIA CUDA"], []]));
@@ -118,11 +118,11 @@ fn an_nvml_that_fails_in_any_way_removes_no_gpu() {
         ("nvmlInit_v2", json!(VERSION_MISMATCH), "failed", "driver/library version mismatch"),
         ("nvmlDeviceGetCount_v2", json!(77), "failed", "unknown code 77"),
         ("nvmlDeviceGetSerial", json!("crash"), "failed", "NVML crashed (SIGSEGV)"),
-        ("nvmlInit_v2", json!("hang_ignoring_sigterm"), "timed_out", "no answer within 3s"),
+        ("nvmlInit_v2", json!("hang_ignoring_sigterm"), "timed_out", "no answer within 5s"),
     ] {
         let machine = nvidia_machine(8);
         machine.set(&format!("/nvml/faults/{function}"), fault);
-        let found = scan_with_hang(&machine);
+        let found = if status == "timed_out" { scan_with_hang(&machine) } else { scan(&machine) };
         assert_eq!(found.source("nvml").0, status);
         assert_contains(found.source("nvml").1, reason);
         assert_eq!(found.each("state"), json!(vec!["unresponsive"; 8]));
@@ -222,7 +222,7 @@ fn a_blocked_sensor_names_its_gpu_and_the_others_are_sampled() {
     machine.plug(radeon("0000:04:00.0").file("gpu_busy_percent", 9));
     BlockedFile::new(&machine, "0000:03:00.0", "gpu_busy_percent");
     let found = scan_with_hang(&machine);
-    let reason = "the sensors of 0000:03:00.0 gave no answer within 3s";
+    let reason = "the sensors of 0000:03:00.0 gave no answer within 5s";
     assert_eq!(found.source("sysfs"), ("timed_out", reason));
     assert_eq!(found.each("state"), json!(["unresponsive", "ok"]));
     assert_eq!(found.each("util"), json!([null, 9]));

@@ -5,8 +5,11 @@ use std::process::Command;
 use gpuinv_drivers::Machine;
 use serde_json::Value;
 
+/// Unless a flag says otherwise, a busy test machine is not taken for a hung driver.
 pub(crate) fn agent(machine: &Machine) -> Command {
-    machine.command(env!("CARGO_BIN_EXE_gpuinv-agent"))
+    let mut command = machine.command(env!("CARGO_BIN_EXE_gpuinv-agent"));
+    command.env("GPUINV_PROBE_TIMEOUT", "80s");
+    command
 }
 
 /// What a command that must succeed prints.

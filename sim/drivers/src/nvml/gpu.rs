@@ -51,7 +51,6 @@ impl Gpu {
     }
 
     /// A GPU that lacks the value cannot be given it.
-    #[allow(dead_code)]
     pub(super) fn set(&self, key: &str, value: impl Into<Value>) -> Done {
         if self.value(key).is_null() {
             return Err(NOT_SUPPORTED);

@@ -48,7 +48,6 @@ macro_rules! text_getter {
 }
 
 /// Exports a function that writes to the scenario, where later calls and the test see it.
-#[allow(unused_macros)]
 macro_rules! setter {
     ($name:ident($($argument:ident),*) -> $($key:literal = $value:expr),+) => {
         gpu_function!($name(gpu $(, $argument: u32)*) {
