@@ -4,11 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
-use gpuinv_model::{
-    limits,
-    text::counted,
-    time::{self, parse_duration},
-};
+use gpuinv_model::{limits, text::counted, time};
 use gpuinv_proto::ServerUrl;
 use gpuinv_terminal::escape;
 use tokio::{
@@ -42,7 +38,7 @@ pub struct AgentOptions {
     #[arg(long, env = "GPUINV_NAME", value_name = "NODE", value_parser = parse_name)]
     name: Option<String>,
     /// Time between samples, from 100ms up
-    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = limits::parse_interval)]
     interval: Duration,
     /// Label this node; give it again, or use commas, for more
     #[arg(long = "label", env = "GPUINV_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = limits::parse_label)]
@@ -70,12 +66,6 @@ impl AgentOptions {
 
 fn parse_name(name: &str) -> Result<String, String> {
     limits::check_node_name(name).map(|()| name.to_owned())
-}
-
-fn parse_interval(text: &str) -> Result<Duration, String> {
-    let interval = Duration::from_millis(time::millis(parse_duration(text)?).unsigned_abs());
-    let allowed = (limits::SHORTEST_INTERVAL..=limits::LONGEST_INTERVAL).contains(&interval);
-    allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
 }
 
 /// An agent that has read its machine and made its first report.
@@ -115,8 +105,13 @@ impl Agent {
         })?;
 
         let labels = options.labels.into_iter().collect();
-        let identity =
-            Identity { name: name.clone(), labels, interval: options.interval, simulated: false };
+        let identity = Identity {
+            instance: state.installation(&name).instance,
+            name: name.clone(),
+            labels,
+            interval: options.interval,
+            simulated: options.machine.replay.is_some(),
+        };
         let spool = Some(state.path().join("spool"));
         let reporter =
             Reporter::start(server, identity, spool, u64::from(options.spool_limit) << 20);

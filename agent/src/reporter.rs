@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 use gpuinv_model::{Readings, tick};
 use gpuinv_proto::{
     ServerUrl,
-    v1::{AgentMessage, Fault, GpuFacts, Inventory, NodeStatus},
+    v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
 };
 use prost::Message;
 use tokio::task::JoinHandle;
@@ -22,6 +22,8 @@ use crate::{
 /// What the operator says of the node.
 pub(crate) struct Identity {
     pub name: String,
+    /// Tells this installation from another that has the same name.
+    pub instance: u64,
     pub labels: BTreeMap<String, String>,
     pub interval: Duration,
     pub simulated: bool,
@@ -32,6 +34,8 @@ pub(crate) struct Reporter {
     identity: Identity,
     outbox: Arc<Outbox>,
     uplink: JoinHandle<()>,
+    /// For a made-up node, in place of the measured one.
+    pub pretended_skew_s: Option<i64>,
     sequence: u64,
     inventory: Inventory,
     inventory_is_new: bool,
@@ -49,8 +53,7 @@ impl Reporter {
         let outbox = Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run)));
         let uplink = tokio::spawn(uplink::run(
             server,
-            identity.name.clone(),
-            run,
+            Hello { node: identity.name.clone(), run, instance: identity.instance },
             clock,
             Arc::clone(&outbox),
         ));
@@ -59,6 +62,7 @@ impl Reporter {
             identity,
             outbox,
             uplink,
+            pretended_skew_s: None,
             sequence: 0,
             inventory: Inventory::default(),
             inventory_is_new: false,
@@ -98,7 +102,7 @@ impl Reporter {
                 false => correlate::processes(self.gpus(), &seen.samples),
             },
             source_durations_ms: correlate::source_durations(seen),
-            clock_skew_s: self.outbox.clock_skew_s(),
+            clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
             spool_problem: self.outbox.disk_problem(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);

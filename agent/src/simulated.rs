@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use gpuinv_model::Readings;
 use gpuinv_proto::{ServerUrl, v1::GpuFacts};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
     observations::Observations,
@@ -28,7 +29,13 @@ impl SimulatedNode {
         labels: BTreeMap<String, String>,
         interval: Duration,
     ) -> Self {
-        let identity = Identity { name, labels, interval, simulated: true };
+        let identity = Identity {
+            instance: xxh3_64(name.as_bytes()),
+            name,
+            labels,
+            interval,
+            simulated: true,
+        };
         Self {
             reporter: Reporter::start(server, identity, None, u64::MAX),
             seen: Observations::default(),
@@ -51,6 +58,11 @@ impl SimulatedNode {
             sighting.time_ms = time_ms;
             self.storms.count(sighting);
         }
+    }
+
+    /// Makes the node say that its clock is this far ahead.
+    pub fn skew_clock(&mut self, seconds: i64) {
+        self.reporter.pretended_skew_s = Some(seconds);
     }
 
     pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(&GpuFacts) -> Readings) {

@@ -9,8 +9,8 @@ use std::{
 
 use anyhow::{Context, bail};
 use clap::Args;
-use gpuinv_terminal::program::data_home;
-use serde::{Serialize, de::DeserializeOwned};
+use gpuinv_terminal::{escape, program::data_home};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
 
 #[derive(Args, Clone, Debug)]
@@ -28,6 +28,14 @@ impl StateOptions {
             .or_else(default)
             .context("this user has no home folder; give --state-dir")
     }
+}
+
+const INSTALLATION_FILE: &str = "installation.json";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Installation {
+    node: String,
+    pub instance: u64,
 }
 
 /// A state folder that no other agent is using.
@@ -70,6 +78,30 @@ impl StateDir {
 
     pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Who this folder belongs to. What another node left in it, as in a cloned image, is set aside.
+    pub(crate) fn installation(&self, node: &str) -> Installation {
+        match self.load::<Option<Installation>>(INSTALLATION_FILE) {
+            Some(known) if known.node == node => return known,
+            Some(other) => {
+                let (spool, aside) = (
+                    self.path.join("spool"),
+                    self.path.join(format!("spool-{:016x}", other.instance)),
+                );
+                if fs::rename(&spool, &aside).and_then(|()| fs::create_dir(spool)).is_ok() {
+                    warn!(
+                        "this state folder was {}'s; its unsent data is set aside in {}",
+                        escape(&other.node),
+                        aside.display()
+                    );
+                }
+            }
+            None => {}
+        }
+        let new = Installation { node: node.to_owned(), instance: fastrand::u64(1..) };
+        self.save(INSTALLATION_FILE, &new);
+        new
     }
 
     /// The default if the file is absent or damaged.

@@ -22,7 +22,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::Streaming;
+use tonic::{Code, Streaming};
 use tracing::{info, warn};
 
 use crate::{
@@ -80,17 +80,10 @@ impl Outbox {
     }
 }
 
-pub(crate) async fn run(
-    server: ServerUrl,
-    node: String,
-    run: u64,
-    clock: RunClock,
-    outbox: Arc<Outbox>,
-) {
+pub(crate) async fn run(server: ServerUrl, hello: Hello, clock: RunClock, outbox: Arc<Outbox>) {
     let mut uplink = Uplink {
         server,
-        node,
-        run,
+        hello,
         clock,
         outbox,
         run_offset_ms: 0,
@@ -112,8 +105,7 @@ pub(crate) async fn run(
 
 struct Uplink {
     server: ServerUrl,
-    node: String,
-    run: u64,
+    hello: Hello,
     clock: RunClock,
     outbox: Arc<Outbox>,
     /// The server's time less this run's clock.
@@ -126,7 +118,7 @@ struct Uplink {
 
 impl Uplink {
     async fn converse(&mut self) -> anyhow::Result<Infallible> {
-        let hello = Ask::Hello(Hello { node: self.node.clone(), run: self.run });
+        let hello = Ask::Hello(self.hello.clone());
         let mut stream = Stream::open(&self.server, hello).await?;
         let Reply::Welcome(welcome) = stream.reply().await? else {
             bail!("the server sent no welcome")
@@ -137,7 +129,9 @@ impl Uplink {
         let mut first = true;
         let mut next_measurement = Instant::now();
         loop {
-            self.outbox.committed.send_replace(committed.get(&self.run).copied().unwrap_or(0));
+            self.outbox
+                .committed
+                .send_replace(committed.get(&self.hello.run).copied().unwrap_or(0));
             if Instant::now() >= next_measurement {
                 self.measure_clock(&mut stream).await?;
                 next_measurement = Instant::now() + MEASURE_CLOCK_EVERY;
@@ -156,7 +150,7 @@ impl Uplink {
             self.send(&mut stream, batch).await?;
             committed.extend([mark]);
             if std::mem::take(&mut first) {
-                info!("reporting to {} as {}", self.server, self.node);
+                info!("reporting to {} as {}", self.server, self.hello.node);
                 (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
             }
         }
@@ -164,7 +158,7 @@ impl Uplink {
 
     async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
         let clock_offset_ms =
-            if batch.run == self.run { self.run_offset_ms } else { self.wall_offset_ms };
+            if batch.run == self.hello.run { self.run_offset_ms } else { self.wall_offset_ms };
         let Reply::Ack(ack) = stream.ask(Ask::Batch(Batch { clock_offset_ms, ..batch })).await?
         else {
             bail!("the server sent no acknowledgement")
@@ -232,8 +226,12 @@ impl Stream {
 
     async fn next(&mut self) -> anyhow::Result<Reply> {
         let reply = self.replies.message().await;
-        let reply =
-            reply.map_err(|status| anyhow!("lost the server: {}", status_cause(&status)))?;
+        let reply = reply.map_err(|status| match status.code() {
+            Code::FailedPrecondition => {
+                anyhow!("the server refuses this agent: {}", status_cause(&status))
+            }
+            _ => anyhow!("lost the server: {}", status_cause(&status)),
+        })?;
         reply.and_then(|reply| reply.body).context("the server closed the connection")
     }
 }

@@ -9,16 +9,27 @@ use anyhow::anyhow;
 use gpuinv_model::Table;
 use gpuinv_proto::{
     DEFAULT_PORT, ServerUrl, status_cause,
-    v1::{QueryRequest, TablePart, fleet_service_client::FleetServiceClient},
+    v1::{
+        QueryRequest, admin_service_client::AdminServiceClient,
+        fleet_service_client::FleetServiceClient, history_service_client::HistoryServiceClient,
+        scheduler_service_client::SchedulerServiceClient,
+    },
 };
-use gpuinv_terminal::program::NotFound;
+use gpuinv_terminal::program::{NotFound, NothingFits, Pointed};
 use tokio::time::timeout;
 use tonic::{Code, Response, Status, Streaming, transport::Channel};
 
 use crate::running;
 
+/// A lease on thousands of GPUs comes in one message.
+const LONGEST_LEASE: usize = 256 << 20;
 /// For an answer to begin.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The server did not answer, and may do so later.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Outage(String);
 
 pub(crate) struct Client {
     server: ServerUrl,
@@ -37,12 +48,28 @@ impl Client {
         FleetServiceClient::new(self.channel.clone())
     }
 
+    pub(crate) fn history(&self) -> HistoryServiceClient<Channel> {
+        HistoryServiceClient::new(self.channel.clone())
+    }
+
+    pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Channel> {
+        SchedulerServiceClient::new(self.channel.clone()).max_decoding_message_size(LONGEST_LEASE)
+    }
+
+    pub(crate) fn admin(&self) -> AdminServiceClient<Channel> {
+        AdminServiceClient::new(self.channel.clone())
+    }
+
     pub(crate) async fn call<T>(
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> anyhow::Result<T> {
-        let silent =
-            |_| anyhow!("{} does not answer; check that a gpuinv server runs there", self.server);
+        let silent = |_| {
+            Outage(format!(
+                "{} does not answer; check that a gpuinv server runs there",
+                self.server
+            ))
+        };
         let answer = timeout(ANSWER_TIMEOUT, call).await.map_err(silent)?;
         answer.map(Response::into_inner).map_err(|status| self.explain(&status))
     }
@@ -51,49 +78,46 @@ impl Client {
         parts.message().await.map_err(|status| self.explain(&status))
     }
 
-    /// Every part of a streamed answer.
-    pub(crate) async fn all<T>(
+    /// The items of every part of a streamed answer.
+    pub(crate) async fn all<P, T>(
         &self,
-        call: impl Future<Output = Result<Response<Streaming<T>>, Status>>,
+        call: impl Future<Output = Result<Response<Streaming<P>>, Status>>,
+        items_of: impl Fn(P) -> Vec<T>,
     ) -> anyhow::Result<Vec<T>> {
-        let mut stream = self.call(call).await?;
-        let mut parts = Vec::new();
-        while let Some(part) = self.next(&mut stream).await? {
-            parts.push(part);
+        let mut parts = self.call(call).await?;
+        let mut items = Vec::new();
+        while let Some(part) = self.next(&mut parts).await? {
+            items.extend(items_of(part));
         }
-        Ok(parts)
+        Ok(items)
     }
 
-    pub(crate) async fn table<T>(
-        &self,
-        call: impl Future<Output = Result<Response<Streaming<T>>, Status>>,
-        table_of: impl Fn(T) -> Option<TablePart>,
-    ) -> anyhow::Result<Table> {
-        let mut stream = self.call(call).await?;
+    pub(crate) async fn query(&self, request: QueryRequest) -> anyhow::Result<Table> {
+        let mut parts = self.call(self.fleet().query(request)).await?;
         let mut table = Table::default();
-        while let Some(part) = self.next(&mut stream).await? {
-            table.append(table_of(part).unwrap_or_default());
+        while let Some(part) = self.next(&mut parts).await? {
+            table.append(part.table.unwrap_or_default());
         }
         Ok(table)
     }
 
-    pub(crate) async fn query(&self, request: QueryRequest) -> anyhow::Result<Table> {
-        self.table(self.fleet().query(request), |part| part.table).await
-    }
-
     fn explain(&self, status: &Status) -> anyhow::Error {
-        let cause = status_cause(status);
+        let (cause, server) = (status_cause(status), &self.server);
         match status.code() {
             Code::NotFound => NotFound(cause).into(),
-            Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange => anyhow!(cause),
+            Code::ResourceExhausted => NothingFits(cause).into(),
+            Code::InvalidArgument => Pointed(cause).into(),
+            Code::FailedPrecondition
+            | Code::OutOfRange
+            | Code::PermissionDenied
+            | Code::Unauthenticated => anyhow!(cause),
             Code::Unimplemented => anyhow!(
-                "{} does not know this request; it is an older gpuinv server, or none",
-                self.server
+                "{server} does not know this request; it is an older gpuinv server, or none"
             ),
-            _ => anyhow!(
-                "the request to {} failed: {cause}; check that a gpuinv server runs there, and see its log",
-                self.server
-            ),
+            _ => Outage(format!(
+                "the request to {server} failed: {cause}; check that a gpuinv server runs there"
+            ))
+            .into(),
         }
     }
 }

@@ -2,6 +2,8 @@
 
 mod client;
 mod commands;
+mod picking;
+mod render;
 mod running;
 
 use std::process::ExitCode;

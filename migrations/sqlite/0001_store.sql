@@ -3,23 +3,31 @@
 -- The one row that every write locks first, so that both logs are in commit order.
 CREATE TABLE head (
     id BIGINT PRIMARY KEY CHECK (id = 1),
+    -- Random, and drawn again by a restore, so that a revision from before it is not taken for one after.
+    epoch BIGINT NOT NULL,
     revision BIGINT NOT NULL,
-    position BIGINT NOT NULL
+    position BIGINT NOT NULL,
+    -- Some versions that ended up to this revision have been deleted.
+    pruned_revision BIGINT NOT NULL
 );
-INSERT INTO head VALUES (1, 0, 0);
+INSERT INTO head VALUES (1, random() | 1, 0, 0, 0);
 
 -- The ledger: each version of each record, with the revisions and times between which it held.
+-- A removal is a version that ends where it begins.
 CREATE TABLE records (
     key TEXT NOT NULL,
     since_revision BIGINT NOT NULL,
     until_revision BIGINT,
     since_ms BIGINT NOT NULL,
     until_ms BIGINT,
+    -- It is deleted some time after it has ended.
+    fleeting BOOLEAN NOT NULL,
     data BLOB NOT NULL,
     PRIMARY KEY (key, since_revision)
 );
 CREATE INDEX records_by_revision ON records (since_revision);
-CREATE INDEX records_by_end ON records (until_ms);
+CREATE INDEX records_by_end ON records (until_ms, since_ms);
+CREATE INDEX fleeting_records_by_end ON records (until_ms) WHERE fleeting;
 
 -- What the ledger's changes mean to people.
 CREATE TABLE events (
@@ -28,13 +36,12 @@ CREATE TABLE events (
     time_ms BIGINT NOT NULL,
     kind BIGINT NOT NULL,
     node TEXT NOT NULL,
-    card BIGINT,
     data BLOB NOT NULL,
     PRIMARY KEY (revision, ordinal)
 );
 CREATE INDEX events_by_time ON events (time_ms);
-CREATE INDEX events_by_node ON events (node, revision);
-CREATE INDEX events_by_card ON events (card, revision);
+CREATE INDEX events_by_node ON events (node, time_ms);
+CREATE INDEX events_by_kind ON events (kind, time_ms);
 
 -- The journal: one row for each commit, with the ticks of all nodes.
 CREATE TABLE journal (
@@ -57,3 +64,33 @@ CREATE TABLE blocks (
     PRIMARY KEY (node, first_ms, number)
 );
 CREATE INDEX blocks_by_time ON blocks (first_ms);
+
+-- Each metric of each of a node's GPUs, summed up over an hour or a day. `blocks` is how many of the
+-- node's blocks had been sealed when the row was last added to.
+CREATE TABLE rollups (
+    node TEXT NOT NULL,
+    span_ms BIGINT NOT NULL,
+    start_ms BIGINT NOT NULL,
+    blocks BIGINT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (node, span_ms, start_ms)
+);
+CREATE INDEX rollups_by_time ON rollups (span_ms, start_ms);
+
+-- The little of that which reports need, weighted by time, and in the order in which they read it.
+CREATE TABLE usage (
+    span_ms BIGINT NOT NULL,
+    start_ms BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    blocks BIGINT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (span_ms, start_ms, node)
+) WITHOUT ROWID;
+
+-- The revision up to which findings have been posted, and the server that has the job until a time.
+CREATE TABLE webhook (
+    id BIGINT PRIMARY KEY CHECK (id = 1),
+    revision BIGINT NOT NULL,
+    server BIGINT NOT NULL,
+    until_ms BIGINT NOT NULL
+);

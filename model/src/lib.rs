@@ -7,6 +7,7 @@ pub mod fields;
 pub mod hostlist;
 pub mod limits;
 mod metric;
+mod obstacles;
 mod pci;
 pub mod ranges;
 mod target;
@@ -16,7 +17,8 @@ pub mod time;
 pub mod topology;
 mod value;
 
-pub use metric::{Metric, Readings};
+pub use metric::{Metric, Readings, THROTTLE_REASONS};
+pub use obstacles::Obstacles;
 pub use pci::PciAddress;
 pub use target::{GpuPlace, Target};
 pub use value::{Column, Table, Value, ValueType};

@@ -57,7 +57,7 @@ metrics! {
 }
 
 /// NVML's clock event reasons, from the lowest bit up.
-const THROTTLE_REASONS: [&str; 9] = [
+pub const THROTTLE_REASONS: [&str; 9] = [
     "idle",
     "application_clocks",
     "sw_power_cap",
@@ -89,11 +89,18 @@ impl Metric {
 
     /// `None` for a metric of a newer agent.
     pub fn from_id(id: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|metric| metric.id() == id)
+        let in_order =
+            Self::ALL.get((id as usize).wrapping_sub(1)).filter(|metric| metric.id() == id);
+        in_order.or_else(|| Self::ALL.iter().find(|metric| metric.id() == id)).copied()
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|metric| metric.name() == name)
+    }
+
+    /// It only grows, so over a period its highest value stands for it, and not its mean.
+    pub fn is_counter(self) -> bool {
+        self == Self::Energy || self.name().starts_with("ecc_")
     }
 
     pub fn column(self) -> Column {

@@ -16,6 +16,22 @@ pub fn natural_order(a: &str, b: &str) -> Ordering {
     parts(a).cmp(parts(b)).then_with(|| a.cmp(b))
 }
 
+/// Compares a version with one that was typed, in as many parts as were typed: `550.90.07` is `550.90`.
+pub fn version_order(version: &str, typed: &str) -> Ordering {
+    let parts = version.split(['.', '-']).chain(std::iter::repeat("0"));
+    let compare = |(part, typed): (&str, &str)| {
+        let [a, b] = [part, typed].map(|part| part.trim_start_matches('0').to_ascii_lowercase());
+        // A longer part is larger, whether its digits are decimal or, as in a VBIOS, hexadecimal.
+        let hex = |part: &str| part.bytes().all(|digit| digit.is_ascii_hexdigit());
+        if hex(&a) && hex(&b) { (a.len(), a).cmp(&(b.len(), b)) } else { natural_order(&a, &b) }
+    };
+    parts
+        .zip(typed.split(['.', '-']))
+        .map(compare)
+        .find(|order| order.is_ne())
+        .unwrap_or(Ordering::Equal)
+}
+
 /// The candidate that `typed` is most likely a slip for.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(64).flat_map(char::to_lowercase).collect();
@@ -51,6 +67,20 @@ mod tests {
         shuffled.reverse();
         shuffled.sort_by(|a, b| natural_order(a, b));
         assert_eq!(shuffled, sorted);
+    }
+
+    #[test]
+    fn versions_compare_in_the_parts_that_were_typed() {
+        for (version, typed, order) in [
+            ("550.127.05", "550.90", Ordering::Greater),
+            ("550.90.07", "550.90", Ordering::Equal),
+            ("550.90.07", "550.90.7", Ordering::Equal),
+            ("9.0", "9.0.1", Ordering::Less),
+            ("96.00.9F", "96.00.10", Ordering::Greater),
+            ("6.8.0-52-generic", "6.8.0-100", Ordering::Less),
+        ] {
+            assert_eq!(version_order(version, typed), order, "{version} {typed}");
+        }
     }
 
     #[test]

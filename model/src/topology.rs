@@ -53,6 +53,12 @@ pub fn active_links(gpu: &GpuFacts, kind: LinkKind, leads: impl Fn(&PeerLink) ->
     links.fold(0, |total, link| total.saturating_add(link.count))
 }
 
+/// How many NVLink and XGMI links are up.
+pub fn links_up(gpu: &GpuFacts) -> u32 {
+    let of_kind = |kind| active_links(gpu, kind, |_| true);
+    of_kind(LinkKind::Nvlink).saturating_add(of_kind(LinkKind::Xgmi))
+}
+
 pub fn connection(a: &GpuFacts, b: &GpuFacts) -> Option<Connection> {
     let direct = |kind| active_links(a, kind, |link| link.peer.is_some() && link.peer == b.pci);
     let switched = |gpu| active_links(gpu, LinkKind::Nvlink, |link| link.end() == LinkEnd::Switch);
@@ -60,6 +66,14 @@ pub fn connection(a: &GpuFacts, b: &GpuFacts) -> Option<Connection> {
         0 if direct(LinkKind::Xgmi) > 0 => Some(Connection::Xgmi),
         0 => distance(a.attachment.as_ref()?, b.attachment.as_ref()?).map(Connection::Pcie),
         links => Some(Connection::NvLink(links)),
+    }
+}
+
+impl Distance {
+    pub fn named(name: &str) -> Option<Self> {
+        [Self::Pix, Self::Pxb, Self::Phb, Self::Node, Self::Sys]
+            .into_iter()
+            .find(|distance| distance.to_string() == name)
     }
 }
 

@@ -27,6 +27,14 @@ impl Value {
         Self::Record(entries.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
     }
 
+    /// A record with one more entry.
+    pub fn with(mut self, name: &str, value: Value) -> Self {
+        if let Self::Record(entries) = &mut self {
+            entries.push((name.to_owned(), value));
+        }
+        self
+    }
+
     pub fn time(time_ms: Option<i64>) -> Self {
         time_ms.map_or(Self::Unknown, Self::Time)
     }

@@ -30,8 +30,8 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, Site(programs, Path(folder)) as site:
             against_nvidia_smi.compare(site, verdicts)
             against_clinfo.compare(site, verdicts)
-            under_load.check_kernel(site, verdicts)
             under_load.follow_load(site, verdicts)
+            under_load.check_kernel(site, verdicts)
             under_load.pause(site, verdicts)
     except (OSError, RuntimeError) as error:
         print(f"error: {error}", file=sys.stderr)

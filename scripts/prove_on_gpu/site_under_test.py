@@ -40,7 +40,7 @@ class Site:
         }
         self.environment = inherited | {
             "PATH": f"{programs.resolve()}:{os.environ['PATH']}",
-            "OCL_ICD_VENDORS": str(folder / "vendors"),
+            "OCL_ICD_VENDORS": f"{folder}/vendors/",
             "GPUINV_LISTEN": address,
             "GPUINV_SERVER": address,
             "GPUINV_DATA_DIR": str(folder / "store"),

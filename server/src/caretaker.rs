@@ -1,6 +1,9 @@
 //! Does the chores that time brings, and watches over the database.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use gpuinv_model::time::now_ms;
 use tokio::time::{Instant, sleep, timeout};
@@ -8,54 +11,102 @@ use tonic_health::{ServingStatus, server::HealthReporter};
 use tracing::{info, warn};
 
 use crate::{
-    fleet::{Draft, chores},
-    store::Store,
+    chores,
+    fleet::Draft,
+    health,
+    policy::Policy,
+    store::{Retention, Store},
     writer::{Pace, Writer},
 };
 
 const ROUND: Duration = Duration::from_secs(1);
+/// A change in the ledger is assessed in the next round. Samples can wait this long.
+const ASSESS_EVERY: Duration = Duration::from_secs(5);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
-/// After an outage, agents get this long to come back before their silence is held against them.
-const GRACE: Duration = Duration::from_secs(15);
 
-pub(crate) async fn run(store: &Store, writer: &Writer, health: HealthReporter) {
-    let mut up_since = Some(Instant::now());
-    let mut next_tidy = Instant::now();
-    loop {
-        let settled = up_since.is_some_and(|since| since.elapsed() >= GRACE);
-        let tidy = Instant::now() >= next_tidy;
-        if tidy {
-            next_tidy = Instant::now() + TIDY_EVERY;
-        }
-        match (round(store, writer, settled, tidy).await, up_since) {
-            (Ok(()), None) => {
-                info!("the database answers again");
-                up_since = Some(Instant::now());
-                health.set_service_status("", ServingStatus::Serving).await;
-            }
-            (Err(error), Some(_)) => {
-                warn!("the database fails: {error:#}; agents keep their data until it is back");
-                up_since = None;
-                health.set_service_status("", ServingStatus::NotServing).await;
-            }
-            _ => {}
-        }
-        sleep(ROUND).await;
-    }
+pub(crate) struct Caretaker {
+    store: Store,
+    writer: Writer,
+    policy: Arc<Policy>,
+    retention: Retention,
+    /// `None` while the database is down.
+    up_since_ms: Option<i64>,
+    assessed_revision: u64,
+    next_assessment: Instant,
+    next_tidy: Instant,
 }
 
-async fn round(store: &Store, writer: &Writer, settled: bool, tidy: bool) -> anyhow::Result<()> {
-    let head = timeout(ANSWER_TIMEOUT, store.head()).await??;
-    let fleet = writer.fleet();
-    // A trial on the view spares the lock when nothing is due. Under the lock it is decided again.
-    let mut trial = Draft::new(&fleet, now_ms());
-    chores::run(&mut trial, settled);
-    if trial.has_writes() || head.is_ahead_of(&fleet) {
-        writer.write(Pace::Grouped(1), move |draft| chores::run(draft, settled)).await?;
+impl Caretaker {
+    pub(crate) fn new(
+        store: Store,
+        writer: Writer,
+        policy: Arc<Policy>,
+        retention: Retention,
+    ) -> Self {
+        let now = Instant::now();
+        Self {
+            store,
+            writer,
+            policy,
+            retention,
+            up_since_ms: Some(now_ms()),
+            assessed_revision: 0,
+            next_assessment: now,
+            next_tidy: now,
+        }
     }
-    if tidy {
-        store.trim_journal(writer.fleet().live.oldest_needed_position()).await?;
+
+    pub(crate) async fn run(mut self, readiness: HealthReporter) {
+        loop {
+            match (self.round().await, self.up_since_ms) {
+                (Ok(()), None) => {
+                    info!("the database answers again");
+                    self.up_since_ms = Some(now_ms());
+                    readiness.set_service_status("", ServingStatus::Serving).await;
+                }
+                (Err(error), Some(_)) => {
+                    warn!("the database fails: {error:#}; agents keep their data until it is back");
+                    self.up_since_ms = None;
+                    readiness.set_service_status("", ServingStatus::NotServing).await;
+                }
+                _ => {}
+            }
+            self.writer.statistics.database_is_down.store(self.up_since_ms.is_none(), Relaxed);
+            sleep(ROUND).await;
+        }
     }
-    Ok(())
+
+    async fn round(&mut self) -> anyhow::Result<()> {
+        let head = timeout(ANSWER_TIMEOUT, self.store.head()).await??;
+        let fleet = self.writer.fleet();
+        let (policy, up_since_ms) =
+            (Arc::clone(&self.policy), self.up_since_ms.unwrap_or_else(now_ms));
+        let assess = fleet.ledger.revision != self.assessed_revision
+            || Instant::now() >= self.next_assessment;
+        if assess {
+            (self.assessed_revision, self.next_assessment) =
+                (fleet.ledger.revision, Instant::now() + ASSESS_EVERY);
+        }
+        let work = move |draft: &mut Draft| {
+            chores::run(draft, up_since_ms);
+            if assess || draft.has_writes() {
+                health::assess(draft, &policy);
+            }
+        };
+        // A trial on the view spares the lock when nothing is due. Under the lock it is decided again.
+        let mut trial = Draft::new(&fleet, now_ms());
+        work(&mut trial);
+        if trial.has_writes() {
+            self.writer.write(Pace::Grouped(1), work).await?;
+        } else if head.is_ahead_of(&fleet) || self.up_since_ms.is_none() {
+            self.writer.write(Pace::Grouped(1), |_| ()).await?;
+        }
+        if Instant::now() >= self.next_tidy {
+            self.store.trim_journal(self.writer.fleet().live.oldest_needed_position()).await?;
+            let has_more = self.store.delete_expired(self.retention, now_ms()).await?;
+            self.next_tidy = Instant::now() + if has_more { ROUND } else { TIDY_EVERY };
+        }
+        Ok(())
+    }
 }

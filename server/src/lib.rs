@@ -1,18 +1,26 @@
 //! Stores what gpuinv agents report, and answers questions about the fleet.
 //!
-//! `api` is thin. The rules are plain functions in `fleet`, which the `writer` runs inside a
-//! transaction of the `store`. `series` packs samples.
+//! `api` is thin. The rules are plain functions in `fleet`, `health`, `orders` and `placement`, which the
+//! `writer` runs inside a transaction of the `store`. `query` reads, and `series` packs samples.
 //!
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
 
 mod api;
 mod caretaker;
+mod chores;
 mod fleet;
+mod health;
 mod options;
+mod orders;
+mod placement;
+mod policy;
+mod query;
 mod series;
 mod server;
+mod statistics;
 mod store;
+mod webhook;
 mod writer;
 
 pub use options::ServerOptions;

@@ -10,7 +10,11 @@ use clap::{Args, builder::BoolishValueParser};
 use gpuinv_proto::DEFAULT_PORT;
 use gpuinv_terminal::program::data_home;
 
-use crate::store::Location;
+use crate::{
+    api::MetricsOptions,
+    policy::Policy,
+    store::{Location, Retention},
+};
 
 /// How a server runs.
 #[derive(Args, Clone)]
@@ -30,6 +34,15 @@ pub struct ServerOptions {
     /// With --insecure, listen beyond loopback: whoever reaches the port may read and write everything
     #[arg(long, env = "GPUINV_TRUST_NETWORK", value_parser = BoolishValueParser::new())]
     trust_network: bool,
+    /// Post findings to this URL as they open and close, as JSON that chat tools accept
+    #[arg(long, env = "GPUINV_WEBHOOK", value_name = "URL", hide_env_values = true)]
+    pub(crate) webhook: Option<String>,
+    #[command(flatten)]
+    pub(crate) retention: Retention,
+    #[command(flatten)]
+    pub(crate) policy: Policy,
+    #[command(flatten)]
+    pub(crate) metrics: MetricsOptions,
 }
 
 impl ServerOptions {
@@ -38,9 +51,9 @@ impl ServerOptions {
         folder.context("this user has no home folder; give --data-dir")
     }
 
-    /// Keeps the store in SQLite in `folder`, whatever the flags say.
+    /// Keeps the store in SQLite in `folder`, and posts nothing, whatever the flags say.
     pub fn force_data_dir(&mut self, folder: PathBuf) {
-        (self.data_dir, self.database) = (Some(folder), None);
+        (self.data_dir, self.database, self.webhook) = (Some(folder), None, None);
     }
 
     pub(crate) fn location(&self) -> anyhow::Result<Location> {

@@ -1,6 +1,9 @@
 //! The one way to write: lock the counter, catch the view up, call pure functions, append, commit.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use gpuinv_model::time::now_ms;
 use tokio::{
@@ -10,6 +13,7 @@ use tokio::{
 
 use crate::{
     fleet::{Draft, Fleet},
+    statistics::Statistics,
     store::Store,
 };
 
@@ -24,6 +28,8 @@ const COMMIT_TIMEOUT: Duration = Duration::from_secs(45);
 pub(crate) enum Pace {
     /// It may wait for others. The number is of messages.
     Grouped(usize),
+    /// Someone is waiting for it.
+    Now,
 }
 
 /// The change may or may not have been committed.
@@ -44,6 +50,7 @@ pub(crate) struct Writer {
     jobs: mpsc::Sender<Job>,
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
+    pub statistics: Arc<Statistics>,
 }
 
 impl Writer {
@@ -51,13 +58,26 @@ impl Writer {
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let (publish, fleet) = watch::channel(Arc::new(fleet));
         let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
-        tokio::spawn(run(store, queue, publish, failed));
-        Self { jobs, fleet, last_failure }
+        let statistics = Arc::<Statistics>::default();
+        tokio::spawn(run(store, queue, publish, failed, Arc::clone(&statistics)));
+        Self { jobs, fleet, last_failure, statistics }
     }
 
     /// The fleet as last committed. It never changes, and holding it stalls nobody.
     pub(crate) fn fleet(&self) -> Arc<Fleet> {
         Arc::clone(&self.fleet.borrow())
+    }
+
+    /// The fleet, once its revision is no longer this one.
+    pub(crate) async fn fleet_after(&self, revision: u64) -> Result<Arc<Fleet>, Unavailable> {
+        let mut fleet = self.fleet.clone();
+        let newer = fleet.wait_for(|fleet| fleet.ledger.revision != revision).await;
+        newer.map(|fleet| Arc::clone(&fleet)).map_err(|_| self.last_failure.borrow().clone())
+    }
+
+    /// Resolves if the task that writes has died, after which the server is of no use.
+    pub(crate) async fn failed(&self) {
+        self.jobs.closed().await;
     }
 
     /// Resolves once the change is committed and can be read.
@@ -83,15 +103,21 @@ async fn run(
     mut queue: mpsc::Receiver<Job>,
     publish: watch::Sender<Arc<Fleet>>,
     failed: watch::Sender<Unavailable>,
+    statistics: Arc<Statistics>,
 ) {
     let mut next_commit = Instant::now();
     while let Some(mut group) = gather(&mut queue, next_commit).await {
-        next_commit = Instant::now() + GROUP_SPACING;
+        let start = Instant::now();
+        next_commit = start + GROUP_SPACING;
         let fleet = Arc::clone(&publish.borrow());
         let mut replies = Vec::new();
         let committed =
             timeout(COMMIT_TIMEOUT, commit(&store, &fleet, &mut group, &mut replies)).await;
-        match committed.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+        let committed = committed.unwrap_or_else(|elapsed| Err(elapsed.into()));
+        statistics.commit_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+        if committed.is_ok() { &statistics.commits } else { &statistics.failed_commits }
+            .fetch_add(1, Relaxed);
+        match committed {
             Ok(fleet) => {
                 publish.send_replace(Arc::new(fleet));
                 replies.into_iter().for_each(|reply| reply());
@@ -102,19 +128,23 @@ async fn run(
     }
 }
 
-async fn gather(queue: &mut mpsc::Receiver<Job>, deadline: Instant) -> Option<Vec<Job>> {
+async fn gather(queue: &mut mpsc::Receiver<Job>, mut deadline: Instant) -> Option<Vec<Job>> {
     let mut group = Vec::new();
     let mut messages = 0usize;
     let mut next = Some(queue.recv().await?);
     while let Some(job) = next {
-        messages += match job.pace {
-            Pace::Grouped(messages) => messages,
-        };
+        match job.pace {
+            Pace::Grouped(count) => messages += count,
+            Pace::Now => (messages, deadline) = (messages + 1, Instant::now()),
+        }
         group.push(job);
         if messages >= FULL_GROUP {
             break;
         }
-        next = timeout_at(deadline, queue.recv()).await.ok().flatten();
+        next = match Instant::now() < deadline {
+            true => timeout_at(deadline, queue.recv()).await.ok().flatten(),
+            false => queue.try_recv().ok(),
+        };
     }
     Some(group)
 }

@@ -86,6 +86,9 @@ impl Simulation {
                 &format!("NVRM: Xid (PCI:0000:{bus:02x}:00): {code}, a simulated fault"),
             );
         }
+        if trouble == Trouble::SkewedClock {
+            node.agent.skew_clock(420);
+        }
         trouble.befall(node.machine_mut(), seat);
         node.scheduler.hurry();
     }

@@ -34,7 +34,8 @@ pub enum Trouble {
 impl Trouble {
     pub(crate) fn befall(self, machine: &mut Machine, seat: usize) {
         match self {
-            Self::FailingSource | Self::Silent | Self::SkewedClock => machine.troubles.push(self),
+            Self::SkewedClock | Self::Xid(_) => {}
+            Self::FailingSource | Self::Silent => machine.troubles.push(self),
             Self::OldDriver => machine.driver = "535.161.08",
             _ => {
                 let Some(seat) = machine.seats.get_mut(seat) else { return };

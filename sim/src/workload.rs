@@ -58,7 +58,8 @@ impl Scheduler {
         let job = Job {
             id: rng.u32(100_000..1_000_000),
             account: ACCOUNTS[rng.usize(..ACCOUNTS.len())],
-            memory_bytes: machine.shape.model.memory_bytes / 100 * rng.u64(30..95) >> 21 << 21,
+            memory_bytes: (machine.shape.model.memory_bytes / 100 * rng.u64(30..95))
+                .next_multiple_of(2 << 20),
             util: rng.i64(60..=100),
         };
         let taken = machine.seats.len() * [0, 1, 2, 2][rng.usize(..4)] / 2;

@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use anyhow::Context;
 use clap::{Args, ValueEnum};
-use gpuinv_model::{Table, Value};
+use gpuinv_model::{Column, Table, Value, ValueType, hostlist};
 
-use crate::{human, json, spreadsheet};
+use crate::{escape, human, json, markdown, spreadsheet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -18,18 +19,35 @@ pub enum Format {
     Jsonl,
     /// With a header line; unknown is empty
     Csv,
+    /// A table for a wiki or a ticket
+    #[value(alias = "md")]
+    Markdown,
+    /// The rows' nodes as one Slurm host list, for pdsh and scontrol
+    Hostlist,
 }
 
 #[derive(Args, Clone, Copy, Debug)]
 pub struct Output {
     /// How to print the answer
-    #[arg(short = 'o', long = "output", value_enum, default_value_t, ignore_case = true)]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_enum,
+        default_value_t,
+        ignore_case = true,
+        global = true
+    )]
     pub format: Format,
 }
 
 impl Output {
     pub fn for_people(self) -> bool {
         self.format == Format::Table
+    }
+
+    /// Whether it shows the main columns, rounded, where the other formats give all exactly.
+    pub fn is_summary(self) -> bool {
+        matches!(self.format, Format::Table | Format::Markdown)
     }
 
     pub fn table(self, table: Table) -> anyhow::Result<()> {
@@ -40,6 +58,8 @@ impl Output {
                 table.into_records().map(|record| json::line(&record)).collect::<Result<_, _>>()?
             }
             Format::Csv => spreadsheet::csv(&table)?,
+            Format::Markdown => markdown::table(&table),
+            Format::Hostlist => hosts(&table)?,
         })?)
     }
 
@@ -57,6 +77,19 @@ impl Output {
             _ => self.table(table()),
         }
     }
+}
+
+fn hosts(table: &Table) -> anyhow::Result<String> {
+    if table.rows.is_empty() {
+        return Ok(String::new());
+    }
+    let names_nodes =
+        |column: &Column| column.value_type == ValueType::Host || column.name == "node";
+    let at = table.columns.iter().position(names_nodes);
+    let at = at.context("-o hostlist needs a column of nodes; choose another format")?;
+    let names: Vec<_> =
+        table.rows.iter().filter_map(|row| row.get(at)).map(Value::to_string).collect();
+    Ok(format!("{}\n", escape(&hostlist::compress(names.iter().map(String::as_str)))))
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.

@@ -10,6 +10,12 @@ const UNKNOWN: &str = "-";
 /// What stands in for a list that is known to be empty.
 const NONE: &str = "none";
 
+/// `None` when standard output is no terminal.
+pub fn terminal_width() -> Option<usize> {
+    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?;
+    Some(size.ws_col.into()).filter(|&width| width > 0)
+}
+
 /// Aligned columns under their names.
 pub fn table(table: &Table) -> String {
     let values = |at: usize| table.rows.iter().filter_map(move |row| row.get(at));
@@ -65,6 +71,9 @@ pub fn cell(column: &Column, value: &Value) -> String {
         Value::Flag(flag) => if *flag { "yes" } else { "no" }.to_owned(),
         Value::Integer(count) if column.value_type == ValueType::Bytes => bytes(*count as f64),
         Value::Number(count) if column.value_type == ValueType::Bytes => bytes(*count),
+        Value::Integer(seconds @ 120..) if column.unit == "s" => {
+            time::rounded(seconds.saturating_mul(time::SECOND))
+        }
         Value::Integer(integer) => with_unit(integer.to_string()),
         Value::Number(number) => with_unit(rounded(*number)),
         Value::Time(time_ms) if column.name == "last_seen" => {

@@ -8,9 +8,14 @@ mod escape;
 mod format;
 pub mod human;
 pub mod json;
+mod markdown;
 pub mod program;
 mod spreadsheet;
+mod stream;
+mod workload;
 
 pub use details::{details, indented};
 pub use escape::escape;
 pub use format::{Format, Output, print};
+pub use stream::RowStream;
+pub use workload::Workload;

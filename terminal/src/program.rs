@@ -1,7 +1,7 @@
 //! What every program does at its start and end: flags, logs, signals and the exit status.
 
 use std::{
-    env, fmt,
+    env,
     io::{self, IsTerminal, Write},
     path::PathBuf,
     process::{self, ExitCode},
@@ -16,17 +16,20 @@ use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::escape;
 
-/// Nothing fits, or there is no such target. It gives exit status 1, where other errors give 2.
-#[derive(Debug)]
+/// There is no such target. It gives exit status 1, where other errors give 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct NotFound(pub String);
 
-impl fmt::Display for NotFound {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
+/// The GPUs that were asked for are not free. It gives exit status 1 too.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NothingFits(pub String);
 
-impl std::error::Error for NotFound {}
+/// An error whose later lines point at a place in what was typed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Pointed(pub String);
 
 /// Parses the command line, or exits with help or with one line that says what is wrong.
 pub fn arguments<A: Parser>() -> A {
@@ -64,8 +67,9 @@ pub fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
         if error.downcast_ref().is_some_and(closed_pipe) {
             return ExitCode::SUCCESS;
         }
-        note(&format!("error: {error:#}"));
-        ExitCode::from(if error.is::<NotFound>() { 1 } else { 2 })
+        let message = format!("error: {error:#}");
+        message.splitn(if error.is::<Pointed>() { 3 } else { 1 }, '\n').for_each(note);
+        ExitCode::from(if error.is::<NotFound>() || error.is::<NothingFits>() { 1 } else { 2 })
     })
 }
 
@@ -105,6 +109,12 @@ pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     // The soft limit that stays may well be enough.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+/// The node's name unless `--name` gives one: the host name without its domain, as Slurm has it.
+pub fn hostname() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    name.split('.').next().unwrap_or_default().to_owned()
 }
 
 /// Where this user's gpuinv data goes unless a flag says otherwise.

@@ -17,7 +17,7 @@ use machine::Machine;
 pub(crate) use options::{MachineOptions, parse_time_limit};
 use tokio::time::Instant;
 
-use crate::{clock::RunClock, observations::Observations, recording, sources, storms::Sighting};
+use crate::{clock::RunClock, observations::Observations, recording, storms::Sighting};
 
 /// How soon a failed OpenCL driver, or a GPU that NVML left out, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(8);
@@ -50,7 +50,7 @@ impl Collector {
             "--sysroot {} is not a folder; name the one that holds sys/",
             root.display()
         );
-        let hostname = sources::sysfs::hostname();
+        let hostname = gpuinv_terminal::program::hostname();
         let mut seen = Observations { hostname, ..Observations::default() };
         let mut machine = Machine::new(options, &mut seen);
         machine.read_everything(&mut seen, paused).await;

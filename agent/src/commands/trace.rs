@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{ErrorKind, Write},
+    io::Write,
     path::PathBuf,
     process::ExitCode,
     time::{Duration, Instant},
@@ -13,7 +13,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
 use gpuinv_model::{Value, text::counted};
 use gpuinv_proto::v1::{GpuFacts, GpuState};
-use gpuinv_terminal::{json, program::note};
+use gpuinv_terminal::{Workload, json, program::note};
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
@@ -26,7 +26,6 @@ use crate::{
         log::Log,
         meter::{KernelMeter, Meter, NvmlMeter},
         summary::Series,
-        workload::Workload,
     },
 };
 
@@ -86,17 +85,9 @@ impl Trace {
         let mut log = Log::create(&self.csv).with_context(|| unwritable("--csv", &self.csv))?;
         log.add(first);
 
-        let workload = match Workload::start(program, arguments) {
+        let workload = match Workload::start(program, arguments, Vec::new()) {
             Ok(workload) => workload,
-            Err(error) => {
-                let program = program.display();
-                note(&format!("error: cannot run '{program}': {error}; check its name and mode"));
-                return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
-                    127
-                } else {
-                    126
-                }));
-            }
+            Err(status) => return Ok(status.into()),
         };
         let run = self.follow(workload, &mut meter, &mut log).await?;
         self.tell(&gpu, &run, &log);

@@ -3,7 +3,6 @@
 pub(crate) mod log;
 pub(crate) mod meter;
 pub(crate) mod summary;
-pub(crate) mod workload;
 
 /// What a meter read at one moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,6 +1,13 @@
 //! The `gpuinv` command line.
 
+mod events;
+mod export;
+mod health;
+mod leases;
 mod list;
+mod orders;
+mod report;
+mod run;
 mod samples;
 mod show;
 mod up;
@@ -32,19 +39,50 @@ enum Command {
     Up(Box<up::Up>),
     Nodes(list::Nodes),
     Gpus(list::Gpus),
+    Fields(list::Fields),
     Show(show::Show),
     Samples(samples::Samples),
+    Health(health::Health),
+    Events(events::Events),
+    Diff(events::Diff),
+    Report(report::Report),
+    Export(export::Export),
+    Place(leases::Place),
+    Lease(leases::Lease),
+    Run(run::Run),
+    Cordon(orders::Cordon),
+    Uncordon(orders::Uncordon),
+    Label(orders::Label),
+    Expect(orders::Expect),
+    Resolve(orders::Resolve),
+    Retire(orders::Retire),
 }
 
 impl Arguments {
     pub(crate) async fn execute(self) -> anyhow::Result<ExitCode> {
+        let server_is_named = self.server.is_some();
         let client = Client::connect(self.server);
         match self.command {
-            Command::Up(up) => up.execute().await?,
+            Command::Up(up) => up.execute(server_is_named).await?,
+            Command::Health(health) => return health.execute(client.await).await,
+            Command::Run(run) => return run.execute(&client.await?).await,
             Command::Nodes(nodes) => nodes.execute(&client.await?).await?,
             Command::Gpus(gpus) => gpus.execute(&client.await?).await?,
+            Command::Fields(fields) => fields.execute(&client.await?).await?,
             Command::Show(show) => show.execute(&client.await?).await?,
             Command::Samples(samples) => samples.execute(&client.await?).await?,
+            Command::Events(events) => events.execute(&client.await?).await?,
+            Command::Diff(diff) => diff.execute(&client.await?).await?,
+            Command::Report(report) => report.execute(&client.await?).await?,
+            Command::Export(export) => return export.execute(&client.await?).await,
+            Command::Place(place) => place.execute(&client.await?).await?,
+            Command::Lease(lease) => lease.execute(&client.await?).await?,
+            Command::Cordon(cordon) => cordon.execute(&client.await?).await?,
+            Command::Uncordon(uncordon) => uncordon.execute(&client.await?).await?,
+            Command::Label(label) => label.execute(&client.await?).await?,
+            Command::Expect(expect) => expect.execute(&client.await?).await?,
+            Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
+            Command::Retire(retire) => retire.execute(&client.await?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

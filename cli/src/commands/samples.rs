@@ -1,53 +1,136 @@
 //! `gpuinv samples`
 
+use std::io::{IsTerminal, stdout};
+
+use anyhow::ensure;
 use clap::Args;
-use gpuinv_model::{Table, Value, time::parse_time};
-use gpuinv_proto::v1::{ListSamplesRequest, Selection};
-use gpuinv_terminal::{Output, program::note};
+use gpuinv_model::{
+    Metric, Table,
+    text::did_you_mean,
+    time::{DAY, HOUR, MINUTE, now_ms, parse_time},
+};
+use gpuinv_proto::v1::ListSamplesRequest;
+use gpuinv_terminal::{Output, RowStream, human, print, program::note};
 
-use crate::client::Client;
+use crate::{
+    client::Client,
+    picking::{Picking, parse_millis},
+    render,
+};
 
-const MAIN_COLUMNS: [&str; 9] =
-    ["time", "node", "pci", "util", "memory_used", "temp", "power", "sm_clock", "throttle"];
+const PLACE_COLUMNS: [&str; 3] = ["time", "node", "pci"];
+const MAIN_METRICS: [&str; 6] = ["util", "memory_used", "temp", "power", "sm_clock", "throttle"];
+/// Beside a line of bars stand its name and four figures.
+const BESIDE_THE_BARS: usize = 56;
 
-/// Show stored samples
+/// Show stored samples: as sparklines in a terminal, and else as rows
 #[derive(Args)]
-#[command(
-    after_help = "Examples:\n  gpuinv samples gpu01/0 --since 10m\n  gpuinv samples gpu01 -o csv > gpu01.csv"
-)]
+#[command(after_help = "Examples:\n  gpuinv samples gpu01/0 --since 10m\n  \
+                        gpuinv samples gpu01 --since 30d --step 1h -o csv > gpu01.csv")]
 pub(super) struct Samples {
-    /// A node, a host list, NODE/PCI, NODE/INDEX, a UUID or a serial number
-    #[arg(value_name = "TARGET", required = true)]
-    targets: Vec<String>,
-    /// From this time: an age such as 90m or 7d, a date, or RFC 3339
-    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = parse_time, allow_hyphen_values = true)]
-    since: i64,
+    #[command(flatten)]
+    picking: Picking,
+    /// From this time: an age such as 90m or 7d, a date, or RFC 3339 [default: an hour before --until]
+    #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
+    since: Option<i64>,
     /// Up to this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
+    /// One row of means for each step of this length. Whole hours reach back further than single samples
+    #[arg(long, value_name = "TIME", value_parser = parse_millis)]
+    step: Option<i64>,
+    /// The metrics to show [default: the main ones in a table, else all]
+    #[arg(long, short, value_name = "METRIC,...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Show rows, also in a terminal
+    #[arg(long)]
+    rows: bool,
+    /// Draw sparklines, also in a pipe
+    #[arg(long, conflicts_with_all = ["rows", "format"])]
+    sparklines: bool,
     #[command(flatten)]
     output: Output,
 }
 
 impl Samples {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let selection = Some(Selection { targets: self.targets });
-        let request = ListSamplesRequest { selection, since_ms: self.since, until_ms: self.until };
-        let mut table =
-            client.table(client.fleet().list_samples(request), |part| part.table).await?;
-        if self.output.for_people() {
-            if table.rows.is_empty() {
-                note("No samples in that period; --since reaches further back.");
-                return Ok(());
+        ensure!(
+            !self.picking.targets.is_empty() || !self.picking.filter.text().is_empty(),
+            "name a TARGET, or give --where"
+        );
+        let draw =
+            self.sparklines || self.output.for_people() && !self.rows && stdout().is_terminal();
+        let until_ms = self.until.unwrap_or_else(now_ms);
+        let since_ms = self.since.unwrap_or(until_ms - HOUR);
+        let step_ms =
+            self.step.or(draw.then(|| fitting_step(until_ms.saturating_sub(since_ms))).flatten());
+        let shown = self.shown_columns(draw)?;
+        let request = ListSamplesRequest {
+            selection: self.picking.selection(),
+            since_ms,
+            until_ms: self.until,
+            step_ms,
+        };
+        let mut parts = client.call(client.history().list_samples(request)).await?;
+
+        let (mut rows, mut received, mut held) =
+            (RowStream::new(self.output), Table::default(), Table::default());
+        while let Some(part) = client.next(&mut parts).await? {
+            received.append(part.table.unwrap_or_default());
+            let mut part = Table {
+                columns: received.columns.clone(),
+                rows: std::mem::take(&mut received.rows),
+            };
+            part.retain_columns(|column, _| shown.is_empty() || shown.contains(&column.name));
+            if self.output.for_people() {
+                held.columns = part.columns;
+                held.rows.extend(part.rows);
+            } else {
+                rows.write(part)?;
             }
-            keep_main_columns(&mut table);
         }
-        self.output.table(table)
+        match (self.output.for_people(), held.rows.is_empty()) {
+            (false, _) => rows.finish()?,
+            (true, true) => note(
+                "No samples in that period. Give an earlier --since, or --step 1h for the rollups.",
+            ),
+            (true, false) if draw => {
+                let width = human::terminal_width()
+                    .unwrap_or(120)
+                    .saturating_sub(BESIDE_THE_BARS)
+                    .clamp(10, 120);
+                print(&render::sparklines(&held, width))?;
+            }
+            (true, false) => self.output.table(held)?,
+        }
+        Ok(())
+    }
+
+    /// Empty for all.
+    fn shown_columns(&self, draw: bool) -> anyhow::Result<Vec<String>> {
+        let others = if draw { &[][..] } else { &["uuid", "simulated"] };
+        let known = Metric::ALL
+            .iter()
+            .map(|metric| metric.name())
+            .chain(PLACE_COLUMNS)
+            .chain(others.iter().copied());
+        let mut shown: Vec<_> =
+            self.columns.iter().map(|name| name.trim().to_lowercase()).collect();
+        for name in &shown {
+            let hint = did_you_mean(name, known.clone());
+            ensure!(known.clone().any(|known| known == name), "samples have no '{name}'{hint}");
+        }
+        if shown.is_empty() && self.output.is_summary() {
+            shown.extend(MAIN_METRICS.map(str::to_owned));
+        }
+        if !shown.is_empty() {
+            shown.extend(PLACE_COLUMNS.map(str::to_owned));
+        }
+        Ok(shown)
     }
 }
 
-fn keep_main_columns(table: &mut Table) {
-    table.retain_columns(|column, values| {
-        MAIN_COLUMNS.contains(&column.name.as_str()) && values.into_iter().any(Value::is_known)
-    });
+/// A step that gives a long period some hundred points.
+fn fitting_step(length_ms: i64) -> Option<i64> {
+    [DAY, HOUR, 5 * MINUTE, MINUTE].into_iter().find(|step_ms| length_ms / step_ms >= 120)
 }

@@ -1,20 +1,32 @@
 //! `gpuinv show`
 
+use std::collections::BTreeSet;
+
 use clap::Args;
-use gpuinv_model::{
-    Table, Value,
-    fields::{self, Gpu, GpuRow, Node, NodeRow, Subject, records},
-    time,
+use gpuinv_model::Target;
+use gpuinv_proto::v1::{
+    self, EventKind, ListCardsRequest, ListEventsRequest, ListFindingsRequest, ListGpusRequest,
+    ListNodesRequest,
 };
-use gpuinv_proto::v1::{self, Fault, ListGpusRequest, ListNodesRequest, Selection};
-use gpuinv_terminal::{Output, details, escape, indented};
+use gpuinv_terminal::Output;
 
-use crate::client::Client;
+use crate::{client::Client, picking::of_targets, render::Dossier};
 
-const GPU_SUMMARY: [&str; 10] =
-    ["pci", "index", "model", "state", "util", "memory_used", "temp", "power", "serial", "uuid"];
+/// What a card has been through. Its findings tell the same again.
+const CARD_HISTORY: [EventKind; 10] = [
+    EventKind::GpuAdded,
+    EventKind::GpuMissing,
+    EventKind::GpuReturned,
+    EventKind::GpuMoved,
+    EventKind::GpuReplaced,
+    EventKind::Changed,
+    EventKind::Fault,
+    EventKind::Retired,
+    EventKind::Cordoned,
+    EventKind::Uncordoned,
+];
 
-/// Show all that is known of a node or a GPU
+/// Show all that is known of a node or a GPU, and a card's whole life
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv show gpu01\n  gpuinv show gpu01/3\n  gpuinv show 1654123456789"
@@ -29,103 +41,63 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let nodes = nodes(client, self.targets.clone()).await?;
+        let selection = || of_targets(self.targets.clone());
+        let nodes = client
+            .all(client.fleet().list_nodes(ListNodesRequest { selection: selection() }), |part| {
+                part.nodes
+            })
+            .await?;
         let gpus = gpus(client, self.targets.clone()).await?;
         // A node's row tells of all its GPUs, also when only one was asked for.
         let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
         let neighbours =
             if names.is_empty() { Vec::new() } else { self::gpus(client, names).await? };
-        let node_rows = || {
-            nodes.iter().filter_map(|node| {
-                let own = neighbours.iter().filter(|gpu| gpu.node == node.name);
-                NodeRow::from_message(node, own.filter_map(|gpu| gpu.facts.as_ref()).collect())
+        let request =
+            ListFindingsRequest { selection: selection(), rules: Vec::new(), include_muted: true };
+        let findings =
+            client.all(client.fleet().list_findings(request), |part| part.findings).await?;
+        let mut cards = client
+            .all(client.history().list_cards(ListCardsRequest { selection: selection() }), |part| {
+                part.cards
             })
-        };
-        let gpu_table =
-            || fields::table(Gpu::fields(), gpus.iter().filter_map(GpuRow::from_message));
-        let text = || {
-            let named = named_nodes(&self.targets);
-            let each = nodes.iter().zip(node_rows()).map(|(node, row)| {
-                let own = gpus.iter().filter(|gpu| gpu.node == node.name);
-                match named.contains(&node.name) {
-                    true => describe_node(node, &row, own),
-                    false => own.map(describe_gpu).collect::<Vec<_>>().join("\n"),
-                }
-            });
-            each.collect::<Vec<_>>().join("\n")
-        };
-        let document = || {
-            let node_faults = nodes.iter().map(|node| &node.faults[..]);
-            Value::record([
-                ("nodes", with_faults(fields::table(Node::fields(), node_rows()), node_faults)),
-                ("gpus", with_faults(gpu_table(), gpus.iter().map(|gpu| &gpu.faults[..]))),
-            ])
-        };
-        self.output.document(text, document, gpu_table)
+            .await?;
+
+        let targets = self.targets.iter().filter_map(|target| target.parse::<Target>().ok());
+        let named: BTreeSet<_> = targets
+            .filter(|target| target.place.is_none())
+            .flat_map(|target| target.names)
+            .collect();
+        cards.retain(|card| {
+            !gpus.iter().any(|gpu| gpu.card == card.id && named.contains(&gpu.node))
+        });
+        let history = history(client, &cards).await?;
+        let dossier = Dossier { named, nodes, gpus, neighbours, findings, cards, history };
+        self.output.document(|| dossier.text(), || dossier.document(), || dossier.table())
     }
 }
 
-async fn nodes(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Node>> {
-    let request = ListNodesRequest { selection: Some(Selection { targets }) };
-    Ok(client
-        .all(client.fleet().list_nodes(request))
-        .await?
-        .into_iter()
-        .flat_map(|part| part.nodes)
-        .collect())
-}
-
 async fn gpus(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Gpu>> {
-    let request = ListGpusRequest { selection: Some(Selection { targets }) };
-    Ok(client
-        .all(client.fleet().list_gpus(request))
-        .await?
-        .into_iter()
-        .flat_map(|part| part.gpus)
-        .collect())
+    client
+        .all(client.fleet().list_gpus(ListGpusRequest { selection: of_targets(targets) }), |part| {
+            part.gpus
+        })
+        .await
 }
 
-fn named_nodes(targets: &[String]) -> Vec<String> {
-    let targets = targets.iter().filter_map(|target| target.parse::<gpuinv_model::Target>().ok());
-    targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect()
-}
-
-fn with_faults<'a>(table: Table, faults: impl Iterator<Item = &'a [Fault]>) -> Value {
-    let with = |(mut record, faults): (Value, &[Fault])| {
-        if let Value::Record(entries) = &mut record {
-            entries.push(("faults".to_owned(), faults.iter().map(records::fault).collect()));
-        }
-        record
+async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {
+    let name = |card: &v1::Card| {
+        let named =
+            card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
+        named.or_else(|| Some(card.stays.last()?.node.clone()))
     };
-    table.into_records().zip(faults).map(with).collect()
-}
-
-fn heading(title: &str, stale: bool, last_seen_ms: Option<i64>) -> String {
-    let since = last_seen_ms.map(|time_ms| format!(", as of {}", time::local(time_ms, false)));
-    let warning =
-        if stale { format!(" (stale{})", since.unwrap_or_default()) } else { String::new() };
-    format!("{}{warning}\n", escape(title))
-}
-
-fn faults(faults: &[Fault]) -> String {
-    indented("Recent faults", Table::of_records(faults.iter().map(records::fault)))
-}
-
-fn describe_node<'a>(
-    node: &v1::Node,
-    row: &NodeRow,
-    gpus: impl Iterator<Item = &'a v1::Gpu>,
-) -> String {
-    let columns = fields::select::<Gpu>(&GPU_SUMMARY).unwrap_or_default();
-    heading(&format!("Node {}", node.name), node.stale, node.last_seen_ms)
-        + &details(Node::fields(), row)
-        + &indented("Its GPUs", fields::table(&columns, gpus.filter_map(GpuRow::from_message)))
-        + &faults(&node.faults)
-}
-
-fn describe_gpu(gpu: &v1::Gpu) -> String {
-    let Some(row) = GpuRow::from_message(gpu) else { return String::new() };
-    heading(&format!("GPU {}/{}", gpu.node, row.facts.slot), gpu.stale, gpu.last_seen_ms)
-        + &details(Gpu::fields(), &row)
-        + &faults(&gpu.faults)
+    let names: BTreeSet<_> = cards.iter().filter_map(name).collect();
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let request = ListEventsRequest {
+        selection: of_targets(names),
+        kinds: CARD_HISTORY.map(Into::into).into(),
+        ..ListEventsRequest::default()
+    };
+    client.all(client.history().list_events(request), |part| part.events).await
 }

@@ -6,16 +6,17 @@ use gpuinv_agent::{Agent, AgentOptions};
 use gpuinv_model::text::counted;
 use gpuinv_proto::{
     ServerUrl,
-    v1::{QueryRequest, Selection, Subject},
+    v1::{QueryRequest, Subject},
 };
 use gpuinv_server::{Server, ServerOptions};
 use gpuinv_sim::Simulation;
 use gpuinv_terminal::{human, print, program};
+use tokio::signal::{self, unix::SignalKind};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
 use super::list::overview;
-use crate::{client::Client, running};
+use crate::{client::Client, picking::of_targets, running};
 
 const MOST_DEMO_NODES: i64 = 2000;
 /// A longer list would push what to type next off the screen.
@@ -36,9 +37,12 @@ pub(super) struct Up {
 }
 
 impl Up {
-    pub(super) async fn execute(mut self) -> anyhow::Result<()> {
+    pub(super) async fn execute(mut self, server_is_named: bool) -> anyhow::Result<()> {
         program::start_logging(LevelFilter::WARN)?;
         let signal = program::stop_signal()?;
+        // A closed terminal must not leave the demo's store behind.
+        let mut hangup =
+            self.demo.map(|_| signal::unix::signal(SignalKind::hangup())).transpose()?;
         let throwaway = self.demo.map(|_| tempfile::tempdir()).transpose();
         let throwaway = throwaway
             .context("cannot make a folder for the demo; set TMPDIR to one that can be written")?;
@@ -55,12 +59,15 @@ impl Up {
         tokio::spawn({
             let stop = stop.clone();
             async move {
-                signal.await;
+                tokio::select! {
+                    () = signal => {}
+                    Some(()) = async { hangup.as_mut()?.recv().await } => {}
+                }
                 stop.cancel();
             }
         });
         let serving = tokio::spawn(server.run(agents_done.clone().cancelled_owned()));
-        let reported = report(&url, self.agent_options, self.demo, &stop).await;
+        let reported = report(&url, self.agent_options, self.demo, server_is_named, &stop).await;
         agents_done.cancel();
         serving.await??;
         reported
@@ -71,6 +78,7 @@ async fn report(
     url: &ServerUrl,
     options: AgentOptions,
     demo: Option<u32>,
+    server_is_named: bool,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     let announcement = running::announce(url);
@@ -84,10 +92,15 @@ async fn report(
     let ticking = tokio::spawn(agent.run(stop.clone().cancelled_owned()));
     let show = async {
         let simulation = match demo {
-            Some(nodes) => Some(gpuinv_sim::demo(url, nodes).await?),
+            Some(nodes) => {
+                program::note("Simulating a day of history...");
+                Some(gpuinv_sim::demo(url, nodes).await?)
+            }
             None => None,
         };
-        let greeting = greeting(url, &node, simulation.as_ref(), announcement.is_some()).await?;
+        let greeting =
+            greeting(url, &node, simulation.as_ref(), announcement.is_some() && !server_is_named)
+                .await?;
         // A service whose output nobody reads goes on serving.
         let _ = print(&greeting);
         match simulation {
@@ -108,8 +121,8 @@ async fn greeting(
     announced: bool,
 ) -> anyhow::Result<String> {
     let client = Client::connect(Some(url.clone())).await?;
-    let list = |subject: Subject, targets| {
-        let selection = Some(Selection { targets });
+    let list = |subject: Subject, targets: Vec<String>| {
+        let selection = of_targets(targets);
         overview(
             &client,
             QueryRequest { subject: subject.into(), selection, ..QueryRequest::default() },
@@ -135,8 +148,13 @@ async fn greeting(
     }
     let program = program_name();
     let server = if announced { String::new() } else { format!(" --server {url}") };
-    let commands =
-        ["gpus".to_owned(), format!("show {example}"), format!("samples {example} --since 10m")];
+    let commands = [
+        "gpus".to_owned(),
+        "health".to_owned(),
+        "events".to_owned(),
+        format!("show {example}"),
+        format!("samples {example} --since 1d"),
+    ];
     let commands: String =
         commands.iter().map(|command| format!("  {program}{server} {command}\n")).collect();
     Ok(format!(

@@ -2,6 +2,9 @@
 #![allow(clippy::unwrap_used)]
 
 mod bad_input;
+mod exports;
 mod main_job;
+mod queries;
+mod scheduling;
 mod support;
 mod up;

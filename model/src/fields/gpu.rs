@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use gpuinv_proto::v1::{self, Attachment, GpuFacts, LinkKind, MemoryRepair, PowerLimits, Process};
+use gpuinv_proto::v1::{
+    self, Attachment, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle, PowerLimits,
+    Process,
+};
 
 use super::{Field, Origin, Subject, field_table, records};
-use crate::{Metric, Readings, Value, topology::active_links};
+use crate::{Metric, Obstacles, Readings, Value, time::SECOND, topology::active_links};
 
 /// GPUs as a [`Subject`].
 pub struct Gpu;
@@ -22,6 +25,12 @@ pub struct GpuRow<'a> {
     pub latest: Readings,
     /// Processes of the node; those of other GPUs are passed over.
     pub processes: &'a [Process],
+    pub health: Health,
+    pub obstacles: Obstacles,
+    pub cordon: Option<&'a Cordon>,
+    /// Ids of the leases on it.
+    pub leases: &'a [String],
+    pub idle_since_ms: Option<i64>,
 }
 
 impl<'a> GpuRow<'a> {
@@ -36,6 +45,11 @@ impl<'a> GpuRow<'a> {
             last_seen_ms: None,
             latest: Readings::default(),
             processes: &[],
+            health: Health::Unspecified,
+            obstacles: Obstacles::default(),
+            cordon: None,
+            leases: &[],
+            idle_since_ms: None,
         }
     }
 
@@ -55,6 +69,11 @@ impl<'a> GpuRow<'a> {
             last_seen_ms: gpu.last_seen_ms,
             latest: gpu.latest.iter().filter_map(stored).collect(),
             processes: &gpu.processes,
+            health: gpu.health(),
+            obstacles: gpu.obstacles().collect(),
+            cordon: gpu.cordon.as_ref(),
+            leases: &gpu.leases,
+            idle_since_ms: gpu.idle_since_ms,
             ..Self::new(&gpu.node, gpu.facts.as_ref()?)
         })
     }
@@ -71,7 +90,13 @@ impl<'a> GpuRow<'a> {
             last_seen_ms: self.last_seen_ms,
             latest: self.latest.known().map(in_unit).collect(),
             processes: self.own_processes().cloned().collect(),
-            faults: Vec::new(),
+            health: self.health.into(),
+            available: self.obstacles.is_empty(),
+            obstacles: self.obstacles.iter().map(Into::into).collect(),
+            cordon: self.cordon.cloned(),
+            leases: self.leases.to_vec(),
+            idle_since_ms: self.idle_since_ms,
+            ..v1::Gpu::default()
         }
     }
 
@@ -100,6 +125,15 @@ impl<'a> GpuRow<'a> {
             instances.insert(partition.gpu_instance?, partition.memory_bytes?);
         }
         instances.into_values().reduce(u64::saturating_add)
+    }
+
+    /// Up to the newest tick. It is 0 while the GPU works.
+    fn idle_seconds(&self) -> Option<i64> {
+        self.latest[Metric::Util]?;
+        Some(
+            self.last_seen_ms?.saturating_sub(self.idle_since_ms.or(self.last_seen_ms)?).max(0)
+                / SECOND,
+        )
     }
 
     fn process_records(&self) -> Option<Value> {
@@ -141,6 +175,15 @@ fn table() -> Vec<Field<Gpu>> {
         "State" {
             state: Text, Fact, "ok, unresponsive, missing, passthrough, suspended or no_driver" => gpu.facts.state().name();
             state_reason: Text, Detail, "Why the state is not ok" => &gpu.facts.state_reason;
+            health: Text, Ledger, "ok, warning or critical: the worst of its findings" => gpu.health.name();
+            available: Flag, Ledger, "It can be given to a job" => gpu.obstacles.is_empty();
+            unavailable: List, Ledger, "Why it cannot" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
+            cordoned: Flag, Ledger, "It or its node is cordoned" => gpu.cordon.is_some();
+            cordon: Records, Ledger, "Why, by whom and until when" => gpu.cordon.map(records::cordon);
+            leased: Flag, Ledger, "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
+            leases: List, Ledger, "Ids of those leases" => Value::from_iter(gpu.leases);
+            busy: Flag, Ledger, "A compute process runs on it" => gpu.obstacles.contains(Obstacle::Busy);
+            idle_for: Number "s", Contact, "How long it has done no work" => gpu.idle_seconds();
             sources: List, Detail, "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
             stale: Flag, Ledger, "Its node has stopped ticking" => gpu.stale;
             last_seen: Time, Contact, "Time of its node's newest tick" => Value::time(gpu.last_seen_ms);

@@ -40,6 +40,11 @@ impl Origin {
     pub fn on_node(self) -> bool {
         matches!(self, Self::Fact | Self::Detail | Self::Latest)
     }
+
+    /// Whether the ledger holds it, so that it is known of the past and can be watched.
+    pub fn in_ledger(self) -> bool {
+        matches!(self, Self::Fact | Self::Detail | Self::Ledger)
+    }
 }
 
 type Getter<S> = Arc<dyn Fn(&<S as Subject>::Row<'_>) -> Value + Send + Sync>;
@@ -140,7 +145,7 @@ mod tests {
     #[test]
     fn the_names_that_scripts_rely_on_exist() {
         let gpu = "node pci uuid serial vendor model memory compute_capability driver numa index \
-                   minor sources opencl state stale util temp power memory_used";
+                   minor sources opencl state stale health available util temp power memory_used";
         assert!(gpu.split_whitespace().all(|name| names::<Gpu>().contains(name)));
         assert!(["name", "stale", "last_seen"].iter().all(|name| names::<Node>().contains(name)));
     }

@@ -1,8 +1,13 @@
 //! The fields of a node.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
-use gpuinv_proto::v1::{self, GpuFacts, GpuState, NodeFacts, NodeStatus, SourceStatus};
+use gpuinv_proto::v1::{
+    self, Cordon, GpuFacts, GpuState, Health, NodeFacts, NodeStatus, SourceStatus,
+};
 
 use super::{Field, Origin, Subject, field_table, records};
 use crate::Value;
@@ -20,6 +25,11 @@ pub struct NodeRow<'a> {
     pub stale: bool,
     pub last_seen_ms: Option<i64>,
     pub lost_messages: u64,
+    pub labels: &'a BTreeMap<String, String>,
+    pub expected_gpus: Option<u32>,
+    pub health: Health,
+    pub cordon: Option<&'a Cordon>,
+    pub gpus_available: u32,
 }
 
 impl<'a> NodeRow<'a> {
@@ -33,6 +43,11 @@ impl<'a> NodeRow<'a> {
             stale: false,
             last_seen_ms: None,
             lost_messages: 0,
+            labels: &facts.labels,
+            expected_gpus: None,
+            health: Health::Unspecified,
+            cordon: None,
+            gpus_available: 0,
         }
     }
 
@@ -44,6 +59,11 @@ impl<'a> NodeRow<'a> {
             stale: node.stale,
             last_seen_ms: node.last_seen_ms,
             lost_messages: node.lost_messages,
+            labels: &node.labels,
+            expected_gpus: node.expected_gpus,
+            health: node.health(),
+            cordon: node.cordon.as_ref(),
+            gpus_available: node.gpus_available,
             ..Self::new(&node.name, node.facts.as_ref()?)
         })
     }
@@ -59,6 +79,11 @@ impl<'a> NodeRow<'a> {
             status: self.status.map(without_processes),
             lost_messages: self.lost_messages,
             faults: Vec::new(),
+            labels: self.labels.clone(),
+            expected_gpus: self.expected_gpus,
+            health: self.health.into(),
+            cordon: self.cordon.cloned(),
+            gpus_available: self.gpus_available,
         }
     }
 
@@ -90,13 +115,18 @@ fn table() -> Vec<Field<Node>> {
             name: Host, Detail, "Its name" => node.name;
             stale: Flag, Ledger, "It has missed three ticks, and at least 3 s" => node.stale;
             last_seen: Time, Contact, "Time of its newest tick" => Value::time(node.last_seen_ms);
+            health: Text, Ledger, "ok, warning or critical: the worst finding on it or its GPUs" => node.health.name();
+            cordoned: Flag, Ledger, "The whole node is cordoned" => node.cordon.is_some();
+            cordon: Records, Ledger, "Why, by whom and until when" => node.cordon.map(records::cordon);
             paused: Flag, Fact, "Its agent has let go of the GPUs" => node.facts.paused;
             simulated: Flag, Ledger, "It is made up" => node.facts.simulated;
-            labels: Records, Fact, "Its labels" => Value::record(node.facts.labels.iter().map(|(key, value)| (key.as_str(), value.into())));
+            labels: Records, Detail, "Its labels" => Value::record(node.labels.iter().map(|(key, value)| (key.as_str(), value.into())));
         }
         "GPUs" {
-            gpu_count: Number, Detail, "GPUs that it should have" => node.gpus.len();
+            gpu_count: Number, Detail, "Its GPUs, missing ones too" => node.gpus.len();
             gpus_ok: Number, Detail, "GPUs whose state is ok" => node.gpus.iter().filter(|gpu| gpu.state() == GpuState::Ok).count();
+            gpus_available: Number, Ledger, "GPUs that can be given to a job" => node.gpus_available;
+            gpus_expected: Number, Ledger, "GPUs that it was declared to have" => node.expected_gpus;
             models: List, Detail, "Models of its GPUs" => node.distinct(|gpu| &gpu.model);
             drivers: List, Detail, "Driver versions of its GPUs" => node.distinct(|gpu| &gpu.driver_version);
             nvswitches: List, Fact, "Addresses of its NVSwitches" => Value::from_iter(&node.facts.nvswitches);
@@ -116,8 +146,8 @@ fn table() -> Vec<Field<Node>> {
             network_cards: Records, Detail, "Physical network cards" => Value::from_iter(node.facts.network_cards.iter().map(records::network_card));
         }
         "Agent" {
-            agent: Version, Fact, "Version of the agent" => &node.facts.agent_version;
-            interval: Number "s", Ledger, "Time between ticks" => f64::from(node.facts.interval_ms) / 1000.0;
+            agent: Version, Fact, "Version of the agent" => Some(&node.facts.agent_version).filter(|version| !version.is_empty());
+            interval: Number "s", Ledger, "Time between ticks" => Some(f64::from(node.facts.interval_ms) / 1000.0).filter(|&seconds| seconds > 0.0);
             failing_sources: List, Fact, "Sources that failed or timed out" => node.failing_sources();
             unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
             clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);

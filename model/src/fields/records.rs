@@ -1,7 +1,8 @@
 //! The records that some fields are lists of.
 
 use gpuinv_proto::v1::{
-    Fault, LinkEnd, NetworkCard, NodeStatus, OpenclView, Partition, PeerLink, Process, SourceReport,
+    Cordon, Event, Fault, Finding, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
+    PeerLink, Process, SourceReport,
 };
 
 use crate::Value;
@@ -91,5 +92,46 @@ pub fn fault(fault: &Fault) -> Value {
         ("last", Value::Time(fault.last_time_ms)),
         ("fatal", fault.fatal.into()),
         ("message", (&fault.message).into()),
+    ])
+}
+
+pub(super) fn cordon(cordon: &Cordon) -> Value {
+    Value::record([
+        ("reason", (&cordon.reason).into()),
+        ("author", (&cordon.author).into()),
+        ("since", Value::Time(cordon.since_ms)),
+        ("expires", Value::time(cordon.expires_ms)),
+    ])
+}
+
+pub fn finding(finding: &Finding) -> Value {
+    let muting = Some(finding.muting()).filter(|&muting| muting != Muting::Unspecified);
+    Value::record([
+        ("node", (&finding.node).into()),
+        ("pci", (&finding.pci).into()),
+        ("rule", (&finding.rule).into()),
+        ("severity", finding.severity().name().into()),
+        ("since", Value::Time(finding.since_ms)),
+        ("summary", (&finding.summary).into()),
+        ("evidence", (&finding.evidence).into()),
+        ("action", (&finding.action).into()),
+        ("muted", muting.map(Muting::name).into()),
+    ])
+}
+
+pub fn event(event: &Event) -> Value {
+    Value::record([
+        ("revision", Some(event.revision).filter(|&revision| revision > 0).into()),
+        ("time", Value::Time(event.time_ms)),
+        ("kind", event.kind().name().into()),
+        ("node", (&event.node).into()),
+        ("pci", (&event.pci).into()),
+        ("uuid", (&event.uuid).into()),
+        ("serial", (&event.serial).into()),
+        ("field", (&event.field).into()),
+        ("old", (&event.old).into()),
+        ("new", (&event.new).into()),
+        ("summary", (&event.summary).into()),
+        ("author", (&event.author).into()),
     ])
 }

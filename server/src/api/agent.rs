@@ -1,6 +1,9 @@
 //! The service that agents report to.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use gpuinv_model::{limits::check_node_name, time::now_ms};
@@ -16,8 +19,8 @@ use tracing::{debug, warn};
 
 use super::{Api, parts::Parts, sessions::Session};
 use crate::{
-    fleet::intake,
-    writer::{Pace, Writer},
+    fleet::intake::{self, Sender},
+    writer::Pace,
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -39,12 +42,8 @@ impl AgentService for Api {
         };
         check_node_name(&hello.node).map_err(Status::invalid_argument)?;
         let Some(session) = self.sessions.open(&hello.node, hello.run, &self.stopping) else {
-            let reason = format!(
-                "another agent is connected as {}; give one of them another --name",
-                hello.node
-            );
-            warn!("refused {peer}: {reason}");
-            return Err(Status::already_exists(reason));
+            warn!("refused {peer}: another agent is connected as {}", hello.node);
+            return Err(intake::name_taken(&hello.node).into());
         };
         debug!("{} connected from {peer}", hello.node);
         let fleet = self.writer.fleet();
@@ -52,7 +51,8 @@ impl AgentService for Api {
             committed: live.marks.clone(),
             inventory_hash: live.inventory_hash,
         });
-        let conversation = Conversation { session, requests, writer: self.writer.clone() };
+        let conversation =
+            Conversation { api: self.clone(), session, instance: hello.instance, requests };
         let later = stream::try_unfold(conversation, |mut conversation| async {
             Ok(conversation.next().await?.map(|reply| (reply, conversation)))
         });
@@ -64,9 +64,10 @@ impl AgentService for Api {
 }
 
 struct Conversation {
+    api: Api,
     session: Session,
+    instance: u64,
     requests: Streaming<ReportRequest>,
-    writer: Writer,
 }
 
 impl Conversation {
@@ -85,10 +86,16 @@ impl Conversation {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<Ack, Status> {
-        let node = self.session.node.clone();
-        let pace = Pace::Grouped(batch.messages.len().max(1));
-        let refusals =
-            self.writer.write(pace, move |draft| intake::take(draft, &node, batch)).await?;
+        let sender = Sender { node: self.session.node.clone(), instance: self.instance };
+        let policy = Arc::clone(&self.api.policy);
+        let count = batch.messages.len();
+        let pace = Pace::Grouped(count.max(1));
+        let refusals = self
+            .api
+            .writer
+            .write(pace, move |draft| intake::take(draft, &policy, &sender, batch))
+            .await??;
+        self.api.writer.statistics.messages.fetch_add(count as u64, Relaxed);
         for refusal in &refusals {
             warn!("refused a message of {}: {}", self.session.node, escape(refusal));
         }

@@ -1,31 +1,44 @@
 //! The service that reads the fleet.
 
-use gpuinv_model::{
-    fields::{self, Gpu, Node},
-    time::now_ms,
-};
+use std::{cmp::Reverse, sync::Arc};
+
+use gpuinv_model::time::now_ms;
 use gpuinv_proto::v1::{fleet_service_server::FleetService, *};
 use tonic::{Request, Response, Status};
 
 use super::{
     Api,
-    parts::{self, Parts},
-    samples,
+    parts::{self, Answer, Parts},
+    unreadable,
 };
-use crate::fleet::{Fleet, select::Chosen};
-
-type Answer<T> = Result<Response<Parts<T>>, Status>;
+use crate::{
+    fleet::Fleet,
+    health,
+    query::{self, Catalogue, Chosen},
+};
 
 impl Api {
+    /// The fleet as it is, or as the ledger has it for a time that has passed.
+    pub(super) async fn fleet_at(&self, at_ms: Option<i64>) -> Result<Arc<Fleet>, Status> {
+        let fleet = self.writer.fleet();
+        let Some(at_ms) = at_ms else { return Ok(fleet) };
+        let ledger = self.store.ledger_at(at_ms, &fleet.ledger).await.map_err(unreadable)?;
+        Ok(Arc::new(Fleet::ledger_only(ledger)))
+    }
+
     /// Answers from one moment of the fleet, with what a selection chooses of it.
-    async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
         selection: Option<Selection>,
+        subject: Subject,
         answer: impl FnOnce(&Fleet, &Chosen, i64) -> Result<Vec<T>, Status> + Send + 'static,
     ) -> Answer<T> {
-        let (fleet, now_ms) = (self.writer.fleet(), now_ms());
-        let targets = selection.unwrap_or_default().targets;
-        parts::computed(move || answer(&fleet, &Chosen::by(&fleet.ledger, &targets)?, now_ms)).await
+        let selection = selection.unwrap_or_default();
+        let (fleet, now_ms) = (self.fleet_at(selection.at_ms).await?, now_ms());
+        parts::computed(move || {
+            answer(&fleet, &Chosen::by(&fleet, &selection, subject, now_ms)?, now_ms)
+        })
+        .await
     }
 }
 
@@ -34,54 +47,75 @@ impl FleetService for Api {
     type ListNodesStream = Parts<ListNodesResponse>;
     type ListGpusStream = Parts<ListGpusResponse>;
     type QueryStream = Parts<QueryResponse>;
-    type ListSamplesStream = Parts<ListSamplesResponse>;
+    type ListFindingsStream = Parts<ListFindingsResponse>;
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
-        self.read(request.into_inner().selection, |fleet, chosen, now_ms| {
-            let nodes = parts::grouped(chosen.nodes(fleet, now_ms).map(|(node, _)| node.message()));
-            let revision = fleet.ledger.revision;
-            Ok(nodes.into_iter().map(|nodes| ListNodesResponse { revision, nodes }).collect())
+        self.read(request.into_inner().selection, Subject::Nodes, |fleet, chosen, now_ms| {
+            let nodes = chosen.nodes(fleet, now_ms).map(|(node, _)| node.message());
+            Ok(parts::grouped(nodes, |nodes| ListNodesResponse {
+                revision: fleet.ledger.revision,
+                nodes,
+            }))
         })
         .await
     }
 
     async fn list_gpus(&self, request: Request<ListGpusRequest>) -> Answer<ListGpusResponse> {
-        self.read(request.into_inner().selection, |fleet, chosen, now_ms| {
-            let gpus = parts::grouped(
-                chosen.gpus(fleet, now_ms).map(|(node, slot)| node.gpu_message(slot)),
-            );
-            let revision = fleet.ledger.revision;
-            Ok(gpus.into_iter().map(|gpus| ListGpusResponse { revision, gpus }).collect())
+        self.read(request.into_inner().selection, Subject::Gpus, |fleet, chosen, now_ms| {
+            let gpus = chosen.gpus(fleet, now_ms).map(|(node, slot)| node.gpu_message(slot));
+            Ok(parts::grouped(gpus, |gpus| ListGpusResponse {
+                revision: fleet.ledger.revision,
+                gpus,
+            }))
         })
         .await
     }
 
     async fn query(&self, request: Request<QueryRequest>) -> Answer<QueryResponse> {
         let mut request = request.into_inner();
-        self.read(request.selection.take(), move |fleet, chosen, now_ms| {
-            let table = match request.subject() {
-                Subject::Nodes => fields::table(
-                    &fields::select::<Node>(&request.columns).map_err(Status::invalid_argument)?,
-                    chosen.nodes(fleet, now_ms).map(|(node, _)| node.row()),
-                ),
-                Subject::Gpus => fields::table(
-                    &fields::select::<Gpu>(&request.columns).map_err(Status::invalid_argument)?,
-                    chosen.gpus(fleet, now_ms).map(|(node, slot)| node.gpu_row(slot)),
-                ),
-                Subject::Unspecified => return Err(Status::invalid_argument("name a subject")),
-            };
-            let revision = fleet.ledger.revision;
-            Ok(parts::of_table(table)
-                .map(|part| QueryResponse { revision, table: Some(part) })
-                .collect())
+        if request.subject() == Subject::Unspecified {
+            return Err(Status::invalid_argument("name a subject"));
+        }
+        self.read(request.selection.take(), request.subject(), move |fleet, chosen, now_ms| {
+            let table =
+                query::table(fleet, chosen, &request, now_ms).map_err(Status::invalid_argument)?;
+            Ok(parts::of_table(table, |table| QueryResponse {
+                revision: fleet.ledger.revision,
+                table,
+            }))
         })
         .await
     }
 
-    async fn list_samples(
+    async fn list_fields(
         &self,
-        request: Request<ListSamplesRequest>,
-    ) -> Answer<ListSamplesResponse> {
-        samples::list(self, request.into_inner())
+        _: Request<ListFieldsRequest>,
+    ) -> Result<Response<ListFieldsResponse>, Status> {
+        let catalogue = Catalogue {
+            ledger: &self.writer.fleet().ledger,
+            subject: Subject::Gpus,
+            ledger_only: false,
+        };
+        Ok(Response::new(ListFieldsResponse { table: Some(catalogue.describe().into()) }))
+    }
+
+    async fn list_findings(
+        &self,
+        request: Request<ListFindingsRequest>,
+    ) -> Answer<ListFindingsResponse> {
+        let ListFindingsRequest { selection, rules, include_muted } = request.into_inner();
+        health::check_names(&rules).map_err(Status::invalid_argument)?;
+        self.read(selection, Subject::Gpus, move |fleet, chosen, now_ms| {
+            let open = chosen.findings(fleet, &rules, now_ms).filter(|(_, record)| !record.closed);
+            let (mut shown, muted): (Vec<_>, Vec<_>) = open
+                .map(|(node, record)| node.finding(record))
+                .partition(|finding| include_muted || finding.muting() == Muting::Unspecified);
+            shown.sort_by_key(|finding| {
+                (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
+            });
+            let (revision, muted) = (fleet.ledger.revision, muted.len() as u32);
+            Ok(parts::grouped(shown, |findings| ListFindingsResponse { revision, findings, muted }))
+        })
+        .await
     }
 }

@@ -9,38 +9,41 @@ use gpuinv_proto::v1::TablePart;
 use prost::Message;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
+use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
 const PART_BYTES: usize = 512 << 10;
 
 pub(super) type Parts<T> = BoxStream<'static, Result<T, Status>>;
+pub(super) type Answer<T> = Result<Response<Parts<T>>, Status>;
 
-/// At least one group, which may be empty.
-pub(super) fn grouped<T: Message>(items: impl IntoIterator<Item = T>) -> Vec<Vec<T>> {
-    let (mut groups, mut group, mut bytes) = (Vec::new(), Vec::new(), 0);
+/// At least one part, which may be empty.
+pub(super) fn grouped<T: Message, P>(
+    items: impl IntoIterator<Item = T>,
+    mut part: impl FnMut(Vec<T>) -> P,
+) -> Vec<P> {
+    let (mut parts, mut group, mut bytes) = (Vec::new(), Vec::new(), 0);
     for item in items {
         if bytes >= PART_BYTES {
-            groups.push(std::mem::take(&mut group));
+            parts.push(part(std::mem::take(&mut group)));
             bytes = 0;
         }
         bytes += item.encoded_len();
         group.push(item);
     }
-    groups.push(group);
-    groups
+    parts.push(part(group));
+    parts
 }
 
-pub(super) fn of_table(table: Table) -> impl Iterator<Item = TablePart> {
+pub(super) fn of_table<P>(table: Table, part: impl Fn(Option<TablePart>) -> P) -> Vec<P> {
     let TablePart { mut columns, rows } = table.into();
-    grouped(rows)
-        .into_iter()
-        .map(move |rows| TablePart { columns: std::mem::take(&mut columns), rows })
+    grouped(rows, |rows| part(Some(TablePart { columns: std::mem::take(&mut columns), rows })))
 }
 
 /// Works an answer out away from the threads that serve agents.
 pub(super) async fn computed<T: Send + 'static>(
     compute: impl FnOnce() -> Result<Vec<T>, Status> + Send + 'static,
-) -> Result<Response<Parts<T>>, Status> {
+) -> Answer<T> {
     let parts = tokio::task::spawn_blocking(compute)
         .await
         .map_err(|error| Status::internal(error.to_string()))??;
@@ -51,13 +54,17 @@ pub(super) async fn computed<T: Send + 'static>(
 pub(super) struct Sink<T>(mpsc::Sender<Result<T, Status>>);
 
 impl<T> Sink<T> {
-    pub(super) async fn send(&self, part: T) -> Result<(), Status> {
-        self.0.send(Ok(part)).await.map_err(|_| Status::cancelled("the client has gone"))
+    pub(super) async fn send_all(&self, parts: Vec<T>) -> Result<(), Status> {
+        for part in parts {
+            self.0.send(Ok(part)).await.map_err(|_| Status::cancelled("the client has gone"))?;
+        }
+        Ok(())
     }
 }
 
 /// An answer that is too long, or too slow in coming, to be made at once.
 pub(super) fn produced<T: Send + 'static, F>(
+    stopping: CancellationToken,
     produce: impl FnOnce(Sink<T>) -> F,
 ) -> Response<Parts<T>>
 where
@@ -69,6 +76,7 @@ where
         let result = tokio::select! {
             result = work => result,
             () = sender.closed() => Ok(()),
+            () = stopping.cancelled() => Err(Status::unavailable("the server is stopping")),
         };
         if let Err(status) = result {
             // The client may have gone.

@@ -8,7 +8,10 @@ use std::{
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Default)]
-pub(super) struct Sessions(Arc<Mutex<HashMap<String, (u64, Arc<CancellationToken>)>>>);
+pub(super) struct Sessions(Arc<Mutex<Speakers>>);
+
+/// For each node, the run that speaks for it and what ends its connection.
+type Speakers = HashMap<String, (u64, Arc<CancellationToken>)>;
 
 /// Dropping it frees the node's name.
 pub(super) struct Session {
@@ -19,8 +22,12 @@ pub(super) struct Session {
 }
 
 impl Sessions {
-    fn all(&self) -> MutexGuard<'_, HashMap<String, (u64, Arc<CancellationToken>)>> {
+    fn all(&self) -> MutexGuard<'_, Speakers> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.all().len()
     }
 
     /// `None` while another run has the name: two machines must never be merged into one.

@@ -9,6 +9,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{AgentMessage, GpuFacts, GpuState, Inventory, NodeStatus};
 use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub(super) fn check(message: &AgentMessage) -> Result<(), String> {
     if message.inventory.is_some() || message.status.is_some() {
@@ -50,6 +51,15 @@ fn check_inventory(inventory: &Inventory) -> Result<(), String> {
     at_most(node.labels.len(), LABELS_PER_NODE, "labels")?;
     node.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
     check_texts(Node::fields(), &NodeRow::new("", node))?;
+    at_most(inventory.opencl_profiles.len(), GPUS_PER_NODE, "OpenCL profiles")?;
+    // A profile is shared by its key, so a wrong one would speak for other nodes' GPUs.
+    if inventory
+        .opencl_profiles
+        .iter()
+        .any(|(&hash, profile)| hash != xxh3_64(&profile.encode_to_vec()))
+    {
+        return Err("an OpenCL profile's key is not the XXH3 hash of its encoding".to_owned());
+    }
     let mut slots = BTreeSet::new();
     for gpu in &inventory.gpus {
         check_slot(gpu)?;

@@ -1,5 +1,7 @@
 //! Puts changes into words, as events.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use gpuinv_model::{
     Value,
     fields::{Field, Gpu, GpuRow, Node, NodeRow, Origin, Subject},
@@ -8,11 +10,11 @@ use gpuinv_proto::v1::{Event, EventKind, GpuFacts, GpuState, NodeFacts};
 
 use super::record::{Card, Slot, Stay};
 
-pub(super) fn node_event(kind: EventKind, node: &str, time_ms: i64, summary: String) -> Event {
+pub(crate) fn node_event(kind: EventKind, node: &str, time_ms: i64, summary: String) -> Event {
     Event { kind: kind.into(), node: node.to_owned(), time_ms, summary, ..Event::default() }
 }
 
-pub(super) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: String) -> Event {
+pub(crate) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: String) -> Event {
     Event {
         pci: slot.facts.pci.clone(),
         card: Some(slot.card),
@@ -23,7 +25,7 @@ pub(super) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: Str
 }
 
 /// Its model, and the name by which people would look for it.
-pub(super) fn describe(gpu: &GpuFacts) -> String {
+pub(crate) fn describe(gpu: &GpuFacts) -> String {
     let model = gpu.model.as_deref().or(gpu.pci_id.as_deref()).unwrap_or("a GPU");
     match gpu.serial.as_ref().or(gpu.uuid.as_ref()) {
         Some(name) => format!("{model} ({name})"),
@@ -32,22 +34,23 @@ pub(super) fn describe(gpu: &GpuFacts) -> String {
 }
 
 /// Whether `old` had no name to tell it from `new`, and was of the same make.
-pub(super) fn could_be_same(old: &GpuFacts, new: &GpuFacts) -> bool {
+pub(crate) fn could_be_same(old: &GpuFacts, new: &GpuFacts) -> bool {
     old.uuid.is_none() && old.serial.is_none() && old.pci_id == new.pci_id
 }
 
-pub(super) fn replaced(time_ms: i64, old: &Slot, new: &Slot) -> Event {
+pub(crate) fn replaced(time_ms: i64, old: &Slot, new: &Slot) -> Event {
     let name = |gpu: &GpuFacts| gpu.uuid.clone().or(gpu.serial.clone()).or(gpu.model.clone());
     let summary = format!("{} replaces {}", describe(&new.facts), describe(&old.facts));
     Event {
         old: name(&old.facts),
         new: name(&new.facts),
+        replaced_card: Some(old.card),
         ..gpu_event(EventKind::GpuReplaced, new, time_ms, summary)
     }
 }
 
 /// `None` for a card that has come back to the slot that it left.
-pub(super) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
+pub(crate) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
     let [old, new] = [from, to].map(|stay| format!("{}/{}", stay.node, stay.slot));
     (old != new).then(|| Event {
         pci: Some(to.slot.clone()).filter(|slot| slot.contains(':')),
@@ -60,12 +63,37 @@ pub(super) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
     })
 }
 
-pub(super) fn of_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
+pub(crate) fn of_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
     let event = node_event(EventKind::Changed, node, time_ms, String::new());
     differences(Node::fields(), &NodeRow::new(node, old), &NodeRow::new(node, new), &event)
 }
 
-pub(super) fn of_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
+pub(crate) fn of_labels(
+    node: &str,
+    time_ms: i64,
+    old: &BTreeMap<String, String>,
+    new: &BTreeMap<String, String>,
+) -> Vec<Event> {
+    let keys = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    let changed = |key: &String| {
+        let (field, old, new) = (format!("label.{key}"), old.get(key), new.get(key));
+        let event = node_event(
+            EventKind::Changed,
+            node,
+            time_ms,
+            summary(&field, &old.into(), &new.into()),
+        );
+        (old != new).then(|| Event {
+            field: Some(field),
+            old: old.cloned(),
+            new: new.cloned(),
+            ..event
+        })
+    };
+    keys.into_iter().filter_map(changed).collect()
+}
+
+pub(crate) fn of_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
     let event = gpu_event(EventKind::Changed, new, time_ms, String::new());
     let mut events = differences(
         Gpu::fields(),

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use gpuinv_model::time::{DAY, HOUR};
 use gpuinv_proto::v1::Event;
 use prost::Message;
 
@@ -9,8 +10,9 @@ use super::{
     Fleet, Ledger, Live,
     live::{JournalPlace, JournalRow, Step, StoredStep},
     record::{Record, Version},
+    vitals,
 };
-use crate::series::SealedBlock;
+use crate::series::{NodeUsage, Rollup, SealedBlock, Sums};
 
 pub(crate) struct Draft {
     fleet: Fleet,
@@ -27,13 +29,25 @@ pub(crate) struct Draft {
 pub(crate) struct Writes {
     pub revision: u64,
     pub position: u64,
-    /// By key and revision: when it was observed, and the version.
-    pub records: BTreeMap<(String, u64), (i64, Vec<u8>)>,
+    /// By key and revision.
+    pub records: BTreeMap<(String, u64), RecordRow>,
     pub events: Vec<Event>,
     pub journal: Option<Vec<u8>>,
     pub checkpoints: Vec<(String, Vec<u8>)>,
     pub blocks: Vec<BlockRow>,
+    pub rollups: Additions<Rollup>,
+    pub usage: Additions<NodeUsage>,
 }
+
+pub(crate) struct RecordRow {
+    pub observed_ms: i64,
+    pub removed: bool,
+    pub fleeting: bool,
+    pub data: Vec<u8>,
+}
+
+/// What to add to the row of each node, span and start, and how many blocks the row then includes.
+pub(crate) type Additions<T> = BTreeMap<(String, i64, i64), (T, u64)>;
 
 pub(crate) struct BlockRow {
     pub node: String,
@@ -71,40 +85,45 @@ impl Draft {
     }
 
     /// Makes one change, whose records and events share a revision. Without any it takes none.
-    pub(super) fn revise<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn revise<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         let result = change(self);
         self.revising = false;
         result
     }
 
-    fn revision(&mut self) -> u64 {
+    /// The revision of the change that is being made.
+    pub(crate) fn revision(&mut self) -> u64 {
         if !std::mem::replace(&mut self.revising, true) {
             self.fleet.ledger.revision += 1;
         }
         self.fleet.ledger.revision
     }
 
-    pub(super) fn put(&mut self, observed_ms: i64, record: Record) {
+    pub(crate) fn put(&mut self, observed_ms: i64, record: Record) {
         self.write_version(observed_ms, record, false);
     }
 
-    pub(super) fn remove(&mut self, observed_ms: i64, record: Record) {
+    pub(crate) fn remove(&mut self, observed_ms: i64, record: Record) {
         self.write_version(observed_ms, record, true);
     }
 
     fn write_version(&mut self, observed_ms: i64, record: Record, removed: bool) {
         let key = (record.key(), self.revision());
+        let fleeting = record.is_fleeting();
         let version = Version { removed, record: Some(record) };
-        self.writes.records.insert(key, (observed_ms, version.encode_to_vec()));
+        self.writes.records.insert(
+            key,
+            RecordRow { observed_ms, removed, fleeting, data: version.encode_to_vec() },
+        );
         self.fleet.ledger.apply(version);
     }
 
-    pub(super) fn emit(&mut self, event: Event) {
+    pub(crate) fn emit(&mut self, event: Event) {
         let revision = self.revision();
         self.writes.events.push(Event { revision, ..event });
     }
 
-    pub(super) fn log(&mut self, node: &str, step: Step) {
+    pub(crate) fn log(&mut self, node: &str, step: Step) {
         let place = JournalPlace { position: self.fleet.live.position + 1, time_ms: self.now_ms };
         // Only a row from elsewhere can fail to fit.
         let _ = self.fleet.live.node_mut(node).apply(place, &step);
@@ -113,7 +132,7 @@ impl Draft {
     }
 
     /// Moves the node's open block to the store, so that the journal no longer has to hold it.
-    pub(super) fn seal(&mut self, node: &str) {
+    pub(crate) fn seal(&mut self, node: &str) {
         let Some(live) = self.fleet.live.node(node) else { return };
         let samples = live.open.samples();
         let mut number = live.sealed_blocks;
@@ -123,6 +142,13 @@ impl Draft {
             let data = SealedBlock::of(&samples).encode_to_vec();
             self.writes.blocks.push(BlockRow { node: node.to_owned(), first_ms, number, data });
             number += 1;
+            add(
+                &mut self.writes.rollups,
+                node,
+                number,
+                Rollup::by_step(&samples, HOUR, &(i64::MIN..i64::MAX)),
+            );
+            add(&mut self.writes.usage, node, number, vitals::usage_by_hour(&live.vitals));
         }
         self.log(node, Step::Sealed(number));
         self.checkpointed.insert(node.to_owned());
@@ -138,5 +164,18 @@ impl Draft {
         self.writes.checkpoints = self.checkpointed.into_iter().filter_map(checkpoint).collect();
         (self.writes.revision, self.writes.position) = (self.fleet.ledger.revision, live.position);
         (self.fleet, self.writes)
+    }
+}
+
+/// Each hour's sums go to that hour's row and to its day's.
+fn add<T: Sums>(additions: &mut Additions<T>, node: &str, blocks: u64, hours: BTreeMap<i64, T>) {
+    for (hour_ms, sums) in hours {
+        for span_ms in [HOUR, DAY] {
+            let row = additions
+                .entry((node.to_owned(), span_ms, hour_ms - hour_ms % span_ms))
+                .or_default();
+            row.0.add(&sums);
+            row.1 = blocks;
+        }
     }
 }

@@ -14,8 +14,13 @@ const KEPT_IN_ALL: usize = 256;
 
 pub(super) fn take(draft: &mut Draft, node: &str, fault: Fault) {
     let slot = draft.ledger().node(node).and_then(|node| node.slot(&fault.pci)).cloned();
-    let mut record =
-        FaultRecord { node: node.to_owned(), card: slot.as_ref().map(|slot| slot.card), fault };
+    let boot_id = draft.ledger().node(node).and_then(|node| node.facts.boot_id.clone());
+    let mut record = FaultRecord {
+        node: node.to_owned(),
+        card: slot.as_ref().map(|slot| slot.card),
+        fault,
+        boot_id,
+    };
     let kept = draft.ledger().faults(&record.owner()).to_vec();
     let fault = &mut record.fault;
     if let Some(known) = kept.iter().find(|known| known.node == node && known.fault.id == fault.id)
@@ -52,7 +57,7 @@ pub(super) fn take(draft: &mut Draft, node: &str, fault: Fault) {
     draft.put(time_ms, Record::Fault(record));
 }
 
-pub(super) fn describe(fault: &Fault) -> String {
+pub(crate) fn describe(fault: &Fault) -> String {
     let family = if fault.kind() == FaultKind::Sxid { "SXid" } else { "Xid" };
     let times = if fault.count > 1 { format!(", {} times", fault.count) } else { String::new() };
     let words = fault.message.as_ref().map(|words| format!(": {words}")).unwrap_or_default();

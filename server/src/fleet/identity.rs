@@ -4,10 +4,15 @@ use gpuinv_proto::v1::GpuFacts;
 
 use super::{Ledger, record::Card};
 
+/// The cards that a GPU may be, by one kind of sign.
+type Evidence<'a> = &'a dyn Fn(&GpuFacts) -> Vec<u64>;
+
 /// For each of a node's GPUs, the card that it is; `None` for one never seen before.
 ///
 /// Better evidence goes first, across all the GPUs, and no card is given out twice.
 pub(super) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<Option<u64>> {
+    let simulated = ledger.node(node).is_some_and(|node| node.facts.simulated);
+    let same_world = |id: &u64| ledger.card(*id).is_some_and(|card| card.simulated == simulated);
     let seated = |gpu: &GpuFacts| ledger.card(ledger.node(node)?.slot(&gpu.slot)?.card);
     let by_uuid = |gpu: &GpuFacts| -> Vec<_> {
         let named = seated(gpu)
@@ -37,15 +42,14 @@ pub(super) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<O
     };
 
     let mut cards = vec![None; gpus.len()];
-    let evidence: [&dyn Fn(&GpuFacts) -> Vec<u64>; 4] =
-        [&by_uuid, &by_serial_and_slot, &by_serial, &by_slot];
+    let evidence: [Evidence; 4] = [&by_uuid, &by_serial_and_slot, &by_serial, &by_slot];
     for candidates in evidence {
         let found: Vec<_> = gpus.iter().map(candidates).collect();
         // Of two GPUs that claim one card, the one that had it keeps it.
         for keeping in [true, false] {
             for (at, gpu) in gpus.iter().enumerate() {
-                let allowed =
-                    |id: &&u64| !keeping || seated(gpu).is_some_and(|card| card.id == **id);
+                let had_it = |id: u64| seated(gpu).is_some_and(|card| card.id == id);
+                let allowed = |id: &&u64| same_world(id) && (!keeping || had_it(**id));
                 let free = found[at].iter().filter(allowed).find(|&&id| !cards.contains(&Some(id)));
                 cards[at] = cards[at].or(free.copied());
             }

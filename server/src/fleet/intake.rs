@@ -7,16 +7,39 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Draft, admission, chores, faults, inventory, live::Step};
+use super::{Draft, Refusal, admission, busy, faults, inventory, live::Step, presence};
+use crate::policy::Policy;
 
 const TICKS_PER_BLOCK: u32 = 360;
 /// A corrected time may be this far ahead. Beyond it the correction is wrong, and the time is now.
 const LEEWAY: i64 = 2 * SECOND;
 const MOST_REFUSALS: usize = 8;
 
-/// Returns why messages were left out.
-pub(crate) fn take(draft: &mut Draft, node: &str, batch: Batch) -> Vec<String> {
+/// Who sends a batch.
+#[derive(Clone)]
+pub(crate) struct Sender {
+    pub node: String,
+    /// Tells installations of the agent apart.
+    pub instance: u64,
+}
+
+/// Returns why messages were left out. A refusal of the whole batch leaves it with the agent.
+pub(crate) fn take(
+    draft: &mut Draft,
+    policy: &Policy,
+    sender: &Sender,
+    batch: Batch,
+) -> Result<Vec<String>, Refusal> {
+    let node = sender.node.as_str();
     let committed = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
+    let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
+        return Ok(Vec::new());
+    };
+    check_sender(draft, sender, first)?;
+    if draft.live().node(node).is_none_or(|live| live.instance != Some(sender.instance)) {
+        draft.log(node, Step::Instance(sender.instance));
+    }
+
     let (mut sequence, mut lost, mut refusals) = (committed, 0u64, Vec::new());
     for message in batch.messages {
         if message.sequence <= sequence {
@@ -37,11 +60,36 @@ pub(crate) fn take(draft: &mut Draft, node: &str, batch: Batch) -> Vec<String> {
     if lost > 0 {
         draft.log(node, Step::Lost(lost));
     }
-    if sequence > committed {
-        draft.log(node, Step::Mark(Mark { run: batch.run, sequence }));
-        draft.revise(|draft| chores::end_silence(draft, node));
+    draft.log(node, Step::Mark(Mark { run: batch.run, sequence }));
+    draft.revise(|draft| {
+        busy::update(draft, policy, node);
+        presence::end_silence(draft, node);
+    });
+    Ok(refusals)
+}
+
+/// This holds between servers too, where no one of them sees both connections.
+fn check_sender(draft: &Draft, sender: &Sender, first: &AgentMessage) -> Result<(), Refusal> {
+    let Some(live) = draft.live().node(&sender.node) else { return Ok(()) };
+    let Some(node) =
+        draft.fleet().view(&sender.node, draft.now_ms).filter(|node| node.state.joined)
+    else {
+        return match live.last_seen_ms.is_some() && first.inventory.is_none() {
+            true => Err(Refusal::Conflict("the node was retired, and must join again".to_owned())),
+            false => Ok(()),
+        };
+    };
+    if live.instance != Some(sender.instance) && draft.now_ms <= live.heard_ms + node.patience_ms()
+    {
+        return Err(name_taken(&sender.node));
     }
-    refusals
+    Ok(())
+}
+
+pub(crate) fn name_taken(node: &str) -> Refusal {
+    Refusal::Conflict(format!(
+        "another agent is connected as {node}; give one of them another --name"
+    ))
 }
 
 fn take_message(
@@ -56,11 +104,15 @@ fn take_message(
         future if future > now_ms + LEEWAY => now_ms,
         time_ms => time_ms.max(0),
     };
-    let time_ms = corrected(message.time_ms);
+    let mut time_ms = corrected(message.time_ms);
+    // Another machine had the name then. What this one is still counts, from when it took over.
+    let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);
+    let overlap = taken_over_ms.filter(|taken_over_ms| time_ms + LEEWAY < *taken_over_ms);
+    time_ms = overlap.unwrap_or(time_ms);
     if let Some(inventory) = message.inventory {
         draft.revise(|draft| inventory::take(draft, node, time_ms, inventory));
     }
-    if draft.ledger().node(node).is_none() {
+    if draft.ledger().node(node).is_none_or(|node| !node.joined) {
         return Err("it came before any inventory".to_owned());
     }
     if let Some(status) = message.status {
@@ -70,6 +122,11 @@ fn take_message(
         (fault.first_time_ms, fault.last_time_ms) =
             (corrected(fault.first_time_ms), corrected(fault.last_time_ms));
         draft.revise(|draft| faults::take(draft, node, fault));
+    }
+    if overlap.is_some() {
+        return Err(
+            "its samples are from a time when another agent had this node's name".to_owned()
+        );
     }
     message.tick.map_or(Ok(()), |tick| take_tick(draft, node, time_ms, &tick))
 }

@@ -1,15 +1,14 @@
 //! Compares a node's account of itself with the ledger, and writes down what differs.
 
-use std::sync::Arc;
-
-use gpuinv_model::text::counted;
+use gpuinv_model::{limits::GPUS_PER_NODE, text::counted, topology::links_up};
 use gpuinv_proto::v1::{EventKind, GpuFacts, GpuState, Inventory, NodeFacts};
 
 use super::{
     Draft, changes, identity,
     live::Step,
     memory,
-    record::{Card, Node, Profile, Record, Slot, Stay},
+    record::{Card, Node, Profile, Record, Slot},
+    whereabouts,
 };
 use crate::series::{Layout, Seat};
 
@@ -22,8 +21,8 @@ pub(super) fn take(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inven
     let facts = inventory.node.unwrap_or_default();
     let slots_before =
         draft.ledger().node(node).map(|state| state.slots.clone()).unwrap_or_default();
-    let mut intake = Intake { draft, node, time_ms };
-    intake.take_node(&facts, inventory.gpus.len());
+    let mut intake = Intake { draft, node, facts: &facts, time_ms };
+    intake.take_node(inventory.gpus.len());
 
     let cards = identity::recognise(intake.draft.ledger(), node, &inventory.gpus);
     let seats: Vec<_> = inventory
@@ -32,10 +31,10 @@ pub(super) fn take(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inven
         .zip(cards)
         .map(|(gpu, card)| intake.take_gpu(gpu, card))
         .collect();
-    for slot in
-        slots_before.iter().filter(|slot| seats.iter().all(|seat| seat.slot != slot.facts.slot))
-    {
-        intake.take_absence(slot, &facts);
+    let absent =
+        slots_before.iter().filter(|slot| seats.iter().all(|seat| seat.slot != slot.facts.slot));
+    for (count, slot) in absent.enumerate() {
+        intake.take_absence(slot, count < GPUS_PER_NODE);
     }
 
     let layout = Layout { id: inventory.layout, gpus: seats, metrics: inventory.metrics };
@@ -52,115 +51,84 @@ pub(super) fn take(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inven
 struct Intake<'a> {
     draft: &'a mut Draft,
     node: &'a str,
+    facts: &'a NodeFacts,
     time_ms: i64,
 }
 
 impl Intake<'_> {
-    fn take_node(&mut self, facts: &NodeFacts, gpu_count: usize) {
-        let events = match self.draft.ledger().node(self.node) {
-            Some(before) if *before.facts == *facts => return,
-            Some(before) => changes::of_node(self.node, self.time_ms, &before.facts, facts),
+    fn take_node(&mut self, gpu_count: usize) {
+        let events = match self.draft.ledger().node(self.node).filter(|node| node.joined) {
+            Some(before) if *before.facts == *self.facts => return,
+            Some(before) => [
+                changes::of_node(self.node, self.time_ms, &before.facts, self.facts),
+                changes::of_labels(
+                    self.node,
+                    self.time_ms,
+                    &before.facts.labels,
+                    &self.facts.labels,
+                ),
+            ]
+            .concat(),
             None => {
                 let summary = format!("joined with {}", counted(gpu_count, "GPU"));
                 vec![changes::node_event(EventKind::NodeAdded, self.node, self.time_ms, summary)]
             }
         };
         events.into_iter().for_each(|event| self.draft.emit(event));
-        self.draft.put(
-            self.time_ms,
-            Record::Node(Node { name: self.node.to_owned(), facts: facts.clone() }),
-        );
+        let node = Node {
+            name: self.node.to_owned(),
+            facts: self.facts.clone(),
+            changed_ms: self.time_ms,
+        };
+        self.draft.put(self.time_ms, Record::Node(node));
     }
 
     fn take_gpu(&mut self, facts: GpuFacts, card: Option<u64>) -> Seat {
         let ledger = self.draft.ledger();
         let seated = ledger.node(self.node).and_then(|node| node.slot(&facts.slot)).cloned();
         let id = card.unwrap_or_else(|| ledger.next_card_id());
-        let known = ledger.card(id).map(|card| Card::clone(card));
-        let (same, displaced) = match seated {
-            Some(slot) if slot.card == id => (Some(slot), None),
-            other => (None, other),
+        let same = seated.as_deref().filter(|slot| slot.card == id);
+        let slot = match same {
+            Some(before) => Slot { facts: memory::fill_in(facts, &before.facts), ..before.clone() },
+            None => Slot { node: self.node.to_owned(), card: id, facts, ..Slot::default() },
         };
-        let facts = same.iter().fold(facts, |facts, before| memory::fill_in(facts, &before.facts));
-        let slot = Slot { node: self.node.to_owned(), card: id, facts };
-
-        let mut card = known.clone().unwrap_or(Card { id, ..Card::default() });
-        card.uuid = slot.facts.uuid.clone().or(card.uuid);
-        card.serial = slot.facts.serial.clone().or(card.serial);
-        card.pci_id = slot.facts.pci_id.clone().or(card.pci_id);
-        card.model = slot.facts.model.clone().or(card.model);
-        match &same {
-            Some(before) => self.stayed(before, &slot),
-            None => self.arrived(&mut card, &slot, displaced.as_deref()),
-        }
-        if known.as_ref() != Some(&card) {
-            self.draft.put(self.time_ms, Record::Card(card));
-        }
         let seat = Seat { slot: slot.facts.slot.clone(), card: id };
-        if same.as_deref() != Some(&slot) {
-            self.draft.put(self.time_ms, Record::Slot(slot));
+        self.learn_names(&slot);
+        match same {
+            Some(before) => {
+                whereabouts::stayed(self.draft, self.time_ms, before, &slot);
+                self.put_slot(Some(before), slot);
+            }
+            None => {
+                whereabouts::arrived(self.draft, self.time_ms, &slot, seated.as_deref());
+                self.put_slot(None, slot);
+            }
         }
         seat
     }
 
-    fn stayed(&mut self, before: &Slot, slot: &Slot) {
-        if before.facts.state() == GpuState::Missing {
-            self.draft.emit(changes::gpu_event(
-                EventKind::GpuReturned,
-                slot,
-                self.time_ms,
-                "is back".to_owned(),
-            ));
-        }
-        changes::of_gpu(self.time_ms, before, slot)
-            .into_iter()
-            .for_each(|event| self.draft.emit(event));
-    }
-
-    fn arrived(&mut self, card: &mut Card, slot: &Slot, displaced: Option<&Slot>) {
-        // A backlog can tell of a stay that ended before one that is already known.
-        let at = card.stays.partition_point(|stay| stay.since_ms <= self.time_ms);
-        let stay =
-            Stay { node: slot.node.clone(), slot: slot.facts.slot.clone(), since_ms: self.time_ms };
-        card.stays.insert(at, stay);
-        let neighbours = card.stays.windows(2).nth(at.saturating_sub(1));
-        let moved = neighbours.and_then(|pair| changes::moved(card, &pair[0], &pair[1]));
-        // A card without names in this slot may well have been this one.
-        let replaced = displaced.filter(|old| !changes::could_be_same(&old.facts, &slot.facts));
-        let replaced = replaced.map(|old| changes::replaced(self.time_ms, old, slot));
-        let events: Vec<_> = replaced.into_iter().chain(moved).collect();
-        if events.is_empty() {
-            let summary = format!("found {}", changes::describe(&slot.facts));
-            self.draft.emit(changes::gpu_event(EventKind::GpuAdded, slot, self.time_ms, summary));
-        }
-        events.into_iter().for_each(|event| self.draft.emit(event));
-        self.vacate_former_slots(card);
-    }
-
-    /// A card that has turned up elsewhere is no longer missing where it was.
-    fn vacate_former_slots(&mut self, card: &Card) {
-        for stay in card.stays.iter().filter(|stay| !card.lives_in(&stay.node, &stay.slot)) {
-            let former =
-                self.draft.ledger().node(&stay.node).and_then(|node| node.slot(&stay.slot));
-            let empty =
-                |slot: &&Arc<Slot>| slot.card == card.id && slot.facts.state() == GpuState::Missing;
-            if let Some(slot) = former.filter(empty) {
-                self.draft.remove(self.time_ms, Record::Slot(Slot::clone(slot)));
-            }
+    fn learn_names(&mut self, slot: &Slot) {
+        let known = self.draft.ledger().card(slot.card).map(|card| Card::clone(card));
+        let mut card = known.clone().unwrap_or(Card {
+            id: slot.card,
+            simulated: self.facts.simulated,
+            ..Card::default()
+        });
+        card.uuid = slot.facts.uuid.clone().or(card.uuid);
+        card.serial = slot.facts.serial.clone().or(card.serial);
+        card.pci_id = slot.facts.pci_id.clone().or(card.pci_id);
+        if known.as_ref() != Some(&card) {
+            self.draft.put(self.time_ms, Record::Card(card));
         }
     }
 
-    fn take_absence(&mut self, before: &Slot, node: &NodeFacts) {
-        let slot = Slot { facts: memory::unreported(&before.facts, node), ..before.clone() };
+    fn take_absence(&mut self, before: &Slot, has_room: bool) {
+        let slot = Slot { facts: memory::unreported(&before.facts, self.facts), ..before.clone() };
         let missing = slot.facts.state() == GpuState::Missing;
-        let card = self.draft.ledger().card(slot.card);
-        if missing && card.is_some_and(|card| !card.lives_in(self.node, &slot.facts.slot)) {
+        if missing && whereabouts::vanished(self.draft, self.time_ms, before) || !has_room {
             return self.draft.remove(self.time_ms, Record::Slot(slot));
         }
-        if slot == *before {
-            return;
-        }
-        if missing {
+        if missing && before.facts.state() != GpuState::Missing {
             let summary = format!("{} is gone", changes::describe(&slot.facts));
             self.draft.emit(changes::gpu_event(
                 EventKind::GpuMissing,
@@ -169,9 +137,18 @@ impl Intake<'_> {
                 summary,
             ));
         }
-        changes::of_gpu(self.time_ms, before, &slot)
-            .into_iter()
-            .for_each(|event| self.draft.emit(event));
-        self.draft.put(self.time_ms, Record::Slot(slot));
+        self.put_slot(Some(before), slot);
+    }
+
+    fn put_slot(&mut self, before: Option<&Slot>, slot: Slot) {
+        if before == Some(&slot) {
+            return;
+        }
+        for event in before.iter().flat_map(|before| changes::of_gpu(self.time_ms, before, &slot)) {
+            self.draft.emit(event);
+        }
+        let most_links = slot.most_links.max(links_up(&slot.facts));
+        self.draft
+            .put(self.time_ms, Record::Slot(Slot { changed_ms: self.time_ms, most_links, ..slot }));
     }
 }

@@ -1,12 +1,14 @@
 //! The ledger's current records, arranged for looking up.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
 use gpuinv_model::{PciAddress, text::natural_order};
-use gpuinv_proto::v1::{NodeFacts, OpenclProfile};
+use gpuinv_proto::v1::{Cordon, NodeFacts, OpenclProfile};
 use imbl::HashMap;
 
-use super::record::{Card, FaultRecord, Record, Slot, Version};
+use super::record::{
+    BusyPlace, Card, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot, Version,
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Ledger {
@@ -20,12 +22,25 @@ pub(crate) struct Ledger {
     profiles: HashMap<u64, Arc<OpenclProfile>>,
     /// Oldest first.
     faults: HashMap<FaultOwner, Arc<Vec<FaultRecord>>>,
+    card_cordons: HashMap<u64, Arc<Cordon>>,
+    leases: HashMap<String, Arc<Lease>>,
+    /// Sorted ids of the leases on each card that has any.
+    leases_by_card: HashMap<u64, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct NodeState {
+    /// Its agent has reported. A node that has not is only declared.
+    pub joined: bool,
     pub facts: Arc<NodeFacts>,
+    pub changed_ms: i64,
     pub stale: bool,
+    pub declaration: Option<Arc<Declaration>>,
+    /// The agent's, overridden by the declared ones.
+    pub labels: Arc<BTreeMap<String, String>>,
+    pub cordon: Option<Arc<Cordon>>,
+    pub findings: Vec<Arc<FindingRecord>>,
+    pub busy: Vec<BusyPlace>,
     /// In the order of their addresses.
     pub slots: Vec<Arc<Slot>>,
 }
@@ -45,6 +60,19 @@ impl FaultRecord {
 impl NodeState {
     pub(crate) fn slot(&self, name: &str) -> Option<&Arc<Slot>> {
         self.slots.iter().find(|slot| slot.facts.slot == name)
+    }
+
+    pub(crate) fn slot_of(&self, card: u64) -> Option<&Arc<Slot>> {
+        self.slots.iter().find(|slot| slot.card == card)
+    }
+
+    pub(crate) fn expected_gpus(&self) -> Option<u32> {
+        self.declaration.as_ref()?.gpus
+    }
+
+    fn merge_labels(&mut self) {
+        let declared = self.declaration.iter().flat_map(|declaration| declaration.labels.clone());
+        self.labels = Arc::new(self.facts.labels.clone().into_iter().chain(declared).collect());
     }
 }
 
@@ -79,31 +107,68 @@ impl Ledger {
         self.profiles.get(&hash).map(|profile| &**profile)
     }
 
+    pub(crate) fn profiles(&self) -> impl Iterator<Item = &OpenclProfile> {
+        self.profiles.values().map(|profile| &**profile)
+    }
+
+    /// The slots that hold a card, or miss it, the last that it came to first.
+    pub(crate) fn slots_of(&self, card: u64) -> Vec<&Arc<Slot>> {
+        let mut slots = Vec::new();
+        for stay in self.card(card).iter().flat_map(|card| card.stays.iter().rev()) {
+            let slot = self.node(&stay.node).and_then(|node| node.slot(&stay.slot));
+            slots.extend(slot.filter(|slot| slot.card == card && !slots.contains(slot)));
+        }
+        slots
+    }
+
+    pub(crate) fn card_cordon(&self, card: u64) -> Option<&Cordon> {
+        self.card_cordons.get(&card).map(|cordon| &**cordon)
+    }
+
+    pub(crate) fn card_cordons(&self) -> impl Iterator<Item = (u64, &Cordon)> {
+        self.card_cordons.iter().map(|(&card, cordon)| (card, &**cordon))
+    }
+
+    pub(crate) fn lease(&self, id: &str) -> Option<&Arc<Lease>> {
+        self.leases.get(id)
+    }
+
+    pub(crate) fn leases(&self) -> impl Iterator<Item = &Arc<Lease>> {
+        self.leases.values()
+    }
+
+    pub(crate) fn leases_on(&self, card: u64) -> &[String] {
+        self.leases_by_card.get(&card).map_or(&[], |ids| ids)
+    }
+
     pub(crate) fn faults(&self, owner: &FaultOwner) -> &[FaultRecord] {
         self.faults.get(owner).map_or(&[], |faults| faults)
     }
 
-    /// Records may come in any order, as they do at the start.
+    /// Records may come in any order, as they do at the start, and an earlier version undoes a later one.
     pub(crate) fn apply(&mut self, version: Version) {
         let kept = !version.removed;
         let Some(record) = version.record else { return };
         match record {
-            Record::Node(node) if kept => self.node_mut(&node.name).facts = Arc::new(node.facts),
-            Record::Node(node) => {
-                self.nodes.remove(node.name.as_str());
-                Arc::make_mut(&mut self.names).retain(|name| **name != node.name);
-            }
-            Record::Slot(slot) => {
-                let slots = &mut self.node_mut(&slot.node).slots;
-                slots.retain(|other| other.facts.slot != slot.facts.slot);
-                slots.extend(kept.then(|| Arc::new(slot)));
-                slots.sort_by_cached_key(|slot| {
+            Record::Node(record) => self.change_node(&record.name, |node| {
+                (node.facts, node.changed_ms) = if kept {
+                    (record.facts.into(), record.changed_ms)
+                } else {
+                    Default::default()
+                };
+                node.joined = kept;
+                node.merge_labels();
+            }),
+            Record::Slot(slot) => self.change_node(&slot.node.clone(), |node| {
+                node.slots.retain(|other| other.facts.slot != slot.facts.slot);
+                node.slots.extend(kept.then(|| Arc::new(slot)));
+                node.slots.sort_by_cached_key(|slot| {
                     let address = slot.facts.slot.parse::<PciAddress>().ok();
                     (address.is_none(), address, slot.facts.slot.len(), slot.facts.slot.clone())
                 });
-            }
-            Record::Card(card) => self.put_card(card),
-            Record::Silence(silence) => self.node_mut(&silence.node).stale = kept,
+            }),
+            Record::Card(card) => self.change_card(card, kept),
+            Record::Silence(silence) => self.change_node(&silence.node, |node| node.stale = kept),
             Record::Profile(profile) => {
                 drop(self.profiles.insert(profile.hash, profile.profile.into()))
             }
@@ -113,33 +178,72 @@ impl Ledger {
                 faults.extend(kept.then_some(new));
                 faults.sort_by_key(|record| (record.fault.first_time_ms, record.fault.id));
             }
+            Record::Declaration(declaration) => {
+                self.change_node(&declaration.node.clone(), |node| {
+                    node.declaration = kept.then(|| declaration.into());
+                    node.merge_labels();
+                })
+            }
+            Record::Finding(new) => self.change_node(&new.finding.node.clone(), |node| {
+                node.findings.retain(|old| old.identity() != new.identity());
+                node.findings.extend(kept.then(|| new.into()));
+                node.findings.sort_by(|a, b| a.identity().cmp(&b.identity()));
+            }),
+            Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.cordon))) {
+                (Some(card), Some(cordon)) => drop(self.card_cordons.insert(card, cordon)),
+                (Some(card), None) => drop(self.card_cordons.remove(&card)),
+                (None, cordon) => self.change_node(&record.node, |node| node.cordon = cordon),
+            },
+            Record::Lease(lease) => {
+                lease.holds.iter().for_each(|hold| {
+                    index(&mut self.leases_by_card, hold.card, lease.id.clone(), kept)
+                });
+                self.leases.remove(&lease.id);
+                self.leases.extend(kept.then(|| (lease.id.clone(), Arc::new(lease))));
+            }
+            Record::Busy(busy) => self.change_node(&busy.node, |node| {
+                node.busy = if kept { busy.places } else { Vec::new() }
+            }),
         }
     }
 
-    fn node_mut(&mut self, name: &str) -> &mut NodeState {
+    /// A node exists while any record speaks of it.
+    fn change_node(&mut self, name: &str, change: impl FnOnce(&mut NodeState)) {
         let name = Arc::<str>::from(name);
-        if let Err(at) = self.names.binary_search_by(|other| natural_order(other, &name)) {
-            Arc::make_mut(&mut self.names).insert(at, Arc::clone(&name));
+        let node = Arc::make_mut(self.nodes.entry(Arc::clone(&name)).or_default());
+        change(node);
+        let exists = node.joined || *node != NodeState::default();
+        if !exists {
+            self.nodes.remove(&name);
         }
-        Arc::make_mut(self.nodes.entry(name).or_default())
+        match (self.names.binary_search_by(|other| natural_order(other, &name)), exists) {
+            (Err(at), true) => Arc::make_mut(&mut self.names).insert(at, name),
+            (Ok(at), false) => drop(Arc::make_mut(&mut self.names).remove(at)),
+            _ => {}
+        }
     }
 
-    fn put_card(&mut self, card: Card) {
-        let aliases = |card: &Card| -> Vec<_> {
-            card.uuid.iter().chain(&card.serial).map(|alias| alias.to_lowercase()).collect()
-        };
-        for alias in self.cards.get(&card.id).map(|old| aliases(old)).unwrap_or_default() {
-            self.aliases.entry(alias.clone()).or_default().retain(|&id| id != card.id);
-            if self.aliases.get(&alias).is_some_and(Vec::is_empty) {
-                self.aliases.remove(&alias);
+    fn change_card(&mut self, card: Card, kept: bool) {
+        let old = self.cards.remove(&card.id);
+        for (card, present) in old.iter().map(|old| (&**old, false)).chain([(&card, kept)]) {
+            for alias in card.uuid.iter().chain(&card.serial) {
+                index(&mut self.aliases, alias.to_lowercase(), card.id, present);
             }
         }
-        for alias in aliases(&card) {
-            let ids = self.aliases.entry(alias).or_default();
-            if let Err(at) = ids.binary_search(&card.id) {
-                ids.insert(at, card.id);
-            }
-        }
-        self.cards.insert(card.id, Arc::new(card));
+        self.cards.extend(kept.then(|| (card.id, Arc::new(card))));
     }
+}
+
+/// Puts an item into the sorted list under a key, or takes it out. No list is left empty.
+fn index<K: Clone + Eq + Hash, T: Clone + Ord>(
+    lists: &mut HashMap<K, Vec<T>>,
+    key: K,
+    item: T,
+    present: bool,
+) {
+    let mut list = lists.remove(&key).unwrap_or_default();
+    list.retain(|other| *other != item);
+    list.extend(present.then_some(item));
+    list.sort();
+    lists.extend((!list.is_empty()).then_some((key, list)));
 }

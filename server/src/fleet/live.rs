@@ -4,17 +4,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use gpuinv_model::{Metric, Readings, time::MINUTE};
+use gpuinv_model::{Metric, Readings};
 use gpuinv_proto::v1::{Mark, NodeStatus};
 use imbl::HashMap;
 use prost::{Message, Oneof};
 
-use crate::series::{Layout, OpenBlock};
+use super::vitals::Vitals;
+use crate::series::{Layout, OpenBlock, Seat};
 
 /// An agent deletes a run's messages once they are committed, so it resends only from its last few.
 const REMEMBERED_RUNS: usize = 32;
-/// Energy is read once a minute, and stays the latest value in between.
-const ENERGY_LASTS: i64 = 3 * MINUTE;
+/// Of cards that have gone missing, so many are remembered.
+const MOST_VITALS: usize = 512;
 
 /// One commit.
 #[derive(Clone, PartialEq, Message)]
@@ -34,7 +35,7 @@ pub(crate) struct Steps {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct StoredStep {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
     pub step: Option<Step>,
 }
 
@@ -59,6 +60,23 @@ pub(crate) enum Step {
     /// The open block was sealed, and the node's checkpoint written. This many blocks now exist.
     #[prost(uint64, tag = "7")]
     Sealed(u64),
+    /// The ledger no longer says what the last inventory did, so the agent must send it again.
+    #[prost(message, tag = "8")]
+    Doubt(()),
+    #[prost(message, tag = "9")]
+    Renewal(Renewal),
+    /// This installation of the agent now speaks for the node.
+    #[prost(fixed64, tag = "10")]
+    Instance(u64),
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Renewal {
+    #[prost(string, tag = "1")]
+    pub lease: String,
+    /// Absent once the lease has ended.
+    #[prost(int64, optional, tag = "2")]
+    pub expires_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -92,9 +110,20 @@ pub(crate) struct NodeLive {
     /// The first row since the last seal.
     #[prost(message, optional, tag = "9")]
     pub unsealed: Option<JournalPlace>,
-    /// For each GPU of the layout.
-    #[prost(int64, repeated, tag = "10")]
-    energy_read_ms: Vec<i64>,
+    /// For each GPU of the layout, and then for those that have gone missing.
+    #[prost(message, repeated, tag = "10")]
+    pub vitals: Vec<Vitals>,
+    /// When its last message came, by the server's clock.
+    #[prost(int64, tag = "11")]
+    pub heard_ms: i64,
+    /// The expiry of each renewed lease that begins on this node.
+    #[prost(btree_map = "string, int64", tag = "12")]
+    pub renewals: BTreeMap<String, i64>,
+    #[prost(fixed64, optional, tag = "13")]
+    pub instance: Option<u64>,
+    /// The newest tick of the installation before this one.
+    #[prost(int64, optional, tag = "14")]
+    pub taken_over_ms: Option<i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -160,18 +189,30 @@ impl NodeLive {
             Step::Mark(mark) => {
                 self.marks.retain(|other| other.run != mark.run);
                 self.marks.push(*mark);
+                self.heard_ms = place.time_ms;
                 self.marks.drain(..self.marks.len().saturating_sub(REMEMBERED_RUNS));
             }
             Step::Status(status) => self.status = Some(status.clone()),
             Step::Inventory(hash) => self.inventory_hash = Some(*hash),
             Step::Layout(layout) => {
                 self.open = OpenBlock::new(layout.clone());
-                self.energy_read_ms = vec![0; layout.gpus.len()];
+                self.reseat(&layout.gpus);
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
             Step::Sealed(count) => {
                 self.open.start_anew();
+                self.vitals.iter_mut().for_each(|vitals| vitals.usage.clear());
                 (self.sealed_blocks, self.unsealed) = (*count, None);
+            }
+            Step::Doubt(()) => self.inventory_hash = None,
+            Step::Renewal(renewal) => {
+                self.renewals.remove(&renewal.lease);
+                self.renewals.extend(
+                    renewal.expires_ms.map(|expires_ms| (renewal.lease.clone(), expires_ms)),
+                );
+            }
+            Step::Instance(instance) => {
+                (self.instance, self.taken_over_ms) = (Some(*instance), self.last_seen_ms)
             }
         }
         Some(())
@@ -180,16 +221,26 @@ impl NodeLive {
     fn note_tick(&mut self) {
         let time_ms = self.open.latest_time_ms();
         self.last_seen_ms = Some(time_ms);
-        for gpu in 0..self.energy_read_ms.len() {
-            if self.energy_cell(gpu).and_then(|cell| self.open.latest(cell)).is_some() {
-                self.energy_read_ms[gpu] = time_ms;
-            }
+        for (gpu, vitals) in self.vitals.iter_mut().enumerate().take(self.open.layout.gpus.len()) {
+            vitals.note(time_ms, &self.open.layout.readings(gpu, |cell| self.open.latest(cell)));
         }
     }
 
-    fn energy_cell(&self, gpu: usize) -> Option<usize> {
-        let metrics = &self.open.layout.metrics;
-        Some(gpu * metrics.len() + metrics.iter().position(|&id| id == Metric::Energy.id())?)
+    /// A card keeps its vitals while it is in its slot, or missing from it.
+    fn reseat(&mut self, seats: &[Seat]) {
+        let mut old = std::mem::take(&mut self.vitals);
+        for seat in seats {
+            let same = old
+                .extract_if(.., |vitals| vitals.seat.slot == seat.slot)
+                .find(|vitals| vitals.seat == *seat);
+            self.vitals.push(same.unwrap_or_else(|| Vitals::new(seat.clone())));
+        }
+        self.vitals.extend(old);
+        self.vitals.truncate(MOST_VITALS);
+    }
+
+    pub(crate) fn vitals(&self, slot: &str) -> Option<&Vitals> {
+        self.vitals.iter().find(|vitals| vitals.seat.slot == slot)
     }
 
     /// What the newest tick says of a slot.
@@ -198,11 +249,7 @@ impl NodeLive {
             return Readings::default();
         };
         let mut readings = self.open.layout.readings(gpu, |cell| self.open.latest(cell));
-        let read_ms = self.energy_read_ms.get(gpu).filter(|&&read_ms| read_ms > 0);
-        if read_ms.is_some_and(|read_ms| self.open.latest_time_ms() - read_ms <= ENERGY_LASTS) {
-            readings[Metric::Energy] =
-                self.energy_cell(gpu).and_then(|cell| self.open.last_known(cell));
-        }
+        readings[Metric::Energy] = self.vitals.get(gpu).and_then(Vitals::recent_energy);
         readings
     }
 }

@@ -4,31 +4,47 @@
 //! changes it only through a [`Draft`], which notes what must be written.
 
 mod admission;
-mod changes;
-pub(crate) mod chores;
+mod busy;
+pub(crate) mod changes;
 mod draft;
-mod faults;
+pub(crate) mod faults;
 mod identity;
 pub(crate) mod intake;
 mod inventory;
 pub(crate) mod ledger;
 pub(crate) mod live;
 mod memory;
+pub(crate) mod presence;
 pub(crate) mod record;
-pub(crate) mod select;
+mod standing;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 pub(crate) mod view;
+pub(crate) mod vitals;
+pub(crate) mod whereabouts;
 
-pub(crate) use draft::{Draft, Writes};
+pub(crate) use draft::{Additions, Draft, Writes};
 pub(crate) use ledger::Ledger;
 pub(crate) use live::Live;
 
 /// All that a server knows at one moment. Copies share their parts, so they are cheap.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Fleet {
+    /// Names the store's line of revisions. A restore changes it.
+    pub epoch: u64,
     pub ledger: Ledger,
     pub live: Live,
+}
+
+/// Why a request is not met.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Refusal {
+    Malformed(String),
+    NotFound(String),
+    /// Not as things stand.
+    Conflict(String),
+    NothingFits(String),
+    Forbidden(String),
 }

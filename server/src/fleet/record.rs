@@ -1,6 +1,8 @@
 //! The ledger's records, as they are stored. Tags are for ever: add new ones, and reuse none.
 
-use gpuinv_proto::v1::{Fault, GpuFacts, NodeFacts, OpenclProfile};
+use std::collections::BTreeMap;
+
+use gpuinv_proto::v1::{Cordon, Fault, Finding, GpuFacts, NodeFacts, OpenclProfile};
 use prost::{Message, Oneof};
 
 /// One version of a record.
@@ -9,7 +11,7 @@ pub(crate) struct Version {
     /// The record has ended. It keeps its last content, which says which record it was.
     #[prost(bool, tag = "1")]
     pub removed: bool,
-    #[prost(oneof = "Record", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Record", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
     pub record: Option<Record>,
 }
 
@@ -28,6 +30,16 @@ pub(crate) enum Record {
     Profile(Profile),
     #[prost(message, tag = "7")]
     Fault(FaultRecord),
+    #[prost(message, tag = "8")]
+    Declaration(Declaration),
+    #[prost(message, tag = "9")]
+    Finding(FindingRecord),
+    #[prost(message, tag = "10")]
+    Cordon(CordonRecord),
+    #[prost(message, tag = "11")]
+    Lease(Lease),
+    #[prost(message, tag = "12")]
+    Busy(Busy),
 }
 
 impl Record {
@@ -40,7 +52,20 @@ impl Record {
             Self::Silence(silence) => format!("silence/{}", silence.node),
             Self::Profile(profile) => format!("profile/{:016x}", profile.hash),
             Self::Fault(fault) => format!("fault/{}/{:016x}", fault.node, fault.fault.id),
+            Self::Declaration(declaration) => format!("declaration/{}", declaration.node),
+            Self::Finding(record) => {
+                let (rule, card, detail) = record.identity();
+                format!("finding/{}/{rule}/{}/{detail}", record.finding.node, card.unwrap_or(0))
+            }
+            Self::Cordon(record) => format!("cordon/{}/{}", record.node, record.card.unwrap_or(0)),
+            Self::Lease(lease) => format!("lease/{}", lease.id),
+            Self::Busy(busy) => format!("busy/{}", busy.node),
         }
+    }
+
+    /// Its past is kept for a while, where that of the inventory is kept for ever.
+    pub(crate) fn is_fleeting(&self) -> bool {
+        matches!(self, Self::Silence(_) | Self::Lease(_) | Self::Busy(_))
     }
 }
 
@@ -50,6 +75,9 @@ pub(crate) struct Node {
     pub name: String,
     #[prost(message, required, tag = "2")]
     pub facts: NodeFacts,
+    /// When the facts became these.
+    #[prost(int64, tag = "3")]
+    pub changed_ms: i64,
 }
 
 /// A place in a node, and the card that is or should be there.
@@ -61,6 +89,12 @@ pub(crate) struct Slot {
     pub card: u64,
     #[prost(message, required, tag = "3")]
     pub facts: GpuFacts,
+    /// When the facts became these.
+    #[prost(int64, tag = "4")]
+    pub changed_ms: i64,
+    /// The most NVLink or XGMI links that this card has had up in this slot.
+    #[prost(uint32, tag = "5")]
+    pub most_links: u32,
 }
 
 /// One GPU, wherever it is. It is never removed.
@@ -74,11 +108,17 @@ pub(crate) struct Card {
     pub serial: Option<String>,
     #[prost(string, optional, tag = "4")]
     pub pci_id: Option<String>,
-    #[prost(string, optional, tag = "5")]
-    pub model: Option<String>,
     /// In the order in which they were observed.
-    #[prost(message, repeated, tag = "6")]
+    #[prost(message, repeated, tag = "5")]
     pub stays: Vec<Stay>,
+    /// It is made up or replayed, and never taken for a real one.
+    #[prost(bool, tag = "6")]
+    pub simulated: bool,
+    #[prost(bool, tag = "7")]
+    pub retired: bool,
+    /// What was known of it when it last left a slot.
+    #[prost(message, optional, boxed, tag = "8")]
+    pub parting: Option<Box<Parting>>,
 }
 
 impl Card {
@@ -96,6 +136,18 @@ pub(crate) struct Stay {
     pub slot: String,
     #[prost(int64, tag = "3")]
     pub since_ms: i64,
+    #[prost(int64, optional, tag = "4")]
+    pub until_ms: Option<i64>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Parting {
+    #[prost(message, required, tag = "1")]
+    pub facts: GpuFacts,
+    #[prost(int64, optional, tag = "2")]
+    pub ecc_corrected_lifetime: Option<i64>,
+    #[prost(int64, optional, tag = "3")]
+    pub ecc_uncorrected_lifetime: Option<i64>,
 }
 
 /// It exists while a node is stale.
@@ -122,4 +174,121 @@ pub(crate) struct FaultRecord {
     pub card: Option<u64>,
     #[prost(message, required, tag = "3")]
     pub fault: Fault,
+    /// The boot of the node in which it happened.
+    #[prost(string, optional, tag = "4")]
+    pub boot_id: Option<String>,
+}
+
+/// What administrators have said of a node.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Declaration {
+    #[prost(string, tag = "1")]
+    pub node: String,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub labels: BTreeMap<String, String>,
+    #[prost(uint32, optional, tag = "3")]
+    pub gpus: Option<u32>,
+    /// When the node, or that number, was last declared.
+    #[prost(int64, tag = "4")]
+    pub since_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct FindingRecord {
+    #[prost(message, required, tag = "1")]
+    pub finding: Finding,
+    /// Tells apart one rule's findings on one GPU or node.
+    #[prost(string, tag = "2")]
+    pub detail: String,
+    /// Changes when the trouble is another than the one that was resolved.
+    #[prost(fixed64, tag = "3")]
+    pub fingerprint: u64,
+    /// Time of the newest evidence, for a trouble that comes again and again.
+    #[prost(int64, tag = "4")]
+    pub latest_ms: i64,
+    /// Since when its cause has been gone.
+    #[prost(int64, optional, tag = "5")]
+    pub gone_ms: Option<i64>,
+    /// It is only remembered, in case it comes back.
+    #[prost(bool, tag = "6")]
+    pub closed: bool,
+    /// It came back soon after it had closed.
+    #[prost(bool, tag = "7")]
+    pub restless: bool,
+    /// A finding of the whole node that counts against each of its GPUs.
+    #[prost(bool, tag = "8")]
+    pub bears_on_gpus: bool,
+}
+
+impl FindingRecord {
+    /// Within its node.
+    pub(crate) fn identity(&self) -> (&str, Option<u64>, &str) {
+        (&self.finding.rule, self.finding.card, &self.detail)
+    }
+}
+
+/// Of a card, wherever it is, or else of a node.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct CordonRecord {
+    /// Empty for a card.
+    #[prost(string, tag = "1")]
+    pub node: String,
+    #[prost(uint64, optional, tag = "2")]
+    pub card: Option<u64>,
+    #[prost(message, required, tag = "3")]
+    pub cordon: Cordon,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Lease {
+    #[prost(string, tag = "1")]
+    pub id: String,
+    #[prost(string, tag = "2")]
+    pub owner: String,
+    #[prost(string, tag = "3")]
+    pub idempotency_key: String,
+    /// Of the request, so that a key that is used for another can be refused.
+    #[prost(fixed64, tag = "4")]
+    pub request_hash: u64,
+    #[prost(uint64, tag = "5")]
+    pub revision: u64,
+    #[prost(int64, tag = "6")]
+    pub since_ms: i64,
+    #[prost(int64, tag = "7")]
+    pub ttl_ms: i64,
+    /// Never empty. Renewals are in the journal, under the first one's node.
+    #[prost(message, repeated, tag = "8")]
+    pub holds: Vec<Hold>,
+    #[prost(string, tag = "9")]
+    pub note: String,
+}
+
+/// A card, or one MIG device of it.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Message)]
+pub(crate) struct Hold {
+    #[prost(string, tag = "1")]
+    pub node: String,
+    #[prost(uint64, tag = "2")]
+    pub card: u64,
+    /// The MIG device's UUID.
+    #[prost(string, optional, tag = "3")]
+    pub partition: Option<String>,
+}
+
+/// It exists while compute processes run on a node.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Busy {
+    #[prost(string, tag = "1")]
+    pub node: String,
+    /// Sorted, and each once.
+    #[prost(message, repeated, tag = "2")]
+    pub places: Vec<BusyPlace>,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Message)]
+pub(crate) struct BusyPlace {
+    #[prost(string, tag = "1")]
+    pub slot: String,
+    #[prost(uint32, optional, tag = "2")]
+    pub gpu_instance: Option<u32>,
 }

@@ -8,7 +8,12 @@ use gpuinv_proto::v1::*;
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Draft, Fleet, chores, intake, record::Slot};
+use super::{
+    Draft, Fleet, Refusal,
+    intake::{self, Sender},
+    record::Slot,
+};
+use crate::{chores, health, policy::Policy};
 
 pub(crate) const START_MS: i64 = 20_000 * DAY;
 pub(crate) const INTERVAL: i64 = 10 * SECOND;
@@ -120,6 +125,17 @@ impl Agent {
     }
 }
 
+pub(crate) fn deliver(draft: &mut Draft, node: &str, batch: Batch) -> Result<Vec<String>, Refusal> {
+    intake::take(draft, &Policy::default(), &Sender { node: node.to_owned(), instance: 1 }, batch)
+}
+
+pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {
+    Some(Selection {
+        targets: targets.iter().map(|&target| target.to_owned()).collect(),
+        ..Selection::default()
+    })
+}
+
 /// A fleet with a clock.
 pub(crate) struct Bench {
     pub fleet: Fleet,
@@ -142,7 +158,7 @@ impl Bench {
     }
 
     pub(crate) fn deliver(&mut self, node: &str, batch: Batch) -> Vec<String> {
-        self.change(|draft| intake::take(draft, node, batch))
+        self.change(|draft| deliver(draft, node, batch)).unwrap()
     }
 
     /// A second passes, and the agent ticks.
@@ -154,12 +170,28 @@ impl Bench {
 
     pub(crate) fn wait(&mut self, length_ms: i64) {
         self.now_ms += length_ms;
-        self.change(|draft| chores::run(draft, true));
+        self.change(|draft| chores::run(draft, 0));
+    }
+
+    /// Assesses the fleet, and gives the place and rule of each finding that counts.
+    pub(crate) fn findings(&mut self) -> Vec<String> {
+        self.change(|draft| health::assess(draft, &Policy::default()));
+        let records = self.fleet.ledger.nodes().flat_map(|(_, node)| &node.findings);
+        records
+            .filter(|record| record.counts())
+            .map(|record| format!("{} {}", record.finding.node, record.finding.rule))
+            .collect()
     }
 
     /// The kinds of the events since the last call, with the field of each change.
     pub(crate) fn news(&mut self) -> Vec<String> {
-        let name = |event: Event| event.field.clone().unwrap_or_else(|| event.kind().name());
+        let name = |event: Event| {
+            event
+                .field
+                .clone()
+                .filter(|_| event.finding.is_none())
+                .unwrap_or_else(|| event.kind().name())
+        };
         self.events.drain(..).map(name).collect()
     }
 

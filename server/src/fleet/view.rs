@@ -7,10 +7,11 @@ use gpuinv_model::{
 use gpuinv_proto::v1;
 
 use super::{
-    Fleet,
+    Fleet, Ledger,
     ledger::{FaultOwner, NodeState},
     live::NodeLive,
     record::Slot,
+    vitals::Vitals,
 };
 
 const MISSED_TICKS: i64 = 3;
@@ -35,22 +36,43 @@ impl Fleet {
         self.ledger.nodes().map(move |(name, state)| self.view_of(name, state, now_ms))
     }
 
+    /// As the ledger alone has it, with nothing that a tick or the passing of time would change.
+    pub(crate) fn ledger_only(ledger: Ledger) -> Self {
+        Self { ledger, ..Self::default() }
+    }
+
     fn view_of<'a>(&'a self, name: &'a str, state: &'a NodeState, now_ms: i64) -> NodeView<'a> {
         let view =
             NodeView { fleet: self, name, state, live: self.live.node(name), stale: state.stale };
-        NodeView { stale: state.stale || view.is_overdue(now_ms), ..view }
+        NodeView { stale: state.stale || !state.joined || view.is_overdue(now_ms), ..view }
     }
 }
 
 impl<'a> NodeView<'a> {
+    pub(crate) fn ledger(&self) -> &'a Ledger {
+        &self.fleet.ledger
+    }
+
+    pub(crate) fn slots(&self) -> impl Iterator<Item = &'a Slot> + Clone + use<'a> {
+        self.state.slots.iter().map(|slot| &**slot)
+    }
+
+    pub(crate) fn vitals(&self, slot: &Slot) -> Option<&'a Vitals> {
+        self.live?.vitals(&slot.facts.slot).filter(|vitals| vitals.seat.card == slot.card)
+    }
+
+    /// How long it may be silent.
+    pub(super) fn patience_ms(&self) -> i64 {
+        (MISSED_TICKS * i64::from(self.state.facts.interval_ms)).max(SHORTEST_SILENCE)
+    }
+
     pub(crate) fn last_seen_ms(&self) -> Option<i64> {
         self.live?.last_seen_ms
     }
 
     /// When it went stale, or will without another tick.
-    pub(super) fn stale_since_ms(&self) -> Option<i64> {
-        let patience = MISSED_TICKS * i64::from(self.state.facts.interval_ms);
-        Some(self.last_seen_ms()? + patience.max(SHORTEST_SILENCE))
+    pub(crate) fn stale_since_ms(&self) -> Option<i64> {
+        Some(self.last_seen_ms()? + self.patience_ms())
     }
 
     pub(super) fn is_overdue(&self, now_ms: i64) -> bool {
@@ -64,6 +86,12 @@ impl<'a> NodeView<'a> {
             stale: self.stale,
             last_seen_ms: self.last_seen_ms(),
             lost_messages: self.live.map_or(0, |live| live.lost_messages),
+            labels: &self.state.labels,
+            expected_gpus: self.state.expected_gpus(),
+            health: self.health(),
+            cordon: self.cordon(None),
+            gpus_available: self.slots().filter(|slot| self.obstacles(slot).is_empty()).count()
+                as u32,
             ..NodeRow::new(self.name, &self.state.facts)
         }
     }
@@ -80,6 +108,11 @@ impl<'a> NodeView<'a> {
             processes: current
                 .and_then(|live| live.status.as_ref())
                 .map_or(&[], |status| &status.processes),
+            health: self.gpu_health(slot),
+            obstacles: self.obstacles(slot),
+            cordon: self.cordon(Some(slot.card)),
+            leases: self.ledger().leases_on(slot.card),
+            idle_since_ms: current.and(self.vitals(slot)).and_then(|vitals| vitals.idle_since_ms),
             ..GpuRow::new(self.name, &slot.facts)
         }
     }
@@ -94,6 +127,7 @@ impl<'a> NodeView<'a> {
     pub(crate) fn gpu_message(&self, slot: &'a Slot) -> v1::Gpu {
         v1::Gpu {
             faults: self.faults(&FaultOwner::Card(slot.card)),
+            labels: (*self.state.labels).clone(),
             ..self.gpu_row(slot).to_message()
         }
     }

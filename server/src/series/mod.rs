@@ -2,12 +2,16 @@
 
 mod numbers;
 mod open;
+mod rollup;
 mod sealed;
+mod usage;
 
 use gpuinv_model::{Metric, Readings};
 pub(crate) use open::OpenBlock;
 use prost::Message;
+pub(crate) use rollup::Rollup;
 pub(crate) use sealed::SealedBlock;
+pub(crate) use usage::{NodeUsage, Usage};
 
 /// What the cells of a node's ticks stand for: each metric of the first GPU, then of the next.
 #[derive(Clone, PartialEq, Message)]
@@ -40,6 +44,11 @@ impl Layout {
         let cells = (gpu * self.metrics.len()..).zip(&self.metrics);
         cells.filter_map(|(at, &id)| Some((Metric::from_id(id)?, cell(at)?))).collect()
     }
+}
+
+/// Sums over a period that can be added to those of another.
+pub(crate) trait Sums: Message + Default + Clone {
+    fn add(&mut self, other: &Self);
 }
 
 /// A block, unpacked.

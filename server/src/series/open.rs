@@ -85,11 +85,6 @@ impl OpenBlock {
         self.head.cell(cell)
     }
 
-    /// The value that a cell had when it was last known.
-    pub(crate) fn last_known(&self, cell: usize) -> Option<i64> {
-        self.head.values.get(cell).copied()
-    }
-
     pub(crate) fn samples(&self) -> Samples {
         let (mut cursor, mut rows) = (self.base.clone(), &self.rows[..]);
         let room = || Vec::with_capacity(self.ticks as usize);

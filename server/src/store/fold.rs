@@ -15,15 +15,12 @@ const JOURNAL_ROWS_PER_READ: i64 = 64;
 
 impl Transaction {
     pub(super) async fn load(&mut self) -> anyhow::Result<Fleet> {
-        let mut fleet = Fleet::default();
+        let mut fleet = Fleet { epoch: self.head.epoch, ..Fleet::default() };
         on_either!(&mut self.inner, |tx| {
             let sql = "SELECT data FROM records WHERE until_ms IS NULL";
             let mut records = sqlx::query_scalar::<_, Vec<u8>>(sql).fetch(&mut **tx);
             while let Some(data) = records.try_next().await? {
-                let version = read_version(&data)?;
-                if !version.removed {
-                    fleet.ledger.apply(version);
-                }
+                fleet.ledger.apply(read_version(&data)?);
             }
             drop(records);
             let sql = "SELECT node, data FROM checkpoints";
@@ -48,7 +45,11 @@ impl Transaction {
         let behind = self.head.position.checked_sub(known.live.position);
         let replayed = self.replay_journal(&mut fleet).await.ok();
         // Trimming has overtaken this server, or the database has been put back.
-        if replayed.is_none() || replayed != behind || self.head.revision < known.ledger.revision {
+        if replayed.is_none()
+            || replayed != behind
+            || self.head.revision < known.ledger.revision
+            || self.head.epoch != known.epoch
+        {
             return self.load().await;
         }
         let sql = "SELECT data FROM records WHERE since_revision > $1 ORDER BY since_revision";

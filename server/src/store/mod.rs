@@ -1,15 +1,23 @@
 //! All SQL. Each statement is written once and runs on both databases.
 
 mod blocks;
+mod cursors;
+mod events;
 mod fold;
 mod open;
+mod past;
+mod retention;
+mod sums;
 #[cfg(test)]
 mod tests;
 mod transaction;
 
 use std::{fs::File, sync::Arc};
 
+pub(crate) use events::EventQuery;
 pub(crate) use open::Location;
+pub(crate) use past::Change;
+pub(crate) use retention::Retention;
 use sqlx::{PgPool, SqlitePool};
 
 use crate::fleet::Fleet;
@@ -53,43 +61,36 @@ use on_either;
 /// Where both logs end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Head {
+    epoch: u64,
     revision: u64,
     position: u64,
 }
 
 impl Head {
-    fn from_row((revision, position): (i64, i64)) -> Self {
-        Self { revision: revision as u64, position: position as u64 }
+    fn from_row((epoch, revision, position): (i64, i64, i64)) -> Self {
+        Self { epoch: epoch as u64, revision: revision as u64, position: position as u64 }
     }
 
     fn of(fleet: &Fleet) -> Self {
-        Self { revision: fleet.ledger.revision, position: fleet.live.position }
+        Self { epoch: fleet.epoch, revision: fleet.ledger.revision, position: fleet.live.position }
     }
 
     pub(crate) fn is_ahead_of(self, fleet: &Fleet) -> bool {
-        self.revision > fleet.ledger.revision || self.position > fleet.live.position
+        self.epoch != fleet.epoch
+            || self.revision > fleet.ledger.revision
+            || self.position > fleet.live.position
     }
 }
 
 impl Store {
     pub(crate) async fn head(&self) -> sqlx::Result<Head> {
-        let sql = "SELECT revision, position FROM head";
+        let sql = "SELECT epoch, revision, position FROM head";
         on_either!(&self.readers, |pool| sqlx::query_as(sql).fetch_one(pool).await)
             .map(Head::from_row)
     }
 
     pub(crate) async fn load(&self) -> anyhow::Result<Fleet> {
         self.lock().await?.load().await
-    }
-
-    /// Deletes the rows before `position`.
-    pub(crate) async fn trim_journal(&self, position: u64) -> sqlx::Result<()> {
-        let sql = "DELETE FROM journal WHERE position < $1";
-        on_either!(&self.writer, |pool| sqlx::query(sql)
-            .bind(position as i64)
-            .execute(pool)
-            .await
-            .map(drop))
     }
 
     pub(crate) async fn close(&self) {

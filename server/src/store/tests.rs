@@ -9,7 +9,10 @@ use gpuinv_model::{
 use gpuinv_proto::v1::Batch;
 
 use super::{Location, Store, on_either};
-use crate::fleet::{Draft, Fleet, chores, intake, testing::*};
+use crate::{
+    chores,
+    fleet::{Draft, Fleet, testing::*},
+};
 
 /// Late enough for every tick of these tests to lie in the past.
 const NOW_MS: i64 = START_MS + DAY;
@@ -80,7 +83,7 @@ impl Server {
         let batch =
             Batch { messages: ticks.map(message).collect(), run: agent.run, clock_offset_ms: 0 };
         assert_eq!(
-            self.change(NOW_MS, |draft| intake::take(draft, &agent.name, batch)).await,
+            self.change(NOW_MS, |draft| deliver(draft, &agent.name, batch)).await.unwrap(),
             [""; 0]
         );
     }
@@ -123,7 +126,7 @@ async fn everything_is_there_after_a_restart_and_after_trimming(location: &Locat
     let mut server = server.restart(location).await;
     assert_eq!(server.temperatures(&server.fleet, "busy").await, Vec::from_iter(0..1001));
 
-    server.change(NOW_MS + 2 * HOUR, |draft| chores::run(draft, true)).await;
+    server.change(NOW_MS + 2 * HOUR, |draft| chores::run(draft, 0)).await;
     server.trim().await;
     assert_eq!(server.count("SELECT count(*) FROM journal").await, 0);
     let mut server = server.restart(location).await;
@@ -138,7 +141,7 @@ async fn what_was_not_committed_leaves_nothing(location: &Location) {
     server.hear(&mut agent, 0..1).await;
     agent.gpus.clear();
     let mut draft = Draft::new(&server.fleet, NOW_MS);
-    intake::take(&mut draft, "n", agent.batch([START_MS + INTERVAL]));
+    deliver(&mut draft, "n", agent.batch([START_MS + INTERVAL])).unwrap();
     let (_, mut writes) = draft.finish();
     // The journal's row, which is written after the records, now collides with the first.
     writes.position = 1;
@@ -157,9 +160,10 @@ async fn a_record_holds_between_two_revisions(location: &Location) {
     for messages in [messages.drain(..1).collect(), messages] {
         server
             .change(NOW_MS, |draft| {
-                intake::take(draft, "n", Batch { run: 1, clock_offset_ms: 0, messages })
+                deliver(draft, "n", Batch { run: 1, clock_offset_ms: 0, messages })
             })
-            .await;
+            .await
+            .unwrap();
     }
     let sql = "SELECT since_revision, until_revision, until_ms FROM records WHERE key = 'node/n' ORDER BY 1";
     let held: Vec<(i64, Option<i64>, Option<i64>)> =

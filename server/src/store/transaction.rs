@@ -31,11 +31,11 @@ impl Store {
         let (mut inner, sql) = match &self.writer {
             Either::Sqlite(pool) => (
                 Either::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await?),
-                "SELECT revision, position FROM head",
+                "SELECT epoch, revision, position FROM head",
             ),
             Either::Postgres(pool) => (
                 Either::Postgres(pool.begin().await?),
-                "SELECT revision, position FROM head FOR UPDATE",
+                "SELECT epoch, revision, position FROM head FOR UPDATE",
             ),
         };
         let head = on_either!(&mut inner, |tx| sqlx::query_as(sql).fetch_one(&mut **tx).await)?;
@@ -58,17 +58,37 @@ macro_rules! insert {
 }
 
 impl Transaction {
-    pub(crate) async fn commit(self, writes: Writes) -> sqlx::Result<()> {
-        let Writes { revision, position, records, events, journal, checkpoints, blocks } = writes;
+    pub(crate) async fn commit(mut self, writes: Writes) -> anyhow::Result<()> {
+        let Writes {
+            revision,
+            position,
+            records,
+            events,
+            journal,
+            checkpoints,
+            blocks,
+            rollups,
+            usage,
+        } = writes;
+        self.add("rollups", rollups).await?;
+        self.add("usage", usage).await?;
         let records = Vec::from_iter(records);
         let by_revision = events.chunk_by(|a, b| a.revision == b.revision);
         let events: Vec<_> = by_revision.flat_map(|events| (0i64..).zip(events)).collect();
         on_either!(self.inner, |mut tx| {
             insert!(
                 tx,
-                "INSERT INTO records (key, since_revision, since_ms, data) ",
+                "INSERT INTO records (key, since_revision, until_revision, since_ms, until_ms, fleeting, data) ",
                 records,
-                |((key, revision), (time_ms, data))| [key, *revision as i64, time_ms, data]
+                |((key, revision), row)| [
+                    key,
+                    *revision as i64,
+                    row.removed.then_some(*revision as i64),
+                    row.observed_ms,
+                    row.removed.then_some(row.observed_ms),
+                    row.fleeting,
+                    &row.data
+                ]
             );
             if !records.is_empty() {
                 sqlx::query(END_SUPERSEDED)
@@ -78,7 +98,7 @@ impl Transaction {
             }
             insert!(
                 tx,
-                "INSERT INTO events (revision, ordinal, time_ms, kind, node, card, data) ",
+                "INSERT INTO events (revision, ordinal, time_ms, kind, node, data) ",
                 events,
                 |(ordinal, event)| [
                     event.revision as i64,
@@ -86,7 +106,6 @@ impl Transaction {
                     event.time_ms,
                     i64::from(event.kind),
                     &event.node,
-                    event.card.map(|card| card as i64),
                     event.encode_to_vec()
                 ]
             );
@@ -107,7 +126,7 @@ impl Transaction {
                 block.number as i64,
                 &block.data
             ]);
-            if (Head { revision, position }) != self.head {
+            if (Head { revision, position, ..self.head }) != self.head {
                 let sql = "UPDATE head SET revision = $1, position = $2";
                 sqlx::query(sql)
                     .bind(revision as i64)
@@ -115,7 +134,7 @@ impl Transaction {
                     .execute(&mut *tx)
                     .await?;
             }
-            tx.commit().await
+            Ok(tx.commit().await?)
         })
     }
 }

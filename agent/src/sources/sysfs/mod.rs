@@ -88,9 +88,3 @@ pub(crate) fn glance(root: &Path, sysfs: &Sysfs) -> Glance {
         gpus: sysfs.gpus().map(gpu).collect(),
     }
 }
-
-/// The node's name unless `--name` gives one: the host name without its domain, as Slurm has it.
-pub(crate) fn hostname() -> String {
-    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    name.split('.').next().unwrap_or_default().to_owned()
-}

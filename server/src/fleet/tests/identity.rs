@@ -149,3 +149,34 @@ fn a_gpu_whose_only_source_fails_is_not_missing() {
         assert_eq!(bench.slot("n", 1).unwrap().facts.state(), state);
     }
 }
+
+#[test]
+fn a_card_that_was_lent_out_and_put_back_lives_in_its_own_slot_again() {
+    let (mut bench, mut home) = joined("home", [gpu(1, "a")]);
+    let mut other = Agent::new("other", [gpu(1, "a")]);
+    bench.wait(10 * INTERVAL);
+    bench.hear(&mut other);
+    assert_eq!(
+        bench.fleet.live.node("home").unwrap().inventory_hash,
+        None,
+        "it is asked for again"
+    );
+    other.gpus.clear();
+    bench.hear(&mut other);
+    home.node.boot_id = Some("next".into());
+    bench.hear(&mut home);
+    assert_eq!(bench.slot("other", 1), None);
+
+    home.gpus.clear();
+    bench.hear(&mut home);
+    assert_eq!(bench.slot("home", 1).unwrap().facts.state(), GpuState::Missing);
+}
+
+#[test]
+fn a_replayed_card_is_not_taken_for_the_real_one() {
+    let (mut bench, _) = joined("real", [gpu(1, "a")]);
+    let mut replay = Agent::new("replay", [gpu(1, "a")]);
+    replay.node.simulated = true;
+    bench.hear(&mut replay);
+    assert_eq!((card(&bench, "real", 1), card(&bench, "replay", 1)), (1, 2));
+}

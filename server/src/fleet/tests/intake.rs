@@ -6,7 +6,16 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{AgentMessage, Batch, GpuFacts};
 
-use crate::fleet::{chores, ledger::FaultOwner, testing::*};
+use crate::{
+    chores,
+    fleet::{
+        Refusal,
+        intake::{self, Sender},
+        ledger::FaultOwner,
+        testing::*,
+    },
+    policy::Policy,
+};
 
 fn is_stale(bench: &Bench) -> bool {
     bench.fleet.view("n", bench.now_ms).unwrap().stale
@@ -64,7 +73,7 @@ fn silence_during_the_servers_own_outage_is_shown_but_is_no_event() {
     let (mut bench, mut agent) = (Bench::new(), Agent::new("n", []));
     bench.hear(&mut agent);
     bench.now_ms += HOUR;
-    bench.change(|draft| chores::run(draft, false));
+    bench.change(|draft| chores::run(draft, draft.now_ms - SECOND));
     assert!(is_stale(&bench));
     bench.hear(&mut agent);
     assert_eq!(bench.news(), ["node_added"]);
@@ -145,4 +154,23 @@ fn a_noisy_code_does_not_push_out_a_grave_one() {
     bench.hear(&mut agent);
     let kept = bench.fleet.ledger.faults(&FaultOwner::Card(1));
     assert_eq!((kept.len(), kept[0].fault.code), (17, 79));
+}
+
+#[test]
+fn two_machines_with_one_name_are_never_merged() {
+    let (mut bench, mut first) = (Bench::new(), Agent::new("n", [gpu(1, "a")]));
+    let mut second = Agent::new("n", [gpu(1, "b")]);
+    second.run = 2;
+    let mut spooled = second.batch([START_MS]);
+    let send = |bench: &mut Bench, batch: Batch| {
+        let sender = Sender { node: "n".into(), instance: 2 };
+        bench.change(|draft| intake::take(draft, &Policy::default(), &sender, batch))
+    };
+    (0..5).for_each(|_| bench.hear(&mut first));
+    assert!(matches!(send(&mut bench, spooled.clone()), Err(Refusal::Conflict(_))));
+
+    bench.wait(MINUTE);
+    spooled.messages.push(second.message(bench.now_ms));
+    assert!(send(&mut bench, spooled).unwrap()[0].contains("another agent had this node's name"));
+    assert_eq!(bench.fleet.live.node("n").unwrap().open.samples().times_ms, [bench.now_ms]);
 }

@@ -1,16 +1,18 @@
 //! What targets name.
 
-use crate::fleet::{
-    select::{Chosen, Refusal},
-    testing::*,
+use gpuinv_proto::v1::Subject;
+
+use crate::{
+    fleet::{Refusal, testing::*},
+    query::Chosen,
 };
 
-fn choose(targets: &[&str]) -> Result<Vec<String>, Refusal> {
+fn choose(typed: &[&str]) -> Result<Vec<String>, Refusal> {
     let mut bench = Bench::new();
     bench.hear(&mut Agent::new("gpu10", [gpu(1, "c")]));
     bench.hear(&mut Agent::new("gpu9", [gpu(1, "a"), gpu(0x3b, "b, 2")]));
-    let targets: Vec<_> = targets.iter().map(|&target| target.to_owned()).collect();
-    let chosen = Chosen::by(&bench.fleet.ledger, &targets)?;
+
+    let chosen = Chosen::by(&bench.fleet, &targets(typed).unwrap(), Subject::Gpus, bench.now_ms)?;
     Ok(chosen
         .gpus(&bench.fleet, bench.now_ms)
         .map(|(_, slot)| slot.facts.uuid()[4..5].to_owned())

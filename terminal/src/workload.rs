@@ -1,4 +1,4 @@
-//! The traced command, which is to see signals and to end as it would without the trace.
+//! A user's command, which is to see signals and to end as it would if it ran alone.
 
 use std::{ffi::OsString, fs, io, os::unix::process::ExitStatusExt, task::Poll};
 
@@ -8,18 +8,33 @@ use tokio::{
     signal::unix::{self, SignalKind},
 };
 
-use crate::sources::small_files::entry;
+use crate::program::note;
 
 const PASSED_ON: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
 
-pub(crate) struct Workload {
+pub struct Workload {
     child: Child,
     listeners: Vec<(Signal, unix::Signal)>,
 }
 
 impl Workload {
-    pub(crate) fn start(program: &OsString, arguments: &[OsString]) -> io::Result<Self> {
+    /// If it cannot start, this says why and gives the exit status that a shell would.
+    pub fn start(
+        program: &OsString,
+        arguments: &[OsString],
+        environment: Vec<(String, String)>,
+    ) -> Result<Self, u8> {
+        Self::spawn(Command::new(program).args(arguments).envs(environment)).map_err(|error| {
+            note(&format!(
+                "error: cannot run '{}': {error}; check its name and mode",
+                program.display()
+            ));
+            if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
+        })
+    }
+
+    fn spawn(command: &mut Command) -> io::Result<Self> {
         // A listener would undo `nohup`, for the command too.
         let ignored = ignored_signals();
         let heeded =
@@ -27,11 +42,11 @@ impl Workload {
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = heeded.map(listen).collect::<io::Result<_>>()?;
-        Ok(Self { child: Command::new(program).args(arguments).spawn()?, listeners })
+        Ok(Self { child: command.spawn()?, listeners })
     }
 
     /// The exit status as a shell gives it: 128 plus the number of a signal that ended the command.
-    pub(crate) async fn wait(&mut self) -> io::Result<u8> {
+    pub async fn wait(&mut self) -> io::Result<u8> {
         loop {
             let next_signal = std::future::poll_fn(|context| {
                 let mut listeners = self.listeners.iter_mut();
@@ -66,7 +81,8 @@ impl Workload {
 /// A mask whose lowest bit is signal 1.
 fn ignored_signals() -> u64 {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    entry(&status, "SigIgn", ':').and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0)
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }
 
 /// Whether this process's group is the one that its terminal sends keys to.

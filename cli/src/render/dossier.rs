@@ -1,0 +1,210 @@
+//! All that is known of some nodes, GPUs and cards.
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::{
+    Table, Value,
+    fields::{self, Gpu, GpuRow, Node, NodeRow, Subject, records},
+    time,
+};
+use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
+use gpuinv_terminal::{details, escape, indented};
+
+use super::narrowed;
+
+const GPU_SUMMARY: [&str; 10] =
+    ["pci", "index", "model", "state", "health", "unavailable", "util", "temp", "serial", "uuid"];
+const FINDING_COLUMNS: [&str; 7] =
+    ["pci", "rule", "severity", "since", "summary", "evidence", "muted"];
+
+pub(crate) struct Dossier {
+    /// Nodes with these names were asked for as a whole.
+    pub named: BTreeSet<String>,
+    pub nodes: Vec<v1::Node>,
+    pub gpus: Vec<v1::Gpu>,
+    /// All GPUs of the nodes.
+    pub neighbours: Vec<v1::Gpu>,
+    pub findings: Vec<Finding>,
+    /// Those that were asked for singly.
+    pub cards: Vec<Card>,
+    pub history: Vec<Event>,
+}
+
+impl Dossier {
+    pub(crate) fn table(&self) -> Table {
+        fields::table(Gpu::fields(), self.gpus.iter().filter_map(GpuRow::from_message))
+    }
+
+    pub(crate) fn document(&self) -> Value {
+        let faults = |faults: &[Fault]| faults.iter().map(records::fault).collect();
+        let nodes =
+            fields::table(Node::fields(), self.nodes.iter().filter_map(|node| self.node_row(node)));
+        let nodes = nodes
+            .into_records()
+            .zip(&self.nodes)
+            .map(|(record, node)| record.with("faults", faults(&node.faults)));
+        let gpus = self
+            .table()
+            .into_records()
+            .zip(&self.gpus)
+            .map(|(record, gpu)| record.with("faults", faults(&gpu.faults)));
+        let card = |card: &Card| {
+            card_record(card)
+                .with("stays", card.stays.iter().map(stay).collect())
+                .with("faults", faults(&card.faults))
+                .with("events", self.events(card).map(records::event).collect())
+        };
+        Value::record([
+            ("nodes", nodes.collect()),
+            ("gpus", gpus.collect()),
+            ("cards", self.cards.iter().map(card).collect()),
+            ("findings", self.findings.iter().map(records::finding).collect()),
+        ])
+    }
+
+    pub(crate) fn text(&self) -> String {
+        let nodes = self
+            .nodes
+            .iter()
+            .filter(|node| self.named.contains(&node.name))
+            .map(|node| self.node_text(node));
+        let all: Vec<_> = nodes.chain(self.cards.iter().map(|card| self.card_text(card))).collect();
+        if all.is_empty() {
+            "It is retired. `gpuinv events` and `gpuinv samples` have its past.\n".to_owned()
+        } else {
+            all.join("\n")
+        }
+    }
+
+    fn node_row<'a>(&'a self, node: &'a v1::Node) -> Option<NodeRow<'a>> {
+        let own = self.neighbours.iter().filter(|gpu| gpu.node == node.name);
+        NodeRow::from_message(node, own.filter_map(|gpu| gpu.facts.as_ref()).collect())
+    }
+
+    fn events(&self, card: &Card) -> impl Iterator<Item = &Event> {
+        self.history
+            .iter()
+            .filter(move |event| [event.card, event.replaced_card].contains(&Some(card.id)))
+    }
+
+    fn findings(&self, concerns: impl Fn(&&Finding) -> bool) -> String {
+        let table = Table::of_records(self.findings.iter().filter(concerns).map(records::finding));
+        indented("Findings", narrowed(table, &FINDING_COLUMNS))
+    }
+
+    fn node_text(&self, node: &v1::Node) -> String {
+        let columns = fields::select::<Gpu>(&GPU_SUMMARY).unwrap_or_default();
+        let gpus =
+            self.gpus.iter().filter(|gpu| gpu.node == node.name).filter_map(GpuRow::from_message);
+        heading(&format!("Node {}", node.name), node.stale, node.last_seen_ms)
+            + &self.findings(|finding| finding.node == node.name)
+            + &self.node_row(node).map(|row| details(Node::fields(), &row)).unwrap_or_default()
+            + &indented("Its GPUs", fields::table(&columns, gpus))
+            + &faults(&node.faults)
+    }
+
+    fn card_text(&self, card: &Card) -> String {
+        let seats =
+            self.gpus.iter().filter(|gpu| gpu.card == card.id).filter_map(GpuRow::from_message);
+        let mut text: String = seats.map(|row| self.gpu_text(&row)).collect();
+        if text.is_empty() {
+            text = format!("Card {}, which is in no slot\n", card.id);
+            let facts = card.facts.clone().unwrap_or_default();
+            let lasting = |field: &&fields::Field<Gpu>| {
+                ["Hardware", "Memory repair"].contains(&field.section)
+                    || ["uuid", "serial", "pcie_serial", "vbios"].contains(&field.name())
+            };
+            text += &details(
+                &Vec::from_iter(Gpu::fields().iter().filter(lasting).cloned()),
+                &GpuRow::new("", &facts),
+            );
+        }
+        let counters = narrowed(
+            Table::of_records([card_record(card)]),
+            &["ecc_corrected_lifetime", "ecc_uncorrected_lifetime"],
+        );
+        let history = Table::of_records(self.events(card).map(records::event));
+        text + &Some(counters)
+            .filter(|table| !table.columns.is_empty())
+            .map(|table| indented("Memory errors, as last read", table))
+            .unwrap_or_default()
+            + &indented("Where it has been", Table::of_records(card.stays.iter().map(stay)))
+            + &faults(&card.faults)
+            + &indented(
+                "History",
+                narrowed(history, &["time", "kind", "node", "summary", "author"]),
+            )
+    }
+
+    fn gpu_text(&self, gpu: &GpuRow) -> String {
+        let availability =
+            match gpu.obstacles.iter().map(|obstacle| explain(obstacle, gpu)).collect::<Vec<_>>() {
+                reasons if reasons.is_empty() => "  Available\n".to_owned(),
+                reasons => format!("  Not available: {}\n", escape(&reasons.join("; "))),
+            };
+        heading(&format!("GPU {}/{}", gpu.node, gpu.facts.slot), gpu.stale, gpu.last_seen_ms)
+            + &availability
+            + &self.findings(|finding| {
+                finding.node == gpu.node && finding.card.is_none_or(|card| Some(card) == gpu.card)
+            })
+            + &details(Gpu::fields(), gpu)
+    }
+}
+
+fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
+    match (obstacle, gpu.cordon) {
+        (Obstacle::Stale, _) => "its node is stale".to_owned(),
+        (Obstacle::NotOk, _) => format!("its state is {}", gpu.facts.state().name()),
+        (Obstacle::Unhealthy, _) => "it has a critical finding".to_owned(),
+        (Obstacle::Cordoned, Some(cordon)) => {
+            format!("{} cordoned it ({})", cordon.author, cordon.reason)
+        }
+        (Obstacle::Leased, _) => format!("it is held by lease {}", gpu.leases.join(", ")),
+        (Obstacle::Split, _) => "it is split by MIG".to_owned(),
+        (Obstacle::Busy, _) => "a compute process runs on it".to_owned(),
+        (Obstacle::Paused, _) => "its agent is paused".to_owned(),
+        (other, _) => format!("it is {}", other.name()),
+    }
+}
+
+fn card_record(card: &Card) -> Value {
+    let facts = card.facts.clone().unwrap_or_default();
+    let repair = facts.memory_repair.unwrap_or_default();
+    Value::record([
+        ("card", card.id.into()),
+        ("uuid", facts.uuid.into()),
+        ("serial", facts.serial.into()),
+        ("model", facts.model.into()),
+        ("part_number", facts.part_number.into()),
+        ("vbios", facts.vbios.into()),
+        ("retired", card.retired.into()),
+        ("ecc_corrected_lifetime", card.ecc_corrected_lifetime.into()),
+        ("ecc_uncorrected_lifetime", card.ecc_uncorrected_lifetime.into()),
+        ("remapped_correctable", repair.remapped_correctable.into()),
+        ("remapped_uncorrectable", repair.remapped_uncorrectable.into()),
+        ("remap_failed", repair.remap_failed.into()),
+        ("retired_pages", repair.retired_pages.into()),
+    ])
+}
+
+fn stay(stay: &Stay) -> Value {
+    Value::record([
+        ("node", (&stay.node).into()),
+        ("pci", (&stay.slot).into()),
+        ("since", Value::Time(stay.since_ms)),
+        ("until", Value::time(stay.until_ms)),
+    ])
+}
+
+fn heading(title: &str, stale: bool, last_seen_ms: Option<i64>) -> String {
+    let warning = match last_seen_ms {
+        _ if !stale => String::new(),
+        Some(time_ms) => format!(" (stale, as of {})", time::local(time_ms, false)),
+        None => " (has never reported)".to_owned(),
+    };
+    format!("{}{warning}\n", escape(title))
+}
+
+fn faults(faults: &[Fault]) -> String {
+    indented("Recent faults", Table::of_records(faults.iter().map(records::fault)))
+}

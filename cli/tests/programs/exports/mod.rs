@@ -1,0 +1,1 @@
+//! What other systems are given, checked by those systems.

@@ -1,0 +1,1 @@
+//! Queries, history, health and reports.

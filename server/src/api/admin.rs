@@ -1,0 +1,56 @@
+//! The service for administrators.
+
+use gpuinv_proto::v1::{admin_service_server::AdminService, *};
+use tonic::{Request, Response, Status};
+
+use super::Api;
+use crate::{
+    fleet::{Draft, Refusal},
+    orders::{cordons, declarations, resolutions, retirement},
+    writer::Pace,
+};
+
+pub(super) type Reply<T> = Result<Response<T>, Status>;
+
+impl Api {
+    /// Resolves once the order is committed.
+    pub(super) async fn order<Q: Send + 'static, T: Send + 'static>(
+        &self,
+        order: fn(&mut Draft, Q) -> Result<T, Refusal>,
+        request: Q,
+    ) -> Result<T, Status> {
+        Ok(self.writer.write(Pace::Now, move |draft| order(draft, request)).await??)
+    }
+}
+
+#[tonic::async_trait]
+impl AdminService for Api {
+    async fn label(&self, request: Request<LabelRequest>) -> Reply<LabelResponse> {
+        let changed = Some(self.order(declarations::label, request.into_inner()).await?);
+        Ok(Response::new(LabelResponse { changed }))
+    }
+
+    async fn expect(&self, request: Request<ExpectRequest>) -> Reply<ExpectResponse> {
+        let changed = Some(self.order(declarations::expect, request.into_inner()).await?);
+        Ok(Response::new(ExpectResponse { changed }))
+    }
+
+    async fn retire(&self, request: Request<RetireRequest>) -> Reply<RetireResponse> {
+        let changed = Some(self.order(retirement::retire, request.into_inner()).await?);
+        Ok(Response::new(RetireResponse { changed }))
+    }
+
+    async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
+        self.order(resolutions::resolve, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn cordon(&self, request: Request<CordonRequest>) -> Reply<CordonResponse> {
+        let changed = Some(self.order(cordons::cordon, request.into_inner()).await?);
+        Ok(Response::new(CordonResponse { changed }))
+    }
+
+    async fn uncordon(&self, request: Request<UncordonRequest>) -> Reply<UncordonResponse> {
+        let changed = Some(self.order(cordons::uncordon, request.into_inner()).await?);
+        Ok(Response::new(UncordonResponse { changed }))
+    }
+}

@@ -1,0 +1,93 @@
+//! Streams the events that have been, and then those that come.
+
+use gpuinv_model::time::now_ms;
+use gpuinv_proto::v1::{Event, ListEventsRequest, ListEventsResponse, Selection, Subject};
+use tonic::Status;
+
+use super::{
+    Api,
+    history::of_the_present,
+    parts::{self, Answer, Sink},
+    samples::empty_period,
+    unreadable,
+};
+use crate::{query::Chosen, store::EventQuery};
+
+const MOST_EVENTS: u32 = 100_000;
+/// With more nodes than this, reading all events is as quick as naming them.
+const MOST_NAMED_NODES: usize = 200;
+
+pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsResponse> {
+    let (api, selection) = (api.clone(), of_the_present(request.selection)?);
+    let fleet = api.writer.fleet();
+    let chosen = Chosen::by(&fleet, &selection, Subject::Gpus, now_ms())?;
+    let mut kinds = request.kinds;
+    kinds.sort();
+    kinds.dedup();
+    kinds.truncate(MOST_NAMED_NODES);
+    let named = !chosen.everything && chosen.parts().count() <= MOST_NAMED_NODES;
+    let query = EventQuery {
+        period: request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX),
+        revisions: (request.after_revision, fleet.ledger.revision),
+        kinds,
+        nodes: chosen.parts().filter(|_| named).map(|(name, _)| name.to_owned()).collect(),
+        newest_first: true,
+    };
+    if query.period.is_empty() {
+        return Err(empty_period());
+    }
+    let limit = request.limit.unwrap_or(MOST_EVENTS).min(MOST_EVENTS) as usize;
+    Ok(parts::produced(api.stopping.clone(), move |sink| async move {
+        let (mut events, mut pages) = (Vec::new(), api.store.events(&query));
+        while events.len() <= limit
+            && let Some(page) = pages.next().await.map_err(unreadable)?
+        {
+            events.extend(page.into_iter().filter(|event| chosen.covers(event)));
+        }
+        let truncated = events.len() > limit;
+        events.truncate(limit);
+        events.reverse();
+        send(&sink, events, query.revisions.1, truncated).await?;
+        if request.follow {
+            follow(&api, &sink, &selection, query).await?;
+        }
+        Ok(())
+    }))
+}
+
+async fn follow(
+    api: &Api,
+    sink: &Sink<ListEventsResponse>,
+    selection: &Selection,
+    mut query: EventQuery,
+) -> Result<(), Status> {
+    // A backlog brings events whose times have passed.
+    (query.period.start, query.nodes, query.newest_first) = (i64::MIN, Vec::new(), false);
+    loop {
+        let after = query.revisions.0.max(query.revisions.1);
+        let fleet = api.writer.fleet_after(after).await?;
+        query.revisions = (after, fleet.ledger.revision);
+        let chosen = Chosen::by(&fleet, selection, Subject::Gpus, now_ms())?;
+        let mut pages = api.store.events(&query);
+        let mut events = Vec::new();
+        while let Some(page) = pages.next().await.map_err(unreadable)? {
+            if !events.is_empty() {
+                send(sink, std::mem::take(&mut events), 0, false).await?;
+            }
+            events.extend(page.into_iter().filter(|event| chosen.covers(event)));
+        }
+        send(sink, events, query.revisions.1, false).await?;
+    }
+}
+
+async fn send(
+    sink: &Sink<ListEventsResponse>,
+    events: Vec<Event>,
+    revision: u64,
+    truncated: bool,
+) -> Result<(), Status> {
+    let mut parts =
+        parts::grouped(events, |events| ListEventsResponse { revision: 0, events, truncated });
+    parts.last_mut().into_iter().for_each(|last| last.revision = revision);
+    sink.send_all(parts).await
+}

@@ -1,0 +1,86 @@
+//! The service for schedulers.
+
+use gpuinv_model::time::now_ms;
+use gpuinv_proto::v1::{scheduler_service_server::SchedulerService, *};
+use tonic::{Request, Response, Status};
+
+use super::{
+    Api,
+    admin::Reply,
+    parts::{self, Answer, Parts},
+    watch,
+};
+use crate::{orders::leases, placement, query::Watched};
+
+#[tonic::async_trait]
+impl SchedulerService for Api {
+    type ListStream = Parts<ListResponse>;
+    type WatchStream = Parts<WatchResponse>;
+    type ListLeasesStream = Parts<ListLeasesResponse>;
+
+    async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
+        let fleet = self.writer.fleet();
+        parts::computed(move || {
+            let watched = Watched::new(&fleet.ledger, &request.get_ref().filter)
+                .map_err(Status::invalid_argument)?;
+            let (revision, epoch) = (fleet.ledger.revision, fleet.epoch);
+            Ok(parts::grouped(watched.list(&fleet.ledger), |gpus| ListResponse {
+                revision,
+                gpus,
+                epoch,
+            }))
+        })
+        .await
+    }
+
+    async fn watch(&self, request: Request<WatchRequest>) -> Answer<WatchResponse> {
+        watch::start(self, request.into_inner()).await
+    }
+
+    async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
+        let (fleet, now_ms) = (self.writer.fleet(), now_ms());
+        let holds =
+            placement::place(&fleet, &request.into_inner().demand.unwrap_or_default(), now_ms)?;
+        let allotments = placement::allotments(&fleet.ledger, &holds, now_ms);
+        Ok(Response::new(PlaceResponse { revision: fleet.ledger.revision, allotments }))
+    }
+
+    async fn acquire_lease(
+        &self,
+        request: Request<AcquireLeaseRequest>,
+    ) -> Reply<AcquireLeaseResponse> {
+        let lease = Some(self.order(leases::acquire, request.into_inner()).await?);
+        Ok(Response::new(AcquireLeaseResponse { lease }))
+    }
+
+    async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
+        let lease = Some(self.order(leases::renew, request.into_inner()).await?);
+        Ok(Response::new(RenewLeaseResponse { lease }))
+    }
+
+    async fn release_lease(
+        &self,
+        request: Request<ReleaseLeaseRequest>,
+    ) -> Reply<ReleaseLeaseResponse> {
+        let revision = self.order(leases::release, request.into_inner()).await?;
+        Ok(Response::new(ReleaseLeaseResponse { revision }))
+    }
+
+    async fn list_leases(&self, request: Request<ListLeasesRequest>) -> Answer<ListLeasesResponse> {
+        let (fleet, owner) = (self.writer.fleet(), request.into_inner().owner);
+        parts::computed(move || {
+            let mut own: Vec<_> = fleet
+                .ledger
+                .leases()
+                .filter(|lease| owner.is_empty() || lease.owner == owner)
+                .collect();
+            own.sort_by_key(|lease| lease.revision);
+            let own = own.into_iter().map(|lease| leases::message(&fleet, lease, now_ms()));
+            Ok(parts::grouped(own, |leases| ListLeasesResponse {
+                revision: fleet.ledger.revision,
+                leases,
+            }))
+        })
+        .await
+    }
+}

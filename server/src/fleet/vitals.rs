@@ -1,0 +1,233 @@
+//! What one GPU's ticks add up to: the little that health rules and reports need of its past.
+//!
+//! These types are stored in checkpoints. Tags are for ever: add new ones, and reuse none.
+
+use std::collections::BTreeMap;
+
+use gpuinv_model::{
+    Metric, Readings,
+    time::{HOUR, MINUTE, SECOND},
+};
+use prost::Message;
+
+use crate::series::{NodeUsage, Seat, Sums, Usage};
+
+/// A condition is sustained once it has held this long, and in this many ticks.
+const SUSTAINED: i64 = MINUTE;
+const FEWEST_TICKS: u32 = 3;
+/// Throttling flickers, so each sighting counts for this long.
+const THROTTLE_LINGERS: i64 = 30 * SECOND;
+const THERMAL_BITS: i64 = 0x20 | 0x40;
+const SLOWDOWN_BITS: i64 = 0x08 | 0x80;
+/// Energy is read once a minute, and stays the latest value in between.
+const ENERGY_LASTS: i64 = 3 * MINUTE;
+/// A tick speaks for the time since the last, unless that is both this long and unusual.
+const LONGEST_GAP: i64 = 10 * MINUTE;
+const LOADED_UTIL: i64 = 50;
+const IDLE_UTIL: i64 = 2;
+/// More than a desktop or a bare context takes.
+pub(super) const HELD_BYTES: i64 = 1 << 30;
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Vitals {
+    #[prost(message, required, tag = "1")]
+    pub seat: Seat,
+    #[prost(int64, optional, tag = "2")]
+    last_ms: Option<i64>,
+    #[prost(int64, tag = "3")]
+    last_gap_ms: i64,
+    #[prost(message, optional, tag = "4")]
+    energy: Option<Since>,
+    /// Since the last seal.
+    #[prost(message, repeated, tag = "5")]
+    pub usage: Vec<Hour>,
+    #[prost(int64, optional, tag = "6")]
+    pub idle_since_ms: Option<i64>,
+    /// Since when it has been idle with its memory in use.
+    #[prost(int64, optional, tag = "7")]
+    pub hoarding_since_ms: Option<i64>,
+    #[prost(int64, optional, tag = "8")]
+    pub ecc_corrected_lifetime: Option<i64>,
+    #[prost(int64, optional, tag = "9")]
+    pub ecc_uncorrected_lifetime: Option<i64>,
+    #[prost(message, optional, tag = "10")]
+    pub uncorrected: Option<Since>,
+    #[prost(message, required, tag = "11")]
+    pub thermal: Throttle,
+    #[prost(message, required, tag = "12")]
+    pub slowdown: Throttle,
+    /// The PCIe generation under load, or when it is as high as ever.
+    #[prost(message, required, tag = "13")]
+    pub generation: Level,
+    /// The PCIe width while the link is not resting.
+    #[prost(message, required, tag = "14")]
+    pub width: Level,
+}
+
+/// A value, and since when it has been that.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Since {
+    #[prost(int64, tag = "1")]
+    pub value: i64,
+    #[prost(int64, tag = "2")]
+    pub since_ms: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Hour {
+    #[prost(int64, tag = "1")]
+    start_ms: i64,
+    #[prost(message, required, tag = "2")]
+    usage: Usage,
+}
+
+/// A reading that counts only once it has held.
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Level {
+    #[prost(message, optional, tag = "1")]
+    pub steady: Option<Since>,
+    #[prost(message, optional, tag = "2")]
+    current: Option<Since>,
+    #[prost(uint32, tag = "3")]
+    ticks: u32,
+    /// The highest that it has been.
+    #[prost(int64, tag = "4")]
+    pub best: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Throttle {
+    #[prost(message, required, tag = "1")]
+    level: Level,
+    #[prost(int64, optional, tag = "2")]
+    seen_ms: Option<i64>,
+}
+
+impl Level {
+    fn note(&mut self, time_ms: i64, value: i64, hold_ms: i64) {
+        if self.current.take_if(|current| current.value != value).is_some() {
+            self.ticks = 0;
+        }
+        let current = *self.current.get_or_insert(Since { value, since_ms: time_ms });
+        (self.ticks, self.best) = (self.ticks.saturating_add(1), self.best.max(value));
+        let held = self.ticks >= FEWEST_TICKS && time_ms - current.since_ms >= hold_ms;
+        if held && self.steady.is_none_or(|steady| steady.value != value) {
+            self.steady = Some(current);
+        }
+    }
+}
+
+impl Throttle {
+    fn note(&mut self, time_ms: i64, throttled: bool) {
+        self.seen_ms = throttled.then_some(time_ms).or(self.seen_ms);
+        let lingers = self
+            .seen_ms
+            .is_some_and(|seen_ms| (0..=THROTTLE_LINGERS).contains(&(time_ms - seen_ms)));
+        self.level.note(time_ms, lingers.into(), SUSTAINED);
+    }
+
+    /// Since when, if it is sustained.
+    pub(crate) fn since_ms(&self) -> Option<i64> {
+        self.level.steady.filter(|steady| steady.value == 1).map(|steady| steady.since_ms)
+    }
+}
+
+impl Vitals {
+    pub(super) fn new(seat: Seat) -> Self {
+        Self { seat, ..Self::default() }
+    }
+
+    /// What a tick does not know changes nothing.
+    pub(super) fn note(&mut self, time_ms: i64, readings: &Readings) {
+        self.note_usage(time_ms, readings);
+        if let Some(util) = readings[Metric::Util] {
+            let holds_memory = readings[Metric::MemoryUsed] >= Some(HELD_BYTES);
+            self.idle_since_ms = self.idle_since_ms.or(Some(time_ms)).filter(|_| util <= IDLE_UTIL);
+            self.hoarding_since_ms = self
+                .hoarding_since_ms
+                .or(Some(time_ms))
+                .filter(|_| util <= IDLE_UTIL && holds_memory);
+        }
+        self.ecc_corrected_lifetime =
+            readings[Metric::EccCorrectedLifetime].or(self.ecc_corrected_lifetime);
+        self.ecc_uncorrected_lifetime =
+            readings[Metric::EccUncorrectedLifetime].or(self.ecc_uncorrected_lifetime);
+        if let Some(value) = readings[Metric::EccUncorrected] {
+            self.uncorrected = self
+                .uncorrected
+                .filter(|old| old.value == value)
+                .or(Some(Since { value, since_ms: time_ms }));
+        }
+        if let Some(bits) = readings[Metric::Throttle] {
+            let thermal = bits & THERMAL_BITS != 0;
+            self.thermal.note(time_ms, thermal);
+            // Heat sets the general slowdown bit too.
+            self.slowdown.note(time_ms, bits & SLOWDOWN_BITS != 0 && !thermal);
+        }
+        self.note_link(time_ms, readings);
+    }
+
+    /// An idle card rests its link, which tells nothing of what the link can do.
+    fn note_link(&mut self, time_ms: i64, readings: &Readings) {
+        let Some(generation) = readings[Metric::PcieGen] else { return };
+        if readings[Metric::Util] >= Some(LOADED_UTIL) || generation >= self.generation.best.max(2)
+        {
+            self.generation.note(time_ms, generation, SUSTAINED);
+            readings[Metric::PcieWidth]
+                .into_iter()
+                .for_each(|width| self.width.note(time_ms, width, 0));
+        } else {
+            // Short bursts that are hours apart are no sustained load.
+            (self.generation.current, self.generation.ticks) = (None, 0);
+        }
+    }
+
+    fn note_usage(&mut self, time_ms: i64, readings: &Readings) {
+        let gap_ms = self.last_ms.replace(time_ms).map_or(0, |last_ms| (time_ms - last_ms).max(0));
+        let usual = gap_ms <= LONGEST_GAP.max(2 * std::mem::replace(&mut self.last_gap_ms, gap_ms));
+        let length_ms = if usual { gap_ms } else { 0 };
+        let mut usage = Usage::default();
+        if let Some(util) = readings[Metric::Util] {
+            (usage.watched_ms, usage.percent_ms) = (length_ms, util.clamp(0, 100) * length_ms);
+        }
+        let counter = readings[Metric::Energy].map(|value| Since { value, since_ms: time_ms });
+        usage.energy_mj = match (self.energy, counter, readings[Metric::Power]) {
+            // A counter starts again with its driver.
+            (Some(old), Some(new), _) if new.value < old.value => new.value.max(0),
+            (Some(old), Some(new), _) => new.value.saturating_sub(old.value),
+            (None, None, Some(power_mw)) => power_mw.max(0).saturating_mul(length_ms) / SECOND,
+            _ => 0,
+        };
+        self.energy = counter.or(self.energy);
+        if readings[Metric::Power].is_some() || self.recent_energy().is_some() {
+            usage.metered_ms = if usual || usage.energy_mj > 0 { gap_ms } else { 0 };
+        }
+        let start_ms = time_ms - time_ms % HOUR;
+        match self.usage.iter_mut().find(|hour| hour.start_ms == start_ms) {
+            Some(hour) => hour.usage.add(&usage),
+            None => self.usage.push(Hour { start_ms, usage }),
+        }
+    }
+
+    pub(super) fn recent_energy(&self) -> Option<i64> {
+        let energy = self.energy?;
+        (self.last_ms? - energy.since_ms <= ENERGY_LASTS).then_some(energy.value)
+    }
+}
+
+/// What a node's GPUs have used since its last seal.
+pub(crate) fn usage_by_hour(vitals: &[Vitals]) -> BTreeMap<i64, NodeUsage> {
+    let mut hours = BTreeMap::<_, NodeUsage>::new();
+    for vitals in vitals {
+        for hour in &vitals.usage {
+            hours
+                .entry(hour.start_ms)
+                .or_default()
+                .cards
+                .entry(vitals.seat.card)
+                .or_default()
+                .add(&hour.usage);
+        }
+    }
+    hours
+}

@@ -1,0 +1,139 @@
+//! Follows cards from slot to slot, by the time of observation.
+
+use gpuinv_proto::v1::{EventKind, GpuState};
+
+use super::{
+    Draft, changes,
+    live::Step,
+    record::{Card, Parting, Record, Slot, Stay},
+};
+
+/// The first stay is kept, and the last ones.
+const MOST_STAYS: usize = 256;
+
+fn card(draft: &Draft, id: u64) -> Card {
+    draft.ledger().card(id).map(|card| Card::clone(card)).unwrap_or_default()
+}
+
+fn is_present(slot: &Slot) -> bool {
+    slot.facts.state() != GpuState::Missing
+}
+
+/// Whether the slot's node was still reporting the card at that time, or since.
+fn claims(draft: &Draft, slot: &Slot, time_ms: i64) -> bool {
+    let node = draft.fleet().view(&slot.node, time_ms);
+    is_present(slot) && node.is_some_and(|node| !node.is_overdue(time_ms))
+}
+
+/// The card is in a slot that had another, or none.
+pub(super) fn arrived(draft: &mut Draft, time_ms: i64, slot: &Slot, displaced: Option<&Slot>) {
+    // A card without names in this slot may well have been this one.
+    let replaced = displaced.filter(|old| !changes::could_be_same(&old.facts, &slot.facts));
+    replaced.iter().for_each(|old| draft.emit(changes::replaced(time_ms, old, slot)));
+    displaced.iter().for_each(|old| end_stay(draft, time_ms, old));
+    if !begin_stay(draft, time_ms, slot) && replaced.is_none() {
+        let summary = format!("found {}", changes::describe(&slot.facts));
+        draft.emit(changes::gpu_event(EventKind::GpuAdded, slot, time_ms, summary));
+    }
+}
+
+/// The card is in the slot that the ledger has for it, though it may have been away.
+pub(super) fn stayed(draft: &mut Draft, time_ms: i64, before: &Slot, slot: &Slot) {
+    let card = card(draft, slot.card);
+    let Some(last) = card.stays.last() else { return };
+    if card.lives_in(&slot.node, &slot.facts.slot) {
+        if !is_present(before) {
+            begin_stay(draft, time_ms, slot);
+            draft.emit(changes::gpu_event(
+                EventKind::GpuReturned,
+                slot,
+                time_ms,
+                "is back".to_owned(),
+            ));
+        }
+        return;
+    }
+    let elsewhere = draft.ledger().node(&last.node).and_then(|node| node.slot(&last.slot));
+    let disputed =
+        elsewhere.is_some_and(|other| other.card == card.id && claims(draft, other, time_ms));
+    if time_ms > last.since_ms && !disputed {
+        begin_stay(draft, time_ms, slot);
+    }
+}
+
+/// The card is not in its slot. True if it is accounted for, and so not missing.
+pub(super) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
+    end_stay(draft, time_ms, slot);
+    let card = card(draft, slot.card);
+    let last_seen_ms = draft.live().node(&slot.node).and_then(|live| live.last_seen_ms);
+    let slots = draft.ledger().slots_of(card.id);
+    let claimant =
+        slots.into_iter().find(|other| ***other != *slot && claims(draft, other, time_ms)).cloned();
+    let lived_here = card.lives_in(&slot.node, &slot.facts.slot);
+    match claimant {
+        Some(other) if lived_here => begin_stay(draft, time_ms, &other),
+        Some(_) => true,
+        // It counts as having left for its last slot, unless it was seen here after that.
+        None => {
+            card.retired
+                || !lived_here && card.stays.last().map(|last| last.since_ms) >= last_seen_ms
+        }
+    }
+}
+
+/// True if that was a move.
+fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
+    let mut card = card(draft, slot.card);
+    // A backlog can tell of a stay that ended before one that is already known.
+    let at = card.stays.partition_point(|stay| stay.since_ms <= time_ms);
+    card.stays.insert(
+        at,
+        Stay {
+            node: slot.node.clone(),
+            slot: slot.facts.slot.clone(),
+            since_ms: time_ms,
+            until_ms: None,
+        },
+    );
+    card.retired &= at + 1 < card.stays.len();
+    let neighbours = card.stays.windows(2).nth(at.saturating_sub(1));
+    let moved = neighbours.and_then(|pair| changes::moved(&card, &pair[0], &pair[1]));
+    if card.stays.len() > MOST_STAYS {
+        card.stays.remove(1);
+    }
+    let former = draft
+        .ledger()
+        .slots_of(card.id)
+        .into_iter()
+        .filter(|other| !card.lives_in(&other.node, &other.facts.slot));
+    for other in former
+        .filter(|other| (&other.node, &other.facts.slot) != (&slot.node, &slot.facts.slot))
+        .cloned()
+        .collect::<Vec<_>>()
+    {
+        match is_present(&other) {
+            // Should that node come back with this card, its inventory would look unchanged.
+            true => draft.log(&other.node, Step::Doubt(())),
+            false => draft.remove(time_ms, Record::Slot(Slot::clone(&other))),
+        }
+    }
+    draft.put(time_ms, Record::Card(card));
+    moved.map(|event| draft.emit(event)).is_some()
+}
+
+/// Notes when the card left, and what was last known of it.
+pub(crate) fn end_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) {
+    if !is_present(slot) {
+        return;
+    }
+    let mut card = card(draft, slot.card);
+    let here = |stay: &&mut Stay| stay.node == slot.node && stay.slot == slot.facts.slot;
+    card.stays.iter_mut().rfind(here).into_iter().for_each(|stay| stay.until_ms = Some(time_ms));
+    let vitals = draft.live().node(&slot.node).and_then(|live| live.vitals(&slot.facts.slot));
+    card.parting = Some(Box::new(Parting {
+        facts: slot.facts.clone(),
+        ecc_corrected_lifetime: vitals.and_then(|vitals| vitals.ecc_corrected_lifetime),
+        ecc_uncorrected_lifetime: vitals.and_then(|vitals| vitals.ecc_uncorrected_lifetime),
+    }));
+    draft.put(time_ms, Record::Card(card));
+}

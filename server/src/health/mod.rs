@@ -1,0 +1,106 @@
+//! Finds what is wrong, with no configuration. Nothing here does I/O.
+//!
+//! Each of the `rules` looks at one node or GPU, beside its `peers`, and names symptoms. `course` turns
+//! those into findings that open and close in the ledger.
+
+mod course;
+mod gpu_rules;
+mod node_rules;
+mod peers;
+mod rules;
+#[cfg(test)]
+mod tests;
+mod xids;
+
+pub(crate) use course::event;
+use gpuinv_proto::v1::Health;
+use peers::Peers;
+use rules::{Check, RULES};
+pub(crate) use rules::{Rule, check_names};
+pub(crate) use xids::XidClass;
+
+use crate::{
+    fleet::{Draft, Fleet, record::Slot, view::NodeView},
+    policy::Policy,
+};
+
+/// What a rule may look at.
+#[derive(Clone, Copy)]
+struct Case<'a> {
+    fleet: &'a Fleet,
+    node: NodeView<'a>,
+    peers: &'a Peers<'a>,
+    policy: &'a Policy,
+    now_ms: i64,
+}
+
+/// What a rule has found. Its words must not change while the trouble does not.
+#[derive(Default)]
+struct Symptom {
+    severity: Health,
+    since_ms: i64,
+    summary: String,
+    evidence: String,
+    /// In place of the rule's.
+    action: Option<&'static str>,
+    /// Tells apart one rule's symptoms on one GPU or node. It holds only numbers and checked names.
+    detail: String,
+    /// Of a switch.
+    pci: Option<String>,
+    /// If this changes, a resolved finding opens again.
+    fingerprint: String,
+    /// If this changes, a cleared finding opens again.
+    latest_ms: i64,
+}
+
+impl Symptom {
+    fn warning(since_ms: i64, summary: impl Into<String>, evidence: impl Into<String>) -> Self {
+        let summary = summary.into();
+        let (severity, fingerprint) = (Health::Warning, summary.clone());
+        Self {
+            severity,
+            since_ms,
+            summary,
+            evidence: evidence.into(),
+            fingerprint,
+            ..Self::default()
+        }
+    }
+
+    fn critical(since_ms: i64, summary: impl Into<String>, evidence: impl Into<String>) -> Self {
+        Self { severity: Health::Critical, ..Self::warning(since_ms, summary, evidence) }
+    }
+
+    /// Each time that it begins, it is another trouble.
+    fn each_time_anew(self) -> Self {
+        Self { fingerprint: format!("{} {}", self.fingerprint, self.since_ms), ..self }
+    }
+}
+
+type Found<'a> = (&'static Rule, Option<&'a Slot>, Symptom);
+
+pub(crate) fn assess(draft: &mut Draft, policy: &Policy) {
+    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
+    let peers = Peers::of(&fleet, now_ms);
+    for node in fleet.views(now_ms) {
+        let case = Case { fleet: &fleet, node, peers: &peers, policy, now_ms };
+        let mut found = Vec::new();
+        for rule in RULES {
+            match rule.check {
+                Check::Node(check) | Check::NodeAndItsGpus(check) => {
+                    found.extend(check(case).into_iter().map(|symptom| (rule, None, symptom)));
+                }
+                Check::Gpu(check) => {
+                    for slot in node.slots() {
+                        found.extend(
+                            check(case, slot)
+                                .into_iter()
+                                .map(|symptom| (rule, Some(slot), symptom)),
+                        );
+                    }
+                }
+            }
+        }
+        draft.revise(|draft| course::follow(draft, node, found));
+    }
+}

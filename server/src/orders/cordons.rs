@@ -1,0 +1,144 @@
+//! Keeping new work off nodes and cards.
+
+use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, EventKind, Subject, UncordonRequest};
+
+use super::{by, carry_out, check_texts, choose, place_name, with_reason};
+use crate::{
+    fleet::{
+        Draft, Refusal, changes,
+        record::{CordonRecord, Record},
+    },
+    query::Chosen,
+};
+
+/// What a cordon stands on.
+enum Ground {
+    Node(String),
+    Card(u64),
+}
+
+pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Changed, Refusal> {
+    check_texts([&request.author, &request.reason])?;
+    if request.reason.trim().is_empty()
+        || request.duration_ms.is_some_and(|length_ms| length_ms <= 0)
+    {
+        return Err(Refusal::Malformed(
+            "a cordon needs a reason, and a length above 0 if it has one".to_owned(),
+        ));
+    }
+    let grounds = grounds(draft, &choose(draft, request.selection, Subject::Nodes)?, false);
+    let expires_ms = request.duration_ms.map(|length_ms| draft.now_ms.saturating_add(length_ms));
+    let cordon = Cordon {
+        reason: request.reason,
+        author: request.author,
+        since_ms: draft.now_ms,
+        expires_ms,
+    };
+    Ok(carry_out(draft, |draft, changed| {
+        for ground in grounds {
+            draft.put(draft.now_ms, ground.record(cordon.clone()));
+            ground.tell(
+                draft,
+                EventKind::Cordoned,
+                with_reason("cordoned", &cordon.reason),
+                &cordon.author,
+                changed,
+            );
+        }
+    }))
+}
+
+pub(crate) fn uncordon(draft: &mut Draft, request: UncordonRequest) -> Result<Changed, Refusal> {
+    check_texts([&request.author])?;
+    let chosen = choose(draft, request.selection, Subject::Nodes)?;
+    let is_cordoned = |node| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
+    let in_cordoned_node = chosen
+        .nodes(draft.fleet(), draft.now_ms)
+        .map(|(node, _)| node.name)
+        .find(|&node| is_cordoned(node) && chosen.part(node).is_some_and(|part| !part.whole));
+    let mut grounds = grounds(draft, &chosen, true);
+    grounds.retain(|ground| match ground {
+        Ground::Node(node) => draft.ledger().node(node).is_some_and(|node| node.cordon.is_some()),
+        Ground::Card(card) => draft.ledger().card_cordon(*card).is_some(),
+    });
+    if let Some(node) = in_cordoned_node.filter(|_| grounds.is_empty()) {
+        return Err(Refusal::Conflict(format!(
+            "the cordon is on all of {node}; uncordon the node"
+        )));
+    }
+    Ok(carry_out(draft, |draft, changed| {
+        lift(draft, grounds, "uncordoned", &request.author, changed)
+    }))
+}
+
+pub(crate) fn expire(draft: &mut Draft) {
+    let is_over =
+        |cordon: &Cordon| cordon.expires_ms.is_some_and(|expires_ms| expires_ms <= draft.now_ms);
+    let nodes =
+        draft.ledger().nodes().filter(|(_, node)| node.cordon.as_deref().is_some_and(is_over));
+    let cards = draft.ledger().card_cordons().filter(|(_, cordon)| is_over(cordon));
+    let grounds = nodes
+        .map(|(name, _)| Ground::Node(name.to_owned()))
+        .chain(cards.map(|(card, _)| Ground::Card(card)))
+        .collect();
+    carry_out(draft, |draft, changed| lift(draft, grounds, "its cordon has expired", "", changed));
+}
+
+fn lift(
+    draft: &mut Draft,
+    grounds: Vec<Ground>,
+    summary: &str,
+    author: &str,
+    changed: &mut Changed,
+) {
+    for ground in grounds {
+        draft.remove(draft.now_ms, ground.record(Cordon::default()));
+        ground.tell(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
+    }
+}
+
+fn grounds(draft: &Draft, chosen: &Chosen, with_cards_of_nodes: bool) -> Vec<Ground> {
+    let mut grounds = Vec::new();
+    for (node, slots) in chosen.nodes(draft.fleet(), draft.now_ms) {
+        let whole = chosen.part(node.name).is_some_and(|part| part.whole);
+        grounds.extend(whole.then(|| Ground::Node(node.name.to_owned())));
+        grounds.extend(
+            slots
+                .iter()
+                .filter(|_| !whole || with_cards_of_nodes)
+                .map(|slot| Ground::Card(slot.card)),
+        );
+    }
+    grounds
+}
+
+impl Ground {
+    fn record(&self, cordon: Cordon) -> Record {
+        Record::Cordon(match self {
+            Self::Node(node) => CordonRecord { node: node.clone(), card: None, cordon },
+            Self::Card(card) => CordonRecord { node: String::new(), card: Some(*card), cordon },
+        })
+    }
+
+    fn tell(
+        self,
+        draft: &mut Draft,
+        kind: EventKind,
+        summary: String,
+        author: &str,
+        changed: &mut Changed,
+    ) {
+        let event = match self {
+            Self::Node(node) => {
+                changed.nodes.push(node.clone());
+                changes::node_event(kind, &node, draft.now_ms, summary)
+            }
+            Self::Card(card) => {
+                let Some(&slot) = draft.ledger().slots_of(card).first() else { return };
+                changed.gpus.push(place_name(slot));
+                changes::gpu_event(kind, slot, draft.now_ms, summary)
+            }
+        };
+        draft.emit(by(author, event));
+    }
+}

@@ -1,0 +1,83 @@
+//! Tells a job what it has been given, and how to use just that.
+
+use std::collections::BTreeMap;
+
+use gpuinv_model::{ranges, topology::connection};
+use gpuinv_proto::v1::{Allotment, GpuFacts};
+
+use super::choice::pair_score;
+use crate::fleet::{
+    Fleet, Ledger,
+    record::{Hold, Slot},
+    view::NodeView,
+};
+
+/// One for each node, from sorted holds.
+pub(crate) fn allotments(ledger: &Ledger, holds: &[Hold], now_ms: i64) -> Vec<Allotment> {
+    let fleet = Fleet::ledger_only(ledger.clone());
+    let of_node = |holds: &[Hold]| Some(allotment(fleet.view(&holds[0].node, now_ms)?, holds));
+    holds.chunk_by(|a, b| a.node == b.node).filter_map(of_node).collect()
+}
+
+fn allotment(node: NodeView, holds: &[Hold]) -> Allotment {
+    let held = |slot: &Slot| Vec::from_iter(holds.iter().filter(|hold| hold.card == slot.card));
+    let slots: Vec<_> = node.slots().filter(|slot| !held(slot).is_empty()).collect();
+    let named = |slot| {
+        held(slot)
+            .into_iter()
+            .map(move |hold| (slot, hold.partition.clone().or(slot.facts.uuid.clone())))
+    };
+    let units: Vec<_> = slots.iter().copied().flat_map(named).collect();
+    let pairs = slots
+        .iter()
+        .enumerate()
+        .flat_map(|(at, a)| slots[..at].iter().map(|b| (&a.facts, &b.facts)));
+    let local_cpus =
+        slots.iter().map(|slot| ranges::parse(slot.facts.attachment.as_ref()?.cpus.as_ref()?));
+    Allotment {
+        node: node.name.to_owned(),
+        gpus: slots.iter().map(|slot| node.gpu_message(slot)).collect(),
+        uuids: units.iter().filter_map(|(_, uuid)| uuid.clone()).collect(),
+        environment: environment(node, &units),
+        cpus: local_cpus
+            .collect::<Option<Vec<_>>>()
+            .filter(|each| !each.is_empty())
+            .map(|each| ranges::format(&each.into_iter().flatten().collect())),
+        connection: pairs
+            .filter(|_| holds.iter().all(|hold| hold.partition.is_none()))
+            .min_by_key(|(a, b)| pair_score(a, b))
+            .and_then(|(a, b)| connection(a, b))
+            .map(|way| way.to_string()),
+    }
+}
+
+/// UUIDs where the vendor's runtime takes them, and else positions in an order that it is told to use.
+fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<String, String> {
+    let vendors = [
+        ("nvidia", "CUDA_VISIBLE_DEVICES", Some(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"))),
+        ("amd", "ROCR_VISIBLE_DEVICES", None),
+        ("intel", "ZE_AFFINITY_MASK", Some(("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"))),
+    ];
+    let mut environment = BTreeMap::new();
+    for (vendor, variable, order) in vendors {
+        let own = units.iter().filter(|(slot, _)| slot.facts.vendor() == vendor);
+        let uuids: Option<Vec<_>> =
+            own.clone().map(|(_, uuid)| uuid.clone().filter(|_| vendor != "intel")).collect();
+        let devices = uuids.unwrap_or_else(|| {
+            environment.extend(order.map(|(name, value)| (name.to_owned(), value.to_owned())));
+            let seen = |gpu: &&GpuFacts| {
+                gpu.vendor() == vendor
+                    && !gpu.sources.is_empty()
+                    && gpu.state() != gpuinv_proto::v1::GpuState::Passthrough
+            };
+            let mut all: Vec<_> = node.slots().map(|slot| &slot.facts).filter(seen).collect();
+            // ROCm has no such switch, and counts in the order in which the kernel made the render nodes.
+            all.sort_by_key(|gpu| gpu.render_minor.filter(|_| order.is_none()));
+            own.filter_map(|(slot, _)| all.iter().position(|gpu| gpu.slot == slot.facts.slot))
+                .map(|at| at.to_string())
+                .collect()
+        });
+        environment.extend((!devices.is_empty()).then(|| (variable.to_owned(), devices.join(","))));
+    }
+    environment
+}

@@ -1,0 +1,169 @@
+//! The best connected set among one node's free GPUs.
+
+use std::ops::Add;
+
+use gpuinv_model::topology::{Connection, Distance, connection, distance};
+use gpuinv_proto::v1::GpuFacts;
+
+use super::offers::Unit;
+use crate::fleet::record::Hold;
+
+/// With more sets than this to try, it grows one from each GPU instead. 8 of 16 are within it.
+const MOST_SETS: u64 = 20_000;
+
+/// The worst connection in a set, best first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Tier {
+    /// NVLink or XGMI between all, or nothing to connect.
+    Linked,
+    Pcie(Distance),
+    Unknown,
+}
+
+/// Compared field by field; more is better.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Score {
+    links: i64,
+    pcie: i64,
+    network: i64,
+}
+
+impl Add for Score {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            links: self.links + other.links,
+            pcie: self.pcie + other.pcie,
+            network: self.network + other.network,
+        }
+    }
+}
+
+fn nearness(distance: Option<Distance>) -> i64 {
+    distance.map_or(0, |distance| Distance::Sys as i64 - distance as i64 + 1)
+}
+
+pub(super) fn pair_score(a: &GpuFacts, b: &GpuFacts) -> Score {
+    let links = match connection(a, b) {
+        Some(Connection::NvLink(links)) => links.into(),
+        Some(Connection::Xgmi) => 1,
+        _ => 0,
+    };
+    let pcie = nearness(
+        a.attachment.as_ref().zip(b.attachment.as_ref()).and_then(|(a, b)| distance(a, b)),
+    );
+    Score { links, pcie, network: 0 }
+}
+
+pub(super) fn own_score(gpu: &GpuFacts) -> Score {
+    let nearest =
+        gpu.nearest_network_cards.first().and_then(|card| Distance::named(&card.distance));
+    Score { network: nearness(nearest), ..Score::default() }
+}
+
+pub(super) fn tier(a: &GpuFacts, b: &GpuFacts) -> Tier {
+    match connection(a, b) {
+        Some(Connection::Pcie(distance)) => Tier::Pcie(distance),
+        Some(_) => Tier::Linked,
+        None => Tier::Unknown,
+    }
+}
+
+/// `units` has at least `count`.
+pub(super) fn best_of(units: &[Unit], count: usize) -> (Tier, Vec<Hold>) {
+    // MIG devices cannot reach each other, so they are only packed: the fullest GPUs first.
+    if units.iter().any(|unit| unit.partition.is_some()) {
+        let mut by_gpu: Vec<_> = units.chunk_by(|a, b| a.slot.card == b.slot.card).collect();
+        by_gpu.sort_by_key(|units| units.len());
+        return (Tier::Linked, by_gpu.into_iter().flatten().take(count).map(Unit::hold).collect());
+    }
+    let gpus: Vec<_> = units.iter().map(|unit| &unit.slot.facts).collect();
+    let set = best_set(&gpus, count);
+    let pairs = set.iter().flat_map(|&a| set.iter().filter(move |&&b| a < b).map(move |&b| (a, b)));
+    let worst = pairs.map(|(a, b)| tier(gpus[a], gpus[b])).max().unwrap_or(Tier::Linked);
+    (worst, set.iter().map(|&at| units[at].hold()).collect())
+}
+
+/// The positions of the set with the highest score. Of equal ones, that which leaves the best behind.
+pub(super) fn best_set(gpus: &[&GpuFacts], count: usize) -> Vec<usize> {
+    if count >= gpus.len() {
+        return (0..gpus.len()).collect();
+    }
+    let row = |a: usize| {
+        (0..=a)
+            .map(|b| if a == b { own_score(gpus[a]) } else { pair_score(gpus[b], gpus[a]) })
+            .collect()
+    };
+    let search = Search { scores: (0..gpus.len()).map(row).collect(), count };
+    let mut best: Option<((Score, Score), Vec<usize>)> = None;
+    let mut consider = |set: &[usize]| {
+        let score = search.score(set);
+        if best.as_ref().is_some_and(|((best, _), _)| score < *best) {
+            return;
+        }
+        let rest: Vec<_> = (0..gpus.len()).filter(|at| !set.contains(at)).collect();
+        let worth = (score, search.score(&rest));
+        if best.as_ref().is_none_or(|(best, _)| worth > *best) {
+            best = Some((worth, set.to_vec()));
+        }
+    };
+    let smaller = count.min(gpus.len() - count) as u64;
+    let sets = (0..smaller).try_fold(1, |sets, n| {
+        Some(sets * (gpus.len() as u64 - n) / (n + 1)).filter(|&sets| sets <= MOST_SETS)
+    });
+    match sets {
+        Some(_) => search.each_set(&mut Vec::new(), &mut consider),
+        None => (0..gpus.len()).for_each(|seed| consider(&search.grown_from(seed))),
+    }
+    best.map(|(_, set)| set).unwrap_or_default()
+}
+
+struct Search {
+    /// Each pair's below the diagonal, and each GPU's own on it.
+    scores: Vec<Vec<Score>>,
+    count: usize,
+}
+
+impl Search {
+    /// `set` is sorted.
+    fn score(&self, set: &[usize]) -> Score {
+        let cells = set
+            .iter()
+            .enumerate()
+            .flat_map(|(at, &a)| set[..=at].iter().map(move |&b| self.scores[a][b]));
+        cells.fold(Score::default(), Score::add)
+    }
+
+    fn each_set(&self, set: &mut Vec<usize>, visit: &mut impl FnMut(&[usize])) {
+        if set.len() == self.count {
+            return visit(set);
+        }
+        for next in
+            set.last().map_or(0, |last| last + 1)..=self.scores.len() - (self.count - set.len())
+        {
+            set.push(next);
+            self.each_set(set, visit);
+            set.pop();
+        }
+    }
+
+    fn grown_from(&self, seed: usize) -> Vec<usize> {
+        let mut gains: Vec<_> =
+            (0..self.scores.len()).map(|at| Some(self.scores[at][at])).collect();
+        let (mut set, mut next) = (Vec::new(), Some(seed));
+        while let Some(added) = next.filter(|_| set.len() < self.count) {
+            set.push(added);
+            gains[added] = None;
+            for (at, gain) in gains.iter_mut().enumerate() {
+                *gain = gain.map(|gain| gain + self.scores[at.max(added)][at.min(added)]);
+            }
+            next = (0..gains.len())
+                .rev()
+                .filter(|&at| gains[at].is_some())
+                .max_by_key(|&at| gains[at]);
+        }
+        set.sort();
+        set
+    }
+}

@@ -1,0 +1,53 @@
+//! What an operator may decide about the rules.
+
+use clap::Args;
+use gpuinv_proto::v1::Process;
+
+use crate::health::XidClass;
+
+/// Some of these hold a compute context, though they only draw. The kernel cuts names at 15 bytes.
+const DESKTOP_PROCESSES: [&str; 12] = [
+    "Xorg",
+    "X",
+    "Xwayland",
+    "gnome-shell",
+    "gnome-remote-de",
+    "kwin_x11",
+    "kwin_wayland",
+    "plasmashell",
+    "mutter-x11-fram",
+    "nautilus",
+    "snapd-desktop-i",
+    "xdg-desktop-por",
+];
+const NAME_BYTES: usize = 15;
+
+#[derive(Args, Clone, Default)]
+pub(crate) struct Policy {
+    /// Judge an Xid otherwise: CODE=ignore, warning, reset or reboot; use commas for more
+    #[arg(long = "xid", env = "GPUINV_XID", value_name = "CODE=CLASS", value_delimiter = ',', value_parser = XidClass::parse_override)]
+    pub xids: Vec<(u32, XidClass)>,
+    /// A process of this name does not make a GPU busy; use commas for more
+    #[arg(
+        long = "ignore-process",
+        env = "GPUINV_IGNORE_PROCESS",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
+    pub ignored_processes: Vec<String>,
+}
+
+impl Policy {
+    /// Whether the process keeps its GPU from being available.
+    pub(crate) fn occupies(&self, process: &Process) -> bool {
+        let mut ignored = DESKTOP_PROCESSES
+            .into_iter()
+            .chain(self.ignored_processes.iter().map(|name| name.trim()));
+        let cut = |name| gpuinv_model::text::truncate(name, NAME_BYTES);
+        process.compute
+            && !process
+                .name
+                .as_deref()
+                .is_some_and(|name| ignored.any(|other| cut(other) == cut(name)))
+    }
+}

@@ -1,0 +1,55 @@
+//! A card's whole life.
+
+use std::collections::BTreeSet;
+
+use gpuinv_proto::v1::{self, GpuState};
+
+use super::Chosen;
+use crate::fleet::{Fleet, ledger::FaultOwner, record::Card};
+
+pub(crate) fn cards(fleet: &Fleet, chosen: &Chosen, now_ms: i64) -> Vec<v1::Card> {
+    let seated = chosen.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
+    let named = chosen.parts().flat_map(|(_, part)| part.cards.iter().copied());
+    let mut seen = BTreeSet::new();
+    let ids = seated.chain(named).filter(|&id| seen.insert(id));
+    ids.filter_map(|id| Some(life(fleet, fleet.ledger.card(id)?, now_ms))).collect()
+}
+
+fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
+    let slot = fleet
+        .ledger
+        .slots_of(card.id)
+        .into_iter()
+        .find(|slot| slot.facts.state() != GpuState::Missing);
+    let vitals = slot.and_then(|slot| fleet.view(&slot.node, now_ms)?.vitals(slot));
+    let parting = card.parting.as_deref();
+    let stay = |(at, stay): (usize, &crate::fleet::record::Stay)| v1::Stay {
+        node: stay.node.clone(),
+        slot: stay.slot.clone(),
+        since_ms: stay.since_ms,
+        // Its node may have told of the loss late, or never.
+        until_ms: stay
+            .until_ms
+            .into_iter()
+            .chain(card.stays.get(at + 1).map(|next| next.since_ms))
+            .min(),
+    };
+    v1::Card {
+        id: card.id,
+        facts: slot.map(|slot| &slot.facts).or(parting.map(|parting| &parting.facts)).cloned(),
+        stays: card.stays.iter().enumerate().map(stay).collect(),
+        retired: card.retired,
+        ecc_corrected_lifetime: vitals
+            .and_then(|vitals| vitals.ecc_corrected_lifetime)
+            .or_else(|| parting?.ecc_corrected_lifetime),
+        ecc_uncorrected_lifetime: vitals
+            .and_then(|vitals| vitals.ecc_uncorrected_lifetime)
+            .or_else(|| parting?.ecc_uncorrected_lifetime),
+        faults: fleet
+            .ledger
+            .faults(&FaultOwner::Card(card.id))
+            .iter()
+            .map(|record| record.fault.clone())
+            .collect(),
+    }
+}

@@ -1,0 +1,137 @@
+//! One test of one field's value, made from what was typed according to the field's type.
+
+use std::{cmp::Ordering, collections::HashSet, ops::RangeInclusive};
+
+use gpuinv_model::{
+    Column, PciAddress, Value, ValueType, hostlist,
+    text::{closest, version_order},
+};
+
+use super::quantity;
+use crate::query::{Field, field::order};
+
+/// Texts are in lower case.
+pub(super) enum Test {
+    Unknown,
+    Flag(bool),
+    Within(Vec<RangeInclusive<f64>>),
+    Text(String),
+    Hosts(HashSet<String>),
+    Contains(String),
+    /// The value is on this side of the version, or equal to it.
+    Version(Ordering, String),
+    /// The value is on this side of that one.
+    Order(Ordering, Value),
+    OneOf(Vec<Test>),
+}
+
+impl Test {
+    /// `host_room` is how many more names the filter's host lists may have.
+    pub(super) fn equal(field: &Field, text: &str, host_room: &mut usize) -> Result<Self, String> {
+        let (column, lower) = (&field.column, text.to_lowercase());
+        match column.value_type {
+            ValueType::Flag => match lower.as_str() {
+                "true" | "yes" | "on" | "1" | "enabled" | "cl_true" => Ok(Self::Flag(true)),
+                "false" | "no" | "off" | "0" | "disabled" | "cl_false" => Ok(Self::Flag(false)),
+                _ => Err(format!("'{0}' is true or false; write {0}, or not {0}", column.name)),
+            },
+            ValueType::Number | ValueType::Bytes => {
+                quantity::equal_values(column, text).map(Self::Within)
+            }
+            ValueType::Records => {
+                Err(format!("'{}' holds records; look for text in them with ~", column.name))
+            }
+            _ if text.contains('*') => Err(format!(
+                "there are no wildcards; write {} ~ {}",
+                column.name,
+                text.replace('*', "")
+            )),
+            ValueType::Host => {
+                let hosts = hostlist::expand(&lower)?;
+                *host_room = host_room
+                    .checked_sub(hosts.len())
+                    .ok_or("the filter's host lists name too many nodes")?;
+                Ok(Self::Hosts(hosts.into_iter().collect()))
+            }
+            ValueType::Version | ValueType::Address | ValueType::Time => {
+                Self::beyond(field, Ordering::Equal, text)
+            }
+            _ => chosen(field, lower).map(Self::Text),
+        }
+    }
+
+    pub(super) fn beyond(field: &Field, side: Ordering, text: &str) -> Result<Self, String> {
+        let name = &field.column.name;
+        let value = match field.column.value_type {
+            ValueType::Number | ValueType::Bytes => {
+                Value::Number(quantity::number(&field.column, text)?)
+            }
+            ValueType::Time => Value::Time(quantity::moment(text)?),
+            ValueType::Address => text.parse::<PciAddress>()?.to_string().into(),
+            ValueType::Version => {
+                let version = text.trim_start_matches(['v', 'V', 'r', 'R']).trim_end_matches(".x");
+                return match version.starts_with(|c: char| c.is_ascii_digit()) {
+                    true => Ok(Self::Version(side, version.to_owned())),
+                    false => Err(format!(
+                        "'{name}' is a version, such as 550.90; ~ looks for text in it"
+                    )),
+                };
+            }
+            ValueType::Text if name == "health" => chosen(field, text.to_lowercase())?.into(),
+            ValueType::Host | ValueType::Unspecified => text.into(),
+            _ => return Err(format!("'{name}' has no order; compare it with =, != or ~")),
+        };
+        Ok(Self::Order(side, value))
+    }
+
+    pub(super) fn containing(field: &Field, text: &str) -> Result<Self, String> {
+        let (name, lower, choices) = (&field.column.name, text.to_lowercase(), field.choices());
+        match field.column.value_type {
+            ValueType::Flag | ValueType::Number | ValueType::Bytes | ValueType::Time => {
+                Err(format!("~ looks for text, and '{name}' is none; compare it with =, < or >"))
+            }
+            _ if text.contains(['*', '|']) || text.starts_with('^') || text.ends_with('$') => {
+                Err("~ looks for plain text, and takes no pattern; join several tests with 'or'"
+                    .to_owned())
+            }
+            _ if choices.iter().any(|choice| choice.contains(&lower)) => Ok(Self::Contains(lower)),
+            _ => chosen(field, lower).map(Self::Contains),
+        }
+    }
+
+    /// `None` for an unknown value. A list passes if any item does.
+    pub(super) fn passes(&self, column: &Column, value: &Value) -> Option<bool> {
+        let lower = || value.to_string().to_lowercase();
+        Some(match (self, value) {
+            (Self::Unknown, _) => !value.is_known(),
+            (Self::OneOf(tests), _) => {
+                return tests.iter().filter_map(|test| test.passes(column, value)).max();
+            }
+            (_, Value::Unknown) => return None,
+            (_, Value::List(items)) => {
+                items.iter().any(|item| self.passes(column, item) == Some(true))
+            }
+            (Self::Flag(flag), _) => *value == Value::Flag(*flag),
+            (Self::Within(ranges), _) => value
+                .as_number()
+                .is_some_and(|number| ranges.iter().any(|range| range.contains(&number))),
+            (Self::Text(text), _) => lower() == *text,
+            (Self::Hosts(hosts), _) => hosts.contains(&lower()),
+            (Self::Contains(text), _) => lower().contains(text),
+            (Self::Version(side, typed), _) => version_order(&value.to_string(), typed) == *side,
+            (Self::Order(side, other), _) => order(column, value, other) == *side,
+        })
+    }
+}
+
+/// The text, unless the field can never have it.
+fn chosen(field: &Field, text: String) -> Result<String, String> {
+    let choices = field.choices();
+    if choices.is_empty() || choices.contains(&text) {
+        return Ok(text);
+    }
+    Err(match closest(&text, choices.iter().map(String::as_str)) {
+        Some(near) => format!("'{}' is never '{text}'; did you mean '{near}'?", field.column.name),
+        None => format!("'{}' is one of {}", field.column.name, choices.join(", ")),
+    })
+}

@@ -1,0 +1,92 @@
+//! Turns the ledger's versions into changes of a filtered list of GPUs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use gpuinv_proto::v1::{Gpu, Subject, WatchResponse};
+
+use super::{Catalogue, Filter, Row};
+use crate::fleet::{
+    Fleet, Ledger,
+    record::{Record, Version},
+};
+
+/// A filter that reads the ledger alone, so that its list changes only with a revision.
+pub(crate) struct Watched(Filter);
+
+impl Watched {
+    pub(crate) fn new(ledger: &Ledger, filter: &str) -> Result<Self, String> {
+        Filter::parse(filter, Catalogue { ledger, subject: Subject::Gpus, ledger_only: true })
+            .map(Self)
+    }
+
+    pub(crate) fn list(&self, ledger: &Ledger) -> Vec<Gpu> {
+        let fleet = Fleet::ledger_only(ledger.clone());
+        let gpus = ledger.nodes().flat_map(|(name, _)| self.gpus(&fleet, name));
+        gpus.filter_map(|(gpu, matches)| matches.then_some(gpu)).collect()
+    }
+
+    /// Applies one revision, and says what that changed in the list.
+    pub(crate) fn advance(
+        &self,
+        ledger: &mut Ledger,
+        revision: u64,
+        versions: Vec<Version>,
+    ) -> WatchResponse {
+        let before = Fleet::ledger_only(ledger.clone());
+        let mut nodes = BTreeSet::new();
+        for version in versions {
+            nodes.extend(version.record.iter().flat_map(|record| touched_nodes(ledger, record)));
+            ledger.apply(version);
+        }
+        ledger.revision = revision;
+        let after = Fleet::ledger_only(ledger.clone());
+        let mut response = WatchResponse { revision, ..WatchResponse::default() };
+        let slot = |gpu: &Gpu| gpu.facts.as_ref().map(|facts| facts.slot.clone());
+        for node in nodes {
+            let listed = self.gpus(&before, &node).into_iter().filter(|(_, matches)| *matches);
+            let mut listed: BTreeMap<_, _> = listed.map(|(gpu, _)| (slot(&gpu), gpu)).collect();
+            for (gpu, matches) in self.gpus(&after, &node) {
+                match (listed.remove(&slot(&gpu)), matches) {
+                    (Some(_), false) => response.removed.push(gpu),
+                    (old, true) if old.as_ref() != Some(&gpu) => response.updated.push(gpu),
+                    _ => {}
+                }
+            }
+            response.removed.extend(listed.into_values());
+        }
+        response
+    }
+
+    /// Each GPU of a node, and whether it matches.
+    fn gpus(&self, fleet: &Fleet, node: &str) -> Vec<(Gpu, bool)> {
+        let Some(node) = fleet.view(node, 0) else { return Vec::new() };
+        let row = Row { ledger: &fleet.ledger, node: &node.row(), gpu: None };
+        node.slots()
+            .map(|slot| {
+                (
+                    node.gpu_message(slot),
+                    self.0.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row }),
+                )
+            })
+            .collect()
+    }
+}
+
+/// The nodes whose GPUs a record can change.
+fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
+    let (node, cards) = match record {
+        Record::Node(node) => (Some(&node.name), Vec::new()),
+        Record::Slot(slot) => (Some(&slot.node), Vec::new()),
+        Record::Silence(silence) => (Some(&silence.node), Vec::new()),
+        Record::Declaration(declaration) => (Some(&declaration.node), Vec::new()),
+        Record::Finding(record) => (Some(&record.finding.node), Vec::new()),
+        Record::Busy(busy) => (Some(&busy.node), Vec::new()),
+        Record::Card(card) => (None, vec![card.id]),
+        Record::Fault(fault) => (None, Vec::from_iter(fault.card)),
+        Record::Cordon(cordon) => (Some(&cordon.node), Vec::from_iter(cordon.card)),
+        Record::Lease(lease) => (None, lease.holds.iter().map(|hold| hold.card).collect()),
+        Record::Profile(_) => (None, Vec::new()),
+    };
+    let of_cards = cards.into_iter().flat_map(|card| ledger.slots_of(card)).map(|slot| &slot.node);
+    node.into_iter().chain(of_cards).cloned().collect()
+}

@@ -1,0 +1,119 @@
+//! The count, sum, least and greatest of each metric of a node's GPUs in a period.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use gpuinv_model::{Metric, Value};
+use prost::Message;
+
+use super::{Samples, Seat, Sums};
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Rollup {
+    #[prost(message, repeated, tag = "1")]
+    pub gpus: Vec<GpuRollup>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct GpuRollup {
+    #[prost(message, required, tag = "1")]
+    pub seat: Seat,
+    /// By the metric's id.
+    #[prost(btree_map = "uint32, message", tag = "2")]
+    pub metrics: BTreeMap<u32, Summary>,
+}
+
+#[derive(Clone, Copy, PartialEq, Message)]
+pub(crate) struct Summary {
+    #[prost(uint64, tag = "1")]
+    count: u64,
+    #[prost(sint64, tag = "2")]
+    sum: i64,
+    #[prost(sint64, tag = "3")]
+    min: i64,
+    /// For throttle reasons, every bit that was set.
+    #[prost(sint64, tag = "4")]
+    max: i64,
+}
+
+impl Summary {
+    fn add(&mut self, other: Self, id: u32) {
+        if self.count == 0 {
+            *self = other;
+            return;
+        }
+        self.count = self.count.saturating_add(other.count);
+        self.sum = self.sum.saturating_add(other.sum);
+        self.min = self.min.min(other.min);
+        self.max = if id == Metric::Throttle.id() {
+            self.max | other.max
+        } else {
+            self.max.max(other.max)
+        };
+    }
+
+    /// The one value that stands for the period.
+    pub(crate) fn value(self, metric: Metric) -> Value {
+        if metric.is_counter() || metric == Metric::Throttle || self.min == self.max {
+            return metric.value(Some(self.max));
+        }
+        let mean = self.sum as f64 / self.count as f64;
+        match metric {
+            Metric::MemoryUsed | Metric::Power => metric.value(Some(mean.round() as i64)),
+            _ => ((mean * metric.to_unit(1) * 100.0).round() / 100.0).into(),
+        }
+    }
+}
+
+impl Rollup {
+    /// The samples within a period, by the start of their step.
+    pub(crate) fn by_step(
+        samples: &Samples,
+        step_ms: i64,
+        period: &Range<i64>,
+    ) -> BTreeMap<i64, Self> {
+        let (layout, mut steps, mut first) = (&samples.layout, BTreeMap::<_, Self>::new(), 0);
+        let step =
+            |time_ms: &i64| period.contains(time_ms).then(|| time_ms - time_ms.rem_euclid(step_ms));
+        for run in samples.times_ms.chunk_by(|a, b| step(a) == step(b)) {
+            let ticks = first..first + run.len();
+            first = ticks.end;
+            let Some(start_ms) = step(&run[0]) else { continue };
+            let rollup = steps.entry(start_ms).or_default();
+            for (seat, series) in
+                layout.gpus.iter().zip(samples.series.chunks(layout.metrics.len().max(1)))
+            {
+                let gpu = rollup.gpu(seat);
+                for (&id, series) in layout.metrics.iter().zip(series) {
+                    let mut summary = Summary::default();
+                    for &value in series[ticks.clone()].iter().flatten() {
+                        summary.add(Summary { count: 1, sum: value, min: value, max: value }, id);
+                    }
+                    if summary.count > 0 {
+                        gpu.metrics.entry(id).or_default().add(summary, id);
+                    }
+                }
+            }
+        }
+        steps
+    }
+
+    fn gpu(&mut self, seat: &Seat) -> &mut GpuRollup {
+        let at = self.gpus.iter().position(|gpu| gpu.seat == *seat).unwrap_or_else(|| {
+            self.gpus.push(GpuRollup { seat: seat.clone(), metrics: BTreeMap::new() });
+            self.gpus.len() - 1
+        });
+        &mut self.gpus[at]
+    }
+}
+
+impl Sums for Rollup {
+    fn add(&mut self, other: &Self) {
+        for theirs in &other.gpus {
+            let ours = self.gpu(&theirs.seat);
+            theirs
+                .metrics
+                .iter()
+                .for_each(|(&id, &summary)| ours.metrics.entry(id).or_default().add(summary, id));
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! How far the events have been posted, and which server does the posting.
+
+use super::{Store, on_either};
+
+impl Store {
+    /// The revision to go on from, if `server` has the job until `until_ms`. It begins at `first`.
+    pub(crate) async fn claim_webhook(
+        &self,
+        server: i64,
+        first: u64,
+        now_ms: i64,
+        until_ms: i64,
+    ) -> sqlx::Result<Option<u64>> {
+        let sql = "
+            INSERT INTO webhook (id, revision, server, until_ms) VALUES (1, $1, $2, $3)
+            ON CONFLICT (id) DO UPDATE SET server = $2, until_ms = $3 WHERE webhook.server = $2 OR webhook.until_ms < $4
+            RETURNING revision";
+        let revision: Option<i64> = on_either!(&self.writer, |pool| {
+            sqlx::query_scalar(sql)
+                .bind(first as i64)
+                .bind(server)
+                .bind(until_ms)
+                .bind(now_ms)
+                .fetch_optional(pool)
+                .await
+        })?;
+        Ok(revision.map(|revision| revision as u64))
+    }
+
+    /// Notes progress, and lets any server take the job.
+    pub(crate) async fn release_webhook(&self, server: i64, revision: u64) -> sqlx::Result<()> {
+        let sql = "UPDATE webhook SET revision = $1, until_ms = 0 WHERE server = $2";
+        self.execute(sql, &[revision as i64, server]).await.map(drop)
+    }
+}

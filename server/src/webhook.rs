@@ -1,0 +1,180 @@
+//! Posts findings as they open and close. Its place is kept in the store, so a restart loses none.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context, bail};
+use gpuinv_model::{
+    Value,
+    fields::records,
+    hostlist,
+    text::truncate,
+    time::{MINUTE, now_ms},
+};
+use gpuinv_proto::v1::{Event, EventKind, Muting};
+use gpuinv_terminal::{escape, json};
+use reqwest::{Client, StatusCode, Url, header::CONTENT_TYPE};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use crate::{
+    store::{EventQuery, Store},
+    writer::Writer,
+};
+
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Chat services take about one message a second.
+const SPACING: Duration = Duration::from_secs(1);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+const MOST_FINDINGS: usize = 200;
+/// Discord's limit is 2000 characters.
+const MOST_TEXT: usize = 1900;
+
+pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| "write --webhook as a URL that starts with http:// or https://".to_owned())
+}
+
+pub(crate) struct Webhook {
+    url: Url,
+    client: Client,
+    store: Store,
+    writer: Writer,
+    /// Tells this server from others on the same store.
+    server: i64,
+}
+
+impl Webhook {
+    pub(crate) async fn new(url: Url, store: Store, writer: Writer) -> anyhow::Result<Self> {
+        let mut client = Client::builder().timeout(POST_TIMEOUT);
+        if url.scheme() == "http" {
+            // A machine without root certificates can still post in the clear.
+            client = client.tls_certs_only([]);
+        }
+        let client = client
+            .build()
+            .context("cannot set up --webhook; install this system's root certificates")?;
+        let webhook = Self { url, client, store, writer, server: fastrand::i64(..) };
+        if let Some(revision) = webhook.claim().await? {
+            webhook.store.release_webhook(webhook.server, revision).await?;
+        }
+        Ok(webhook)
+    }
+
+    pub(crate) async fn run(self) {
+        let (mut backoff, mut posted) = (None, None);
+        loop {
+            let revision = self.writer.fleet().ledger.revision;
+            if posted != Some(revision) {
+                match (self.post_up_to(revision).await, backoff) {
+                    (Ok(done), _) => {
+                        backoff.take().inspect(|_| info!("the webhook works again"));
+                        posted = done.then_some(revision);
+                    }
+                    (Err(error), None) => {
+                        warn!(
+                            "cannot post to the webhook: {}; it will be tried again",
+                            escape(&error.root_cause().to_string())
+                        );
+                        backoff = Some(SPACING);
+                    }
+                    (Err(_), Some(last)) => backoff = Some((last * 2).min(LONGEST_BACKOFF)),
+                }
+            }
+            sleep(backoff.unwrap_or(SPACING)).await;
+        }
+    }
+
+    async fn claim(&self) -> sqlx::Result<Option<u64>> {
+        self.store
+            .claim_webhook(
+                self.server,
+                self.writer.fleet().ledger.revision,
+                now_ms(),
+                now_ms() + MINUTE,
+            )
+            .await
+    }
+
+    /// Makes at most one post. False if more is due, or another server is at it.
+    async fn post_up_to(&self, revision: u64) -> anyhow::Result<bool> {
+        let Some(after) = self.claim().await? else { return Ok(false) };
+        let kinds = vec![EventKind::FindingOpened.into(), EventKind::FindingClosed.into()];
+        let query = EventQuery {
+            period: i64::MIN..i64::MAX,
+            revisions: (after, revision),
+            kinds,
+            nodes: Vec::new(),
+            newest_first: false,
+        };
+        let (mut pages, mut events, mut reached) =
+            (self.store.events(&query), Vec::<Event>::new(), revision.max(after));
+        'pages: while let Some(page) = pages.next().await? {
+            for event in page {
+                if let Some(last) = events
+                    .last()
+                    .filter(|last| events.len() >= MOST_FINDINGS && last.revision != event.revision)
+                {
+                    reached = last.revision;
+                    break 'pages;
+                }
+                events.extend(
+                    event
+                        .finding
+                        .as_ref()
+                        .is_some_and(|finding| finding.muting() == Muting::Unspecified)
+                        .then_some(event),
+                );
+            }
+        }
+        let posted = if events.is_empty() { Ok(()) } else { self.post(&events).await };
+        self.store
+            .release_webhook(self.server, if posted.is_ok() { reached } else { after })
+            .await?;
+        posted.map(|()| reached >= revision)
+    }
+
+    async fn post(&self, events: &[Event]) -> anyhow::Result<()> {
+        let post = self
+            .client
+            .post(self.url.clone())
+            .header(CONTENT_TYPE, "application/json")
+            .body(json::line(&body(events))?);
+        // The URL is the secret.
+        match post.send().await.map_err(reqwest::Error::without_url)?.status() {
+            status if status.is_success() => {}
+            status @ (StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE) => {
+                warn!("the webhook answered {status}, so {} findings are not posted", events.len());
+            }
+            status => bail!("it answered {status}"),
+        }
+        Ok(())
+    }
+}
+
+/// `text` is for Slack, Mattermost and Teams, `content` for Discord, and `findings` for programs.
+fn body(events: &[Event]) -> Value {
+    let state =
+        |event: &Event| if event.kind() == EventKind::FindingOpened { "opened" } else { "closed" };
+    let findings = events.iter().filter_map(|event| Some((state(event), event.finding.as_ref()?)));
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (state, finding) in findings.clone() {
+        let heading = if state == "opened" { finding.severity().name() } else { "over".to_owned() };
+        alike.entry((heading, &finding.summary)).or_default().push(finding.node.as_str());
+    }
+    let lines = alike.into_iter().map(|((heading, summary), nodes)| {
+        format!("gpuinv {heading}: {}: {}", hostlist::compress(nodes), inert(summary))
+    });
+    let text = lines.collect::<Vec<_>>().join("\n");
+    let record =
+        |(state, finding): (&str, _)| records::finding(finding).with("state", state.into());
+    Value::record([
+        ("text", truncate(&text, MOST_TEXT).into()),
+        ("content", truncate(&text, MOST_TEXT).into()),
+        ("findings", findings.map(record).collect()),
+    ])
+}
+
+/// A node's words must not make a link, or call a channel.
+fn inert(text: &str) -> String {
+    escape(text).replace(['<', '['], "(").replace(['>', ']'], ")").replace('@', "(at)")
+}

@@ -1,0 +1,59 @@
+//! Tables as Markdown, in which text from nodes stays text.
+
+use gpuinv_model::Table;
+
+use crate::{escape, human};
+
+pub(crate) fn table(table: &Table) -> String {
+    if table.columns.is_empty() {
+        return String::new();
+    }
+    let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
+    let numeric = |at: usize| {
+        table.rows.iter().any(|row| row.get(at).is_some_and(|value| value.as_number().is_some()))
+    };
+    let rule =
+        (0..table.columns.len()).map(|at| if numeric(at) { "--:" } else { "---" }.to_owned());
+    let mut text =
+        line(table.columns.iter().map(|column| literal(&escape(&column.name))).collect())
+            + &line(rule.collect());
+    for row in &table.rows {
+        text += &line(
+            table
+                .columns
+                .iter()
+                .zip(row)
+                .map(|(column, value)| literal(&human::cell(column, value)))
+                .collect(),
+        );
+    }
+    text
+}
+
+fn literal(text: &str) -> String {
+    let mut literal = String::new();
+    let mut in_word = false;
+    for c in text.chars() {
+        if "\\`*[]<>|&~$@".contains(c) || c == '_' && !in_word {
+            literal.push('\\');
+        }
+        literal.push(c);
+        in_word = c.is_alphanumeric();
+    }
+    literal
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_model::Value;
+
+    use super::*;
+
+    #[test]
+    fn markup_in_a_value_is_shown_not_obeyed() {
+        let record =
+            Value::record([("gpu_model", "a|<b>[c](d) _e_".into()), ("gpus", 8u32.into())]);
+        let expected = "| gpu_model | gpus |\n| --- | --: |\n| a\\|\\<b\\>\\[c\\](d) \\_e_ | 8 |\n";
+        assert_eq!(table(&Table::of_records([record])), expected);
+    }
+}
