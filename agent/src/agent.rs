@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{anyhow, ensure};
 use clap::Args;
 use gpuinv_model::{limits, text::counted, time};
-use gpuinv_proto::ServerUrl;
+use gpuinv_proto::Access;
 use gpuinv_terminal::escape;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -17,8 +17,10 @@ use crate::{
     collector::{Collector, MachineOptions, News},
     control::{self, Order, Verdict},
     correlate,
+    credential::{self, Credential},
     observations::{Samples, Status},
     reporter::{Identity, Reporter},
+    standing,
     state_dir::{StateDir, StateOptions},
     storms::Storms,
 };
@@ -84,7 +86,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub async fn start(server: ServerUrl, options: AgentOptions) -> anyhow::Result<Self> {
+    pub async fn start(access: Access, options: AgentOptions) -> anyhow::Result<Self> {
         let most = limits::LABELS_PER_NODE;
         ensure!(options.labels.len() <= most, "a node may have at most {most} labels");
         let state = StateDir::claim(options.state.path()?)?;
@@ -112,9 +114,13 @@ impl Agent {
             interval: options.interval,
             simulated: options.machine.replay.is_some(),
         };
+        let credential = Credential::load(
+            access.spread(fastrand::usize(..)),
+            state.path().join(credential::FILE),
+        )?;
         let spool = Some(state.path().join("spool"));
         let reporter =
-            Reporter::start(server, identity, spool, u64::from(options.spool_limit) << 20);
+            Reporter::start(credential, identity, spool, u64::from(options.spool_limit) << 20);
         let storms =
             state.load::<Storms>(STORMS_FILE).in_boot(&collector.seen.sysfs.found.host.boot_id);
         let mut agent = Self {
@@ -228,7 +234,8 @@ impl Agent {
                 let released = self.collector.release();
                 tokio::spawn(async move {
                     let stuck = "the agent is paused, but a probe is stuck in the driver and keeps a GPU open";
-                    let _ = tell.send(released.await.then_some(()).ok_or_else(|| stuck.to_owned()));
+                    let _ =
+                        tell.send(released.await.then(String::new).ok_or_else(|| stuck.to_owned()));
                 });
             }
             Order::Resume => {
@@ -238,7 +245,11 @@ impl Agent {
                     self.state.save(PAUSE_FILE, &None::<i64>);
                     self.tick(Instant::now()).await;
                 }
-                let _ = tell.send(Ok(()));
+                let _ = tell.send(Ok(String::new()));
+            }
+            Order::Standing => {
+                let asked = standing::ask(self.reporter.access(), self.name.clone());
+                tokio::spawn(async move { tell.send(asked.await) });
             }
         }
     }

@@ -24,10 +24,11 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 pub(crate) enum Order {
     Pause { until_ms: i64 },
     Resume,
+    Standing,
 }
 
-/// Done, or why not.
-pub(crate) type Verdict = Result<(), String>;
+/// What there is to say when it is done, or why it is not.
+pub(crate) type Verdict = Result<String, String>;
 
 /// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
 fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
@@ -65,7 +66,7 @@ async fn pass_on(
 }
 
 /// Gives the running agent an order, and waits until it is carried out.
-pub(crate) async fn order(state_dir: &Path, order: &Order) -> anyhow::Result<()> {
+pub(crate) async fn order(state_dir: &Path, order: &Order) -> anyhow::Result<String> {
     let connect = async {
         let (_folder, path) = socket_path(state_dir)?;
         UnixStream::connect(path).await

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use gpuinv_model::{Readings, tick};
 use gpuinv_proto::{
-    ServerUrl,
+    Access,
     v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
 };
 use prost::Message;
@@ -14,6 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     clock::RunClock,
     correlate,
+    credential::Credential,
     observations::Observations,
     spool::Spool,
     uplink::{self, Outbox},
@@ -44,15 +45,16 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn start(
-        server: ServerUrl,
+        credential: Credential,
         identity: Identity,
         spool: Option<PathBuf>,
         limit_bytes: u64,
     ) -> Self {
         let (run, clock) = (fastrand::u64(1..), RunClock::start());
-        let outbox = Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run)));
+        let outbox =
+            Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run), credential.own.clone()));
         let uplink = tokio::spawn(uplink::run(
-            server,
+            credential,
             Hello { node: identity.name.clone(), run, instance: identity.instance },
             clock,
             Arc::clone(&outbox),
@@ -68,6 +70,11 @@ impl Reporter {
             inventory_is_new: false,
             status: None,
         }
+    }
+
+    /// With the credential that the node has now.
+    pub(crate) fn access(&self) -> Access {
+        self.outbox.access()
     }
 
     pub(crate) fn gpus(&self) -> &[GpuFacts] {

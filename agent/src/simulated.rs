@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use gpuinv_model::Readings;
-use gpuinv_proto::{ServerUrl, v1::GpuFacts};
+use gpuinv_proto::{Access, v1::GpuFacts};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    credential::Credential,
     observations::Observations,
     recording,
     reporter::{Identity, Reporter},
@@ -24,11 +25,12 @@ pub struct SimulatedNode {
 
 impl SimulatedNode {
     pub fn start(
-        server: ServerUrl,
+        access: Access,
         name: String,
         labels: BTreeMap<String, String>,
         interval: Duration,
     ) -> Self {
+        let credential = Credential::derived(access, &name);
         let identity = Identity {
             instance: xxh3_64(name.as_bytes()),
             name,
@@ -37,7 +39,7 @@ impl SimulatedNode {
             simulated: true,
         };
         Self {
-            reporter: Reporter::start(server, identity, None, u64::MAX),
+            reporter: Reporter::start(credential, identity, None, u64::MAX),
             seen: Observations::default(),
             storms: Storms::default(),
             log_lines: 0,

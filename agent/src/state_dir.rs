@@ -13,6 +13,8 @@ use gpuinv_terminal::{escape, program::data_home};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
 
+use crate::credential;
+
 #[derive(Args, Clone, Debug)]
 pub(crate) struct StateOptions {
     /// Where the agent keeps unsent data [default: ~/.local/share/gpuinv/agent]
@@ -85,6 +87,11 @@ impl StateDir {
         match self.load::<Option<Installation>>(INSTALLATION_FILE) {
             Some(known) if known.node == node => return known,
             Some(other) => {
+                // It speaks for that node alone, and is of no use here.
+                let _ = fs::rename(
+                    self.path.join(credential::FILE),
+                    self.path.join(format!("credential-{:016x}", other.instance)),
+                );
                 let (spool, aside) = (
                     self.path.join("spool"),
                     self.path.join(format!("spool-{:016x}", other.instance)),

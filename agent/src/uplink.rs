@@ -7,9 +7,12 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail};
-use gpuinv_model::time::{SECOND, now_ms};
+use gpuinv_model::{
+    limits::MESSAGE_BYTES,
+    time::{SECOND, now_ms},
+};
 use gpuinv_proto::{
-    ServerUrl, status_cause,
+    Access, status_cause,
     v1::{
         AgentMessage, Batch, ClockQuery, Hello, ReportRequest, ReportResponse,
         agent_service_client::AgentServiceClient, report_request::Body as Ask,
@@ -17,16 +20,18 @@ use gpuinv_proto::{
     },
 };
 use gpuinv_terminal::escape;
+use prost::Message;
 use tokio::{
     sync::{Notify, mpsc, watch},
     time::{Instant, sleep, timeout},
 };
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Streaming};
+use tonic::{Code, Status, Streaming};
 use tracing::{info, warn};
 
 use crate::{
     clock::RunClock,
+    credential::Credential,
     spool::{Marks, Spool},
 };
 
@@ -45,12 +50,14 @@ pub(crate) struct Outbox {
     /// The highest committed sequence number of this run.
     committed: watch::Sender<u64>,
     clock_skew_s: watch::Sender<Option<i64>>,
+    access: watch::Sender<Access>,
 }
 
 impl Outbox {
-    pub(crate) fn new(spool: Spool) -> Self {
+    pub(crate) fn new(spool: Spool, access: Access) -> Self {
         Self {
             spool: spool.into(),
+            access: watch::Sender::new(access),
             appended: Notify::new(),
             committed: watch::Sender::new(0),
             clock_skew_s: watch::Sender::new(None),
@@ -64,6 +71,10 @@ impl Outbox {
     pub(crate) fn append(&self, message: AgentMessage) {
         self.spool().append(message);
         self.appended.notify_one();
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        self.access.borrow().clone()
     }
 
     pub(crate) fn disk_problem(&self) -> Option<String> {
@@ -80,9 +91,14 @@ impl Outbox {
     }
 }
 
-pub(crate) async fn run(server: ServerUrl, hello: Hello, clock: RunClock, outbox: Arc<Outbox>) {
+pub(crate) async fn run(
+    credential: Credential,
+    hello: Hello,
+    clock: RunClock,
+    outbox: Arc<Outbox>,
+) {
     let mut uplink = Uplink {
-        server,
+        credential,
         hello,
         clock,
         outbox,
@@ -104,7 +120,7 @@ pub(crate) async fn run(server: ServerUrl, hello: Hello, clock: RunClock, outbox
 }
 
 struct Uplink {
-    server: ServerUrl,
+    credential: Credential,
     hello: Hello,
     clock: RunClock,
     outbox: Arc<Outbox>,
@@ -118,8 +134,10 @@ struct Uplink {
 
 impl Uplink {
     async fn converse(&mut self) -> anyhow::Result<Infallible> {
-        let hello = Ask::Hello(self.hello.clone());
-        let mut stream = Stream::open(&self.server, hello).await?;
+        let mut stream = timeout(ANSWER_TIMEOUT, self.open())
+            .await
+            .ok()
+            .context("the server does not answer")??;
         let Reply::Welcome(welcome) = stream.reply().await? else {
             bail!("the server sent no welcome")
         };
@@ -144,16 +162,59 @@ impl Uplink {
                 }
             };
             for message in &mut batch.messages {
+                // The server could not even read it, and so not refuse it, and the spool would be stuck.
+                if message.encoded_len() > MESSAGE_BYTES {
+                    warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");
+                    *message = AgentMessage {
+                        sequence: message.sequence,
+                        time_ms: message.time_ms,
+                        ..AgentMessage::default()
+                    };
+                }
                 message.inventory.take_if(|new| inventory_hash.replace(new.hash) == Some(new.hash));
             }
             let mark = (batch.run, batch.messages.last().map_or(0, |last| last.sequence));
             self.send(&mut stream, batch).await?;
             committed.extend([mark]);
             if std::mem::take(&mut first) {
-                info!("reporting to {} as {}", self.server, self.hello.node);
+                info!("reporting to {} as {}", self.credential.own, self.hello.node);
                 (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
             }
         }
+    }
+
+    /// Joins first, if the server does not take the node's own secret.
+    async fn open(&mut self) -> anyhow::Result<Stream> {
+        let mut opened = match (
+            Stream::open(&self.credential.own, &self.hello).await,
+            self.credential.in_the_clear(),
+        ) {
+            (Err(error), Some(access)) => {
+                let stream = Stream::open(&access, &self.hello)
+                    .await
+                    .ok()
+                    .and_then(Result::ok)
+                    .ok_or(error)?;
+                self.outbox.access.send_replace(access);
+                return Ok(stream);
+            }
+            (opened, _) => opened?,
+        };
+        self.outbox.access.send_replace(self.credential.own.clone());
+        if let Err(status) = &opened
+            && let code @ (Code::Unauthenticated | Code::PermissionDenied) = status.code()
+        {
+            // A secret that was revoked is never offered again.
+            if code == Code::PermissionDenied {
+                self.credential.renew()?;
+                self.outbox.access.send_replace(self.credential.own.clone());
+            }
+            self.credential.join(&self.hello).await?;
+            opened = Stream::open(&self.credential.own, &self.hello).await?;
+        }
+        opened.map_err(|status| {
+            anyhow!("{} does not take this agent: {}", self.credential.own, status_cause(&status))
+        })
     }
 
     async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
@@ -196,19 +257,14 @@ struct Stream {
 }
 
 impl Stream {
-    async fn open(server: &ServerUrl, hello: Ask) -> anyhow::Result<Self> {
+    /// The inner error is the server's refusal.
+    async fn open(access: &Access, hello: &Hello) -> anyhow::Result<Result<Self, Status>> {
         let (requests, outgoing) = mpsc::channel(1);
-        requests.send(ReportRequest { body: Some(hello) }).await?;
-        let open = async {
-            let mut client = AgentServiceClient::new(server.connect().await?);
-            let call = client.report(ReceiverStream::new(outgoing)).await;
-            call.map_err(|status| {
-                anyhow!("{server} does not take this agent: {}", status_cause(&status))
-            })
-        };
-        let replies =
-            timeout(ANSWER_TIMEOUT, open).await.ok().context("the server does not answer")??;
-        Ok(Self { requests, replies: replies.into_inner() })
+        requests.send(ReportRequest { body: Some(Ask::Hello(hello.clone())) }).await?;
+        let call = AgentServiceClient::new(access.connect().await?)
+            .report(ReceiverStream::new(outgoing))
+            .await;
+        Ok(call.map(|replies| Self { requests, replies: replies.into_inner() }))
     }
 
     async fn ask(&mut self, body: Ask) -> anyhow::Result<Reply> {

@@ -1,25 +1,20 @@
 //! Calls to the server, with its refusals put into the program's errors.
 
-use std::{
-    net::{Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use gpuinv_model::Table;
 use gpuinv_proto::{
-    DEFAULT_PORT, ServerUrl, status_cause,
+    Access, Connection, status_cause,
     v1::{
         QueryRequest, admin_service_client::AdminServiceClient,
         fleet_service_client::FleetServiceClient, history_service_client::HistoryServiceClient,
-        scheduler_service_client::SchedulerServiceClient,
+        scheduler_service_client::SchedulerServiceClient, trust_service_client::TrustServiceClient,
     },
 };
 use gpuinv_terminal::program::{NotFound, NothingFits, Pointed};
 use tokio::time::timeout;
-use tonic::{Code, Response, Status, Streaming, transport::Channel};
-
-use crate::running;
+use tonic::{Code, Response, Status, Streaming};
 
 /// A lease on thousands of GPUs comes in one message.
 const LONGEST_LEASE: usize = 256 << 20;
@@ -32,31 +27,44 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct Outage(String);
 
 pub(crate) struct Client {
-    server: ServerUrl,
-    channel: Channel,
+    server: Access,
+    channel: Connection,
 }
 
 impl Client {
-    /// Without a server named, it takes that of a running `gpuinv up`, or else this machine's.
-    pub(crate) async fn connect(server: Option<ServerUrl>) -> anyhow::Result<Self> {
-        let here = || SocketAddr::from((Ipv4Addr::LOCALHOST, DEFAULT_PORT)).into();
-        let server = server.or_else(running::announced).unwrap_or_else(here);
-        Ok(Self { channel: server.connect().await?, server })
+    /// Takes the first of these that connects.
+    pub(crate) async fn connect(accesses: Vec<Access>) -> anyhow::Result<Self> {
+        let mut failure = anyhow!("there is no server to ask");
+        for access in accesses {
+            match access.connect().await {
+                Ok(channel) => return Ok(Self { server: access, channel }),
+                Err(error) => failure = error.into(),
+            }
+        }
+        Err(failure)
     }
 
-    pub(crate) fn fleet(&self) -> FleetServiceClient<Channel> {
+    pub(crate) fn access(&self) -> &Access {
+        &self.server
+    }
+
+    pub(crate) fn trust(&self) -> TrustServiceClient<Connection> {
+        TrustServiceClient::new(self.channel.clone())
+    }
+
+    pub(crate) fn fleet(&self) -> FleetServiceClient<Connection> {
         FleetServiceClient::new(self.channel.clone())
     }
 
-    pub(crate) fn history(&self) -> HistoryServiceClient<Channel> {
+    pub(crate) fn history(&self) -> HistoryServiceClient<Connection> {
         HistoryServiceClient::new(self.channel.clone())
     }
 
-    pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Channel> {
+    pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Connection> {
         SchedulerServiceClient::new(self.channel.clone()).max_decoding_message_size(LONGEST_LEASE)
     }
 
-    pub(crate) fn admin(&self) -> AdminServiceClient<Channel> {
+    pub(crate) fn admin(&self) -> AdminServiceClient<Connection> {
         AdminServiceClient::new(self.channel.clone())
     }
 

@@ -4,7 +4,7 @@ mod client;
 mod commands;
 mod picking;
 mod render;
-mod running;
+mod whereto;
 
 use std::process::ExitCode;
 

@@ -8,9 +8,10 @@ CREATE TABLE head (
     revision BIGINT NOT NULL,
     position BIGINT NOT NULL,
     -- Some versions that ended up to this revision have been deleted.
-    pruned_revision BIGINT NOT NULL
+    pruned_revision BIGINT NOT NULL,
+    token_changes BIGINT NOT NULL
 );
-INSERT INTO head VALUES (1, (random() * 9e18)::BIGINT | 1, 0, 0, 0);
+INSERT INTO head VALUES (1, (random() * 9e18)::BIGINT | 1, 0, 0, 0, 0);
 
 -- The ledger: each version of each record, with the revisions and times between which it held.
 -- A removal is a version that ends where it begins.
@@ -93,4 +94,21 @@ CREATE TABLE webhook (
     revision BIGINT NOT NULL,
     server BIGINT NOT NULL,
     until_ms BIGINT NOT NULL
+);
+
+-- Tokens by their SHA-256. `change` counts up, so that each server reads only what is new. `node` is the
+-- name that a node's credential holds.
+CREATE TABLE tokens (
+    hash BYTEA PRIMARY KEY,
+    node TEXT UNIQUE,
+    change BIGINT NOT NULL,
+    data BYTEA NOT NULL
+);
+CREATE INDEX tokens_by_change ON tokens (change);
+
+-- The certificate authority, as PEM. Each server issues its own certificate from it.
+CREATE TABLE authority (
+    id BIGINT PRIMARY KEY CHECK (id = 1),
+    certificate TEXT NOT NULL,
+    key TEXT NOT NULL
 );

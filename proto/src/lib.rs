@@ -1,9 +1,19 @@
 //! The gRPC API of gpuinv, and connecting to a server.
 
-mod connect;
+mod access;
 mod names;
+mod tls;
+mod token;
+mod url;
 
-pub use connect::{ConnectError, DEFAULT_PORT, ServerUrl, status_cause};
+// These serve gpuinv's own programs, and are not an interface for others.
+#[doc(hidden)]
+pub use {
+    access::{Access, Bearer, ConnectError, Connection, status_cause},
+    tls::SERVER_NAME,
+    token::{Sha256, Token, sha256},
+    url::{DEFAULT_PORT, ServerUrl},
+};
 
 /// The messages and services of package `gpuinv.v1`.
 #[allow(clippy::large_enum_variant)]

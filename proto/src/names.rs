@@ -25,6 +25,7 @@ named! {
     LinkKind: "LINK_KIND_",
     Muting: "MUTING_",
     Obstacle: "OBSTACLE_",
+    Role: "ROLE_",
     Source: "SOURCE_",
     SourceStatus: "SOURCE_STATUS_",
     ValueType: "VALUE_TYPE_",

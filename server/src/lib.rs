@@ -9,6 +9,7 @@
 mod api;
 mod caretaker;
 mod chores;
+mod commands;
 mod fleet;
 mod health;
 mod options;
@@ -20,8 +21,11 @@ mod series;
 mod server;
 mod statistics;
 mod store;
+mod trust;
 mod webhook;
 mod writer;
 
+pub use commands::main;
 pub use options::ServerOptions;
 pub use server::Server;
+pub use trust::ADMIN_TOKEN_FILE;

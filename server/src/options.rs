@@ -14,20 +14,29 @@ use crate::{
     api::MetricsOptions,
     policy::Policy,
     store::{Location, Retention},
+    trust::TlsOptions,
 };
 
 /// How a server runs.
 #[derive(Args, Clone)]
 pub struct ServerOptions {
-    /// Where to listen: HOST:PORT, HOST or PORT
-    #[arg(long, env = "GPUINV_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7470", value_parser = parse_address)]
-    pub(crate) listen: SocketAddr,
-    /// Where the SQLite store is kept [default: ~/.local/share/gpuinv]
-    #[arg(long, env = "GPUINV_DATA_DIR", value_name = "DIR")]
+    /// Where to listen: HOST:PORT, HOST or PORT [default: 0.0.0.0:7470; for `up` and --insecure, 127.0.0.1:7470]
+    #[arg(long, global = true, env = "GPUINV_LISTEN", value_name = "ADDR", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// Where the SQLite store and the first admin token are kept [default: ~/.local/share/gpuinv]
+    #[arg(long, global = true, env = "GPUINV_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
     /// Keep the store in PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE
-    #[arg(long, env = "GPUINV_DATABASE", value_name = "URL", hide_env_values = true)]
+    #[arg(
+        long,
+        global = true,
+        env = "GPUINV_DATABASE",
+        value_name = "URL",
+        hide_env_values = true
+    )]
     database: Option<String>,
+    #[command(flatten)]
+    pub(crate) tls: TlsOptions,
     /// Run without TLS and tokens
     #[arg(long, env = "GPUINV_INSECURE", value_parser = BoolishValueParser::new())]
     pub(crate) insecure: bool,
@@ -56,6 +65,15 @@ impl ServerOptions {
         (self.data_dir, self.database, self.webhook) = (Some(folder), None, None);
     }
 
+    /// Listens there, unless a flag has named another address.
+    pub(crate) fn default_host(&mut self, host: IpAddr) {
+        self.listen.get_or_insert((host, DEFAULT_PORT).into());
+    }
+
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.listen.unwrap_or((Ipv4Addr::LOCALHOST, DEFAULT_PORT).into())
+    }
+
     pub(crate) fn location(&self) -> anyhow::Result<Location> {
         match self.database.as_deref().filter(|url| !url.is_empty()) {
             Some(url) => Ok(Location::Postgres(url.to_owned())),
@@ -65,10 +83,10 @@ impl ServerOptions {
 
     pub(crate) fn check_exposure(&self) -> anyhow::Result<()> {
         ensure!(
-            self.listen.ip().is_loopback() || self.insecure && self.trust_network,
-            "on {} anyone who reaches the port could read and write everything, for there are no \
-             tokens; on a network that you trust, add --insecure --trust-network",
-            self.listen
+            !self.insecure || self.address().ip().is_loopback() || self.trust_network,
+            "with --insecure, anyone who reaches {} could read and write everything; leave --insecure out, \
+             or on a network that you trust add --trust-network",
+            self.address()
         );
         Ok(())
     }

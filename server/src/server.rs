@@ -2,26 +2,32 @@
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use gpuinv_model::text::counted;
+use gpuinv_proto::{Access, ServerUrl, Token};
 use gpuinv_terminal::program::raise_open_file_limit;
-use tokio::{net::TcpListener, time::sleep};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::{sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
-use tonic::transport::server::TcpIncoming;
 use tracing::{info, warn};
 
 use crate::{
     ServerOptions,
-    api::{Api, MetricsOptions},
+    api::Api,
     caretaker::Caretaker,
-    policy::Policy,
     store::Store,
+    trust::{self, Trust},
     webhook::{self, Webhook},
     writer::Writer,
 };
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+const MOST_STREAMS_PER_CONNECTION: u32 = 256;
+/// A whole fleet may connect at once. The kernel cuts this down to its own limit.
+const BACKLOG: u32 = 65_535;
 /// How long a stopping server waits for clients that do not hang up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -29,10 +35,7 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    store: Store,
-    writer: Writer,
-    policy: Arc<Policy>,
-    metrics: MetricsOptions,
+    api: Api,
     caretaker: Caretaker,
     webhook: Option<Webhook>,
 }
@@ -40,31 +43,22 @@ pub struct Server {
 impl Server {
     pub async fn start(options: ServerOptions) -> anyhow::Result<Self> {
         options.check_exposure()?;
-        let webhook = options
-            .webhook
-            .as_deref()
-            .filter(|url| !url.is_empty())
-            .map(webhook::parse_url)
-            .transpose()
-            .map_err(anyhow::Error::msg)?;
+        let webhook = options.webhook.as_deref().filter(|url| !url.is_empty());
+        let webhook = webhook.map(webhook::parse_url).transpose().map_err(anyhow::Error::msg)?;
         raise_open_file_limit();
-        let listener = TcpListener::bind(options.listen).await.map_err(|error| {
-            anyhow::anyhow!(
-                "cannot listen on {}: {error}; choose another address with --listen",
-                options.listen
-            )
+        let wanted = options.address();
+        let listener = listen(wanted).map_err(|error| {
+            anyhow!("cannot listen on {wanted}: {error}; choose another address with --listen")
         })?;
         let address = listener.local_addr()?;
         let location = options.location()?;
         let store = Store::open(&location).await?;
         let fleet = store.load().await.with_context(|| format!("cannot read {location}"))?;
-        if options.insecure {
-            warn!("INSECURE: whoever reaches {address} may read and write everything");
-        }
-        info!(
-            "listening on {address}; {location} holds {}",
-            counted(fleet.ledger.nodes().count(), "node")
-        );
+        let trust = match options.insecure {
+            true => None,
+            false => Some(Trust::establish(&store, &options, address).await?),
+        };
+        let nodes = counted(fleet.ledger.nodes().count(), "node");
         let (writer, policy) = (Writer::start(store.clone(), fleet), Arc::new(options.policy));
         let caretaker =
             Caretaker::new(store.clone(), writer.clone(), Arc::clone(&policy), options.retention);
@@ -72,13 +66,16 @@ impl Server {
             Some(url) => Some(Webhook::new(url, store.clone(), writer.clone()).await?),
             None => None,
         };
+        if trust.is_none() {
+            warn!(
+                "INSECURE: no TLS and no tokens; whoever reaches {address} may read and write everything"
+            );
+        }
+        info!("listening on {address}; {location} holds {nodes}");
         Ok(Self {
             listener,
             address,
-            store,
-            writer,
-            policy,
-            metrics: options.metrics,
+            api: Api::new(store, writer, policy, options.metrics, trust),
             caretaker,
             webhook,
         })
@@ -88,42 +85,67 @@ impl Server {
         self.address
     }
 
+    /// An administrator's way in from this machine, with a token that is not stored and ends with the process.
+    pub fn local_access(&self) -> anyhow::Result<Access> {
+        let admit = |trust: &Trust| -> Result<Token, String> {
+            trust
+                .new_token()
+                .inspect(|token| trust.keyring.admit_locally(token, trust::admin("up")))
+        };
+        let token = self.api.trust.as_ref().map(admit).transpose().map_err(anyhow::Error::msg)?;
+        let url = format!(
+            "{}{}",
+            if token.is_some() { "" } else { "http://" },
+            ServerUrl::from(self.address)
+        );
+        Ok(Access::new(vec![url.parse().map_err(anyhow::Error::msg)?], token))
+    }
+
     /// Serves until `stop` resolves, then finishes what it has begun.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let stopping = CancellationToken::new();
-        let (health, health_service) = tonic_health::server::health_reporter();
-        let api = Api::new(
-            self.store.clone(),
-            self.writer.clone(),
-            self.policy,
-            self.metrics,
-            stopping.clone(),
-        );
+        let Self { listener, api, caretaker, webhook, .. } = self;
+        let stopping = api.stopping.clone();
+        if let Some(webhook) = webhook {
+            until(&stopping, webhook.run());
+        }
+        if let Some(trust) = &api.trust {
+            until(&stopping, trust.keyring.clone().follow_store());
+        }
+        let (readiness, routes) = api.routes()?;
+        let connections =
+            trust::accept(listener, api.trust.as_ref().map(|trust| Arc::clone(&trust.tls)));
         let serve = tonic::transport::Server::builder()
             .accept_http1(true)
+            .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-            .add_routes(api.routes()?.add_service(health_service))
-            .serve_with_incoming_shutdown(
-                TcpIncoming::from(self.listener).with_nodelay(Some(true)),
-                stopping.cancelled(),
-            );
-        if let Some(webhook) = self.webhook {
-            tokio::spawn(stopping.clone().run_until_cancelled_owned(webhook.run()));
-        }
+            .add_routes(routes)
+            .serve_with_incoming_shutdown(connections, stopping.cancelled());
         let drain = async {
             stop.await;
             stopping.cancel();
             sleep(DRAIN_TIMEOUT).await;
         };
+        let died = "the task that writes has failed; what was acknowledged is safe, so start the server again";
         tokio::select! {
-                   served = serve => served?,
-                   () = drain => {}
-                   () = self.caretaker.run(health) => {}
-        () = self.writer.failed() => anyhow::bail!("the task that writes has failed; what was acknowledged is safe, so start the server again"),
-               }
+            served = serve => served?,
+            () = drain => {}
+            () = caretaker.run(readiness) => {}
+            () = api.writer.failed() => anyhow::bail!(died),
+        }
         // What was acknowledged is committed, so a database that does not answer need not be waited for.
-        let _ = tokio::time::timeout(DRAIN_TIMEOUT, self.store.close()).await;
+        let _ = timeout(DRAIN_TIMEOUT, api.store.close()).await;
         Ok(())
     }
+}
+
+fn until(stopping: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+    tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
+}
+
+fn listen(address: SocketAddr) -> std::io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuinv_model::time::{DAY, HOUR, MINUTE, now_ms};
-use gpuinv_proto::ServerUrl;
+use gpuinv_proto::Access;
 
 use crate::{
     Simulation, Trouble,
@@ -54,7 +54,7 @@ const STORY: &[(i64, &Shape, usize, usize, Happening)] = &[
 
 /// A fleet whose last day the server has been told. What would befall a node that a small fleet lacks
 /// is left out.
-pub async fn demo(server: &ServerUrl, nodes: u32) -> anyhow::Result<Simulation> {
+pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     let mut simulation = Simulation::mixed(server, nodes, INTERVAL);
     let end_ms = now_ms();
     for time_ms in (end_ms - DAY..end_ms).step_by(PAST_STEP as usize) {

@@ -8,9 +8,15 @@ use gpuinv_model::{
     text::counted,
     time::now_ms,
 };
-use gpuinv_proto::ServerUrl;
+use gpuinv_proto::{
+    Access, ServerUrl, status_cause,
+    v1::{IdentifyRequest, Role, trust_service_client::TrustServiceClient},
+};
 use gpuinv_sim::{MOST_NODES, Simulation};
-use gpuinv_terminal::program;
+use gpuinv_terminal::{
+    TokenOptions,
+    program::{self, LogOptions},
+};
 use tracing::level_filters::LevelFilter;
 
 /// Simulated GPU fleets, for trying a gpuinv server out
@@ -28,11 +34,21 @@ enum Command {
 
 /// Report as many nodes of 8 GPUs each, all marked as simulated, until stopped
 #[derive(Args)]
-#[command(after_help = "Example:\n  gpuinv-sim fleet --server localhost --nodes 2000")]
+#[command(
+    after_help = "Example:\n  gpuinv-sim fleet --server localhost --token-file join.token --nodes 2000"
+)]
 struct Fleet {
-    /// The server, as HOST, HOST:PORT or http://HOST:PORT
-    #[arg(long, env = "GPUINV_SERVER", value_name = "URL")]
-    server: ServerUrl,
+    /// The server, as HOST or HOST:PORT; use commas for several of one store
+    #[arg(
+        long = "server",
+        env = "GPUINV_SERVER",
+        value_name = "URL",
+        value_delimiter = ',',
+        required = true
+    )]
+    servers: Vec<ServerUrl>,
+    #[command(flatten)]
+    token: TokenOptions,
     /// How many nodes
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
     nodes: u32,
@@ -57,17 +73,27 @@ async fn main() -> ExitCode {
 impl Fleet {
     async fn execute(self) -> anyhow::Result<ExitCode> {
         // Each node would otherwise say the same of the server.
-        program::start_logging(LevelFilter::ERROR)?;
+        LogOptions::default().start(LevelFilter::ERROR)?;
         program::raise_open_file_limit();
-        self.server.connect().await?;
+        let access = Access::new(self.servers, self.token.read()?);
+        let identity =
+            TrustServiceClient::new(access.connect().await?).identify(IdentifyRequest {}).await;
+        let token = identity
+            .map_err(|status| anyhow::Error::msg(status_cause(&status)))?
+            .into_inner()
+            .token;
+        let may_join = token.is_none_or(|token| matches!(token.role(), Role::Join | Role::Admin));
+        anyhow::ensure!(
+            may_join,
+            "simulated nodes need a token from `gpuinv token create --role join`"
+        );
         let mut stop = std::pin::pin!(program::stop_signal()?);
-        let mut simulation =
-            Simulation::uniform(&self.server, &self.prefix, self.nodes, self.interval);
+        let mut simulation = Simulation::uniform(&access, &self.prefix, self.nodes, self.interval);
         simulation.tick(now_ms())?;
         program::note(&format!(
             "{} report to {}",
             counted(self.nodes as usize, "simulated node"),
-            self.server
+            access
         ));
         simulation.run(&mut stop).await?;
         Ok(ExitCode::SUCCESS)

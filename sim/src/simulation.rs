@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fastrand::Rng;
 use gpuinv_agent::SimulatedNode;
 use gpuinv_model::time::{millis, now_ms};
-use gpuinv_proto::{ServerUrl, v1::GpuState};
+use gpuinv_proto::{Access, v1::GpuState};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -37,13 +37,13 @@ pub(crate) struct Node {
 
 impl Simulation {
     /// Like nodes of 8 GPUs each.
-    pub fn uniform(server: &ServerUrl, prefix: &str, count: u32, interval: Duration) -> Self {
+    pub fn uniform(server: &Access, prefix: &str, count: u32, interval: Duration) -> Self {
         let machines = (1..=count).map(|number| Machine::new(format!("{prefix}{number:05}"), &HGX));
         Self::of(server, machines, interval)
     }
 
     /// Nodes of every shape, named for their shapes.
-    pub fn mixed(server: &ServerUrl, count: u32, interval: Duration) -> Self {
+    pub fn mixed(server: &Access, count: u32, interval: Duration) -> Self {
         let (mut counts, digits) = (BTreeMap::new(), count.to_string().len().max(2));
         let machine = |&shape: &&'static Shape| {
             let number = counts.entry(shape.name).and_modify(|count| *count += 1).or_insert(1);
@@ -52,7 +52,7 @@ impl Simulation {
         Self::of(server, MIX.iter().cycle().take(count as usize).map(machine), interval)
     }
 
-    fn of(server: &ServerUrl, machines: impl Iterator<Item = Machine>, interval: Duration) -> Self {
+    fn of(server: &Access, machines: impl Iterator<Item = Machine>, interval: Duration) -> Self {
         let node = |(number, machine): (usize, Machine)| {
             let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
             Node {

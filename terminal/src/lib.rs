@@ -12,10 +12,12 @@ mod markdown;
 pub mod program;
 mod spreadsheet;
 mod stream;
+mod token;
 mod workload;
 
 pub use details::{details, indented};
 pub use escape::escape;
 pub use format::{Format, Output, print};
 pub use stream::RowStream;
+pub use token::TokenOptions;
 pub use workload::Workload;

@@ -2,13 +2,15 @@
 
 use std::{
     env,
+    fs::{DirBuilder, File},
     io::{self, IsTerminal, Write},
-    path::PathBuf,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
     process::{self, ExitCode},
 };
 
 use anyhow::Context;
-use clap::{Parser, error::ErrorKind};
+use clap::{Args, Parser, ValueEnum, error::ErrorKind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
@@ -73,23 +75,53 @@ pub fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
     })
 }
 
-/// Logs to standard error, at the level that `GPUINV_LOG` names or else at `default`.
-pub fn start_logging(default: LevelFilter) -> anyhow::Result<()> {
-    let level = match env::var("GPUINV_LOG") {
-        Ok(level) if !level.is_empty() => level
-            .parse()
-            .ok()
-            .context("GPUINV_LOG must be off, error, warn, info, debug or trace")?,
-        _ => default,
-    };
-    let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(colour)
-        .with_target(false)
-        .log_internal_errors(false);
-    let ours = Targets::new().with_target("gpuinv", level);
-    Ok(tracing_subscriber::registry().with(lines).with(ours).try_init()?)
+#[derive(Args, Clone, Copy, Default)]
+pub struct LogOptions {
+    /// How to write the log. GPUINV_LOG sets its level
+    #[arg(long, env = "GPUINV_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value_t)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl LogOptions {
+    /// Logs to standard error, at the level that `GPUINV_LOG` names or else at `default`.
+    pub fn start(self, default: LevelFilter) -> anyhow::Result<()> {
+        let level = match env::var("GPUINV_LOG") {
+            Ok(level) if !level.is_empty() => level
+                .parse()
+                .ok()
+                .context("GPUINV_LOG must be off, error, warn, info, debug or trace")?,
+            _ => default,
+        };
+        let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+        let lines = tracing_subscriber::fmt::layer()
+            .with_writer(io::stderr)
+            .with_target(false)
+            .log_internal_errors(false);
+        let lines = match self.log_format {
+            LogFormat::Text => lines.with_ansi(colour).boxed(),
+            LogFormat::Json => lines.json().flatten_event(true).boxed(),
+        };
+        let ours = Targets::new().with_target("gpuinv", level);
+        Ok(tracing_subscriber::registry().with(lines).with(ours).try_init()?)
+    }
+}
+
+/// Writes a file that only this user can read, whole or not at all.
+pub fn write_secret(path: &Path, text: &str) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(Path::new("."));
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mut unfinished = tempfile::NamedTempFile::new_in(folder)?;
+    unfinished.write_all(text.as_bytes())?;
+    unfinished.as_file().sync_all()?;
+    unfinished.persist(path)?;
+    File::open(folder)?.sync_all()
 }
 
 /// Starts to listen for SIGINT and SIGTERM at once, and resolves at the first.

@@ -2,6 +2,7 @@
 
 mod check;
 mod features;
+mod health;
 mod opencl;
 mod opencl_platforms;
 mod pause;
@@ -33,6 +34,7 @@ enum Command {
     Features(features::Features),
     Trace(trace::Trace),
     Record(record::Record),
+    Health(health::Health),
     Pause(pause::Pause),
     Resume(pause::Resume),
 }
@@ -60,6 +62,7 @@ impl Command {
             Self::Features(features) => features.execute().await?,
             Self::Trace(trace) => return trace.execute().await,
             Self::Record(record) => record.execute().await?,
+            Self::Health(health) => return health.execute().await,
             Self::Pause(pause) => pause.execute().await?,
             Self::Resume(resume) => resume.execute().await?,
         }

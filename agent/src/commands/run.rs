@@ -1,29 +1,45 @@
 //! `gpuinv-agent run`
 
 use clap::Args;
-use gpuinv_proto::ServerUrl;
-use gpuinv_terminal::program;
+use gpuinv_proto::{Access, ServerUrl};
+use gpuinv_terminal::{
+    TokenOptions,
+    program::{self, LogOptions},
+};
 use tracing::level_filters::LevelFilter;
 
 use crate::{Agent, AgentOptions};
 
 /// Report this machine's inventory and samples to a server, until stopped
 #[derive(Args)]
-#[command(after_help = "Example:\n  gpuinv-agent run --server head:7470 --label rack=a3")]
+#[command(
+    after_help = "Example:\n  gpuinv-agent run --server head --token-file /etc/gpuinv/join.token --label rack=a3"
+)]
 pub(super) struct Run {
-    /// The server, as HOST, HOST:PORT or http://HOST:PORT
-    #[arg(long, env = "GPUINV_SERVER", value_name = "URL")]
-    server: ServerUrl,
+    /// The server, as HOST or HOST:PORT; use commas for several of one store
+    #[arg(
+        long = "server",
+        env = "GPUINV_SERVER",
+        value_name = "URL",
+        value_delimiter = ',',
+        required = true
+    )]
+    servers: Vec<ServerUrl>,
+    #[command(flatten)]
+    token: TokenOptions,
+    #[command(flatten)]
+    log: LogOptions,
     #[command(flatten)]
     agent: AgentOptions,
 }
 
 impl Run {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
-        program::start_logging(LevelFilter::INFO)?;
+        self.log.start(LevelFilter::INFO)?;
+        let access = Access::new(self.servers, self.token.read()?);
         let mut stop = std::pin::pin!(program::stop_signal()?);
         tokio::select! {
-            agent = Agent::start(self.server, self.agent) => agent?.run(stop).await,
+            agent = Agent::start(access, self.agent) => agent?.run(stop).await,
             () = &mut stop => {}
         }
         Ok(())

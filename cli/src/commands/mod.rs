@@ -10,14 +10,14 @@ mod report;
 mod run;
 mod samples;
 mod show;
+mod trust;
 mod up;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuinv_proto::ServerUrl;
 
-use crate::client::Client;
+use crate::{client::Client, whereto::Whereto};
 
 /// Which GPUs a cluster has, which can be trusted right now, and what changed
 #[derive(Parser)]
@@ -27,9 +27,8 @@ use crate::client::Client;
                         or a serial number.\n\nTo try it out:\n  gpuinv up --demo"
 )]
 pub(crate) struct Arguments {
-    /// The server, as HOST, HOST:PORT or http://HOST:PORT [default: that of `gpuinv up`, or localhost]
-    #[arg(long, global = true, env = "GPUINV_SERVER", value_name = "URL", display_order = 100)]
-    server: Option<ServerUrl>,
+    #[command(flatten)]
+    whereto: Whereto,
     #[command(subcommand)]
     command: Command,
 }
@@ -56,12 +55,15 @@ enum Command {
     Expect(orders::Expect),
     Resolve(orders::Resolve),
     Retire(orders::Retire),
+    Token(trust::Tokens),
+    Login(trust::Login),
+    Ca(trust::Ca),
 }
 
 impl Arguments {
     pub(crate) async fn execute(self) -> anyhow::Result<ExitCode> {
-        let server_is_named = self.server.is_some();
-        let client = Client::connect(self.server);
+        let server_is_named = !self.whereto.servers.is_empty();
+        let client = async { Client::connect(self.whereto.accesses()?).await };
         match self.command {
             Command::Up(up) => up.execute(server_is_named).await?,
             Command::Health(health) => return health.execute(client.await).await,
@@ -82,6 +84,9 @@ impl Arguments {
             Command::Label(label) => label.execute(&client.await?).await?,
             Command::Expect(expect) => expect.execute(&client.await?).await?,
             Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
+            Command::Token(tokens) => tokens.execute(&client.await?).await?,
+            Command::Login(login) => login.execute(&self.whereto).await?,
+            Command::Ca(ca) => ca.execute(&client.await?).await?,
             Command::Retire(retire) => retire.execute(&client.await?).await?,
         }
         Ok(ExitCode::SUCCESS)

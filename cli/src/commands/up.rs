@@ -5,18 +5,21 @@ use clap::Args;
 use gpuinv_agent::{Agent, AgentOptions};
 use gpuinv_model::text::counted;
 use gpuinv_proto::{
-    ServerUrl,
+    Access,
     v1::{QueryRequest, Subject},
 };
 use gpuinv_server::{Server, ServerOptions};
 use gpuinv_sim::Simulation;
-use gpuinv_terminal::{human, print, program};
+use gpuinv_terminal::{
+    human, print,
+    program::{self, LogOptions},
+};
 use tokio::signal::{self, unix::SignalKind};
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
 
 use super::list::overview;
-use crate::{client::Client, picking::of_targets, running};
+use crate::{client::Client, picking::of_targets, whereto};
 
 const MOST_DEMO_NODES: i64 = 2000;
 /// A longer list would push what to type next off the screen.
@@ -34,11 +37,13 @@ pub(super) struct Up {
     server_options: ServerOptions,
     #[command(flatten, next_help_heading = "Agent")]
     agent_options: AgentOptions,
+    #[command(flatten)]
+    log: LogOptions,
 }
 
 impl Up {
     pub(super) async fn execute(mut self, server_is_named: bool) -> anyhow::Result<()> {
-        program::start_logging(LevelFilter::WARN)?;
+        self.log.start(LevelFilter::WARN)?;
         let signal = program::stop_signal()?;
         // A closed terminal must not leave the demo's store behind.
         let mut hangup =
@@ -52,7 +57,9 @@ impl Up {
         }
         self.agent_options.default_state_dir(self.server_options.data_dir()?.join("agent"));
         let server = Server::start(self.server_options).await?;
-        let url = ServerUrl::from(server.address());
+        let (access, is_public) = (server.local_access()?, !server.address().ip().is_loopback());
+        let hints =
+            Hints { name_server: server_is_named, joining: is_public && access.token.is_some() };
 
         // The server outlives the agent, so that the last ticks are committed.
         let (stop, agents_done) = (CancellationToken::new(), CancellationToken::new());
@@ -67,23 +74,31 @@ impl Up {
             }
         });
         let serving = tokio::spawn(server.run(agents_done.clone().cancelled_owned()));
-        let reported = report(&url, self.agent_options, self.demo, server_is_named, &stop).await;
+        let reported = report(&access, self.agent_options, self.demo, hints, &stop).await;
         agents_done.cancel();
         serving.await??;
         reported
     }
 }
 
+/// What the greeting must add.
+#[derive(Clone, Copy)]
+struct Hints {
+    name_server: bool,
+    joining: bool,
+}
+
 async fn report(
-    url: &ServerUrl,
+    access: &Access,
     options: AgentOptions,
     demo: Option<u32>,
-    server_is_named: bool,
+    mut hints: Hints,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let announcement = running::announce(url);
+    let announcement = whereto::announce(access);
+    hints.name_server |= announcement.is_none();
     let start = async {
-        let agent = Agent::start(url.clone(), options).await?;
+        let agent = Agent::start(access.clone(), options).await?;
         agent.delivered().await;
         anyhow::Ok(agent)
     };
@@ -94,13 +109,11 @@ async fn report(
         let simulation = match demo {
             Some(nodes) => {
                 program::note("Simulating a day of history...");
-                Some(gpuinv_sim::demo(url, nodes).await?)
+                Some(gpuinv_sim::demo(access, nodes).await?)
             }
             None => None,
         };
-        let greeting =
-            greeting(url, &node, simulation.as_ref(), announcement.is_some() && !server_is_named)
-                .await?;
+        let greeting = greeting(access, &node, simulation.as_ref(), hints).await?;
         // A service whose output nobody reads goes on serving.
         let _ = print(&greeting);
         match simulation {
@@ -115,12 +128,12 @@ async fn report(
 }
 
 async fn greeting(
-    url: &ServerUrl,
+    access: &Access,
     node: &str,
     simulation: Option<&Simulation>,
-    announced: bool,
+    hints: Hints,
 ) -> anyhow::Result<String> {
-    let client = Client::connect(Some(url.clone())).await?;
+    let client = Client::connect(vec![access.clone()]).await?;
     let list = |subject: Subject, targets: Vec<String>| {
         let selection = of_targets(targets);
         overview(
@@ -147,7 +160,7 @@ async fn greeting(
         );
     }
     let program = program_name();
-    let server = if announced { String::new() } else { format!(" --server {url}") };
+    let server = if hints.name_server { format!(" --server {access}") } else { String::new() };
     let commands = [
         "gpus".to_owned(),
         "health".to_owned(),
@@ -157,8 +170,12 @@ async fn greeting(
     ];
     let commands: String =
         commands.iter().map(|command| format!("  {program}{server} {command}\n")).collect();
+    let joining = format!(
+        "\nFor the line to paste on other nodes, run:\n\n  {program}{server} token create --role join\n"
+    );
+    let commands = if hints.joining { commands + &joining } else { commands };
     Ok(format!(
-        "{text}\nThe server listens on {url} until Ctrl-C. In another terminal, try:\n\n{commands}"
+        "{text}\nThe server listens on {access} until Ctrl-C. In another terminal, try:\n\n{commands}"
     ))
 }
 

@@ -7,4 +7,5 @@ mod main_job;
 mod queries;
 mod scheduling;
 mod support;
+mod trust;
 mod up;

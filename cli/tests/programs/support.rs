@@ -8,6 +8,7 @@ use std::{
 };
 
 use gpuinv_drivers::{Machine, wait_for};
+use gpuinv_proto::Access;
 use gpuinv_test_postgres::Database;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -73,12 +74,14 @@ pub(crate) struct Site {
     pub machine: Machine,
     pub server: Option<Running>,
     pub address: Option<String>,
+    /// The admin token, once a server has run.
+    pub token: Option<String>,
     pub database: Option<Database>,
 }
 
 impl Site {
     pub(crate) fn new() -> Self {
-        Self { machine: Machine::new(), server: None, address: None, database: None }
+        Self { machine: Machine::new(), server: None, address: None, token: None, database: None }
     }
 
     pub(crate) fn with_server(database: Option<Database>) -> Self {
@@ -91,21 +94,42 @@ impl Site {
         self.command_on(&self.machine, name)
     }
 
-    fn command_on(&self, machine: &Machine, name: &str) -> Command {
+    pub(crate) fn command_on(&self, machine: &Machine, name: &str) -> Command {
         let mut command = machine.command(program(name));
         command.env("XDG_DATA_HOME", machine.path("home")).env("TZ", "UTC");
         command.envs(self.address.iter().map(|address| ("GPUINV_SERVER", address)));
+        command.envs(self.token.iter().map(|token| ("GPUINV_TOKEN", token)));
         command
     }
 
     /// On the same address and store as before, if it has run.
     pub(crate) fn start_server(&mut self) {
+        self.start_server_with(&[]);
+    }
+
+    pub(crate) fn start_server_with(&mut self, flags: &[&str]) {
         let mut command = self.command("gpuinv-server");
         command.args(["--listen", self.address.as_deref().unwrap_or("127.0.0.1:0")]);
         command.envs(self.database.iter().map(|database| ("GPUINV_DATABASE", database.url())));
-        let mut server = Running::start(&mut command);
+        let mut server = Running::start(command.args(flags));
         self.address = Some(server.word_after("listening on "));
         self.server = Some(server);
+        let token = fs::read_to_string(self.machine.path("home/gpuinv/admin.token"));
+        self.token = token
+            .ok()
+            .filter(|_| !flags.contains(&"--insecure"))
+            .map(|token| token.trim().to_owned());
+    }
+
+    /// The administrator's way in, for gRPC clients.
+    pub(crate) fn access(&self) -> Access {
+        let token = self.token.as_ref().map(|token| token.parse().unwrap());
+        Access::new(vec![self.address.as_ref().unwrap().parse().unwrap()], token)
+    }
+
+    /// A new token, as in `create_token(&["--role", "reader"])`.
+    pub(crate) fn create_token(&self, flags: &[&str]) -> String {
+        self.text(&[&["token", "create"], flags].concat()).trim().to_owned()
     }
 
     pub(crate) fn start_agent(&self, machine: &Machine, name: &str) -> Running {

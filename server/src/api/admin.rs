@@ -3,10 +3,11 @@
 use gpuinv_proto::v1::{admin_service_server::AdminService, *};
 use tonic::{Request, Response, Status};
 
-use super::Api;
+use super::{Api, unwritable};
 use crate::{
     fleet::{Draft, Refusal},
     orders::{cordons, declarations, resolutions, retirement},
+    trust::Caller,
     writer::Pace,
 };
 
@@ -23,34 +24,56 @@ impl Api {
     }
 }
 
+fn signed<Q>(request: Request<Q>, author: fn(&mut Q) -> &mut String) -> Q {
+    let (caller, mut request) = (Caller::of(&request), request.into_inner());
+    caller.sign(author(&mut request));
+    request
+}
+
 #[tonic::async_trait]
 impl AdminService for Api {
     async fn label(&self, request: Request<LabelRequest>) -> Reply<LabelResponse> {
-        let changed = Some(self.order(declarations::label, request.into_inner()).await?);
+        let changed = Some(
+            self.order(declarations::label, signed(request, |request| &mut request.author)).await?,
+        );
         Ok(Response::new(LabelResponse { changed }))
     }
 
     async fn expect(&self, request: Request<ExpectRequest>) -> Reply<ExpectResponse> {
-        let changed = Some(self.order(declarations::expect, request.into_inner()).await?);
+        let changed = Some(
+            self.order(declarations::expect, signed(request, |request| &mut request.author))
+                .await?,
+        );
         Ok(Response::new(ExpectResponse { changed }))
     }
 
     async fn retire(&self, request: Request<RetireRequest>) -> Reply<RetireResponse> {
-        let changed = Some(self.order(retirement::retire, request.into_inner()).await?);
+        let changed = Some(
+            self.order(retirement::retire, signed(request, |request| &mut request.author)).await?,
+        );
+        self.free_names(changed.as_ref().map_or(&[], |changed| &changed.nodes))
+            .await
+            .map_err(unwritable)?;
         Ok(Response::new(RetireResponse { changed }))
     }
 
     async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {
-        self.order(resolutions::resolve, request.into_inner()).await.map(Response::new)
+        self.order(resolutions::resolve, signed(request, |request| &mut request.author))
+            .await
+            .map(Response::new)
     }
 
     async fn cordon(&self, request: Request<CordonRequest>) -> Reply<CordonResponse> {
-        let changed = Some(self.order(cordons::cordon, request.into_inner()).await?);
+        let changed = Some(
+            self.order(cordons::cordon, signed(request, |request| &mut request.author)).await?,
+        );
         Ok(Response::new(CordonResponse { changed }))
     }
 
     async fn uncordon(&self, request: Request<UncordonRequest>) -> Reply<UncordonResponse> {
-        let changed = Some(self.order(cordons::uncordon, request.into_inner()).await?);
+        let changed = Some(
+            self.order(cordons::uncordon, signed(request, |request| &mut request.author)).await?,
+        );
         Ok(Response::new(UncordonResponse { changed }))
     }
 }

@@ -8,22 +8,30 @@ use std::{
 use futures_util::{StreamExt, stream};
 use gpuinv_model::{limits::check_node_name, time::now_ms};
 use gpuinv_proto::v1::{
-    Ack, Batch, ClockReading, ReportRequest, ReportResponse, Welcome,
+    Ack, Batch, ClockReading, Mark, ReportRequest, ReportResponse, Welcome,
     agent_service_server::AgentService, report_request::Body as Ask,
     report_response::Body as Reply,
 };
 use gpuinv_terminal::escape;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status, Streaming};
 use tracing::{debug, warn};
 
 use super::{Api, parts::Parts, sessions::Session};
 use crate::{
-    fleet::intake::{self, Sender},
+    fleet::{
+        Draft, Refusal,
+        intake::{self, Sender},
+    },
+    trust::{Caller, Peer},
     writer::Pace,
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+/// An agent waits for each answer, and so stays far below this.
+const MOST_REQUESTS_A_SECOND: u32 = 200;
+/// More than a segment of an agent's spool can hold.
+const MOST_MESSAGES_IN_A_BATCH: usize = 50_000;
 
 #[tonic::async_trait]
 impl AgentService for Api {
@@ -33,14 +41,19 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<ReportRequest>>,
     ) -> Result<Response<Self::ReportStream>, Status> {
-        let peer =
-            request.remote_addr().map(|address| address.ip().to_string()).unwrap_or_default();
+        let peer = request
+            .extensions()
+            .get()
+            .map(|peer: &Peer| peer.address.ip().to_string())
+            .unwrap_or_default();
+        let caller = Caller::of(&request);
         let mut requests = request.into_inner();
         let first = timeout(HELLO_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
         let Some(Ask::Hello(hello)) = first.and_then(|first| first.body) else {
             return Err(Status::invalid_argument("the first message must be a Hello"));
         };
         check_node_name(&hello.node).map_err(Status::invalid_argument)?;
+        caller.check_node(&hello.node)?;
         let Some(session) = self.sessions.open(&hello.node, hello.run, &self.stopping) else {
             warn!("refused {peer}: another agent is connected as {}", hello.node);
             return Err(intake::name_taken(&hello.node).into());
@@ -51,8 +64,14 @@ impl AgentService for Api {
             committed: live.marks.clone(),
             inventory_hash: live.inventory_hash,
         });
-        let conversation =
-            Conversation { api: self.clone(), session, instance: hello.instance, requests };
+        let conversation = Conversation {
+            api: self.clone(),
+            session,
+            instance: hello.instance,
+            requests,
+            acknowledged: None,
+            window: (Instant::now(), 0),
+        };
         let later = stream::try_unfold(conversation, |mut conversation| async {
             Ok(conversation.next().await?.map(|reply| (reply, conversation)))
         });
@@ -68,12 +87,17 @@ struct Conversation {
     session: Session,
     instance: u64,
     requests: Streaming<ReportRequest>,
+    /// The end of the last batch.
+    acknowledged: Option<Mark>,
+    /// When the current second began, and the requests in it.
+    window: (Instant, u32),
 }
 
 impl Conversation {
     async fn next(&mut self) -> Result<Option<Reply>, Status> {
         let request = self.session.ended.run_until_cancelled(self.requests.message()).await;
         let Some(request) = request.transpose()?.flatten() else { return Ok(None) };
+        self.count_request()?;
         match request.body {
             Some(Ask::Batch(batch)) => self.commit(batch).await.map(|ack| Some(Reply::Ack(ack))),
             Some(Ask::ClockQuery(_)) => {
@@ -85,16 +109,43 @@ impl Conversation {
         }
     }
 
+    fn count_request(&mut self) -> Result<(), Status> {
+        if self.window.0.elapsed() >= Duration::from_secs(1) {
+            self.window = (Instant::now(), 0);
+        }
+        self.window.1 += 1;
+        match self.window.1 <= MOST_REQUESTS_A_SECOND {
+            true => Ok(()),
+            false => Err(Status::resource_exhausted(format!(
+                "an agent may send {MOST_REQUESTS_A_SECOND} requests a second"
+            ))),
+        }
+    }
+
     async fn commit(&mut self, batch: Batch) -> Result<Ack, Status> {
         let sender = Sender { node: self.session.node.clone(), instance: self.instance };
         let policy = Arc::clone(&self.api.policy);
         let count = batch.messages.len();
-        let pace = Pace::Grouped(count.max(1));
-        let refusals = self
-            .api
-            .writer
-            .write(pace, move |draft| intake::take(draft, &policy, &sender, batch))
-            .await??;
+        if count > MOST_MESSAGES_IN_A_BATCH {
+            return Err(Status::invalid_argument(format!(
+                "a batch has at most {MOST_MESSAGES_IN_A_BATCH} messages"
+            )));
+        }
+        let end =
+            batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
+        let earlier = std::mem::replace(&mut self.acknowledged, end);
+        let take = move |draft: &mut Draft| {
+            let committed =
+                |run| draft.live().node(&sender.node).map_or(0, |live| live.committed(run));
+            // On a new connection the agent learns what the store lacks, and sends that again.
+            if earlier.is_some_and(|earlier| committed(earlier.run) < earlier.sequence) {
+                return Err(Refusal::Conflict(
+                    "the store has been put back to an earlier state".to_owned(),
+                ));
+            }
+            intake::take(draft, &policy, &sender, batch)
+        };
+        let refusals = self.api.writer.write(Pace::Grouped(count.max(1)), take).await??;
         self.api.writer.statistics.messages.fetch_add(count as u64, Relaxed);
         for refusal in &refusals {
             warn!("refused a message of {}: {}", self.session.node, escape(refusal));

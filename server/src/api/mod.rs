@@ -6,42 +6,50 @@ mod events;
 mod fleet;
 mod history;
 mod metrics;
+mod nodes;
 mod parts;
+mod probes;
 mod samples;
 mod scheduler;
 mod sessions;
+mod tokens;
 mod watch;
 
 use std::sync::Arc;
 
-use axum::{Router, routing::get};
+use axum::{Router, middleware::from_fn_with_state, routing::get};
 use gpuinv_proto::{
     DESCRIPTOR,
     v1::{
         admin_service_server::AdminServiceServer, agent_service_server::AgentServiceServer,
         fleet_service_server::FleetServiceServer, history_service_server::HistoryServiceServer,
-        scheduler_service_server::SchedulerServiceServer,
+        node_service_server::NodeServiceServer, scheduler_service_server::SchedulerServiceServer,
+        trust_service_server::TrustServiceServer,
     },
 };
 pub(crate) use metrics::MetricsOptions;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, service::Routes};
+use tonic_health::server::HealthReporter;
 
 use crate::{
     fleet::Refusal,
     policy::Policy,
     store::Store,
+    trust::{Gate, Trust},
     writer::{Unavailable, Writer},
 };
 
 #[derive(Clone)]
 pub(crate) struct Api {
-    store: Store,
-    writer: Writer,
+    pub store: Store,
+    pub writer: Writer,
+    /// `None` with `--insecure`.
+    pub trust: Option<Trust>,
+    pub stopping: CancellationToken,
     policy: Arc<Policy>,
     metrics: MetricsOptions,
     sessions: sessions::Sessions,
-    stopping: CancellationToken,
 }
 
 impl Api {
@@ -50,26 +58,41 @@ impl Api {
         writer: Writer,
         policy: Arc<Policy>,
         metrics: MetricsOptions,
-        stopping: CancellationToken,
+        trust: Option<Trust>,
     ) -> Self {
-        Self { store, writer, policy, metrics, sessions: sessions::Sessions::default(), stopping }
+        let (sessions, stopping) = Default::default();
+        Self { store, writer, trust, stopping, policy, metrics, sessions }
     }
 
-    pub(crate) fn routes(self) -> anyhow::Result<Routes> {
+    /// Every route, behind the gate, and what sets the answer of gRPC's health check.
+    pub(crate) fn routes(&self) -> anyhow::Result<(HealthReporter, Routes)> {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTOR)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let pages = Router::new().route("/metrics", get(metrics::serve)).with_state(self.clone());
-        Ok(Routes::from(pages)
+        let (readiness, health) = tonic_health::server::health_reporter();
+        let pages = Router::new()
+            .route("/healthz", get(probes::alive))
+            .route("/readyz", get(probes::ready))
+            .route("/metrics", get(metrics::serve));
+        let routes = Routes::from(pages.with_state(self.clone()))
             .add_service(AgentServiceServer::new(self.clone()))
+            .add_service(NodeServiceServer::new(self.clone()))
             .add_service(FleetServiceServer::new(self.clone()))
             .add_service(HistoryServiceServer::new(self.clone()))
             .add_service(SchedulerServiceServer::new(self.clone()))
-            .add_service(AdminServiceServer::new(self))
+            .add_service(AdminServiceServer::new(self.clone()))
+            .add_service(TrustServiceServer::new(self.clone()))
+            .add_service(health)
             .add_service(reflection().build_v1()?)
-            .add_service(reflection().build_v1alpha()?))
+            .add_service(reflection().build_v1alpha()?);
+        let keyring = self.trust.as_ref().map(|trust| trust.keyring.clone());
+        let gate = Gate::new(keyring, self.store.clone(), self.writer.clone());
+        Ok((
+            readiness,
+            routes.into_axum_router().layer(from_fn_with_state(gate, Gate::pass)).into(),
+        ))
     }
 }
 
@@ -96,4 +119,8 @@ fn unreadable(error: impl Into<anyhow::Error>) -> Status {
         "the server cannot read its database: {}",
         error.into().root_cause()
     ))
+}
+
+fn unwritable(error: anyhow::Error) -> Status {
+    Status::unavailable(format!("the server cannot write to its database: {}", error.root_cause()))
 }

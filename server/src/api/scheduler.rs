@@ -10,7 +10,19 @@ use super::{
     parts::{self, Answer, Parts},
     watch,
 };
-use crate::{orders::leases, placement, query::Watched};
+use crate::{orders::leases, placement, query::Watched, trust::Caller};
+
+/// A scheduler's leases are its token's: the owner is the token's name, and after a `/` whatever it gave.
+fn owned<Q>(request: Request<Q>, owner: fn(&mut Q) -> &mut String) -> Q {
+    let (caller, mut request) = (Caller::of(&request), request.into_inner());
+    let (name, owner) = (caller.name(), owner(&mut request));
+    if owner.is_empty() {
+        *owner = name.to_owned();
+    } else if caller.role() == Some(Role::Scheduler) && owner.split('/').next() != Some(name) {
+        *owner = format!("{name}/{owner}");
+    }
+    request
+}
 
 #[tonic::async_trait]
 impl SchedulerService for Api {
@@ -49,12 +61,14 @@ impl SchedulerService for Api {
         &self,
         request: Request<AcquireLeaseRequest>,
     ) -> Reply<AcquireLeaseResponse> {
-        let lease = Some(self.order(leases::acquire, request.into_inner()).await?);
+        let lease =
+            Some(self.order(leases::acquire, owned(request, |request| &mut request.owner)).await?);
         Ok(Response::new(AcquireLeaseResponse { lease }))
     }
 
     async fn renew_lease(&self, request: Request<RenewLeaseRequest>) -> Reply<RenewLeaseResponse> {
-        let lease = Some(self.order(leases::renew, request.into_inner()).await?);
+        let lease =
+            Some(self.order(leases::renew, owned(request, |request| &mut request.owner)).await?);
         Ok(Response::new(RenewLeaseResponse { lease }))
     }
 
@@ -62,7 +76,10 @@ impl SchedulerService for Api {
         &self,
         request: Request<ReleaseLeaseRequest>,
     ) -> Reply<ReleaseLeaseResponse> {
-        let revision = self.order(leases::release, request.into_inner()).await?;
+        let (role, mut request) =
+            (Caller::of(&request).role(), owned(request, |request| &mut request.owner));
+        request.force = role.map_or(request.force, |role| role == Role::Admin);
+        let revision = self.order(leases::release, request).await?;
         Ok(Response::new(ReleaseLeaseResponse { revision }))
     }
 

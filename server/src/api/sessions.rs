@@ -30,6 +30,10 @@ impl Sessions {
         self.all().len()
     }
 
+    pub(super) fn has(&self, node: &str) -> bool {
+        self.all().contains_key(node)
+    }
+
     /// `None` while another run has the name: two machines must never be merged into one.
     pub(super) fn open(
         &self,

@@ -79,8 +79,7 @@ fn check_sender(draft: &Draft, sender: &Sender, first: &AgentMessage) -> Result<
             false => Ok(()),
         };
     };
-    if live.instance != Some(sender.instance) && draft.now_ms <= live.heard_ms + node.patience_ms()
-    {
+    if live.instance != Some(sender.instance) && node.is_heard(draft.now_ms) {
         return Err(name_taken(&sender.node));
     }
     Ok(())

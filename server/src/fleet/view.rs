@@ -61,6 +61,11 @@ impl<'a> NodeView<'a> {
         self.live?.vitals(&slot.facts.slot).filter(|vitals| vitals.seat.card == slot.card)
     }
 
+    /// Whether an agent is sending for it, on any server, be it only a backlog.
+    pub(crate) fn is_heard(&self, now_ms: i64) -> bool {
+        self.live.is_some_and(|live| now_ms <= live.heard_ms + self.patience_ms())
+    }
+
     /// How long it may be silent.
     pub(super) fn patience_ms(&self) -> i64 {
         (MISSED_TICKS * i64::from(self.state.facts.interval_ms)).max(SHORTEST_SILENCE)

@@ -1,5 +1,6 @@
 //! All SQL. Each statement is written once and runs on both databases.
 
+mod backup;
 mod blocks;
 mod cursors;
 mod events;
@@ -10,15 +11,18 @@ mod retention;
 mod sums;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod transaction;
 
 use std::{fs::File, sync::Arc};
 
+pub(crate) use backup::{back_up, restore};
 pub(crate) use events::EventQuery;
 pub(crate) use open::Location;
 pub(crate) use past::Change;
 pub(crate) use retention::Retention;
 use sqlx::{PgPool, SqlitePool};
+pub(crate) use tokens::TokenMark;
 
 use crate::fleet::Fleet;
 
@@ -75,14 +79,21 @@ impl Head {
         Self { epoch: fleet.epoch, revision: fleet.ledger.revision, position: fleet.live.position }
     }
 
+    pub(crate) fn has_revised(self, fleet: &Fleet) -> bool {
+        self.epoch != fleet.epoch || self.revision > fleet.ledger.revision
+    }
+
     pub(crate) fn is_ahead_of(self, fleet: &Fleet) -> bool {
-        self.epoch != fleet.epoch
-            || self.revision > fleet.ledger.revision
-            || self.position > fleet.live.position
+        self.has_revised(fleet) || self.position > fleet.live.position
     }
 }
 
 impl Store {
+    /// Whether other servers may write to it too.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.writer, Pool::Postgres(_))
+    }
+
     pub(crate) async fn head(&self) -> sqlx::Result<Head> {
         let sql = "SELECT epoch, revision, position FROM head";
         on_either!(&self.readers, |pool| sqlx::query_as(sql).fetch_one(pool).await)

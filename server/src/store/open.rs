@@ -3,7 +3,7 @@
 use std::{
     fmt,
     fs::{DirBuilder, File, TryLockError},
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
@@ -20,7 +20,7 @@ use tokio::time::timeout;
 
 use super::{Pool, Store};
 
-const SQLITE_FILE: &str = "gpuinv.sqlite";
+pub(super) const SQLITE_FILE: &str = "gpuinv.sqlite";
 const READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -54,6 +54,15 @@ impl fmt::Display for Location {
 
 impl Store {
     pub(crate) async fn open(location: &Location) -> anyhow::Result<Self> {
+        let lock = match location {
+            Location::Sqlite(folder) => Some(Arc::new(claim(folder)?)),
+            Location::Postgres(_) => None,
+        };
+        Ok(Self { _lock: lock, ..Self::open_beside_server(location).await? })
+    }
+
+    /// For a short errand that touches neither log.
+    pub(crate) async fn open_beside_server(location: &Location) -> anyhow::Result<Self> {
         let store = match location {
             Location::Sqlite(folder) => sqlite(folder).await?,
             Location::Postgres(url) => postgres(url, location).await?,
@@ -75,7 +84,7 @@ impl Store {
     }
 }
 
-async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
+fn claim(folder: &Path) -> anyhow::Result<File> {
     let shown = folder.display();
     let lock = DirBuilder::new()
         .recursive(true)
@@ -88,10 +97,18 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another server is using {shown}; stop it, or give this one its own --data-dir");
     }
+    // It will hold the authority's key. SQLite gives its other files the same mode.
+    let file = File::options().append(true).create(true).mode(0o600).open(folder.join(SQLITE_FILE));
+    file.map_err(|error| {
+        anyhow!("cannot write to {shown}: {error}; name another folder with --data-dir")
+    })?;
+    Ok(lock)
+}
+
+async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
     let file = folder.join(SQLITE_FILE);
     let options = SqliteConnectOptions::new()
         .filename(&file)
-        .create_if_missing(true)
         .journal_mode(SqliteJournalMode::Wal)
         // An acknowledgement must outlast a power cut.
         .synchronous(SqliteSynchronous::Full)
@@ -104,11 +121,7 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
         )
     })?;
     let readers = pool(READERS).connect_lazy_with(options.pragma("query_only", "on"));
-    Ok(Store {
-        writer: Pool::Sqlite(writer),
-        readers: Pool::Sqlite(readers),
-        _lock: Some(Arc::new(lock)),
-    })
+    Ok(Store { writer: Pool::Sqlite(writer), readers: Pool::Sqlite(readers), _lock: None })
 }
 
 async fn postgres(url: &str, location: &Location) -> anyhow::Result<Store> {
@@ -118,7 +131,10 @@ async fn postgres(url: &str, location: &Location) -> anyhow::Result<Store> {
             "write --database as postgres://USER:PASSWORD@HOST/DATABASE; for SQLite, give --data-dir instead"
         );
     };
-    let options = options.application_name("gpuinv");
+    // A server that is cut off in the middle of a write must not keep the others from writing.
+    let options = options
+        .application_name("gpuinv")
+        .options([("idle_in_transaction_session_timeout", "20s")]);
     // A pool would retry in silence, and then tell only that time ran out.
     let cause = match timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&options)).await {
         Ok(Ok(connection)) => connection.close().await.err().map(|error| error.to_string()),

@@ -1,0 +1,36 @@
+//! `gpuinv-agent health`
+
+use std::process::ExitCode;
+
+use clap::Args;
+use gpuinv_terminal::{escape, print};
+
+use crate::{
+    control::{self, Order},
+    state_dir::StateOptions,
+};
+
+/// Print the server's verdict on this node, asked through the running agent
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  gpuinv-agent health\n\nThe exit status is 0 for ok, 1 for a warning, \
+                        2 for critical or cordoned, and 3 for unknown."
+)]
+pub(super) struct Health {
+    #[command(flatten)]
+    state: StateOptions,
+}
+
+impl Health {
+    pub(super) async fn execute(self) -> anyhow::Result<ExitCode> {
+        let asked = async { control::order(&self.state.path()?, &Order::Standing).await };
+        let line = asked.await.unwrap_or_else(|error| format!("unknown: {error:#}"));
+        print(&format!("{}\n", escape(&line)))?;
+        Ok(ExitCode::from(match line.split(':').next() {
+            Some("ok") => 0,
+            Some("warning") => 1,
+            Some("critical" | "cordoned") => 2,
+            _ => 3,
+        }))
+    }
+}

@@ -1,0 +1,80 @@
+//! The secret that speaks for this node, and how the server comes to know it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use gpuinv_proto::{
+    Access, ServerUrl, Token, status_cause,
+    v1::{Hello, JoinRequest, node_service_client::NodeServiceClient},
+};
+use gpuinv_terminal::program::write_secret;
+use tracing::warn;
+
+pub(crate) const FILE: &str = "credential";
+
+#[derive(Clone)]
+pub(crate) struct Credential {
+    /// With the node's own secret, or with none for a server that runs without tokens.
+    pub own: Access,
+    /// With the token that the operator gave.
+    joining: Access,
+    file: Option<PathBuf>,
+}
+
+impl Credential {
+    /// A new secret is saved before any server hears of it, so that a crash cannot lock the node out.
+    pub(crate) fn load(given: Access, file: PathBuf) -> anyhow::Result<Self> {
+        let mut saved = Token::read(&file).ok();
+        if let Some((saved, given)) = saved.as_mut().zip(given.token.as_ref()) {
+            saved.authority = given.authority;
+        }
+        let mut credential =
+            Self { own: given.with_token(saved), joining: given, file: Some(file) };
+        if credential.own.token.is_none() {
+            credential.renew()?;
+        }
+        Ok(credential)
+    }
+
+    /// For a node that has no disk, and is the same node each time that it is given this token.
+    pub(crate) fn derived(given: Access, node: &str) -> Self {
+        let own = given.with_token(given.token.as_ref().map(|token| token.derive(node)));
+        Self { own, joining: given, file: None }
+    }
+
+    /// The way to a server that runs without tokens, for a node that has a secret from before. Only
+    /// `http://` allows it, so that nobody can talk an agent out of TLS.
+    pub(crate) fn in_the_clear(&self) -> Option<Access> {
+        let asked_for =
+            self.joining.token.is_none() && self.joining.servers().iter().all(ServerUrl::is_plain);
+        (asked_for && self.own.token.is_some()).then(|| self.joining.clone())
+    }
+
+    /// Does nothing without a token to join with.
+    pub(crate) fn renew(&mut self) -> anyhow::Result<()> {
+        let Some(given) = &self.joining.token else { return Ok(()) };
+        let secret = Token::generate(given.authority).map_err(anyhow::Error::msg)?;
+        if let Some(file) = &self.file
+            && let Err(error) = write_secret(file, &secret.reveal())
+        {
+            warn!(
+                "cannot save {}: {error}; at its next start this agent will need a token made with --rejoin",
+                file.display()
+            );
+        }
+        self.own.token = Some(secret);
+        Ok(())
+    }
+
+    pub(crate) async fn join(&self, hello: &Hello) -> anyhow::Result<()> {
+        let secret = self.joining.token.as_ref().and(self.own.token.as_ref());
+        let secret = secret.context("the server does not take this node; give --token, from `gpuinv token create --role join`")?;
+        let request = JoinRequest {
+            node: hello.node.clone(),
+            secret_hash: secret.hash().into(),
+            instance: hello.instance,
+        };
+        let joined = NodeServiceClient::new(self.joining.connect().await?).join(request).await;
+        joined.map(drop).map_err(|status| anyhow!("cannot join: {}", status_cause(&status)))
+    }
+}

@@ -1,0 +1,183 @@
+//! The connection to whichever of a store's servers answers.
+
+use std::{
+    error::Error,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+    time::timeout,
+};
+use tokio_rustls::TlsConnector;
+use tonic::{
+    Request, Status,
+    metadata::AsciiMetadataValue,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{Channel, Endpoint},
+};
+
+use crate::{ServerUrl, Token, tls, url::Scheme};
+
+/// For each address.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// It connects again by itself, to the next server.
+pub type Connection = InterceptedService<Channel, Bearer>;
+
+/// Where the servers are, and what to show them.
+#[derive(Clone, Debug)]
+pub struct Access {
+    servers: Arc<[ServerUrl]>,
+    pub token: Option<Token>,
+    /// Each try begins one further, so a server that connects and then fails is not stuck to.
+    tries: Arc<AtomicUsize>,
+}
+
+/// No connection could be made.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot reach the server at {servers}: {cause}; check that it runs there, or name another with --server"
+)]
+pub struct ConnectError {
+    servers: String,
+    cause: String,
+}
+
+#[derive(Clone)]
+pub struct Bearer(Option<AsciiMetadataValue>);
+
+impl Interceptor for Bearer {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(value) = &self.0 {
+            request.metadata_mut().insert("authorization", value.clone());
+        }
+        Ok(request)
+    }
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+impl Access {
+    pub fn new(servers: Vec<ServerUrl>, token: Option<Token>) -> Self {
+        Self { servers: servers.into(), token, tries: Arc::default() }
+    }
+
+    /// Begins with another server than the first, so that many agents spread over all.
+    pub fn spread(self, seed: usize) -> Self {
+        Self { tries: Arc::new((seed % self.servers.len().max(1)).into()), ..self }
+    }
+
+    pub fn servers(&self) -> &[ServerUrl] {
+        &self.servers
+    }
+
+    pub fn with_token(&self, token: Option<Token>) -> Self {
+        Self { token, ..self.clone() }
+    }
+
+    /// Opens a connection that notices when the server goes silent.
+    pub async fn connect(&self) -> Result<Connection, ConnectError> {
+        let unreachable = |error: tonic::transport::Error| ConnectError {
+            servers: self.to_string(),
+            cause: root_cause(&error),
+        };
+        let access = self.clone();
+        let dial = tower::service_fn(move |_| access.clone().dial_any());
+        let authority = self.servers.first().map(ServerUrl::authority).unwrap_or_default();
+        let channel = Endpoint::from_shared(format!("http://{authority}"))
+            .map_err(unreachable)?
+            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
+            .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+            .connect_with_connector(dial)
+            .await
+            .map_err(unreachable)?;
+        let mut bearer: Option<AsciiMetadataValue> =
+            self.token.as_ref().and_then(|token| format!("Bearer {}", token.reveal()).parse().ok());
+        bearer.iter_mut().for_each(|bearer| bearer.set_sensitive(true));
+        Ok(InterceptedService::new(channel, Bearer(bearer)))
+    }
+
+    async fn dial_any(self) -> io::Result<TokioIo<Box<dyn Stream>>> {
+        let (first, mut causes) = (self.tries.fetch_add(1, Relaxed), Vec::new());
+        for server in self
+            .servers
+            .iter()
+            .cycle()
+            .skip(first % self.servers.len().max(1))
+            .take(self.servers.len())
+        {
+            match timeout(CONNECT_TIMEOUT, self.dial(server)).await {
+                Ok(Ok(stream)) => return Ok(TokioIo::new(stream)),
+                Ok(Err(error)) => causes.push(error.to_string()),
+                Err(_) => causes.push("it does not answer".to_owned()),
+            }
+        }
+        causes.sort();
+        causes.dedup();
+        Err(io::Error::other(causes.join(", and ")))
+    }
+
+    async fn dial(&self, server: &ServerUrl) -> io::Result<Box<dyn Stream>> {
+        let host = server.host.trim_matches(['[', ']']);
+        let stream = TcpStream::connect((host, server.port)).await?;
+        stream.set_nodelay(true)?;
+        // A token never crosses a network in the clear, however the address was typed.
+        let plain = match server.scheme {
+            Some(Scheme::Https) => false,
+            Some(Scheme::Http) if stream.peer_addr()?.ip().to_canonical().is_loopback() => true,
+            _ => self.token.is_none(),
+        };
+        if plain {
+            return Ok(Box::new(stream));
+        }
+        let config = tls::config(self.token.as_ref().and_then(|token| token.authority))
+            .map_err(io::Error::other)?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
+        let stream =
+            TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?;
+        Ok(Box::new(stream))
+    }
+}
+
+fn explain_handshake(error: io::Error) -> io::Error {
+    io::Error::other(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::General(reason)) => reason.clone(),
+        Some(rustls::Error::InvalidCertificate(cause)) => {
+            format!("its certificate is not trusted ({cause})")
+        }
+        _ => format!("it speaks no TLS ({error}); a server with --insecure takes no token"),
+    })
+}
+
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",").fmt(f)
+    }
+}
+
+/// The innermost error's message. The outer ones of a transport error say only "transport error".
+fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().unwrap_or(error).to_string()
+}
+
+/// Why a call failed: the server's words, or else the connection's.
+pub fn status_cause(status: &Status) -> String {
+    match status.source() {
+        Some(cause) => root_cause(cause),
+        None if status.message().is_empty() => status.code().description().to_owned(),
+        None => status.message().to_owned(),
+    }
+}

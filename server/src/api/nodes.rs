@@ -1,0 +1,136 @@
+//! The service through which a node joins, and asks how it stands.
+
+use std::cmp::Reverse;
+
+use gpuinv_model::{hostlist, limits::check_node_name, time::now_ms};
+use gpuinv_proto::{
+    Sha256,
+    v1::{node_service_server::NodeService, *},
+};
+use tonic::{Request, Response, Status};
+use tracing::{debug, warn};
+
+use super::{Api, admin::Reply, unwritable};
+use crate::{
+    fleet::Fleet,
+    trust::{Caller, issue},
+};
+
+#[tonic::async_trait]
+impl NodeService for Api {
+    async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinResponse> {
+        let (Caller(token), request) = (Caller::of(&request), request.into_inner());
+        let token = token.ok_or_else(|| {
+            Status::failed_precondition("this server runs with --insecure, and needs no joining")
+        })?;
+        check_node_name(&request.node).map_err(Status::invalid_argument)?;
+        let hash = Sha256::try_from(&request.secret_hash[..])
+            .map_err(|_| Status::invalid_argument("a secret's hash has 32 bytes"))?;
+        match self.register(&token, &request, &hash).await.map_err(unwritable)? {
+            Ok(()) => debug!("{} joined with the token {}", request.node, token.id),
+            Err(reason) => {
+                warn!("refused a join as {} with the token {}: {reason}", request.node, token.id);
+                return Err(Status::permission_denied(reason));
+            }
+        }
+        Ok(Response::new(JoinResponse {}))
+    }
+
+    async fn get_standing(
+        &self,
+        request: Request<GetStandingRequest>,
+    ) -> Reply<GetStandingResponse> {
+        let (fleet, name) = (self.writer.fleet(), &request.get_ref().node);
+        Caller::of(&request).check_node(name)?;
+        let node = fleet
+            .view(name, now_ms())
+            .ok_or_else(|| Status::not_found("the server does not know this node yet"))?;
+        let open = node
+            .state
+            .findings
+            .iter()
+            .filter(|record| !record.closed)
+            .map(|record| node.finding(record));
+        let mut findings: Vec<_> =
+            open.filter(|finding| finding.muting() == Muting::Unspecified).collect();
+        findings.sort_by_key(|finding| Reverse(finding.severity));
+        let of_cards = node.slots().filter_map(|slot| fleet.ledger.card_cordon(slot.card));
+        let cordons = node.cordon(None).into_iter().chain(of_cards).cloned().collect();
+        Ok(Response::new(GetStandingResponse { stale: node.stale, findings, cordons }))
+    }
+}
+
+impl Api {
+    /// The inner error is why the node may not join. The store's lock makes two joins as one node take turns.
+    async fn register(
+        &self,
+        token: &TokenInfo,
+        request: &JoinRequest,
+        hash: &Sha256,
+    ) -> anyhow::Result<Result<(), String>> {
+        let node = request.node.as_str();
+        let mut transaction = self.store.lock().await?;
+        let held = transaction.token_of_node(node).await?;
+        if held.as_ref().is_some_and(|(held, info)| held == hash && !info.revoked) {
+            return Ok(Ok(()));
+        }
+        if transaction.has_token(hash).await? {
+            return Ok(Err("that secret has been used; make a new one".to_owned()));
+        }
+        let fleet = transaction.catch_up(&self.writer.fleet()).await?;
+        if let Err(reason) =
+            may_join(token, request, &fleet, held.is_some(), self.sessions.has(node))
+        {
+            return Ok(Err(reason));
+        }
+        if let Some((hash, info)) = held {
+            transaction.put_token(&hash, None, &TokenInfo { revoked: true, ..info }).await?;
+        }
+        let info =
+            TokenInfo { name: node.to_owned(), role: Role::Node.into(), ..TokenInfo::default() };
+        transaction.put_token(hash, Some(node), &issue(hash, info)).await?;
+        Ok(Ok(transaction.finish().await?))
+    }
+
+    /// Ends the credentials of nodes that were retired, so that others may join under their names.
+    pub(super) async fn free_names(&self, nodes: &[String]) -> anyhow::Result<()> {
+        let mut transaction = self.store.lock().await?;
+        for node in nodes {
+            if let Some((hash, info)) = transaction.token_of_node(node).await? {
+                transaction.put_token(&hash, None, &TokenInfo { revoked: true, ..info }).await?;
+            }
+        }
+        Ok(transaction.finish().await?)
+    }
+}
+
+fn may_join(
+    token: &TokenInfo,
+    request: &JoinRequest,
+    fleet: &Fleet,
+    has_credential: bool,
+    connected_here: bool,
+) -> Result<(), String> {
+    let name = &request.node;
+    let made_for_it = hostlist::expand(&token.nodes).is_ok_and(|names| names.contains(name));
+    if !token.nodes.is_empty() && !made_for_it {
+        return Err(format!("this token is for other nodes than {name}"));
+    }
+    let node = fleet.view(name, now_ms()).filter(|node| node.state.joined);
+    let same_installation = node.and_then(|node| node.live?.instance) == Some(request.instance);
+    if !has_credential && (node.is_none() || same_installation) {
+        return Ok(());
+    }
+    if !made_for_it && !token.rejoin && token.role() != Role::Admin {
+        return Err(format!(
+            "a node named {name} has joined before; give this one another --name, or for a reinstall use a token \
+             from `gpuinv token create --role join --node {name}`"
+        ));
+    }
+    match connected_here || node.is_some_and(|node| node.is_heard(now_ms())) {
+        true => {
+            Err(format!("another agent is connected as {name}; give one of them another --name"))
+        }
+        false => Ok(()),
+    }
+}

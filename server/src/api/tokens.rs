@@ -1,0 +1,149 @@
+//! The service that makes, lists and ends tokens.
+
+use gpuinv_model::{hostlist, limits::check_node_name, text::truncate, time::now_ms};
+use gpuinv_proto::{
+    Sha256,
+    v1::{trust_service_server::TrustService, *},
+};
+use tonic::{Request, Response, Status};
+use tracing::info;
+
+use super::{
+    Api,
+    admin::Reply,
+    parts::{self, Answer, Parts},
+    unreadable, unwritable,
+};
+use crate::trust::{Caller, Trust, issue};
+
+const LONGEST_NAME: usize = 64;
+const LONGEST_HOST_LIST: usize = 8 << 10;
+
+impl Api {
+    fn trust(&self) -> Result<&Trust, Status> {
+        self.trust.as_ref().ok_or_else(|| {
+            Status::failed_precondition("this server runs with --insecure, and has no tokens")
+        })
+    }
+
+    async fn put_token(&self, hash: &Sha256, info: &TokenInfo) -> Result<(), Status> {
+        let put = async {
+            let mut transaction = self.store.lock().await?;
+            // A revoked node keeps its name, so that its join token does not let it straight back in.
+            let holds_name = info.role() == Role::Node
+                && transaction.token_of_node(&info.name).await?.is_some_and(|held| held.0 == *hash);
+            transaction.put_token(hash, holds_name.then_some(&info.name), info).await?;
+            anyhow::Ok(transaction.finish().await?)
+        };
+        put.await.map_err(unwritable)?;
+        self.trust()?.keyring.refresh().await.map_err(unreadable)
+    }
+}
+
+fn check(request: &CreateTokenRequest) -> Result<(), String> {
+    if matches!(request.role(), Role::Unspecified | Role::Node) {
+        return Err("a token's role is join, reader, scheduler or admin".to_owned());
+    }
+    if !request.name.is_empty()
+        && (request.name.len() > LONGEST_NAME || check_node_name(&request.name).is_err())
+    {
+        return Err(format!(
+            "a token's name has up to {LONGEST_NAME} letters, digits, '-', '_' and '.'"
+        ));
+    }
+    if request.role() != Role::Join && (request.rejoin || !request.nodes.is_empty()) {
+        return Err("only a join token is for certain nodes, or for rejoining".to_owned());
+    }
+    if request.lifetime_ms.is_some_and(|lifetime_ms| lifetime_ms <= 0)
+        || request.nodes.len() > LONGEST_HOST_LIST
+    {
+        return Err(format!(
+            "a token lasts longer than 0, and its host list has at most {LONGEST_HOST_LIST} bytes"
+        ));
+    }
+    if !request.nodes.is_empty() {
+        hostlist::expand(&request.nodes)?.iter().try_for_each(|name| check_node_name(name))?;
+    }
+    Ok(())
+}
+
+#[tonic::async_trait]
+impl TrustService for Api {
+    type ListTokensStream = Parts<ListTokensResponse>;
+
+    async fn identify(&self, request: Request<IdentifyRequest>) -> Reply<IdentifyResponse> {
+        let authority = self.trust.as_ref().and_then(|trust| trust.authority.as_ref());
+        Ok(Response::new(IdentifyResponse {
+            token: Caller::of(&request).0.as_deref().cloned(),
+            ca_pem: authority.map(|(_, pem)| pem.to_string()).unwrap_or_default(),
+        }))
+    }
+
+    async fn create_token(
+        &self,
+        request: Request<CreateTokenRequest>,
+    ) -> Reply<CreateTokenResponse> {
+        let (trust, caller, request) = (self.trust()?, Caller::of(&request), request.into_inner());
+        check(&request).map_err(Status::invalid_argument)?;
+        let CreateTokenRequest { role, name, lifetime_ms, nodes, rejoin } = request;
+        let token = trust.new_token().map_err(Status::internal)?;
+        let expires_ms = lifetime_ms.map(|lifetime_ms| now_ms().saturating_add(lifetime_ms));
+        let info = issue(
+            &token.hash(),
+            TokenInfo { role, name, nodes, rejoin, expires_ms, ..TokenInfo::default() },
+        );
+        self.put_token(&token.hash(), &info).await?;
+        info!(
+            "{} made the {} token {} ({})",
+            caller.name(),
+            info.role().name(),
+            info.id,
+            info.name
+        );
+        let server = trust.public_address.clone().unwrap_or_default();
+        Ok(Response::new(CreateTokenResponse { info: Some(info), token: token.reveal(), server }))
+    }
+
+    async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
+        let keyring = &self.trust()?.keyring;
+        keyring.refresh().await.map_err(unreadable)?;
+        let (all, mut keys) = (request.into_inner().all, keyring.all());
+        keys.retain(|(_, key)| all || key.is_in_force() && key.info.role() != Role::Node);
+        let tokens = keys.into_iter().map(|(_, key)| TokenInfo::clone(&key.info));
+        parts::computed(|| Ok(parts::grouped(tokens, |tokens| ListTokensResponse { tokens }))).await
+    }
+
+    async fn revoke_token(
+        &self,
+        request: Request<RevokeTokenRequest>,
+    ) -> Reply<RevokeTokenResponse> {
+        let (keyring, wanted) = (&self.trust()?.keyring, request.get_ref().token.trim());
+        keyring.refresh().await.map_err(unreadable)?;
+        let whole = wanted.parse::<gpuinv_proto::Token>().ok().map(|token| token.hash());
+        let mut keys = keyring.all();
+        keys.retain(|(hash, key)| {
+            whole == Some(*hash)
+                || key.info.id == wanted
+                || key.info.name == wanted && key.is_in_force()
+        });
+        // What was typed may be a token with a slip in it.
+        let shown = truncate(wanted, 12);
+        let (hash, key) = match &keys[..] {
+            [one] => one,
+            [] => {
+                return Err(Status::not_found(format!(
+                    "no token has an id or name that begins '{shown}'; `gpuinv token list --all` lists them"
+                )));
+            }
+            _ => {
+                return Err(Status::failed_precondition(
+                    "several tokens have that name; give an id from `gpuinv token list`",
+                ));
+            }
+        };
+        let info = TokenInfo { revoked: true, ..TokenInfo::clone(&key.info) };
+        self.put_token(hash, &info).await?;
+        info!("{} revoked the token {} ({})", Caller::of(&request).name(), info.id, info.name);
+        Ok(Response::new(RevokeTokenResponse { info: Some(info) }))
+    }
+}

@@ -1,0 +1,133 @@
+//! The `gpuinv-server` command line.
+
+use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::{anyhow, bail, ensure};
+use clap::{Parser, Subcommand};
+use gpuinv_proto::ServerUrl;
+use gpuinv_terminal::{
+    print,
+    program::{self, LogOptions, note},
+};
+use tracing::{info, level_filters::LevelFilter};
+
+use crate::{
+    Server, ServerOptions,
+    store::{self, Location, Store},
+    trust::{self, ADMIN_TOKEN_FILE},
+};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Stores what gpuinv agents report, and answers questions about the fleet
+#[derive(Parser)]
+#[command(name = "gpuinv-server", version)]
+#[command(after_help = "Examples:\n  gpuinv-server --data-dir /var/lib/gpuinv\n  \
+                        gpuinv-server --database postgres://gpuinv@db/gpuinv")]
+struct Arguments {
+    #[command(flatten)]
+    server: ServerOptions,
+    #[command(flatten)]
+    log: LogOptions,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Copy a SQLite store into a new file, also while its server runs
+    #[command(
+        after_help = "Example:\n  gpuinv-server backup monday.sqlite --data-dir /var/lib/gpuinv"
+    )]
+    Backup {
+        /// The file to make
+        file: PathBuf,
+    },
+    /// Bring a backup back, into SQLite or PostgreSQL
+    #[command(
+        after_help = "Example:\n  gpuinv-server restore monday.sqlite --database postgres://gpuinv@db/gpuinv"
+    )]
+    Restore {
+        /// A file that `backup` made
+        file: PathBuf,
+        /// Lose what the store holds now
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Print a new admin token, for when all others are lost
+    #[command(after_help = "Example:\n  gpuinv-server admin-token --data-dir /var/lib/gpuinv")]
+    AdminToken,
+    /// Succeed if the server on this machine is ready, for a container's health check
+    #[command(after_help = "Example:\n  gpuinv-server ready --listen 7470")]
+    Ready,
+}
+
+/// Runs the `gpuinv-server` program.
+#[tokio::main]
+pub async fn main() -> ExitCode {
+    program::finish(execute(program::arguments()).await.map(|()| ExitCode::SUCCESS))
+}
+
+async fn execute(Arguments { server: options, log, command }: Arguments) -> anyhow::Result<()> {
+    match command {
+        None => serve(options, log).await?,
+        Some(Command::Backup { file }) => {
+            let Location::Sqlite(folder) = options.location()? else {
+                bail!("back PostgreSQL up with its own tools, such as pg_dump")
+            };
+            store::back_up(&folder, &file).await?;
+            note(&format!(
+                "Wrote {}. It holds the store's private key, so keep it secret.",
+                file.display()
+            ));
+        }
+        Some(Command::Restore { file, replace }) => {
+            let location = options.location()?;
+            store::restore(&file, &location, &options.data_dir()?, replace).await?;
+            note(&format!("Restored {location}. Its tokens are those of the backup."));
+        }
+        Some(Command::AdminToken) => {
+            let store = Store::open_beside_server(&options.location()?).await?;
+            print(&format!("{}\n", trust::recover_admin(&store, &options).await?.reveal()))?;
+        }
+        Some(Command::Ready) => ready(options.address().into()).await?,
+    }
+    Ok(())
+}
+
+async fn serve(mut options: ServerOptions, log: LogOptions) -> anyhow::Result<()> {
+    log.start(LevelFilter::INFO)?;
+    if !options.insecure {
+        options.default_host(Ipv4Addr::UNSPECIFIED.into());
+    }
+    let token_file = options
+        .data_dir()
+        .ok()
+        .filter(|_| !options.insecure)
+        .map(|folder| folder.join(ADMIN_TOKEN_FILE));
+    let server = Server::start(options).await?;
+    if let Some(file) = token_file {
+        let url = ServerUrl::from(server.address());
+        let token =
+            if file.exists() { format!(" --token-file {}", file.display()) } else { String::new() };
+        info!(
+            "for the line to paste on every node, run: gpuinv --server {url}{token} token create --role join"
+        );
+    }
+    server.run(program::stop_signal()?).await
+}
+
+async fn ready(server: ServerUrl) -> anyhow::Result<()> {
+    let client =
+        reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(READY_TIMEOUT).build()?;
+    let answer = client.get(format!("http://{server}/readyz")).send().await;
+    let answer = answer.map_err(|error| {
+        anyhow!("no server answers at {server}: {}", anyhow!(error).root_cause())
+    })?;
+    ensure!(
+        answer.status().is_success(),
+        "the server at {server} is not ready: {}",
+        answer.text().await?.trim()
+    );
+    Ok(())
+}

@@ -1,0 +1,265 @@
+//! What every request passes: its token, its role, and the limits on open calls.
+
+use std::{
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use gpuinv_proto::{
+    Token,
+    v1::{Role, TokenInfo},
+};
+use http_body::{Frame, SizeHint};
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore},
+    time::timeout,
+};
+use tokio_util::sync::WaitForCancellationFutureOwned;
+use tonic::{Code, Status};
+
+use super::{
+    Keyring, Peer,
+    keyring::Key,
+    routes::{self, Audience},
+};
+use crate::{
+    store::Store,
+    writer::{Pace, Writer},
+};
+
+const MOST_WATCHES: usize = 1024;
+/// Apart from watches and agents.
+const MOST_CALLS: usize = 1024;
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Who makes a request. `None` on a server that runs without tokens.
+#[derive(Clone, Default)]
+pub(crate) struct Caller(pub Option<Arc<TokenInfo>>);
+
+impl Caller {
+    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
+        request.extensions().get().cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn role(&self) -> Option<Role> {
+        self.0.as_ref().map(|token| token.role())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.0.as_ref().map_or("", |token| &token.name)
+    }
+
+    /// The name that a caller gives itself, beside the one that its token proves.
+    pub(crate) fn sign(&self, author: &mut String) {
+        match &self.0 {
+            Some(token) if author.is_empty() || *author == token.name => {
+                author.clone_from(&token.name)
+            }
+            Some(token) => *author = format!("{author} as {}", token.name),
+            None => {}
+        }
+    }
+
+    pub(crate) fn check_node(&self, node: &str) -> Result<(), Status> {
+        match &self.0 {
+            Some(token) if token.name != node => Err(Status::permission_denied(format!(
+                "this credential speaks for {} alone",
+                token.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Gate {
+    /// `None` with `--insecure`.
+    keyring: Option<Keyring>,
+    store: Store,
+    writer: Writer,
+    watches: Arc<Semaphore>,
+    calls: Arc<Semaphore>,
+}
+
+impl Gate {
+    pub(crate) fn new(keyring: Option<Keyring>, store: Store, writer: Writer) -> Self {
+        Self {
+            keyring,
+            store,
+            writer,
+            watches: Semaphore::new(MOST_WATCHES).into(),
+            calls: Semaphore::new(MOST_CALLS).into(),
+        }
+    }
+
+    pub(crate) async fn pass(State(gate): State<Self>, request: Request, next: Next) -> Response {
+        let content_type = request.headers().get(header::CONTENT_TYPE);
+        let is_grpc =
+            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        gate.admit(request, next)
+            .await
+            .unwrap_or_else(|status| if is_grpc { status.into_http() } else { page(&status) })
+    }
+
+    async fn admit(&self, request: Request, next: Next) -> Result<Response, Status> {
+        let (mut head, body) = request.into_parts();
+        let path = head.uri.path();
+        let audience = routes::audience(path)
+            .ok_or_else(|| Status::unimplemented("there is no such route"))?;
+        let key = match (audience, &self.keyring) {
+            (Audience::Roles(roles), Some(keyring)) => {
+                Some(identify(keyring, &head.headers, head.extensions.get(), roles).await?)
+            }
+            _ => None,
+        };
+        let permit = match audience {
+            // Each node has one connection, and probes must be answered when the server is busiest.
+            routes::NODES | Audience::Anyone => None,
+            _ if routes::is_watch(path) => {
+                Some(take_place(&self.watches, MOST_WATCHES, "watches")?)
+            }
+            _ => Some(take_place(&self.calls, MOST_CALLS, "calls")?),
+        };
+        if audience == routes::READERS {
+            self.catch_up().await;
+        }
+        // Whoever revokes their own token must still be told that it worked.
+        let outlasts_token = path.ends_with("/RevokeToken");
+        head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
+        let ended =
+            key.filter(|_| !outlasts_token).map(|key| Box::pin(key.ended.cancelled_owned()));
+        let response = next.run(Request::from_parts(head, body)).await;
+        Ok(response.map(|body| Body::new(Guarded { body: Some(body), ended, _permit: permit })))
+    }
+
+    /// A client reads its own writes, also those that it made on another server.
+    async fn catch_up(&self) {
+        if !self.store.is_shared() || self.writer.statistics.database_is_down.load(Relaxed) {
+            return;
+        }
+        let catch_up = async {
+            if self.store.head().await.is_ok_and(|head| head.has_revised(&self.writer.fleet())) {
+                let _ = self.writer.write(Pace::Now, |_| ()).await;
+            }
+        };
+        // Without its database, a server answers from what it has.
+        let _ = timeout(DATABASE_TIMEOUT, catch_up).await;
+    }
+}
+
+async fn identify(
+    keyring: &Keyring,
+    headers: &HeaderMap,
+    peer: Option<&Peer>,
+    roles: &[Role],
+) -> Result<Key, Status> {
+    let Some(value) = headers.get(header::AUTHORIZATION) else {
+        return Err(Status::unauthenticated(
+            "this server needs a token; give --token, or save one with `gpuinv login`",
+        ));
+    };
+    if !peer.is_some_and(|peer| peer.encrypted || peer.address.ip().to_canonical().is_loopback()) {
+        return Err(Status::unauthenticated(
+            "this token has crossed the network in the clear; revoke it, and use TLS",
+        ));
+    }
+    let bearer = value
+        .to_str()
+        .ok()
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let token: Token = bearer
+        .map_or("", |(_, token)| token)
+        .parse()
+        .map_err(|why| Status::unauthenticated(format!("the request has {why}")))?;
+    let found = timeout(DATABASE_TIMEOUT, keyring.find(&token)).await.ok().and_then(Result::ok);
+    let found = found.ok_or_else(|| {
+        Status::unavailable("the server cannot read its database, and so cannot check the token")
+    })?;
+    let key = found.ok_or_else(|| {
+        Status::unauthenticated("this server does not know the token; ask an administrator for one")
+    })?;
+    if !key.is_in_force() {
+        return Err(ended(if key.info.revoked { "was revoked" } else { "has expired" }));
+    }
+    if !roles.contains(&key.info.role()) {
+        let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
+        return Err(Status::permission_denied(format!(
+            "this needs a token of role {needed}, and that one's is {}",
+            key.info.role().name()
+        )));
+    }
+    Ok(key)
+}
+
+fn ended(how: &str) -> Status {
+    Status::permission_denied(format!("the token {how}; ask an administrator for a new one"))
+}
+
+fn take_place(
+    places: &Arc<Semaphore>,
+    most: usize,
+    what: &str,
+) -> Result<OwnedSemaphorePermit, Status> {
+    let full = |_| {
+        Status::unavailable(format!(
+            "this server has {most} open {what}, which is its limit; try again later"
+        ))
+    };
+    Arc::clone(places).try_acquire_owned().map_err(full)
+}
+
+fn page(status: &Status) -> Response {
+    let code = match status.code() {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::Unimplemented => StatusCode::NOT_FOUND,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n", status.message()))
+        .into_response()
+}
+
+/// An answer that holds its place among the open calls, and stops when its token ends.
+struct Guarded {
+    body: Option<Body>,
+    ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl HttpBody for Guarded {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
+            self.body = None;
+            let mut trailers = HeaderMap::new();
+            let told = ended("was revoked, or has expired").add_header(&mut trailers);
+            return Poll::Ready(Some(
+                told.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new),
+            ));
+        }
+        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map(HttpBody::size_hint).unwrap_or_default()
+    }
+}

@@ -1,0 +1,136 @@
+//! Accepts connections on one port, with TLS or without, as each one's first byte says.
+
+use std::{
+    io::{self, IoSlice},
+    net::SocketAddr,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use rustls::ServerConfig;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::{TcpListener, TcpStream},
+    sync::mpsc,
+    time::{sleep, timeout},
+};
+use tokio_rustls::TlsAcceptor;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::server::Connected;
+use tracing::{debug, warn};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
+const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Peer {
+    pub address: SocketAddr,
+    pub encrypted: bool,
+}
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+pub(crate) struct Accepted(Box<dyn Stream>, Peer);
+
+/// Handshakes run side by side, so a silent client holds up no other. The port closes with the stream.
+pub(crate) fn accept(
+    listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+) -> ReceiverStream<io::Result<Accepted>> {
+    let (ready, accepted) = mpsc::channel(1);
+    tokio::spawn(async move {
+        loop {
+            let next = tokio::select! {
+                next = listener.accept() => next,
+                () = ready.closed() => return,
+            };
+            let Ok((stream, address)) =
+                next.inspect_err(|error| warn!("cannot accept a connection: {error}"))
+            else {
+                sleep(PAUSE_AFTER_FAILURE).await;
+                continue;
+            };
+            let (ready, tls) = (ready.clone(), tls.clone());
+            tokio::spawn(async move {
+                match timeout(HANDSHAKE_TIMEOUT, greet(stream, address, tls))
+                    .await
+                    .unwrap_or_else(|late| Err(late.into()))
+                {
+                    Ok(accepted) => drop(ready.send(Ok(accepted)).await),
+                    Err(error) => debug!("no handshake with {address}: {error}"),
+                }
+            });
+        }
+    });
+    ReceiverStream::new(accepted)
+}
+
+async fn greet(
+    stream: TcpStream,
+    address: SocketAddr,
+    tls: Option<Arc<ServerConfig>>,
+) -> io::Result<Accepted> {
+    stream.set_nodelay(true)?;
+    let mut first = [0];
+    stream.peek(&mut first).await?;
+    let peer = Peer { address, encrypted: first == [TLS_HANDSHAKE_RECORD] };
+    match (peer.encrypted, tls) {
+        (true, Some(tls)) => {
+            Ok(Accepted(Box::new(TlsAcceptor::from(tls).accept(stream).await?), peer))
+        }
+        (true, None) => Err(io::Error::other("TLS is off")),
+        (false, _) => Ok(Accepted(Box::new(stream), peer)),
+    }
+}
+
+impl Connected for Accepted {
+    type ConnectInfo = Peer;
+
+    fn connect_info(&self) -> Peer {
+        self.1
+    }
+}
+
+impl AsyncRead for Accepted {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Accepted {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        slices: &[IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.0.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}

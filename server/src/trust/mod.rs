@@ -1,0 +1,15 @@
+//! Who may come in: the certificates, the tokens, and the gate that every request passes.
+
+mod certificates;
+mod founding;
+mod gate;
+mod keyring;
+mod listener;
+mod routes;
+
+pub(crate) use certificates::{Authority, TlsOptions};
+pub use founding::ADMIN_TOKEN_FILE;
+pub(crate) use founding::{Trust, admin, recover_admin};
+pub(crate) use gate::{Caller, Gate};
+pub(crate) use keyring::{Keyring, issue};
+pub(crate) use listener::{Peer, accept};
