@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuinv_model::{ranges, topology::connection};
-use gpuinv_proto::v1::{Allotment, GpuFacts};
+use gpuinv_proto::v1::{Allotment, GpuFacts, GpuState};
 
 use super::choice::pair_score;
 use crate::fleet::{
@@ -61,14 +61,16 @@ fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<St
     let mut environment = BTreeMap::new();
     for (vendor, variable, order) in vendors {
         let own = units.iter().filter(|(slot, _)| slot.facts.vendor() == vendor);
+        if own.clone().next().is_none() {
+            continue;
+        }
         let uuids: Option<Vec<_>> =
             own.clone().map(|(_, uuid)| uuid.clone().filter(|_| vendor != "intel")).collect();
         let devices = uuids.unwrap_or_else(|| {
             environment.extend(order.map(|(name, value)| (name.to_owned(), value.to_owned())));
+            // A runtime counts only the GPUs that its driver has.
             let seen = |gpu: &&GpuFacts| {
-                gpu.vendor() == vendor
-                    && !gpu.sources.is_empty()
-                    && gpu.state() != gpuinv_proto::v1::GpuState::Passthrough
+                gpu.vendor() == vendor && matches!(gpu.state(), GpuState::Ok | GpuState::Suspended)
             };
             let mut all: Vec<_> = node.slots().map(|slot| &slot.facts).filter(seen).collect();
             // ROCm has no such switch, and counts in the order in which the kernel made the render nodes.
@@ -77,7 +79,8 @@ fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<St
                 .map(|at| at.to_string())
                 .collect()
         });
-        environment.extend((!devices.is_empty()).then(|| (variable.to_owned(), devices.join(","))));
+        // Also when it is empty: without the variable, a program would see every GPU.
+        environment.insert(variable.to_owned(), devices.join(","));
     }
     environment
 }

@@ -1,4 +1,4 @@
-//! The best connected set among one node's free GPUs.
+//! The healthiest and best connected set among one node's free GPUs.
 
 use std::ops::Add;
 
@@ -20,9 +20,21 @@ pub(super) enum Tier {
     Unknown,
 }
 
+/// Of a chosen set. Compared field by field; less is better.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Quality {
+    pub warnings: usize,
+    pub tier: Tier,
+}
+
+impl Quality {
+    pub(super) const BEST: Self = Self { warnings: 0, tier: Tier::Linked };
+}
+
 /// Compared field by field; more is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Score {
+    healthy: i64,
     links: i64,
     pcie: i64,
     network: i64,
@@ -33,6 +45,7 @@ impl Add for Score {
 
     fn add(self, other: Self) -> Self {
         Self {
+            healthy: self.healthy + other.healthy,
             links: self.links + other.links,
             pcie: self.pcie + other.pcie,
             network: self.network + other.network,
@@ -53,16 +66,16 @@ pub(super) fn pair_score(a: &GpuFacts, b: &GpuFacts) -> Score {
     let pcie = nearness(
         a.attachment.as_ref().zip(b.attachment.as_ref()).and_then(|(a, b)| distance(a, b)),
     );
-    Score { links, pcie, network: 0 }
+    Score { links, pcie, ..Score::default() }
 }
 
-pub(super) fn own_score(gpu: &GpuFacts) -> Score {
-    let nearest =
-        gpu.nearest_network_cards.first().and_then(|card| Distance::named(&card.distance));
-    Score { network: nearness(nearest), ..Score::default() }
+fn own_score(unit: &Unit) -> Score {
+    let cards = &unit.slot.facts.nearest_network_cards;
+    let nearest = cards.first().and_then(|card| Distance::named(&card.distance));
+    Score { healthy: (!unit.has_warning).into(), network: nearness(nearest), ..Score::default() }
 }
 
-pub(super) fn tier(a: &GpuFacts, b: &GpuFacts) -> Tier {
+fn tier(a: &GpuFacts, b: &GpuFacts) -> Tier {
     match connection(a, b) {
         Some(Connection::Pcie(distance)) => Tier::Pcie(distance),
         Some(_) => Tier::Linked,
@@ -71,28 +84,37 @@ pub(super) fn tier(a: &GpuFacts, b: &GpuFacts) -> Tier {
 }
 
 /// `units` has at least `count`.
-pub(super) fn best_of(units: &[Unit], count: usize) -> (Tier, Vec<Hold>) {
-    // MIG devices cannot reach each other, so they are only packed: the fullest GPUs first.
-    if units.iter().any(|unit| unit.partition.is_some()) {
+pub(super) fn best_of(units: &[Unit], count: usize) -> (Quality, Vec<Hold>) {
+    let (set, tier): (Vec<_>, _) = if units.iter().any(|unit| unit.partition.is_some()) {
+        // MIG devices cannot reach each other, so they are only packed: the fullest GPUs first.
         let mut by_gpu: Vec<_> = units.chunk_by(|a, b| a.slot.card == b.slot.card).collect();
-        by_gpu.sort_by_key(|units| units.len());
-        return (Tier::Linked, by_gpu.into_iter().flatten().take(count).map(Unit::hold).collect());
-    }
-    let gpus: Vec<_> = units.iter().map(|unit| &unit.slot.facts).collect();
-    let set = best_set(&gpus, count);
-    let pairs = set.iter().flat_map(|&a| set.iter().filter(move |&&b| a < b).map(move |&b| (a, b)));
-    let worst = pairs.map(|(a, b)| tier(gpus[a], gpus[b])).max().unwrap_or(Tier::Linked);
-    (worst, set.iter().map(|&at| units[at].hold()).collect())
+        by_gpu.sort_by_key(|units| (units[0].has_warning, units.len()));
+        (by_gpu.into_iter().flatten().take(count).collect(), Tier::Linked)
+    } else {
+        let set: Vec<_> = best_set(units, count).into_iter().map(|at| &units[at]).collect();
+        let pairs =
+            set.iter().enumerate().flat_map(|(at, b)| set[..at].iter().map(move |a| (a, b)));
+        let worst = pairs.map(|(a, b)| tier(&a.slot.facts, &b.slot.facts)).max();
+        (set, worst.unwrap_or(Tier::Linked))
+    };
+    let warnings = set.iter().filter(|unit| unit.has_warning).count();
+    (Quality { warnings, tier }, set.into_iter().map(Unit::hold).collect())
 }
 
 /// The positions of the set with the highest score. Of equal ones, that which leaves the best behind.
-pub(super) fn best_set(gpus: &[&GpuFacts], count: usize) -> Vec<usize> {
+fn best_set(gpus: &[Unit], count: usize) -> Vec<usize> {
     if count >= gpus.len() {
         return (0..gpus.len()).collect();
     }
     let row = |a: usize| {
         (0..=a)
-            .map(|b| if a == b { own_score(gpus[a]) } else { pair_score(gpus[b], gpus[a]) })
+            .map(|b| {
+                if a == b {
+                    own_score(&gpus[a])
+                } else {
+                    pair_score(&gpus[b].slot.facts, &gpus[a].slot.facts)
+                }
+            })
             .collect()
     };
     let search = Search { scores: (0..gpus.len()).map(row).collect(), count };

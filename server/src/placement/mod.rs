@@ -1,7 +1,8 @@
 //! Chooses GPUs for a job. Nothing here does I/O.
 //!
-//! Within a node it takes the best connected set. Among nodes it takes those whose worst connection
-//! is best, and of those the fullest, so that whole nodes stay free.
+//! A job gets one model if it can, and else one vendor's. Within a node it takes the healthiest and
+//! best connected set. Among nodes it takes those with the fewest warnings, then those whose worst
+//! connection is best, and of those the fullest, so that whole nodes stay free.
 
 mod allotment;
 mod choice;
@@ -9,18 +10,32 @@ mod offers;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 pub(crate) use allotment::allotments;
-use choice::Tier;
+use choice::{Quality, Tier};
 use gpuinv_model::limits::GPUS_PER_NODE;
-use gpuinv_proto::v1::Demand;
-use offers::{Offer, Survey};
+use gpuinv_proto::v1::{Demand, GpuFacts};
+use offers::{Offer, Survey, Unit};
 
 use crate::fleet::{
     Fleet, Ledger, Refusal,
     record::{Hold, Lease},
 };
+
+/// The nodes that could serve one job together, each with its GPUs of the job's kind.
+type Pool<'a> = Vec<(&'a Offer<'a>, Vec<Unit<'a>>)>;
+
+/// Compared field by field; less is better.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    warnings: usize,
+    worst_tier: Tier,
+    whole_nodes_used: usize,
+    free_on_the_nodes: usize,
+    /// The smallest pool that serves leaves the most room for a large job.
+    nodes_in_pool: usize,
+}
 
 /// The holds are sorted.
 pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<Hold>, Refusal> {
@@ -29,42 +44,63 @@ pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<H
         return Err(Refusal::Malformed(format!("ask for 1 to {GPUS_PER_NODE} GPUs on each node")));
     }
     let survey = Survey::of(fleet, demand, now_ms).map_err(Refusal::Malformed)?;
-    let mut domains = BTreeMap::<_, Vec<_>>::new();
-    for offer in survey.offers.iter().filter(|offer| offer.units.len() >= count) {
-        domains.entry(&offer.domain).or_default().push(offer);
+    let (mut most_units, mut most_nodes) = (0, 0);
+    for kind in [GpuFacts::model, GpuFacts::vendor] {
+        let mut pools = pools(&survey.offers, kind);
+        for pool in &mut pools {
+            most_units = pool.iter().map(|(_, units)| units.len()).fold(most_units, usize::max);
+            pool.retain(|(_, units)| units.len() >= count);
+            most_nodes = most_nodes.max(pool.len());
+        }
+        let plans = pools.into_iter().filter_map(|pool| plan(pool, count, nodes));
+        if let Some((_, mut holds)) = plans.min_by(|(a, _), (b, _)| a.cmp(b)) {
+            holds.sort();
+            return Ok(holds);
+        }
     }
-    let most_nodes = domains
-        .values()
-        .map(|offers| BTreeSet::from_iter(offers.iter().map(|offer| offer.node)).len())
-        .max();
-    // Of domains that serve equally well, the smallest leaves the most room for a large job.
-    let plans = domains
-        .into_values()
-        .filter_map(|offers| Some((offers.len(), plan(offers, count, nodes)?)));
-    let best = plans.min_by_key(|(size, (tier, _))| (*tier, *size));
-    let (_, (_, mut holds)) =
-        best.ok_or_else(|| Refusal::NothingFits(survey.explain(demand, most_nodes.unwrap_or(0))))?;
-    holds.sort();
-    Ok(holds)
+    Err(Refusal::NothingFits(survey.explain(demand, most_units, most_nodes)))
 }
 
-/// The worst tier among the chosen nodes, and their holds.
-fn plan(mut offers: Vec<&Offer>, count: usize, nodes: usize) -> Option<(Tier, Vec<Hold>)> {
-    offers.sort_by_key(|offer| offer.roominess);
-    let (mut picks, mut unbeatable) = (Vec::new(), BTreeSet::new());
+/// One pool for each domain and kind of GPU.
+fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(&GpuFacts) -> &str) -> Vec<Pool<'a>> {
+    let mut pools = BTreeMap::<_, Pool>::new();
     for offer in offers {
-        let (tier, holds) = choice::best_of(&offer.units, count);
-        picks.push((tier, offer.node, holds));
-        unbeatable.extend((tier == Tier::Linked).then_some(offer.node));
-        if unbeatable.len() == nodes {
+        for (domain, unit) in &offer.units {
+            let facts = &unit.slot.facts;
+            let pool = pools.entry((domain, facts.vendor(), kind(facts))).or_default();
+            match pool.last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
+                Some((_, units)) => units.push(*unit),
+                None => pool.push((offer, vec![*unit])),
+            }
+        }
+    }
+    pools.into_values().collect()
+}
+
+fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)> {
+    if pool.len() < nodes {
+        return None;
+    }
+    pool.sort_by_key(|(offer, _)| (offer.untouched, offer.free));
+    let (mut picks, mut unbeatable) = (Vec::new(), 0);
+    for (offer, units) in &pool {
+        let (quality, holds) = choice::best_of(units, count);
+        picks.push((quality, offer, holds));
+        unbeatable += usize::from(quality == Quality::BEST);
+        if unbeatable == nodes {
             break;
         }
     }
-    picks.sort_by_key(|(tier, ..)| *tier);
-    let mut taken = BTreeSet::new();
-    picks.retain(|(_, node, _)| taken.len() < nodes && taken.insert(*node));
-    let worst = picks.get(nodes - 1)?.0;
-    Some((worst, picks.into_iter().flat_map(|(.., holds)| holds).collect()))
+    picks.sort_by_key(|(quality, ..)| *quality);
+    picks.truncate(nodes);
+    let cost = Cost {
+        warnings: picks.iter().map(|(quality, ..)| quality.warnings).sum(),
+        worst_tier: picks.iter().map(|(quality, ..)| quality.tier).max()?,
+        whole_nodes_used: picks.iter().filter(|(_, offer, _)| offer.untouched).count(),
+        free_on_the_nodes: picks.iter().map(|(_, offer, _)| offer.free).sum(),
+        nodes_in_pool: pool.len(),
+    };
+    Some((cost, picks.into_iter().flat_map(|(.., holds)| holds).collect()))
 }
 
 /// A lease that has all or part of what this hold would.

@@ -1,9 +1,12 @@
 //! What each node can offer a job, and why the rest cannot be had.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cmp::Reverse, collections::BTreeMap};
 
-use gpuinv_model::{Obstacles, text::counted};
-use gpuinv_proto::v1::{Demand, Obstacle, Partition, Subject};
+use gpuinv_model::{
+    Obstacles,
+    text::{counted, truncate},
+};
+use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition, Subject};
 
 use super::rival;
 use crate::{
@@ -15,11 +18,15 @@ use crate::{
     query::{Catalogue, Filter, Row},
 };
 
+/// A GPU with no more memory of its own than this is built in, or there to drive a display.
+const DISPLAY_BYTES: u64 = 2 << 30;
+
 /// A GPU, or a MIG device in it.
 #[derive(Clone, Copy)]
 pub(super) struct Unit<'a> {
     pub slot: &'a Slot,
     pub partition: Option<&'a Partition>,
+    pub has_warning: bool,
 }
 
 impl Unit<'_> {
@@ -29,121 +36,125 @@ impl Unit<'_> {
     }
 }
 
-/// Free units of one model in one node.
+/// What one node has free for the job.
 pub(super) struct Offer<'a> {
-    pub node: &'a str,
-    /// Their value of the field that the job must stay within.
-    pub domain: String,
-    pub units: Vec<Unit<'a>>,
-    /// Whether nothing of the node is taken, and how much is free. Less is fuller.
-    pub roominess: (bool, usize),
+    /// Each with its value of the field that the job must stay within.
+    pub units: Vec<(String, Unit<'a>)>,
+    /// Nothing of the node is taken.
+    pub untouched: bool,
+    /// Also what does not match.
+    pub free: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Survey<'a> {
     pub offers: Vec<Offer<'a>>,
+    /// The field that the job must stay within.
+    within: Option<String>,
     matching: usize,
     /// Each unit counts under its first obstacle.
     blocked: BTreeMap<Obstacle, usize>,
     without_domain: usize,
+    for_display: usize,
 }
 
 impl<'a> Survey<'a> {
     pub(super) fn of(fleet: &'a Fleet, demand: &'a Demand, now_ms: i64) -> Result<Self, String> {
-        let catalogue =
-            Catalogue { ledger: &fleet.ledger, subject: Subject::Gpus, ledger_only: false };
+        let ledger = &fleet.ledger;
+        let catalogue = Catalogue { ledger, subject: Subject::Gpus, ledger_only: false };
         let filter = Filter::parse(&demand.filter, catalogue)?;
-        let within = Some(&demand.within)
-            .filter(|name| !name.is_empty())
-            .map(|name| catalogue.find(name))
-            .transpose()?;
+        let within = Some(demand.within.trim()).filter(|name| !name.is_empty());
+        let within = within.map(|name| catalogue.find(name)).transpose()?;
         let needs_rows = !filter.is_empty() || within.is_some();
-        let mut survey = Self::default();
+        let mut survey = Self {
+            within: within.as_ref().map(|field| field.column.name.clone()),
+            ..Self::default()
+        };
         for node in fleet.views(now_ms) {
             let node_row = needs_rows.then(|| node.row());
-            let (first, mut free, mut untouched) = (survey.offers.len(), 0, true);
-            for slot in node.slots() {
-                let gpu_row = needs_rows.then(|| node.gpu_row(slot));
-                let row = node_row.as_ref().map(|node| Row {
-                    ledger: &fleet.ledger,
-                    node,
-                    gpu: gpu_row.as_ref(),
-                });
-                let matches = row.is_none_or(|row| filter.matches(row));
-                let domain = within.as_ref().zip(row).map(|(field, row)| field.value(row));
-                for (unit, obstacle) in units(node, slot, demand.mig_profile.trim()) {
-                    (free, untouched) =
-                        (free + usize::from(obstacle.is_none()), untouched && obstacle.is_none());
-                    survey.matching += usize::from(matches);
-                    match (obstacle, &domain) {
-                        _ if !matches => {}
-                        (Some(obstacle), _) => *survey.blocked.entry(obstacle).or_default() += 1,
-                        (None, Some(domain)) if !domain.is_known() => survey.without_domain += 1,
-                        (None, domain) => survey.offer(
-                            first,
-                            unit,
-                            domain.as_ref().map(ToString::to_string).unwrap_or_default(),
-                        ),
-                    }
-                }
-            }
-            survey.offers[first..].iter_mut().for_each(|offer| offer.roominess = (untouched, free));
+            let judge = |slot| {
+                let Some(node_row) = &node_row else { return (slot, true, Some(String::new())) };
+                let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
+                let domain = match within.as_ref().map(|field| field.value(row)) {
+                    Some(value) => value.is_known().then(|| value.to_string()),
+                    None => Some(String::new()),
+                };
+                (slot, filter.matches(row), domain)
+            };
+            survey.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
         }
         Ok(survey)
     }
 
-    /// The node's offers begin at `first`.
-    fn offer(&mut self, first: usize, unit: Unit<'a>, domain: String) {
-        let alike = |offer: &&mut Offer| {
-            offer.domain == domain && offer.units[0].slot.facts.model == unit.slot.facts.model
-        };
-        match self.offers[first..].iter_mut().find(alike) {
-            Some(offer) => offer.units.push(unit),
-            None => self.offers.push(Offer {
-                node: &unit.slot.node,
-                domain,
-                units: vec![unit],
-                roominess: (true, 0),
-            }),
+    /// Each slot comes with whether it matches, and its domain if that is known.
+    fn add(
+        &mut self,
+        node: NodeView<'a>,
+        slots: Vec<(&'a Slot, bool, Option<String>)>,
+        profile: &'a str,
+    ) {
+        // A job that finds a workstation's real GPU taken must wait for it, and not get the other.
+        let is_small = |slot: &Slot| slot.facts.memory_bytes <= Some(DISPLAY_BYTES);
+        let has_large = slots.iter().any(|(slot, matches, _)| *matches && !is_small(slot));
+        let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
+        for (slot, matches, domain) in slots {
+            let passed_over = has_large && is_small(slot);
+            for (unit, obstacle) in units(node, slot, profile) {
+                offer.free += usize::from(obstacle.is_none() && !passed_over);
+                offer.untouched &= obstacle.is_none() || passed_over;
+                self.matching += usize::from(matches);
+                match (obstacle, &domain) {
+                    _ if !matches => {}
+                    _ if passed_over => self.for_display += 1,
+                    (Some(obstacle), _) => *self.blocked.entry(obstacle).or_default() += 1,
+                    (None, None) => self.without_domain += 1,
+                    (None, Some(domain)) => offer.units.push((domain.clone(), unit)),
+                }
+            }
         }
+        self.offers.extend(Some(offer).filter(|offer| !offer.units.is_empty()));
     }
 
-    /// `fitting_nodes` is the most nodes of one domain that have enough.
-    pub(super) fn explain(&self, demand: &Demand, fitting_nodes: usize) -> String {
-        let kind = match demand.mig_profile.trim() {
-            "" => "GPU".to_owned(),
-            profile => format!("{} MIG device", gpuinv_model::text::truncate(profile, 100)),
+    /// The most units that one node could give the job, and the most nodes with enough that could serve together.
+    pub(super) fn explain(&self, demand: &Demand, most_units: usize, most_nodes: usize) -> String {
+        let matching = match (self.matching, demand.mig_profile.trim()) {
+            (0, "") => return "nothing fits: no GPU matches".to_owned(),
+            (0, profile) => {
+                return format!("nothing fits: no {} MIG device matches", truncate(profile, 100));
+            }
+            (1, _) => "1 matches".to_owned(),
+            (many, _) => format!("{many} match"),
         };
-        if self.matching == 0 {
-            return format!("nothing fits: no {kind} matches");
-        }
         let blocked = self
             .blocked
             .iter()
-            .map(|(obstacle, count)| format!("{count} {}", obstacle.name().replace('_', " ")));
-        let undefined = (self.without_domain > 0)
-            .then(|| format!("{} with no {}", self.without_domain, demand.within));
-        let reasons = blocked.chain(undefined).collect::<Vec<_>>().join(", ");
-        let most = self.offers.iter().map(|offer| offer.units.len()).max().unwrap_or(0);
-        let domains = BTreeSet::from_iter(self.offers.iter().map(|offer| &offer.domain)).len();
-        let shortfall = match (fitting_nodes, domains) {
-            (0, _) => format!("the best node has {most} of the {} needed", demand.gpus),
-            (_, 1) => format!(
-                "{fitting_nodes} of the {} needed have {} free",
-                counted(demand.nodes as usize, "node"),
-                demand.gpus
-            ),
-            _ => format!(
-                "the best {} has {fitting_nodes} of the {} needed",
-                demand.within,
-                counted(demand.nodes as usize, "node")
-            ),
+            .map(|(obstacle, &count)| (count, obstacle.name().replace('_', " ")));
+        let mut reasons: Vec<_> = blocked.collect();
+        reasons.push((self.for_display, "only for a display".to_owned()));
+        reasons.extend(
+            self.within.iter().map(|field| (self.without_domain, format!("with no {field}"))),
+        );
+        reasons.retain(|(count, _)| *count > 0);
+        reasons.sort_by_key(|(count, _)| Reverse(*count));
+        let reasons: Vec<_> = reasons.iter().map(|(count, why)| format!("{count} {why}")).collect();
+
+        let (gpus, nodes) = (demand.gpus, counted(demand.nodes as usize, "node"));
+        let with_enough =
+            self.offers.iter().filter(|offer| offer.units.len() >= gpus as usize).count();
+        let shortfall = match (most_nodes, &self.within) {
+            (0, _) => format!("the best node has {most_units} of the {gpus} needed"),
+            (_, Some(field)) => format!("the best {field} has {most_nodes} of the {nodes} needed"),
+            (_, None) => format!("there is room for {gpus} on {most_nodes} of the {nodes} needed"),
         };
-        let parts = [format!("{} match", self.matching), reasons, shortfall];
-        format!(
-            "nothing fits: {}",
-            parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
-        )
+        let divided = match &self.within {
+            _ if with_enough == most_nodes => String::new(),
+            Some(field) if most_nodes == 0 => format!(", of one vendor and {field}"),
+            Some(_) => String::new(),
+            None => ", of one vendor".to_owned(),
+        };
+        let mut parts = vec![matching, reasons.join(", "), shortfall + &divided];
+        parts.retain(|part| !part.is_empty());
+        format!("nothing fits: {}", parts.join("; "))
     }
 }
 
@@ -154,15 +165,15 @@ fn units<'a>(
     profile: &'a str,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
     let obstacles = node.obstacles(slot);
-    let whole =
-        profile.is_empty().then(|| (Unit { slot, partition: None }, obstacles.iter().next()));
+    let gpu = Unit { slot, partition: None, has_warning: node.gpu_health(slot) == Health::Warning };
+    let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {
         !profile.is_empty()
             && partition.uuid.is_some()
             && partition.profile().eq_ignore_ascii_case(profile)
     };
     let partitions = slot.facts.partitions.iter().filter(wanted).map(move |partition| {
-        let unit = Unit { slot, partition: Some(partition) };
+        let unit = Unit { partition: Some(partition), ..gpu };
         (unit, partition_obstacle(node, unit, obstacles))
     });
     whole.into_iter().chain(partitions)

@@ -1,1 +1,417 @@
+use gpuinv_proto::v1::*;
 
+use super::{allotments, place};
+use crate::{
+    fleet::{Refusal, testing::*},
+    orders::{cordons, leases},
+};
+
+/// Eight GPUs: two on each switch, and four on each NUMA node.
+fn pcie_node(name: &str) -> Agent {
+    let gpus =
+        (0..8).map(|bus| attached(gpu(bus, &format!("{name}-{bus}")), bus / 4, bus / 2, bus));
+    Agent::new(name, gpus.collect::<Vec<_>>())
+}
+
+fn attached(gpu: GpuFacts, numa: u8, switch: u8, port: u8) -> GpuFacts {
+    let path = [
+        format!("host{numa}"),
+        format!("root{switch}"),
+        format!("up{switch}"),
+        format!("down{port}"),
+    ];
+    let cpus = Some(format!("{}-{}", numa * 32, numa * 32 + 31));
+    let attachment =
+        Attachment { path: path.into(), numa: Some(numa.into()), cpus, ..Attachment::default() };
+    GpuFacts { attachment: Some(attachment), ..gpu }
+}
+
+fn link(kind: LinkKind, count: u32, peer: Option<u8>) -> PeerLink {
+    let end = if peer.is_some() { LinkEnd::Gpu } else { LinkEnd::Switch };
+    PeerLink { kind: kind.into(), active: true, count, end: end.into(), peer: peer.map(address) }
+}
+
+fn join(agent: &mut Agent, kind: LinkKind, count: u32, a: u8, b: u8) {
+    agent.gpus[usize::from(a)].links.push(link(kind, count, Some(b)));
+    agent.gpus[usize::from(b)].links.push(link(kind, count, Some(a)));
+}
+
+fn switched_node(name: &str) -> Agent {
+    let mut agent = pcie_node(name);
+    agent.gpus.iter_mut().for_each(|gpu| gpu.links.push(link(LinkKind::Nvlink, 18, None)));
+    agent
+}
+
+fn warn(gpu: &mut GpuFacts) {
+    gpu.memory_repair = Some(MemoryRepair { remap_pending: Some(true), ..MemoryRepair::default() });
+}
+
+fn near_network(gpu: &mut GpuFacts, distance: &str) {
+    gpu.nearest_network_cards =
+        vec![NearNetworkCard { name: "mlx5_0".into(), distance: distance.into() }];
+}
+
+fn split(gpu: &mut GpuFacts, profiles: &[&str]) {
+    let device = |(index, profile): (u32, &&str)| Partition {
+        index,
+        uuid: Some(format!("MIG-{}-{index}", gpu.index())),
+        profile: Some((*profile).to_owned()),
+        gpu_instance: Some(index),
+        ..Partition::default()
+    };
+    (gpu.partitions, gpu.mig_enabled) = ((0..).zip(profiles).map(device).collect(), Some(true));
+}
+
+fn bench(agents: impl IntoIterator<Item = Agent>) -> Bench {
+    let mut bench = Bench::new();
+    agents.into_iter().for_each(|mut agent| bench.hear(&mut agent));
+    bench.findings();
+    bench
+}
+
+fn take(bench: &mut Bench, targets: &[&str]) {
+    let targets = targets.iter().map(|&target| target.to_owned()).collect();
+    let request = AcquireLeaseRequest { targets, ttl_ms: 60_000, ..AcquireLeaseRequest::default() };
+    bench.change(|draft| leases::acquire(draft, request)).unwrap();
+}
+
+fn gpus(gpus: u32) -> Demand {
+    Demand { gpus, ..Demand::default() }
+}
+
+fn placed(bench: &Bench, demand: Demand) -> Vec<Allotment> {
+    allotments(
+        &bench.fleet.ledger,
+        &place(&bench.fleet, &demand, bench.now_ms).unwrap(),
+        bench.now_ms,
+    )
+}
+
+fn indexes(allotment: &Allotment) -> Vec<u32> {
+    allotment.gpus.iter().map(|gpu| gpu.facts.as_ref().unwrap().index()).collect()
+}
+
+/// As "a[0, 1] PIX".
+fn choice(bench: &Bench, demand: Demand) -> String {
+    let describe = |it: &Allotment| {
+        format!("{}{:?} {}", it.node, indexes(it), it.connection()).trim().to_owned()
+    };
+    placed(bench, demand).iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+fn nodes(bench: &Bench, demand: Demand) -> Vec<String> {
+    placed(bench, demand).into_iter().map(|allotment| allotment.node).collect()
+}
+
+fn why_not(bench: &Bench, demand: Demand) -> String {
+    match place(&bench.fleet, &demand, bench.now_ms) {
+        Err(Refusal::NothingFits(why)) => why.strip_prefix("nothing fits: ").unwrap().to_owned(),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn environment(bench: &Bench, demand: Demand) -> String {
+    let variables = placed(bench, demand).remove(0).environment.into_iter();
+    variables.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// The worth of a set is worked out from how the machine was drawn, without the code under test.
+#[test]
+fn the_choice_within_a_node_is_as_good_as_the_best_of_all_sets() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let size = random.usize(2..=10);
+        let mut draw = |most: u8| Vec::from_iter((0..size).map(|_| random.u8(0..=most)));
+        let (switch, network, luck) = (draw(3), draw(2), draw(5));
+        let (warned, taken) = (|at: usize| luck[at] == 0, |at: usize| luck[at] == 1);
+        let mut agent = Agent::new("n", []);
+        for at in 0..size {
+            let mut gpu =
+                attached(gpu(at as u8, &at.to_string()), switch[at] / 2, switch[at], at as u8);
+            near_network(&mut gpu, ["SYS", "PHB", "PIX"][usize::from(network[at])]);
+            if warned(at) {
+                warn(&mut gpu);
+            }
+            agent.gpus.push(gpu);
+        }
+        let pairs = Vec::from_iter((0..size).flat_map(|a| (0..a).map(move |b| (a, b))));
+        let links = Vec::from_iter(pairs.iter().map(|_| random.u32(0..8).saturating_sub(5)));
+        for (&(a, b), &count) in pairs.iter().zip(&links).filter(|(_, count)| **count > 0) {
+            join(&mut agent, LinkKind::Nvlink, count, a as u8, b as u8);
+        }
+        let mut bench = bench([agent]);
+        (0..size).filter(|&at| taken(at)).for_each(|at| take(&mut bench, &[&format!("n/{at}")]));
+
+        let worth = |set: u32| {
+            let has = |at: usize| set >> at & 1 == 1;
+            let mut worth = [0; 4];
+            for at in (0..size).filter(|&at| has(at)) {
+                worth[0] += u32::from(!warned(at));
+                worth[3] += u32::from(network[at]);
+            }
+            for (&(a, b), count) in
+                pairs.iter().zip(&links).filter(|((a, b), _)| has(*a) && has(*b))
+            {
+                worth[1] += count;
+                worth[2] +=
+                    u32::from(switch[a] == switch[b]) + u32::from(switch[a] / 2 == switch[b] / 2);
+            }
+            worth
+        };
+        let free: u32 = (0..size).filter(|&at| !taken(at)).map(|at| 1 << at).sum();
+        for count in 1..=free.count_ones() {
+            let sets = (0..=free).filter(|set| set & !free == 0 && set.count_ones() == count);
+            let chosen: u32 =
+                indexes(&placed(&bench, gpus(count))[0]).iter().map(|at| 1 << at).sum();
+            assert_eq!((chosen & !free, chosen.count_ones()), (0, count), "seed {seed}");
+            assert_eq!(Some(worth(chosen)), sets.map(worth).max(), "seed {seed}, {count} GPUs");
+        }
+    }
+}
+
+#[test]
+fn a_node_too_large_to_search_still_gives_its_linked_island() {
+    let mut agent = Agent::new("n", Vec::from_iter((0..32).map(|bus| gpu(bus, &bus.to_string()))));
+    let island = [1, 5, 9, 14, 20, 23, 27, 31];
+    for (at, &a) in island.iter().enumerate() {
+        island[..at].iter().for_each(|&b| join(&mut agent, LinkKind::Nvlink, 1, a, b));
+    }
+    assert_eq!(choice(&bench([agent]), gpus(8)), format!("n{island:?} NV1"));
+}
+
+#[test]
+fn pcie_goes_by_switch_and_then_by_numa_node() {
+    let mut bench = bench([pcie_node("a")]);
+    take(&mut bench, &["a/0"]);
+    assert_eq!(choice(&bench, gpus(1)), "a[1]");
+    assert_eq!(choice(&bench, gpus(2)), "a[2, 3] PIX");
+    assert_eq!(choice(&bench, gpus(3)), "a[1, 2, 3] PHB");
+    assert_eq!(choice(&bench, gpus(4)), "a[4, 5, 6, 7] PHB");
+    assert_eq!(placed(&bench, gpus(5))[0].connection(), "SYS");
+}
+
+#[test]
+fn nvswitch_beats_a_fuller_node_without_it() {
+    let mut bench = bench([pcie_node("a"), switched_node("b")]);
+    take(&mut bench, &["a/0"]);
+    assert_eq!(choice(&bench, gpus(2)), "b[0, 1] NV18");
+    assert_eq!(choice(&bench, gpus(1)), "a[1]");
+}
+
+#[test]
+fn a_bridge_beats_a_shared_switch_and_is_not_broken_for_one_gpu() {
+    let mut agent = pcie_node("a");
+    agent.gpus.drain(5..);
+    join(&mut agent, LinkKind::Nvlink, 12, 0, 4);
+    join(&mut agent, LinkKind::Nvlink, 12, 1, 2);
+    let mut bench = bench([agent]);
+    assert_eq!(choice(&bench, gpus(1)), "a[3]");
+    assert_eq!(choice(&bench, gpus(2)), "a[1, 2] NV12");
+    take(&mut bench, &["a/1"]);
+    assert_eq!(choice(&bench, gpus(2)), "a[0, 4] NV12");
+}
+
+#[test]
+fn xgmi_counts_as_a_link() {
+    let mut agent = pcie_node("a");
+    agent.gpus.iter_mut().for_each(|gpu| gpu.vendor = Some("amd".into()));
+    join(&mut agent, LinkKind::Xgmi, 1, 2, 7);
+    let bench = bench([agent]);
+    assert_eq!(choice(&bench, gpus(2)), "a[2, 7] XGMI");
+    assert_eq!(environment(&bench, gpus(2)), "ROCR_VISIBLE_DEVICES=GPU-a-2,GPU-a-7");
+}
+
+#[test]
+fn a_near_network_card_decides_between_equals() {
+    let mut agent = pcie_node("a");
+    agent.gpus.iter_mut().for_each(|gpu| near_network(gpu, "SYS"));
+    agent.gpus[4..6].iter_mut().for_each(|gpu| near_network(gpu, "PIX"));
+    assert_eq!(choice(&bench([agent]), gpus(2)), "a[4, 5] PIX");
+}
+
+#[test]
+fn gpus_with_a_warning_come_last_within_a_node_and_among_nodes() {
+    let mut agents = ["a", "b"].map(switched_node);
+    warn(&mut agents[0].gpus[0]);
+    let mut bench = bench(agents);
+    take(&mut bench, &["a/4", "a/5", "a/6", "a/7"]);
+    assert_eq!(choice(&bench, gpus(3)), "a[1, 2, 3] NV18");
+    assert_eq!(nodes(&bench, gpus(4)), ["b"]);
+    take(&mut bench, &["b"]);
+    assert_eq!(choice(&bench, gpus(4)), "a[0, 1, 2, 3] NV18");
+}
+
+#[test]
+fn small_jobs_fill_a_node_before_they_open_another() {
+    let mut bench = bench(["a", "b", "c"].map(switched_node));
+    let mut used = Vec::new();
+    for count in [1, 2, 4, 4, 1, 2, 2, 8] {
+        let allotment = placed(&bench, gpus(count)).remove(0);
+        take(&mut bench, &Vec::from_iter(allotment.uuids.iter().map(String::as_str)));
+        used.push(allotment.node);
+    }
+    assert_eq!(used.concat(), "aaababbc");
+}
+
+#[test]
+fn several_nodes_are_the_fullest_that_have_room() {
+    let mut bench = bench(["a", "b", "c", "d"].map(switched_node));
+    take(&mut bench, &["b/0", "d/0", "d/1", "c/0", "c/1", "c/2", "c/3", "c/4"]);
+    let demand = Demand { nodes: 2, ..gpus(4) };
+    assert_eq!(choice(&bench, demand), "b[4, 5, 6, 7] NV18, d[4, 5, 6, 7] NV18");
+}
+
+fn racks() -> Bench {
+    let racks = [("a", "1"), ("b", "1"), ("c", "1"), ("d", "2"), ("e", "2"), ("f", "")];
+    bench(racks.map(|(name, rack)| {
+        let mut agent = switched_node(name);
+        agent.node.labels.extend((!rack.is_empty()).then(|| ("rack".into(), rack.into())));
+        let clique = ["c", "f"].contains(&name).then(|| "cluster.7".to_owned());
+        agent.gpus.iter_mut().for_each(|gpu| gpu.clique = clique.clone());
+        agent
+    }))
+}
+
+fn within(field: &str, nodes: u32, count: u32) -> Demand {
+    Demand { nodes, within: field.to_owned(), ..gpus(count) }
+}
+
+#[test]
+fn within_takes_the_smallest_rack_or_clique_that_serves() {
+    let bench = racks();
+    assert_eq!(nodes(&bench, within("label.rack", 2, 8)), ["d", "e"]);
+    assert_eq!(nodes(&bench, within("label.rack", 3, 8)), ["a", "b", "c"]);
+    assert_eq!(nodes(&bench, within("clique", 2, 8)), ["c", "f"]);
+    assert_eq!(
+        why_not(&bench, within("label.rack", 4, 8)),
+        "48 match; 8 with no label.rack; the best label.rack has 3 of the 4 nodes needed"
+    );
+}
+
+#[test]
+fn within_opens_no_whole_node_for_the_sake_of_a_smaller_rack() {
+    let mut bench = racks();
+    take(&mut bench, &["b/0"]);
+    assert_eq!(nodes(&bench, within("label.rack", 1, 2)), ["b"]);
+}
+
+#[test]
+fn a_job_gets_one_model_if_it_can_and_always_one_vendor() {
+    let mut agents = ["a", "b", "c", "d"].map(switched_node);
+    agents[1].gpus[..4].iter_mut().for_each(|gpu| gpu.model = Some("A100".into()));
+    agents[3].gpus.iter_mut().for_each(|gpu| gpu.vendor = Some("amd".into()));
+    let bench = bench(agents);
+    assert_eq!(nodes(&bench, Demand { nodes: 2, ..gpus(8) }), ["a", "c"]);
+    assert_eq!(nodes(&bench, Demand { nodes: 3, ..gpus(8) }), ["a", "b", "c"]);
+    assert_eq!(
+        why_not(&bench, Demand { nodes: 4, ..gpus(8) }),
+        "32 match; there is room for 8 on 3 of the 4 nodes needed, of one vendor"
+    );
+}
+
+#[test]
+fn a_built_in_gpu_is_given_only_to_a_job_that_asks_for_no_other() {
+    let built_in = GpuFacts { vendor: Some("intel".into()), memory_bytes: None, ..gpu(0, "x") };
+    let mut bench = bench([Agent::new("desk", [built_in, gpu(1, "y")])]);
+    assert_eq!(choice(&bench, gpus(1)), "desk[1]");
+    take(&mut bench, &["desk/1"]);
+    assert_eq!(
+        why_not(&bench, gpus(1)),
+        "2 match; 1 leased, 1 only for a display; the best node has 0 of the 1 needed"
+    );
+    assert_eq!(
+        environment(&bench, Demand { filter: "vendor = intel".into(), ..gpus(1) }),
+        "ZE_AFFINITY_MASK=0 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"
+    );
+}
+
+#[test]
+fn mig_devices_go_by_profile_and_fill_one_gpu_first() {
+    let mut agent = pcie_node("a");
+    agent.gpus.truncate(3);
+    split(&mut agent.gpus[0], &["1g.10gb", "1g.10gb", "1g.10gb", "3g.40gb"]);
+    split(&mut agent.gpus[1], &["1g.10gb", "1g.10gb", "1g.10gb"]);
+    agent.status.processes = vec![Process {
+        slot: address(1),
+        compute: true,
+        gpu_instance: Some(0),
+        ..Process::default()
+    }];
+    let mut bench = bench([agent]);
+    let mig = |profile: &str, count| Demand { mig_profile: profile.to_owned(), ..gpus(count) };
+    assert_eq!(environment(&bench, mig("3G.40GB", 1)), "CUDA_VISIBLE_DEVICES=MIG-0-3");
+    assert_eq!(placed(&bench, mig("1g.10gb", 2))[0].uuids, ["MIG-1-1", "MIG-1-2"]);
+    take(&mut bench, &["MIG-1-1"]);
+    assert_eq!(placed(&bench, mig("1g.10gb", 1))[0].uuids, ["MIG-1-2"]);
+    assert_eq!(
+        why_not(&bench, mig("1g.10gb", 5)),
+        "6 match; 1 leased, 1 busy; the best node has 4 of the 5 needed"
+    );
+    assert_eq!(why_not(&bench, mig("7g.80gb", 1)), "no 7g.80gb MIG device matches");
+    assert_eq!(choice(&bench, gpus(1)), "a[2]");
+    take(&mut bench, &["a/0"]);
+    assert_eq!(
+        why_not(&bench, mig("3g.40gb", 1)),
+        "1 matches; 1 leased; the best node has 0 of the 1 needed"
+    );
+}
+
+#[test]
+fn the_answer_names_the_gpus_and_their_cpus() {
+    let mut bench = bench([pcie_node("a"), Agent::new("vm", [gpu(0, "vm")])]);
+    take(&mut bench, &["a/0"]);
+    assert_eq!(environment(&bench, gpus(2)), "CUDA_VISIBLE_DEVICES=GPU-a-2,GPU-a-3");
+    let cpus = |demand| placed(&bench, demand).remove(0).cpus;
+    assert_eq!(cpus(gpus(4)).as_deref(), Some("32-63"));
+    assert_eq!(cpus(gpus(5)).as_deref(), Some("0-63"));
+    assert_eq!(cpus(Demand { filter: "node = vm".into(), ..gpus(1) }), None);
+}
+
+#[test]
+fn without_uuids_gpus_are_counted_as_their_driver_counts_them() {
+    let nameless = |bus, state: GpuState| GpuFacts {
+        uuid: None,
+        state: state.into(),
+        ..gpu(bus, &bus.to_string())
+    };
+    let states = [GpuState::NoDriver, GpuState::Passthrough, GpuState::Suspended, GpuState::Ok];
+    let bench = bench([Agent::new(
+        "a",
+        Vec::from_iter((0..).zip(states).map(|(bus, state)| nameless(bus, state))),
+    )]);
+    assert_eq!(environment(&bench, gpus(1)), "CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=1");
+}
+
+#[test]
+fn when_nothing_fits_it_counts_what_is_in_the_way() {
+    let mut agents = ["a", "b", "c"].map(switched_node);
+    agents[1].gpus[..3].iter_mut().for_each(|gpu| gpu.recovery_action = Some("reset".into()));
+    let mut bench = bench(agents);
+    take(&mut bench, &["a", "b/3", "b/4"]);
+    let request = CordonRequest {
+        selection: targets(&["c"]),
+        reason: "work".into(),
+        ..CordonRequest::default()
+    };
+    bench.change(|draft| cordons::cordon(draft, request)).unwrap();
+    assert_eq!(
+        why_not(&bench, gpus(4)),
+        "24 match; 10 leased, 8 cordoned, 3 unhealthy; the best node has 3 of the 4 needed"
+    );
+    assert!(why_not(&bench, Demand { nodes: u32::MAX, ..gpus(2) }).contains("room for 2 on 1 of"));
+    assert_eq!(
+        why_not(&bench, Demand { filter: "model ~ a100".into(), ..gpus(1) }),
+        "no GPU matches"
+    );
+}
+
+#[test]
+fn a_malformed_demand_is_not_taken_for_a_full_fleet() {
+    let bench = bench([pcie_node("a")]);
+    for demand in
+        [gpus(0), gpus(257), within("rak", 1, 1), Demand { filter: "model ~".into(), ..gpus(1) }]
+    {
+        let answer = place(&bench.fleet, &demand, bench.now_ms);
+        assert!(matches!(answer, Err(Refusal::Malformed(_))), "{demand:?}: {answer:?}");
+    }
+}
