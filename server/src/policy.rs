@@ -42,7 +42,7 @@ impl Policy {
     pub(crate) fn occupies(&self, process: &Process) -> bool {
         let mut ignored = DESKTOP_PROCESSES
             .into_iter()
-            .chain(self.ignored_processes.iter().map(|name| name.trim()));
+            .chain(self.ignored_processes.iter().filter_map(|path| path.trim().rsplit('/').next()));
         let cut = |name| gpuinv_model::text::truncate(name, NAME_BYTES);
         process.compute
             && !process

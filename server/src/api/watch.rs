@@ -1,9 +1,13 @@
 //! Streams the changes of a list. Each is read from the store, so a watcher can resume on any server.
 
+#[cfg(test)]
+mod tests;
+
 use std::time::Duration;
 
 use gpuinv_proto::v1::{WatchRequest, WatchResponse};
 use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
@@ -11,7 +15,12 @@ use super::{
     parts::{self, Answer, Sink},
     unreadable,
 };
-use crate::{fleet::Ledger, query::Watched, store::Change, writer::Pace};
+use crate::{
+    fleet::Ledger,
+    query::Watched,
+    store::{Change, Store},
+    writer::{Pace, Writer},
+};
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A watcher that is this many records behind is quicker off with a new list.
@@ -22,52 +31,68 @@ fn list_again(why: &str) -> Status {
 }
 
 pub(super) async fn start(api: &Api, request: WatchRequest) -> Answer<WatchResponse> {
-    let api = api.clone();
-    if request.revision > api.writer.fleet().ledger.revision {
-        // The list may come from another server, which is a moment ahead.
-        api.writer.write(Pace::Now, |_| ()).await?;
-    }
-    let fleet = api.writer.fleet();
-    if request.revision > fleet.ledger.revision || ![0, fleet.epoch].contains(&request.epoch) {
-        return Err(list_again("that revision is not of this store, which may have been restored"));
-    }
-    let watched = Watched::new(&fleet.ledger, &request.filter).map_err(Status::invalid_argument)?;
-    let missed = changes(&api, request.revision, &fleet.ledger).await?;
-    let ledger =
-        api.store.undo(&fleet.ledger, &missed, request.revision).await.map_err(unreadable)?;
-    let (current, epoch) = (fleet.ledger.clone(), fleet.epoch);
-    Ok(parts::produced(api.stopping.clone(), move |sink| async move {
-        let mut watcher = Watcher { sink, watched, ledger, next_progress: Instant::now() };
-        watcher.advance(missed, current).await?;
-        loop {
-            let Ok(fleet) =
-                timeout_at(watcher.next_progress, api.writer.fleet_after(watcher.ledger.revision))
-                    .await
-            else {
-                watcher
-                    .send(WatchResponse {
-                        revision: watcher.ledger.revision,
-                        ..WatchResponse::default()
-                    })
-                    .await?;
-                continue;
-            };
-            let fleet = Some(fleet?)
-                .filter(|fleet| fleet.epoch == epoch)
-                .ok_or_else(|| list_again("the store was restored"))?;
-            let changes = changes(&api, watcher.ledger.revision, &fleet.ledger).await?;
-            watcher.advance(changes, { fleet }.ledger.clone()).await?;
-        }
-    }))
+    let feed = Feed {
+        store: api.store.clone(),
+        writer: api.writer.clone(),
+        progress_every: PROGRESS_EVERY,
+        longest_lag: LONGEST_LAG,
+    };
+    feed.watch(request, api.stopping.clone()).await
 }
 
-async fn changes(api: &Api, after: u64, current: &Ledger) -> Result<Vec<Change>, Status> {
-    let changes =
-        api.store.changes(after, current.revision, LONGEST_LAG).await.map_err(unreadable)?;
-    changes.ok_or_else(|| list_again("the watch is too far behind"))
+/// Where changes come from.
+#[derive(Clone)]
+struct Feed {
+    store: Store,
+    writer: Writer,
+    progress_every: Duration,
+    longest_lag: usize,
+}
+
+impl Feed {
+    async fn watch(
+        self,
+        request: WatchRequest,
+        stopping: CancellationToken,
+    ) -> Answer<WatchResponse> {
+        if request.revision > self.writer.fleet().ledger.revision {
+            // The list may come from another server, which is a moment ahead.
+            self.writer.write(Pace::Now, |_| ()).await?;
+        }
+        let fleet = self.writer.fleet();
+        let (current, epoch) = (fleet.ledger.clone(), fleet.epoch);
+        if request.revision > current.revision || ![0, epoch].contains(&request.epoch) {
+            return Err(list_again(
+                "that revision is not of this store, which may have been restored",
+            ));
+        }
+        let missed = self.changes(request.revision, &current).await?;
+        let ledger =
+            self.store.undo(&current, &missed, request.revision).await.map_err(unreadable)?;
+        let ledger = ledger.ok_or_else(too_far_behind)?;
+        // What a label's name means depends on the labels that there are, so it is read as the list read it.
+        let watched = Watched::new(&ledger, &request.filter).map_err(Status::invalid_argument)?;
+        Ok(parts::produced(stopping, move |sink| async move {
+            let next_progress = Instant::now() + self.progress_every;
+            let mut watcher = Watcher { feed: self, sink, watched, ledger, next_progress };
+            watcher.advance(missed, current).await?;
+            watcher.mark_progress().await?;
+            watcher.follow(epoch).await
+        }))
+    }
+
+    async fn changes(&self, after: u64, current: &Ledger) -> Result<Vec<Change>, Status> {
+        let changes = self.store.changes(after, current.revision, self.longest_lag).await;
+        changes.map_err(unreadable)?.ok_or_else(too_far_behind)
+    }
+}
+
+fn too_far_behind() -> Status {
+    list_again("the watch is too far behind")
 }
 
 struct Watcher {
+    feed: Feed,
     sink: Sink<WatchResponse>,
     watched: Watched,
     /// As the client has it.
@@ -76,6 +101,26 @@ struct Watcher {
 }
 
 impl Watcher {
+    async fn follow(&mut self, epoch: u64) -> Result<(), Status> {
+        loop {
+            let revision = self.ledger.revision;
+            let newer =
+                timeout_at(self.next_progress, self.feed.writer.fleet_after(revision)).await;
+            // Only the ledger is kept, so that a slow client holds no samples in memory.
+            let current = Some(newer.unwrap_or_else(|_| Ok(self.feed.writer.fleet()))?)
+                .filter(|fleet| fleet.epoch == epoch && fleet.ledger.revision >= revision)
+                .map(|fleet| fleet.ledger.clone())
+                .ok_or_else(|| list_again("the store was restored"))?;
+            if current.revision > revision {
+                let changes = self.feed.changes(revision, &current).await?;
+                self.advance(changes, current).await?;
+            }
+            if Instant::now() >= self.next_progress {
+                self.mark_progress().await?;
+            }
+        }
+    }
+
     async fn advance(&mut self, changes: Vec<Change>, current: Ledger) -> Result<(), Status> {
         for Change { revision, versions } in changes {
             let response = self.watched.advance(&mut self.ledger, revision, versions);
@@ -86,11 +131,12 @@ impl Watcher {
         }
         // It is equal to the one just made, and shares its memory with the server's own.
         self.ledger = current;
-        if Instant::now() >= self.next_progress {
-            self.send(WatchResponse { revision: self.ledger.revision, ..WatchResponse::default() })
-                .await?;
-        }
         Ok(())
+    }
+
+    async fn mark_progress(&mut self) -> Result<(), Status> {
+        self.send(WatchResponse { revision: self.ledger.revision, ..WatchResponse::default() })
+            .await
     }
 
     async fn send(
@@ -108,7 +154,7 @@ impl Watcher {
             .for_each(|last| last.removed = removals.next().unwrap_or_default());
         parts.extend(removals.map(|removed| WatchResponse { removed, ..WatchResponse::default() }));
         parts.last_mut().into_iter().for_each(|last| last.revision = revision);
-        self.next_progress = Instant::now() + PROGRESS_EVERY;
+        self.next_progress = Instant::now() + self.feed.progress_every;
         self.sink.send_all(parts).await
     }
 }

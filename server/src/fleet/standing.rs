@@ -1,5 +1,8 @@
 //! Whether a GPU is healthy and available. This reads the ledger alone, so every server says the same.
 
+#[cfg(test)]
+mod tests;
+
 use gpuinv_model::Obstacles;
 use gpuinv_proto::v1::{Cordon, Finding, GpuState, Health, Muting, Obstacle};
 

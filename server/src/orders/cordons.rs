@@ -1,5 +1,9 @@
 //! Keeping new work off nodes and cards.
 
+#[cfg(test)]
+mod tests;
+
+use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, EventKind, Subject, UncordonRequest};
 
 use super::{by, carry_out, check_texts, choose, place_name, with_reason};
@@ -11,6 +15,8 @@ use crate::{
     query::Chosen,
 };
 
+const LONGEST: i64 = 3650 * DAY;
+
 /// What a cordon stands on.
 enum Ground {
     Node(String),
@@ -19,15 +25,16 @@ enum Ground {
 
 pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Changed, Refusal> {
     check_texts([&request.author, &request.reason])?;
-    if request.reason.trim().is_empty()
-        || request.duration_ms.is_some_and(|length_ms| length_ms <= 0)
-    {
+    if request.reason.trim().is_empty() {
+        return Err(Refusal::Malformed("a cordon needs a reason".to_owned()));
+    }
+    if request.duration_ms.is_some_and(|length_ms| !(1..=LONGEST).contains(&length_ms)) {
         return Err(Refusal::Malformed(
-            "a cordon needs a reason, and a length above 0 if it has one".to_owned(),
+            "a cordon lasts from 1ms to 3650d; give no length for one that stays".to_owned(),
         ));
     }
     let grounds = grounds(draft, &choose(draft, request.selection, Subject::Nodes)?, false);
-    let expires_ms = request.duration_ms.map(|length_ms| draft.now_ms.saturating_add(length_ms));
+    let expires_ms = request.duration_ms.map(|length_ms| draft.now_ms + length_ms);
     let cordon = Cordon {
         reason: request.reason,
         author: request.author,

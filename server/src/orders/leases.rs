@@ -1,6 +1,9 @@
 //! Holding GPUs. Every write holds the ledger's lock, so no two leases ever share one.
 
-use std::ops::RangeInclusive;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::HashMap, ops::RangeInclusive};
 
 use gpuinv_model::{
     text::{counted, truncate},
@@ -87,13 +90,20 @@ fn check_ttl(ttl_ms: i64) -> Result<(), Refusal> {
 /// Whoever names GPUs has chosen them already, so only another lease stands in the way.
 fn claim(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refusal> {
     let ledger = draft.ledger();
-    let (partitions, targets): (Vec<_>, Vec<_>) =
-        targets.iter().cloned().partition(|target| target.starts_with("MIG-"));
-    let mut holds =
-        partitions.iter().map(|uuid| mig_device(ledger, uuid)).collect::<Result<Vec<_>, _>>()?;
-    if !targets.is_empty() {
-        let chosen =
-            choose(draft, Some(Selection { targets, ..Selection::default() }), Subject::Gpus)?;
+    let mig_devices = mig_devices(ledger, targets);
+    let (mut holds, mut others) = (Vec::new(), Vec::new());
+    for target in targets {
+        match mig_devices.get(&target.trim().to_ascii_lowercase()) {
+            Some(hold) => holds.push(hold.clone()),
+            None => others.push(target.clone()),
+        }
+    }
+    if !others.is_empty() {
+        let chosen = choose(
+            draft,
+            Some(Selection { targets: others, ..Selection::default() }),
+            Subject::Gpus,
+        )?;
         let gpus = chosen.gpus(draft.fleet(), draft.now_ms);
         holds.extend(gpus.map(|(_, slot)| Hold {
             node: slot.node.clone(),
@@ -102,7 +112,11 @@ fn claim(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refusal> {
         }));
     }
     holds.sort();
-    holds.dedup();
+    // A whole GPU sorts before its MIG devices, and includes them.
+    holds.dedup_by(|next, kept| {
+        (&next.node, next.card) == (&kept.node, kept.card)
+            && (kept.partition.is_none() || kept.partition == next.partition)
+    });
     if let Some((hold, lease)) =
         holds.iter().find_map(|hold| Some((hold, placement::rival(ledger, hold)?)))
     {
@@ -123,14 +137,22 @@ fn claim(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refusal> {
     }
 }
 
-fn mig_device(ledger: &Ledger, uuid: &str) -> Result<Hold, Refusal> {
-    let mut slots = ledger.nodes().flat_map(|(_, node)| &node.slots);
-    let slot =
-        slots.find(|slot| slot.facts.partitions.iter().any(|partition| partition.uuid() == uuid));
-    let slot = slot.ok_or_else(|| {
-        Refusal::NotFound(format!("'{}' is no known MIG device", truncate(uuid, 100)))
-    })?;
-    Ok(Hold { node: slot.node.clone(), card: slot.card, partition: Some(uuid.to_owned()) })
+/// By UUID in lower case. The fleet is searched only if a target looks like one.
+fn mig_devices(ledger: &Ledger, targets: &[String]) -> HashMap<String, Hold> {
+    let mut devices = HashMap::new();
+    if targets.iter().any(|target| target.trim().to_ascii_lowercase().starts_with("mig-")) {
+        for slot in ledger.nodes().flat_map(|(_, node)| &node.slots) {
+            for uuid in slot.facts.partitions.iter().filter_map(|device| device.uuid.as_ref()) {
+                let hold = Hold {
+                    node: slot.node.clone(),
+                    card: slot.card,
+                    partition: Some(uuid.clone()),
+                };
+                devices.insert(uuid.to_ascii_lowercase(), hold);
+            }
+        }
+    }
+    devices
 }
 
 /// `owner` is `None` for someone who may touch any lease.

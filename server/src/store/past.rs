@@ -60,12 +60,13 @@ impl Store {
     }
 
     /// The ledger as it was before `changes`, which lead up to `current`. The two share what is unchanged.
+    /// `None` if that revision is no longer kept.
     pub(crate) async fn undo(
         &self,
         current: &Ledger,
         changes: &[Change],
         revision: u64,
-    ) -> anyhow::Result<Ledger> {
+    ) -> anyhow::Result<Option<Ledger>> {
         let mut ledger = current.clone();
         for version in changes.iter().flat_map(|change| &change.versions) {
             ledger.apply(Version { removed: true, ..version.clone() });
@@ -84,7 +85,8 @@ impl Store {
             }
         });
         ledger.revision = revision;
-        Ok(ledger)
+        // Asked last, since pruning may have taken rows from under the query.
+        Ok((revision >= self.pruned_revision().await?).then_some(ledger))
     }
 
     async fn pruned_revision(&self) -> sqlx::Result<u64> {
