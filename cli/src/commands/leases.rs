@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use clap::{Args, Subcommand};
+use gpuinv_model::{Table, Value};
 use gpuinv_proto::v1::{
     self, AcquireLeaseRequest, Demand, ListLeasesRequest, PlaceRequest, ReleaseLeaseRequest,
     RenewLeaseRequest,
 };
 use gpuinv_terminal::{
-    Output, escape, print,
+    Output, escape,
     program::{NothingFits, note},
 };
 
@@ -156,15 +157,13 @@ impl Lease {
                 render::print_lease(self.output, &renewed.lease.unwrap_or_default())
             }
             Action::Release { id, force } => {
-                client
-                    .call(scheduler.release_lease(ReleaseLeaseRequest {
-                        id: id.clone(),
-                        owner,
-                        force,
-                    }))
-                    .await?;
-                let said = self.output.for_people().then(|| format!("Released {}.\n", escape(&id)));
-                Ok(print(&said.unwrap_or_default())?)
+                let request = ReleaseLeaseRequest { id: id.clone(), owner, force };
+                let released = client.call(scheduler.release_lease(request)).await?;
+                let record = || {
+                    Value::record([("id", (&id).into()), ("revision", released.revision.into())])
+                };
+                let said = || format!("Released {}.\n", escape(&id));
+                self.output.document(said, record, || Table::of_records([record()]))
             }
             Action::List => {
                 let request = ListLeasesRequest { owner: self.owner.unwrap_or_default() };

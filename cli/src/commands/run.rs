@@ -6,7 +6,8 @@ use anyhow::{Context, bail};
 use clap::Args;
 use gpuinv_model::{limits::check_node_name, text::truncate};
 use gpuinv_proto::v1::{
-    AcquireLeaseRequest, Demand, Lease, ListNodesRequest, ReleaseLeaseRequest, RenewLeaseRequest,
+    AcquireLeaseRequest, Demand, Gpu, Lease, ListGpusRequest, ReleaseLeaseRequest,
+    RenewLeaseRequest,
 };
 use gpuinv_terminal::{
     Workload,
@@ -17,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use super::leases::acquire;
 use crate::{
     client::Client,
-    picking::{Where, of_targets, parse_millis, user},
+    picking::{Where, parse_millis, user},
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -46,6 +47,9 @@ pub(super) struct Run {
     /// How long the GPUs stay held if this program is killed
     #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_millis)]
     ttl: i64,
+    /// Who holds the lease [default: your user name]
+    #[arg(long, env = "GPUINV_OWNER", value_name = "NAME")]
+    owner: Option<String>,
     /// The command to run, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -57,9 +61,10 @@ impl Run {
         let node = self.node.unwrap_or_else(hostname);
         check_node_name(&node)
             .map_err(|rule| anyhow::anyhow!("'{node}' will not do, since {rule}; give --node"))?;
-        // An unknown name would otherwise be told as "no GPU matches", and waited on for ever.
-        let request = ListNodesRequest { selection: of_targets([node.clone()]) };
-        match client.call(client.fleet().list_nodes(request)).await {
+        // An unknown name would otherwise be told as "no GPU matches", and waited on for ever. This
+        // also checks the filter by itself, so that no stray bracket in it can reach other nodes.
+        let request = ListGpusRequest { selection: self.filter.of(vec![node.clone()]) };
+        match client.call(client.fleet().list_gpus(request)).await {
             Err(error) if error.is::<NotFound>() => {
                 bail!(NotFound(format!("{error}; give this node's name with --node")))
             }
@@ -77,7 +82,7 @@ impl Run {
                 ..Demand::default()
             }),
             ttl_ms: self.ttl,
-            owner: user(),
+            owner: self.owner.unwrap_or_else(user),
             // Its arguments may hold secrets.
             note: truncate(&program.to_string_lossy(), 200).to_owned(),
             ..AcquireLeaseRequest::default()
@@ -94,11 +99,11 @@ impl Run {
             Err(status) => Ok(status),
         };
         let request = ReleaseLeaseRequest { id: lease.id, owner: lease.owner, force: false };
-        if !timeout(RELEASE_TIMEOUT, client.call(client.scheduler().release_lease(request)))
-            .await
-            .is_ok_and(|released| released.is_ok())
+        match timeout(RELEASE_TIMEOUT, client.call(client.scheduler().release_lease(request))).await
         {
-            note("the lease could not be released, and will expire");
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) if error.is::<NotFound>() => {}
+            _ => note("gpuinv: the lease could not be released, and will expire"),
         }
         Ok(status?.into())
     }
@@ -107,13 +112,11 @@ impl Run {
 /// Renews the lease, and claims the same GPUs again if it has lapsed.
 async fn keep(client: &Client, lease: &mut Lease, first: AcquireLeaseRequest) -> Infallible {
     let every = Duration::from_millis(first.ttl_ms.unsigned_abs() / 3);
-    let targets = lease.allotments.iter().flat_map(|allotment| match allotment.uuids.is_empty() {
-        false => allotment.uuids.clone(),
-        true => allotment
-            .gpus
-            .iter()
-            .filter_map(|gpu| Some(format!("{}/{}", gpu.node, gpu.facts.as_ref()?.slot)))
-            .collect(),
+    let is_mig = first.demand.as_ref().is_some_and(|demand| !demand.mig_profile.trim().is_empty());
+    let place = |gpu: &Gpu| Some(format!("{}/{}", gpu.node, gpu.facts.as_ref()?.slot));
+    let targets = lease.allotments.iter().flat_map(|allotment| match is_mig {
+        true => allotment.uuids.clone(),
+        false => allotment.gpus.iter().filter_map(place).collect(),
     });
     let claim = AcquireLeaseRequest {
         demand: None,

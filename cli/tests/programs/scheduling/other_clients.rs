@@ -1,0 +1,89 @@
+//! Clients that share no code with the server.
+
+use std::{fs, path::Path, process::Command};
+
+use gpuinv_drivers::{has_program, nvidia_uuid, skip, wait_until};
+use serde_json::Value;
+
+use super::Lab;
+use crate::support::Running;
+
+fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// A program with the site's server and token in its environment.
+fn outsider(lab: &Lab, program: &str) -> Command {
+    let (ours, mut command) = (lab.site.command("gpuinv"), Command::new(program));
+    let settings =
+        ours.get_envs().filter(|(name, _)| name.to_string_lossy().starts_with("GPUINV_"));
+    for (name, value) in settings {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    command.current_dir(lab.machine.path(""));
+    command
+}
+
+#[test]
+fn the_python_example_survives_a_restart_and_moves_a_job_off_a_failed_gpu() {
+    let import = Command::new("python3").args(["-c", "import grpc, grpc_tools"]).output();
+    if !import.is_ok_and(|import| import.status.success()) {
+        return skip("Python's grpcio and grpcio-tools");
+    }
+    let mut lab = Lab::new(2, None);
+    let generate = "python3 -m grpc_tools.protoc -I \"$0\" --python_out=. --grpc_python_out=. \"$0\"/gpuinv/v1/*.proto";
+    assert!(
+        outsider(&lab, "sh")
+            .args(["-c", generate])
+            .arg(repository().join("proto"))
+            .status()
+            .unwrap()
+            .success()
+    );
+    fs::write(lab.machine.path("busy"), "").unwrap();
+    let scheduler = Running::start(
+        outsider(&lab, "python3")
+            .env("PYTHONPATH", ".")
+            .arg(repository().join("examples/scheduler.py"))
+            .args([
+                "1:echo \"sees $CUDA_VISIBLE_DEVICES\"; while [ -e busy ]; do sleep 0.05; done",
+                "1:exit 3",
+            ]),
+    );
+    let wait_to_read = |text: &str| wait_until(text, || scheduler.log().contains(text));
+    wait_to_read("listed 2 GPUs");
+    wait_to_read(&format!("sees {}", nvidia_uuid(0)));
+    wait_to_read("job 2 ended with status 3");
+
+    lab.site.server = None;
+    wait_to_read("watch broke off");
+    lab.site.start_server();
+    lab.machine.push("/nvml/gpus/0/xids", 79);
+    wait_to_read(&format!("sees {}", nvidia_uuid(1)));
+    fs::remove_file(lab.machine.path("busy")).unwrap();
+    wait_to_read("job 1 ended with status 0");
+    lab.site.rows_when(&["lease", "list"], |leases| leases.is_empty());
+    assert_eq!(scheduler.log().matches("listed").count(), 1, "{}", scheduler.log());
+}
+
+#[test]
+fn grpcurl_needs_no_proto_files() {
+    if !has_program("grpcurl") {
+        return;
+    }
+    let lab = Lab::new(1, None);
+    let grpcurl = |options: &[&str], last: &str| {
+        let mut command = outsider(&lab, "grpcurl");
+        command.arg("-plaintext").args(options).args([lab.site.address.as_ref().unwrap(), last]);
+        let output = command.output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert!(grpcurl(&[], "list").contains("gpuinv.v1.SchedulerService\n"));
+    let placed = grpcurl(&["-d", r#"{"demand": {"gpus": 1}}"#], "gpuinv.v1.SchedulerService/Place");
+    let placed: Value = serde_json::from_str(&placed).unwrap();
+    assert_eq!(placed["allotments"][0]["uuids"][0], nvidia_uuid(0));
+}
