@@ -9,6 +9,7 @@ use gpuinv_proto::{
 };
 use prost::Message;
 use tokio::task::JoinHandle;
+use tracing::trace;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -123,6 +124,7 @@ impl Reporter {
             faults,
             tick: Some(tick::pack(self.inventory.layout, &readings)),
         });
+        trace!(time_ms, readings = serde_json::to_string(&readings).ok(), "sampled");
         self.status = Some(status);
     }
 

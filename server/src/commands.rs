@@ -105,7 +105,12 @@ async fn serve(mut options: ServerOptions, log: LogOptions) -> anyhow::Result<()
         .ok()
         .filter(|_| !options.insecure)
         .map(|folder| folder.join(ADMIN_TOKEN_FILE));
-    let server = Server::start(options).await?;
+    // From the first log line on, a signal must end the server cleanly.
+    let mut stop = std::pin::pin!(program::stop_signal()?);
+    let server = tokio::select! {
+        server = Server::start(options) => server?,
+        () = &mut stop => return Ok(()),
+    };
     if let Some(file) = token_file {
         let url = ServerUrl::from(server.address());
         let token =
@@ -114,7 +119,7 @@ async fn serve(mut options: ServerOptions, log: LogOptions) -> anyhow::Result<()
             "for the line to paste on every node, run: gpuinv --server {url}{token} token create --role join"
         );
     }
-    server.run(program::stop_signal()?).await
+    server.run(stop).await
 }
 
 async fn ready(server: ServerUrl) -> anyhow::Result<()> {

@@ -1,5 +1,9 @@
 //! An empty PostgreSQL database for one test, on the server that `TEST_POSTGRES_URL` names.
+#![allow(clippy::unwrap_used)]
 
+mod cluster;
+
+pub use cluster::Cluster;
 use std::{env, process::Command};
 
 use gpuinv_drivers::{has_program, skip};

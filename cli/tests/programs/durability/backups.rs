@@ -1,0 +1,161 @@
+//! Backing up, restoring, and losing state on either side.
+
+use std::fs;
+
+use gpuinv_drivers::Machine;
+use gpuinv_proto::v1::{
+    ListRequest, WatchRequest, scheduler_service_client::SchedulerServiceClient,
+};
+use gpuinv_test_postgres::Database;
+use serde_json::Value;
+use tonic::Code;
+
+use crate::support::{Running, Site, complaint};
+
+fn errand(site: &Site, arguments: &[&str]) -> std::process::Output {
+    let mut command = site.command("gpuinv-server");
+    command.envs(site.database.iter().map(|database| ("GPUINV_DATABASE", database.url())));
+    command.current_dir(site.machine.path("")).args(arguments).output().unwrap()
+}
+
+/// A day of a small fleet, with a lease and a cordon, told to the site's server.
+async fn populate(site: &Site) {
+    gpuinv_sim::demo(&site.access(), 4).await.unwrap();
+    site.text(&["lease", "acquire", "sim-hgx-01/0", "--ttl", "1d"]);
+    site.text(&["cordon", "sim-a100-01", "--reason", "'; \u{1b} ü"]);
+}
+
+fn everything(site: &Site) -> Vec<Value> {
+    [
+        &["gpus", "-c", "node,pci,uuid,driver,state,cordon,leases"][..],
+        &["gpus", "--at", "22h", "-c", "node,pci,uuid,driver"],
+        &["events", "--kind", "gpu_added,gpu_replaced,changed,fault,cordoned,lease_acquired"],
+        &["samples", "sim-hgx-01/5", "--since", "2d"],
+        &["samples", "sim-amd-01", "--since", "3d", "--step", "1h"],
+        &["report", "energy", "--since", "3d"],
+        &["token", "list", "--all"],
+    ]
+    .map(|arguments| site.json(arguments))
+    .into()
+}
+
+async fn a_live_store_comes_back_whole(database: Option<Database>) {
+    let site = Site::with_server(None);
+    populate(&site).await;
+    assert!(errand(&site, &["backup", "monday"]).status.success());
+    let mut other = Site { database, ..Site::new() };
+    assert!(
+        errand(&other, &["restore", site.machine.path("monday").to_str().unwrap()])
+            .status
+            .success()
+    );
+    other.start_server();
+    other.token.clone_from(&site.token);
+    assert_eq!(everything(&other), everything(&site));
+
+    let mut scheduler = SchedulerServiceClient::new(site.access().connect().await.unwrap());
+    let epoch = scheduler
+        .list(ListRequest::default())
+        .await
+        .unwrap()
+        .into_inner()
+        .message()
+        .await
+        .unwrap()
+        .unwrap()
+        .epoch;
+    let mut scheduler = SchedulerServiceClient::new(other.access().connect().await.unwrap());
+    let watch =
+        scheduler.watch(WatchRequest { revision: 1, epoch, ..WatchRequest::default() }).await;
+    assert_eq!(
+        watch.unwrap_err().code(),
+        Code::OutOfRange,
+        "a cursor from before a restore must list again"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_live_store_comes_back_whole_in_sqlite() {
+    a_live_store_comes_back_whole(None).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_live_store_comes_back_whole_in_postgres() {
+    if let Some(database) = Database::create() {
+        a_live_store_comes_back_whole(Some(database)).await;
+    }
+}
+
+#[test]
+fn neither_backup_nor_restore_destroys_anything_unasked() {
+    let mut site = Site::with_server(None);
+    site.text(&["expect", "kept"]);
+    assert!(errand(&site, &["backup", "monday"]).status.success());
+    assert!(complaint(errand(&site, &["backup", "monday"]), 2).contains("exists"));
+    assert!(
+        complaint(errand(&site, &["restore", "monday", "--replace"]), 2)
+            .contains("another server is using")
+    );
+    site.server = None;
+    assert!(complaint(errand(&site, &["restore", "monday"]), 2).contains("add --replace"));
+    let whole = fs::read(site.machine.path("monday")).unwrap();
+    for damaged in [&whole[..whole.len() / 2], b"", b"text"] {
+        fs::write(site.machine.path("damaged"), damaged).unwrap();
+        assert!(
+            complaint(errand(&site, &["restore", "damaged", "--replace"]), 2)
+                .contains("no whole backup")
+        );
+    }
+    site.start_server();
+    assert_eq!(site.rows(&["nodes"])[0]["name"], "kept");
+}
+
+fn reporting(site: &Site) -> (Machine, Running) {
+    let machine = Machine::new();
+    machine.add_nvidia_gpu("0000:3b:00.0");
+    let agent = site.start_agent(&machine, "gpu1");
+    site.rows_when(&["gpus"], |gpus| !gpus.is_empty());
+    (machine, agent)
+}
+
+#[test]
+fn a_store_that_is_put_back_gets_again_what_the_spool_has() {
+    let mut site = Site::with_server(None);
+    assert!(errand(&site, &["backup", "before-the-node"]).status.success());
+    let (machine, _agent) = reporting(&site);
+    let before = site.rows_when(&["samples", "gpu1"], |samples| samples.len() > 3);
+    site.server = None;
+    assert!(errand(&site, &["restore", "before-the-node", "--replace"]).status.success());
+    site.start_server();
+    machine.set("/nvml/gpus/0/temp", 77);
+    site.rows_when(&["gpus"], |gpus| gpus.first().is_some_and(|gpu| gpu["temp"] == 77));
+    assert_eq!(site.rows(&["samples", "gpu1"])[..before.len()], before);
+}
+
+#[test]
+fn an_agent_whose_state_was_wiped_is_heard_from_its_first_sample() {
+    let site = Site::with_server(None);
+    let (machine, agent) = reporting(&site);
+    drop(agent);
+    fs::remove_dir_all(machine.path("home/gpuinv/agent")).unwrap();
+    machine.set("/nvml/gpus/0/temp", 77);
+    let _agent = site.start_agent(&machine, "gpu1");
+    site.rows_when(&["gpus"], |gpus| gpus[0]["temp"] == 77);
+    assert_eq!(site.rows(&["nodes"])[0]["lost_messages"], 0);
+}
+
+#[test]
+fn a_cloned_state_folder_brings_nothing_of_the_other_node() {
+    let mut site = Site::with_server(None);
+    let (machine, agent) = reporting(&site);
+    site.server = None;
+    drop(agent);
+    machine.unplug("0000:3b:00.0");
+    machine.set("/nvml/gpus", Value::Array(Vec::new()));
+    machine.unset("/opencl");
+    site.start_server();
+    let clone = site.start_agent(&machine, "clone");
+    site.rows_when(&["nodes"], |nodes| nodes.len() == 2);
+    assert_eq!(site.text(&["gpus", "clone", "-o", "json"]), "[]\n");
+    assert!(clone.log().contains("this state folder was gpu1's"));
+}
