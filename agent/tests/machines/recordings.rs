@@ -191,3 +191,20 @@ fn what_is_no_whole_recording_is_refused_with_the_remedy() {
         assert_contains(&complaint(agent(&machine).args(["scan", "--replay"]).arg(&file)), remedy);
     }
 }
+
+/// The expected values are what nvidia-smi and clinfo said on that machine.
+#[test]
+fn a_real_machines_recording_is_one_gpu_seen_by_three_sources() {
+    let scan = replay(Path::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/recordings/h200-in-a-vm.json"
+    )));
+    let expected = json!({
+        "pci": "0000:00:06.0", "model": "NVIDIA H200", "sources": ["sysfs", "nvml", "opencl"], "state": "ok",
+        "memory": 143_771_u64 << 20, "driver": "580.178.04", "cuda": "13.0", "vbios": "96.00.A5.00.1A",
+        "architecture": "Hopper", "compute_capability": "9.0", "sm_count": 132, "warp_size": 32,
+        "power_limit": 700.0, "pcie_max_gen": 5, "numa": null, "fan": null,
+    });
+    assert_has(scan.only_gpu(), expected);
+    assert_eq!(scan.other_opencl("type"), json!(["cpu"]));
+}
