@@ -12,7 +12,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{Event, EventKind, Muting};
 use gpuinv_terminal::{escape, json};
-use reqwest::{Client, StatusCode, Url, header::CONTENT_TYPE};
+use reqwest::{Client, StatusCode, Url, header::CONTENT_TYPE, redirect};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -45,7 +45,8 @@ pub(crate) struct Webhook {
 
 impl Webhook {
     pub(crate) async fn new(url: Url, store: Store, writer: Writer) -> anyhow::Result<Self> {
-        let mut client = Client::builder().timeout(POST_TIMEOUT);
+        // A redirect would turn the post into a GET, which succeeds and delivers nothing.
+        let mut client = Client::builder().timeout(POST_TIMEOUT).redirect(redirect::Policy::none());
         if url.scheme() == "http" {
             // A machine without root certificates can still post in the clear.
             client = client.tls_certs_only([]);

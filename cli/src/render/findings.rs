@@ -45,7 +45,10 @@ pub(crate) fn findings(findings: &[Finding]) -> String {
         let muted = Some(first.muting())
             .filter(|&muting| muting != Muting::Unspecified)
             .map(|muting| format!(", {}", muting.name()));
-        let mut evidence = match group.iter().all(|finding| finding.evidence == first.evidence) {
+        // The headline of several findings names their nodes, but not which GPUs.
+        let said_once = group.len() == 1
+            || group.iter().all(|other| other.pci.is_none() && other.evidence == first.evidence);
+        let mut evidence = match said_once {
             true => vec![first.evidence.clone()],
             false => group
                 .iter()
@@ -118,5 +121,17 @@ mod tests {
             "GPUINV CRITICAL - 4 critical, 0 warnings; n[1-2,4]: a GPU / is gone (4 times) | critical=4 warning=0\n"
         );
         assert_eq!((status, nagios(&[]).1), (2, 0));
+    }
+
+    #[test]
+    fn like_findings_still_say_which_gpus() {
+        let hot = |node: &str| Finding {
+            node: node.into(),
+            pci: Some("0000:3b:00.0".into()),
+            evidence: "hot".into(),
+            ..Finding::default()
+        };
+        let text = findings(&["n1", "n2"].map(hot));
+        assert!(text.contains("n[1-2]: ") && text.contains("n2/0000:3b:00.0: hot"), "{text}");
     }
 }

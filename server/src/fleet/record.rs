@@ -218,6 +218,9 @@ pub(crate) struct FindingRecord {
     /// A finding of the whole node that counts against each of its GPUs.
     #[prost(bool, tag = "8")]
     pub bears_on_gpus: bool,
+    /// It opened under a cordon that still stands, so nobody has been alerted.
+    #[prost(bool, tag = "9")]
+    pub hushed: bool,
 }
 
 impl FindingRecord {

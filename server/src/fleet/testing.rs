@@ -1,5 +1,8 @@
 //! Made-up agents and a fleet without a store, for tests.
 
+mod cluster;
+
+pub(crate) use cluster::Cluster;
 use gpuinv_model::{
     Metric, Readings, tick,
     time::{DAY, SECOND},

@@ -56,7 +56,7 @@ pub(crate) struct Vitals {
     pub thermal: Throttle,
     #[prost(message, required, tag = "12")]
     pub slowdown: Throttle,
-    /// The PCIe generation under load, or when it is as high as ever.
+    /// The PCIe generation under load.
     #[prost(message, required, tag = "13")]
     pub generation: Level,
     /// The PCIe width while the link is not resting.
@@ -104,12 +104,18 @@ pub(crate) struct Throttle {
 }
 
 impl Level {
+    /// One reading proves that a link can do this much, and so is not stuck below it.
+    fn reach(&mut self, value: i64) {
+        self.best = self.best.max(value);
+        self.steady.take_if(|steady| steady.value < value);
+    }
+
     fn note(&mut self, time_ms: i64, value: i64, hold_ms: i64) {
         if self.current.take_if(|current| current.value != value).is_some() {
             self.ticks = 0;
         }
         let current = *self.current.get_or_insert(Since { value, since_ms: time_ms });
-        (self.ticks, self.best) = (self.ticks.saturating_add(1), self.best.max(value));
+        self.ticks = self.ticks.saturating_add(1);
         let held = self.ticks >= FEWEST_TICKS && time_ms - current.since_ms >= hold_ms;
         if held && self.steady.is_none_or(|steady| steady.value != value) {
             self.steady = Some(current);
@@ -170,12 +176,16 @@ impl Vitals {
     /// An idle card rests its link, which tells nothing of what the link can do.
     fn note_link(&mut self, time_ms: i64, readings: &Readings) {
         let Some(generation) = readings[Metric::PcieGen] else { return };
-        if readings[Metric::Util] >= Some(LOADED_UTIL) || generation >= self.generation.best.max(2)
-        {
+        let loaded = readings[Metric::Util] >= Some(LOADED_UTIL);
+        if let Some(width) = readings[Metric::PcieWidth] {
+            self.width.reach(width);
+            if loaded || generation >= self.generation.best.max(2) {
+                self.width.note(time_ms, width, 0);
+            }
+        }
+        self.generation.reach(generation);
+        if loaded {
             self.generation.note(time_ms, generation, SUSTAINED);
-            readings[Metric::PcieWidth]
-                .into_iter()
-                .for_each(|width| self.width.note(time_ms, width, 0));
         } else {
             // Short bursts that are hours apart are no sustained load.
             (self.generation.current, self.generation.ticks) = (None, 0);

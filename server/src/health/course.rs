@@ -73,11 +73,14 @@ fn cause_is_there(
         new.restless = old.restless || old.closed;
         observed_ms = draft.now_ms;
     }
+    let open = old.filter(|old| old.counts());
+    new.hushed = node.cordon(new.finding.card).is_some() && open.is_none_or(|old| old.hushed);
     if old == Some(&new) {
         return;
     }
-    let was_told =
-        old.is_some_and(|old| old.counts() && old.finding.severity >= new.finding.severity);
+    let was_told = open.is_some_and(|old| {
+        old.finding.severity >= new.finding.severity && old.hushed == new.hushed
+    });
     if new.counts() && !was_told {
         draft.emit(event(EventKind::FindingOpened, node, &new, observed_ms));
     }
@@ -114,7 +117,11 @@ pub(crate) fn event(
     record: &FindingRecord,
     time_ms: i64,
 ) -> Event {
-    let finding = node.finding(&FindingRecord { gone_ms: None, ..record.clone() });
+    let mut finding = record.finding.clone();
+    // Whoever was told that it opened must be told that it is over, cordon or not.
+    if record.hushed {
+        finding.set_muting(Muting::Cordoned);
+    }
     let summary = match kind {
         EventKind::FindingOpened => {
             format!("{}: {}; {}", finding.severity().name(), finding.summary, finding.evidence)

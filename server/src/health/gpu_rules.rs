@@ -4,7 +4,12 @@ use gpuinv_model::text::counted;
 use gpuinv_proto::v1::GpuState;
 
 use super::{Case, Symptom, peers};
-use crate::fleet::{changes::describe, record::Slot};
+use crate::fleet::{changes::describe, record::Slot, view::NodeView, vitals::Vitals};
+
+/// The last readings of a GPU that no longer answers would never be contradicted.
+fn current_vitals<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Vitals> {
+    node.vitals(slot).filter(|_| slot.facts.state() == GpuState::Ok)
+}
 
 pub(super) fn missing(_: Case, slot: &Slot) -> Option<Symptom> {
     (slot.facts.state() == GpuState::Missing).then(|| {
@@ -86,7 +91,7 @@ pub(super) fn narrow_link<'a>(
     Case { node, peers, .. }: Case<'a>,
     slot: &'a Slot,
 ) -> Option<Symptom> {
-    let level = node.vitals(slot)?.width;
+    let level = current_vitals(node, slot)?.width;
     // A link at the card's full width needs no comparing.
     let width = level.steady.filter(|width| {
         Some(width.value) != slot.facts.pcie_max_width.map(i64::from) || width.value < level.best
@@ -101,7 +106,8 @@ pub(super) fn narrow_link<'a>(
 }
 
 pub(super) fn slow_link<'a>(Case { node, peers, .. }: Case<'a>, slot: &'a Slot) -> Option<Symptom> {
-    let (level, most) = (node.vitals(slot)?.generation, slot.facts.pcie_max_gen.map(i64::from));
+    let (level, most) =
+        (current_vitals(node, slot)?.generation, slot.facts.pcie_max_gen.map(i64::from));
     let generation = level
         .steady
         .filter(|generation| Some(generation.value) != most || generation.value < level.best)?;
@@ -168,7 +174,7 @@ pub(super) fn recovery_needed(_: Case, slot: &Slot) -> Option<Symptom> {
 }
 
 pub(super) fn thermal_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
-    let since_ms = node.vitals(slot)?.thermal.since_ms()?;
+    let since_ms = current_vitals(node, slot)?.thermal.since_ms()?;
     Some(Symptom::warning(
         since_ms,
         "a GPU is slowed by heat",
@@ -177,7 +183,7 @@ pub(super) fn thermal_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<S
 }
 
 pub(super) fn hardware_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
-    let since_ms = node.vitals(slot)?.slowdown.since_ms()?;
+    let since_ms = current_vitals(node, slot)?.slowdown.since_ms()?;
     Some(Symptom::warning(
         since_ms,
         "a GPU is slowed by its hardware",

@@ -1,6 +1,6 @@
 //! What is normal among nodes of one product and GPU model.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use gpuinv_model::topology::links_up;
 use gpuinv_proto::v1::GpuState;
@@ -123,17 +123,19 @@ impl<'a> Group<'a> {
     fn count(&mut self, node: NodeView<'a>, first: &'a Slot) {
         let slots = alike(node, first);
         let count = slots.clone().count();
-        let mut vbioses = Votes::<_, ROLLOUT>::default();
-        slots.clone().for_each(|slot| vbioses.add(slot.facts.vbios.as_deref()));
+        // A node speaks for each version that it has, since some boards come with two.
+        let vbioses = BTreeSet::from_iter(slots.clone().map(|slot| slot.facts.vbios.as_deref()));
         self.gpu_counts.add(Some(count));
         self.drivers.add(driver(node, first));
-        self.vbioses.add(vbioses.commonest().map(|(vbios, _)| vbios));
+        vbioses.into_iter().for_each(|vbios| self.vbioses.add(vbios));
         self.has_driver.add(Some(slots.clone().any(|slot| slot.facts.kernel_driver.is_some())));
         for (position, slot) in slots.enumerate() {
             let (place, vitals) =
                 (self.places.entry((count, position)).or_default(), node.vitals(slot));
             place.widths.add(vitals.and_then(|vitals| Some(vitals.width.steady?.value)));
-            place.generations.add(vitals.and_then(|vitals| Some(vitals.generation.steady?.value)));
+            // A card that was never loaded may never have left the first generation.
+            let best = vitals.map(|vitals| vitals.generation.best);
+            place.generations.add(best.filter(|&best| best > 1));
             place.links.add(counted_links(slot));
         }
     }

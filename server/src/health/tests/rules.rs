@@ -1,0 +1,186 @@
+//! Each rule opens a finding, and closes it when the cause is gone.
+
+use gpuinv_model::{Metric, time::MINUTE};
+use gpuinv_proto::v1::{GpuState, Health, MemoryRepair, Source, SourceReport, SourceStatus};
+
+use super::{NOTHING, set_driver, set_link, set_nvlinks};
+use crate::{
+    fleet::testing::{Agent, Cluster, bare_gpu, gpu},
+    health::{check_names, rules::RULES},
+};
+
+/// Of a node with one GPU.
+fn make_healthy(agent: &mut Agent) {
+    agent.gpus = vec![gpu(0, &agent.name)];
+    agent.gpus[0].vbios = Some("96.00.99".into());
+    (agent.node.sources, agent.status) = Default::default();
+    agent.readings[Metric::Throttle] = Some(0);
+    agent.readings[Metric::EccUncorrected] = Some(0);
+    set_link(agent, 90, 4, 16);
+    set_nvlinks(agent, 12);
+}
+
+fn healthy_cluster() -> Cluster {
+    let mut cluster = Cluster::new(6, 1);
+    cluster.agents.iter_mut().for_each(make_healthy);
+    cluster
+}
+
+fn repair(agent: &mut Agent) -> &mut MemoryRepair {
+    agent.gpus[0].memory_repair.get_or_insert_default()
+}
+
+fn fail_opencl(agent: &mut Agent) {
+    let (source, status) = (Source::Opencl.into(), SourceStatus::TimedOut.into());
+    agent.node.sources = vec![SourceReport { source, status, reason: Some("it hung".into()) }];
+}
+
+type Trouble = (&'static str, Health, &'static str, fn(&mut Agent));
+
+/// The rule, its severity, some words of its evidence, and its cause.
+const TROUBLES: &[Trouble] = {
+    use Health::{Critical, Warning};
+    &[
+        ("gpu_missing", Critical, "H100 (S-n0) was here", |agent| agent.gpus.clear()),
+        ("gpu_unresponsive", Critical, "NVML lacks it", |agent| {
+            agent.gpus[0] = bare_gpu(0);
+            agent.gpus[0].state_reason = Some("NVML lacks it".into());
+        }),
+        ("gpu_no_driver", Critical, "it has had one", |agent| {
+            agent.gpus[0] = bare_gpu(0);
+            (agent.gpus[0].state, agent.gpus[0].kernel_driver) = (GpuState::NoDriver.into(), None);
+        }),
+        ("source_failing", Warning, "it hung", fail_opencl),
+        ("clock_skew", Warning, "7m behind", |agent| agent.status.clock_skew_s = Some(-420)),
+        ("spool_failing", Warning, "full", |agent| {
+            agent.status.spool_problem = Some("full".into())
+        }),
+        ("driver_differs", Warning, "peers run 550.90", |agent| set_driver(agent, "535.1")),
+        ("vbios_differs", Warning, "96.00.99", |agent| agent.gpus[0].vbios = Some("90".into())),
+        ("pcie_narrow", Warning, "has had x16", |agent| set_link(agent, 0, 4, 8)),
+        ("pcie_slow", Warning, "has had Gen4", |agent| set_link(agent, 90, 3, 16)),
+        ("links_down", Warning, "has had 12", |agent| set_nvlinks(agent, 11)),
+        ("ecc_uncorrected", Critical, "2 since", |agent| {
+            agent.readings[Metric::EccUncorrected] = Some(2)
+        }),
+        ("remap_pending", Warning, "row remap", |agent| repair(agent).remap_pending = Some(true)),
+        ("remap_pending", Warning, "page", |agent| repair(agent).retirement_pending = Some(true)),
+        ("remap_failed", Critical, "S-n0", |agent| repair(agent).remap_failed = Some(true)),
+        ("recovery_needed", Critical, "recovery action", |agent| {
+            agent.gpus[0].recovery_action = Some("gpu_reset".into())
+        }),
+        ("thermal_slowdown", Warning, "a minute", |agent| {
+            agent.readings[Metric::Throttle] = Some(0x48)
+        }),
+        ("hardware_slowdown", Warning, "power brake", |agent| {
+            agent.readings[Metric::Throttle] = Some(0x88)
+        }),
+    ]
+};
+
+#[test]
+fn each_trouble_opens_one_finding_that_closes_when_it_is_mended() {
+    for &(rule, severity, evidence, cause) in TROUBLES {
+        let mut cluster = healthy_cluster();
+        assert_eq!(cluster.settle(), NOTHING);
+        let before_ms = cluster.bench.now_ms;
+        cause(&mut cluster.agents[0]);
+        assert_eq!(cluster.settle(), [format!("n0 {rule}")]);
+        let finding = cluster.findings()[0];
+        assert_eq!(
+            (finding.severity(), finding.since_ms),
+            (severity, before_ms + 10_000),
+            "{rule}"
+        );
+        assert!(finding.evidence.contains(evidence) && !finding.action.is_empty(), "{finding:?}");
+
+        make_healthy(&mut cluster.agents[0]);
+        assert_eq!(cluster.settle(), NOTHING, "{rule}");
+        let mut told = cluster.bench.news();
+        told.retain(|kind| kind.starts_with("finding"));
+        assert_eq!(told, ["finding_opened", "finding_closed"], "{rule}");
+    }
+}
+
+#[test]
+fn links_that_were_always_poor_are_held_against_the_peers() {
+    let mut cluster = healthy_cluster();
+    set_link(&mut cluster.agents[0], 90, 3, 8);
+    set_nvlinks(&mut cluster.agents[0], 6);
+    assert_eq!(cluster.settle(), ["n0 links_down", "n0 pcie_narrow", "n0 pcie_slow"]);
+    let evidence = Vec::from_iter(cluster.findings().into_iter().map(|found| &found.evidence));
+    assert_eq!(evidence, ["its peers have 12", "its peers have x16", "its peers have Gen4"]);
+}
+
+#[test]
+fn the_first_generation_under_load_needs_no_peers_and_stays_found_at_rest() {
+    let mut cluster = Cluster::new(1, 1);
+    set_link(&mut cluster.agents[0], 90, 1, 16);
+    assert_eq!(cluster.settle(), ["n0 pcie_slow"]);
+    set_link(&mut cluster.agents[0], 0, 1, 16);
+    assert_eq!(cluster.settle(), ["n0 pcie_slow"]);
+}
+
+#[test]
+fn a_gpu_that_never_came_up_is_found_by_counting_the_peers() {
+    let mut cluster = Cluster::new(6, 4);
+    let lost = cluster.agents[2].gpus.pop();
+    assert_eq!(cluster.tick(), ["n2 few_gpus"]);
+    assert_eq!(cluster.findings()[0].summary, "has 3 GPUs of 4");
+    cluster.agents[2].gpus.extend(lost);
+    assert_eq!(cluster.tick(), NOTHING);
+}
+
+#[test]
+fn a_gpu_stays_missing_across_a_reboot_and_is_not_counted_twice() {
+    let mut cluster = Cluster::joined(6, 2);
+    cluster.agents[0].gpus.pop();
+    cluster.agents[0].node.boot_id = Some("second".into());
+    assert_eq!(cluster.settle(), ["n0 gpu_missing"]);
+}
+
+#[test]
+fn a_gpu_that_is_gone_is_no_longer_hot() {
+    let mut cluster = Cluster::new(1, 1);
+    cluster.agents[0].readings[Metric::Throttle] = Some(0x20);
+    assert_eq!(cluster.settle(), ["n0 thermal_slowdown"]);
+    cluster.agents[0].gpus.clear();
+    assert_eq!(cluster.tick(), ["n0 gpu_missing"]);
+}
+
+#[test]
+fn a_silent_node_is_stale_and_keeps_its_findings_until_it_speaks() {
+    let mut cluster = Cluster::joined(2, 1);
+    cluster.agents[1].status.clock_skew_s = Some(99);
+    cluster.tick();
+    let mut silent = cluster.agents.pop().unwrap();
+    assert_eq!(cluster.run(MINUTE), ["n1 clock_skew", "n1 node_stale"]);
+    silent.status.clock_skew_s = Some(0);
+    cluster.agents.push(silent);
+    assert_eq!(cluster.tick(), NOTHING);
+}
+
+#[test]
+fn one_card_in_two_living_nodes_is_a_finding_on_both() {
+    let mut cluster = Cluster::joined(2, 1);
+    cluster.agents[1].gpus.push(gpu(1, "0.0"));
+    assert_eq!(cluster.settle(), ["n0 gpu_duplicate", "n1 gpu_duplicate"]);
+    cluster.agents[1].gpus.pop();
+    assert_eq!(cluster.settle(), NOTHING);
+}
+
+#[test]
+fn a_misspelt_rule_gets_a_suggestion_or_the_list() {
+    let complaint = |name: &str| check_names(&[name.to_owned()]).unwrap_err();
+    assert!(complaint("gpu_mising").ends_with("did you mean 'gpu_missing'?"));
+    assert!(complaint("weather").contains("thermal_slowdown, hardware_slowdown"));
+}
+
+#[test]
+fn the_manual_has_a_row_for_every_rule() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/health.md");
+    let manual = std::fs::read_to_string(path).unwrap();
+    for rule in RULES {
+        assert!(manual.contains(&format!("\n| `{}` |", rule.name)), "{}", rule.name);
+    }
+}
