@@ -5,7 +5,7 @@ use std::{cmp::Ordering, collections::BTreeSet, sync::Arc};
 use gpuinv_model::{
     Column, THROTTLE_REASONS, Table, Value, ValueType,
     fields::{self, Gpu, GpuRow, Node, NodeRow, Origin, Subject as _},
-    text::{closest, did_you_mean, natural_order, truncate, version_order},
+    text::{closest, did_you_mean, natural_order, truncate},
 };
 use gpuinv_proto::v1::{Obstacle, Subject};
 
@@ -65,6 +65,12 @@ impl Field {
     }
 }
 
+/// A record in JSON cannot have one name twice.
+pub(super) fn keep_distinct(fields: &mut Vec<Field>) {
+    let mut seen = BTreeSet::new();
+    fields.retain(|field| seen.insert(field.column.name.clone()));
+}
+
 /// How two values of a column sort. Unknown is last.
 pub(super) fn order(column: &Column, a: &Value, b: &Value) -> Ordering {
     let health = |name: &str| HEALTHS.iter().position(|health| *health == name);
@@ -75,8 +81,8 @@ pub(super) fn order(column: &Column, a: &Value, b: &Value) -> Ordering {
         (Value::Text(a), Value::Text(b)) if column.name == "health" => health(a).cmp(&health(b)),
         (Value::Text(a), Value::Text(b)) => match column.value_type {
             ValueType::Address => (a.len(), a).cmp(&(b.len(), b)),
-            ValueType::Version if column.name == "vbios" && a.len() == b.len() => {
-                version_order(a, b)
+            ValueType::Version if column.name == "vbios" => {
+                hexadecimal_parts(a).cmp(hexadecimal_parts(b))
             }
             _ => natural_order(a, b),
         },
@@ -85,6 +91,12 @@ pub(super) fn order(column: &Column, a: &Value, b: &Value) -> Ordering {
             None => natural_order(&a.to_string(), &b.to_string()),
         },
     }
+}
+
+/// A key, since sorting panics on comparisons that contradict each other.
+fn hexadecimal_parts(version: &str) -> impl Iterator<Item = (usize, String)> {
+    let parts = version.split(['.', '-']).map(|part| part.trim_start_matches('0'));
+    parts.map(|part| (part.len(), part.to_ascii_lowercase()))
 }
 
 /// The fields that a request may name.

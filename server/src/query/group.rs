@@ -4,7 +4,10 @@ use std::{cmp::Ordering, collections::HashMap, fmt::Write};
 
 use gpuinv_model::{Column, Table, Value, ValueType};
 
-use super::{field::order, table::Source};
+use super::{
+    field::{keep_distinct, order},
+    table::Source,
+};
 
 /// The items by their keys, in the order of the keys.
 pub(crate) fn groups<T>(
@@ -58,10 +61,11 @@ pub(super) fn table(
 ) -> Result<(Table, usize), String> {
     let mut fields =
         group_by.iter().map(|name| source.field(name)).collect::<Result<Vec<_>, _>>()?;
+    keep_distinct(&mut fields);
     let keys: Vec<_> = fields.iter().map(|field| field.column.clone()).collect();
     let mut summary = |typed: &str| {
         let typed = typed.trim();
-        if typed.eq_ignore_ascii_case("count") {
+        if ["count", "count()", "count(*)"].iter().any(|count| typed.eq_ignore_ascii_case(count)) {
             return Ok((Column::new("count", ValueType::Number), Summary::Count));
         }
         let Some((function_name, name)) =
@@ -94,9 +98,10 @@ pub(super) fn table(
     };
     let mut summaries: Vec<_> = keys.iter().cloned().zip((0..).map(Summary::Key)).collect();
     for name in columns.iter().map(String::as_str).chain(columns.is_empty().then_some("count")) {
-        summaries.extend(
-            Some(summary(name)?).filter(|(_, summary)| !matches!(summary, Summary::Key(_))),
-        );
+        let (column, summary) = summary(name)?;
+        if summaries.iter().all(|(other, _)| other.name != column.name) {
+            summaries.push((column, summary));
+        }
     }
     let shown = summaries.len();
     for (name, _) in sort {

@@ -8,6 +8,8 @@ mod group;
 mod reports;
 mod select;
 mod table;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 pub(crate) use cards::cards;

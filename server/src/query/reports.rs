@@ -10,7 +10,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{GpuFacts, GpuState, Health, NodeFacts, Obstacle, Process, Subject};
 
-use super::{Catalogue, Chosen, Field, Row, groups};
+use super::{Catalogue, Chosen, Field, Row, field::keep_distinct, groups};
 use crate::{
     fleet::{Fleet, record::Slot, view::NodeView},
     series::{NodeUsage, Sums, Usage},
@@ -50,12 +50,9 @@ impl<'a> Reporter<'a> {
             Catalogue { ledger: &fleet.ledger, subject: Subject::Gpus, ledger_only: false };
         let names =
             group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
-        Ok(Self {
-            fleet,
-            chosen,
-            keys: names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?,
-            now_ms,
-        })
+        let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
+        keep_distinct(&mut keys);
+        Ok(Self { fleet, chosen, keys, now_ms })
     }
 
     fn key(&self, node: &NodeRow, gpu: &GpuRow) -> Vec<Value> {
@@ -67,6 +64,8 @@ impl<'a> Reporter<'a> {
 
     fn table<T>(&self, items: Vec<(Vec<Value>, T)>, cells: &[Cell<T>]) -> Table {
         let keys: Vec<_> = self.keys.iter().map(|field| field.column.clone()).collect();
+        let is_key = |column: &Column| keys.iter().any(|key| key.name == column.name);
+        let cells: Vec<_> = cells.iter().filter(|(column, _)| !is_key(column)).collect();
         let row = |(key, members): (Vec<Value>, Vec<T>)| {
             key.into_iter().chain(cells.iter().map(|(_, cell)| cell(&members))).collect()
         };
@@ -117,10 +116,9 @@ impl<'a> Reporter<'a> {
         let catalogue =
             Catalogue { ledger: &self.fleet.ledger, subject: Subject::Gpus, ledger_only: false };
         for name in ["driver", "cuda", "vbios"] {
-            if self.keys.iter().all(|key| key.column.name != name) {
-                self.keys.push(catalogue.find(name)?);
-            }
+            self.keys.push(catalogue.find(name)?);
         }
+        keep_distinct(&mut self.keys);
         Ok(self.of_gpus(&[
             (number("count"), |gpus| gpus.len().into()),
             (number("nodes"), |gpus| nodes(gpus).len().into()),

@@ -8,7 +8,7 @@ use gpuinv_model::{
     hostlist,
     text::{did_you_mean, natural_order, truncate},
 };
-use gpuinv_proto::v1::{Event, Selection, Subject};
+use gpuinv_proto::v1::{Event, EventKind, Selection, Subject};
 
 use super::{Catalogue, Filter, Row};
 use crate::fleet::{
@@ -125,12 +125,16 @@ impl Chosen {
         })
     }
 
-    /// Whether an event concerns a chosen node, or a chosen slot or card.
+    /// Whether an event concerns a chosen node, or a chosen slot or card. A move concerns both ends.
     pub(crate) fn covers(&self, event: &Event) -> bool {
         let includes = |part: &Part| {
             part.includes(event.pci(), event.card()) || part.cards.contains(&event.replaced_card())
         };
-        self.everything || self.part(&event.node).is_some_and(includes)
+        let origin = event.old().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
+        let has_left = |(node, slot)| self.part(node).is_some_and(|part| part.includes(slot, 0));
+        self.everything
+            || self.part(&event.node).is_some_and(includes)
+            || origin.is_some_and(has_left)
     }
 
     /// Whether a card would be chosen in a node that it may have left.

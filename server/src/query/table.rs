@@ -3,7 +3,11 @@
 use gpuinv_model::{Column, Table, Value};
 use gpuinv_proto::v1::{QueryRequest, Subject};
 
-use super::{Catalogue, Chosen, Field, Row, field::order, group};
+use super::{
+    Catalogue, Chosen, Field, Row,
+    field::{keep_distinct, order},
+    group,
+};
 use crate::fleet::Fleet;
 
 const MOST_COLUMNS: usize = 256;
@@ -87,8 +91,7 @@ impl Source<'_> {
             [] => self.catalogue.all(),
             _ => columns.iter().map(|name| self.field(name)).collect::<Result<_, _>>()?,
         };
-        let mut seen = std::collections::BTreeSet::new();
-        fields.retain(|field| seen.insert(field.column.name.clone()));
+        keep_distinct(&mut fields);
         let shown = fields.len();
         for (name, _) in sort {
             fields.push(self.field(name)?);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Context;
-use gpuinv_proto::v1::Event;
+use gpuinv_proto::v1::{Event, EventKind};
 use prost::Message;
 use sqlx::QueryBuilder;
 
@@ -19,7 +19,7 @@ pub(crate) struct EventQuery {
     pub revisions: (u64, u64),
     /// Empty means all.
     pub kinds: Vec<i32>,
-    /// Empty means all.
+    /// Empty means all. Moves are read whatever their node, which is only where they ended.
     pub nodes: Vec<String>,
     /// By time, where the other order is by revision.
     pub newest_first: bool,
@@ -58,9 +58,9 @@ impl EventPages<'_> {
                 sql.push(")");
             }
             if !query.nodes.is_empty() {
-                let mut list = sql.push(" AND node IN (").separated(", ");
+                let mut list = sql.push(" AND (node IN (").separated(", ");
                 query.nodes.iter().for_each(|node| _ = list.push_bind(node));
-                sql.push(")");
+                sql.push(format!(") OR kind = {})", EventKind::GpuMoved as i32));
             }
             if let Some((time_ms, revision, ordinal)) = self.last {
                 match query.newest_first {

@@ -36,6 +36,8 @@ macro_rules! on_both_databases {
     };
 }
 
+mod history;
+
 on_both_databases![
     everything_is_there_after_a_restart_and_after_trimming,
     what_was_not_committed_leaves_nothing,

@@ -46,18 +46,24 @@ impl Test {
                 column.name,
                 text.replace('*', "")
             )),
-            ValueType::Host => {
-                let hosts = hostlist::expand(&lower)?;
-                *host_room = host_room
-                    .checked_sub(hosts.len())
-                    .ok_or("the filter's host lists name too many nodes")?;
-                Ok(Self::Hosts(hosts.into_iter().collect()))
-            }
-            ValueType::Version | ValueType::Address | ValueType::Time => {
-                Self::beyond(field, Ordering::Equal, text)
+            ValueType::Host => Self::hosts(hostlist::expand(&lower)?, host_room),
+            ValueType::Time => Err(format!("'{}' is a time; compare it with < or >", column.name)),
+            ValueType::Version | ValueType::Address => Self::beyond(field, Ordering::Equal, text),
+            // Racks and rows are numbered as nodes are.
+            _ if column.name.starts_with("label.")
+                && lower.contains('[')
+                && let Ok(names) = hostlist::expand(&lower) =>
+            {
+                Ok(Self::OneOf(vec![Self::hosts(names, host_room)?, Self::Text(lower)]))
             }
             _ => chosen(field, lower).map(Self::Text),
         }
+    }
+
+    fn hosts(names: Vec<String>, room: &mut usize) -> Result<Self, String> {
+        *room =
+            room.checked_sub(names.len()).ok_or("the filter's host lists name too many nodes")?;
+        Ok(Self::Hosts(names.into_iter().collect()))
     }
 
     pub(super) fn beyond(field: &Field, side: Ordering, text: &str) -> Result<Self, String> {
@@ -70,7 +76,10 @@ impl Test {
             ValueType::Address => text.parse::<PciAddress>()?.to_string().into(),
             ValueType::Version => {
                 let version = text.trim_start_matches(['v', 'V', 'r', 'R']).trim_end_matches(".x");
-                return match version.starts_with(|c: char| c.is_ascii_digit()) {
+                let first_part = version.split(['.', '-']).next().unwrap_or_default();
+                let is_number = first_part.starts_with(|c: char| c.is_ascii_digit())
+                    && first_part.bytes().all(|digit| digit.is_ascii_hexdigit());
+                return match is_number {
                     true => Ok(Self::Version(side, version.to_owned())),
                     false => Err(format!(
                         "'{name}' is a version, such as 550.90; ~ looks for text in it"
@@ -89,6 +98,9 @@ impl Test {
         match field.column.value_type {
             ValueType::Flag | ValueType::Number | ValueType::Bytes | ValueType::Time => {
                 Err(format!("~ looks for text, and '{name}' is none; compare it with =, < or >"))
+            }
+            ValueType::Host if text.contains('[') => {
+                Err(format!("~ takes no host list; write {name} in {text}"))
             }
             _ if text.contains(['*', '|']) || text.starts_with('^') || text.ends_with('$') => {
                 Err("~ looks for plain text, and takes no pattern; join several tests with 'or'"
