@@ -1,5 +1,7 @@
 //! Takes nodes and cards out of what is expected.
 
+use std::collections::BTreeSet;
+
 use gpuinv_proto::v1::{Changed, EventKind, GpuState, RetireRequest, Subject};
 
 use super::{
@@ -7,7 +9,7 @@ use super::{
 };
 use crate::{
     fleet::{
-        Draft, Refusal, changes,
+        Draft, Ledger, Refusal, changes,
         live::Step,
         record::{Busy, Card, CordonRecord, Declaration, Node, Record, Silence, Slot},
         view::NodeView,
@@ -54,7 +56,27 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
             }
             expect_no_more(draft, node.name);
         }
+        let named = BTreeSet::from_iter(chosen.parts().flat_map(|(_, part)| &part.cards));
+        for card in named.into_iter().filter_map(|&id| fleet.ledger.card(id)) {
+            if let Some(last) = last_slot_of_departed(&fleet.ledger, card) {
+                draft.put(now_ms, Record::Card(Card { retired: true, ..Card::clone(card) }));
+                let event = changes::gpu_event(EventKind::Retired, &last, now_ms, summary.clone());
+                draft.emit(by(author, event));
+                changed.gpus.push(changes::describe(&last.facts));
+            }
+        }
     }))
+}
+
+/// A card is often replaced first, and retired when it is sent away.
+fn last_slot_of_departed(ledger: &Ledger, card: &Card) -> Option<Slot> {
+    let (node, facts) = (card.stays.last()?.node.clone(), card.parting.as_ref()?.facts.clone());
+    (!card.retired && ledger.slots_of(card.id).is_empty()).then(|| Slot {
+        node,
+        card: card.id,
+        facts,
+        ..Slot::default()
+    })
 }
 
 fn mark_retired(draft: &mut Draft, slot: &Slot) {
