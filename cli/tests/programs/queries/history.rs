@@ -1,0 +1,68 @@
+//! `gpuinv events --follow`, and a card's way back to its maker.
+
+use gpuinv_drivers::{nvidia_uuid, wait_until};
+use gpuinv_test_postgres::Database;
+use serde_json::Value;
+
+use super::{column, join, log_xid};
+use crate::support::{Running, Site};
+
+fn following_misses_and_repeats_nothing_across_a_restart(mut site: Site) {
+    let (machine, _agent) = join(&site, "gpu1", 1);
+    let arguments = ["events", "--follow", "--kind", "gpu_added,fault", "-o", "jsonl"];
+    let follower = Running::start(site.command("gpuinv").args(arguments));
+    let wait_for_line = |text| wait_until(text, || follower.log().contains(text));
+    wait_for_line("gpu_added");
+    log_xid(&machine, 13);
+    wait_for_line("Xid 13");
+    assert!(site.server.take().unwrap().stop().success());
+    log_xid(&machine, 31);
+    site.start_server();
+    wait_for_line("Xid 31");
+
+    let log = follower.log();
+    let events: Vec<Value> =
+        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect();
+    assert_eq!(column(&events, "new"), ["", "13", "31"], "{log}");
+}
+
+#[test]
+fn following_events_on_sqlite() {
+    following_misses_and_repeats_nothing_across_a_restart(Site::with_server(None));
+}
+
+#[test]
+fn following_events_on_postgres() {
+    let Some(database) = Database::create() else { return };
+    following_misses_and_repeats_nothing_across_a_restart(Site::with_server(Some(database)));
+}
+
+#[test]
+fn a_card_that_is_in_no_slot_still_has_what_a_warranty_return_needs() {
+    const SERIAL: &str = "1650000000001";
+    let site = Site::with_server(None);
+    let (machine, agent) = join(&site, "gpu1", 1);
+    machine.set("/nvml/gpus/0/fields/6", 4);
+    log_xid(&machine, 48);
+    site.rows_when(&["gpus"], |gpus| gpus[0]["ecc_uncorrected_lifetime"] == 4);
+    site.rows_when(&["events", "--kind", "fault"], |faults| faults.len() == 1);
+    site.text(&["cordon", SERIAL, "--reason", "memory errors"]);
+    assert!(agent.stop().success());
+    machine.set("/nvml/gpus/0/serial", "1650000000002");
+    machine.set("/nvml/gpus/0/uuid", nvidia_uuid(2));
+    machine.set("/nvml/gpus/0/fields/6", 0);
+    machine.write("dev/kmsg", "");
+    let _agent = site.start_agent(&machine, "gpu1");
+    site.rows_when(&["gpus"], |gpus| gpus[0]["serial"] == "1650000000002");
+    assert!(site.text(&["retire", SERIAL, "--reason", "RMA 7"]).starts_with("Retired NVIDIA H100"));
+
+    let card = &site.json(&["show", SERIAL])["cards"][0];
+    assert_eq!((&card["retired"], &card["ecc_uncorrected_lifetime"]), (&true.into(), &4.into()));
+    let story = ["gpu_added", "fault", "cordoned", "gpu_replaced", "retired"];
+    assert_eq!(column(card["events"].as_array().unwrap(), "kind"), story);
+    let text = site.text(&["show", SERIAL]);
+    assert!(
+        ["in no slot", "692-2G520", "Xid 48", "RMA 7"].iter().all(|part| text.contains(part)),
+        "{text}"
+    );
+}

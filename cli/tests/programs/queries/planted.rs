@@ -1,0 +1,124 @@
+//! Faults at seeded random in a large simulated fleet.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use gpuinv_model::time::{HOUR, MINUTE, now_ms};
+use gpuinv_sim::{Simulation, Trouble};
+use gpuinv_terminal::program::raise_open_file_limit;
+
+use super::column;
+use crate::support::Site;
+
+const NODES: u32 = 2000;
+const SEED: u64 = 20_000;
+const OF_EACH: usize = 5;
+/// So long that no node goes stale unless it is meant to, however slowly the test runs.
+const INTERVAL: Duration = Duration::from_secs(3600);
+
+const ANY: &str = "hgx a100 mig lab amd";
+const NVIDIA: &str = "hgx a100 mig lab";
+const WITH_ECC: &str = "hgx a100 mig";
+
+#[derive(Clone, Copy)]
+enum Found {
+    OnGpu(&'static str),
+    OnNode(&'static str),
+    Not,
+}
+
+/// A trouble, the shapes of node that can have it, and how it must be found.
+type Plant = (Trouble, &'static str, Found);
+
+const FROM_THE_START: &[Plant] = &[
+    (Trouble::Gone, ANY, Found::OnNode("few_gpus")),
+    (Trouble::OldDriver, ANY, Found::OnNode("driver_differs")),
+    (Trouble::OldVbios, ANY, Found::OnGpu("vbios_differs")),
+    (Trouble::NarrowLink, "hgx a100 mig amd", Found::OnGpu("pcie_narrow")),
+    (Trouble::NvLinkDown, "hgx a100", Found::OnGpu("links_down")),
+];
+
+const LATER: &[Plant] = &[
+    (Trouble::Gone, NVIDIA, Found::OnGpu("gpu_missing")),
+    (Trouble::Unanswering, NVIDIA, Found::OnGpu("gpu_unresponsive")),
+    (Trouble::FailingSource, ANY, Found::OnNode("source_failing")),
+    (Trouble::Silent, ANY, Found::OnNode("node_stale")),
+    (Trouble::SkewedClock, ANY, Found::OnNode("clock_skew")),
+    (Trouble::NarrowLink, "hgx a100 mig amd", Found::OnGpu("pcie_narrow")),
+    (Trouble::SlowLink, "hgx a100 lab amd", Found::OnGpu("pcie_slow")),
+    (Trouble::NvLinkDown, "hgx a100", Found::OnGpu("links_down")),
+    (Trouble::UncorrectedErrors, WITH_ECC, Found::OnGpu("ecc_uncorrected")),
+    (Trouble::RemapPending, WITH_ECC, Found::OnGpu("remap_pending")),
+    (Trouble::RemapFailed, WITH_ECC, Found::OnGpu("remap_failed")),
+    (Trouble::Overheating, NVIDIA, Found::OnGpu("thermal_slowdown")),
+    (Trouble::PowerBrake, NVIDIA, Found::OnGpu("hardware_slowdown")),
+    (Trouble::Xid(119), NVIDIA, Found::OnGpu("xid")),
+    (Trouble::Xid(13), NVIDIA, Found::Not),
+    (Trouble::IdleJob, ANY, Found::Not),
+];
+
+struct Planter {
+    rng: fastrand::Rng,
+    /// The number, name and seats of each node that has no trouble yet, in random order.
+    untouched: Vec<(usize, (String, Vec<String>))>,
+    /// Node, address and rule.
+    expected: BTreeSet<String>,
+}
+
+impl Planter {
+    fn new(simulation: &Simulation) -> Self {
+        let mut rng = fastrand::Rng::with_seed(SEED);
+        let nodes = simulation.seats().map(|(name, seats)| (name.to_owned(), seats));
+        let mut untouched = Vec::from_iter(nodes.enumerate());
+        rng.shuffle(&mut untouched);
+        Self { rng, untouched, expected: BTreeSet::new() }
+    }
+
+    fn plant(&mut self, simulation: &mut Simulation, plants: &[Plant], time_ms: i64) {
+        for (trouble, shapes, found) in plants.repeat(OF_EACH) {
+            let suits = |name: &str| shapes.split(' ').any(|shape| name.contains(shape));
+            let at = self.untouched.iter().position(|(_, (name, _))| suits(name)).unwrap();
+            let (node, (name, seats)) = self.untouched.swap_remove(at);
+            let seat = self.rng.usize(..seats.len());
+            simulation.plant(node, seat, trouble, time_ms);
+            self.expected.extend(match found {
+                Found::OnGpu(rule) => Some(format!("{name} {} {rule}", seats[seat])),
+                Found::OnNode(rule) => Some(format!("{name}  {rule}")),
+                Found::Not => None,
+            });
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_planted_fault_is_found_and_nothing_else() {
+    raise_open_file_limit();
+    let site = Site::with_server(None);
+    let server = site.address.as_ref().unwrap().parse().unwrap();
+    let mut simulation = Simulation::mixed(&server, NODES, INTERVAL);
+    let (mut planter, now_ms) = (Planter::new(&simulation), now_ms());
+    planter.plant(&mut simulation, FROM_THE_START, now_ms - 4 * HOUR);
+    simulation.tick(now_ms - 4 * HOUR).unwrap();
+    planter.plant(&mut simulation, LATER, now_ms - 2 * MINUTE);
+    for minutes_ago in [2, 1, 0] {
+        simulation.tick(now_ms - minutes_ago * MINUTE).unwrap();
+    }
+    simulation.delivered().await;
+
+    // Only an assessment that has seen every tick can find this node absent.
+    site.text(&["expect", "last"]);
+    let findings = site.rows_when(&["health"], |findings| {
+        let stale = column(findings, "rule").into_iter().filter(|&rule| rule == "node_stale");
+        stale.count() >= OF_EACH && column(findings, "node").contains(&"last")
+    });
+    let [nodes, addresses, rules] = ["node", "pci", "rule"].map(|name| column(&findings, name));
+    let line = |at: usize| format!("{} {} {}", nodes[at], addresses[at], rules[at]);
+    let found =
+        BTreeSet::from_iter((0..findings.len()).filter(|&at| nodes[at] != "last").map(line));
+    let missed = Vec::from_iter(planter.expected.difference(&found));
+    let unplanted = Vec::from_iter(found.difference(&planter.expected));
+    assert!(
+        missed.is_empty() && unplanted.is_empty(),
+        "missed {missed:?}, unplanted {unplanted:?}"
+    );
+    assert_eq!(site.rows(&["nodes", "-w", "simulated", "-c", "name"]).len(), NODES as usize);
+}
