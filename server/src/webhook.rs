@@ -1,6 +1,6 @@
 //! Posts findings as they open and close. Its place is kept in the store, so a restart loses none.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, time::Duration};
 
 use anyhow::{Context, bail};
 use gpuinv_model::{
@@ -34,6 +34,12 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "write --webhook as a URL that starts with http:// or https://".to_owned())
 }
 
+/// A site's proxy would look for such a receiver on its own machine.
+fn is_on_this_machine(url: &Url) -> bool {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+}
+
 pub(crate) struct Webhook {
     url: Url,
     client: Client,
@@ -50,6 +56,9 @@ impl Webhook {
         if url.scheme() == "http" {
             // A machine without root certificates can still post in the clear.
             client = client.tls_certs_only([]);
+        }
+        if is_on_this_machine(&url) {
+            client = client.no_proxy();
         }
         let client = client
             .build()
@@ -178,4 +187,40 @@ fn body(events: &[Event]) -> Value {
 /// A node's words must not make a link, or call a channel.
 fn inert(text: &str) -> String {
     escape(text).replace(['<', '['], "(").replace(['>', ']'], ")").replace('@', "(at)")
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_proto::v1::{Finding, Health};
+
+    use super::*;
+
+    #[test]
+    fn a_nodes_words_cannot_call_a_channel_or_overflow_a_message() {
+        let opened = |number: usize| Event {
+            kind: EventKind::FindingOpened.into(),
+            finding: Some(Finding {
+                node: "n".into(),
+                severity: Health::Warning.into(),
+                summary: format!("runs driver <!channel> @all [{number}](x)"),
+                ..Finding::default()
+            }),
+            ..Event::default()
+        };
+        let Value::Record(entries) = body(&Vec::from_iter((0..100).map(opened))) else { panic!() };
+        let text = entries[0].1.to_string();
+        assert!(text.starts_with("gpuinv warning: n: runs driver (!channel) (at)all (0)(x)\n"));
+        assert_eq!(text.len(), MOST_TEXT);
+        assert!(matches!(&entries[2].1, Value::List(findings) if findings.len() == 100));
+    }
+
+    #[test]
+    fn only_a_receiver_elsewhere_is_reached_through_a_proxy() {
+        let is_local = |url| is_on_this_machine(&parse_url(url).unwrap());
+        assert_eq!(
+            ["http://LOCALHOST:9/a", "http://127.0.0.1", "http://[::1]"].map(is_local),
+            [true; 3]
+        );
+        assert!(!is_local("https://chat.example/hook"));
+    }
 }

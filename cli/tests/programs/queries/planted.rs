@@ -92,9 +92,10 @@ impl Planter {
 #[tokio::test]
 async fn every_planted_fault_is_found_and_nothing_else() {
     raise_open_file_limit();
-    let site = Site::with_server(None);
-    let server = site.address.as_ref().unwrap().parse().unwrap();
-    let mut simulation = Simulation::mixed(&server, NODES, INTERVAL);
+    let mut site = Site::new();
+    // So many handshakes would take most of the time in a debug build.
+    site.start_server_with(&["--insecure"]);
+    let mut simulation = Simulation::mixed(&site.access(), NODES, INTERVAL);
     let (mut planter, now_ms) = (Planter::new(&simulation), now_ms());
     planter.plant(&mut simulation, FROM_THE_START, now_ms - 4 * HOUR);
     simulation.tick(now_ms - 4 * HOUR).unwrap();

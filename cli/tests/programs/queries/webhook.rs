@@ -5,10 +5,10 @@ use std::{
     net::TcpListener,
 };
 
-use gpuinv_drivers::wait_for;
+use gpuinv_drivers::{wait_for, wait_until};
 use serde_json::Value;
 
-use crate::support::{Running, Site};
+use crate::support::Site;
 
 struct Receiver(TcpListener);
 
@@ -19,7 +19,7 @@ impl Receiver {
         let mut reader = BufReader::new(&stream);
         let lines = reader.by_ref().lines().map(|line| line.unwrap().to_lowercase());
         let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
-        assert_eq!(head[0], "post /secret http/1.1");
+        assert_eq!(head[0], "post /hook-key http/1.1");
         assert!(head.contains(&"content-type: application/json".to_owned()), "{head:?}");
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.unwrap().parse().unwrap()];
@@ -34,12 +34,8 @@ impl Receiver {
 fn start_server(site: &mut Site) -> Receiver {
     let receiver = Receiver(TcpListener::bind("127.0.0.1:0").unwrap());
     receiver.0.set_nonblocking(true).unwrap();
-    let url = format!("http://{}/secret", receiver.0.local_addr().unwrap());
-    let mut command = site.command("gpuinv-server");
-    command.args(["--listen", "127.0.0.1:0", "--webhook", &url]).env("NO_PROXY", "127.0.0.1");
-    let mut server = Running::start(&mut command);
-    site.address = Some(server.word_after("listening on "));
-    site.server = Some(server);
+    let url = format!("http://{}/hook-key", receiver.0.local_addr().unwrap());
+    site.start_server_with(&["--webhook", &url]);
     receiver
 }
 
@@ -56,13 +52,13 @@ fn a_post_is_repeated_until_it_is_taken_and_outlasts_a_restart() {
         [&first["node"], &first["rule"], &first["state"]],
         ["gpu1", "node_absent", "opened"]
     );
-    assert_eq!(receiver.answer("302 Found"), post);
 
     let server = site.server.take().unwrap();
-    let log = server.log();
-    assert!(log.contains("it answered 503") && !log.contains("secret"), "{log}");
+    wait_until("a warning", || server.log().contains("it answered 503"));
+    assert!(!server.log().contains("hook-key"), "{}", server.log());
     assert!(server.stop().success());
     let receiver = start_server(&mut site);
+    assert_eq!(receiver.answer("302 Found"), post);
     assert_eq!(receiver.answer("200 OK"), post);
 
     site.text(&["cordon", "gpu2", "--reason", "not yet delivered"]);
