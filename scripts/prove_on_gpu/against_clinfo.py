@@ -7,7 +7,8 @@ from site_under_test import Site
 from verdicts import Verdicts
 
 LEAST_COVERAGE = 0.95
-LINE = re.compile(r"^(\[\S+\])?\s*(CL_\w+)\s*(.*?)\s*$", re.MULTILINE)
+LINE = re.compile(r"^(\[\S+\])? *(CL_\w+) *(.*?) *$", re.MULTILINE)
+NO_LUID = ("CL_DEVICE_LUID_VALID_KHR", "CL_FALSE")
 FACTS = {
     "sm_count": "CL_DEVICE_MAX_COMPUTE_UNITS",
     "warp_size": "CL_DEVICE_WARP_SIZE_NV",
@@ -34,7 +35,13 @@ def compare(site: Site, verdicts: Verdicts) -> None:
         len(shared) >= LEAST_COVERAGE * len(theirs) > 0,
         f"{len(shared)} of its {len(theirs)} properties; lacking {lacking}",
     )
-    differing = {key: (ours[key], theirs[key]) for key in shared if ours[key] != theirs[key]}
+    # Where the driver gave clinfo no value, clinfo prints its own error text or leftover bytes.
+    valueless = {key for key, value in theirs.items() if re.fullmatch(r"<.* : error -\d+>", value)}
+    invalid = (owner for (owner, name), value in theirs.items() if (name, value) == NO_LUID)
+    valueless |= {(owner, "CL_DEVICE_LUID_KHR") for owner in invalid}
+    print(f"        {len(valueless)} have no value: {sorted(name for _, name in valueless)}")
+    compared = shared - valueless
+    differing = {key: (ours[key], theirs[key]) for key in compared if ours[key] != theirs[key]}
     verdicts.equal("values that differ", differing, {})
     for gpu in site.ask("gpus"):
         for view in gpu["opencl"]:

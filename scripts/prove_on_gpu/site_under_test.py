@@ -45,12 +45,14 @@ class Site:
             "GPUINV_SERVER": address,
             "GPUINV_DATA_DIR": str(folder / "store"),
             "GPUINV_STATE_DIR": str(folder / "agent"),
+            "GPUINV_TOKEN_FILE": str(folder / "store/admin.token"),
             "GPUINV_LOG": "error",
         }
 
     def __enter__(self) -> "Site":
         with ExitStack() as self._running:
             self._start("gpuinv-server")
+            wait_until("the server", lambda: self.run("gpuinv-server", "ready").returncode == 0)
             self.agent = self._start("gpuinv-agent", "run", "--name=proof", "--interval=250ms")
             wait_until("the agent", lambda: self.run("gpuinv", "show", "proof").returncode == 0)
             self._running = self._running.pop_all()

@@ -15,6 +15,10 @@ def first_gpu(site: Site) -> Row:
     return site.ask("gpus", "proof/0")[0]
 
 
+def is_idle(gpu: Row) -> bool:
+    return gpu["util"] == 0 and not gpu["busy"]
+
+
 def check_kernel(site: Site, verdicts: Verdicts) -> None:
     verdicts.heading("gpuinv-agent check")
     done = site.run("gpuinv-agent", "check")
@@ -25,16 +29,13 @@ def check_kernel(site: Site, verdicts: Verdicts) -> None:
 
 def follow_load(site: Site, verdicts: Verdicts) -> None:
     verdicts.heading(f"A load of {LOAD_SECONDS} s, under gpuinv-agent trace")
-    wait_until("an idle GPU", lambda: first_gpu(site)["util"] == 0)
+    wait_until("an idle GPU", lambda: is_idle(first_gpu(site)))
     idle = first_gpu(site)
     log = site.folder / "trace.csv"
     trace = ["gpuinv-agent", "trace", "--device", idle["uuid"], "--csv", str(log), "--"]
     done = site.run(*trace, sys.executable, load.__file__, idle["uuid"], str(LOAD_SECONDS))
     verdicts.expect(done.returncode == 0, done.stderr.strip().replace("\n", "\n        "))
-    wait_until("the load to end", lambda: first_gpu(site)["util"] == 0)
-    wait_until(
-        "its process to go", lambda: first_gpu(site)["process_count"] == idle["process_count"]
-    )
+    wait_until("the load to end", lambda: is_idle(first_gpu(site)))
 
     samples = site.ask("samples", idle["uuid"], "--since", idle["last_seen"])
     least_rise = {"util": 90, "power": 20, "memory_used": load.HELD_BYTES, "process_count": 1}
