@@ -21,7 +21,7 @@ use crate::{
     observations::{Samples, Status},
     reporter::{Identity, Reporter},
     standing,
-    state_dir::{StateDir, StateOptions},
+    state_dir::{Installation, StateDir, StateOptions},
     storms::Storms,
 };
 
@@ -31,6 +31,9 @@ const PAUSE_FILE: &str = "paused-until.json";
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// A tick that is this near its due time is stamped with that time, because even steps compress well.
 const ON_TIME_MS: i64 = 25;
+/// Between ticks, a source in trouble is looked at this often, so that recovery does not wait on the interval.
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+const LOOK_TAKES: Duration = Duration::from_millis(300);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How an agent runs.
@@ -75,6 +78,8 @@ pub struct Agent {
     name: String,
     interval: Duration,
     state: StateDir,
+    /// Until the state folder has it.
+    unsaved: Option<Installation>,
     collector: Collector,
     reporter: Reporter,
     storms: Storms,
@@ -107,8 +112,9 @@ impl Agent {
         })?;
 
         let labels = options.labels.into_iter().collect();
+        let installation = state.installation(&name);
         let identity = Identity {
-            instance: state.installation(&name).instance,
+            instance: installation.instance(collector.seen.sysfs.found.host.boot_id.as_deref()),
             name: name.clone(),
             labels,
             interval: options.interval,
@@ -128,6 +134,7 @@ impl Agent {
             interval: options.interval,
             first_tick: (Instant::now(), reporter.clock.now_ms()),
             state,
+            unsaved: Some(installation),
             collector,
             reporter,
             storms,
@@ -135,6 +142,7 @@ impl Agent {
             paused_until_ms,
             troubles: Vec::new(),
         };
+        agent.save();
         let faults = agent.collector.faults(agent.reporter.clock);
         agent.report(agent.first_tick.1, News { facts: true, faults });
         info!("found {}", counted(agent.reporter.gpus().len(), "GPU"));
@@ -155,15 +163,53 @@ impl Agent {
         let mut ticks = interval_at(self.first_tick.0 + self.interval, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut stop = std::pin::pin!(stop);
+        let mut looks = interval_at(Instant::now() + LOOK_EVERY / 2, LOOK_EVERY);
+        looks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut next_tick = self.first_tick.0 + self.interval;
         loop {
             tokio::select! {
                 () = &mut stop => break,
-                due = ticks.tick() => self.tick(due).await,
+                due = ticks.tick() => {
+                    next_tick = due + self.interval;
+                    self.tick(due).await;
+                }
+                _ = looks.tick() => self.look(next_tick).await,
                 Some((order, tell)) = self.orders.recv() => self.obey(order, tell).await,
             }
         }
         // What is not delivered stays in the spool for the next run.
         let _ = timeout(FLUSH_TIMEOUT, self.delivered()).await;
+        self.save();
+    }
+
+    /// Tries again what a full or read-only disk has refused.
+    fn save(&mut self) {
+        self.reporter.save();
+        self.unsaved.take_if(|installation| {
+            self.state.keep(installation, self.reporter.access().token.as_ref())
+        });
+    }
+
+    /// Reports out of turn if a pause has ended, or a source has failed or recovered.
+    async fn look(&mut self, next_tick: Instant) {
+        self.save();
+        let deadline = Instant::now() + LOOK_TAKES;
+        if self.interval <= LOOK_EVERY || deadline + LOOK_TAKES >= next_tick {
+            return;
+        }
+        match self.paused_until_ms {
+            Some(until_ms) if until_ms <= time::now_ms() => self.tick(Instant::now()).await,
+            None if self.collector.is_unsettled() => {
+                let news = self.collector.tick(deadline, self.reporter.clock).await;
+                if news.facts {
+                    self.reporter.observe(&self.collector.seen, false);
+                }
+                if self.reporter.has_new_inventory() || !news.faults.is_empty() {
+                    self.report(self.reporter.clock.now_ms(), news);
+                }
+            }
+            _ => {}
+        }
     }
 
     async fn tick(&mut self, due: Instant) {

@@ -58,7 +58,7 @@ impl Credential {
             && let Err(error) = write_secret(file, &secret.reveal())
         {
             warn!(
-                "cannot save {}: {error}; at its next start this agent will need a token made with --rejoin",
+                "cannot save {}: {error}; until it can, a restart of this agent needs a token made with --rejoin",
                 file.display()
             );
         }

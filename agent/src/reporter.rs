@@ -78,6 +78,15 @@ impl Reporter {
         self.outbox.access()
     }
 
+    pub(crate) fn has_new_inventory(&self) -> bool {
+        self.inventory_is_new
+    }
+
+    /// Writes what a failing disk has left in memory, if it now can.
+    pub(crate) fn save(&self) {
+        self.outbox.spool().try_disk_again();
+    }
+
     pub(crate) fn gpus(&self) -> &[GpuFacts] {
         &self.inventory.gpus
     }

@@ -9,9 +9,14 @@ use std::{
 
 use anyhow::{Context, bail};
 use clap::Args;
-use gpuinv_terminal::{escape, program::data_home};
+use gpuinv_proto::Token;
+use gpuinv_terminal::{
+    escape,
+    program::{data_home, write_secret},
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::credential;
 
@@ -34,10 +39,30 @@ impl StateOptions {
 
 const INSTALLATION_FILE: &str = "installation.json";
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Installation {
     node: String,
-    pub instance: u64,
+    instance: u64,
+}
+
+impl Installation {
+    /// A copy of the folder on another machine is another instance, for no two share a boot.
+    pub(crate) fn instance(&self, boot_id: Option<&str>) -> u64 {
+        self.instance ^ xxh3_64(boot_id.unwrap_or_default().as_bytes())
+    }
+}
+
+fn move_installation(from: &Path, to: &Path) {
+    for name in [INSTALLATION_FILE, credential::FILE, "spool"]
+        .into_iter()
+        .filter(|name| from.join(name).exists())
+    {
+        if let Err(error) =
+            fs::create_dir_all(to).and_then(|()| fs::rename(from.join(name), to.join(name)))
+        {
+            warn!("cannot move {name} to {}: {error}", to.display());
+        }
+    }
 }
 
 /// A state folder that no other agent is using.
@@ -82,33 +107,40 @@ impl StateDir {
         &self.path
     }
 
-    /// Who this folder belongs to. What another node left in it, as in a cloned image, is set aside.
+    /// Who this folder belongs to. What was kept under another name, as in a cloned image, is set aside,
+    /// and comes back if that name does.
     pub(crate) fn installation(&self, node: &str) -> Installation {
-        match self.load::<Option<Installation>>(INSTALLATION_FILE) {
-            Some(known) if known.node == node => return known,
-            Some(other) => {
-                // It speaks for that node alone, and is of no use here.
-                let _ = fs::rename(
-                    self.path.join(credential::FILE),
-                    self.path.join(format!("credential-{:016x}", other.instance)),
-                );
-                let (spool, aside) = (
-                    self.path.join("spool"),
-                    self.path.join(format!("spool-{:016x}", other.instance)),
-                );
-                if fs::rename(&spool, &aside).and_then(|()| fs::create_dir(spool)).is_ok() {
-                    warn!(
-                        "this state folder was {}'s; its unsent data is set aside in {}",
-                        escape(&other.node),
-                        aside.display()
-                    );
-                }
-            }
-            None => {}
+        let known = || self.load::<Option<Installation>>(INSTALLATION_FILE);
+        if let Some(other) = known().filter(|other| other.node != node) {
+            let aside =
+                |node: &str| self.path.join(format!("set-aside-{:016x}", xxh3_64(node.as_bytes())));
+            move_installation(&self.path, &aside(&other.node));
+            move_installation(&aside(node), &self.path);
+            // A folder that cannot be written shows at the first tick.
+            let _ = fs::create_dir(self.path.join("spool"));
+            warn!(
+                "this state folder was {}'s; what it held is set aside in {}",
+                escape(&other.node),
+                aside(&other.node).display()
+            );
         }
-        let new = Installation { node: node.to_owned(), instance: fastrand::u64(1..) };
-        self.save(INSTALLATION_FILE, &new);
-        new
+        let new = || Installation { node: node.to_owned(), instance: fastrand::u64(1..) };
+        known().filter(|known| known.node == node).unwrap_or_else(new)
+    }
+
+    /// True once the folder has what a later run needs to be the same node.
+    pub(crate) fn keep(&self, installation: &Installation, secret: Option<&Token>) -> bool {
+        let is_saved =
+            || self.load::<Option<Installation>>(INSTALLATION_FILE).as_ref() == Some(installation);
+        if !is_saved() {
+            self.save(INSTALLATION_FILE, installation);
+        }
+        let file = self.path.join(credential::FILE);
+        let is_kept = |secret: &Token| {
+            Token::read(&file).as_ref() == Ok(secret)
+                || write_secret(&file, &secret.reveal()).is_ok()
+        };
+        secret.is_none_or(is_kept) && is_saved()
     }
 
     /// The default if the file is absent or damaged.

@@ -64,7 +64,7 @@ impl Outbox {
         }
     }
 
-    fn spool(&self) -> MutexGuard<'_, Spool> {
+    pub(crate) fn spool(&self) -> MutexGuard<'_, Spool> {
         self.spool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

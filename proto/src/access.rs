@@ -142,9 +142,10 @@ impl Access {
         if plain {
             return Ok(Box::new(stream));
         }
-        let config = tls::config(self.token.as_ref().and_then(|token| token.authority))
+        let authority = self.token.as_ref().and_then(|token| token.authority);
+        let config = tls::config(authority).map_err(io::Error::other)?;
+        let name = ServerName::try_from(authority.map_or(host, |_| tls::PINNED_NAME).to_owned())
             .map_err(io::Error::other)?;
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let stream =
             TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?;
         Ok(Box::new(stream))

@@ -10,7 +10,7 @@ mod url;
 #[doc(hidden)]
 pub use {
     access::{Access, Bearer, ConnectError, Connection, status_cause},
-    tls::SERVER_NAME,
+    tls::{PINNED_NAME, SERVER_NAME},
     token::{Sha256, Token, sha256},
     url::{DEFAULT_PORT, ServerUrl},
 };

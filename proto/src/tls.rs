@@ -18,6 +18,9 @@ use crate::{Sha256, sha256};
 /// Every certificate that a store's authority issues has this name, so any address will do.
 pub const SERVER_NAME: &str = "gpuinv";
 
+/// A client that pins an authority asks for this name, to get the certificate from it.
+pub const PINNED_NAME: &str = "pinned.gpuinv.invalid";
+
 /// With no authority named, the system's are trusted.
 pub(crate) fn config(authority: Option<Sha256>) -> Result<Arc<ClientConfig>, Error> {
     let provider = Arc::new(crypto::aws_lc_rs::default_provider());

@@ -43,6 +43,11 @@ impl Token {
     }
 
     pub fn read(path: &Path) -> Result<Self, String> {
+        if path.to_string_lossy().parse::<Self>().is_ok() {
+            return Err(
+                "--token-file takes a file's name, and was given a token; use --token".to_owned()
+            );
+        }
         let mut text = String::new();
         let read = File::open(path).and_then(|file| file.take(4096).read_to_string(&mut text));
         read.map_err(|error| format!("cannot read a token from {}: {error}", path.display()))?;

@@ -65,6 +65,9 @@ impl FromStr for ServerUrl {
     fn from_str(text: &str) -> Result<Self, String> {
         let malformed = || format!("write it as HOST or HOST:PORT, as in head:{DEFAULT_PORT}");
         let text = text.trim();
+        if text.parse::<crate::Token>().is_ok() {
+            return Err("that is a token; give it with --token".to_owned());
+        }
         let (scheme, authority) = match text.split_once("://") {
             None => (None, text),
             Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => {

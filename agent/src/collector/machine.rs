@@ -86,6 +86,13 @@ impl Machine {
         facts | self.note_stuck_reads(&mut seen.sysfs)
     }
 
+    pub(super) fn is_unsettled(&self, seen: &Observations) -> bool {
+        let in_trouble = [seen.sysfs.status, seen.nvml.status, seen.opencl.status]
+            .into_iter()
+            .any(Status::is_trouble);
+        in_trouble || self.nvml.is_unsettled(seen) || self.opencl.is_listing()
+    }
+
     /// The log comes first, so that a storm takes its id and its words from there.
     pub(super) fn faults(&mut self, clock: RunClock) -> Vec<Sighting> {
         let mut faults = self.kernel_log.as_mut().map(|log| log.read(clock)).unwrap_or_default();

@@ -64,6 +64,11 @@ impl Collector {
         News { facts, faults: machine.faults(clock) }
     }
 
+    /// Whether a source is in trouble or still at work, so that there may be news before the next tick.
+    pub(crate) fn is_unsettled(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.is_unsettled(&self.seen))
+    }
+
     /// The faults that have come since the last call, for when there is no tick to bring them.
     pub(crate) fn faults(&mut self, clock: RunClock) -> Vec<Sighting> {
         self.machine.as_mut().map(|machine| machine.faults(clock)).unwrap_or_default()

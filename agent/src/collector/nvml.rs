@@ -102,6 +102,11 @@ impl NvmlPoller {
         answer.facts.map(|facts| seen.nvml = facts).is_some()
     }
 
+    /// Whether an answer is overdue, or lacks a GPU that the bus has.
+    pub(super) fn is_unsettled(&self, seen: &Observations) -> bool {
+        self.job.is_late() || NvidiaGpus::of(&seen.sysfs.found).are_not_all_in(&seen.nvml.found)
+    }
+
     pub(super) fn take_xids(&mut self, clock: RunClock) -> impl Iterator<Item = Sighting> {
         self.xids.drain(..).filter_map(move |(bus_id, code)| {
             Some(Sighting {

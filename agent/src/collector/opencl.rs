@@ -29,6 +29,7 @@ pub(super) struct OpenclPoller {
 struct Circumstances {
     kernel_drivers: Vec<(PciAddress, Option<String>)>,
     kfd_nodes: usize,
+    icds: Vec<icd::Icd>,
     nvidia_version: Option<String>,
     nvidia_gpus: Vec<(Option<String>, Vec<MigDevice>)>,
 }
@@ -40,6 +41,7 @@ impl Circumstances {
         Self {
             kernel_drivers: sysfs.gpus().map(|(&at, gpu)| (at, gpu.driver.clone())).collect(),
             kfd_nodes: sysfs.kfd.len(),
+            icds: icd::installed(),
             nvidia_version: nvml.driver_version.clone(),
             nvidia_gpus: answering
                 .map(|gpu| (gpu.bus_id.clone(), gpu.mig_devices.clone()))
@@ -98,6 +100,10 @@ impl OpenclPoller {
             });
         }
         listed
+    }
+
+    pub(super) fn is_listing(&self) -> bool {
+        self.job.age().is_some()
     }
 
     pub(super) fn release(&mut self) -> impl Future<Output = bool> + use<> {

@@ -125,12 +125,35 @@ impl Spool {
         uncommitted(&self.open.as_ref()?.bytes, committed, with_context)
     }
 
-    fn path(&self, number: u64) -> Option<PathBuf> {
-        Some(self.folder.as_ref()?.join(format!("{number:012}.spool")))
+    /// Writes the segments that are held in memory only.
+    pub(crate) fn try_disk_again(&mut self) {
+        let Some(folder) = self.folder.clone().filter(|_| self.disk_problem.is_some()) else {
+            return;
+        };
+        let write = |number, bytes: &[u8]| {
+            let path = segment_path(&folder, number);
+            fs::create_dir_all(&folder).and_then(|()| crate::state_dir::replace(&path, bytes))?;
+            File::options().append(true).open(path)
+        };
+        for segment in &mut self.closed {
+            match &segment.in_memory {
+                Some(bytes) if write(segment.number, bytes).is_err() => return,
+                _ => segment.in_memory = None,
+            }
+        }
+        if let Some(open) = self.open.as_mut().filter(|open| open.file.is_none()) {
+            let Ok(file) = write(open.number, &open.bytes) else { return };
+            open.file = Some(file);
+        }
+        self.disk_problem = None;
     }
 
-    /// Tries the disk again for each segment, so that it is used again once it has room.
+    fn path(&self, number: u64) -> Option<PathBuf> {
+        Some(segment_path(self.folder.as_ref()?, number))
+    }
+
     fn begin_segment(&mut self) -> Open {
+        self.try_disk_again();
         let (number, bytes) = (self.next_number, segment::header(self.run));
         self.next_number = number.saturating_add(1);
         let create = |path: PathBuf| {
@@ -138,10 +161,7 @@ impl Spool {
             file.write_all(&bytes).map(|()| file)
         };
         let file = self.path(number).map(create).and_then(|created| match created {
-            Ok(file) => {
-                self.disk_problem = None;
-                Some(file)
-            }
+            Ok(file) => Some(file),
             Err(error) => {
                 self.note_disk_problem(&error);
                 None
@@ -227,6 +247,10 @@ impl Spool {
             thinned: true,
         };
     }
+}
+
+fn segment_path(folder: &Path, number: u64) -> PathBuf {
+    folder.join(format!("{number:012}.spool"))
 }
 
 fn uncommitted(content: &[u8], committed: &Marks, with_context: bool) -> Option<Batch> {

@@ -89,3 +89,23 @@ fn a_folder_that_cannot_be_written_loses_nothing_and_is_used_again_when_it_can()
     assert_eq!(spool.disk_problem(), None);
     assert_eq!(drain(&mut spool, Marks::new()).len(), 600);
 }
+
+#[test]
+fn what_a_failing_disk_left_in_memory_is_written_as_soon_as_it_can_be() {
+    let home = tempfile::tempdir().unwrap();
+    let (blocker, folder) = (home.path().join("state"), home.path().join("state/spool"));
+    std::fs::write(&blocker, "").unwrap();
+    let mut spool = Spool::open(Some(folder.clone()), u64::MAX, 1);
+    spool.append(tick(1));
+    spool.try_disk_again();
+    assert!(spool.disk_problem().is_some());
+
+    std::fs::remove_file(blocker).unwrap();
+    spool.try_disk_again();
+    spool.append(tick(2));
+    assert_eq!(spool.disk_problem(), None);
+    assert_eq!(
+        numbers(&drain(&mut Spool::open(Some(folder), u64::MAX, 2), Marks::new())),
+        [(1, 1), (1, 2)]
+    );
+}

@@ -143,3 +143,16 @@ fn a_hung_survey_keeps_the_gpus_and_their_samples_and_heals() {
     server.wait_for_states(&[GpuState::Ok; 2]);
     server.wait_for_source(Source::Sysfs, SourceStatus::Ok);
 }
+
+#[test]
+fn recovery_and_the_end_of_a_pause_do_not_wait_for_the_next_tick() {
+    let (machine, server) = (nvidia_machine(1), Server::start());
+    machine.set("/nvml/faults", json!({"*": "crash"}));
+    let _agent = RunningAgent::start(&machine, &server, &["--interval", "24h"]);
+    server.wait_for_source(Source::Nvml, SourceStatus::Failed);
+    machine.unset("/nvml/faults");
+    server.wait_for_source(Source::Nvml, SourceStatus::Ok);
+
+    printed(on_node(&machine, "pause").args(["--for", "2s"]));
+    gpuinv_drivers::wait_until("the pause to end", || machine.device_is_open());
+}

@@ -78,9 +78,13 @@ impl Api {
             return Ok(Err("that secret has been used; make a new one".to_owned()));
         }
         let fleet = transaction.catch_up(&self.writer.fleet()).await?;
-        if let Err(reason) =
-            may_join(token, request, &fleet, held.is_some(), self.sessions.has(node))
-        {
+        if let Err(reason) = may_join(
+            token,
+            request,
+            &fleet,
+            held.as_ref().map(|(_, info)| info),
+            self.sessions.has(node),
+        ) {
             return Ok(Err(reason));
         }
         if let Some((hash, info)) = held {
@@ -108,7 +112,7 @@ fn may_join(
     token: &TokenInfo,
     request: &JoinRequest,
     fleet: &Fleet,
-    has_credential: bool,
+    credential: Option<&TokenInfo>,
     connected_here: bool,
 ) -> Result<(), String> {
     let name = &request.node;
@@ -118,13 +122,20 @@ fn may_join(
     }
     let node = fleet.view(name, now_ms()).filter(|node| node.state.joined);
     let same_installation = node.and_then(|node| node.live?.instance) == Some(request.instance);
-    if !has_credential && (node.is_none() || same_installation) {
+    if credential.is_none() && (node.is_none() || same_installation) {
         return Ok(());
     }
     if !made_for_it && !token.rejoin && token.role() != Role::Admin {
         return Err(format!(
             "a node named {name} has joined before; give this one another --name, or for a reinstall use a token \
              from `gpuinv token create --role join --node {name}`"
+        ));
+    }
+    if credential.is_some_and(|credential| {
+        credential.revoked && credential.expires_ms >= Some(token.created_ms)
+    }) {
+        return Err(format!(
+            "{name} was revoked after this token was made; make a new one with `gpuinv token create --role join --node {name}`"
         ));
     }
     match connected_here || node.is_some_and(|node| node.is_heard(now_ms())) {

@@ -14,7 +14,7 @@ use super::{
     parts::{self, Answer, Parts},
     unreadable, unwritable,
 };
-use crate::trust::{Caller, Trust, issue};
+use crate::trust::{Caller, Key, Trust, issue};
 
 const LONGEST_NAME: usize = 64;
 const LONGEST_HOST_LIST: usize = 8 << 10;
@@ -121,11 +121,14 @@ impl TrustService for Api {
         keyring.refresh().await.map_err(unreadable)?;
         let whole = wanted.parse::<gpuinv_proto::Token>().ok().map(|token| token.hash());
         let mut keys = keyring.all();
-        keys.retain(|(hash, key)| {
-            whole == Some(*hash)
-                || key.info.id == wanted
-                || key.info.name == wanted && key.is_in_force()
-        });
+        // A node chooses its own name, so that must not stand in the way of an id or another token's name.
+        let fit = |(hash, key): &(Sha256, Key)| match key.info.name == wanted && key.is_in_force() {
+            _ if whole == Some(*hash) || key.info.id == wanted => 3,
+            true if key.info.role() != Role::Node => 2,
+            named => u8::from(named),
+        };
+        let best = keys.iter().map(fit).max().unwrap_or(0).max(1);
+        keys.retain(|key| fit(key) == best);
         // What was typed may be a token with a slip in it.
         let shown = truncate(wanted, 12);
         let (hash, key) = match &keys[..] {
@@ -141,7 +144,8 @@ impl TrustService for Api {
                 ));
             }
         };
-        let info = TokenInfo { revoked: true, ..TokenInfo::clone(&key.info) };
+        let expires_ms = key.info.expires_ms.filter(|_| !key.is_in_force()).or(Some(now_ms()));
+        let info = TokenInfo { revoked: true, expires_ms, ..TokenInfo::clone(&key.info) };
         self.put_token(hash, &info).await?;
         info!("{} revoked the token {} ({})", Caller::of(&request).name(), info.id, info.name);
         Ok(Response::new(RevokeTokenResponse { info: Some(info) }))

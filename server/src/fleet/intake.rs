@@ -35,8 +35,14 @@ pub(crate) fn take(
     let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
         return Ok(Vec::new());
     };
-    check_sender(draft, sender, first)?;
-    if draft.live().node(node).is_none_or(|live| live.instance != Some(sender.instance)) {
+    // One agent sends its runs in order, so a run that goes on after a later one is another agent's.
+    let is_newcomer = draft.live().node(node).is_none_or(|live| {
+        let was_superseded =
+            committed > 0 && live.marks.last().is_some_and(|last| last.run != batch.run);
+        was_superseded || live.instance != Some(sender.instance)
+    });
+    check_sender(draft, sender, is_newcomer, first)?;
+    if is_newcomer {
         draft.log(node, Step::Instance(sender.instance));
     }
 
@@ -69,7 +75,12 @@ pub(crate) fn take(
 }
 
 /// This holds between servers too, where no one of them sees both connections.
-fn check_sender(draft: &Draft, sender: &Sender, first: &AgentMessage) -> Result<(), Refusal> {
+fn check_sender(
+    draft: &Draft,
+    sender: &Sender,
+    is_newcomer: bool,
+    first: &AgentMessage,
+) -> Result<(), Refusal> {
     let Some(live) = draft.live().node(&sender.node) else { return Ok(()) };
     let Some(node) =
         draft.fleet().view(&sender.node, draft.now_ms).filter(|node| node.state.joined)
@@ -79,7 +90,7 @@ fn check_sender(draft: &Draft, sender: &Sender, first: &AgentMessage) -> Result<
             false => Ok(()),
         };
     };
-    if live.instance != Some(sender.instance) && node.is_heard(draft.now_ms) {
+    if is_newcomer && node.is_heard(draft.now_ms) {
         return Err(name_taken(&sender.node));
     }
     Ok(())
@@ -87,7 +98,7 @@ fn check_sender(draft: &Draft, sender: &Sender, first: &AgentMessage) -> Result<
 
 pub(crate) fn name_taken(node: &str) -> Refusal {
     Refusal::Conflict(format!(
-        "another agent is connected as {node}; give one of them another --name"
+        "another agent is connected as {node}; give one of them another --name, or wait if that one has just stopped"
     ))
 }
 

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use clap::Args;
-use gpuinv_proto::{SERVER_NAME, Sha256, sha256};
+use gpuinv_proto::{PINNED_NAME, SERVER_NAME, Sha256, sha256};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -12,6 +12,8 @@ use rcgen::{
 use rustls::{
     ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
 };
 
 #[derive(Args, Clone)]
@@ -71,6 +73,21 @@ impl Authority {
     }
 }
 
+/// A token from before an operator's certificate was given still pins the store's own authority.
+#[derive(Debug)]
+struct Certificates {
+    own: Arc<CertifiedKey>,
+    operators: Option<Arc<CertifiedKey>>,
+}
+
+impl ResolvesServerCert for Certificates {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        let operators =
+            self.operators.as_ref().filter(|_| hello.server_name() != Some(PINNED_NAME));
+        Some(Arc::clone(operators.unwrap_or(&self.own)))
+    }
+}
+
 impl TlsOptions {
     /// What tokens carry. With an operator's certificate, clients trust their system's authorities instead.
     pub(crate) fn fingerprint(&self, authority: &Authority) -> anyhow::Result<Option<Sha256>> {
@@ -82,7 +99,7 @@ impl TlsOptions {
         authority: &Authority,
         address: SocketAddr,
     ) -> anyhow::Result<Arc<ServerConfig>> {
-        let (chain, key) = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
+        let operators = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             Some((chain, key)) => {
                 let unreadable =
                     |flag, path: &PathBuf| format!("cannot read {flag} {} as PEM", path.display());
@@ -90,21 +107,28 @@ impl TlsOptions {
                     CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
                 let read = read.with_context(|| unreadable("--tls-cert", chain))?;
                 ensure!(!read.is_empty(), "--tls-cert {} holds no certificate", chain.display());
-                (
+                Some((
                     read,
                     PrivateKeyDer::from_pem_file(key)
                         .with_context(|| unreadable("--tls-key", key))?,
-                )
+                ))
             }
-            None => authority.issue(self.all_names(address))?,
+            None => None,
         };
-        let mut config = ServerConfig::builder_with_provider(
-            rustls::crypto::aws_lc_rs::default_provider().into(),
-        )
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key)
-        .context("--tls-key does not fit --tls-cert")?;
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let certified =
+            |(chain, key): Identity| CertifiedKey::from_der(chain, key, &provider).map(Arc::new);
+        let certificates = Certificates {
+            own: certified(authority.issue(self.all_names(address))?)?,
+            operators: operators
+                .map(certified)
+                .transpose()
+                .context("--tls-key does not fit --tls-cert")?,
+        };
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(certificates));
         config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
         Ok(config.into())
     }

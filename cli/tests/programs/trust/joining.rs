@@ -106,6 +106,27 @@ fn a_revoked_node_is_cut_off_keeps_its_data_and_returns_only_with_a_token_for_it
 }
 
 #[test]
+fn a_token_for_a_node_does_not_undo_its_later_revocation() {
+    let (site, machine) = (Site::with_server(None), Machine::new());
+    let first =
+        agent(&site, &machine, &site.create_token(&["--role", "join", "--node", "gpu1"]), "first");
+    wait_for_report(&site, "first");
+    site.text(&["token", "revoke", "gpu1"]);
+    wait_until("the refusal", || first.log().contains("was revoked after this token was made"));
+}
+
+#[test]
+fn a_start_under_a_wrong_name_locks_nobody_out() {
+    let (site, machine, token, first) = joined();
+    drop(first);
+    let wrong = site.start_agent(&machine, "wrong");
+    site.rows_when(&["nodes"], |nodes| nodes.len() == 2);
+    drop(wrong);
+    let _again = agent(&site, &machine, &token, "again");
+    wait_for_report(&site, "again");
+}
+
+#[test]
 fn a_retired_nodes_name_is_free() {
     let (site, _machine, token, first) = joined();
     drop(first);

@@ -132,3 +132,39 @@ fn an_insecure_server_says_so_and_takes_calls_without_a_token() {
     wait_until("the node", || site.rows(&["nodes"]).len() == 1);
     assert!(site.server.as_ref().unwrap().log().contains("INSECURE"));
 }
+
+#[test]
+fn an_operators_certificate_serves_new_tokens_and_earlier_ones_still_work() {
+    let mut site = Site::with_server(None);
+    let made = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    let [certificate, key] =
+        ["cert.pem", "key.pem"].map(|name| site.machine.path(name).display().to_string());
+    fs::write(&certificate, made.cert.pem()).unwrap();
+    fs::write(&key, made.signing_key.serialize_pem()).unwrap();
+    site.server = None;
+    site.start_server_with(&["--tls-cert", &certificate, "--tls-key", &key]);
+    let token = site.create_token(&["--role", "reader"]);
+    assert!(
+        !token.contains('.')
+            && complaint(run_as(&site, &token, &["nodes"]), 2).contains("cannot reach")
+    );
+    let mut trusting = site.command("gpuinv");
+    assert!(
+        trusting
+            .env("SSL_CERT_FILE", certificate)
+            .args(["nodes", "--token", &token])
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+}
+
+#[test]
+fn a_nodes_name_cannot_keep_a_token_from_being_revoked() {
+    let site = Site::with_server(None);
+    let id = site.json(&["token", "create", "--role", "join"])["id"].as_str().unwrap().to_owned();
+    let _agent = site.start_agent(&site.machine, &id);
+    site.rows_when(&["nodes"], |nodes| nodes.len() == 1);
+    assert_eq!(site.json(&["token", "revoke", &id])["role"], "join");
+}

@@ -174,3 +174,13 @@ fn two_machines_with_one_name_are_never_merged() {
     assert!(send(&mut bench, spooled).unwrap()[0].contains("another agent had this node's name"));
     assert_eq!(bench.fleet.live.node("n").unwrap().open.samples().times_ms, [bench.now_ms]);
 }
+
+#[test]
+fn two_copies_of_one_installation_cannot_take_turns() {
+    let (mut bench, mut first, mut copy) = (Bench::new(), Agent::new("n", []), Agent::new("n", []));
+    copy.run = 2;
+    bench.hear(&mut first);
+    bench.hear(&mut copy);
+    let batch = first.batch([bench.now_ms]);
+    assert!(matches!(bench.change(|draft| deliver(draft, "n", batch)), Err(Refusal::Conflict(_))));
+}
