@@ -5,6 +5,7 @@ use std::path::Path;
 use gpuinv_drivers::{Machine, wait_for, wait_until};
 use gpuinv_model::Metric;
 use gpuinv_proto::v1::{GpuState, Source, SourceStatus};
+use serde_json::json;
 
 use crate::support::*;
 
@@ -154,5 +155,5 @@ fn recovery_and_the_end_of_a_pause_do_not_wait_for_the_next_tick() {
     server.wait_for_source(Source::Nvml, SourceStatus::Ok);
 
     printed(on_node(&machine, "pause").args(["--for", "2s"]));
-    gpuinv_drivers::wait_until("the pause to end", || machine.device_is_open());
+    wait_until("the pause to end", || machine.device_is_open());
 }

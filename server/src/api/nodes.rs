@@ -139,9 +139,9 @@ fn may_join(
         ));
     }
     match connected_here || node.is_some_and(|node| node.is_heard(now_ms())) {
-        true => {
-            Err(format!("another agent is connected as {name}; give one of them another --name"))
-        }
+        true => Err(format!(
+            "another agent is connected as {name}; give one of them another --name, or wait if that one has just stopped"
+        )),
         false => Ok(()),
     }
 }

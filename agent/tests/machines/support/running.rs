@@ -22,7 +22,7 @@ pub(crate) fn on_node(machine: &Machine, subcommand: &str) -> Command {
 impl RunningAgent {
     pub(crate) fn start(machine: &Machine, server: &Server, flags: &[&str]) -> Self {
         let mut run = on_node(machine, "run");
-        run.args(["--name", "n1", "--interval", "100ms", "--server", &server.address()]);
+        run.env("GPUINV_INTERVAL", "100ms").args(["--name", "n1", "--server", &server.address()]);
         Self(run.args(flags).stderr(Stdio::null()).spawn().unwrap())
     }
 
