@@ -1,0 +1,180 @@
+//! Each GPU's values under dcgm-exporter's names, units and labels, so that its dashboards work.
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use gpuinv_model::{Metric, PciAddress, Readings, text::truncate};
+use gpuinv_proto::v1::{FaultKind, GpuFacts, GpuState, MemoryRepair, Source};
+
+use super::{
+    Part,
+    exposition::{
+        Kind::{self, Counter, Gauge},
+        Labels, Page,
+    },
+};
+use crate::fleet::{Fleet, ledger::FaultOwner, record::Slot, view::NodeView};
+
+const MIB: i64 = 1 << 20;
+const LONGEST_XID_MESSAGE: usize = 120;
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd, ValueEnum)]
+pub(super) enum Set {
+    /// For a site that runs dcgm-exporter too
+    None,
+    /// Those that dcgm-exporter has by default
+    #[default]
+    Default,
+    /// Also ECC errors, PCIe link, throttling, fan and limits
+    All,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub(super) enum HostLabel {
+    /// As in dcgm-exporter up to 4.8.2
+    #[default]
+    #[value(name = "Hostname")]
+    Capital,
+    /// As in later versions
+    #[value(name = "hostname")]
+    Lower,
+}
+
+struct Gpu {
+    labels: Labels,
+    readings: Readings,
+    /// Absent unless the driver answers, for the server remembers facts that it no longer tells.
+    current: Option<Arc<Slot>>,
+    /// The last code, and the labels with its own two added.
+    xid: Option<(Labels, f64)>,
+}
+
+type Row = (Set, &'static str, Kind, &'static str, fn(&Gpu) -> Option<f64>);
+
+#[rustfmt::skip]
+const ROWS: &[Row] = &[
+    (Set::Default, "DCGM_FI_DEV_SM_CLOCK", Gauge, "Clock of the compute units, in MHz", |gpu| gpu.sample(Metric::SmClock)),
+    (Set::Default, "DCGM_FI_DEV_MEM_CLOCK", Gauge, "Clock of the memory, in MHz", |gpu| gpu.sample(Metric::MemoryClock)),
+    (Set::Default, "DCGM_FI_DEV_GPU_TEMP", Gauge, "Temperature of the GPU, in degrees Celsius", |gpu| gpu.sample(Metric::Temp)),
+    (Set::Default, "DCGM_FI_DEV_MEMORY_TEMP", Gauge, "Temperature of the memory, in degrees Celsius", |gpu| gpu.sample(Metric::MemoryTemp)),
+    (Set::Default, "DCGM_FI_DEV_POWER_USAGE", Gauge, "Power draw, in watts", |gpu| gpu.sample(Metric::Power)),
+    (Set::Default, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION", Counter, "Energy used since the driver loaded, in millijoules", |gpu| Some((gpu.sample(Metric::Energy)? * 1e3).round())),
+    (Set::Default, "DCGM_FI_DEV_GPU_UTIL", Gauge, "Percent of time in which a kernel ran", |gpu| gpu.sample(Metric::Util)),
+    (Set::Default, "DCGM_FI_DEV_MEM_COPY_UTIL", Gauge, "Percent of time in which memory was read or written", |gpu| gpu.sample(Metric::MemoryUtil)),
+    (Set::Default, "DCGM_FI_DEV_FB_USED", Gauge, "Memory in use, in MiB", |gpu| gpu.readings[Metric::MemoryUsed].map(mebibytes)),
+    (Set::Default, "DCGM_FI_DEV_FB_FREE", Gauge, "Memory not in use, with the driver's reserve, in MiB", |gpu| Some(mebibytes(gpu.memory()?.saturating_sub(gpu.readings[Metric::MemoryUsed]?)))),
+    (Set::Default, "DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped after correctable errors", |gpu| gpu.repair()?.remapped_correctable.map(f64::from)),
+    (Set::Default, "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped after uncorrectable errors", |gpu| gpu.repair()?.remapped_uncorrectable.map(f64::from)),
+    (Set::Default, "DCGM_FI_DEV_ROW_REMAP_FAILURE", Gauge, "Whether a remap has failed", |gpu| gpu.repair()?.remap_failed.map(f64::from)),
+    (Set::All, "DCGM_FI_DEV_ROW_REMAP_PENDING", Gauge, "Whether a remap waits for a reset", |gpu| gpu.repair()?.remap_pending.map(f64::from)),
+    (Set::All, "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", Counter, "Corrected memory errors since the driver loaded", |gpu| gpu.sample(Metric::EccCorrected)),
+    (Set::All, "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", Counter, "Uncorrected memory errors since the driver loaded", |gpu| gpu.sample(Metric::EccUncorrected)),
+    (Set::All, "DCGM_FI_DEV_ECC_SBE_AGG_TOTAL", Counter, "Corrected memory errors in the card's life", |gpu| gpu.sample(Metric::EccCorrectedLifetime)),
+    (Set::All, "DCGM_FI_DEV_ECC_DBE_AGG_TOTAL", Counter, "Uncorrected memory errors in the card's life", |gpu| gpu.sample(Metric::EccUncorrectedLifetime)),
+    (Set::All, "DCGM_FI_DEV_PCIE_LINK_GEN", Gauge, "PCIe generation in use", |gpu| gpu.sample(Metric::PcieGen)),
+    (Set::All, "DCGM_FI_DEV_PCIE_LINK_WIDTH", Gauge, "PCIe lanes in use", |gpu| gpu.sample(Metric::PcieWidth)),
+    (Set::All, "DCGM_FI_DEV_CLOCK_THROTTLE_REASONS", Gauge, "NVML's bits for why the clocks are held down", |gpu| gpu.sample(Metric::Throttle)),
+    (Set::All, "DCGM_FI_DEV_PSTATE", Gauge, "Performance state, from 0 (fastest) to 15", |gpu| gpu.sample(Metric::Pstate)),
+    (Set::All, "DCGM_FI_DEV_FAN_SPEED", Gauge, "Fan speed, in percent", |gpu| gpu.sample(Metric::Fan)),
+    (Set::All, "DCGM_FI_DEV_FB_TOTAL", Gauge, "Memory, in MiB", |gpu| gpu.memory().map(mebibytes)),
+    (Set::All, "DCGM_FI_DEV_ENFORCED_POWER_LIMIT", Gauge, "Power limit in force, in watts", |gpu| Some(f64::from(gpu.facts()?.power_limits?.enforced_mw?) / 1e3)),
+];
+
+/// One part for each metric. The GPUs of a stale node are in none.
+pub(super) fn parts(fleet: &Fleet, set: Set, host_label: HostLabel, now_ms: i64) -> Vec<Part> {
+    if set == Set::None {
+        return Vec::new();
+    }
+    let fresh = fleet.views(now_ms).filter(|node| !node.stale);
+    let gpus: Arc<[Gpu]> = fresh
+        .flat_map(|node| {
+            let slots = node.state.slots.iter().enumerate();
+            slots.map(move |(position, slot)| Gpu::of(node, slot, position, host_label))
+        })
+        .collect();
+    let part = |&(_, name, kind, help, value): &Row| -> Part {
+        let gpus = Arc::clone(&gpus);
+        Box::new(move || {
+            let mut page = Page::default();
+            let samples = gpus.iter().filter_map(|gpu| Some((&gpu.labels, value(gpu)?)));
+            page.family(name, kind, help, samples);
+            page.0
+        })
+    };
+    let mut parts: Vec<_> = ROWS.iter().filter(|row| row.0 <= set).map(part).collect();
+    parts.push(Box::new(move || {
+        let mut page = Page::default();
+        let xids = gpus.iter().flat_map(|gpu| &gpu.xid).map(|(labels, code)| (labels, *code));
+        page.family("DCGM_FI_DEV_XID_ERRORS", Gauge, "The last Xid since the node booted", xids);
+        page.0
+    }));
+    parts
+}
+
+impl Gpu {
+    fn of(node: NodeView, slot: &Arc<Slot>, position: usize, host_label: HostLabel) -> Self {
+        let facts = &slot.facts;
+        let labels = labels(node.name, facts, position, host_label);
+        let answers = facts.state() == GpuState::Ok && !node.state.facts.paused;
+        let nvml_answers = answers && facts.sources().any(|source| source == Source::Nvml);
+        let xid = last_xid(node, slot).or(nvml_answers.then_some((0, "No Error")));
+        let xid = xid.map(|(code, message)| {
+            let labels = labels.clone().and("err_code", &code.to_string());
+            (labels.and("err_msg", truncate(message, LONGEST_XID_MESSAGE)), code.into())
+        });
+        let is_current = if facts.vendor() == "nvidia" { nvml_answers } else { answers };
+        let readings = node.live.map(|live| live.latest(&facts.slot)).unwrap_or_default();
+        Self { labels, readings, current: is_current.then(|| Arc::clone(slot)), xid }
+    }
+
+    fn sample(&self, metric: Metric) -> Option<f64> {
+        self.readings[metric].map(|stored| metric.to_unit(stored))
+    }
+
+    fn facts(&self) -> Option<&GpuFacts> {
+        Some(&self.current.as_ref()?.facts)
+    }
+
+    fn memory(&self) -> Option<i64> {
+        self.facts()?.memory_bytes?.try_into().ok()
+    }
+
+    fn repair(&self) -> Option<MemoryRepair> {
+        self.facts()?.memory_repair
+    }
+}
+
+fn mebibytes(bytes: i64) -> f64 {
+    (bytes.max(0) / MIB) as f64
+}
+
+/// A GPU to which NVML gives no index is numbered by its `position` on the bus.
+fn labels(node: &str, facts: &GpuFacts, position: usize, host_label: HostLabel) -> Labels {
+    let index = facts.index.map_or(position, |index| index as usize).to_string();
+    let bus_id = facts.slot.parse().map_or_else(
+        |_| facts.slot.clone(),
+        |PciAddress { domain, bus, device, function }| {
+            format!("{domain:08X}:{bus:02X}:{device:02X}.{function:X}")
+        },
+    );
+    let host_label = match host_label {
+        HostLabel::Capital => "Hostname",
+        HostLabel::Lower => "hostname",
+    };
+    Labels::of([
+        ("gpu", &index),
+        ("UUID", facts.uuid()),
+        ("pci_bus_id", &bus_id),
+        ("device", &format!("{}{index}", facts.vendor())),
+        ("modelName", facts.model()),
+        (host_label, node),
+        ("DCGM_FI_DRIVER_VERSION", facts.driver_version()),
+    ])
+}
+
+fn last_xid<'a>(node: NodeView<'a>, slot: &Slot) -> Option<(u32, &'a str)> {
+    let of_this_boot = (node.ledger().faults(&FaultOwner::Card(slot.card)).iter())
+        .filter(|record| record.node == node.name && record.boot_id == node.state.facts.boot_id);
+    let xids = of_this_boot.map(|record| &record.fault).filter(|it| it.kind() == FaultKind::Xid);
+    xids.max_by_key(|fault| fault.last_time_ms).map(|fault| (fault.code, fault.message()))
+}

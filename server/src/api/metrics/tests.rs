@@ -1,0 +1,89 @@
+use gpuinv_model::{Metric, time::MINUTE};
+use gpuinv_proto::v1::MemoryRepair;
+
+use super::*;
+use crate::fleet::testing::{Agent, Bench, gpu};
+
+fn page(bench: &Bench, options: &MetricsOptions) -> String {
+    let parts = parts(Arc::new(bench.fleet.clone()), options, bench.now_ms);
+    parts.into_iter().map(|part| part()).collect()
+}
+
+/// The value of each series of a metric.
+fn values(bench: &Bench, name: &str) -> Vec<f64> {
+    let options = MetricsOptions { dcgm_metrics: dcgm::Set::All, ..MetricsOptions::default() };
+    let page = page(bench, &options);
+    let lines = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+    lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
+}
+
+fn heard() -> (Bench, Agent) {
+    let (mut bench, mut agent) = (Bench::new(), Agent::new("n1", [gpu(0x3b, "a"), gpu(0x5e, "b")]));
+    for gpu in &mut agent.gpus {
+        gpu.memory_repair = Some(MemoryRepair { remap_failed: Some(false), ..Default::default() });
+    }
+    agent.readings[Metric::Power] = Some(72_174);
+    agent.readings[Metric::Energy] = Some(1_234_567);
+    agent.readings[Metric::MemoryUsed] = Some(1 << 30);
+    bench.hear(&mut agent);
+    (bench, agent)
+}
+
+#[test]
+fn values_are_in_dcgms_units_and_unknown_ones_are_left_out() {
+    let (bench, _) = heard();
+    assert_eq!(values(&bench, "DCGM_FI_DEV_POWER_USAGE"), [72.174; 2]);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"), [1_234_567.0; 2]);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_FB_USED"), [1024.0; 2]);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_FB_FREE"), [79.0 * 1024.0; 2]);
+    assert!(values(&bench, "DCGM_FI_DEV_GPU_UTIL").is_empty());
+}
+
+#[test]
+fn a_stale_node_keeps_its_standing_and_has_no_values() {
+    let (mut bench, _) = heard();
+    bench.wait(5 * MINUTE);
+    assert!(!page(&bench, &MetricsOptions::default()).contains("\nDCGM"));
+    assert_eq!(values(&bench, "gpuinv_node_stale"), [1.0]);
+    assert_eq!(values(&bench, "gpuinv_gpu_available"), [0.0; 2]);
+}
+
+#[test]
+fn a_gpu_that_fell_off_the_bus_keeps_only_its_xid_until_a_reboot() {
+    let (mut bench, mut agent) = heard();
+    agent.log_xid(0x5e, 79, bench.now_ms);
+    bench.hear(&mut agent);
+    agent.gpus.pop();
+    bench.hear(&mut agent);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_XID_ERRORS"), [0.0, 79.0]);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_GPU_TEMP"), [40.0]);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_ROW_REMAP_FAILURE"), [0.0]);
+    assert_eq!(values(&bench, "gpuinv_node_gpus"), [2.0]);
+
+    agent.node.boot_id = Some("another".into());
+    bench.hear(&mut agent);
+    assert_eq!(values(&bench, "DCGM_FI_DEV_XID_ERRORS"), [0.0]);
+}
+
+#[test]
+fn the_flags_choose_the_metrics_and_the_host_label() {
+    let (bench, _) = heard();
+    let with = |dcgm_metrics, dcgm_host_label| {
+        page(&bench, &MetricsOptions { dcgm_metrics, dcgm_host_label })
+    };
+    let usual = with(dcgm::Set::Default, dcgm::HostLabel::Lower);
+    assert!(usual.contains(
+        "DCGM_FI_DEV_GPU_TEMP{gpu=\"59\",UUID=\"GPU-a\",pci_bus_id=\"00000000:3B:00.0\",\
+         device=\"nvidia59\",modelName=\"H100\",hostname=\"n1\",DCGM_FI_DRIVER_VERSION=\"550.90\"} 40\n"
+    ));
+    assert!(!usual.contains("FB_TOTAL"));
+    assert!(!with(dcgm::Set::None, dcgm::HostLabel::Lower).contains("DCGM"));
+}
+
+#[test]
+fn text_cannot_leave_its_label() {
+    let mut page = exposition::Page::default();
+    let labels = exposition::Labels::of([("model", "a\\\"} 1\nup\u{1b}")]);
+    page.family("m", exposition::Kind::Gauge, "help", [(&labels, 1.0)]);
+    assert_eq!(page.0.lines().last(), Some("m{model=\"a\\\\\\\"} 1\\nup\u{fffd}\"} 1"));
+}
