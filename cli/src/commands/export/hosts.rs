@@ -1,0 +1,51 @@
+//! What every export starts from: whole nodes. A filter that chose among a node's GPUs would shrink
+//! its count.
+
+use std::collections::HashMap;
+
+use gpuinv_proto::v1::{
+    GpuFacts, GpuState, ListGpusRequest, ListNodesRequest, Node, NodeFacts, Selection,
+};
+
+use crate::{client::Client, picking};
+
+pub(super) struct Host {
+    pub node: Node,
+    /// In the order of their addresses, missing ones too.
+    pub gpus: Vec<GpuFacts>,
+}
+
+impl Host {
+    pub(super) fn facts(&self) -> Option<&NodeFacts> {
+        self.node.facts.as_ref()
+    }
+}
+
+/// A suspended GPU wakes when it is opened.
+pub(super) fn works(gpu: &GpuFacts) -> bool {
+    matches!(gpu.state(), GpuState::Ok | GpuState::Suspended)
+}
+
+/// The commonest of the items, and the first of those that tie.
+pub(super) fn commonest<T: PartialEq>(items: &[T]) -> Option<&T> {
+    items.iter().rev().max_by_key(|&item| items.iter().filter(|&other| other == item).count())
+}
+
+pub(super) async fn fetch(
+    client: &Client,
+    selection: Option<Selection>,
+) -> anyhow::Result<Vec<Host>> {
+    let request = ListNodesRequest { selection };
+    let nodes = client.all(client.fleet().list_nodes(request), |part| part.nodes).await?;
+    if nodes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let selection = picking::of_targets(nodes.iter().map(|node| node.name.clone()));
+    let request = ListGpusRequest { selection };
+    let mut gpus = HashMap::<_, Vec<_>>::new();
+    for gpu in client.all(client.fleet().list_gpus(request), |part| part.gpus).await? {
+        gpus.entry(gpu.node).or_default().extend(gpu.facts);
+    }
+    let host = |node: Node| Host { gpus: gpus.remove(&node.name).unwrap_or_default(), node };
+    Ok(nodes.into_iter().map(host).collect())
+}

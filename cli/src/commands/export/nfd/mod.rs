@@ -1,0 +1,83 @@
+//! `gpuinv export nfd`
+
+mod labels;
+
+use std::{
+    fs::Permissions,
+    io::Write,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+use clap::Args;
+use gpuinv_model::time::{now_ms, rfc3339};
+use gpuinv_terminal::{
+    print,
+    program::{NotFound, hostname, note},
+};
+use labels::MigStrategy;
+
+use super::hosts;
+use crate::{
+    client::Client,
+    picking::{Picking, parse_millis},
+};
+
+/// Print one node's Kubernetes labels for node-feature-discovery; without a TARGET, this machine's
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpuinv export nfd gpu01\n  gpuinv export nfd --expires 1h \
+                        --file /etc/kubernetes/node-feature-discovery/features.d/gpuinv")]
+pub(super) struct Nfd {
+    #[command(flatten)]
+    picking: Picking,
+    /// Replace this file in one step, instead of printing
+    #[arg(long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Have the labels dropped this long after the node was last seen
+    #[arg(long, value_name = "TIME", value_parser = parse_millis)]
+    expires: Option<i64>,
+    /// As the device plugin's [default: mixed on a node with MIG devices, else none]
+    #[arg(long, env = "GPUINV_MIG_STRATEGY", value_name = "STRATEGY")]
+    mig_strategy: Option<MigStrategy>,
+}
+
+impl Nfd {
+    pub(super) async fn execute(mut self, client: &Client) -> anyhow::Result<()> {
+        if self.picking.targets.is_empty() && self.picking.filter.text().is_empty() {
+            self.picking.targets.push(hostname());
+        }
+        let hosts = hosts::fetch(client, self.picking.selection()).await?;
+        let host = match &hosts[..] {
+            [host] => host,
+            [] => bail!(NotFound("no node matches".to_owned())),
+            many => bail!("a feature file describes one node, and {} match; name one", many.len()),
+        };
+        let (labels, warnings) = labels::of(host, self.mig_strategy)?;
+        let mut text = format!("# The GPUs of {}, from gpuinv.\n", host.node.name);
+        for warning in warnings {
+            note(&format!("warning: {}: {warning}", host.node.name));
+        }
+        if let Some(length_ms) = self.expires {
+            let seen_ms = host.node.last_seen_ms.unwrap_or_else(now_ms);
+            text += &format!("# +expiry-time={}\n", rfc3339(seen_ms.saturating_add(length_ms)));
+        }
+        text.extend(labels.iter().map(|(name, value)| format!("nvidia.com/{name}={value}\n")));
+        match &self.file {
+            Some(path) => {
+                replace(path, &text).with_context(|| format!("cannot write {}", path.display()))
+            }
+            None => Ok(print(&text)?),
+        }
+    }
+}
+
+/// The unfinished file's name starts with a dot, so the discovery passes it over.
+fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    let mut file = tempfile::Builder::new().prefix(".gpuinv").tempfile_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    file.persist(path).map_err(|failure| failure.error)?;
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! Holds a gres.conf against the hardware.
+
+use std::collections::{BTreeSet, HashMap};
+
+use gpuinv_model::{ranges, text::counted};
+
+use super::{
+    devices::{Device, NodeGres, joined},
+    gres_conf::Line,
+    remarks::Remarks,
+    types::has_words,
+};
+
+const ENVIRONMENT_FLAGS: [&str; 5] =
+    ["nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env", "no_gpu_env"];
+const OTHER_FLAGS: [&str; 5] = ["CountOnly", "explicit", "one_sharing", "all_sharing", "env_uuid"];
+
+/// With the `whole_fleet` at hand, a node that only the file knows is a difference too.
+pub(super) fn differences(lines: &[Line], nodes: &[NodeGres], whole_fleet: bool) -> Remarks {
+    let mut differences = Remarks::default();
+    let mut lines_of: HashMap<_, _> = nodes.iter().map(|node| (node.name, Vec::new())).collect();
+    let mut strangers = BTreeSet::new();
+    for line in lines {
+        let Some(names) = &line.nodes else {
+            lines_of.values_mut().for_each(|lines| lines.push(line));
+            continue;
+        };
+        for name in names {
+            match lines_of.get_mut(name.as_str()) {
+                Some(lines) => lines.push(line),
+                None => strangers.extend((whole_fleet && line.is_gpu).then_some(name)),
+            }
+        }
+    }
+    for node in nodes {
+        let found = of_node(node, &lines_of[node.name]);
+        node.gaps.iter().chain(&found).for_each(|text| differences.add(node.name, text));
+    }
+    for name in strangers {
+        differences.add(name, "the file gives it GPUs, but gpuinv knows no such node");
+    }
+    differences
+}
+
+fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
+    // A node's own setting overrides the global one.
+    let settings = lines.iter().filter_map(|line| Some((line.nodes.is_some(), line.auto_detect?)));
+    let detects = settings.max_by_key(|&(is_own, _)| is_own).is_some_and(|(_, detects)| detects);
+    let mut differences = Vec::new();
+    let mut listed = vec![false; node.devices.len()];
+    for line in lines.iter().filter(|line| line.is_gpu) {
+        let mut found = of_line(line, detects);
+        if line.devices.is_empty() && detects {
+            found.extend(of_detected(line, node));
+        }
+        for files in &line.devices {
+            let named = BTreeSet::from_iter(files);
+            let is_named = |device: &Device| BTreeSet::from_iter(&device.files) == named;
+            match node.devices.iter().position(is_named) {
+                None => found.push(format!("{} is no working GPU or partition", joined(files))),
+                Some(at) if listed[at] => found.push(format!("{} is listed twice", joined(files))),
+                Some(at) => {
+                    listed[at] = true;
+                    found.extend(of_device(line, &node.devices[at], detects));
+                }
+            }
+        }
+        for text in found.into_iter().map(|text| format!("{}: {text}", line.place)) {
+            differences.extend((!differences.contains(&text)).then_some(text));
+        }
+    }
+    let unlisted = node.devices.iter().zip(listed).filter(|&(_, listed)| !listed && !detects);
+    let unlisted: Vec<_> = unlisted.map(|(device, _)| joined(&device.files)).collect();
+    if !unlisted.is_empty() {
+        differences.push(format!("the file lacks {}", unlisted.join(" ")));
+    }
+    differences
+}
+
+/// What is wrong on any hardware.
+fn of_line(line: &Line, detects: bool) -> Vec<String> {
+    let (mut found, devices) = (Vec::new(), line.devices.len());
+    match line.count {
+        _ if devices == 0 && !detects => {
+            found.push("without File or AutoDetect, Slurm cannot give a job its GPU".to_owned());
+        }
+        Some(count) if devices > 0 && count != devices => {
+            found.push(format!("Count={count}, but the line names {}", counted(devices, "device")));
+        }
+        _ => {}
+    }
+    if line.links.is_some() && devices > 1 {
+        found.push("a line with Links may name only one file".to_owned());
+    }
+    let is_known = |flag: &str| {
+        ENVIRONMENT_FLAGS.iter().chain(&OTHER_FLAGS).any(|known| known.eq_ignore_ascii_case(flag))
+    };
+    let unknown = line.flags.iter().filter(|flag| !is_known(flag));
+    found.extend(unknown.map(|flag| format!("Slurm has no flag '{flag}'")));
+    found
+}
+
+/// A line that leaves it to AutoDetect which devices it means.
+fn of_detected(line: &Line, node: &NodeGres) -> Option<String> {
+    let fits =
+        |device: &&Device| line.kind.as_ref().is_none_or(|kind| is_detected_as(device, kind));
+    let (count, wanted) = (node.devices.iter().filter(fits).count(), line.count.unwrap_or(1));
+    (count < wanted).then(|| format!("it asks for {}, and {count} fit", counted(wanted, "GPU")))
+}
+
+fn is_detected_as(device: &Device, kind: &str) -> bool {
+    device.detected_kind.contains(&kind.to_ascii_lowercase())
+}
+
+fn of_device(line: &Line, device: &Device, detects: bool) -> Vec<String> {
+    let (mut found, file) = (Vec::new(), joined(&device.files));
+    let detected = &device.detected_kind;
+    match &line.kind {
+        Some(kind) if detects && !is_detected_as(device, kind) => {
+            found.push(format!("Type={kind}, but AutoDetect needs a part of {detected}"));
+        }
+        Some(kind) if *kind != device.kind && !names_model(kind, device) => found.push(format!(
+            "Type={kind}, but it is {detected}; if that is your name for it, give --type"
+        )),
+        _ => {}
+    }
+    if let (Some(given), Some(real)) = (&line.cores, &device.cores)
+        && given != real
+    {
+        let (given, real) = (ranges::format(given), ranges::format(real));
+        found.push(format!("Cores={given}, but the socket of {file} has the cores {real}"));
+    }
+    match (line.links.as_ref().filter(|_| line.devices.len() == 1), &device.links) {
+        (Some(given), Some(real)) if given != real => {
+            found.push(format!("Links={}, but {file} has {}", joined(given), joined(real)));
+        }
+        (Some(_), None) => found.push("a partition has no Links".to_owned()),
+        _ => {}
+    }
+    let has = |flag: &str| line.flags.iter().any(|given| given.eq_ignore_ascii_case(flag));
+    let sets_another_makers = ENVIRONMENT_FLAGS[..3].iter().any(|flag| has(flag));
+    if sets_another_makers && !has(device.flag) {
+        found.push(format!("Flags={}, but {detected} needs {}", joined(&line.flags), device.flag));
+    }
+    if device.flag == "amd_gpu_env" && !detects && !ENVIRONMENT_FLAGS.iter().any(|flag| has(flag)) {
+        found.push(
+            "without Flags=amd_gpu_env Slurm also sets CUDA_VISIBLE_DEVICES, which trips ROCm"
+                .to_owned(),
+        );
+    }
+    found
+}
+
+/// Sites shorten types by leaving words out, as in `a100_40gb` for `nvidia_a100-sxm4-40gb`.
+fn names_model(kind: &str, device: &Device) -> bool {
+    let mut words = kind.split(['_', '-']).filter(|word| !word.is_empty());
+    words.all(|word| has_words(&device.detected_kind, word))
+}

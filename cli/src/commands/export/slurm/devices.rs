@@ -1,0 +1,262 @@
+//! A node's GPUs as Slurm sees them: gres.conf lists what works, and `Gres=` counts what should.
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::{ranges, text::counted, topology::active_links};
+use gpuinv_proto::v1::{Finding, GpuFacts, GpuState, LinkKind, Partition};
+
+use super::types::{self, Types};
+use crate::commands::export::hosts::{Host, commonest, works};
+
+/// Slurm's limit on an entry of Links.
+const MOST_LINKS: u32 = 1023;
+
+/// One record of gres.conf: a whole GPU or one of its partitions.
+pub(super) struct Device {
+    /// Of its GPU.
+    pub slot: String,
+    pub kind: String,
+    /// The type that AutoDetect would find.
+    pub detected_kind: String,
+    pub is_whole: bool,
+    pub files: Vec<String>,
+    pub cores: Option<BTreeSet<u32>>,
+    pub links: Option<Vec<i64>>,
+    pub flag: &'static str,
+}
+
+#[derive(Default)]
+pub(super) struct NodeGres<'a> {
+    pub name: &'a str,
+    pub devices: Vec<Device>,
+    /// For `Gres=`, by type. There is no type if no GPU has been seen.
+    pub counts: Vec<(Option<String>, usize)>,
+    /// What the node should have and has not.
+    pub gaps: Vec<String>,
+    /// What else the reader should know.
+    pub cautions: Vec<String>,
+}
+
+pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
+}
+
+impl<'a> NodeGres<'a> {
+    pub(super) fn of(host: &'a Host, types: &Types, shortfall: Option<&Finding>) -> Self {
+        let mut node = Self { name: &host.node.name, ..Self::default() };
+        if host.node.stale && !host.gpus.is_empty() {
+            node.cautions.push("it is stale, so this is what was last seen".to_owned());
+        }
+        let mut listed = Vec::new();
+        for gpu in host.gpus.iter().filter(|gpu| !types.skips(model(host, gpu))) {
+            listed.extend(node.add(host, gpu, types).then_some(gpu));
+        }
+        for device in node.devices.iter_mut().filter(|device| device.is_whole) {
+            let gpu = listed.iter().find(|gpu| gpu.slot == device.slot);
+            device.links = gpu.map(|gpu| listed.iter().map(|peer| links(gpu, peer)).collect());
+        }
+        node.count_unseen(host, shortfall);
+        node
+    }
+
+    /// Whether the GPU got any record.
+    fn add(&mut self, host: &Host, gpu: &GpuFacts, types: &Types) -> bool {
+        let (slot, model) = (&gpu.slot, model(host, gpu));
+        if gpu.state() == GpuState::Passthrough {
+            self.cautions
+                .push(format!("{slot} is left out: it is set aside for a virtual machine"));
+            return false;
+        }
+        if gpu.mig_enabled() && gpu.partitions.is_empty() {
+            self.gaps.push(format!("{slot} is not counted: MIG is on, and it has no MIG devices"));
+            return false;
+        }
+        let whole = gpu.partitions.is_empty().then_some(None);
+        let before = self.devices.len();
+        for part in gpu.partitions.iter().map(Some).chain(whole) {
+            let profile = part.map(Partition::profile);
+            let kind = types.name(model, profile);
+            self.count(Some(kind.clone()), 1);
+            match self.usable_files(gpu, part) {
+                Ok(files) => self.devices.push(Device {
+                    slot: slot.clone(),
+                    kind,
+                    detected_kind: types::detected(model, profile),
+                    is_whole: part.is_none(),
+                    files,
+                    cores: cores(host, gpu),
+                    links: None,
+                    flag: environment_flag(gpu),
+                }),
+                Err(cause) => self.gaps.push(format!(
+                    "{slot} {cause}; Gres= counts it and gres.conf cannot, so Slurm drains the node"
+                )),
+            }
+        }
+        self.gaps.dedup();
+        self.devices.len() > before
+    }
+
+    fn usable_files(
+        &self,
+        gpu: &GpuFacts,
+        part: Option<&Partition>,
+    ) -> Result<Vec<String>, String> {
+        if !works(gpu) {
+            return Err(match gpu.state() {
+                GpuState::NoDriver => "has no driver".to_owned(),
+                state => format!("is {}", state.name()),
+            });
+        }
+        let files = files(gpu, part).ok_or("has no known device file")?;
+        match self.devices.iter().find(|other| other.files == files) {
+            Some(other) => Err(format!("has the same device file as {}", other.slot)),
+            None => Ok(files),
+        }
+    }
+
+    fn count(&mut self, kind: Option<String>, more: usize) {
+        match self.counts.iter_mut().find(|(known, _)| *known == kind) {
+            Some((_, count)) => *count += more,
+            None => self.counts.push((kind, more)),
+        }
+    }
+
+    /// A GPU that was dead before the agent first ran is in no slot.
+    fn count_unseen(&mut self, host: &Host, shortfall: Option<&Finding>) {
+        match (host.node.expected_gpus.map(|expected| expected as usize), shortfall) {
+            (Some(expected), _) if expected > host.gpus.len() => {
+                let kinds: Vec<_> = self.devices.iter().map(|device| device.kind.clone()).collect();
+                let counted_kind = || self.counts.first()?.0.clone();
+                let kind = commonest(&kinds).cloned().or_else(counted_kind);
+                self.count(kind, expected - host.gpus.len());
+                self.gaps.push(format!(
+                    "it shows {} of the {} expected; Gres= counts them all, so Slurm drains the node",
+                    host.gpus.len(),
+                    counted(expected, "GPU")
+                ));
+            }
+            (None, Some(Finding { summary, evidence, .. })) => self.gaps.push(format!(
+                "it {summary} ({evidence}); Gres= counts only those seen until `gpuinv expect` \
+                 says how many there are"
+            )),
+            _ => {}
+        }
+    }
+}
+
+/// A GPU that no driver has ever named gets the name of a working one with its PCI id.
+fn model<'a>(host: &'a Host, gpu: &'a GpuFacts) -> &'a str {
+    let is_twin = |other: &&GpuFacts| works(other) && other.pci_id == gpu.pci_id;
+    let unnamed = !works(gpu) && gpu.uuid.is_none() && gpu.pci_id.is_some();
+    host.gpus.iter().find(is_twin).filter(|_| unnamed).unwrap_or(gpu).model()
+}
+
+fn files(gpu: &GpuFacts, part: Option<&Partition>) -> Option<Vec<String>> {
+    if gpu.vendor() != "nvidia" {
+        let minor = part.map_or(gpu.render_minor, |part| part.render_minor)?;
+        return Some(vec![format!("/dev/dri/renderD{minor}")]);
+    }
+    let minor = gpu.minor?;
+    let mut files = vec![format!("/dev/nvidia{minor}")];
+    if let Some(part) = part {
+        let minors = capability_minors(minor, part.gpu_instance?, part.compute_instance?)?;
+        files.extend(minors.map(|minor| format!("/dev/nvidia-caps/nvidia-cap{minor}")));
+    }
+    Some(files)
+}
+
+/// The driver's table in /proc/driver/nvidia-caps/mig-minors is the same on every machine: from
+/// minor 3 on, 32 GPUs of 15 GPU instances, each followed by its 8 compute instances.
+fn capability_minors(gpu: u32, gpu_instance: u32, compute_instance: u32) -> Option<[u32; 2]> {
+    (gpu < 32 && gpu_instance < 15 && compute_instance < 8).then(|| {
+        let first = 3 + (gpu * 15 + gpu_instance) * 9;
+        [first, first + 1 + compute_instance]
+    })
+}
+
+/// Slurm takes whole sockets only. Cores is optional, so it is left out if the sockets are unequal.
+fn cores(host: &Host, gpu: &GpuFacts) -> Option<BTreeSet<u32>> {
+    let (node, attachment) = (host.facts()?, gpu.attachment.as_ref()?);
+    let (sockets, all_cores) = (node.sockets?, u32::from(u16::try_from(node.cores?).ok()?));
+    let each = all_cores.checked_div(sockets).filter(|each| each * sockets == all_cores)?;
+    let near = attachment.sockets.iter().filter(|&&socket| socket < sockets);
+    let widened: BTreeSet<_> = near.flat_map(|socket| socket * each..(socket + 1) * each).collect();
+    ranges::parse(attachment.cores())?.is_subset(&widened).then_some(widened)
+}
+
+/// Slurm counts direct links only, and none through an NVSwitch.
+fn links(gpu: &GpuFacts, peer: &GpuFacts) -> i64 {
+    if gpu.slot == peer.slot {
+        return -1;
+    }
+    let direct =
+        |kind| active_links(gpu, kind, |link| link.peer.is_some() && link.peer == peer.pci);
+    direct(LinkKind::Nvlink).saturating_add(direct(LinkKind::Xgmi)).min(MOST_LINKS).into()
+}
+
+fn environment_flag(gpu: &GpuFacts) -> &'static str {
+    match gpu.vendor() {
+        "nvidia" => "nvidia_gpu_env",
+        "amd" => "amd_gpu_env",
+        "intel" => "intel_gpu_env",
+        _ => "opencl_env",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_proto::v1::{Attachment, Node, NodeFacts};
+
+    use super::*;
+
+    fn gpu(minor: u32) -> GpuFacts {
+        GpuFacts {
+            slot: format!("slot{minor}"),
+            vendor: Some("nvidia".into()),
+            model: Some("H100".into()),
+            pci_id: Some("10de:2330".into()),
+            minor: Some(minor),
+            state: GpuState::Ok.into(),
+            ..GpuFacts::default()
+        }
+    }
+
+    fn host(sockets: u32, cores: u32, gpus: Vec<GpuFacts>) -> Host {
+        let facts = NodeFacts { sockets: Some(sockets), cores: Some(cores), ..Default::default() };
+        Host { node: Node { facts: Some(facts), ..Node::default() }, gpus }
+    }
+
+    #[test]
+    fn capability_minors_are_those_of_the_drivers_table() {
+        assert_eq!(capability_minors(0, 0, 0), Some([3, 4]));
+        assert_eq!(capability_minors(0, 2, 0), Some([21, 22]));
+        assert_eq!(capability_minors(31, 14, 7), Some([4314, 4322]));
+        assert_eq!(capability_minors(u32::MAX, 0, 0), None);
+    }
+
+    #[test]
+    fn cores_widen_to_whole_sockets_or_are_left_out() {
+        let near = |sockets, all_cores, own: &str| {
+            let attachment =
+                Attachment { sockets: vec![1], cores: Some(own.into()), ..Default::default() };
+            let gpu = GpuFacts { attachment: Some(attachment), ..gpu(0) };
+            cores(&host(sockets, all_cores, Vec::new()), &gpu).as_ref().map(ranges::format)
+        };
+        assert_eq!(near(2, 64, "40-47").as_deref(), Some("32-63"));
+        for (sockets, all_cores) in [(2, 63), (2, 96), (0, 64), (1, 64), (2, u32::MAX)] {
+            assert_eq!(near(sockets, all_cores, "40-47"), None, "{sockets} {all_cores}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_that_never_had_a_driver_is_counted_under_its_twins_type() {
+        let state = GpuState::NoDriver.into();
+        let bare = GpuFacts { model: Some("GH100".into()), minor: None, state, ..gpu(1) };
+        let lent = GpuFacts { state: GpuState::Passthrough.into(), ..gpu(2) };
+        let host = host(1, 8, vec![gpu(0), bare, lent]);
+        let node = NodeGres::of(&host, &Types::default(), None);
+        assert_eq!(node.counts, [(Some("h100".to_owned()), 2)]);
+        assert_eq!((node.devices.len(), node.gaps.len(), node.cautions.len()), (1, 1, 1));
+    }
+}
