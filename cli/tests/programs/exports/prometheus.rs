@@ -17,8 +17,14 @@ struct Prometheus {
 
 impl Prometheus {
     fn scraping(site: &Site) -> Self {
+        fs::write(site.machine.path("gpuinv.pem"), site.text(&["ca"])).unwrap();
+        let token = site.create_token(&["--role", "reader"]);
+        fs::write(site.machine.path("gpuinv.token"), token).unwrap();
         let job = json!({
             "job_name": "gpuinv",
+            "scheme": "https",
+            "tls_config": {"ca_file": "gpuinv.pem", "server_name": "gpuinv"},
+            "authorization": {"credentials_file": "gpuinv.token"},
             "static_configs": [{"targets": [site.address]}],
         });
         let config = json!({
