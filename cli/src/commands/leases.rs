@@ -85,7 +85,7 @@ enum Action {
     Release {
         /// The lease's id
         id: String,
-        /// End it whoever holds it
+        /// End it whoever holds it, on a server without tokens. An admin token needs no flag
         #[arg(long)]
         force: bool,
     },

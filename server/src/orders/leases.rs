@@ -164,7 +164,7 @@ fn own_lease(draft: &Draft, id: &str, owner: Option<&str>) -> Result<Lease, Refu
     match owner.is_none_or(|owner| owner == lease.owner) {
         true => Ok(Lease::clone(lease)),
         false => Err(Refusal::Forbidden(format!(
-            "lease {} is {}'s; an administrator can release it with --force",
+            "lease {} is {}'s; only its owner can renew it, and only its owner or an administrator release it",
             lease.id, lease.owner
         ))),
     }

@@ -50,12 +50,27 @@ fn a_lease_is_acquired_renewed_listed_and_released() {
     assert!(site.text(&["lease", "list"]).contains(id));
     assert_eq!(site.text(&["lease", "list", "-o", "hostlist"]), "gpu1\n");
 
-    assert!(
-        complaint(site.run(&["lease", "release", id, "--owner", "other"]), 2).contains("--force")
-    );
-    assert_eq!(site.json(&["lease", "release", id, "--owner", "other", "--force"])["id"], id);
+    assert_eq!(site.json(&["lease", "release", id])["id"], id);
     assert_eq!(site.json(&["lease", "list"]), json!([]));
     complaint(site.run(&["lease", "renew", id]), 1);
+}
+
+#[test]
+fn a_lease_is_released_by_its_own_token_or_an_administrators() {
+    let Lab { site, .. } = &Lab::new(2, None);
+    let [own, other] =
+        ["slurm", "ray"].map(|name| site.create_token(&["--role", "scheduler", "--name", name]));
+    let acquire = ["lease", "acquire", "--gpus", "1", "--owner", "ann", "--token", &own];
+    let leases = [site.json(&acquire), site.json(&acquire)];
+    assert_eq!(leases[0]["owner"], "slurm/ann");
+    let [first, second] = leases.each_ref().map(|lease| lease["id"].as_str().unwrap());
+    for (owner, token) in [("slurm/ann", &other), ("bo", &own)] {
+        let release = ["lease", "release", first, "--force", "--owner", owner, "--token", token];
+        assert!(complaint(site.run(&release), 2).contains("is slurm/ann's"));
+    }
+    site.text(&["lease", "release", first, "--owner", "ann", "--token", &own]);
+    site.text(&["lease", "release", second]);
+    assert_eq!(site.json(&["lease", "list"]), json!([]));
 }
 
 #[test]

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use gpuinv_drivers::Machine;
 use gpuinv_proto::{
-    ServerUrl,
+    Connection,
     v1::{scheduler_service_client::SchedulerServiceClient, *},
 };
 use gpuinv_test_postgres::Database;
-use tonic::{Streaming, transport::Channel};
+use tonic::Streaming;
 
 use crate::support::{Running, Site};
 
@@ -47,12 +47,11 @@ impl Lab {
     }
 }
 
-type Scheduler = SchedulerServiceClient<Channel>;
+type Scheduler = SchedulerServiceClient<Connection>;
 
 /// On a connection of its own.
 async fn connect(site: &Site) -> Scheduler {
-    let server: ServerUrl = site.address.as_ref().unwrap().parse().unwrap();
-    SchedulerServiceClient::new(server.connect().await.unwrap())
+    SchedulerServiceClient::new(site.access().connect().await.unwrap())
 }
 
 fn lease_of(gpus: u32) -> AcquireLeaseRequest {

@@ -12,18 +12,15 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-/// A program with the site's server and token in its environment.
+/// A program that has the server's address, its CA as a file, and a scheduler's token.
 fn outsider(lab: &Lab, program: &str) -> Command {
-    let (ours, mut command) = (lab.site.command("gpuinv"), Command::new(program));
-    let settings =
-        ours.get_envs().filter(|(name, _)| name.to_string_lossy().starts_with("GPUINV_"));
-    for (name, value) in settings {
-        match value {
-            Some(value) => command.env(name, value),
-            None => command.env_remove(name),
-        };
-    }
-    command.current_dir(lab.machine.path(""));
+    fs::write(lab.machine.path("ca.pem"), lab.site.text(&["ca"])).unwrap();
+    let mut command = Command::new(program);
+    command
+        .current_dir(lab.machine.path(""))
+        .env("GPUINV_SERVER", lab.site.address.as_ref().unwrap())
+        .env("GPUINV_TOKEN", lab.site.create_token(&["--role", "scheduler"]))
+        .env("GPUINV_CA", "ca.pem");
     command
 }
 
@@ -36,7 +33,8 @@ fn the_python_example_survives_a_restart_and_moves_a_job_off_a_failed_gpu() {
     let mut lab = Lab::new(2, None);
     let generate = "python3 -m grpc_tools.protoc -I \"$0\" --python_out=. --grpc_python_out=. \"$0\"/gpuinv/v1/*.proto";
     assert!(
-        outsider(&lab, "sh")
+        Command::new("sh")
+            .current_dir(lab.machine.path(""))
             .args(["-c", generate])
             .arg(repository().join("proto"))
             .status()
@@ -77,7 +75,9 @@ fn grpcurl_needs_no_proto_files() {
     let lab = Lab::new(1, None);
     let grpcurl = |options: &[&str], last: &str| {
         let mut command = outsider(&lab, "grpcurl");
-        command.arg("-plaintext").args(options).args([lab.site.address.as_ref().unwrap(), last]);
+        command.args(["-cacert", "ca.pem", "-authority", "gpuinv", "-expand-headers"]);
+        command.args(["-H", "authorization: Bearer ${GPUINV_TOKEN}"]);
+        command.args(options).args([lab.site.address.as_ref().unwrap(), last]);
         let output = command.output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         String::from_utf8(output.stdout).unwrap()
