@@ -35,6 +35,11 @@ pub struct Pointed(pub String);
 
 /// Parses the command line, or exits with help or with one line that says what is wrong.
 pub fn arguments<A: Parser>() -> A {
+    arguments_or_exit(2)
+}
+
+/// As [`arguments`], with another exit status for a mistake.
+pub fn arguments_or_exit<A: Parser>(status: u8) -> A {
     A::try_parse().unwrap_or_else(|error| {
         if !error.use_stderr()
             || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
@@ -42,7 +47,7 @@ pub fn arguments<A: Parser>() -> A {
             error.exit();
         }
         note(&one_line(&error.to_string()));
-        process::exit(2)
+        process::exit(status.into())
     })
 }
 

@@ -9,7 +9,7 @@ use gpuinv_terminal::{Output, escape, print, program::note};
 
 use crate::{client::Client, picking::Picking, render};
 
-const NAGIOS_UNKNOWN: u8 = 3;
+pub(crate) const NAGIOS_UNKNOWN: u8 = 3;
 
 /// List what is wrong, worst first, with the evidence and what to do
 #[derive(Args)]

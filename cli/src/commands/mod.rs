@@ -16,6 +16,7 @@ mod up;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+pub(crate) use health::NAGIOS_UNKNOWN;
 
 use crate::{client::Client, whereto::Whereto};
 

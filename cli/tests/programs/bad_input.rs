@@ -59,6 +59,7 @@ fn an_empty_list_is_done_and_an_unknown_target_is_not_found() {
     for command in ["gpus", "nodes", "show", "samples"] {
         assert!(complaint(site.run(&[command, "gpu7"]), 1).contains("'gpu7' is no known node"));
     }
+    assert!(complaint(site.run(&["health", "--check", "--rules"]), 3).contains("'--rules'"));
     assert!(complaint(site.run(&["gpus", "-c", "memroy"]), 2).contains("did you mean 'memory'?"));
     assert!(complaint(site.run(&["show", "gpu[1-"]), 2).contains("no ']'"));
 }

@@ -40,6 +40,9 @@ pub(super) fn list(api: &Api, request: ListSamplesRequest) -> Answer<ListSamples
     }
     let (store, fleet) = (api.store.clone(), api.writer.fleet());
     let chosen = Chosen::by(&fleet, &of_the_present(request.selection)?, Subject::Gpus, now_ms())?;
+    if request.step_ms.is_none_or(|step_ms| step_ms % HOUR != 0) {
+        chosen.check_gpu_hours(&fleet, &period, now_ms())?;
+    }
     Ok(parts::produced(api.stopping.clone(), move |sink| async move {
         let columns = Table { columns: columns(), rows: Vec::new() };
         sink.send_all(parts::of_table(columns, |table| ListSamplesResponse { table })).await?;

@@ -51,10 +51,15 @@ impl SchedulerService for Api {
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
         let (fleet, now_ms) = (self.writer.fleet(), now_ms());
-        let holds =
-            placement::place(&fleet, &request.into_inner().demand.unwrap_or_default(), now_ms)?;
-        let allotments = placement::allotments(&fleet.ledger, &holds, now_ms);
-        Ok(Response::new(PlaceResponse { revision: fleet.ledger.revision, allotments }))
+        let place = move || {
+            let holds =
+                placement::place(&fleet, &request.into_inner().demand.unwrap_or_default(), now_ms)?;
+            let allotments = placement::allotments(&fleet.ledger, &holds, now_ms);
+            Ok(Response::new(PlaceResponse { revision: fleet.ledger.revision, allotments }))
+        };
+        tokio::task::spawn_blocking(place)
+            .await
+            .map_err(|error| Status::internal(error.to_string()))?
     }
 
     async fn acquire_lease(

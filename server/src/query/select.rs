@@ -1,12 +1,16 @@
 //! Finds the nodes, slots and cards that targets and a filter choose.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use gpuinv_model::{
     Target,
     fields::GpuRow,
     hostlist,
     text::{did_you_mean, natural_order, truncate},
+    time::HOUR,
 };
 use gpuinv_proto::v1::{Event, EventKind, Selection, Subject};
 
@@ -16,6 +20,8 @@ use crate::fleet::{
     record::{FindingRecord, Slot},
     view::NodeView,
 };
+
+const MOST_GPU_HOURS: i64 = 500_000;
 
 /// What was chosen, node by node, in natural order.
 pub(crate) struct Chosen {
@@ -123,6 +129,26 @@ impl Chosen {
                 .filter(chosen)
                 .map(move |record| (node, record))
         })
+    }
+
+    /// Refuses a period in which the chosen GPUs have more single samples than one answer should hold.
+    pub(crate) fn check_gpu_hours(
+        &self,
+        fleet: &Fleet,
+        period: &Range<i64>,
+        now_ms: i64,
+    ) -> Result<(), Refusal> {
+        let known_since_ms =
+            |slot: &Slot| Some(fleet.ledger.card(slot.card)?.stays.first()?.since_ms);
+        let lengths = self.gpus(fleet, now_ms).filter_map(|(_, slot)| {
+            Some(period.end.min(now_ms) - period.start.max(known_since_ms(slot)?))
+        });
+        match lengths.map(|length_ms| length_ms.max(0) / HOUR).sum::<i64>() {
+            ..=MOST_GPU_HOURS => Ok(()),
+            hours => Err(Refusal::Malformed(format!(
+                "that is {hours} GPU-hours of samples, and the limit is {MOST_GPU_HOURS}; give --step 1h, or ask for less"
+            ))),
+        }
     }
 
     /// Whether an event concerns a chosen node, or a chosen slot or card. A move concerns both ends.

@@ -47,3 +47,23 @@ fn a_target_that_names_nothing_says_what_would() {
     );
     assert!(matches!(choose(&["gpu[9-"]), Err(Refusal::Malformed(_))));
 }
+
+#[test]
+fn too_many_samples_are_refused_but_time_before_a_card_was_known_does_not_count() {
+    let mut bench = Bench::new();
+    bench
+        .hear(&mut Agent::new("n", Vec::from_iter((0..100).map(|bus| gpu(bus, &bus.to_string())))));
+    let chosen =
+        Chosen::by(&bench.fleet, &targets(&["n"]).unwrap(), Subject::Gpus, bench.now_ms).unwrap();
+    let after = |hours| {
+        chosen.check_gpu_hours(
+            &bench.fleet,
+            &(0..i64::MAX),
+            bench.now_ms + hours * gpuinv_model::time::HOUR,
+        )
+    };
+    assert_eq!(after(5000), Ok(()));
+    assert!(
+        matches!(after(5001), Err(Refusal::Malformed(reason)) if reason.contains("500100 GPU-hours"))
+    );
+}
