@@ -63,6 +63,10 @@ impl AgentOptions {
         self.state.state_dir.get_or_insert(folder);
     }
 
+    pub(crate) fn has_credential(&self) -> bool {
+        self.state.path().is_ok_and(|folder| folder.join(credential::FILE).exists())
+    }
+
     /// Keeps the state in `folder`, whatever the flags say.
     pub fn force_state_dir(&mut self, folder: PathBuf) {
         self.state.state_dir = Some(folder);

@@ -177,7 +177,7 @@ impl Uplink {
             self.send(&mut stream, batch).await?;
             committed.extend([mark]);
             if std::mem::take(&mut first) {
-                info!("reporting to {} as {}", self.credential.own, self.hello.node);
+                info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
                 (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
             }
         }

@@ -46,9 +46,7 @@ pub struct Access {
 
 /// No connection could be made.
 #[derive(Debug, thiserror::Error)]
-#[error(
-    "cannot reach the server at {servers}: {cause}; check that it runs there, or name another with --server"
-)]
+#[error("cannot reach the server at {servers}: {cause}")]
 pub struct ConnectError {
     servers: String,
     cause: String,
@@ -83,6 +81,12 @@ impl Access {
         &self.servers
     }
 
+    /// The one that the latest connection went to.
+    pub fn last_reached(&self) -> String {
+        let at = self.tries.load(Relaxed).wrapping_sub(1) % self.servers.len().max(1);
+        self.servers.get(at).map(ServerUrl::to_string).unwrap_or_default()
+    }
+
     pub fn with_token(&self, token: Option<Token>) -> Self {
         Self { token, ..self.clone() }
     }
@@ -111,22 +115,26 @@ impl Access {
 
     async fn dial_any(self) -> io::Result<TokioIo<Box<dyn Stream>>> {
         let (first, mut causes) = (self.tries.fetch_add(1, Relaxed), Vec::new());
-        for server in self
-            .servers
-            .iter()
-            .cycle()
-            .skip(first % self.servers.len().max(1))
-            .take(self.servers.len())
-        {
-            match timeout(CONNECT_TIMEOUT, self.dial(server)).await {
-                Ok(Ok(stream)) => return Ok(TokioIo::new(stream)),
-                Ok(Err(error)) => causes.push(error.to_string()),
+        let (count, mut remedy) =
+            (self.servers.len(), "check that it runs there, or name another with --server");
+        for at in (0..count).map(|step| first.wrapping_add(step) % count) {
+            match timeout(CONNECT_TIMEOUT, self.dial(&self.servers[at])).await {
+                Ok(Ok(stream)) => {
+                    self.tries.store(at + 1, Relaxed);
+                    return Ok(TokioIo::new(stream));
+                }
+                Ok(Err(error)) => {
+                    if error.kind() == io::ErrorKind::InvalidData {
+                        remedy = "check that the address and the token belong together";
+                    }
+                    causes.push(error.to_string());
+                }
                 Err(_) => causes.push("it does not answer".to_owned()),
             }
         }
         causes.sort();
         causes.dedup();
-        Err(io::Error::other(causes.join(", and ")))
+        Err(io::Error::other(format!("{}; {remedy}", causes.join(", and "))))
     }
 
     async fn dial(&self, server: &ServerUrl) -> io::Result<Box<dyn Stream>> {
@@ -153,13 +161,16 @@ impl Access {
 }
 
 fn explain_handshake(error: io::Error) -> io::Error {
-    io::Error::other(match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::General(reason)) => reason.clone(),
-        Some(rustls::Error::InvalidCertificate(cause)) => {
-            format!("its certificate is not trusted ({cause})")
-        }
-        _ => format!("it speaks no TLS ({error}); a server with --insecure takes no token"),
-    })
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+            Some(rustls::Error::General(reason)) => reason.clone(),
+            Some(rustls::Error::InvalidCertificate(cause)) => {
+                format!("its certificate is not trusted ({cause})")
+            }
+            _ => format!("it speaks no TLS ({error}); a server with --insecure takes no token"),
+        },
+    )
 }
 
 impl std::fmt::Display for Access {
@@ -171,7 +182,13 @@ impl std::fmt::Display for Access {
 /// The innermost error's message. The outer ones of a transport error say only "transport error".
 fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.last().unwrap_or(error).to_string()
+    let cause = chain.last().unwrap_or(error);
+    match cause.downcast_ref().map(io::Error::kind) {
+        Some(io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
+            "the connection was cut".to_owned()
+        }
+        _ => cause.to_string(),
+    }
 }
 
 /// Why a call failed: the server's words, or else the connection's.

@@ -6,7 +6,7 @@ use gpuinv_terminal::{
     TokenOptions,
     program::{self, LogOptions},
 };
-use tracing::level_filters::LevelFilter;
+use tracing::{level_filters::LevelFilter, warn};
 
 use crate::{Agent, AgentOptions};
 
@@ -36,7 +36,15 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         self.log.start(LevelFilter::INFO)?;
-        let access = Access::new(self.servers, self.token.read()?);
+        // A join token has done its work after the first start, and careful sites then delete it.
+        let token = match self.token.read() {
+            Err(error) if self.agent.has_credential() => {
+                warn!("{error:#}; going on with this node's own credential");
+                None
+            }
+            token => token?,
+        };
+        let access = Access::new(self.servers, token);
         let mut stop = std::pin::pin!(program::stop_signal()?);
         tokio::select! {
             agent = Agent::start(access, self.agent) => agent?.run(stop).await,

@@ -81,10 +81,11 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
 fn a_folder_that_cannot_be_written_loses_nothing_and_is_used_again_when_it_can() {
     let parent = tempfile::tempdir().unwrap();
     let folder = parent.path().join("spool");
+    fs::write(&folder, "a file in its place").unwrap();
     let mut spool = Spool::open(Some(folder.clone()), u64::MAX, 1);
     (1..=300).for_each(|sequence| spool.append(tick(sequence)));
     assert!(spool.disk_problem().unwrap().contains("cannot write"));
-    fs::create_dir(&folder).unwrap();
+    fs::remove_file(&folder).unwrap();
     (301..=600).for_each(|sequence| spool.append(tick(sequence)));
     assert_eq!(spool.disk_problem(), None);
     assert_eq!(drain(&mut spool, Marks::new()).len(), 600);

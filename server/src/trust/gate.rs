@@ -225,7 +225,13 @@ fn page(status: &Status) -> Response {
         Code::Unimplemented => StatusCode::NOT_FOUND,
         _ => StatusCode::SERVICE_UNAVAILABLE,
     };
-    (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n", status.message()))
+    let hint = match code {
+        StatusCode::UNAUTHORIZED => {
+            "Over HTTP, send it as the header `Authorization: Bearer TOKEN`.\n"
+        }
+        _ => "",
+    };
+    (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n{hint}", status.message()))
         .into_response()
 }
 

@@ -250,7 +250,10 @@ fn run(cluster: Option<Cluster>) {
             rig.let_catch_up();
         }
     }
-    println!("seed {seed}: {} samples, none lost and none twice, through {tally:?}", rig.compare());
+    eprintln!(
+        "seed {seed}: {} samples, none lost and none twice, through {tally:?}",
+        rig.compare()
+    );
 }
 
 #[test]

@@ -47,8 +47,14 @@ fn a_node_needs_its_join_token_once() {
     assert_secret(machine.path(CREDENTIAL));
     drop(first);
     site.text(&["token", "revoke", &token]);
-    let _again = agent(&site, &machine, "", "again");
+    let again = agent(&site, &machine, "", "again");
     wait_for_report(&site, "again");
+    drop(again);
+
+    let mut command = site.command_on(&machine, "gpuinv-agent");
+    command.args(["run", "--name=gpu1", "--label=mark=last", "--token-file=deleted.token"]);
+    let _last = Running::start(&mut command);
+    wait_for_report(&site, "last");
 }
 
 #[tokio::test]

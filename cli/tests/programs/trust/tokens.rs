@@ -37,7 +37,10 @@ fn no_token_is_stored_or_logged_and_secret_files_are_the_owners_alone() {
 fn a_token_is_not_shown_to_another_stores_server() {
     let (site, other) = (Site::with_server(None), Site::with_server(None));
     let said = complaint(run_as(&site, other.token.as_ref().unwrap(), &["nodes"]), 2);
-    assert!(said.contains("made by another gpuinv store"), "{said}");
+    assert!(
+        said.contains("made by another gpuinv store") && said.contains("belong together"),
+        "{said}"
+    );
 }
 
 #[tokio::test]
