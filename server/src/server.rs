@@ -4,7 +4,10 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use gpuinv_model::text::counted;
-use gpuinv_proto::{Access, ServerUrl, Token};
+use gpuinv_proto::{
+    Access, ServerUrl, Token,
+    v1::{Role, TokenInfo},
+};
 use gpuinv_terminal::program::raise_open_file_limit;
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -85,20 +88,24 @@ impl Server {
         self.address
     }
 
-    /// An administrator's way in from this machine, with a token that is not stored and ends with the process.
+    /// An administrator's way in from this machine.
     pub fn local_access(&self) -> anyhow::Result<Access> {
-        let admit = |trust: &Trust| -> Result<Token, String> {
-            trust
-                .new_token()
-                .inspect(|token| trust.keyring.admit_locally(token, trust::admin("up")))
-        };
-        let token = self.api.trust.as_ref().map(admit).transpose().map_err(anyhow::Error::msg)?;
+        let token = self.local_token(Role::Admin)?;
         let url = format!(
             "{}{}",
             if token.is_some() { "" } else { "http://" },
             ServerUrl::from(self.address)
         );
         Ok(Access::new(vec![url.parse().map_err(anyhow::Error::msg)?], token))
+    }
+
+    /// A token that is not stored and ends with the process. `None` with `--insecure`.
+    pub fn local_token(&self, role: Role) -> anyhow::Result<Option<Token>> {
+        let Some(trust) = &self.api.trust else { return Ok(None) };
+        let token = trust.new_token().map_err(anyhow::Error::msg)?;
+        let info = TokenInfo { name: "up".to_owned(), role: role.into(), ..TokenInfo::default() };
+        trust.keyring.admit_locally(&token, info);
+        Ok(Some(token))
     }
 
     /// Serves until `stop` resolves, then finishes what it has begun.

@@ -5,8 +5,8 @@ use clap::Args;
 use gpuinv_agent::{Agent, AgentOptions};
 use gpuinv_model::text::counted;
 use gpuinv_proto::{
-    Access,
-    v1::{QueryRequest, Subject},
+    Access, ServerUrl,
+    v1::{QueryRequest, Role, Subject},
 };
 use gpuinv_server::{Server, ServerOptions};
 use gpuinv_sim::Simulation;
@@ -58,8 +58,11 @@ impl Up {
         self.agent_options.default_state_dir(self.server_options.data_dir()?.join("agent"));
         let server = Server::start(self.server_options).await?;
         let (access, is_public) = (server.local_access()?, !server.address().ip().is_loopback());
-        let hints =
-            Hints { name_server: server_is_named, joining: is_public && access.token.is_some() };
+        let hints = Hints {
+            name_server: server_is_named,
+            joining: is_public && access.token.is_some(),
+            dashboard: dashboard_hint(&server, access.token.is_some())?,
+        };
 
         // The server outlives the agent, so that the last ticks are committed.
         let (stop, agents_done) = (CancellationToken::new(), CancellationToken::new());
@@ -82,10 +85,25 @@ impl Up {
 }
 
 /// What the greeting must add.
-#[derive(Clone, Copy)]
 struct Hints {
     name_server: bool,
     joining: bool,
+    dashboard: String,
+}
+
+/// Loopback needs no TLS, and so no certificate warning. A browser sends no one a link's fragment.
+fn dashboard_hint(server: &Server, needs_token: bool) -> anyhow::Result<String> {
+    let url = ServerUrl::from(server.address());
+    if needs_token && !url.is_local() {
+        return Ok(format!("The dashboard asks for a reader token, at:\n\n  https://{url}/\n"));
+    }
+    Ok(match server.local_token(Role::Reader)? {
+        Some(token) => format!(
+            "This link opens the dashboard, and can only read:\n\n  http://{url}/#token={}\n",
+            token.reveal()
+        ),
+        None => format!("The dashboard is at:\n\n  http://{url}/\n"),
+    })
 }
 
 async fn report(
@@ -175,7 +193,8 @@ async fn greeting(
     );
     let commands = if hints.joining { commands + &joining } else { commands };
     Ok(format!(
-        "{text}\nThe server listens on {access} until Ctrl-C. In another terminal, try:\n\n{commands}"
+        "{text}\n{}\nThe server listens on {access} until Ctrl-C. In another terminal, try:\n\n{commands}",
+        hints.dashboard
     ))
 }
 

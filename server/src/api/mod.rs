@@ -2,6 +2,7 @@
 
 mod admin;
 mod agent;
+mod dashboard;
 mod events;
 mod fleet;
 mod history;
@@ -31,6 +32,8 @@ pub(crate) use metrics::MetricsOptions;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, service::Routes};
 use tonic_health::server::HealthReporter;
+use tonic_web::GrpcWebLayer;
+use tower::Layer;
 
 use crate::{
     fleet::Refusal,
@@ -73,14 +76,18 @@ impl Api {
         };
         let (readiness, health) = tonic_health::server::health_reporter();
         let pages = Router::new()
+            .route("/", get(dashboard::page))
+            .route("/dashboard/{*file}", get(dashboard::file))
             .route("/healthz", get(probes::alive))
             .route("/readyz", get(probes::ready))
             .route("/metrics", get(metrics::serve));
+        // The dashboard reads these services as any client does, in the framing that browsers can.
+        let for_browsers = GrpcWebLayer::new();
         let routes = Routes::from(pages.with_state(self.clone()))
             .add_service(AgentServiceServer::new(self.clone()))
             .add_service(NodeServiceServer::new(self.clone()))
-            .add_service(FleetServiceServer::new(self.clone()))
-            .add_service(HistoryServiceServer::new(self.clone()))
+            .add_service(for_browsers.layer(FleetServiceServer::new(self.clone())))
+            .add_service(for_browsers.layer(HistoryServiceServer::new(self.clone())))
             .add_service(SchedulerServiceServer::new(self.clone()))
             .add_service(AdminServiceServer::new(self.clone()))
             .add_service(TrustServiceServer::new(self.clone()))

@@ -69,7 +69,7 @@ impl Trust {
     }
 }
 
-pub(crate) fn admin(name: &str) -> TokenInfo {
+fn admin(name: &str) -> TokenInfo {
     TokenInfo { name: name.to_owned(), role: Role::Admin.into(), ..TokenInfo::default() }
 }
 

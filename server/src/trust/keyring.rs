@@ -26,8 +26,8 @@ pub(crate) struct Keyring {
 #[derive(Default)]
 struct Known {
     stored: HashMap<Sha256, Key>,
-    /// The hash of a token that lasts as long as this process.
-    local: Option<(Sha256, Key)>,
+    /// Tokens that last as long as this process.
+    local: HashMap<Sha256, Key>,
 }
 
 #[derive(Clone)]
@@ -64,7 +64,7 @@ impl Keyring {
 
     pub(crate) fn admit_locally(&self, token: &Token, info: TokenInfo) {
         let key = Key { info: issue(&token.hash(), info).into(), ended: CancellationToken::new() };
-        self.known().local = Some((token.hash(), key));
+        self.known().local.insert(token.hash(), key);
     }
 
     /// `None` is certain: a token that another server has just made is looked for in the store.
@@ -72,11 +72,7 @@ impl Keyring {
         let hash = token.hash();
         let look = || {
             let known = self.known();
-            known
-                .stored
-                .get(&hash)
-                .or(known.local.as_ref().filter(|local| local.0 == hash).map(|local| &local.1))
-                .cloned()
+            known.stored.get(&hash).or(known.local.get(&hash)).cloned()
         };
         if look().is_none() {
             self.refresh().await?;

@@ -9,7 +9,7 @@ mod routes;
 
 pub(crate) use certificates::{Authority, TlsOptions};
 pub use founding::ADMIN_TOKEN_FILE;
-pub(crate) use founding::{Trust, admin, recover_admin};
+pub(crate) use founding::{Trust, recover_admin};
 pub(crate) use gate::{Caller, Gate};
 pub(crate) use keyring::{Key, Keyring, issue};
 pub(crate) use listener::{Peer, accept};

@@ -4,7 +4,7 @@ use gpuinv_proto::v1::Role::{self, *};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Audience {
-    /// It tells only whether the server is up.
+    /// It tells nothing of the fleet.
     Anyone,
     Roles(&'static [Role]),
 }
@@ -15,8 +15,10 @@ pub(super) const READERS: Audience = Audience::Roles(&[Reader, Scheduler, Admin]
 const SCHEDULERS: Audience = Audience::Roles(&[Scheduler, Admin]);
 const ADMINS: Audience = Audience::Roles(&[Admin]);
 
-/// An entry that ends in `/` stands for a whole service. The first that fits counts.
+/// A name that ends in `/` stands for a whole service or folder. The first that fits counts.
 const ROUTES: &[(&str, Audience)] = &[
+    ("/", Audience::Anyone),
+    ("/dashboard/", Audience::Anyone),
     ("/healthz", Audience::Anyone),
     ("/readyz", Audience::Anyone),
     ("/grpc.health.v1.Health/", Audience::Anyone),
@@ -39,7 +41,8 @@ const ROUTES: &[(&str, Audience)] = &[
 ];
 
 pub(super) fn audience(path: &str) -> Option<Audience> {
-    let fits = |route: &str| route == path || route.ends_with('/') && path.starts_with(route);
+    let is_prefix = |route: &str| route != "/" && route.ends_with('/');
+    let fits = |route: &str| route == path || is_prefix(route) && path.starts_with(route);
     ROUTES.iter().find(|(route, _)| fits(route)).map(|&(_, audience)| audience)
 }
 

@@ -54,8 +54,13 @@ const CALLS: &[(&str, &str)] = &[
     ("grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", ANY_TOKEN),
 ];
 
-const PAGES: &[(&str, &str)] =
-    &[("/healthz", EVERYONE), ("/metrics", READERS), ("/readyz", EVERYONE)];
+const PAGES: &[(&str, &str)] = &[
+    ("/", EVERYONE),
+    ("/dashboard/{*file}", EVERYONE),
+    ("/healthz", EVERYONE),
+    ("/metrics", READERS),
+    ("/readyz", EVERYONE),
+];
 
 #[test]
 fn the_tables_know_every_route() {
@@ -125,6 +130,7 @@ async fn each_route_takes_its_roles_and_no_others() {
         let expected =
             PAGES.iter().map(|(page, roles)| (*page, if is_among(roles) { 200 } else { status }));
         for (page, expected) in expected.chain([("/other", 404)]) {
+            let page = page.replace("{*file}", "main.js");
             let request = pages.get(format!("http://{}{page}", site.address.as_ref().unwrap()));
             let request =
                 token.iter().fold(request, |request, token| request.bearer_auth(token.reveal()));

@@ -1,0 +1,156 @@
+//! What the pages show.
+
+use serde_json::json;
+
+use super::browser::Browser;
+use crate::support::{Running, Site};
+
+const HOSTILE: &str = "<img src=x onerror=alert(1)><i>&amp;";
+
+#[test]
+fn the_demo_can_be_explored_by_keyboard() {
+    let Some(mut browser) = Browser::start() else { return };
+    let site = Site::new();
+    let arguments = ["up", "--demo", "4", "--name", "here", "--listen", "127.0.0.1:0"];
+    let mut up = Running::start(site.command("gpuinv").args(arguments));
+    browser.open(&format!("http://{}", up.word_after("  http://")));
+    the_link_shows_the_fleet(&mut browser, &site);
+    a_filter_narrows_and_a_wrong_one_is_explained(&mut browser);
+    the_map_follows_the_chosen_colours(&mut browser);
+    the_map_leads_to_a_card_and_its_node(&mut browser);
+    the_log_has_kinds_and_a_filter(&mut browser);
+    browser.assert_no_complaints();
+}
+
+fn the_link_shows_the_fleet(browser: &mut Browser, site: &Site) {
+    let gpus = site.rows(&["gpus"]).len();
+    assert_eq!(browser.sees(".totals div b", ""), gpus.to_string());
+    browser.sees(".totals div", "5 nodes, 4 simulated");
+    browser.sees(".findings summary", "Has 7 GPUs of 8");
+    assert_eq!(browser.fragment(), "", "the token has left the address");
+}
+
+fn a_filter_narrows_and_a_wrong_one_is_explained(browser: &mut Browser) {
+    browser.press("/");
+    browser.enter("modle ~ h100");
+    let explanation = browser.sees(".complaint", "modle ~ h100\n");
+    assert!(explanation.contains("model") && explanation.contains('^'), "{explanation}");
+    assert_eq!(browser.evaluate("document.querySelector('canvas').checkVisibility()"), false);
+
+    browser.enter("model ~ a100");
+    browser.sees(".legend", "Healthy 4");
+    assert_eq!(browser.count(".findings summary"), 0);
+    browser.evaluate("window.isOld = true");
+    browser.call("Page.reload", json!({}));
+    browser.wait_until("!window.isOld && document.querySelector('input').value == 'model ~ a100'");
+    browser.sees(".legend", "Healthy 4");
+
+    browser.press("/");
+    browser.press("Escape");
+    browser.sees(".totals div", "5 nodes");
+}
+
+fn the_map_follows_the_chosen_colours(browser: &mut Browser) {
+    let first_cell_is = |colour: &str| {
+        let canvas = "document.querySelector('canvas')";
+        let copy = "new OffscreenCanvas(40, 40).getContext('2d')";
+        format!(
+            "(copy => (copy.drawImage({canvas}, 0, 0), copy.getImageData(10, 30, 1, 1).data.join()))({copy})
+                == '{colour},255'"
+        )
+    };
+    for (scheme, healthy) in [("light", "165,217,191"), ("dark", "42,98,76")] {
+        let features = json!([{ "name": "prefers-color-scheme", "value": scheme }]);
+        browser.call("Emulation.setEmulatedMedia", json!({ "features": features }));
+        browser.wait_until(&first_cell_is(healthy));
+    }
+    browser.tab_to("[type=radio]");
+    browser.press("ArrowLeft");
+    browser.sees(".legend", "AMD Instinct MI300X 8");
+    assert_eq!(browser.fragment(), "#colour=model");
+}
+
+fn the_map_leads_to_a_card_and_its_node(browser: &mut Browser) {
+    browser.tab_to("canvas");
+    browser.sees(".tip", "sim-a100-01 · GPU 0");
+    for _ in 0..4 + 8 + 5 {
+        browser.press("ArrowRight");
+    }
+    browser.sees(".tip", "sim-hgx-01 · GPU 5");
+    browser.press("Enter");
+    browser.sees("h1", "sim-hgx-01 / GPU 5");
+    browser.sees(".stays", "for 15 h");
+    browser.sees(".events", "GPU replaced");
+    assert_eq!(browser.count("figure .line[d^=M]"), 6);
+    browser.tab_to(".charts");
+    browser.press("ArrowLeft");
+    assert_eq!(browser.count("figure .cursor"), 6);
+
+    browser.tab_to("h1 a");
+    browser.press("Enter");
+    browser.sees(".topology", "4 NVSwitches");
+    let parts = [".socket", ".switch", ".gpu", ".network-card", ".link", ".source:not(.blind)"];
+    assert_eq!(parts.map(|part| browser.count(part)), [2, 8, 8, 8, 8, 24]);
+}
+
+fn the_log_has_kinds_and_a_filter(browser: &mut Browser) {
+    browser.evaluate("location.hash = 'page=events&kind=gpu_added&where=vendor+%3D+amd'");
+    browser.sees("h1", "Events");
+    browser.sees(".events", "MI300X");
+    assert_eq!(browser.count(".events tbody tr"), 8);
+}
+
+fn site_with_a_node() -> (Site, Running) {
+    let site = Site::with_server(None);
+    site.machine.add_nvidia_gpu("0000:3b:00.0");
+    site.machine.set("/nvml/gpus/0/name", HOSTILE);
+    let agent = site.start_agent(&site.machine, "a");
+    site.rows_when(&["gpus"], |gpus| gpus.len() == 1);
+    (site, agent)
+}
+
+#[test]
+fn text_from_nodes_and_people_stays_text() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    site.text(&["label", "a", &format!("rack={HOSTILE}")]);
+    site.text(&["cordon", "a", "--reason", HOSTILE]);
+    let card = format!("card={}", site.rows(&["gpus"])[0]["uuid"].as_str().unwrap());
+    for (view, places) in [
+        ("colour=model", &[".legend", ".figures"][..]),
+        ("node=a", &[".tag", ".notice", ".events"]),
+        ("page=events", &[".events"]),
+        (&card, &[".heading .quiet"]),
+    ] {
+        browser.open_as_reader(&site, view);
+        places.iter().for_each(|place| drop(browser.sees(place, HOSTILE)));
+        assert_eq!(browser.count("main img, main i"), 0);
+    }
+    browser.open_as_reader(&site, "node=<i>");
+    browser.sees("main", "<i>");
+    browser.assert_no_complaints();
+
+    browser.evaluate("document.body.innerHTML = '<i></i>'");
+    assert_eq!(browser.count("i"), 0, "the policy forbids markup from text");
+    assert_ne!(browser.complaints().len(), 0, "a violation is noticed");
+}
+
+#[test]
+fn it_refreshes_and_says_when_its_data_is_old() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (mut site, agent) = site_with_a_node();
+    browser.open_as_reader(&site, "node=a");
+    browser.sees(".gpu", "35 °C");
+    browser.tab_to(".gpu");
+    agent.kill();
+    browser.sees(".notice", "The node has been silent");
+    assert!(!browser.sees(".gpu", "Stale").contains("°C"));
+    assert_eq!(browser.evaluate("document.activeElement.matches('.gpu')"), true);
+    browser.assert_no_complaints();
+
+    site.server.take().unwrap().kill();
+    assert!(browser.sees("#trouble", "This is old data").contains("the server does not answer"));
+    browser.sees(".gpu", "GPU 0");
+    site.start_server();
+    browser.wait_until("document.querySelector('#trouble').textContent == ''");
+}

@@ -1,0 +1,40 @@
+// Events as a table, newest first.
+
+import { html } from "../parts/dom.js";
+import { moment, words } from "../parts/format.js";
+import { icon, MARKS } from "../parts/marks.js";
+import { standing } from "../parts/standing.js";
+import { empty, placeLink, quiet, table } from "../parts/widgets.js";
+
+/** @import {Event} from "../api/calls.js" */
+
+/** @type {Record<string, import("../parts/marks.js").Mark | undefined>} */
+const KIND_MARKS = { gpu_missing: MARKS.missing, node_stale: MARKS.stale };
+
+/** @param {{events: Event[], truncated: boolean}} log */
+export function eventList({ events, truncated }) {
+  if (events.length === 0) return [empty("There are no such events.")];
+  const rest = html(
+    "p",
+    { class: "empty" },
+    "Older ones are left out. ",
+    html("code", {}, "gpuinv events"),
+    " has them all.",
+  );
+  return [
+    table(["Time", "Event", "Where", "What happened"], events.map(cells), "events"),
+    truncated && rest,
+  ];
+}
+
+/** @param {Event} event */
+function cells(event) {
+  const opened = event.kind === "finding_opened" ? event.finding : undefined;
+  const mark = opened ? MARKS[standing({ health: opened.severity })] : KIND_MARKS[event.kind];
+  return [
+    quiet(moment(event.time_ms)),
+    [icon(mark ?? []), words(event.kind)],
+    placeLink(event),
+    [event.summary, event.author && quiet(` · ${event.author}`)],
+  ];
+}

@@ -1,0 +1,76 @@
+// Where each GPU's cell lies. A node is a row of cells, and rows are stacked in captioned blocks.
+
+/** @import {GpuSummary} from "../api/tables.js" */
+/** @typedef {{x: number, y: number, gpu: GpuSummary}} Cell */
+/** @typedef {{x: number, y: number, node: string}} Caption Names the first node of its block. */
+/** @typedef {ReturnType<typeof layOut>} Layout */
+
+const MOST_IN_ROW = 8;
+
+/** The larger the fleet, the smaller its cells, and the more nodes share a caption. */
+const SCALES = [
+  { upTo: 48, size: 21, gap: 4, nodes: 1, margin: 18, font: 12 },
+  { upTo: 160, size: 12, gap: 2, nodes: 1, margin: 12, font: 11 },
+  { upTo: 720, size: 9, gap: 1, nodes: 16, margin: 12, font: 11 },
+  { upTo: Infinity, size: 5, gap: 1, nodes: 32, margin: 8, font: 9 },
+];
+
+/**
+ * @param {GpuSummary[]} gpus
+ * @param {number} width
+ */
+export function layOut(gpus, width) {
+  const nodes = [...Map.groupBy(gpus, (gpu) => gpu.node).values()];
+  const scale = SCALES.find(({ upTo }) => nodes.length <= upTo) ?? SCALES[0];
+  const [pitch, captionHeight] = [scale.size + scale.gap, Math.round(scale.font * 1.6)];
+  const blockWidth = MOST_IN_ROW * pitch - scale.gap;
+  const columns = Math.max(1, Math.floor((width + scale.margin) / (blockWidth + scale.margin)));
+  const stride = Math.floor((width - blockWidth) / Math.max(1, columns - 1));
+  /** @type {[Cell[], Caption[]]} */
+  const [cells, captions] = [[], []];
+  let [top, bottom] = [0, 0];
+  for (let block = 0; block * scale.nodes < nodes.length; block++) {
+    const members = nodes.slice(block * scale.nodes, (block + 1) * scale.nodes);
+    const x = (block % columns) * stride;
+    if (block > 0 && x === 0) top = bottom + Math.round(scale.margin * 0.7);
+    captions.push({ x, y: top, node: members[0][0].node });
+    let y = top + captionHeight;
+    for (const node of members) {
+      for (const [at, gpu] of node.entries()) {
+        const [row, column] = [Math.floor(at / MOST_IN_ROW), at % MOST_IN_ROW];
+        cells.push({ x: x + column * pitch, y: y + row * pitch, gpu });
+      }
+      y += Math.ceil(node.length / MOST_IN_ROW) * pitch;
+    }
+    bottom = Math.max(bottom, y);
+  }
+  return { ...scale, cells, captions, pitch, blockWidth, captionHeight, height: bottom };
+}
+
+/** @type {(layout: Layout, x: number, y: number) => Cell | undefined} */
+export const cellAt = ({ cells, pitch }, x, y) =>
+  cells.find((cell) => within(x - cell.x, pitch) && within(y - cell.y, pitch));
+
+/** @type {(layout: Layout, x: number, y: number) => Caption | undefined} */
+export const captionAt = ({ captions, blockWidth, captionHeight }, x, y) =>
+  captions.find((it) => within(x - it.x, blockWidth) && within(y - it.y, captionHeight));
+
+/** @type {(offset: number, length: number) => boolean} */
+const within = (offset, length) => offset >= 0 && offset < length;
+
+/**
+ * The nearest cell in a direction, and in the same row or column if there is one.
+ * @param {Layout} layout
+ * @param {Cell} from
+ * @param {number[]} direction
+ */
+export function neighbour({ cells }, from, [dx, dy]) {
+  let [nearest, least] = [from, Infinity];
+  for (const cell of cells) {
+    const [x, y] = [cell.x - from.x, cell.y - from.y];
+    const ahead = x * dx + y * dy;
+    const distance = ahead + 100 * Math.abs(x * dy + y * dx);
+    if (ahead > 0 && distance < least) [nearest, least] = [cell, distance];
+  }
+  return nearest;
+}

@@ -1,0 +1,144 @@
+// The map, with its legend, and a cursor that the pointer and the keyboard both move.
+
+import { fill, html } from "../parts/dom.js";
+import { gpuName, number, quantity } from "../parts/format.js";
+import { icon } from "../parts/marks.js";
+import { badge, standing } from "../parts/standing.js";
+import { quiet } from "../parts/widgets.js";
+import { address, gpuAddress } from "../view.js";
+import { captionAt, cellAt, layOut, neighbour } from "./layout.js";
+import { paint } from "./painting.js";
+
+/** @import {GpuSummary} from "../api/tables.js" */
+/** @import {Kind} from "./colourings.js" */
+/** @import {Cell} from "./layout.js" */
+
+const HELP =
+  "Arrow keys move, Space finds the next GPU with trouble, Enter opens it, and N its node.";
+/** @type {Record<string, number[]>} */
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+
+export function fleetMap() {
+  const canvas = html("canvas", {
+    tabindex: 0,
+    role: "application",
+    "aria-label": `Map of GPUs. ${HELP}`,
+  });
+  const [ring, legend] = [html("div", { class: "ring" }), html("ul", { class: "legend" })];
+  const tip = html("div", { class: "tip", "aria-live": "polite" });
+  const map = html("div", { class: "map" }, canvas, ring, tip);
+  const help = html("p", { class: "keys", "aria-hidden": "true" }, HELP);
+  /** @type {[GpuSummary[], Kind[]]} */
+  let [gpus, kinds] = [[], []];
+  let [layout, width] = [layOut([], 0), 0];
+  /** @type {Cell | undefined} */
+  let cursor;
+
+  function redraw() {
+    width = map.clientWidth;
+    if (width === 0) return;
+    layout = layOut(gpus, width);
+    paint(canvas, layout, kinds);
+    const held = cursor && gpuAddress(cursor.gpu);
+    const ofNode = layout.cells.filter(({ gpu }) => gpu.node === cursor?.gpu.node);
+    point(ofNode.find(({ gpu }) => gpuAddress(gpu) === held));
+  }
+
+  /** @param {Cell | undefined} cell */
+  function point(cell) {
+    cursor = cell;
+    ring.hidden = cell === undefined;
+    fill(tip, cell && description(cell.gpu));
+    if (!cell) return;
+    const [left, top, size] = [cell.x, cell.y, layout.size].map((length) => `${length}px`);
+    Object.assign(ring.style, { left, top, width: size, height: size });
+    tip.style.left = `${Math.max(0, Math.min(cell.x, width - tip.offsetWidth))}px`;
+    tip.style.top = `${cell.y + layout.size + 10}px`;
+  }
+
+  /** @param {MouseEvent} event */
+  function addressAt({ offsetX: x, offsetY: y }) {
+    const [cell, caption] = [cellAt(layout, x, y), captionAt(layout, x, y)];
+    point(cell);
+    return cell ? gpuAddress(cell.gpu) : caption && address({ node: caption.node });
+  }
+
+  /**
+   * Where a key takes the cursor, if it is one that moves it.
+   * @param {string} key
+   * @param {Cell} from
+   */
+  function moved(key, from) {
+    const { cells } = layout;
+    if (key in DIRECTIONS) return neighbour(layout, from, DIRECTIONS[key]);
+    if (key === "Home") return cells[0];
+    if (key === "End") return cells.at(-1);
+    if (key !== " ") return undefined;
+    const next = cells.indexOf(from) + 1;
+    const round = cells.slice(next).concat(cells.slice(0, next));
+    return round.find(({ gpu }) => standing(gpu) !== "ok") ?? from;
+  }
+
+  canvas.addEventListener("pointermove", (event) => {
+    canvas.style.cursor = addressAt(event) ? "pointer" : "";
+  });
+  canvas.addEventListener("click", (event) => {
+    const target = addressAt(event);
+    if (target) location.hash = target;
+  });
+  canvas.addEventListener("keydown", (event) => {
+    const from = cursor ?? layout.cells[0];
+    if (!from || event.altKey || event.ctrlKey || event.metaKey) return;
+    if (event.key === "Enter") location.hash = gpuAddress(from.gpu);
+    if (event.key.toLowerCase() === "n") location.hash = address({ node: from.gpu.node });
+    if (event.key === "Escape") point(undefined);
+    const to = moved(event.key, from);
+    if (!to) return;
+    event.preventDefault();
+    point(to);
+    ring.scrollIntoView({ block: "nearest" });
+  });
+  canvas.addEventListener(
+    "focus",
+    () => canvas.matches(":focus-visible") && point(layout.cells[0]),
+  );
+  for (const type of ["blur", "pointerleave"])
+    canvas.addEventListener(type, () => point(undefined));
+
+  // Not at once, because painting changes the height of what is observed.
+  new ResizeObserver(() => map.clientWidth !== width && requestAnimationFrame(redraw)).observe(map);
+  // A canvas does not follow the colour scheme, but this transition ends when the scheme has changed.
+  canvas.addEventListener("transitionend", redraw);
+
+  return {
+    element: html("div", { class: "padded" }, legend, map, help),
+    /**
+     * @param {GpuSummary[]} shown
+     * @param {import("./colourings.js").Colouring} colouring
+     */
+    show(shown, colouring) {
+      [gpus, kinds] = [shown, colouring.kinds(shown)];
+      fill(legend, legendItems(gpus, kinds));
+      redraw();
+    },
+  };
+}
+
+/** @type {(gpus: GpuSummary[], kinds: Kind[]) => (Element | undefined)[]} */
+function legendItems(gpus, kinds) {
+  const members = Map.groupBy(gpus, (gpu) => kinds.find((kind) => kind.holds(gpu)));
+  return kinds.map((kind) => {
+    const own = members.get(kind);
+    return own && html("li", {}, icon(kind.mark), kind.label, " ", quiet(number(own.length)));
+  });
+}
+
+/** @param {GpuSummary} gpu */
+function description(gpu) {
+  const readings = [quantity(gpu.util, "%"), quantity(gpu.temp, "°C"), quantity(gpu.power, "W")];
+  return [
+    html("p", {}, html("b", {}, `${gpu.node} · ${gpuName(gpu)}`), badge(gpu)),
+    html("p", { class: "quiet" }, gpu.model ?? "Unknown model"),
+    html("p", {}, [...readings, gpu.available ? "available" : "not available"].join(" · ")),
+  ];
+}

@@ -1,0 +1,67 @@
+// The fleet: totals, the map and the findings.
+
+import { about } from "../api/calls.js";
+import { SUMMARY_COLUMNS } from "../api/tables.js";
+import { fill, html } from "../parts/dom.js";
+import { filterBox } from "../parts/filter.js";
+import { findingsPanel } from "../parts/findings.js";
+import { chooser, empty, panel } from "../parts/widgets.js";
+import { COLOURINGS } from "./colourings.js";
+import { fleetMap } from "./map.js";
+import { modelsPanel, totals } from "./totals.js";
+
+/** @returns {import("../view.js").Page} */
+export function fleetPage() {
+  const [map, colours] = [fleetMap(), chooser("colour", "Colour by", COLOURINGS, "health")];
+  const [figures, findings] = [html("div", { class: "totals" }), html("div", { class: "beside" })];
+  const [models, nothing] = [html("div"), html("div")];
+  const left = html("div", {}, panel("Map", colours.element, nothing, map.element), models);
+  const results = html(
+    "div",
+    { class: "stack" },
+    figures,
+    html("div", { class: "columns" }, left, findings),
+  );
+  const filter = filterBox(results);
+  /** @type {import("../api/tables.js").GpuSummary[]} */
+  let gpus = [];
+  let colouring = COLOURINGS[0];
+
+  return {
+    title: "Fleet",
+    element: html(
+      "div",
+      { class: "stack" },
+      html("h1", { class: "unseen" }, "Fleet"),
+      filter.element,
+      results,
+    ),
+    adopt(view) {
+      filter.adopt(view);
+      colouring = colours.adopt(view);
+      map.show(gpus, colouring);
+    },
+    async load(view, signal) {
+      const ask = about({ filter: view.where }, signal);
+      const answers = await filter.checked(
+        Promise.all([
+          ask.table("gpus", SUMMARY_COLUMNS),
+          ask.findings(),
+          // A filter means other things for nodes, so with one, the matching GPUs tell which nodes count.
+          view.where ? undefined : ask.table("nodes", ["stale", "simulated"]),
+        ]),
+      );
+      if (!answers) return;
+      const [table, open, allNodes] = answers;
+      gpus = table.rows;
+      const nodes = allNodes?.rows ?? [...new Map(gpus.map((gpu) => [gpu.node, gpu])).values()];
+      fill(figures, totals(gpus, nodes, view));
+      fill(findings, findingsPanel(open));
+      fill(models, gpus.length > 0 && modelsPanel(gpus));
+      const why = view.where ? "No GPU matches the filter." : "No node has reported a GPU yet.";
+      fill(nothing, gpus.length === 0 && empty(why));
+      map.element.hidden = gpus.length === 0;
+      map.show(gpus, colouring);
+    },
+  };
+}

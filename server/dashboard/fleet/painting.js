@@ -1,0 +1,54 @@
+// Paints the map. It is a canvas because 16,000 elements would be slow.
+
+import { sprite } from "../parts/marks.js";
+
+/** Browsers refuse a canvas that is much taller. */
+const MOST_PIXELS = 16_000;
+
+/**
+ * @param {HTMLCanvasElement} canvas
+ * @param {import("./layout.js").Layout} layout
+ * @param {import("./colourings.js").Kind[]} kinds
+ */
+export function paint(canvas, layout, kinds) {
+  const style = getComputedStyle(canvas);
+  /** @param {string} name Only a property of an element resolves light-dark(). */
+  const colourOf = (name) => {
+    canvas.style.color = `var(--${name})`;
+    return style.color;
+  };
+  const ratio = Math.min(devicePixelRatio, MOST_PIXELS / layout.height);
+  /** @param {number} length */
+  const pixels = (length) => Math.round(length * ratio);
+  canvas.style.height = `${layout.height}px`;
+  [canvas.width, canvas.height] = [pixels(canvas.clientWidth), pixels(layout.height)];
+  const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
+
+  const sprites = kinds.map((kind) =>
+    sprite(kind.mark, Math.max(1, pixels(layout.size)), colourOf),
+  );
+  for (const { x, y, gpu } of layout.cells) {
+    context.drawImage(sprites[kinds.findIndex((kind) => kind.holds(gpu))], pixels(x), pixels(y));
+  }
+
+  context.scale(ratio, ratio);
+  context.font = `500 ${layout.font}px ${style.fontFamily}`;
+  context.fillStyle = colourOf("quiet");
+  for (const { x, y, node } of layout.captions) {
+    context.fillText(fitted(context, node, layout.blockWidth), x, y + layout.font);
+  }
+}
+
+/**
+ * Cuts the start of a name, since its end has the number.
+ * @param {CanvasRenderingContext2D} context
+ * @param {string} name
+ * @param {number} width
+ */
+function fitted(context, name, width) {
+  let text = name;
+  for (let cut = 1; cut < name.length && context.measureText(text).width > width; cut++) {
+    text = `…${name.slice(cut)}`;
+  }
+  return text;
+}

@@ -1,0 +1,103 @@
+// The fleet in figures. What is unknown adds nothing to a sum or a mean.
+
+import { html } from "../parts/dom.js";
+import { counted, number, quantity } from "../parts/format.js";
+import { icon, MARKS } from "../parts/marks.js";
+import { panel, quiet, table } from "../parts/widgets.js";
+import { address } from "../view.js";
+import { byModel } from "./colourings.js";
+
+/** @import {GpuSummary} from "../api/tables.js" */
+
+/**
+ * @param {GpuSummary[]} gpus
+ * @param {"util" | "temp" | "power"} metric
+ */
+function measured(gpus, metric) {
+  const values = gpus.map((gpu) => gpu[metric]).filter((value) => value !== null);
+  if (values.length === 0) return { count: 0 };
+  const sum = values.reduce((a, b) => a + b);
+  const highest = values.reduce((a, b) => Math.max(a, b));
+  return { count: values.length, sum, mean: sum / values.length, highest };
+}
+
+/**
+ * Each count is a link that narrows the view to what it counts.
+ * @param {GpuSummary[]} gpus
+ * @param {{stale: boolean, simulated: boolean}[]} nodes
+ * @param {import("../view.js").View} view
+ */
+export function totals(gpus, nodes, view) {
+  /** @param {(gpu: GpuSummary) => boolean} holds */
+  const count = (holds) => gpus.filter(holds).length;
+  /** @type {(label: string, test: string, count: number, remark: string, mark?: Element) => Element} */
+  const linked = (label, test, count, remark, mark) => {
+    const where = [test, undefined].includes(view.where) ? test : `(${view.where}) and ${test}`;
+    const href = address({ ...view, where });
+    return html(
+      "a",
+      { class: "panel", href },
+      figure(label, number(count), remark, count > 0 && mark),
+    );
+  };
+  const [available, power] = [count((gpu) => gpu.available), measured(gpus, "power")];
+  const warnings = gpus.filter((gpu) => gpu.health === "warning");
+  const simulated = nodes.filter((node) => node.simulated).length;
+  const remarks = {
+    all: counted(nodes.length, "node") + (simulated ? `, ${number(simulated)} simulated` : ""),
+    available: `${quantity(gpus.length ? (100 * available) / gpus.length : null, "%")} of these GPUs`,
+    busy: `${quantity(measured(gpus, "util").mean, "%")} mean utilisation`,
+    critical: `${number(count((gpu) => gpu.state === "missing"))} missing`,
+    warning: `on ${counted(new Set(warnings.map((gpu) => gpu.node)).size, "node")}`,
+    stale: counted(nodes.filter((node) => node.stale).length, "silent node"),
+    power: `measured on ${counted(power.count, "GPU")}`,
+  };
+  const critical = count((gpu) => gpu.health === "critical");
+  return [
+    html("div", { class: "panel" }, figure("GPUs", number(gpus.length), remarks.all)),
+    linked("Available", "available", available, remarks.available),
+    linked(
+      "In use",
+      "busy",
+      count((gpu) => gpu.busy),
+      remarks.busy,
+    ),
+    linked("Critical", "health = critical", critical, remarks.critical, icon(MARKS.critical)),
+    linked("Warning", "health = warning", warnings.length, remarks.warning, icon(MARKS.warning)),
+    linked(
+      "Stale",
+      "stale",
+      count((gpu) => gpu.stale),
+      remarks.stale,
+      icon(MARKS.stale),
+    ),
+    html("div", { class: "panel" }, figure("Power", quantity(power.sum, "W"), remarks.power)),
+  ];
+}
+
+/** @type {(label: string, value: string, remark: string, mark?: Element | false) => Element[]} */
+const figure = (label, value, remark, mark) => [
+  html("span", {}, label),
+  html("b", {}, value, mark),
+  quiet(remark),
+];
+
+/** @param {GpuSummary[]} gpus */
+export function modelsPanel(gpus) {
+  const rows = byModel(gpus).map(([model, own]) => {
+    const { mean } = measured(own, "util");
+    return [
+      model ?? "Unknown",
+      number(own.length),
+      number(own.filter((gpu) => gpu.available).length),
+      [
+        mean !== undefined && html("progress", { max: 100, value: mean, "aria-hidden": "true" }),
+        quantity(mean, "%"),
+      ],
+      quantity(measured(own, "temp").highest, "°C"),
+      quantity(measured(own, "power").sum, "W"),
+    ];
+  });
+  const headings = ["Model", "GPUs", "Available", "Mean utilisation", "Hottest", "Power"];
+  return panel("Models", null, table(headings, rows, "figures"));
+}

@@ -1,0 +1,96 @@
+// One node.
+
+import { about } from "../api/calls.js";
+import { NOT_FOUND, Refusal } from "../api/transport.js";
+import { eventList } from "../events/list.js";
+import { fill, html } from "../parts/dom.js";
+import { factsPanel } from "../parts/facts.js";
+import { findingsPanel } from "../parts/findings.js";
+import { counted, words } from "../parts/format.js";
+import { badge, notices } from "../parts/standing.js";
+import { empty, panel, quiet, tag } from "../parts/widgets.js";
+import { nodeDrawing } from "./drawing.js";
+
+/** @import {Node} from "../api/tables.js" */
+
+const MOST_EVENTS = 20;
+const MAIN_FACTS = "cpu cpu_cores host_memory os kernel drivers agent last_seen".split(" ");
+
+/**
+ * @param {string} name
+ * @returns {import("../view.js").Page}
+ */
+export function nodePage(name) {
+  const element = html("div", { class: "stack" });
+  return {
+    title: name,
+    element,
+    async load(_, signal) {
+      const ask = about({ target: name }, signal);
+      const [nodes, { rows: gpus }, networkCards, findings, log] = await Promise.all([
+        ask.table("nodes"),
+        ask.table("gpus"),
+        ask.networkCards(),
+        ask.findings(),
+        ask.events(MOST_EVENTS),
+      ]);
+      if (nodes.rows.length > 1) throw new Refusal(NOT_FOUND, `'${name}' names several nodes`);
+      /** @type {Node | undefined} */
+      const node = nodes.rows[0];
+      const events = panel("Events", null, eventList(log));
+      if (!node) {
+        fill(
+          element,
+          html("header", { class: "heading" }, html("h1", {}, name), tag("Retired")),
+          events,
+        );
+        return;
+      }
+      const drawing =
+        gpus.length + networkCards.length > 0
+          ? nodeDrawing(gpus, networkCards, node.nvswitches)
+          : empty("It has reported no GPU and no network card.");
+      const left = [panel("Topology", quiet(counted(gpus.length, "GPU")), drawing), events];
+      const right = [
+        findingsPanel(findings, { unfolded: true }),
+        sourcesPanel(node),
+        factsPanel(nodes.columns, node, MAIN_FACTS),
+      ];
+      const columns = html(
+        "div",
+        { class: "columns" },
+        html("div", {}, left),
+        html("div", {}, right),
+      );
+      fill(element, heading(node), columns);
+    },
+  };
+}
+
+/** @param {Node} node */
+function heading(node) {
+  return html(
+    "header",
+    { class: "heading" },
+    html("h1", {}, node.name),
+    badge(node),
+    node.simulated && tag("Simulated"),
+    Object.entries(node.labels).map(([key, value]) => tag(`${key}=${value}`)),
+    html("p", { class: "quiet" }, node.product),
+    notices(node),
+  );
+}
+
+/** @param {Node} node */
+function sourcesPanel({ sources }) {
+  const rows = sources.flatMap(({ name, status, reason }) => [
+    html("dt", {}, name),
+    html(
+      "dd",
+      {},
+      status === "ok" ? "Answers" : html("b", {}, words(status)),
+      reason && quiet(` · ${reason}`),
+    ),
+  ]);
+  return sources.length > 0 && panel("Sources", null, html("dl", {}, rows));
+}

@@ -1,0 +1,41 @@
+// A row's fields under the names that filters use. A field that the server gains shows up by itself.
+
+import { html } from "./dom.js";
+import { counted, moment, quantity, UNKNOWN } from "./format.js";
+import { panel } from "./widgets.js";
+
+/** @import {Column} from "../api/tables.js" */
+
+/**
+ * @param {Column[]} columns
+ * @param {Record<string, unknown>} row
+ * @param {string[]} main The others are folded away.
+ */
+export function factsPanel(columns, row, main) {
+  /** @param {Column} column */
+  const fact = ({ name, type, unit }) => [
+    html("dt", {}, name),
+    html("dd", {}, shown(row[name], type === "bytes" ? "B" : unit)),
+  ];
+  const first = main.flatMap((name) => columns.filter((column) => column.name === name));
+  const others = columns.filter((column) => !first.includes(column));
+  const summary = html("summary", {}, counted(others.length, "more field"));
+  const folded = html("details", { class: "more" }, summary, html("dl", {}, others.flatMap(fact)));
+  return panel("Facts", null, html("dl", {}, first.flatMap(fact)), folded);
+}
+
+/** @type {(value: unknown, unit: string) => string} */
+function shown(value, unit) {
+  if (value === null) return UNKNOWN;
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (typeof value === "number" && unit) return quantity(value, unit);
+  if (typeof value !== "object") return String(value);
+  if (value instanceof Date) return moment(value);
+  if (Array.isArray(value)) {
+    const separator = value.some((item) => typeof item === "object") ? "\n" : ", ";
+    return value.map((item) => shown(item, unit)).join(separator) || "none";
+  }
+  const known = Object.entries(value).filter(([, item]) => item !== null);
+  const pairs = known.map(([name, item]) => `${name}=${shown(item, name === "memory" ? "B" : "")}`);
+  return pairs.join(", ") || "none";
+}

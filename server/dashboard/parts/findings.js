@@ -1,0 +1,68 @@
+// Open findings, worst first, with like ones together.
+
+import { html } from "./dom.js";
+import { counted, duration, number, sentence } from "./format.js";
+import { icon, MARKS } from "./marks.js";
+import { standing } from "./standing.js";
+import { empty, panel, placeLink, quiet } from "./widgets.js";
+
+/** @import {Finding} from "../api/calls.js" */
+
+const MOST_GROUPS = 100;
+const MOST_EXAMPLES = 8;
+
+/**
+ * @param {Finding[]} findings
+ * @param {{unfolded?: boolean}} options
+ */
+export function findingsPanel(findings, { unfolded = false } = {}) {
+  const muted = findings.filter((finding) => finding.muting !== "unknown").length;
+  const tally = `${number(findings.length - muted)} open${muted ? `, ${number(muted)} muted` : ""}`;
+  const alike = Map.groupBy(findings, (it) => [it.muting, it.severity, it.rule, it.summary].join());
+  const groups = [...alike.values()];
+  const leftOut = groups.slice(MOST_GROUPS).flat().length;
+  const list = html(
+    "div",
+    { class: "findings" },
+    groups.slice(0, MOST_GROUPS).map((like) => group(like, unfolded)),
+    leftOut > 0 && empty(`${number(leftOut)} more. A filter narrows the list.`),
+    findings.length === 0 && empty("There is no open finding."),
+  );
+  return panel("Findings", quiet(tally), list);
+}
+
+/**
+ * @param {Finding[]} findings
+ * @param {boolean} open
+ */
+function group(findings, open) {
+  const [first] = findings;
+  const nodes = new Set(findings.map((finding) => finding.node));
+  const sinceMs = findings.reduce((since, finding) => Math.min(since, finding.since_ms), Infinity);
+  const remarks = [
+    sentence(first.severity),
+    nodes.size === 1 ? first.node : counted(nodes.size, "node"),
+    findings.length > nodes.size && `${number(findings.length)} times`,
+    `for ${duration(Date.now() - sinceMs)}`,
+    first.muting !== "unknown" && `muted (${first.muting})`,
+  ];
+  const headline = html(
+    "summary",
+    {},
+    icon(MARKS[standing({ health: first.severity })]),
+    html(
+      "span",
+      {},
+      html("b", {}, sentence(first.summary)),
+      quiet(remarks.filter(Boolean).join(" · ")),
+    ),
+  );
+  /** @param {Finding} finding */
+  const example = (finding) =>
+    html("li", {}, placeLink(finding), finding.evidence && `: ${finding.evidence}`);
+  const others = findings.length - MOST_EXAMPLES;
+  const command = `gpuinv health --rule ${first.rule}`;
+  const rest = others > 0 && html("li", {}, `${number(others)} more: `, html("code", {}, command));
+  const examples = html("ul", {}, findings.slice(0, MOST_EXAMPLES).map(example), rest);
+  return html("details", { open }, headline, examples, html("p", {}, first.action));
+}

@@ -1,0 +1,41 @@
+// How a node or a GPU stands, in a symbol and in words.
+
+import { html } from "./dom.js";
+import { duration, moment, words } from "./format.js";
+import { icon, MARKS } from "./marks.js";
+
+/** @import {Cordon} from "../api/tables.js" */
+/** @typedef {{health: string, stale?: boolean, state?: string}} Subject */
+
+/**
+ * Staleness comes first, for then all the rest is old.
+ * @param {Subject} subject
+ * @returns {keyof typeof MARKS}
+ */
+export function standing({ health, stale, state }) {
+  if (stale) return "stale";
+  if (state === "missing") return "missing";
+  return health === "ok" || health === "warning" || health === "critical" ? health : "unknown";
+}
+
+/** @param {keyof typeof MARKS} name */
+export const standingName = (name) => (name === "ok" ? "Healthy" : words(name));
+
+/** @param {Subject} subject */
+export function badge(subject) {
+  const name = standing(subject);
+  return html("span", { class: `badge ${name}` }, icon(MARKS[name]), standingName(name));
+}
+
+/** @param {{stale: boolean, last_seen: Date | null, cordon: Cordon | null, paused?: boolean}} subject */
+export function notices({ stale, last_seen: lastSeen, cordon, paused }) {
+  const silence = lastSeen
+    ? `The node has been silent for ${duration(Date.now() - lastSeen.getTime())}, since ${moment(lastSeen)}. All that is shown of it is old.`
+    : "The node has never reported.";
+  const texts = [
+    stale && silence,
+    cordon && `Cordoned by ${cordon.author}: ${cordon.reason}`,
+    paused && "Its agent is paused. The facts of its GPUs are from before the pause.",
+  ];
+  return texts.map((text) => text && html("p", { class: "notice" }, text));
+}
