@@ -5,7 +5,7 @@ import { standing, standingName } from "../parts/standing.js";
 
 /** @import {GpuSummary} from "../api/tables.js" */
 /** @import {Mark} from "../parts/marks.js" */
-/** @typedef {{label: string, mark: Mark, holds: (gpu: GpuSummary) => boolean}} Kind */
+/** @typedef {{label: string, mark: Mark, urgent?: boolean, holds: (gpu: GpuSummary) => boolean}} Kind */
 /**
  * @typedef {object} Colouring
  * @property {string} name
@@ -29,6 +29,7 @@ function standings() {
   return names.map((name) => ({
     label: standingName(name),
     mark: MARKS[name],
+    urgent: ["warning", "critical", "missing"].includes(name),
     holds: (gpu) => standing(gpu) === name,
   }));
 }

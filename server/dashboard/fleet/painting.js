@@ -4,6 +4,7 @@ import { sprite } from "../parts/marks.js";
 
 /** Browsers refuse a canvas that is much taller. */
 const MOST_PIXELS = 16_000;
+const [ENLARGED_SIZE, MOST_ENLARGED] = [9, 400];
 
 /**
  * @param {HTMLCanvasElement} canvas
@@ -24,11 +25,19 @@ export function paint(canvas, layout, kinds) {
   [canvas.width, canvas.height] = [pixels(canvas.clientWidth), pixels(layout.height)];
   const context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
 
-  const sprites = kinds.map((kind) =>
-    sprite(kind.mark, Math.max(1, pixels(layout.size)), colourOf),
-  );
-  for (const { x, y, gpu } of layout.cells) {
-    context.drawImage(sprites[kinds.findIndex((kind) => kind.holds(gpu))], pixels(x), pixels(y));
+  const cellsOf = Map.groupBy(layout.cells, ({ gpu }) => kinds.find((kind) => kind.holds(gpu)));
+  for (const kind of kinds) {
+    const cells = cellsOf.get(kind) ?? [];
+    // Among thousands of tiny cells, a few with trouble would be overlooked.
+    const standsOut = kind.urgent && cells.length <= MOST_ENLARGED;
+    const size = standsOut ? Math.max(layout.size, ENLARGED_SIZE) : layout.size;
+    const [image, overhang] = [
+      sprite(kind.mark, Math.max(1, pixels(size)), colourOf),
+      (size - layout.size) / 2,
+    ];
+    for (const { x, y } of cells) {
+      context.drawImage(image, pixels(Math.max(0, x - overhang)), pixels(y - overhang));
+    }
   }
 
   context.scale(ratio, ratio);

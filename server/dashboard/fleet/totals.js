@@ -3,6 +3,7 @@
 import { html } from "../parts/dom.js";
 import { counted, number, quantity } from "../parts/format.js";
 import { icon, MARKS } from "../parts/marks.js";
+import { standing } from "../parts/standing.js";
 import { panel, quiet, table } from "../parts/widgets.js";
 import { address } from "../view.js";
 import { byModel } from "./colourings.js";
@@ -41,18 +42,19 @@ export function totals(gpus, nodes, view) {
     );
   };
   const [available, power] = [count((gpu) => gpu.available), measured(gpus, "power")];
-  const warnings = gpus.filter((gpu) => gpu.health === "warning");
+  const [critical, warning] = ["critical", "warning"].map((health) =>
+    gpus.filter((gpu) => gpu.health === health),
+  );
   const simulated = nodes.filter((node) => node.simulated).length;
   const remarks = {
     all: counted(nodes.length, "node") + (simulated ? `, ${number(simulated)} simulated` : ""),
     available: `${quantity(gpus.length ? (100 * available) / gpus.length : null, "%")} of these GPUs`,
     busy: `${quantity(measured(gpus, "util").mean, "%")} mean utilisation`,
-    critical: `${number(count((gpu) => gpu.state === "missing"))} missing`,
-    warning: `on ${counted(new Set(warnings.map((gpu) => gpu.node)).size, "node")}`,
+    critical: breakdown(critical),
+    warning: breakdown(warning),
     stale: counted(nodes.filter((node) => node.stale).length, "silent node"),
     power: `measured on ${counted(power.count, "GPU")}`,
   };
-  const critical = count((gpu) => gpu.health === "critical");
   return [
     html("div", { class: "panel" }, figure("GPUs", number(gpus.length), remarks.all)),
     linked("Available", "available", available, remarks.available),
@@ -62,8 +64,14 @@ export function totals(gpus, nodes, view) {
       count((gpu) => gpu.busy),
       remarks.busy,
     ),
-    linked("Critical", "health = critical", critical, remarks.critical, icon(MARKS.critical)),
-    linked("Warning", "health = warning", warnings.length, remarks.warning, icon(MARKS.warning)),
+    linked(
+      "Critical",
+      "health = critical",
+      critical.length,
+      remarks.critical,
+      icon(MARKS.critical),
+    ),
+    linked("Warning", "health = warning", warning.length, remarks.warning, icon(MARKS.warning)),
     linked(
       "Stale",
       "stale",
@@ -73,6 +81,15 @@ export function totals(gpus, nodes, view) {
     ),
     html("div", { class: "panel" }, figure("Power", quantity(power.sum, "W"), remarks.power)),
   ];
+}
+
+/** @param {GpuSummary[]} gpus Names those that the map shows as something else. */
+function breakdown(gpus) {
+  const kinds = Map.groupBy(gpus, standing);
+  const others = [...kinds].filter(([kind]) => kind === "missing" || kind === "stale");
+  const counts = others.map(([kind, own]) => `${number(own.length)} ${kind}`).join(" and ");
+  const nodes = new Set(gpus.map((gpu) => gpu.node));
+  return counts ? `including ${counts}` : `on ${counted(nodes.size, "node")}`;
 }
 
 /** @type {(label: string, value: string, remark: string, mark?: Element | false) => Element[]} */

@@ -7,7 +7,7 @@ import { shortPci } from "../parts/format.js";
 /** @typedef {{gpu: Gpu, y: number}} Seat */
 
 export const LINKS_WIDTH = 180;
-const FABRIC_WIDTH = 44;
+const [FABRIC_WIDTH, STUB_LENGTH] = [44, 96];
 
 /** @type {(links: Link[]) => number} */
 const total = (links) => links.reduce((sum, link) => sum + link.count, 0);
@@ -23,11 +23,22 @@ export function drawnLinks(seats, nvswitches, x) {
   );
   const fabricX = x + LINKS_WIDTH - FABRIC_WIDTH;
   return [
-    ...switched.map(({ y }) => svg("path", { class: "link", d: `M${x} ${y}H${fabricX}` })),
-    ...seats.flatMap((seat) => arcs(seat, seats, x)),
+    ...seats.map((seat) => stub(seat, x, switched.includes(seat) ? fabricX : x + STUB_LENGTH)),
+    ...seats.flatMap((seat) => arcs(seat, seats, x + STUB_LENGTH)),
     ...seats.map((seat) => tally(seat, x)),
     switched.length > 0 && fabric(switched, nvswitches, fabricX),
   ];
+}
+
+/** @param {Gpu} gpu Otherwise its links are what the server remembers. */
+const answers = (gpu) => gpu.state === "ok" && !gpu.stale;
+
+/** @type {(seat: Seat, x: number, endX: number) => Element | false} */
+function stub({ gpu, y }, x, endX) {
+  const style = answers(gpu) ? "link" : "link remembered";
+  return (
+    gpu.links.some((it) => it.active) && svg("path", { class: style, d: `M${x} ${y}H${endX}` })
+  );
 }
 
 /**
@@ -41,24 +52,27 @@ function arcs(from, seats, x) {
   const reaches = (a, b) => a.gpu.links.some((it) => it.active && it.peer && it.peer === b.gpu.pci);
   const peers = seats.filter((to) => reaches(from, to) && (from.y < to.y || !reaches(to, from)));
   return peers.map(({ y }) => {
-    const [start, bend] = [x + 112, x + 112 + Math.min(88, 14 + Math.abs(y - from.y) / 8)];
-    const d = `M${x} ${from.y}H${start}C${bend} ${from.y} ${bend} ${y} ${start} ${y}H${x}`;
-    return svg("path", { class: "link", d });
+    const bend = x + Math.min(110, 14 + Math.abs(y - from.y) / 6);
+    const d = `M${x} ${from.y}C${bend} ${from.y} ${bend} ${y} ${x} ${y}`;
+    return svg("path", { class: from.gpu.links.length > 2 ? "link mesh" : "link", d });
   });
 }
 
 /** @type {(seat: Seat, x: number) => Element | false} */
-function tally({ gpu: { links }, y }, x) {
+function tally({ gpu, y }, x) {
+  const { links } = gpu;
   if (links.length === 0) return false;
   const [up, all] = [total(links.filter((link) => link.active)), total(links)];
   const name = links[0].kind === "xgmi" ? "XGMI" : "NVLink";
   // A card that could have a bridge and has none shows all its links as down.
-  const [isPartial, text] = up === 0 ? [false, `No ${name} up`] : [up < all, `${name} ×${up}`];
+  if (up === 0) return svg("text", { class: "small", x: x + 12, y: y + 4 }, `No ${name} up`);
+  const below = { x: x + 12, y: y + 15 };
   return svg(
     "g",
     {},
-    svg("text", { class: "small", x: x + 12, y: up === 0 ? y + 4 : y - 6 }, text),
-    isPartial && svg("text", { class: "small down", x: x + 12, y: y + 15 }, `${all - up} down`),
+    svg("text", { class: "small", x: x + 12, y: y - 6 }, `${name} ×${up}`),
+    !answers(gpu) && svg("text", { class: "small", ...below }, "as last seen"),
+    answers(gpu) && up < all && svg("text", { class: "small down", ...below }, `${all - up} down`),
   );
 }
 

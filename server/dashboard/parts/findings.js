@@ -64,5 +64,10 @@ function group(findings, open) {
   const command = `gpuinv health --rule ${first.rule}`;
   const rest = others > 0 && html("li", {}, `${number(others)} more: `, html("code", {}, command));
   const examples = html("ul", {}, findings.slice(0, MOST_EXAMPLES).map(example), rest);
-  return html("details", { open }, headline, examples, html("p", {}, first.action));
+  return html("details", { open }, headline, examples, html("p", {}, withCode(first.action)));
+}
+
+/** @param {string} text With commands between backticks. */
+function withCode(text) {
+  return text.split("`").map((piece, at) => (at % 2 ? html("code", {}, piece) : piece));
 }
