@@ -8,7 +8,7 @@ use crate::support::{Running, Site};
 const HOSTILE: &str = "<img src=x onerror=alert(1)><i>&amp;";
 
 #[test]
-fn the_demo_can_be_explored_by_keyboard() {
+fn the_demo_can_be_explored() {
     let Some(mut browser) = Browser::start() else { return };
     let site = Site::new();
     let arguments = ["up", "--demo", "4", "--name", "here", "--listen", "127.0.0.1:0"];
@@ -19,10 +19,12 @@ fn the_demo_can_be_explored_by_keyboard() {
     the_map_follows_the_chosen_colours(&mut browser);
     the_map_leads_to_a_card_and_its_node(&mut browser);
     the_log_has_kinds_and_a_filter(&mut browser);
+    a_click_opens_what_is_under_it(&mut browser);
     browser.assert_no_complaints();
 }
 
 fn the_link_shows_the_fleet(browser: &mut Browser, site: &Site) {
+    site.text(&["expect", "sim-hgx-02", "--gpus", "8"]);
     let gpus = site.rows(&["gpus"]).len();
     assert_eq!(browser.sees(".totals div b", ""), gpus.to_string());
     browser.sees(".totals div", "5 nodes, 4 simulated");
@@ -95,9 +97,28 @@ fn the_map_leads_to_a_card_and_its_node(browser: &mut Browser) {
 
 fn the_log_has_kinds_and_a_filter(browser: &mut Browser) {
     browser.evaluate("location.hash = 'page=events&kind=gpu_added&where=vendor+%3D+amd'");
-    browser.sees("h1", "Events");
     browser.sees(".events", "MI300X");
     assert_eq!(browser.count(".events tbody tr"), 8);
+}
+
+fn a_click_opens_what_is_under_it(browser: &mut Browser) {
+    // The first caption, and the second cell under it.
+    for (x, y, fragment) in
+        [(10, 8, "#node=sim-a100-01"), (35, 30, "#card=sim-a100-01/0000:2f:00.0")]
+    {
+        browser.evaluate("location.hash = ''");
+        browser.wait_until("document.querySelector('canvas')?.width > 300");
+        let map =
+            browser.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()");
+        let [x, y] =
+            [("x", x), ("y", y)].map(|(axis, at)| map[axis].as_f64().unwrap() + f64::from(at));
+        for kind in ["mousePressed", "mouseReleased"] {
+            let click = json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 });
+            browser.call("Input.dispatchMouseEvent", click);
+        }
+        browser.sees("h1", "sim-a100-01");
+        assert_eq!(browser.fragment(), fragment);
+    }
 }
 
 fn site_with_a_node() -> (Site, Running) {

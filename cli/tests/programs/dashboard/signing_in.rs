@@ -1,5 +1,7 @@
 //! Who gets to see the fleet.
 
+use serde_json::json;
+
 use super::browser::Browser;
 use crate::support::{Running, Site, complaint};
 
@@ -50,7 +52,7 @@ fn without_a_token_it_asks_for_one_until_one_will_do() {
 }
 
 #[test]
-fn no_token_is_taken_where_it_would_travel_in_the_clear() {
+fn from_elsewhere_a_token_is_taken_only_over_tls() {
     let Some(mut browser) = Browser::start() else { return };
     let site = Site::with_server(None);
     let address = site.address.as_ref().unwrap().replace("127.0.0.1", "elsewhere.test");
@@ -58,6 +60,13 @@ fn no_token_is_taken_where_it_would_travel_in_the_clear() {
     assert_eq!(browser.sees(".sign-in a", "https:"), format!("https://{address}/"));
     assert_eq!(browser.count("input"), 0);
     assert_eq!(browser.evaluate("sessionStorage.length"), 0);
+
+    // As a user does who clicks through the warning.
+    browser.call("Security.setIgnoreCertificateErrors", json!({ "ignore": true }));
+    browser.open(&format!("https://{address}/"));
+    browser.sees("label", "Token");
+    browser.enter(&site.create_token(&["--role", "reader"]));
+    browser.sees("main", "No node has reported a GPU yet");
 }
 
 #[test]
