@@ -1,7 +1,7 @@
 // Loads again and again, and says how old the last answer is.
 
 import { required, setText } from "./parts/dom.js";
-import { duration } from "./parts/format.js";
+import { duration, moment } from "./parts/format.js";
 
 const PAUSE_MS = 5000;
 const OLD_AFTER_MS = 20_000;
@@ -49,10 +49,10 @@ async function nextTurn() {
 function showAge() {
   const ageMs = loadedMs === undefined ? 0 : Date.now() - loadedMs;
   const isOld = loadedMs !== undefined && (failure !== "" || ageMs > OLD_AFTER_MS);
-  const loadedAt = new Date(loadedMs ?? 0).toLocaleTimeString();
+  const loadedAt = moment(loadedMs ?? 0);
   const cause = failure ? `Cannot load: ${failure}. Trying again.` : "Waiting for the server.";
   const notice = isOld ? `This is old data, from ${loadedAt}. ${cause}` : failure && cause;
-  const age = ageMs < 2 * PAUSE_MS ? "just now" : `${duration(ageMs)} ago`;
+  const age = !isOld && ageMs < 2 * PAUSE_MS ? "just now" : `${duration(ageMs)} ago`;
   document.body.classList.toggle("old", isOld);
   setText(required("#trouble"), notice);
   setText(required("#age"), loadedMs === undefined ? "" : `Updated ${age}`);
