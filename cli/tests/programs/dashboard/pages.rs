@@ -9,12 +9,16 @@ const HOSTILE: &str = "<img src=x onerror=alert(1)><i>&amp;";
 
 #[test]
 fn the_demo_can_be_explored() {
-    let Some(mut browser) = Browser::start() else { return };
     let site = Site::new();
     let arguments = ["up", "--demo", "4", "--name", "here", "--listen", "127.0.0.1:0"];
     let mut up = Running::start(site.command("gpuinv").args(arguments));
-    browser.open(&format!("http://{}", up.word_after("  http://")));
-    the_link_shows_the_fleet(&mut browser, &site);
+    let link = format!("http://{}", up.word_after("  http://"));
+    site.text(&["expect", "sim-hgx-02", "--gpus", "8"]);
+    let gpus = site.rows(&["gpus"]).len();
+    // Only now, because its start would starve the demo's on a small machine.
+    let Some(mut browser) = Browser::start() else { return };
+    browser.open(&link);
+    the_link_shows_the_fleet(&mut browser, gpus);
     a_filter_narrows_and_a_wrong_one_is_explained(&mut browser);
     the_map_follows_the_chosen_colours(&mut browser);
     the_map_leads_to_a_card_and_its_node(&mut browser);
@@ -23,9 +27,7 @@ fn the_demo_can_be_explored() {
     browser.assert_no_complaints();
 }
 
-fn the_link_shows_the_fleet(browser: &mut Browser, site: &Site) {
-    site.text(&["expect", "sim-hgx-02", "--gpus", "8"]);
-    let gpus = site.rows(&["gpus"]).len();
+fn the_link_shows_the_fleet(browser: &mut Browser, gpus: usize) {
     assert_eq!(browser.sees(".totals div b", ""), gpus.to_string());
     browser.sees(".totals div", "5 nodes, 4 simulated");
     browser.sees(".findings summary", "Has 7 GPUs of 8");
