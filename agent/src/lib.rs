@@ -30,6 +30,6 @@ mod trace;
 mod uplink;
 
 pub use agent::{Agent, AgentOptions};
-pub use commands::main;
+pub use commands::{definition, main};
 pub use probe::serve_if_asked as serve_probe_if_asked;
 pub use simulated::SimulatedNode;

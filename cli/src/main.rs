@@ -2,8 +2,10 @@
 
 mod client;
 mod commands;
+mod gathering;
 mod picking;
 mod render;
+mod top;
 mod whereto;
 
 use std::process::ExitCode;

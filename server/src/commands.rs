@@ -8,6 +8,7 @@ use gpuinv_proto::ServerUrl;
 use gpuinv_terminal::{
     print,
     program::{self, LogOptions, note},
+    progress,
 };
 use tracing::{info, level_filters::LevelFilter};
 
@@ -62,6 +63,11 @@ enum Command {
     Ready,
 }
 
+/// The commands and flags of `gpuinv-server`.
+pub fn definition() -> clap::Command {
+    program::definition::<Arguments>()
+}
+
 /// Runs the `gpuinv-server` program.
 #[tokio::main]
 pub async fn main() -> ExitCode {
@@ -75,6 +81,7 @@ async fn execute(Arguments { server: options, log, command }: Arguments) -> anyh
             let Location::Sqlite(folder) = options.location()? else {
                 bail!("back PostgreSQL up with its own tools, such as pg_dump")
             };
+            progress::show("Copying the store");
             store::back_up(&folder, &file).await?;
             note(&format!(
                 "Wrote {}. It holds the store's private key, so keep it secret.",
@@ -83,6 +90,7 @@ async fn execute(Arguments { server: options, log, command }: Arguments) -> anyh
         }
         Some(Command::Restore { file, replace }) => {
             let location = options.location()?;
+            progress::show("Restoring the store");
             store::restore(&file, &location, &options.data_dir()?, replace).await?;
             note(&format!("Restored {location}. Its tokens are those of the backup."));
         }

@@ -25,7 +25,7 @@ mod trust;
 mod webhook;
 mod writer;
 
-pub use commands::main;
+pub use commands::{definition, main};
 pub use options::ServerOptions;
 pub use server::Server;
 pub use trust::ADMIN_TOKEN_FILE;

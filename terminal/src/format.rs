@@ -1,12 +1,16 @@
 //! The choice of output format, and standard output.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    os::fd::AsFd,
+};
 
 use anyhow::Context;
 use clap::{Args, ValueEnum};
 use gpuinv_model::{Column, Table, Value, ValueType, hostlist};
+use tokio::{io::Interest, net::unix::pipe::Sender};
 
-use crate::{escape, human, json, markdown, spreadsheet};
+use crate::{escape, human, json, markdown, progress, spreadsheet};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -92,9 +96,26 @@ fn hosts(table: &Table) -> anyhow::Result<String> {
     Ok(format!("{}\n", escape(&hostlist::compress(names.iter().map(String::as_str)))))
 }
 
+/// The reader of standard output has seen enough. Any other broken pipe is a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub(crate) struct ClosedPipe;
+
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.
 pub fn print(text: &str) -> io::Result<()> {
+    progress::end_for_answer();
     let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes())?;
-    out.flush()
+    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => io::Error::other(ClosedPipe),
+        _ => error,
+    })
+}
+
+/// Resolves when the reader of standard output has gone, for a program that may have long nothing to write.
+pub async fn reader_gone() {
+    // The checked form would make writes non-blocking. A file is refused, and has no reader to lose.
+    match io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked) {
+        Ok(out) if out.ready(Interest::ERROR).await.is_ok() => {}
+        _ => std::future::pending().await,
+    }
 }

@@ -1,9 +1,13 @@
 //! Values and tables for people.
 
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ColumnConstraint, Width, presets};
 use gpuinv_model::{Column, Table, Value, ValueType, time};
 
-use crate::escape;
+use crate::{
+    escape,
+    fit::{self, Need},
+    tty,
+};
 
 /// What stands in for a value that is not known.
 const UNKNOWN: &str = "-";
@@ -12,27 +16,48 @@ const NONE: &str = "none";
 
 /// `None` when standard output is no terminal.
 pub fn terminal_width() -> Option<usize> {
-    let size = rustix::termios::tcgetwinsize(std::io::stdout()).ok()?;
-    Some(size.ws_col.into()).filter(|&width| width > 0)
+    tty::width_of(std::io::stdout())
 }
 
-/// Aligned columns under their names.
+/// Aligned columns under their names, which fit the terminal if there is one.
 pub fn table(table: &Table) -> String {
+    table_within(table, terminal_width())
+}
+
+/// Long text wraps within its column. Columns that still have no room are named below the table.
+pub(crate) fn table_within(table: &Table, room: Option<usize>) -> String {
     let values = |at: usize| table.rows.iter().filter_map(move |row| row.get(at));
-    let with_millis: Vec<_> =
-        (0..table.columns.len()).map(|at| shares_a_second(values(at))).collect();
-    let cells = table.rows.iter().map(|row| {
-        let cells = table.columns.iter().zip(row).zip(&with_millis);
-        cells.map(|((column, value), &with_millis)| match value {
-            Value::Time(time_ms) if with_millis && column.name == "time" => {
-                time::local(*time_ms, true)
-            }
-            _ => cell(column, value),
-        })
-    });
-    let header = table.columns.iter().map(|column| escape(&column.name).to_uppercase());
-    let numeric = |at: usize| values(at).any(|value| value.as_number().is_some());
-    grid(std::iter::once(header.collect()).chain(cells.map(Iterator::collect)), numeric)
+    let texts = |(at, column): (usize, &Column)| {
+        let with_millis = column.name == "time" && shares_a_second(values(at));
+        let cells = table.rows.iter().map(|row| match row.get(at) {
+            Some(Value::Time(time_ms)) if with_millis => time::local(*time_ms, true),
+            value => value.map(|value| cell(column, value)).unwrap_or_default(),
+        });
+        [escape(&column.name).to_uppercase()].into_iter().chain(cells).collect()
+    };
+    let mut columns: Vec<Vec<String>> = table.columns.iter().enumerate().map(texts).collect();
+    let needs = table.columns.iter().zip(&columns);
+    let needs =
+        needs.map(|(column, cells)| Need::of(&column.name, cells.iter().map(String::as_str)));
+    let widths = room.map(|room| fit::widths(&Vec::from_iter(needs), room));
+    let (shown, left_out): (Vec<_>, Vec<_>) =
+        (0..columns.len()).partition(|&at| widths.as_ref().is_none_or(|all| all[at].is_some()));
+
+    let rows = (0..=table.rows.len())
+        .map(|row| shown.iter().map(|&at| std::mem::take(&mut columns[at][row])).collect());
+    let numeric = |at: usize| values(shown[at]).any(|value| value.as_number().is_some());
+    let text = grid_within(rows, numeric, widths.into_iter().flatten().flatten());
+    if left_out.is_empty() {
+        return text;
+    }
+    let names: Vec<_> = left_out.iter().map(|&at| escape(&table.columns[at].name)).collect();
+    let remark = format!("No room for {}; a pipe gets all.", names.join(", "));
+    text + &wrapped(&remark, room.unwrap_or(usize::MAX))
+}
+
+/// One line, which must be escaped already, as several of at most `width`.
+pub fn wrapped(line: &str, width: usize) -> String {
+    grid_within([vec![line.to_owned()]], |_| false, [width])
 }
 
 /// Lines of aligned cells, which must be escaped already.
@@ -40,10 +65,24 @@ pub fn grid(
     rows: impl IntoIterator<Item = Vec<String>>,
     right_aligned: impl Fn(usize) -> bool,
 ) -> String {
+    grid_within(rows, right_aligned, [])
+}
+
+pub(crate) fn grid_within(
+    rows: impl IntoIterator<Item = Vec<String>>,
+    right_aligned: impl Fn(usize) -> bool,
+    widths: impl IntoIterator<Item = usize>,
+) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_style(presets::NOTHING).add_rows(rows);
+    let mut widths = widths.into_iter();
     for (at, column) in grid.column_iter_mut().enumerate() {
-        column.set_padding((0, 2));
+        column.set_padding((0, fit::GAP as u16));
+        if let Some(width) =
+            widths.next().and_then(|width| width.saturating_add(fit::GAP).try_into().ok())
+        {
+            column.set_constraint(ColumnConstraint::Absolute(Width::Fixed(width)));
+        }
         if right_aligned(at) {
             column.set_cell_alignment(CellAlignment::Right);
         }
@@ -134,6 +173,28 @@ mod tests {
         };
         let expected =
             ["UTIL  MEMORY_USED   POWER", "  0%     79.6 GiB  72.2 W", "   -          0 B   700 W"];
-        assert_eq!(super::table(&table).lines().collect::<Vec<_>>(), expected);
+        assert_eq!(table_within(&table, None).lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_narrow_table_wraps_its_text_and_names_what_it_leaves_out() {
+        let table = Table::of_records([Value::record([
+            ("node", "gpu01".into()),
+            ("uuid", "GPU-5eed0000-0000-0000-0000-000000000001".into()),
+            ("summary", "the card in this slot has been replaced by 日本語".into()),
+        ])]);
+        let expected = [
+            "NODE   SUMMARY",
+            "gpu01  the card in this slot has been",
+            "       replaced by 日本語",
+            "No room for uuid; a pipe gets all.",
+        ];
+        assert_eq!(table_within(&table, Some(40)).lines().collect::<Vec<_>>(), expected);
+        assert_eq!(table_within(&table, Some(200)), table_within(&table, None));
+        for room in 0..120 {
+            let text = table_within(&table, Some(room));
+            let widest = text.lines().map(unicode_width::UnicodeWidthStr::width).max();
+            assert!(widest <= Some(room.max(1)), "{room}:\n{text}");
+        }
     }
 }

@@ -5,19 +5,23 @@
 
 mod details;
 mod escape;
+pub mod fit;
 mod format;
 pub mod human;
 pub mod json;
+mod manual;
 mod markdown;
 pub mod program;
+pub mod progress;
 mod spreadsheet;
 mod stream;
 mod token;
+pub mod tty;
 mod workload;
 
 pub use details::{details, indented};
 pub use escape::escape;
-pub use format::{Format, Output, print};
+pub use format::{Format, Output, print, reader_gone};
 pub use stream::RowStream;
 pub use token::TokenOptions;
 pub use workload::Workload;

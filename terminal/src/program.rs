@@ -3,20 +3,20 @@
 use std::{
     env,
     fs::{DirBuilder, File},
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
     process::{self, ExitCode},
 };
 
 use anyhow::Context;
-use clap::{Args, Parser, ValueEnum, error::ErrorKind};
+use clap::{Args, Command, Parser, ValueEnum, error::ErrorKind};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::escape;
+use crate::{escape, format::ClosedPipe, manual::Manual, progress, tty};
 
 /// There is no such target. It gives exit status 1, where other errors give 2.
 #[derive(Debug, thiserror::Error)]
@@ -33,14 +33,25 @@ pub struct NothingFits(pub String);
 #[error("{0}")]
 pub struct Pointed(pub String);
 
-/// Parses the command line, or exits with help or with one line that says what is wrong.
+/// A program's own commands and flags, and the commands that all programs have.
+pub fn definition<A: Parser>() -> Command {
+    Manual::add_to(A::command())
+}
+
+/// Parses the command line, or exits with help, a manual, or one line that says what is wrong.
 pub fn arguments<A: Parser>() -> A {
     arguments_or_exit(2)
 }
 
 /// As [`arguments`], with another exit status for a mistake.
 pub fn arguments_or_exit<A: Parser>(status: u8) -> A {
-    A::try_parse().unwrap_or_else(|error| {
+    let parsed = definition::<A>().try_get_matches().and_then(|matches| {
+        if let Some(manual) = Manual::asked_in(&matches) {
+            process::exit(manual.execute(definition::<A>()).map_or_else(report, |()| 0).into());
+        }
+        A::from_arg_matches(&matches)
+    });
+    parsed.unwrap_or_else(|error| {
         if !error.use_stderr()
             || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
         {
@@ -64,20 +75,26 @@ fn one_line(message: &str) -> String {
 /// One line on standard error, for people.
 pub fn note(line: &str) {
     // With standard error closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{}", escape(line));
+    progress::aside(|| drop(writeln!(io::stderr(), "{}", escape(line))));
 }
 
 /// Turns a command's result into its exit status, and says what went wrong.
 pub fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
-    result.unwrap_or_else(|error| {
-        let closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
-        if error.downcast_ref().is_some_and(closed_pipe) {
-            return ExitCode::SUCCESS;
-        }
-        let message = format!("error: {error:#}");
-        message.splitn(if error.is::<Pointed>() { 3 } else { 1 }, '\n').for_each(note);
-        ExitCode::from(if error.is::<NotFound>() || error.is::<NothingFits>() { 1 } else { 2 })
-    })
+    progress::end();
+    result.unwrap_or_else(|error| report(error).into())
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref().and_then(io::Error::get_ref).is_some_and(|it| it.is::<ClosedPipe>())
+}
+
+fn report(error: anyhow::Error) -> u8 {
+    if is_closed_pipe(&error) {
+        return 0;
+    }
+    let message = format!("error: {error:#}");
+    message.splitn(if error.is::<Pointed>() { 3 } else { 1 }, '\n').for_each(note);
+    if error.is::<NotFound>() || error.is::<NothingFits>() { 1 } else { 2 }
 }
 
 #[derive(Args, Clone, Copy, Default)]
@@ -104,7 +121,7 @@ impl LogOptions {
                 .context("GPUINV_LOG must be off, error, warn, info, debug or trace")?,
             _ => default,
         };
-        let colour = io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+        let colour = tty::takes_colour(io::stderr());
         let lines = tracing_subscriber::fmt::layer()
             .with_writer(io::stderr)
             .with_target(false)
@@ -168,6 +185,12 @@ mod tests {
     struct Flags {
         #[arg(long)]
         listen: Option<String>,
+    }
+
+    #[test]
+    fn only_the_closed_pipe_of_standard_output_is_no_error() {
+        assert!(is_closed_pipe(&io::Error::other(ClosedPipe).into()));
+        assert!(!is_closed_pipe(&io::Error::from(io::ErrorKind::BrokenPipe).into()));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use tokio::{
     signal::unix::{self, SignalKind},
 };
 
-use crate::program::note;
+use crate::{program::note, progress};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
@@ -25,6 +25,7 @@ impl Workload {
         arguments: &[OsString],
         environment: Vec<(String, String)>,
     ) -> Result<Self, u8> {
+        progress::end();
         Self::spawn(Command::new(program).args(arguments).envs(environment)).map_err(|error| {
             note(&format!(
                 "error: cannot run '{}': {error}; check its name and mode",

@@ -12,6 +12,7 @@ use gpuinv_model::{Table, Value, text::counted};
 use gpuinv_terminal::{
     Output, escape, indented,
     program::{NotFound, note},
+    progress,
 };
 
 use super::opencl_platforms::PlatformOptions;
@@ -88,6 +89,7 @@ async fn check_all(found: &mut Installation, source: Option<Source>) -> Vec<Chec
             }
             Ok(count) => {
                 for index in 0..count {
+                    progress::show(&format!("Checking device {index} of {}", platform.name));
                     let (device, verdict) = platform.check(index, source.clone()).await;
                     let (platform, index) = (name.clone(), Some(index));
                     results.push(Checked { platform, index, device, verdict });

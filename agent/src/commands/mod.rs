@@ -15,11 +15,13 @@ mod trace;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuinv_terminal::program;
+use gpuinv_terminal::{program, progress};
 
 /// Finds this machine's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server
 #[derive(Parser)]
 #[command(name = "gpuinv-agent", version)]
+#[command(after_help = "Examples:\n  gpuinv-agent scan\n  \
+                        gpuinv-agent run --server head --token-file join.token")]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -39,6 +41,11 @@ enum Command {
     Resume(pause::Resume),
 }
 
+/// The commands and flags of `gpuinv-agent`.
+pub fn definition() -> clap::Command {
+    program::definition::<Arguments>()
+}
+
 /// Runs the `gpuinv-agent` program.
 pub fn main() -> ExitCode {
     crate::probe::serve_if_asked();
@@ -54,6 +61,13 @@ pub fn main() -> ExitCode {
 
 impl Command {
     async fn execute(self) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(_) => {}
+            Self::Health(_) | Self::Pause(_) | Self::Resume(_) => {
+                progress::show("Asking the agent")
+            }
+            _ => progress::show("Asking the drivers"),
+        }
         match self {
             Self::Scan(scan) => scan.execute().await?,
             Self::Run(run) => run.execute().await?,

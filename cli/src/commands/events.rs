@@ -10,7 +10,9 @@ use gpuinv_model::{
     time::{self, parse_time},
 };
 use gpuinv_proto::v1::{DiffRequest, Event, EventKind, ListEventsRequest};
-use gpuinv_terminal::{Format, Output, RowStream, escape, print, program::note};
+use gpuinv_terminal::{
+    Format, Output, RowStream, escape, print, program::note, progress, reader_gone,
+};
 
 use crate::{
     client::{Client, Outage},
@@ -91,7 +93,10 @@ impl Events {
             after_revision: 0,
         };
         if self.follow {
-            return follow(client, request, self.output).await;
+            return tokio::select! {
+            failure = follow(client, request, self.output) => failure,
+            () = reader_gone() => Ok(()),
+            };
         }
         let parts = client.all(client.history().list_events(request), |part| vec![part]).await?;
         if parts.iter().any(|part| part.truncated) && self.limit.is_none() {
@@ -121,6 +126,7 @@ async fn follow(
     } else {
         output
     });
+    progress::end();
     let mut warned = false;
     loop {
         let listen = async {

@@ -11,6 +11,7 @@ use gpuinv_proto::v1::{
 use gpuinv_terminal::{
     Output, escape,
     program::{NothingFits, note},
+    progress,
 };
 
 use crate::{
@@ -195,6 +196,7 @@ pub(super) async fn acquire(
             }
             answer => return Ok(answer?.lease.unwrap_or_default()),
         }
+        progress::update("Waiting for GPUs");
         tokio::time::sleep(TRY_EVERY).await;
     }
 }

@@ -10,12 +10,16 @@ mod report;
 mod run;
 mod samples;
 mod show;
+#[cfg(test)]
+mod tests;
+mod top;
 mod trust;
 mod up;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use gpuinv_terminal::progress;
 pub(crate) use health::NAGIOS_UNKNOWN;
 
 use crate::{client::Client, whereto::Whereto};
@@ -25,7 +29,7 @@ use crate::{client::Client, whereto::Whereto};
 #[command(name = "gpuinv", version)]
 #[command(
     after_help = "A TARGET is a node, a host list such as gpu[01-16], NODE/PCI, NODE/INDEX, a UUID \
-                        or a serial number.\n\nTo try it out:\n  gpuinv up --demo"
+                        or a serial number.\n\nExamples:\n  gpuinv up --demo\n  gpuinv top\n  gpuinv health"
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -39,6 +43,7 @@ enum Command {
     Up(Box<up::Up>),
     Nodes(list::Nodes),
     Gpus(list::Gpus),
+    Top(top::Top),
     Fields(list::Fields),
     Show(show::Show),
     Samples(samples::Samples),
@@ -64,13 +69,18 @@ enum Command {
 impl Arguments {
     pub(crate) async fn execute(self) -> anyhow::Result<ExitCode> {
         let server_is_named = !self.whereto.servers.is_empty();
-        let client = async { Client::connect(self.whereto.accesses()?).await };
+        let client = async {
+            let accesses = self.whereto.accesses()?;
+            progress::show("Waiting for the server");
+            Client::connect(accesses).await
+        };
         match self.command {
             Command::Up(up) => up.execute(server_is_named).await?,
             Command::Health(health) => return health.execute(client.await).await,
             Command::Run(run) => return run.execute(&client.await?).await,
             Command::Nodes(nodes) => nodes.execute(&client.await?).await?,
             Command::Gpus(gpus) => gpus.execute(&client.await?).await?,
+            Command::Top(top) => top.execute(client).await?,
             Command::Fields(fields) => fields.execute(&client.await?).await?,
             Command::Show(show) => show.execute(&client.await?).await?,
             Command::Samples(samples) => samples.execute(&client.await?).await?,

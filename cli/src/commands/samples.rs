@@ -6,11 +6,11 @@ use anyhow::ensure;
 use clap::Args;
 use gpuinv_model::{
     Metric, Table,
-    text::did_you_mean,
+    text::{counted, did_you_mean},
     time::{DAY, HOUR, MINUTE, now_ms, parse_time},
 };
 use gpuinv_proto::v1::ListSamplesRequest;
-use gpuinv_terminal::{Output, RowStream, human, print, program::note};
+use gpuinv_terminal::{Output, RowStream, print, program::note, progress};
 
 use crate::{
     client::Client,
@@ -20,8 +20,6 @@ use crate::{
 
 const PLACE_COLUMNS: [&str; 3] = ["time", "node", "pci"];
 const MAIN_METRICS: [&str; 6] = ["util", "memory_used", "temp", "power", "sm_clock", "throttle"];
-/// Beside a line of bars stand its name and four figures.
-const BESIDE_THE_BARS: usize = 56;
 
 /// Show stored samples: as sparklines in a terminal, and else as rows
 #[derive(Args)]
@@ -75,8 +73,11 @@ impl Samples {
 
         let (mut rows, mut received, mut held) =
             (RowStream::new(self.output), Table::default(), Table::default());
+        let mut count = 0;
         while let Some(part) = client.next(&mut parts).await? {
             received.append(part.table.unwrap_or_default());
+            count += received.rows.len();
+            progress::update(&format!("Read {}", counted(count, "row")));
             let mut part = Table {
                 columns: received.columns.clone(),
                 rows: std::mem::take(&mut received.rows),
@@ -94,13 +95,7 @@ impl Samples {
             (true, true) => note(
                 "No samples in that period. Give an earlier --since, or --step 1h for the rollups.",
             ),
-            (true, false) if draw => {
-                let width = human::terminal_width()
-                    .unwrap_or(120)
-                    .saturating_sub(BESIDE_THE_BARS)
-                    .clamp(10, 120);
-                print(&render::sparklines(&held, width))?;
-            }
+            (true, false) if draw => print(&render::sparklines(&held))?,
             (true, false) => self.output.table(held)?,
         }
         Ok(())

@@ -4,9 +4,13 @@ use gpuinv_model::{Column, Table, Value, time};
 use gpuinv_terminal::{escape, human};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+/// Beside a line of bars stand its name and four figures.
+const BESIDE_THE_BARS: usize = 56;
 
 /// `table` has the time, node and address in its first columns, and then metrics.
-pub(crate) fn sparklines(table: &Table, width: usize) -> String {
+pub(crate) fn sparklines(table: &Table) -> String {
+    let width =
+        human::terminal_width().unwrap_or(120).saturating_sub(BESIDE_THE_BARS).clamp(10, 120);
     let time =
         |row: &[Value]| if let Some(&Value::Time(time_ms)) = row.first() { time_ms } else { 0 };
     let times = table.rows.iter().map(|row| time(row));

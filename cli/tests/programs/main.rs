@@ -9,5 +9,6 @@ mod main_job;
 mod queries;
 mod scheduling;
 mod support;
+mod terminal;
 mod trust;
 mod up;

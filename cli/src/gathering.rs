@@ -1,0 +1,79 @@
+//! Asks the server all that it knows of some targets.
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::Target;
+use gpuinv_proto::v1::{
+    self, EventKind, ListCardsRequest, ListEventsRequest, ListFindingsRequest, ListGpusRequest,
+    ListNodesRequest,
+};
+
+use crate::{client::Client, picking::of_targets, render::Dossier};
+
+/// What a card has been through. Its findings tell the same again.
+const CARD_HISTORY: [EventKind; 10] = [
+    EventKind::GpuAdded,
+    EventKind::GpuMissing,
+    EventKind::GpuReturned,
+    EventKind::GpuMoved,
+    EventKind::GpuReplaced,
+    EventKind::Changed,
+    EventKind::Fault,
+    EventKind::Retired,
+    EventKind::Cordoned,
+    EventKind::Uncordoned,
+];
+
+pub(crate) async fn dossier(client: &Client, targets: &[String]) -> anyhow::Result<Dossier> {
+    let selection = || of_targets(targets.to_vec());
+    let nodes = client
+        .all(client.fleet().list_nodes(ListNodesRequest { selection: selection() }), |part| {
+            part.nodes
+        })
+        .await?;
+    let gpus = gpus(client, targets.to_vec()).await?;
+    // A node's row tells of all its GPUs, also when only one was asked for.
+    let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
+    let neighbours = if names.is_empty() { Vec::new() } else { self::gpus(client, names).await? };
+    let request =
+        ListFindingsRequest { selection: selection(), rules: Vec::new(), include_muted: true };
+    let findings = client.all(client.fleet().list_findings(request), |part| part.findings).await?;
+    let mut cards = client
+        .all(client.history().list_cards(ListCardsRequest { selection: selection() }), |part| {
+            part.cards
+        })
+        .await?;
+
+    let targets = targets.iter().filter_map(|target| target.parse::<Target>().ok());
+    let named: BTreeSet<_> =
+        targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect();
+    cards.retain(|card| !gpus.iter().any(|gpu| gpu.card == card.id && named.contains(&gpu.node)));
+    let history = history(client, &cards).await?;
+    Ok(Dossier { named, nodes, gpus, neighbours, findings, cards, history })
+}
+
+async fn gpus(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Gpu>> {
+    client
+        .all(client.fleet().list_gpus(ListGpusRequest { selection: of_targets(targets) }), |part| {
+            part.gpus
+        })
+        .await
+}
+
+async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {
+    let name = |card: &v1::Card| {
+        let named =
+            card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
+        named.or_else(|| Some(card.stays.last()?.node.clone()))
+    };
+    let names: BTreeSet<_> = cards.iter().filter_map(name).collect();
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let request = ListEventsRequest {
+        selection: of_targets(names),
+        kinds: CARD_HISTORY.map(Into::into).into(),
+        ..ListEventsRequest::default()
+    };
+    client.all(client.history().list_events(request), |part| part.events).await
+}

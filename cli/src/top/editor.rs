@@ -1,0 +1,46 @@
+//! The line on which a filter is typed.
+
+use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+#[derive(Default)]
+pub(super) struct Editor {
+    /// The text on each side of the cursor.
+    pub before: String,
+    pub after: String,
+    /// The server is being asked whether it will do.
+    pub is_sent: bool,
+    /// Why the server would not have it.
+    pub refusal: Option<String>,
+}
+
+impl Editor {
+    pub(super) fn text(&self) -> String {
+        format!("{}{}", self.before, self.after).trim().to_owned()
+    }
+
+    pub(super) fn press(&mut self, key: KeyEvent) {
+        self.is_sent = false;
+        let Self { before, after, .. } = self;
+        match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
+            (KeyCode::Char(letter), false) => before.push(letter),
+            (KeyCode::Backspace, _) | (KeyCode::Char('h'), true) => drop(before.pop()),
+            (KeyCode::Delete, _) if !after.is_empty() => drop(after.remove(0)),
+            (KeyCode::Left, _) => {
+                before.pop().into_iter().for_each(|letter| after.insert(0, letter))
+            }
+            (KeyCode::Right, _) if !after.is_empty() => before.push(after.remove(0)),
+            (KeyCode::Home, _) | (KeyCode::Char('a'), true) => {
+                after.insert_str(0, &std::mem::take(before))
+            }
+            (KeyCode::End, _) | (KeyCode::Char('e'), true) => {
+                before.push_str(&std::mem::take(after))
+            }
+            (KeyCode::Char('u'), true) => before.clear(),
+            (KeyCode::Char('k'), true) => after.clear(),
+            (KeyCode::Char('w'), true) => {
+                before.truncate(before.trim_end().rfind(' ').map_or(0, |space| space + 1))
+            }
+            _ => {}
+        }
+    }
+}

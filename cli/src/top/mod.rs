@@ -1,0 +1,70 @@
+//! The live view of the fleet.
+//!
+//! Keys change the `state`, which always has one `question` for the server. The loop here keeps
+//! `fetch`ing its answer, and `draw`s the state on the `screen`.
+
+mod draw;
+mod editor;
+mod fetch;
+mod page;
+mod question;
+mod screen;
+mod state;
+#[cfg(test)]
+mod tests;
+
+use std::{pin::pin, time::Duration};
+
+use gpuinv_model::time::now_ms;
+use gpuinv_terminal::{progress, tty};
+pub(crate) use question::{Listing, Sort};
+use screen::{Input, Screen};
+use state::{State, Wish};
+use tokio::time::sleep;
+
+use crate::client::Client;
+
+/// Keeps the age on the screen true while nothing else happens.
+const REDRAW_EVERY: Duration = Duration::from_millis(500);
+/// A key that is held down does not cost the server a query for each repeat.
+const SETTLE: Duration = Duration::from_millis(50);
+
+pub(crate) async fn watch(client: &Client, listing: Listing, every_ms: i64) -> anyhow::Result<()> {
+    let mut state = State::new(client.access().to_string(), listing, every_ms);
+    // A mistake on the command line is told as any other command tells it.
+    let first = fetch::answer(client, &state.question()).await?;
+    state.receive(Ok(first), now_ms());
+    progress::end();
+
+    let coloured = tty::takes_colour(std::io::stdout());
+    let mut screen = Screen::enter()?;
+    let mut pause = state.pause();
+    loop {
+        let question = state.question();
+        let due = sleep(pause);
+        let mut asking = pin!(async {
+            due.await;
+            fetch::answer(client, &question).await
+        });
+        pause = loop {
+            screen.draw(|frame| draw::draw(frame, &mut state, now_ms(), coloured))?;
+            tokio::select! {
+                answer = &mut asking => {
+                    state.receive(answer, now_ms());
+                    break state.pause();
+                }
+                input = screen.input() => match input? {
+                    Input::Stop => return Ok(()),
+                    Input::Resized => break SETTLE,
+                    Input::Key(key) => match state.press(key) {
+                        Some(Wish::Quit) => return Ok(()),
+                        Some(Wish::Suspend) => screen.suspend()?,
+                        None if state.question() != question => break SETTLE,
+                        None => {}
+                    },
+                },
+                () = sleep(REDRAW_EVERY) => {}
+            }
+        };
+    }
+}

@@ -1,0 +1,6 @@
+//! How the programs behave on a terminal, and without one.
+
+mod manners;
+mod manual;
+mod tmux;
+mod top;
