@@ -15,6 +15,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(descriptor, compiler.encode_file_descriptor_set())?;
 
     // Sorted maps give equal messages equal bytes, which the inventory's hash relies on.
-    tonic_prost_build::configure().btree_map(".").compile_fds(compiler.file_descriptor_set())?;
+    let generator = tonic_prost_build::configure().btree_map(".");
+    generator.codec_path("crate::codec::LeanCodec").compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

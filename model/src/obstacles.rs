@@ -14,10 +14,14 @@ impl Obstacles {
         self.0 >> obstacle as u32 & 1 == 1
     }
 
+    pub fn and(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Obstacle> {
-        (0..32)
+        (self.0.trailing_zeros()..u32::BITS - self.0.leading_zeros())
             .filter(move |bit| self.0 >> bit & 1 == 1)
-            .filter_map(|bit| Obstacle::try_from(bit).ok())
+            .filter_map(|bit| Obstacle::try_from(bit as i32).ok())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The gRPC API of gpuinv, and connecting to a server.
 
 mod access;
+mod codec;
 mod names;
 mod tls;
 mod token;

@@ -20,8 +20,9 @@ use crate::{
 };
 
 const ROUND: Duration = Duration::from_secs(1);
-/// A change in the ledger is assessed in the next round. Samples can wait this long.
-const ASSESS_EVERY: Duration = Duration::from_secs(5);
+/// A change in the ledger is assessed in the next round. Samples wait, the longer the more nodes.
+const SWEEP_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
+const SWEEP_PAUSE_PER_NODE: Duration = Duration::from_millis(15);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -32,7 +33,7 @@ pub(crate) struct Caretaker {
     retention: Retention,
     /// `None` while the database is down.
     up_since_ms: Option<i64>,
-    assessed_revision: u64,
+    assessed_commits: u64,
     next_assessment: Instant,
     next_tidy: Instant,
 }
@@ -51,7 +52,7 @@ impl Caretaker {
             policy,
             retention,
             up_since_ms: Some(now_ms()),
-            assessed_revision: 0,
+            assessed_commits: 0,
             next_assessment: now,
             next_tidy: now,
         }
@@ -79,18 +80,19 @@ impl Caretaker {
 
     async fn round(&mut self) -> anyhow::Result<()> {
         let head = timeout(ANSWER_TIMEOUT, self.store.head()).await??;
+        let commits = self.writer.statistics.telling_commits.load(Relaxed);
         let fleet = self.writer.fleet();
         let (policy, up_since_ms) =
             (Arc::clone(&self.policy), self.up_since_ms.unwrap_or_else(now_ms));
-        let assess = fleet.ledger.revision != self.assessed_revision
-            || Instant::now() >= self.next_assessment;
+        let assess = commits != self.assessed_commits || Instant::now() >= self.next_assessment;
         if assess {
-            (self.assessed_revision, self.next_assessment) =
-                (fleet.ledger.revision, Instant::now() + ASSESS_EVERY);
+            let pause = SWEEP_PAUSE_PER_NODE * fleet.ledger.nodes().len() as u32;
+            self.next_assessment = Instant::now() + pause.clamp(SWEEP_PAUSES.0, SWEEP_PAUSES.1);
+            self.assessed_commits = commits;
         }
         let work = move |draft: &mut Draft| {
             chores::run(draft, up_since_ms);
-            if assess || draft.has_writes() {
+            if assess || draft.bears_on_health() {
                 health::assess(draft, &policy);
             }
         };
@@ -98,9 +100,9 @@ impl Caretaker {
         let mut trial = Draft::new(&fleet, now_ms());
         work(&mut trial);
         if trial.has_writes() {
-            self.writer.write(Pace::Grouped(1), work).await?;
+            self.writer.write(Pace::Grouped, work).await?;
         } else if head.is_ahead_of(&fleet) || self.up_since_ms.is_none() {
-            self.writer.write(Pace::Grouped(1), |_| ()).await?;
+            self.writer.write(Pace::Grouped, |_| ()).await?;
         }
         if Instant::now() >= self.next_tidy {
             self.store.trim_journal(self.writer.fleet().live.oldest_needed_position()).await?;

@@ -19,6 +19,7 @@ mod policy;
 mod query;
 mod series;
 mod server;
+mod shared;
 mod statistics;
 mod store;
 mod trust;

@@ -61,7 +61,7 @@ impl Server {
             true => None,
             false => Some(Trust::establish(&store, &options, address).await?),
         };
-        let nodes = counted(fleet.ledger.nodes().count(), "node");
+        let nodes = counted(fleet.ledger.nodes().len(), "node");
         let (writer, policy) = (Writer::start(store.clone(), fleet), Arc::new(options.policy));
         let caretaker =
             Caretaker::new(store.clone(), writer.clone(), Arc::clone(&policy), options.retention);

@@ -1,6 +1,8 @@
 //! What a server has done since it started.
 
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::fleet::Writes;
 
 #[derive(Default)]
 pub(crate) struct Statistics {
@@ -10,5 +12,34 @@ pub(crate) struct Statistics {
     pub commit_micros: AtomicU64,
     /// Of agents, acknowledged.
     pub messages: AtomicU64,
+    pub sealed_values: AtomicU64,
+    pub sealed_bytes: AtomicU64,
+    /// Commits that may have opened or closed a finding.
+    pub telling_commits: AtomicU64,
     pub database_is_down: AtomicBool,
+}
+
+/// What one commit adds, if it goes through.
+pub(crate) struct Tally {
+    sealed_values: usize,
+    sealed_bytes: usize,
+    telling: bool,
+}
+
+impl Tally {
+    pub(crate) fn of(writes: &Writes) -> Self {
+        Self {
+            sealed_values: writes.blocks.iter().map(|block| block.values).sum(),
+            sealed_bytes: writes.blocks.iter().map(|block| block.data.len()).sum(),
+            telling: writes.bears_on_health,
+        }
+    }
+}
+
+impl Statistics {
+    pub(crate) fn add(&self, tally: Tally) {
+        self.sealed_values.fetch_add(tally.sealed_values as u64, Relaxed);
+        self.sealed_bytes.fetch_add(tally.sealed_bytes as u64, Relaxed);
+        self.telling_commits.fetch_add(tally.telling.into(), Relaxed);
+    }
 }

@@ -7,29 +7,42 @@ use std::{
 
 use gpuinv_model::time::now_ms;
 use tokio::{
-    sync::{mpsc, oneshot, watch},
+    sync::{Notify, mpsc, oneshot, watch},
     time::{Instant, timeout, timeout_at},
 };
 
 use crate::{
     fleet::{Draft, Fleet},
-    statistics::Statistics,
+    statistics::{Statistics, Tally},
     store::Store,
 };
 
 /// Commits that can wait are this far apart, so that one serves many nodes.
 const GROUP_SPACING: Duration = Duration::from_millis(250);
-/// A group with this many messages does not wait for more.
-const FULL_GROUP: usize = 10_000;
+/// An agent sends its next batch only after the commit, so this sets how fast one backlog drains.
+const BACKLOG_SPACING: Duration = Duration::from_millis(10);
 const QUEUE_LENGTH: usize = 1024;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(45);
 
-#[derive(Clone, Copy)]
+/// The most urgent first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Pace {
-    /// It may wait for others. The number is of messages.
-    Grouped(usize),
     /// Someone is waiting for it.
     Now,
+    /// More will follow once it is through.
+    Backlog,
+    /// It may wait for others.
+    Grouped,
+}
+
+impl Pace {
+    fn spacing(self) -> Duration {
+        match self {
+            Self::Now => Duration::ZERO,
+            Self::Backlog => BACKLOG_SPACING,
+            Self::Grouped => GROUP_SPACING,
+        }
+    }
 }
 
 /// The change may or may not have been committed.
@@ -48,6 +61,8 @@ struct Job {
 #[derive(Clone)]
 pub(crate) struct Writer {
     jobs: mpsc::Sender<Job>,
+    /// Most jobs can wait, and so do not wake the task that writes.
+    hurry: Arc<Notify>,
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
     pub statistics: Arc<Statistics>,
@@ -59,8 +74,10 @@ impl Writer {
         let (publish, fleet) = watch::channel(Arc::new(fleet));
         let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
         let statistics = Arc::<Statistics>::default();
+        let hurry = Arc::<Notify>::default();
+        let queue = Queue { jobs: queue, hurry: Arc::clone(&hurry) };
         tokio::spawn(run(store, queue, publish, failed, Arc::clone(&statistics)));
-        Self { jobs, fleet, last_failure, statistics }
+        Self { jobs, hurry, fleet, last_failure, statistics }
     }
 
     /// The fleet as last committed. It never changes, and holding it stalls nobody.
@@ -94,21 +111,23 @@ impl Writer {
         });
         // A job that is dropped, here or later, shows as a closed `told`.
         let _ = self.jobs.send(Job { pace, change }).await;
+        if pace != Pace::Grouped || self.jobs.capacity() == 0 {
+            self.hurry.notify_one();
+        }
         told.await.map_err(|_| self.last_failure.borrow().clone())
     }
 }
 
 async fn run(
     store: Store,
-    mut queue: mpsc::Receiver<Job>,
+    mut queue: Queue,
     publish: watch::Sender<Arc<Fleet>>,
     failed: watch::Sender<Unavailable>,
     statistics: Arc<Statistics>,
 ) {
-    let mut next_commit = Instant::now();
-    while let Some(mut group) = gather(&mut queue, next_commit).await {
-        let start = Instant::now();
-        next_commit = start + GROUP_SPACING;
+    let mut start = Instant::now();
+    while let Some(mut group) = queue.gather(start).await {
+        start = Instant::now();
         let fleet = Arc::clone(&publish.borrow());
         let mut replies = Vec::new();
         let committed =
@@ -118,8 +137,9 @@ async fn run(
         if committed.is_ok() { &statistics.commits } else { &statistics.failed_commits }
             .fetch_add(1, Relaxed);
         match committed {
-            Ok(fleet) => {
+            Ok((fleet, tally)) => {
                 publish.send_replace(Arc::new(fleet));
+                statistics.add(tally);
                 replies.into_iter().for_each(|reply| reply());
             }
             // The view is untouched. If the commit went through after all, the next one catches up.
@@ -128,25 +148,25 @@ async fn run(
     }
 }
 
-async fn gather(queue: &mut mpsc::Receiver<Job>, mut deadline: Instant) -> Option<Vec<Job>> {
-    let mut group = Vec::new();
-    let mut messages = 0usize;
-    let mut next = Some(queue.recv().await?);
-    while let Some(job) = next {
-        match job.pace {
-            Pace::Grouped(count) => messages += count,
-            Pace::Now => (messages, deadline) = (messages + 1, Instant::now()),
+struct Queue {
+    jobs: mpsc::Receiver<Job>,
+    hurry: Arc<Notify>,
+}
+
+impl Queue {
+    /// The jobs for one commit, once the most urgent of them is due or the group is full.
+    async fn gather(&mut self, last_commit: Instant) -> Option<Vec<Job>> {
+        let mut group = vec![self.jobs.recv().await?];
+        loop {
+            let room = QUEUE_LENGTH - group.len();
+            group.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(room));
+            let due = last_commit + group.iter().map(|job| job.pace).min()?.spacing();
+            if group.len() == QUEUE_LENGTH || Instant::now() >= due {
+                return Some(group);
+            }
+            let _ = timeout_at(due, self.hurry.notified()).await;
         }
-        group.push(job);
-        if messages >= FULL_GROUP {
-            break;
-        }
-        next = match Instant::now() < deadline {
-            true => timeout_at(deadline, queue.recv()).await.ok().flatten(),
-            false => queue.try_recv().ok(),
-        };
     }
-    Some(group)
 }
 
 async fn commit(
@@ -154,11 +174,12 @@ async fn commit(
     fleet: &Fleet,
     group: &mut Vec<Job>,
     replies: &mut Vec<Reply>,
-) -> anyhow::Result<Fleet> {
+) -> anyhow::Result<(Fleet, Tally)> {
     let mut transaction = store.lock().await?;
     let mut draft = Draft::new(&transaction.catch_up(fleet).await?, now_ms());
     replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
     let (fleet, writes) = draft.finish();
+    let tally = Tally::of(&writes);
     transaction.commit(writes).await?;
-    Ok(fleet)
+    Ok((fleet, tally))
 }

@@ -17,6 +17,8 @@ use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, NodeStatus};
 use tracing::warn;
 
 const SEGMENT_BYTES: usize = 256 << 10;
+/// A connection's buffers keep the size of its largest batch, and a server has thousands of them.
+const BATCH_BYTES: usize = 4 << 10;
 /// The most that is held in memory while the disk fails.
 const MEMORY_BYTES: u64 = 16 << 20;
 
@@ -118,7 +120,7 @@ impl Spool {
     pub(crate) fn next_batch(&mut self, committed: &Marks, with_context: bool) -> Option<Batch> {
         while let Some(oldest) = self.closed.front() {
             if let Some(batch) = uncommitted(&self.content(oldest), committed, with_context) {
-                return Some(batch);
+                return Some(Batch { more: true, ..batch });
             }
             self.delete(0);
         }
@@ -257,9 +259,14 @@ fn uncommitted(content: &[u8], committed: &Marks, with_context: bool) -> Option<
     let (run, frames) = segment::read(content)?;
     let mark = committed.get(&run).copied().unwrap_or(0);
     let (mut inventory, mut status) = (None, None);
-    let mut messages = Vec::new();
+    let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
     for frame in frames {
         if frame.sequence > mark {
+            bytes += frame.bytes();
+            more = bytes > BATCH_BYTES && !messages.is_empty();
+            if more {
+                break;
+            }
             messages.extend(frame.message());
         } else if with_context && let Some(earlier) = frame.message() {
             (inventory, status) = (earlier.inventory.or(inventory), earlier.status.or(status));
@@ -268,7 +275,7 @@ fn uncommitted(content: &[u8], committed: &Marks, with_context: bool) -> Option<
     let first = messages.first_mut()?;
     first.inventory = first.inventory.take().or(inventory);
     first.status = first.status.take().or(status);
-    Some(Batch { run, clock_offset_ms: 0, messages })
+    Some(Batch { run, clock_offset_ms: 0, messages, more })
 }
 
 #[cfg(test)]

@@ -25,6 +25,10 @@ pub(super) struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    pub(super) fn bytes(&self) -> usize {
+        self.body.len()
+    }
+
     /// `None` for a damaged frame.
     pub(super) fn message(&self) -> Option<AgentMessage> {
         let message = AgentMessage::decode(self.body).ok()?;

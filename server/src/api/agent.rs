@@ -133,6 +133,7 @@ impl Conversation {
         }
         let end =
             batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
+        let pace = if batch.more { Pace::Backlog } else { Pace::Grouped };
         let earlier = std::mem::replace(&mut self.acknowledged, end);
         let take = move |draft: &mut Draft| {
             let committed =
@@ -145,7 +146,7 @@ impl Conversation {
             }
             intake::take(draft, &policy, &sender, batch)
         };
-        let refusals = self.api.writer.write(Pace::Grouped(count.max(1)), take).await??;
+        let refusals = self.api.writer.write(pace, take).await??;
         self.api.writer.statistics.messages.fetch_add(count as u64, Relaxed);
         for refusal in &refusals {
             warn!("refused a message of {}: {}", self.session.node, escape(refusal));

@@ -39,7 +39,8 @@ pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsRe
     let limit = request.limit.unwrap_or(MOST_EVENTS).min(MOST_EVENTS) as usize;
     Ok(parts::produced(api.stopping.clone(), move |sink| async move {
         let (mut events, mut pages) = (Vec::new(), api.store.events(&query));
-        while events.len() <= limit
+        while (chosen.everything || chosen.parts().next().is_some())
+            && events.len() <= limit
             && let Some(page) = pages.next().await.map_err(unreadable)?
         {
             events.extend(page.into_iter().filter(|event| chosen.covers(event)));

@@ -53,6 +53,8 @@ pub(crate) struct Api {
     policy: Arc<Policy>,
     metrics: MetricsOptions,
     sessions: sessions::Sessions,
+    /// Joins queue here, and not for the database, where thousands of them would starve the ticks.
+    joining: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Api {
@@ -63,8 +65,8 @@ impl Api {
         metrics: MetricsOptions,
         trust: Option<Trust>,
     ) -> Self {
-        let (sessions, stopping) = Default::default();
-        Self { store, writer, trust, stopping, policy, metrics, sessions }
+        let (sessions, stopping, joining) = Default::default();
+        Self { store, writer, trust, stopping, policy, metrics, sessions, joining }
     }
 
     /// Every route, behind the gate, and what sets the answer of gRPC's health check.

@@ -69,6 +69,7 @@ impl Api {
         hash: &Sha256,
     ) -> anyhow::Result<Result<(), String>> {
         let node = request.node.as_str();
+        let _turn = self.joining.lock().await;
         let mut transaction = self.store.lock().await?;
         let held = transaction.token_of_node(node).await?;
         if held.as_ref().is_some_and(|(held, info)| held == hash && !info.revoked) {

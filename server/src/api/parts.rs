@@ -12,7 +12,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
-const PART_BYTES: usize = 512 << 10;
+/// Small enough that a client decodes one while the next is on its way.
+const PART_BYTES: usize = 64 << 10;
 
 pub(super) type Parts<T> = BoxStream<'static, Result<T, Status>>;
 pub(super) type Answer<T> = Result<Response<Parts<T>>, Status>;

@@ -8,7 +8,7 @@ use prost::Message;
 
 use super::{
     Fleet, Ledger, Live,
-    live::{JournalPlace, JournalRow, Step, StoredStep},
+    live::{JournalPlace, JournalRow, Step, Steps, StoredStep},
     record::{Record, Version},
     vitals,
 };
@@ -31,6 +31,7 @@ pub(crate) struct Writes {
     pub position: u64,
     /// By key and revision.
     pub records: BTreeMap<(String, u64), RecordRow>,
+    pub bears_on_health: bool,
     pub events: Vec<Event>,
     pub journal: Option<Vec<u8>>,
     pub checkpoints: Vec<(String, Vec<u8>)>,
@@ -53,6 +54,7 @@ pub(crate) struct BlockRow {
     pub node: String,
     pub first_ms: i64,
     pub number: u64,
+    pub values: usize,
     pub data: Vec<u8>,
 }
 
@@ -84,6 +86,10 @@ impl Draft {
         !self.writes.records.is_empty() || !self.journal.nodes.is_empty()
     }
 
+    pub(crate) fn bears_on_health(&self) -> bool {
+        self.writes.bears_on_health
+    }
+
     /// Makes one change, whose records and events share a revision. Without any it takes none.
     pub(crate) fn revise<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         let result = change(self);
@@ -110,6 +116,7 @@ impl Draft {
     fn write_version(&mut self, observed_ms: i64, record: Record, removed: bool) {
         let key = (record.key(), self.revision());
         let fleeting = record.is_fleeting();
+        self.writes.bears_on_health |= record.bears_on_health();
         let version = Version { removed, record: Some(record) };
         self.writes.records.insert(
             key,
@@ -127,8 +134,11 @@ impl Draft {
         let place = JournalPlace { position: self.fleet.live.position + 1, time_ms: self.now_ms };
         // Only a row from elsewhere can fail to fit.
         let _ = self.fleet.live.node_mut(node).apply(place, &step);
-        let steps = self.journal.nodes.entry(node.to_owned()).or_default();
-        steps.steps.push(StoredStep { step: Some(step) });
+        let step = StoredStep { step: Some(step) };
+        match self.journal.nodes.get_mut(node) {
+            Some(steps) => steps.steps.push(step),
+            None => drop(self.journal.nodes.insert(node.to_owned(), Steps { steps: vec![step] })),
+        }
     }
 
     /// Moves the node's open block to the store, so that the journal no longer has to hold it.
@@ -140,7 +150,9 @@ impl Draft {
             && !samples.series.is_empty()
         {
             let data = SealedBlock::of(&samples).encode_to_vec();
-            self.writes.blocks.push(BlockRow { node: node.to_owned(), first_ms, number, data });
+            let values = samples.series.iter().flatten().flatten().count();
+            let block = BlockRow { node: node.to_owned(), first_ms, number, values, data };
+            self.writes.blocks.push(block);
             number += 1;
             add(
                 &mut self.writes.rollups,

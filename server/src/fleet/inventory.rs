@@ -39,7 +39,7 @@ pub(super) fn take(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inven
 
     let layout = Layout { id: inventory.layout, gpus: seats, metrics: inventory.metrics };
     let open = draft.live().node(node).map(|live| &live.open);
-    if open.is_none_or(|open| open.layout != layout) {
+    if open.is_none_or(|open| *open.layout != layout) {
         if open.is_some_and(|open| open.ticks > 0) {
             draft.seal(node);
         }

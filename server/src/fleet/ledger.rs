@@ -4,28 +4,33 @@ use std::{collections::BTreeMap, hash::Hash, sync::Arc};
 
 use gpuinv_model::{PciAddress, text::natural_order};
 use gpuinv_proto::v1::{Cordon, NodeFacts, OpenclProfile};
-use imbl::HashMap;
+use imbl::Vector;
 
-use super::record::{
-    BusyPlace, Card, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot, Version,
+use super::{
+    Map,
+    record::{
+        BusyPlace, Card, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot, Version,
+    },
+    standing::Standing,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Ledger {
     pub revision: u64,
-    nodes: HashMap<Arc<str>, Arc<NodeState>>,
-    /// In natural order.
-    names: Arc<Vec<Arc<str>>>,
-    cards: HashMap<u64, Arc<Card>>,
+    nodes: Map<Arc<str>, Arc<NodeState>>,
+    /// The same nodes, in natural order.
+    in_order: Vector<(Arc<str>, Arc<NodeState>)>,
+    cards: Map<u64, Arc<Card>>,
+    retired_cards: Map<u64, ()>,
     /// Cards by UUID and by serial, in lower case. The GPUs of one board share a serial.
-    aliases: HashMap<String, Vec<u64>>,
-    profiles: HashMap<u64, Arc<OpenclProfile>>,
+    aliases: Map<String, Vec<u64>>,
+    profiles: Map<u64, Arc<OpenclProfile>>,
     /// Oldest first.
-    faults: HashMap<FaultOwner, Arc<Vec<FaultRecord>>>,
-    card_cordons: HashMap<u64, Arc<Cordon>>,
-    leases: HashMap<String, Arc<Lease>>,
+    faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
+    card_cordons: Map<u64, Arc<Cordon>>,
+    leases: Map<String, Arc<Lease>>,
     /// Sorted ids of the leases on each card that has any.
-    leases_by_card: HashMap<u64, Vec<String>>,
+    leases_by_card: Map<u64, Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -43,6 +48,8 @@ pub(crate) struct NodeState {
     pub busy: Vec<BusyPlace>,
     /// In the order of their addresses.
     pub slots: Vec<Arc<Slot>>,
+    /// For each slot, so that a search of the fleet need not read them.
+    pub(super) standings: Vec<Standing>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -82,12 +89,16 @@ impl Ledger {
     }
 
     /// In natural order of their names.
-    pub(crate) fn nodes(&self) -> impl Iterator<Item = (&str, &NodeState)> {
-        self.names.iter().filter_map(|name| Some((&**name, &**self.nodes.get(name)?)))
+    pub(crate) fn nodes(&self) -> impl ExactSizeIterator<Item = (&str, &NodeState)> {
+        self.in_order.iter().map(|(name, node)| (&**name, &**node))
     }
 
     pub(crate) fn card(&self, id: u64) -> Option<&Arc<Card>> {
         self.cards.get(&id)
+    }
+
+    pub(crate) fn is_retired(&self, card: u64) -> bool {
+        self.retired_cards.contains_key(&card)
     }
 
     /// The cards with this UUID or serial, in any letter case.
@@ -210,16 +221,17 @@ impl Ledger {
     /// A node exists while any record speaks of it.
     fn change_node(&mut self, name: &str, change: impl FnOnce(&mut NodeState)) {
         let name = Arc::<str>::from(name);
-        let node = Arc::make_mut(self.nodes.entry(Arc::clone(&name)).or_default());
-        change(node);
-        let exists = node.joined || *node != NodeState::default();
-        if !exists {
-            self.nodes.remove(&name);
-        }
-        match (self.names.binary_search_by(|other| natural_order(other, &name)), exists) {
-            (Err(at), true) => Arc::make_mut(&mut self.names).insert(at, name),
-            (Ok(at), false) => drop(Arc::make_mut(&mut self.names).remove(at)),
-            _ => {}
+        let mut node = self.nodes.remove(&name).map(Arc::unwrap_or_clone).unwrap_or_default();
+        change(&mut node);
+        node.standings = node.slots.iter().map(|slot| node.weigh(slot)).collect();
+        let entry = (node.joined || node != NodeState::default())
+            .then(|| (Arc::clone(&name), Arc::new(node)));
+        self.nodes.extend(entry.clone());
+        match (self.in_order.binary_search_by(|(other, _)| natural_order(other, &name)), entry) {
+            (Ok(at), Some(entry)) => drop(self.in_order.set(at, entry)),
+            (Ok(at), None) => drop(self.in_order.remove(at)),
+            (Err(at), Some(entry)) => self.in_order.insert(at, entry),
+            (Err(_), None) => {}
         }
     }
 
@@ -230,13 +242,15 @@ impl Ledger {
                 index(&mut self.aliases, alias.to_lowercase(), card.id, present);
             }
         }
+        self.retired_cards.remove(&card.id);
+        self.retired_cards.extend((kept && card.retired).then_some((card.id, ())));
         self.cards.extend(kept.then(|| (card.id, Arc::new(card))));
     }
 }
 
 /// Puts an item into the sorted list under a key, or takes it out. No list is left empty.
 fn index<K: Clone + Eq + Hash, T: Clone + Ord>(
-    lists: &mut HashMap<K, Vec<T>>,
+    lists: &mut Map<K, Vec<T>>,
     key: K,
     item: T,
     present: bool,

@@ -6,11 +6,16 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use gpuinv_model::{Metric, Readings};
 use gpuinv_proto::v1::{Mark, NodeStatus};
-use imbl::HashMap;
 use prost::{Message, Oneof};
 
-use super::vitals::Vitals;
-use crate::series::{Layout, OpenBlock, Seat};
+use super::{
+    Map,
+    vitals::{Vitals, slot_key},
+};
+use crate::{
+    series::{Layout, OpenBlock, Seat},
+    shared::Shared,
+};
 
 /// An agent deletes a run's messages once they are committed, so it resends only from its last few.
 const REMEMBERED_RUNS: usize = 32;
@@ -83,7 +88,7 @@ pub(crate) struct Renewal {
 pub(crate) struct Live {
     /// Of the journal's last row.
     pub position: u64,
-    nodes: HashMap<Arc<str>, Arc<NodeLive>>,
+    nodes: Map<Arc<str>, Arc<NodeLive>>,
 }
 
 /// As stored, this is the node's checkpoint.
@@ -100,7 +105,7 @@ pub(crate) struct NodeLive {
     #[prost(fixed64, optional, tag = "4")]
     pub inventory_hash: Option<u64>,
     #[prost(message, optional, tag = "5")]
-    pub status: Option<NodeStatus>,
+    pub status: Option<Shared<NodeStatus>>,
     #[prost(int64, optional, tag = "6")]
     pub last_seen_ms: Option<i64>,
     #[prost(message, required, tag = "7")]
@@ -192,7 +197,7 @@ impl NodeLive {
                 self.heard_ms = place.time_ms;
                 self.marks.drain(..self.marks.len().saturating_sub(REMEMBERED_RUNS));
             }
-            Step::Status(status) => self.status = Some(status.clone()),
+            Step::Status(status) => self.status = Some(status.clone().into()),
             Step::Inventory(hash) => self.inventory_hash = Some(*hash),
             Step::Layout(layout) => {
                 self.open = OpenBlock::new(layout.clone());
@@ -201,7 +206,7 @@ impl NodeLive {
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
             Step::Sealed(count) => {
                 self.open.start_anew();
-                self.vitals.iter_mut().for_each(|vitals| vitals.usage.clear());
+                self.vitals.iter_mut().for_each(Vitals::forget_usage);
                 (self.sealed_blocks, self.unsealed) = (*count, None);
             }
             Step::Doubt(()) => self.inventory_hash = None,
@@ -230,22 +235,28 @@ impl NodeLive {
     fn reseat(&mut self, seats: &[Seat]) {
         let mut old = std::mem::take(&mut self.vitals);
         for seat in seats {
+            let new = Vitals::new(seat);
             let same = old
-                .extract_if(.., |vitals| vitals.seat.slot == seat.slot)
-                .find(|vitals| vitals.seat == *seat);
-            self.vitals.push(same.unwrap_or_else(|| Vitals::new(seat.clone())));
+                .extract_if(.., |vitals| vitals.slot == new.slot)
+                .find(|vitals| vitals.card == new.card);
+            self.vitals.push(same.unwrap_or(new));
         }
         self.vitals.extend(old);
         self.vitals.truncate(MOST_VITALS);
     }
 
     pub(crate) fn vitals(&self, slot: &str) -> Option<&Vitals> {
-        self.vitals.iter().find(|vitals| vitals.seat.slot == slot)
+        self.vitals.get(self.place(slot)?)
+    }
+
+    fn place(&self, slot: &str) -> Option<usize> {
+        let key = slot_key(slot);
+        self.vitals.iter().position(|vitals| vitals.slot == key)
     }
 
     /// What the newest tick says of a slot.
     pub(crate) fn latest(&self, slot: &str) -> Readings {
-        let Some(gpu) = self.open.layout.gpus.iter().position(|seat| seat.slot == slot) else {
+        let Some(gpu) = self.place(slot).filter(|&gpu| gpu < self.open.layout.gpus.len()) else {
             return Readings::default();
         };
         let mut readings = self.open.layout.readings(gpu, |cell| self.open.latest(cell));

@@ -26,8 +26,12 @@ pub(crate) mod vitals;
 pub(crate) mod whereabouts;
 
 pub(crate) use draft::{Additions, Draft, Writes};
+use imbl::shared_ptr::DefaultSharedPtr;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::Live;
+
+/// Copies share their parts. The hash is seeded, and much quicker than the standard one.
+type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
 
 /// All that a server knows at one moment. Copies share their parts, so they are cheap.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -63,6 +63,11 @@ impl Record {
         }
     }
 
+    /// Jobs come and go all the time, and no finding opens or closes at once because of it.
+    pub(crate) fn bears_on_health(&self) -> bool {
+        !matches!(self, Self::Lease(_) | Self::Busy(_))
+    }
+
     /// Its past is kept for a while, where that of the inventory is kept for ever.
     pub(crate) fn is_fleeting(&self) -> bool {
         matches!(self, Self::Silence(_) | Self::Lease(_) | Self::Busy(_))

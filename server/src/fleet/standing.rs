@@ -7,6 +7,8 @@ use gpuinv_model::Obstacles;
 use gpuinv_proto::v1::{Cordon, Finding, GpuState, Health, Muting, Obstacle};
 
 use super::{
+    Ledger,
+    ledger::NodeState,
     record::{FindingRecord, Slot},
     view::NodeView,
 };
@@ -22,36 +24,73 @@ impl FindingRecord {
     }
 }
 
-impl<'a> NodeView<'a> {
-    /// The one rule for `available`, which is to have none of these.
-    pub(crate) fn obstacles(&self, slot: &Slot) -> Obstacles {
-        let (node, ledger) = (self.state, self.ledger());
-        let obstacles = [
-            (Obstacle::Stale, node.stale),
+/// What a node's own records say of one of its GPUs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Standing {
+    card: u64,
+    health: Health,
+    obstacles: Obstacles,
+}
+
+fn standing_in_the_way<const N: usize>(obstacles: [(Obstacle, bool); N]) -> Obstacles {
+    obstacles.into_iter().filter_map(|(obstacle, stands)| stands.then_some(obstacle)).collect()
+}
+
+impl NodeState {
+    pub(super) fn weigh(&self, slot: &Slot) -> Standing {
+        let health = self.worst(|record| record.bears_on(slot));
+        let obstacles = standing_in_the_way([
+            (Obstacle::Stale, self.stale),
             (Obstacle::NotOk, slot.facts.state() != GpuState::Ok),
-            (Obstacle::Unhealthy, self.gpu_health(slot) == Health::Critical),
-            (Obstacle::Cordoned, self.cordon(Some(slot.card)).is_some()),
-            (Obstacle::Leased, !ledger.leases_on(slot.card).is_empty()),
+            (Obstacle::Unhealthy, health == Health::Critical),
+            (Obstacle::Cordoned, self.cordon.is_some()),
             (Obstacle::Split, slot.facts.mig_enabled == Some(true)),
-            (Obstacle::Busy, node.busy.iter().any(|place| place.slot == slot.facts.slot)),
-            (Obstacle::Paused, node.facts.paused),
-            (Obstacle::Retired, ledger.card(slot.card).is_some_and(|card| card.retired)),
-        ];
-        obstacles.into_iter().filter_map(|(obstacle, stands)| stands.then_some(obstacle)).collect()
+            (Obstacle::Busy, self.busy.iter().any(|place| place.slot == slot.facts.slot)),
+            (Obstacle::Paused, self.facts.paused),
+        ]);
+        Standing { card: slot.card, health, obstacles }
     }
 
-    pub(crate) fn health(&self) -> Health {
-        self.worst(|_| true)
-    }
-
-    pub(crate) fn gpu_health(&self, slot: &Slot) -> Health {
-        self.worst(|record| record.bears_on(slot))
+    fn standing(&self, slot: &Slot) -> Standing {
+        let mut known = self.slots.iter().zip(&self.standings);
+        let found = known.find(|(other, _)| std::ptr::eq(&***other, slot));
+        found.map_or_else(|| self.weigh(slot), |(_, standing)| *standing)
     }
 
     fn worst(&self, concerns: impl Fn(&FindingRecord) -> bool) -> Health {
-        let findings =
-            self.state.findings.iter().filter(|record| record.counts() && concerns(record));
+        let findings = self.findings.iter().filter(|record| record.counts() && concerns(record));
         findings.map(|record| record.finding.severity()).max().unwrap_or(Health::Ok)
+    }
+}
+
+impl Standing {
+    /// The one rule for `available`, which is to have none of these: the node's, and the card's own.
+    fn all_obstacles(self, ledger: &Ledger) -> Obstacles {
+        self.obstacles.and(standing_in_the_way([
+            (Obstacle::Cordoned, ledger.card_cordon(self.card).is_some()),
+            (Obstacle::Leased, !ledger.leases_on(self.card).is_empty()),
+            (Obstacle::Retired, ledger.is_retired(self.card)),
+        ]))
+    }
+}
+
+impl Ledger {
+    pub(crate) fn gpus_available(&self, node: &NodeState) -> usize {
+        node.standings.iter().filter(|standing| standing.all_obstacles(self).is_empty()).count()
+    }
+}
+
+impl<'a> NodeView<'a> {
+    pub(crate) fn obstacles(&self, slot: &Slot) -> Obstacles {
+        self.state.standing(slot).all_obstacles(self.ledger())
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.state.worst(|_| true)
+    }
+
+    pub(crate) fn gpu_health(&self, slot: &Slot) -> Health {
+        self.state.standing(slot).health
     }
 
     /// The card's own, else the node's.

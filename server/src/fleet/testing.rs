@@ -111,7 +111,7 @@ impl Agent {
 
     pub(crate) fn batch(&mut self, times_ms: impl IntoIterator<Item = i64>) -> Batch {
         let messages = times_ms.into_iter().map(|time_ms| self.message(time_ms)).collect();
-        Batch { run: self.run, clock_offset_ms: 0, messages }
+        Batch { run: self.run, messages, ..Batch::default() }
     }
 
     pub(crate) fn log_xid(&mut self, bus: u8, code: u32, time_ms: i64) {

@@ -41,7 +41,12 @@ impl Fleet {
         Self { ledger, ..Self::default() }
     }
 
-    fn view_of<'a>(&'a self, name: &'a str, state: &'a NodeState, now_ms: i64) -> NodeView<'a> {
+    pub(crate) fn view_of<'a>(
+        &'a self,
+        name: &'a str,
+        state: &'a NodeState,
+        now_ms: i64,
+    ) -> NodeView<'a> {
         let view =
             NodeView { fleet: self, name, state, live: self.live.node(name), stale: state.stale };
         NodeView { stale: state.stale || !state.joined || view.is_overdue(now_ms), ..view }
@@ -53,12 +58,17 @@ impl<'a> NodeView<'a> {
         &self.fleet.ledger
     }
 
+    /// For fields that the ledger holds, whose rows are quicker to make.
+    pub(crate) fn without_samples_unless(self, needed: bool) -> Self {
+        Self { live: self.live.filter(|_| needed), ..self }
+    }
+
     pub(crate) fn slots(&self) -> impl Iterator<Item = &'a Slot> + Clone + use<'a> {
         self.state.slots.iter().map(|slot| &**slot)
     }
 
     pub(crate) fn vitals(&self, slot: &Slot) -> Option<&'a Vitals> {
-        self.live?.vitals(&slot.facts.slot).filter(|vitals| vitals.seat.card == slot.card)
+        self.live?.vitals(&slot.facts.slot).filter(|vitals| vitals.card == slot.card)
     }
 
     /// Whether an agent is sending for it, on any server, be it only a backlog.
@@ -87,7 +97,7 @@ impl<'a> NodeView<'a> {
     pub(crate) fn row(&self) -> NodeRow<'a> {
         NodeRow {
             gpus: self.state.slots.iter().map(|slot| &slot.facts).collect(),
-            status: self.live.and_then(|live| live.status.as_ref()),
+            status: self.live.and_then(|live| live.status.as_deref()),
             stale: self.stale,
             last_seen_ms: self.last_seen_ms(),
             lost_messages: self.live.map_or(0, |live| live.lost_messages),
@@ -95,8 +105,7 @@ impl<'a> NodeView<'a> {
             expected_gpus: self.state.expected_gpus(),
             health: self.health(),
             cordon: self.cordon(None),
-            gpus_available: self.slots().filter(|slot| self.obstacles(slot).is_empty()).count()
-                as u32,
+            gpus_available: self.ledger().gpus_available(self.state) as u32,
             ..NodeRow::new(self.name, &self.state.facts)
         }
     }

@@ -9,6 +9,7 @@ use gpuinv_model::{
     time::{HOUR, MINUTE, SECOND},
 };
 use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::series::{NodeUsage, Seat, Sums, Usage};
 
@@ -28,19 +29,25 @@ const IDLE_UTIL: i64 = 2;
 /// More than a desktop or a bare context takes.
 pub(super) const HELD_BYTES: i64 = 1 << 30;
 
-#[derive(Clone, PartialEq, Message)]
+/// It holds nothing on the heap, since each commit copies it.
+#[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct Vitals {
-    #[prost(message, required, tag = "1")]
-    pub seat: Seat,
+    /// A [`slot_key`].
+    #[prost(fixed64, tag = "1")]
+    pub slot: u64,
+    #[prost(uint64, tag = "15")]
+    pub card: u64,
     #[prost(int64, optional, tag = "2")]
     last_ms: Option<i64>,
     #[prost(int64, tag = "3")]
     last_gap_ms: i64,
     #[prost(message, optional, tag = "4")]
     energy: Option<Since>,
-    /// Since the last seal.
-    #[prost(message, repeated, tag = "5")]
-    pub usage: Vec<Hour>,
+    /// Usage since the last seal. A block spans an hour at most, and so touches one hour of each kind.
+    #[prost(message, optional, tag = "5")]
+    even_hour: Option<Hour>,
+    #[prost(message, optional, tag = "16")]
+    odd_hour: Option<Hour>,
     #[prost(int64, optional, tag = "6")]
     pub idle_since_ms: Option<i64>,
     /// Since when it has been idle with its memory in use.
@@ -73,8 +80,8 @@ pub(crate) struct Since {
     pub since_ms: i64,
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Hour {
+#[derive(Clone, Copy, PartialEq, Message)]
+struct Hour {
     #[prost(int64, tag = "1")]
     start_ms: i64,
     #[prost(message, required, tag = "2")]
@@ -138,9 +145,17 @@ impl Throttle {
     }
 }
 
+pub(super) fn slot_key(slot: &str) -> u64 {
+    xxh3_64(slot.as_bytes())
+}
+
 impl Vitals {
-    pub(super) fn new(seat: Seat) -> Self {
-        Self { seat, ..Self::default() }
+    pub(super) fn new(seat: &Seat) -> Self {
+        Self { slot: slot_key(&seat.slot), card: seat.card, ..Self::default() }
+    }
+
+    pub(super) fn forget_usage(&mut self) {
+        (self.even_hour, self.odd_hour) = (None, None);
     }
 
     /// What a tick does not know changes nothing.
@@ -213,10 +228,8 @@ impl Vitals {
             usage.metered_ms = if usual || usage.energy_mj > 0 { gap_ms } else { 0 };
         }
         let start_ms = time_ms - time_ms % HOUR;
-        match self.usage.iter_mut().find(|hour| hour.start_ms == start_ms) {
-            Some(hour) => hour.usage.add(&usage),
-            None => self.usage.push(Hour { start_ms, usage }),
-        }
+        let hour = if time_ms / HOUR % 2 == 0 { &mut self.even_hour } else { &mut self.odd_hour };
+        hour.get_or_insert(Hour { start_ms, usage: Usage::default() }).usage.add(&usage);
     }
 
     pub(super) fn recent_energy(&self) -> Option<i64> {
@@ -229,12 +242,12 @@ impl Vitals {
 pub(crate) fn usage_by_hour(vitals: &[Vitals]) -> BTreeMap<i64, NodeUsage> {
     let mut hours = BTreeMap::<_, NodeUsage>::new();
     for vitals in vitals {
-        for hour in &vitals.usage {
+        for hour in vitals.even_hour.iter().chain(&vitals.odd_hour) {
             hours
                 .entry(hour.start_ms)
                 .or_default()
                 .cards
-                .entry(vitals.seat.card)
+                .entry(vitals.card)
                 .or_default()
                 .add(&hour.usage);
         }

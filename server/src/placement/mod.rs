@@ -39,11 +39,21 @@ struct Cost {
 
 /// The holds are sorted.
 pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<Hold>, Refusal> {
-    let (count, nodes) = (demand.gpus as usize, demand.nodes.max(1) as usize);
+    let count = demand.gpus as usize;
     if !(1..=GPUS_PER_NODE).contains(&count) {
         return Err(Refusal::Malformed(format!("ask for 1 to {GPUS_PER_NODE} GPUs on each node")));
     }
-    let survey = Survey::of(fleet, demand, now_ms).map_err(Refusal::Malformed)?;
+    let survey = |fewest| Survey::of(fleet, demand, fewest, now_ms).map_err(Refusal::Malformed);
+    // Nodes with too few free GPUs matter only for saying why nothing fits.
+    let fewest = if demand.mig_profile.trim().is_empty() { count } else { 0 };
+    match choose(&survey(fewest)?, demand) {
+        Err(_) if fewest > 0 => choose(&survey(0)?, demand),
+        chosen => chosen,
+    }
+}
+
+fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
+    let (count, nodes) = (demand.gpus as usize, demand.nodes.max(1) as usize);
     let (mut most_units, mut most_nodes) = (0, 0);
     for kind in [GpuFacts::model, GpuFacts::vendor] {
         let mut pools = pools(&survey.offers, kind);

@@ -59,7 +59,13 @@ pub(super) struct Survey<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn of(fleet: &'a Fleet, demand: &'a Demand, now_ms: i64) -> Result<Self, String> {
+    /// Of the nodes that have at least `fewest` GPUs available.
+    pub(super) fn of(
+        fleet: &'a Fleet,
+        demand: &'a Demand,
+        fewest: usize,
+        now_ms: i64,
+    ) -> Result<Self, String> {
         let ledger = &fleet.ledger;
         let catalogue = Catalogue { ledger, subject: Subject::Gpus, ledger_only: false };
         let filter = Filter::parse(&demand.filter, catalogue)?;
@@ -70,7 +76,10 @@ impl<'a> Survey<'a> {
             within: within.as_ref().map(|field| field.column.name.clone()),
             ..Self::default()
         };
-        for node in fleet.views(now_ms) {
+        for (name, state) in
+            ledger.nodes().filter(|(_, node)| ledger.gpus_available(node) >= fewest)
+        {
+            let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
                 let Some(node_row) = &node_row else { return (slot, true, Some(String::new())) };

@@ -37,6 +37,10 @@ impl Field {
         (self.get)(row)
     }
 
+    pub(super) fn needs_samples(&self) -> bool {
+        !self.origin.in_ledger()
+    }
+
     fn of_gpu(field: &'static fields::Field<Gpu>) -> Self {
         let get = Arc::new(|row: Row| row.gpu.map(|gpu| field.value(gpu)).unwrap_or_default());
         Self { column: field.column.clone(), of_gpu: true, origin: field.origin, get }

@@ -14,14 +14,20 @@ pub(crate) fn groups<T>(
     columns: &[Column],
     items: impl IntoIterator<Item = (Vec<Value>, T)>,
 ) -> Vec<(Vec<Value>, Vec<T>)> {
-    let (mut places, mut groups, mut name) = (HashMap::new(), Vec::new(), String::new());
+    let (mut places, mut name, mut at) = (HashMap::new(), String::new(), 0);
+    let mut groups = Vec::<(Vec<Value>, Vec<T>)>::new();
     for (key, item) in items {
+        // Neighbours are mostly alike.
+        if let Some((_, members)) = groups.get_mut(at).filter(|(last, _)| *last == key) {
+            members.push(item);
+            continue;
+        }
         name.clear();
         for value in &key {
             // Writing to a string cannot fail.
             let _ = write!(name, "{}{value}\0", u8::from(value.is_known()));
         }
-        let at = places.get(&name).copied().unwrap_or_else(|| {
+        at = places.get(&name).copied().unwrap_or_else(|| {
             places.insert(name.clone(), groups.len());
             groups.push((key, Vec::new()));
             groups.len() - 1

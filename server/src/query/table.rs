@@ -74,7 +74,9 @@ impl Source<'_> {
     pub(super) fn values(&self, fields: &[Field]) -> Vec<Vec<Value>> {
         let mut rows = Vec::new();
         let mut add = |row: Row| rows.push(fields.iter().map(|field| field.value(row)).collect());
+        let needs_samples = fields.iter().any(Field::needs_samples);
         for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
+            let node = node.without_samples_unless(needs_samples);
             let row = Row { ledger: &self.fleet.ledger, node: &node.row(), gpu: None };
             match self.catalogue.subject {
                 Subject::Nodes => add(row),

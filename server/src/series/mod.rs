@@ -2,12 +2,15 @@
 
 mod numbers;
 mod open;
+mod packed;
 mod rollup;
 mod sealed;
+mod trend;
 mod usage;
 
 use gpuinv_model::{Metric, Readings};
 pub(crate) use open::OpenBlock;
+use packed::Packed;
 use prost::Message;
 pub(crate) use rollup::Rollup;
 pub(crate) use sealed::SealedBlock;
@@ -49,6 +52,15 @@ impl Layout {
 /// Sums over a period that can be added to those of another.
 pub(crate) trait Sums: Message + Default + Clone {
     fn add(&mut self, other: &Self);
+
+    fn to_row(&self) -> Vec<u8> {
+        self.encode_to_vec()
+    }
+
+    /// `None` for a damaged row.
+    fn from_row(row: &[u8]) -> Option<Self> {
+        Self::decode(row).ok()
+    }
 }
 
 /// A block, unpacked.
@@ -85,10 +97,25 @@ mod tests {
         ]
     }
 
+    #[test]
+    fn noise_drift_and_counters_each_take_little_room() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let noise: Vec<_> = (0..360).map(|_| Some(700_000 + 10 * rng.i64(0..16))).collect();
+        let drift = (0..360).map(|tick| Some(40 + tick / 100)).collect();
+        let counter = (0..360).map(|tick| Some(tick * tick + tick * 1_000_003)).collect();
+        let layout = Layout { gpus: vec![Seat::default()], ..layout() };
+        let times_ms = (0..360).map(|tick| (1 << 40) + tick * 10_000).collect();
+        let samples = Samples { layout, times_ms, series: vec![noise, drift, counter] };
+        let block = SealedBlock::of(&samples);
+        // The noise alone holds 180 bytes.
+        assert!(block.encoded_len() < 420, "{} bytes", block.encoded_len());
+        assert_eq!(block.samples(), Some(samples));
+    }
+
     proptest! {
         #[test]
         fn every_value_comes_back_from_open_and_sealed_blocks(
-            ticks in vec((any::<i64>(), vec(value(), 9)), 2..20),
+            ticks in vec((any::<i64>(), vec(value(), 9)), 2..60),
         ) {
             let mut open = OpenBlock::new(layout());
             for (number, (time_ms, cells)) in ticks.iter().enumerate() {

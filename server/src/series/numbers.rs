@@ -2,13 +2,20 @@
 
 use prost::encoding::{decode_varint, encode_varint};
 
+pub(super) fn zigzag(number: i64) -> u64 {
+    (number << 1 ^ number >> 63) as u64
+}
+
+pub(super) fn unzigzag(zigzag: u64) -> i64 {
+    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
+}
+
 pub(super) fn put(number: i64, out: &mut Vec<u8>) {
-    encode_varint((number << 1 ^ number >> 63) as u64, out);
+    encode_varint(zigzag(number), out);
 }
 
 pub(super) fn take(bytes: &mut &[u8]) -> Option<i64> {
-    let zigzag = decode_varint(bytes).ok()?;
-    Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
+    decode_varint(bytes).ok().map(unzigzag)
 }
 
 pub(super) fn bitmap(bits: impl ExactSizeIterator<Item = bool>) -> Vec<u8> {
@@ -25,4 +32,13 @@ pub(super) fn take_bitmap<'a>(bytes: &mut &'a [u8], bits: usize) -> Option<&'a [
 
 pub(super) fn is_set(bitmap: &[u8], at: usize) -> bool {
     bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
+}
+
+/// The places of the bits that are set, in order.
+pub(super) fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> + Clone {
+    bitmap.iter().enumerate().flat_map(|(at, &byte)| {
+        let nonzero = |byte: u8| Some(byte).filter(|&byte| byte != 0);
+        let rests = std::iter::successors(nonzero(byte), move |&rest| nonzero(rest & (rest - 1)));
+        rests.map(move |rest| at * 8 + rest.trailing_zeros() as usize)
+    })
 }

@@ -8,19 +8,26 @@ use prost::Message;
 
 use super::{
     Layout, Samples,
-    numbers::{bitmap, is_set, put, take, take_bitmap},
+    numbers::{bitmap, is_set, put, set_bits, take, take_bitmap},
 };
+use crate::shared::Shared;
+
+/// Each commit copies a node's block, but for its full pages.
+const PAGE_BYTES: usize = 900;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct OpenBlock {
     #[prost(message, required, tag = "1")]
-    pub layout: Layout,
+    pub layout: Shared<Layout>,
     /// Before the first row.
     #[prost(message, required, tag = "2")]
-    base: Cursor,
+    base: Shared<Cursor>,
     /// After the last row.
     #[prost(message, required, tag = "3")]
     head: Cursor,
+    /// Whole rows, before those in `rows`.
+    #[prost(message, repeated, tag = "6")]
+    pages: Vec<Shared<Vec<u8>>>,
     #[prost(bytes = "vec", tag = "4")]
     rows: Vec<u8>,
     #[prost(uint32, tag = "5")]
@@ -42,7 +49,7 @@ impl OpenBlock {
     pub(crate) fn new(layout: Layout) -> Self {
         let cells = layout.cells();
         let base = Cursor { time_ms: 0, known: vec![0; cells.div_ceil(8)], values: vec![0; cells] };
-        Self { layout, head: base.clone(), base, rows: Vec::new(), ticks: 0 }
+        Self { layout: layout.into(), head: base.clone(), base: base.into(), ..Self::default() }
     }
 
     /// The row that would add this tick.
@@ -68,13 +75,17 @@ impl OpenBlock {
         // Thousands of blocks that each doubled their room would waste much of it.
         self.rows.reserve_exact(row.len());
         self.rows.extend_from_slice(row);
+        if self.rows.len() >= PAGE_BYTES {
+            self.pages.push(std::mem::take(&mut self.rows).into());
+        }
         self.ticks += 1;
         Some(())
     }
 
     /// Drops the rows, and keeps the latest values.
     pub(crate) fn start_anew(&mut self) {
-        (self.base, self.rows, self.ticks) = (self.head.clone(), Vec::new(), 0);
+        self.base = self.head.clone().into();
+        (self.pages, self.rows, self.ticks) = Default::default();
     }
 
     pub(crate) fn latest_time_ms(&self) -> i64 {
@@ -86,15 +97,20 @@ impl OpenBlock {
     }
 
     pub(crate) fn samples(&self) -> Samples {
-        let (mut cursor, mut rows) = (self.base.clone(), &self.rows[..]);
+        let mut cursor = Cursor::clone(&self.base);
         let room = || Vec::with_capacity(self.ticks as usize);
         let mut series: Vec<_> = std::iter::repeat_with(room).take(self.layout.cells()).collect();
         let mut times_ms = Vec::new();
-        while cursor.advance(&mut rows).is_some() {
-            times_ms.push(cursor.time_ms);
-            series.iter_mut().enumerate().for_each(|(cell, series)| series.push(cursor.cell(cell)));
+        for mut rows in self.pages.iter().map(|page| &page[..]).chain([&self.rows[..]]) {
+            while cursor.advance(&mut rows).is_some() {
+                times_ms.push(cursor.time_ms);
+                series
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(cell, series)| series.push(cursor.cell(cell)));
+            }
         }
-        Samples { layout: self.layout.clone(), times_ms, series }
+        Samples { layout: Layout::clone(&self.layout), times_ms, series }
     }
 }
 
@@ -104,11 +120,9 @@ impl Cursor {
         if *row.split_off_first()? != 0 {
             self.known = take_bitmap(row, self.values.len())?.to_vec();
         }
-        let changed = take_bitmap(row, self.values.len())?;
-        for (cell, value) in self.values.iter_mut().enumerate() {
-            if is_set(changed, cell) {
-                *value = value.wrapping_add(take(row)?);
-            }
+        for cell in set_bits(take_bitmap(row, self.values.len())?) {
+            let value = self.values.get_mut(cell)?;
+            *value = value.wrapping_add(take(row)?);
         }
         Some(())
     }

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, ops::Range};
 use gpuinv_model::{Metric, Value};
 use prost::Message;
 
-use super::{Samples, Seat, Sums};
+use super::{Packed, Samples, Seat, Sums};
+
+/// Far above the row of the largest node. It bounds what a damaged one can claim.
+const MOST_BYTES: usize = 64 << 20;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Rollup {
@@ -107,6 +110,14 @@ impl Rollup {
 }
 
 impl Sums for Rollup {
+    fn to_row(&self) -> Vec<u8> {
+        Packed::of(self.encode_to_vec()).encode_to_vec()
+    }
+
+    fn from_row(row: &[u8]) -> Option<Self> {
+        Self::decode(&Packed::decode(row).ok()?.unpack(MOST_BYTES)?[..]).ok()
+    }
+
     fn add(&mut self, other: &Self) {
         for theirs in &other.gpus {
             let ours = self.gpu(&theirs.seat);

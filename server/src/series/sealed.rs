@@ -1,20 +1,19 @@
 //! A block as it is stored: the times, then each metric compressed on its own.
 //!
-//! A series is a bitmap of the ticks at which it is known, and then, unless there is none, its first
-//! value, the greatest divisor of its steps, and each step in that unit.
+//! A series is a bitmap of the ticks at which it is known, among the heads, and a trend of those values.
 
 use gpuinv_model::limits::{GPUS_PER_NODE, METRICS_PER_GPU};
 use prost::Message;
 
 use super::{
-    Layout, Samples,
-    numbers::{bitmap, is_set, put, take, take_bitmap},
+    Layout, Packed, Samples,
+    numbers::{bitmap, set_bits, take_bitmap},
+    trend::{Parts, Reader},
 };
 
-const COMPRESSION_LEVEL: i32 = 3;
 /// No block comes near this; it bounds what a damaged one can claim.
 const MOST_TICKS: usize = 4096;
-const LONGEST_NUMBER: usize = 10;
+const MOST_BYTES_A_VALUE: usize = 48;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct SealedBlock {
@@ -22,57 +21,55 @@ pub(crate) struct SealedBlock {
     layout: Layout,
     #[prost(uint32, tag = "2")]
     ticks: u32,
+    /// Of all series, the times first.
     #[prost(message, required, tag = "3")]
-    times: Packed,
-    /// For each metric of the layout, the series of all GPUs. Empty for one that is never known.
-    #[prost(message, repeated, tag = "4")]
-    metrics: Vec<Packed>,
+    heads: Packed,
+    #[prost(message, required, tag = "4")]
+    times: Residues,
+    /// For each metric of the layout, of all GPUs.
+    #[prost(message, repeated, tag = "5")]
+    metrics: Vec<Residues>,
 }
 
 #[derive(Clone, PartialEq, Message)]
-struct Packed {
-    #[prost(bytes = "vec", tag = "1")]
-    bytes: Vec<u8>,
-    /// Zstandard was used, which does not pay for the shortest.
-    #[prost(bool, tag = "2")]
-    compressed: bool,
+struct Residues {
+    #[prost(message, optional, tag = "1")]
+    low: Option<Packed>,
+    #[prost(message, optional, tag = "2")]
+    high: Option<Packed>,
+}
+
+impl Residues {
+    fn taken_from(parts: &mut Parts) -> Self {
+        let pack =
+            |part: &mut Vec<u8>| (!part.is_empty()).then(|| Packed::of(std::mem::take(part)));
+        Self { low: pack(&mut parts.low), high: pack(&mut parts.high) }
+    }
+
+    fn unpack(&self, values: usize) -> Option<(Vec<u8>, Vec<u8>)> {
+        let unpack = |part: &Option<Packed>| {
+            part.as_ref().map_or(Some(Vec::new()), |part| part.unpack(values * MOST_BYTES_A_VALUE))
+        };
+        unpack(&self.low).zip(unpack(&self.high))
+    }
 }
 
 impl SealedBlock {
     pub(crate) fn of(samples: &Samples) -> Self {
-        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL).ok();
-        let mut pack = |plain: Vec<u8>| {
-            let compressed = compressor.as_mut().and_then(|zstd| zstd.compress(&plain).ok());
-            match compressed.filter(|bytes| bytes.len() < plain.len()) {
-                Some(bytes) => Packed { bytes, compressed: true },
-                None => Packed { bytes: plain, compressed: false },
-            }
-        };
-        let mut times = Vec::new();
-        put_steps(&samples.times_ms, &mut times);
-        let times = pack(times);
+        let mut parts = Parts::default();
+        parts.put(&samples.times_ms);
+        let times = Residues::taken_from(&mut parts);
         let count = samples.layout.metrics.len();
         let metric = |metric: usize| {
-            let series = samples.series.iter().skip(metric).step_by(count);
-            if series.clone().flatten().all(Option::is_none) {
-                return Packed::default();
+            for series in samples.series.iter().skip(metric).step_by(count) {
+                parts.heads.extend(bitmap(series.iter().map(Option::is_some)));
+                parts.put(&Vec::from_iter(series.iter().flatten().copied()));
             }
-            let mut plain = Vec::new();
-            series
-                .clone()
-                .for_each(|series| plain.extend(bitmap(series.iter().map(Option::is_some))));
-            series.for_each(|series| {
-                put_steps(&Vec::from_iter(series.iter().flatten().copied()), &mut plain)
-            });
-            pack(plain)
+            Residues::taken_from(&mut parts)
         };
         let metrics = (0..count).map(metric).collect();
-        Self {
-            layout: samples.layout.clone(),
-            ticks: samples.times_ms.len() as u32,
-            times,
-            metrics,
-        }
+        let (layout, ticks) = (samples.layout.clone(), samples.times_ms.len() as u32);
+        Self { layout, ticks, heads: Packed::of(parts.heads), times, metrics }
     }
 
     /// `None` for a damaged block.
@@ -86,65 +83,20 @@ impl SealedBlock {
         {
             return None;
         }
-        let times_ms = take_steps(&mut &self.times.unpack(ticks)?[..], ticks)?;
+        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MOST_BYTES_A_VALUE))?;
+        let (heads, (low, high)) = (&mut &heads[..], self.times.unpack(ticks)?);
+        let times_ms = Reader { heads, low: &low, high: &high }.take(ticks)?;
         let mut series = vec![vec![None; ticks]; gpus * count];
-        for (metric, packed) in
-            self.metrics.iter().enumerate().filter(|(_, packed)| !packed.bytes.is_empty())
-        {
-            let plain = packed.unpack(gpus * (ticks + 2))?;
-            let mut rest = &plain[..];
-            let bitmaps: Vec<_> =
-                (0..gpus).map(|_| take_bitmap(&mut rest, ticks)).collect::<Option<_>>()?;
-            for (gpu, known) in bitmaps.into_iter().enumerate() {
-                let known = (0..ticks).filter(|&tick| is_set(known, tick));
-                let values = take_steps(&mut rest, known.clone().count())?;
-                known
-                    .zip(values)
-                    .for_each(|(tick, value)| series[gpu * count + metric][tick] = Some(value));
+        for (metric, residues) in self.metrics.iter().enumerate() {
+            let (low, high) = residues.unpack(gpus * ticks)?;
+            let mut reader = Reader { heads, low: &low, high: &high };
+            for series in series.iter_mut().skip(metric).step_by(count) {
+                let known = set_bits(take_bitmap(reader.heads, ticks)?);
+                for (tick, value) in known.clone().zip(reader.take(known.count())?) {
+                    *series.get_mut(tick)? = Some(value);
+                }
             }
         }
         Some(Samples { layout: self.layout.clone(), times_ms, series })
     }
-}
-
-impl Packed {
-    fn unpack(&self, numbers: usize) -> Option<Vec<u8>> {
-        match self.compressed {
-            true => zstd::bulk::decompress(&self.bytes, (numbers + 2) * (LONGEST_NUMBER + 1)).ok(),
-            false => Some(self.bytes.clone()),
-        }
-    }
-}
-
-fn put_steps(values: &[i64], out: &mut Vec<u8>) {
-    let Some(&first) = values.first() else { return };
-    let steps = values.windows(2).map(|pair| pair[1].wrapping_sub(pair[0]));
-    let divisor = steps.clone().fold(0, |divisor, step| gcd(divisor, step.unsigned_abs()));
-    let divisor = i64::try_from(divisor).unwrap_or(1);
-    put(first, out);
-    put(divisor, out);
-    if divisor != 0 {
-        steps.for_each(|step| put(step / divisor, out));
-    }
-}
-
-fn take_steps(bytes: &mut &[u8], count: usize) -> Option<Vec<i64>> {
-    let mut values = Vec::with_capacity(count);
-    if count > 0 {
-        let (mut value, divisor) = (take(bytes)?, take(bytes)?);
-        values.push(value);
-        for _ in 1..count {
-            let step = if divisor == 0 { 0 } else { take(bytes)? };
-            value = value.wrapping_add(step.wrapping_mul(divisor));
-            values.push(value);
-        }
-    }
-    Some(values)
-}
-
-fn gcd(mut a: u64, mut b: u64) -> u64 {
-    while b != 0 && a != 1 {
-        (a, b) = (b, a % b);
-    }
-    a
 }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 fn decode<T: Sums>(data: &[u8]) -> anyhow::Result<T> {
-    T::decode(data).context("a row of sums is damaged")
+    T::from_row(data).context("a row of sums is damaged")
 }
 
 impl Transaction {
@@ -42,7 +42,7 @@ impl Transaction {
                 }
                 let new =
                     sqlx::query(AssertSqlSafe(&*write)).bind(&node).bind(span_ms).bind(start_ms);
-                new.bind(blocks as i64).bind(sums.encode_to_vec()).execute(&mut **tx).await?;
+                new.bind(blocks as i64).bind(sums.to_row()).execute(&mut **tx).await?;
             });
         }
         Ok(())

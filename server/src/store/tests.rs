@@ -83,7 +83,7 @@ impl Server {
             agent.message(START_MS + tick * INTERVAL)
         };
         let batch =
-            Batch { messages: ticks.map(message).collect(), run: agent.run, clock_offset_ms: 0 };
+            Batch { messages: ticks.map(message).collect(), run: agent.run, ..Batch::default() };
         assert_eq!(
             self.change(NOW_MS, |draft| deliver(draft, &agent.name, batch)).await.unwrap(),
             [""; 0]
@@ -162,7 +162,7 @@ async fn a_record_holds_between_two_revisions(location: &Location) {
     for messages in [messages.drain(..1).collect(), messages] {
         server
             .change(NOW_MS, |draft| {
-                deliver(draft, "n", Batch { run: 1, clock_offset_ms: 0, messages })
+                deliver(draft, "n", Batch { run: 1, messages, ..Batch::default() })
             })
             .await
             .unwrap();

@@ -69,6 +69,7 @@ impl Transaction {
             blocks,
             rollups,
             usage,
+            ..
         } = writes;
         self.add("rollups", rollups).await?;
         self.add("usage", usage).await?;

@@ -20,6 +20,8 @@ pub(super) fn page(statistics: &Statistics, agents: usize, fleet: &Fleet) -> Str
         ("gpuinv_database_up", Gauge, "Whether this server can write to its database", database_up),
         ("gpuinv_ledger_revision", Gauge, "The revision that this server shows", fleet.ledger.revision as f64),
         ("gpuinv_messages_total", Counter, "Messages of agents that were acknowledged", count(&statistics.messages)),
+        ("gpuinv_sealed_values_total", Counter, "Values in the blocks that this server has sealed", count(&statistics.sealed_values)),
+        ("gpuinv_sealed_bytes_total", Counter, "Size of those blocks", count(&statistics.sealed_bytes)),
         ("gpuinv_commits_total", Counter, "Commits that went through", count(&statistics.commits)),
         ("gpuinv_failed_commits_total", Counter, "Commits that failed", count(&statistics.failed_commits)),
         ("gpuinv_commit_seconds_total", Counter, "Time taken by all commits", count(&statistics.commit_micros) / 1e6),

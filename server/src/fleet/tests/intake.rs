@@ -118,7 +118,7 @@ fn a_message_past_a_limit_is_refused_by_name_and_blocks_nothing() {
         let mut bench = Bench::new();
         let good = AgentMessage { sequence: 2, ..with_gpus(vec![gpu(1, "a")]) };
         let refusals =
-            bench.deliver("n", Batch { run: 1, clock_offset_ms: 0, messages: vec![message, good] });
+            bench.deliver("n", Batch { run: 1, messages: vec![message, good], ..Batch::default() });
         assert!(refusals.len() == 1 && refusals[0].contains(cause), "{refusals:?}");
         assert_eq!(
             (latest(&bench)[Metric::Temp], bench.fleet.live.node("n").unwrap().lost_messages),

@@ -49,7 +49,11 @@ impl Filter {
 
     /// Whether it can tell one of a node's GPUs from another.
     pub(crate) fn looks_at_gpus(&self) -> bool {
-        self.0.as_ref().is_some_and(Expression::looks_at_gpus)
+        self.0.as_ref().is_some_and(|expression| expression.names(|field| field.of_gpu))
+    }
+
+    pub(super) fn needs_samples(&self) -> bool {
+        self.0.as_ref().is_some_and(|expression| expression.names(Field::needs_samples))
     }
 
     pub(crate) fn matches(&self, row: Row) -> bool {
@@ -79,11 +83,11 @@ impl Expression {
         }
     }
 
-    fn looks_at_gpus(&self) -> bool {
+    fn names(&self, sought: fn(&Field) -> bool) -> bool {
         match self {
-            Self::All(parts) | Self::Any(parts) => parts.iter().any(Self::looks_at_gpus),
-            Self::Not(inner) => inner.looks_at_gpus(),
-            Self::Test(field, _) => field.of_gpu,
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.names(sought)),
+            Self::Not(inner) => inner.names(sought),
+            Self::Test(field, _) => sought(field),
         }
     }
 }

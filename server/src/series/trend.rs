@@ -1,0 +1,130 @@
+//! Series of numbers as a trend, and the small residues that it leaves.
+//!
+//! A series' head is its first value and the greatest divisor of its steps. Unless that is 0, it goes
+//! on with a trend, and each further value has a residue in units of that divisor.
+
+use prost::encoding::{decode_varint, encode_varint};
+
+use super::numbers::{put, take, unzigzag, zigzag};
+
+/// How a value is foreseen from the one before.
+#[derive(Clone, Copy)]
+enum Trend {
+    /// The same again: a temperature.
+    Last = 0,
+    /// A fixed level: noise around it.
+    Level = 1,
+    /// The same step again: a time or a counter.
+    Slope = 2,
+}
+
+/// Each part has its own statistics, and so is compressed on its own.
+#[derive(Default)]
+pub(super) struct Parts {
+    pub heads: Vec<u8>,
+    /// The lowest byte of each residue, zigzag encoded, and the rest of it.
+    pub low: Vec<u8>,
+    pub high: Vec<u8>,
+}
+
+/// Foresees each value in turn. It counts from the first value, in units of the divisor.
+struct Forecast {
+    trend: Trend,
+    next: i64,
+    last: i64,
+}
+
+impl Forecast {
+    fn learn(&mut self, value: i64) {
+        self.next = match self.trend {
+            Trend::Last => value,
+            Trend::Level => self.next,
+            Trend::Slope => value.wrapping_add(value.wrapping_sub(self.last)),
+        };
+        self.last = value;
+    }
+}
+
+fn residues(trend: Trend, level: i64, units: &[i64]) -> impl Iterator<Item = u64> {
+    let mut forecast = Forecast { trend, next: level, last: 0 };
+    units.iter().map(move |&value| {
+        let residue = value.wrapping_sub(forecast.next);
+        forecast.learn(value);
+        zigzag(residue)
+    })
+}
+
+impl Parts {
+    pub(super) fn put(&mut self, values: &[i64]) {
+        let Some((&first, later)) = values.split_first() else { return };
+        let offsets = later.iter().map(|value| value.wrapping_sub(first));
+        let divisor =
+            offsets.clone().fold(0, |divisor, offset| gcd(divisor, offset.unsigned_abs()));
+        let divisor = i64::try_from(divisor).unwrap_or(1);
+        put(first, &mut self.heads);
+        put(divisor, &mut self.heads);
+        if divisor == 0 {
+            return;
+        }
+        let units: Vec<_> = match divisor {
+            1 => offsets.collect(),
+            _ => offsets.map(|offset| offset / divisor).collect(),
+        };
+        let median = *units.clone().select_nth_unstable(units.len() / 2).1;
+        let bits = |&(trend, level): &(Trend, i64)| {
+            residues(trend, level, &units).map(|residue| 64 - residue.leading_zeros()).sum::<u32>()
+        };
+        let trends = [(Trend::Last, 0), (Trend::Level, median), (Trend::Slope, 0)];
+        let (trend, level) = trends.into_iter().min_by_key(bits).unwrap_or(trends[0]);
+        let wide = residues(trend, level, &units).any(|residue| residue > 0xff);
+        put(trend as i64 * 2 + i64::from(wide), &mut self.heads);
+        put(level, &mut self.heads);
+        for residue in residues(trend, level, &units) {
+            self.low.push(residue as u8);
+            if wide {
+                encode_varint(residue >> 8, &mut self.high);
+            }
+        }
+    }
+}
+
+pub(super) struct Reader<'h, 'r> {
+    pub heads: &'r mut &'h [u8],
+    pub low: &'r [u8],
+    pub high: &'r [u8],
+}
+
+impl Reader<'_, '_> {
+    /// `None` for damaged parts.
+    pub(super) fn take(&mut self, count: usize) -> Option<Vec<i64>> {
+        if count == 0 {
+            return Some(Vec::new());
+        }
+        let (first, divisor) = (take(self.heads)?, take(self.heads)?);
+        let mut values = vec![first; count];
+        if divisor == 0 {
+            return Some(values);
+        }
+        let (form, level) = (take(self.heads)?, take(self.heads)?);
+        let trend =
+            *[Trend::Last, Trend::Level, Trend::Slope].get(usize::try_from(form / 2).ok()?)?;
+        let mut forecast = Forecast { trend, next: level, last: 0 };
+        for (value, &low) in values[1..].iter_mut().zip(self.low.split_off(..count - 1)?) {
+            let high = match form % 2 {
+                0 => 0,
+                _ => decode_varint(&mut self.high).ok()?,
+            };
+            let units = forecast.next.wrapping_add(unzigzag(high << 8 | u64::from(low)));
+            forecast.learn(units);
+            *value = first.wrapping_add(units.wrapping_mul(divisor));
+        }
+        Some(values)
+    }
+}
+
+fn gcd(mut a: u64, mut b: u64) -> u64 {
+    while b != 0 && a != 1 {
+        (a, b) = (b, a % b);
+    }
+    a
+}
