@@ -3,14 +3,18 @@
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
 
+mod bench;
 mod demo;
+mod life;
 mod machine;
 mod recording;
+mod sensors;
 mod shapes;
 mod simulation;
 mod trouble;
 mod workload;
 
+pub use bench::Bench;
 pub use demo::demo;
 pub use simulation::{MOST_NODES, Simulation};
 pub use trouble::Trouble;

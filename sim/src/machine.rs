@@ -3,11 +3,7 @@
 use gpuinv_model::PciAddress;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{
-    Trouble,
-    shapes::Shape,
-    workload::{Job, Sensors},
-};
+use crate::{Trouble, sensors::Sensors, shapes::Shape, workload::Job};
 
 pub(crate) struct Machine {
     pub name: String,

@@ -12,14 +12,17 @@ use gpuinv_proto::{
     Access, ServerUrl, status_cause,
     v1::{IdentifyRequest, Role, trust_service_client::TrustServiceClient},
 };
-use gpuinv_sim::{MOST_NODES, Simulation};
+use gpuinv_sim::{Bench, MOST_NODES, Simulation};
 use gpuinv_terminal::{
     TokenOptions,
     program::{self, LogOptions},
 };
 use tracing::level_filters::LevelFilter;
 
-/// Simulated GPU fleets, for trying a gpuinv server out
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Simulated GPU fleets, for trying a gpuinv server out and measuring it
 #[derive(Parser)]
 #[command(name = "gpuinv-sim", version)]
 struct Arguments {
@@ -30,6 +33,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Fleet(Fleet),
+    Bench(Bench),
 }
 
 /// Report as many nodes of 8 GPUs each, all marked as simulated, until stopped
@@ -64,10 +68,13 @@ fn parse_prefix(prefix: &str) -> Result<String, String> {
     check_node_name(&format!("{prefix}{MOST_NODES}")).map(|()| prefix.to_owned())
 }
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { command: Command::Fleet(fleet) } = program::arguments();
-    program::finish(fleet.execute().await)
+    let Arguments { command } = program::arguments();
+    program::finish(match command {
+        Command::Fleet(fleet) => fleet.execute().await,
+        Command::Bench(bench) => bench.execute().await,
+    })
 }
 
 impl Fleet {

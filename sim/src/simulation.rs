@@ -2,18 +2,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use fastrand::Rng;
 use gpuinv_agent::SimulatedNode;
-use gpuinv_model::time::{millis, now_ms};
+use gpuinv_model::{
+    Readings,
+    time::{millis, now_ms},
+};
 use gpuinv_proto::{Access, v1::GpuState};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
     Trouble,
-    machine::{Card, Machine},
+    life::Life,
+    machine::Machine,
     recording,
-    shapes::{HGX, MIX, Shape},
-    workload::Scheduler,
+    shapes::{MIX, Shape},
 };
 
 pub const MOST_NODES: u32 = 50_000;
@@ -27,10 +29,8 @@ pub struct Simulation {
 }
 
 pub(crate) struct Node {
-    machine: Machine,
+    life: Life,
     agent: SimulatedNode,
-    scheduler: Scheduler,
-    rng: Rng,
     /// The agent has not yet seen the machine as it is.
     changed: bool,
 }
@@ -38,8 +38,7 @@ pub(crate) struct Node {
 impl Simulation {
     /// Like nodes of 8 GPUs each.
     pub fn uniform(server: &Access, prefix: &str, count: u32, interval: Duration) -> Self {
-        let machines = (1..=count).map(|number| Machine::new(format!("{prefix}{number:05}"), &HGX));
-        Self::of(server, machines, interval)
+        Self::of(server, Life::uniform(prefix, count), interval)
     }
 
     /// Nodes of every shape, named for their shapes.
@@ -47,28 +46,31 @@ impl Simulation {
         let (mut counts, digits) = (BTreeMap::new(), count.to_string().len().max(2));
         let machine = |&shape: &&'static Shape| {
             let number = counts.entry(shape.name).and_modify(|count| *count += 1).or_insert(1);
-            Machine::new(format!("sim-{}-{number:0digits$}", shape.name), shape)
+            Life::of(Machine::new(format!("sim-{}-{number:0digits$}", shape.name), shape))
         };
         Self::of(server, MIX.iter().cycle().take(count as usize).map(machine), interval)
     }
 
-    fn of(server: &Access, machines: impl Iterator<Item = Machine>, interval: Duration) -> Self {
-        let node = |(number, machine): (usize, Machine)| {
+    fn of(server: &Access, lives: impl Iterator<Item = Life>, interval: Duration) -> Self {
+        let node = |(number, life): (usize, Life)| {
             let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
             Node {
-                agent: SimulatedNode::start(server.clone(), machine.name.clone(), labels, interval),
-                rng: Rng::with_seed(Card::new(&machine.name).identity as u64),
-                machine,
-                scheduler: Scheduler::new(),
+                agent: SimulatedNode::start(
+                    server.clone(),
+                    life.machine.name.clone(),
+                    labels,
+                    interval,
+                ),
+                life,
                 changed: true,
             }
         };
-        Self { nodes: machines.enumerate().map(node).collect(), interval }
+        Self { nodes: lives.enumerate().map(node).collect(), interval }
     }
 
     /// Each node's name, and the PCI addresses of its seats.
     pub fn seats(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
-        self.nodes.iter().map(|Node { machine, .. }| {
+        self.nodes.iter().map(Node::machine).map(|machine| {
             (
                 machine.name.as_str(),
                 machine.seats.iter().map(|seat| seat.address.to_string()).collect(),
@@ -79,7 +81,7 @@ impl Simulation {
     /// `node` and `seat` count as in [`Simulation::seats`]. The next tick shows it.
     pub fn plant(&mut self, node: usize, seat: usize, trouble: Trouble, time_ms: i64) {
         let Some(node) = self.nodes.get_mut(node) else { return };
-        if let (Trouble::Xid(code), Some(seat)) = (trouble, node.machine.seats.get(seat)) {
+        if let (Trouble::Xid(code), Some(seat)) = (trouble, node.life.machine.seats.get(seat)) {
             let bus = seat.address.bus;
             node.agent.log(
                 time_ms,
@@ -90,12 +92,12 @@ impl Simulation {
             node.agent.skew_clock(420);
         }
         trouble.befall(node.machine_mut(), seat);
-        node.scheduler.hurry();
+        node.life.scheduler.hurry();
     }
 
     /// Every node reports once, as of this time.
     pub fn tick(&mut self, time_ms: i64) -> anyhow::Result<()> {
-        self.nodes.iter_mut().try_for_each(|node| node.tick(time_ms))
+        self.nodes.iter_mut().try_for_each(|node| node.tick(time_ms).map(drop))
     }
 
     /// Resolves once the server has committed every tick so far.
@@ -116,7 +118,7 @@ impl Simulation {
                 elapsed += step;
                 sleep_until(start + elapsed).await;
                 let mut due = self.nodes.iter_mut().skip(turn).step_by(turns);
-                due.try_for_each(|node| node.tick(start_ms + millis(elapsed)))?;
+                due.try_for_each(|node| node.tick(start_ms + millis(elapsed)).map(drop))?;
             }
             Ok(())
         };
@@ -129,32 +131,28 @@ impl Simulation {
 
 impl Node {
     pub(crate) fn machine(&self) -> &Machine {
-        &self.machine
+        &self.life.machine
     }
 
     pub(crate) fn machine_mut(&mut self) -> &mut Machine {
         self.changed = true;
-        &mut self.machine
+        &mut self.life.machine
     }
 
-    fn tick(&mut self, time_ms: i64) -> anyhow::Result<()> {
-        let Self { machine, agent, scheduler, rng, changed } = self;
-        if machine.troubles.contains(&Trouble::Silent) {
-            return Ok(());
+    /// Returns what the sensors read.
+    pub(crate) fn tick(&mut self, time_ms: i64) -> anyhow::Result<Vec<Readings>> {
+        if self.machine().troubles.contains(&Trouble::Silent) {
+            return Ok(Vec::new());
         }
-        if scheduler.advance(machine, time_ms, rng) | std::mem::take(changed) {
-            agent.observe(&recording::of(machine))?;
+        let (jobs_changed, readings) = self.life.tick(time_ms);
+        if jobs_changed | std::mem::take(&mut self.changed) {
+            self.agent.observe(&recording::of(&self.life.machine))?;
         }
-        let shape = machine.shape;
-        // The agent lists GPUs in the order of their addresses, as the seats are.
-        let mut seats = machine.seats.iter_mut().filter(|seat| seat.card.is_some());
-        agent.tick(time_ms, |gpu| {
-            let seat = seats.next().filter(|_| gpu.state() == GpuState::Ok);
-            let readings = seat.and_then(|seat| {
-                Some(seat.sensors.read(shape, seat.card.as_ref()?, seat.job, time_ms, rng))
-            });
-            readings.unwrap_or_default()
+        // The agent lists GPUs in the order of their addresses too.
+        let mut cards = readings.iter().copied();
+        self.agent.tick(time_ms, |gpu| {
+            cards.next().filter(|_| gpu.state() == GpuState::Ok).unwrap_or_default()
         });
-        Ok(())
+        Ok(readings)
     }
 }

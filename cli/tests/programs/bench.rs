@@ -1,0 +1,40 @@
+//! The benchmark, on a fleet so small that only its checks count, and none of its times.
+
+use std::process::Command;
+
+use gpuinv_drivers::has_program;
+use serde_json::Value;
+
+use crate::support::program;
+
+fn rows(parts: &str) -> Vec<Value> {
+    let flags = ["--nodes", "3", "--interval", "1s", "--history", "8m", "-o", "json"];
+    let mut bench = Command::new(program("gpuinv-sim"));
+    let output = bench.args(["bench", "--quick", "--only", parts]).args(flags).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    serde_json::from_slice(&output.stdout).unwrap()
+}
+
+fn row<'a>(rows: &'a [Value], name: &str) -> &'a Value {
+    rows.iter().find(|row| row["name"] == name).unwrap_or_else(|| panic!("no row {name}"))
+}
+
+#[test]
+fn the_benchmark_finds_what_it_sent_and_judges_nothing_against_absent_peers() {
+    let rows = rows("fleet");
+    let unequal = row(&rows, "unequal_nodes");
+    assert_eq!((unequal["gpuinv"].as_f64(), unequal["met"].as_bool()), (Some(0.0), Some(true)));
+    assert!(row(&rows, "sample_bytes")["gpuinv"].as_f64().unwrap() > 0.0);
+    assert!(row(&rows, "query_latest")["met"].is_null());
+}
+
+#[test]
+fn both_peers_take_the_values_by_push_and_by_scrape() {
+    if has_program("prometheus") && has_program("victoria-metrics") {
+        let rows = rows("peers");
+        for peer in ["prometheus", "victoria_metrics"] {
+            assert!(row(&rows, "cpu_by_scrape")[peer].is_number());
+            assert!(row(&rows, "query_idle")[peer].is_number());
+        }
+    }
+}

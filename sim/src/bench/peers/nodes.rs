@@ -1,0 +1,112 @@
+//! The simulated nodes, as a peer gets them: one series for each GPU and metric.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use gpuinv_model::Readings;
+use reqwest::Client;
+use tokio::task::JoinSet;
+
+use super::{exporter::Exporter, remote_write};
+use crate::{
+    bench::{audit::PREFIX, feed::Intake, http},
+    life::Life,
+    machine::Machine,
+};
+
+const PUSHES_AT_ONCE: usize = 8;
+
+/// Sorted by name. They are fewer than dcgm-exporter's.
+pub(super) type Labels = [(&'static str, String); 6];
+pub(super) type Tick = (i64, Vec<Readings>);
+
+struct Node {
+    life: Life,
+    gpus: Arc<[Labels]>,
+    unsent: Vec<Tick>,
+}
+
+pub(super) struct Nodes {
+    nodes: Vec<Node>,
+    /// Those that have unsent ticks.
+    due: Vec<usize>,
+    client: Client,
+    url: String,
+    pushes: JoinSet<anyhow::Result<()>>,
+    /// Once there is one, nothing more is pushed.
+    exporter: Option<Exporter>,
+    values: u64,
+}
+
+fn labels(machine: &Machine) -> Arc<[Labels]> {
+    let of_card = |(number, _, card): (usize, _, &crate::machine::Card)| {
+        [
+            ("driver", machine.driver.to_owned()),
+            ("gpu", number.to_string()),
+            ("instance", machine.name.clone()),
+            ("job", "gpus".to_owned()),
+            ("model", machine.shape.model.name.to_owned()),
+            ("uuid", format!("GPU-{:032x}", card.identity)),
+        ]
+    };
+    machine.cards().map(of_card).collect()
+}
+
+impl Nodes {
+    pub(super) fn new(count: u32, url: String) -> anyhow::Result<Self> {
+        let node = |life: Life| Node { gpus: labels(&life.machine), life, unsent: Vec::new() };
+        let nodes = Life::uniform(PREFIX, count).map(node).collect();
+        let (due, pushes) = Default::default();
+        Ok(Self { nodes, due, client: http::client()?, url, pushes, exporter: None, values: 0 })
+    }
+
+    pub(super) async fn export(&mut self) -> anyhow::Result<Exporter> {
+        let nodes =
+            self.nodes.iter().map(|node| (node.life.machine.name.clone(), Arc::clone(&node.gpus)));
+        Ok(self.exporter.insert(Exporter::start(nodes).await?).clone())
+    }
+
+    /// One push for each node that is due.
+    fn take_due(&mut self) -> Vec<impl Future<Output = anyhow::Result<()>> + use<>> {
+        let push = |at: usize| {
+            let (gpus, ticks) =
+                (Arc::clone(&self.nodes[at].gpus), std::mem::take(&mut self.nodes[at].unsent));
+            let request = self.client.post(&self.url);
+            async move { http::text(remote_write::fill(request, &gpus, &ticks)?).await.map(drop) }
+        };
+        std::mem::take(&mut self.due).into_iter().map(push).collect()
+    }
+}
+
+impl Intake for Nodes {
+    fn tick(&mut self, at: usize, time_ms: i64) -> anyhow::Result<()> {
+        let node = &mut self.nodes[at];
+        let (_, gpus) = node.life.tick(time_ms);
+        self.values += gpus.iter().flat_map(Readings::known).count() as u64;
+        match &self.exporter {
+            Some(exporter) => exporter.show(at, gpus),
+            None => {
+                self.due.extend(node.unsent.is_empty().then_some(at));
+                node.unsent.push((time_ms, gpus));
+            }
+        }
+        std::iter::from_fn(|| self.pushes.try_join_next()).try_for_each(|pushed| pushed?)
+    }
+
+    fn send(&mut self) {
+        let due = self.take_due();
+        self.pushes.spawn(stream::iter(due).buffer_unordered(PUSHES_AT_ONCE).try_collect());
+    }
+
+    async fn deliver(&mut self) -> anyhow::Result<()> {
+        self.send();
+        while let Some(pushed) = self.pushes.join_next().await {
+            pushed??;
+        }
+        Ok(())
+    }
+
+    fn values(&self) -> u64 {
+        self.values
+    }
+}
