@@ -1,10 +1,11 @@
 //! The ledger's current records, arranged for looking up.
 
-use std::{collections::BTreeMap, hash::Hash, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use gpuinv_model::{PciAddress, text::natural_order};
 use gpuinv_proto::v1::{Cordon, NodeFacts, OpenclProfile};
-use imbl::Vector;
+use imbl::{OrdSet, Vector};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Map,
@@ -22,8 +23,8 @@ pub(crate) struct Ledger {
     in_order: Vector<(Arc<str>, Arc<NodeState>)>,
     cards: Map<u64, Arc<Card>>,
     retired_cards: Map<u64, ()>,
-    /// Cards by UUID and by serial, in lower case. The GPUs of one board share a serial.
-    aliases: Map<String, Vec<u64>>,
+    /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
+    aliases: OrdSet<(u64, u64)>,
     profiles: Map<u64, Arc<OpenclProfile>>,
     /// Oldest first.
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
@@ -56,6 +57,12 @@ pub(crate) struct NodeState {
 pub(crate) enum FaultOwner {
     Card(u64),
     Node(String),
+}
+
+impl Card {
+    fn aliases(&self) -> impl Iterator<Item = String> {
+        self.uuid.iter().chain(&self.serial).map(|alias| alias.to_lowercase())
+    }
 }
 
 impl FaultRecord {
@@ -103,11 +110,11 @@ impl Ledger {
 
     /// The cards with this UUID or serial, in any letter case.
     pub(crate) fn cards_named(&self, alias: &str) -> impl Iterator<Item = &Arc<Card>> {
-        self.aliases
-            .get(&alias.to_lowercase())
-            .into_iter()
-            .flatten()
-            .filter_map(|&id| self.card(id))
+        let alias = alias.to_lowercase();
+        let hash = xxh3_64(alias.as_bytes());
+        let hashed_alike = self.aliases.range((hash, 0)..=(hash, u64::MAX));
+        let cards = hashed_alike.filter_map(|&(_, id)| self.card(id));
+        cards.filter(move |card| card.aliases().any(|other| other == alias))
     }
 
     pub(super) fn next_card_id(&self) -> u64 {
@@ -163,7 +170,7 @@ impl Ledger {
         match record {
             Record::Node(record) => self.change_node(&record.name, |node| {
                 (node.facts, node.changed_ms) = if kept {
-                    (record.facts.into(), record.changed_ms)
+                    (tight(&record.facts), record.changed_ms)
                 } else {
                     Default::default()
                 };
@@ -172,7 +179,7 @@ impl Ledger {
             }),
             Record::Slot(slot) => self.change_node(&slot.node.clone(), |node| {
                 node.slots.retain(|other| other.facts.slot != slot.facts.slot);
-                node.slots.extend(kept.then(|| Arc::new(slot)));
+                node.slots.extend(kept.then(|| tight(&slot)));
                 node.slots.sort_by_cached_key(|slot| {
                     let address = slot.facts.slot.parse::<PciAddress>().ok();
                     (address.is_none(), address, slot.facts.slot.len(), slot.facts.slot.clone())
@@ -206,9 +213,7 @@ impl Ledger {
                 (None, cordon) => self.change_node(&record.node, |node| node.cordon = cordon),
             },
             Record::Lease(lease) => {
-                lease.holds.iter().for_each(|hold| {
-                    index(&mut self.leases_by_card, hold.card, lease.id.clone(), kept)
-                });
+                lease.holds.iter().for_each(|hold| self.note_lease(hold.card, &lease.id, kept));
                 self.leases.remove(&lease.id);
                 self.leases.extend(kept.then(|| (lease.id.clone(), Arc::new(lease))));
             }
@@ -235,29 +240,29 @@ impl Ledger {
         }
     }
 
+    /// No list is left empty.
+    fn note_lease(&mut self, card: u64, id: &str, kept: bool) {
+        let mut ids = self.leases_by_card.remove(&card).unwrap_or_default();
+        ids.retain(|other| other != id);
+        ids.extend(kept.then(|| id.to_owned()));
+        ids.sort();
+        self.leases_by_card.extend((!ids.is_empty()).then_some((card, ids)));
+    }
+
     fn change_card(&mut self, card: Card, kept: bool) {
         let old = self.cards.remove(&card.id);
-        for (card, present) in old.iter().map(|old| (&**old, false)).chain([(&card, kept)]) {
-            for alias in card.uuid.iter().chain(&card.serial) {
-                index(&mut self.aliases, alias.to_lowercase(), card.id, present);
-            }
+        let entry = |alias: String| (xxh3_64(alias.as_bytes()), card.id);
+        for alias in old.iter().flat_map(|old| old.aliases()) {
+            self.aliases.remove(&entry(alias));
         }
+        self.aliases.extend(card.aliases().filter(|_| kept).map(entry));
         self.retired_cards.remove(&card.id);
         self.retired_cards.extend((kept && card.retired).then_some((card.id, ())));
-        self.cards.extend(kept.then(|| (card.id, Arc::new(card))));
+        self.cards.extend(kept.then(|| (card.id, tight(&card))));
     }
 }
 
-/// Puts an item into the sorted list under a key, or takes it out. No list is left empty.
-fn index<K: Clone + Eq + Hash, T: Clone + Ord>(
-    lists: &mut Map<K, Vec<T>>,
-    key: K,
-    item: T,
-    present: bool,
-) {
-    let mut list = lists.remove(&key).unwrap_or_default();
-    list.retain(|other| *other != item);
-    list.extend(present.then_some(item));
-    list.sort();
-    lists.extend((!list.is_empty()).then_some((key, list)));
+/// A copy has none of the spare room that decoding leaves in each list.
+fn tight<T: Clone>(record: &T) -> Arc<T> {
+    Arc::new(record.clone())
 }

@@ -5,6 +5,7 @@ mod tests;
 
 use gpuinv_model::Obstacles;
 use gpuinv_proto::v1::{Cordon, Finding, GpuState, Health, Muting, Obstacle};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Ledger,
@@ -24,12 +25,15 @@ impl FindingRecord {
     }
 }
 
-/// What a node's own records say of one of its GPUs.
+/// What a node's own records say of one of its GPUs, and what placing asks of every free one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Standing {
     card: u64,
     health: Health,
     obstacles: Obstacles,
+    pub memory_bytes: Option<u64>,
+    /// Hashes of its model and of its vendor.
+    pub kinds: [u64; 2],
 }
 
 fn standing_in_the_way<const N: usize>(obstacles: [(Obstacle, bool); N]) -> Obstacles {
@@ -48,10 +52,18 @@ impl NodeState {
             (Obstacle::Busy, self.busy.iter().any(|place| place.slot == slot.facts.slot)),
             (Obstacle::Paused, self.facts.paused),
         ]);
-        Standing { card: slot.card, health, obstacles }
+        let vendor = xxh3_64(slot.facts.vendor().as_bytes());
+        let kinds = [vendor ^ xxh3_64(slot.facts.model().as_bytes()).rotate_left(1), vendor];
+        Standing {
+            card: slot.card,
+            health,
+            obstacles,
+            memory_bytes: slot.facts.memory_bytes,
+            kinds,
+        }
     }
 
-    fn standing(&self, slot: &Slot) -> Standing {
+    pub(crate) fn standing(&self, slot: &Slot) -> Standing {
         let mut known = self.slots.iter().zip(&self.standings);
         let found = known.find(|(other, _)| std::ptr::eq(&***other, slot));
         found.map_or_else(|| self.weigh(slot), |(_, standing)| *standing)

@@ -15,7 +15,7 @@ use std::collections::BTreeMap;
 pub(crate) use allotment::allotments;
 use choice::{Quality, Tier};
 use gpuinv_model::limits::GPUS_PER_NODE;
-use gpuinv_proto::v1::{Demand, GpuFacts};
+use gpuinv_proto::v1::Demand;
 use offers::{Offer, Survey, Unit};
 
 use crate::fleet::{
@@ -55,7 +55,8 @@ pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<H
 fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
     let (count, nodes) = (demand.gpus as usize, demand.nodes.max(1) as usize);
     let (mut most_units, mut most_nodes) = (0, 0);
-    for kind in [GpuFacts::model, GpuFacts::vendor] {
+    let (by_model, by_vendor) = (0, 1);
+    for kind in [by_model, by_vendor] {
         let mut pools = pools(&survey.offers, kind);
         for pool in &mut pools {
             most_units = pool.iter().map(|(_, units)| units.len()).fold(most_units, usize::max);
@@ -72,19 +73,21 @@ fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
 }
 
 /// One pool for each domain and kind of GPU.
-fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(&GpuFacts) -> &str) -> Vec<Pool<'a>> {
+fn pools<'a>(offers: &'a [Offer<'a>], kind: usize) -> Vec<Pool<'a>> {
     let mut pools = BTreeMap::<_, Pool>::new();
     for offer in offers {
         for (domain, unit) in &offer.units {
-            let facts = &unit.slot.facts;
-            let pool = pools.entry((domain, facts.vendor(), kind(facts))).or_default();
+            let pool = pools.entry((*domain, unit.kinds[kind])).or_default();
             match pool.last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
                 Some((_, units)) => units.push(*unit),
                 None => pool.push((offer, vec![*unit])),
             }
         }
     }
-    pools.into_values().collect()
+    // Of equal plans the first is taken, which is then that of the first nodes.
+    let mut pools: Vec<_> = pools.into_values().collect();
+    pools.sort_by_key(|pool| std::ptr::from_ref(pool[0].0));
+    pools
 }
 
 fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)> {

@@ -7,6 +7,7 @@ use gpuinv_model::{
     text::{counted, truncate},
 };
 use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition, Subject};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::rival;
 use crate::{
@@ -27,6 +28,8 @@ pub(super) struct Unit<'a> {
     pub slot: &'a Slot,
     pub partition: Option<&'a Partition>,
     pub has_warning: bool,
+    /// Stand for its model, and for its vendor.
+    pub kinds: [u64; 2],
 }
 
 impl Unit<'_> {
@@ -38,8 +41,8 @@ impl Unit<'_> {
 
 /// What one node has free for the job.
 pub(super) struct Offer<'a> {
-    /// Each with its value of the field that the job must stay within.
-    pub units: Vec<(String, Unit<'a>)>,
+    /// Each with the hash of its value of the field that the job must stay within.
+    pub units: Vec<(u64, Unit<'a>)>,
     /// Nothing of the node is taken.
     pub untouched: bool,
     /// Also what does not match.
@@ -82,11 +85,11 @@ impl<'a> Survey<'a> {
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
-                let Some(node_row) = &node_row else { return (slot, true, Some(String::new())) };
+                let Some(node_row) = &node_row else { return (slot, true, Some(0)) };
                 let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
                 let domain = match within.as_ref().map(|field| field.value(row)) {
-                    Some(value) => value.is_known().then(|| value.to_string()),
-                    None => Some(String::new()),
+                    Some(value) => value.is_known().then(|| xxh3_64(value.to_string().as_bytes())),
+                    None => Some(0),
                 };
                 (slot, filter.matches(row), domain)
             };
@@ -99,11 +102,11 @@ impl<'a> Survey<'a> {
     fn add(
         &mut self,
         node: NodeView<'a>,
-        slots: Vec<(&'a Slot, bool, Option<String>)>,
+        slots: Vec<(&'a Slot, bool, Option<u64>)>,
         profile: &'a str,
     ) {
         // A job that finds a workstation's real GPU taken must wait for it, and not get the other.
-        let is_small = |slot: &Slot| slot.facts.memory_bytes <= Some(DISPLAY_BYTES);
+        let is_small = |slot: &Slot| node.state.standing(slot).memory_bytes <= Some(DISPLAY_BYTES);
         let has_large = slots.iter().any(|(slot, matches, _)| *matches && !is_small(slot));
         let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
         for (slot, matches, domain) in slots {
@@ -112,12 +115,12 @@ impl<'a> Survey<'a> {
                 offer.free += usize::from(obstacle.is_none() && !passed_over);
                 offer.untouched &= obstacle.is_none() || passed_over;
                 self.matching += usize::from(matches);
-                match (obstacle, &domain) {
+                match (obstacle, domain) {
                     _ if !matches => {}
                     _ if passed_over => self.for_display += 1,
                     (Some(obstacle), _) => *self.blocked.entry(obstacle).or_default() += 1,
                     (None, None) => self.without_domain += 1,
-                    (None, Some(domain)) => offer.units.push((domain.clone(), unit)),
+                    (None, Some(domain)) => offer.units.push((domain, unit)),
                 }
             }
         }
@@ -174,14 +177,14 @@ fn units<'a>(
     profile: &'a str,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
     let obstacles = node.obstacles(slot);
-    let gpu = Unit { slot, partition: None, has_warning: node.gpu_health(slot) == Health::Warning };
+    let has_warning = node.gpu_health(slot) == Health::Warning;
+    let gpu = Unit { slot, partition: None, has_warning, kinds: node.state.standing(slot).kinds };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {
-        !profile.is_empty()
-            && partition.uuid.is_some()
-            && partition.profile().eq_ignore_ascii_case(profile)
+        partition.uuid.is_some() && partition.profile().eq_ignore_ascii_case(profile)
     };
-    let partitions = slot.facts.partitions.iter().filter(wanted).map(move |partition| {
+    let partitions = if profile.is_empty() { &[][..] } else { &slot.facts.partitions };
+    let partitions = partitions.iter().filter(wanted).map(move |partition| {
         let unit = Unit { partition: Some(partition), ..gpu };
         (unit, partition_obstacle(node, unit, obstacles))
     });

@@ -1,5 +1,7 @@
 //! One site, through storing the past, an outage, a restart, steady work and questions.
 
+use std::time::Duration;
+
 use gpuinv_model::time::now_ms;
 use gpuinv_terminal::program::note;
 use tokio::time::{Instant, sleep};
@@ -13,6 +15,9 @@ use super::{
     site::Site,
     storage,
 };
+
+/// A server learns within a second of the samples that another has stored.
+const SPREADING: Duration = Duration::from_secs(3);
 
 pub(super) async fn measure(mut site: Site, load: Load) -> anyhow::Result<Figures> {
     let title = format!("{} nodes, {}", load.nodes, site.describe());
@@ -52,6 +57,7 @@ pub(super) async fn measure(mut site: Site, load: Load) -> anyhow::Result<Figure
 
     note(&format!("{title}: comparing what is stored with what was sent"));
     feed.intake.deliver().await?;
+    sleep(SPREADING).await;
     figures.insert("unequal_nodes", feed.intake.unequal_nodes(&admin, outage_ms).await? as f64);
     Ok(figures)
 }
