@@ -17,6 +17,7 @@ mod orders;
 mod placement;
 mod policy;
 mod query;
+mod rounds;
 mod series;
 mod server;
 mod shared;

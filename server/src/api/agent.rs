@@ -23,6 +23,7 @@ use crate::{
         Draft, Refusal,
         intake::{self, Sender},
     },
+    rounds::Turn,
     trust::{Caller, Peer},
     writer::Pace,
 };
@@ -46,6 +47,7 @@ impl AgentService for Api {
             .get()
             .map(|peer: &Peer| peer.address.ip().to_string())
             .unwrap_or_default();
+        let turn = request.extensions().get().map(|peer: &Peer| Arc::clone(&peer.turn));
         let caller = Caller::of(&request);
         let mut requests = request.into_inner();
         let first = timeout(HELLO_TIMEOUT, requests.message()).await.unwrap_or(Ok(None))?;
@@ -69,6 +71,7 @@ impl AgentService for Api {
             session,
             instance: hello.instance,
             requests,
+            turn,
             acknowledged: None,
             window: (Instant::now(), 0),
         };
@@ -87,6 +90,7 @@ struct Conversation {
     session: Session,
     instance: u64,
     requests: Streaming<ReportRequest>,
+    turn: Option<Arc<Turn>>,
     /// The end of the last batch.
     acknowledged: Option<Mark>,
     /// When the current second began, and the requests in it.
@@ -134,6 +138,7 @@ impl Conversation {
         let end =
             batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
         let pace = if batch.more { Pace::Backlog } else { Pace::Grouped };
+        self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more));
         let earlier = std::mem::replace(&mut self.acknowledged, end);
         let take = move |draft: &mut Draft| {
             let committed =

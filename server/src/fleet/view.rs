@@ -58,7 +58,7 @@ impl<'a> NodeView<'a> {
         &self.fleet.ledger
     }
 
-    /// For fields that the ledger holds, whose rows are quicker to make.
+    /// For a GPU's fields that the ledger holds, whose rows are quicker to make.
     pub(crate) fn without_samples_unless(self, needed: bool) -> Self {
         Self { live: self.live.filter(|_| needed), ..self }
     }

@@ -174,11 +174,11 @@ impl Chosen {
 /// Keeps what matches of a part, and says whether anything does. A filter on GPUs chooses GPUs, never
 /// a whole node, unless the node has none.
 fn narrow(part: &mut Part, node: NodeView, filter: &Filter) -> bool {
-    let node = node.without_samples_unless(filter.needs_samples());
     let row = Row { ledger: node.ledger(), node: &node.row(), gpu: None };
     if !filter.looks_at_gpus() || node.state.slots.is_empty() {
         return filter.matches(row);
     }
+    let node = node.without_samples_unless(filter.needs_samples());
     let matching = part
         .slots_of(node)
         .filter(|slot| filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row }));

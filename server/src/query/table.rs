@@ -76,8 +76,8 @@ impl Source<'_> {
         let mut add = |row: Row| rows.push(fields.iter().map(|field| field.value(row)).collect());
         let needs_samples = fields.iter().any(Field::needs_samples);
         for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
-            let node = node.without_samples_unless(needs_samples);
             let row = Row { ledger: &self.fleet.ledger, node: &node.row(), gpu: None };
+            let node = node.without_samples_unless(needs_samples);
             match self.catalogue.subject {
                 Subject::Nodes => add(row),
                 _ => slots

@@ -21,14 +21,17 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::server::Connected;
 use tracing::{debug, warn};
 
+use crate::rounds::{Rounds, Turn};
+
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Peer {
     pub address: SocketAddr,
     pub encrypted: bool,
+    pub turn: Arc<Turn>,
 }
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -42,6 +45,7 @@ pub(crate) fn accept(
     tls: Option<Arc<ServerConfig>>,
 ) -> ReceiverStream<io::Result<Accepted>> {
     let (ready, accepted) = mpsc::channel(1);
+    let rounds = Rounds::new();
     tokio::spawn(async move {
         loop {
             let next = tokio::select! {
@@ -54,9 +58,9 @@ pub(crate) fn accept(
                 sleep(PAUSE_AFTER_FAILURE).await;
                 continue;
             };
-            let (ready, tls) = (ready.clone(), tls.clone());
+            let (ready, tls, turn) = (ready.clone(), tls.clone(), rounds.turn());
             tokio::spawn(async move {
-                match timeout(HANDSHAKE_TIMEOUT, greet(stream, address, tls))
+                match timeout(HANDSHAKE_TIMEOUT, greet(stream, address, turn, tls))
                     .await
                     .unwrap_or_else(|late| Err(late.into()))
                 {
@@ -72,12 +76,13 @@ pub(crate) fn accept(
 async fn greet(
     stream: TcpStream,
     address: SocketAddr,
+    turn: Arc<Turn>,
     tls: Option<Arc<ServerConfig>>,
 ) -> io::Result<Accepted> {
     stream.set_nodelay(true)?;
     let mut first = [0];
     stream.peek(&mut first).await?;
-    let peer = Peer { address, encrypted: first == [TLS_HANDSHAKE_RECORD] };
+    let peer = Peer { address, encrypted: first == [TLS_HANDSHAKE_RECORD], turn };
     match (peer.encrypted, tls) {
         (true, Some(tls)) => {
             Ok(Accepted(Box::new(TlsAcceptor::from(tls).accept(stream).await?), peer))
@@ -91,7 +96,7 @@ impl Connected for Accepted {
     type ConnectInfo = Peer;
 
     fn connect_info(&self) -> Peer {
-        self.1
+        self.1.clone()
     }
 }
 
@@ -101,7 +106,8 @@ impl AsyncRead for Accepted {
         context: &mut Context,
         buffer: &mut ReadBuf,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_read(context, buffer)
+        let waker = self.1.turn.waker(context);
+        Pin::new(&mut self.0).poll_read(&mut Context::from_waker(&waker), buffer)
     }
 }
 

@@ -1,8 +1,8 @@
-//! One site, through storing the past, an outage, a restart, steady work and questions.
+//! One site, through storing the past, an outage, steady work and questions.
 
 use std::time::Duration;
 
-use gpuinv_model::time::now_ms;
+use gpuinv_model::{text::counted, time::now_ms};
 use gpuinv_terminal::program::note;
 use tokio::time::{Instant, sleep};
 
@@ -20,44 +20,47 @@ use super::{
 const SPREADING: Duration = Duration::from_secs(3);
 
 pub(super) async fn measure(mut site: Site, load: Load) -> anyhow::Result<Figures> {
-    let title = format!("{} nodes, {}", load.nodes, site.describe());
+    let title = format!("{}, {}", counted(load.nodes as usize, "node"), site.describe());
     let (admin, joining) = (site.admin()?, site.joining().await?);
     let mut feed = Feed::new(Agents::start(&joining, load), load);
     note(&format!("{title}: storing the past"));
     let mut figures = feed.store_the_past(|| site.cpu_seconds()).await?;
     figures.extend(storage::measure(&site).await?);
 
-    note(&format!("{title}: an outage and a restart"));
+    note(&format!("{title}: an outage"));
     let outage_ms = feed.next_ms();
     site.stop().await?;
     feed.give_until(now_ms())?;
-    site.resume().await?;
-    let start = Instant::now();
-    feed.intake.deliver().await?;
-    figures.insert("catch_up", start.elapsed().as_secs_f64());
-    figures.insert("catch_up_memory", site.memory_mib(Process::peak_rss_mib));
-    feed.catch_up().await?;
-    site.stop().await?;
     figures.insert("restart", site.resume().await?.as_secs_f64());
-    feed.fill(1, 1).await?;
+    figures.insert("catch_up", seconds_to_deliver(&mut feed).await?);
+    figures.insert("catch_up_memory", site.memory_mib(Process::peak_rss_mib));
     feed.catch_up().await?;
 
     note(&format!("{title}: steady work, then questions"));
     let steady = async {
         sleep(load.interval * 2).await;
-        let (cpu, memory) =
-            watch_cost(load.window, || site.cpu_seconds(), || site.memory_mib(Process::rss_mib))
-                .await;
-        figures.extend([("cpu", cpu), ("memory", memory)]);
-        // On a task of their own, so that making ticks does not hold the answers up.
-        tokio::spawn(questions::measure(admin.clone(), joining, load)).await?
+        Ok(watch_cost(load.window, || site.cpu_seconds(), || site.memory_mib(Process::rss_mib))
+            .await)
     };
-    let answers = feed.during(steady).await?;
-    figures.extend(answers);
+    let (cpu, memory) = feed.during(steady).await?;
+    figures.extend([
+        ("cpu", cpu),
+        ("memory", memory),
+        ("lag", seconds_to_deliver(&mut feed).await?),
+    ]);
+    // On a task of their own, so that making ticks does not hold the answers up.
+    let asking = tokio::spawn(questions::measure(admin.clone(), joining, load));
+    figures.extend(feed.during(async { asking.await? }).await?);
 
     note(&format!("{title}: comparing what is stored with what was sent"));
     feed.intake.deliver().await?;
     sleep(SPREADING).await;
     figures.insert("unequal_nodes", feed.intake.unequal_nodes(&admin, outage_ms).await? as f64);
     Ok(figures)
+}
+
+async fn seconds_to_deliver(feed: &mut Feed<Agents>) -> anyhow::Result<f64> {
+    let start = Instant::now();
+    feed.intake.deliver().await?;
+    Ok(start.elapsed().as_secs_f64())
 }

@@ -18,15 +18,17 @@ mod timing;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
+use anyhow::{anyhow, ensure};
 use clap::{Args, ValueEnum};
 use gpuinv_model::{limits::parse_interval, time::parse_duration};
 use gpuinv_terminal::{
-    Output,
+    Format, Output,
     program::{self, LogOptions, note},
 };
 use peers::Peer;
 use site::{Database, Site};
 use targets::Results;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 /// Measured numbers, under the names that the table of targets has.
@@ -34,6 +36,8 @@ type Figures = BTreeMap<&'static str, f64>;
 
 /// 12,500 nodes where the fleet has 2,000.
 const LARGE_FLEET_FACTOR: f64 = 6.25;
+const NODES: u32 = 2000;
+const INTERVAL: Duration = Duration::from_secs(10);
 const MOST_NODES: i64 = 8000;
 /// Long enough for each node to seal a block, and for its open one to reach the usual size.
 const SHORT_HISTORY: Duration = Duration::from_secs(75 * 60);
@@ -51,8 +55,8 @@ pub struct Bench {
     /// Only these parts
     #[arg(long, value_name = "PART", value_enum, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Nodes of 8 GPUs each. The targets are set for the default
-    #[arg(long, value_name = "N", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..=MOST_NODES))]
+    /// Nodes of 8 GPUs each. Targets are judged only with the default nodes, interval and history
+    #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u32).range(1..=MOST_NODES))]
     nodes: u32,
     /// Time between samples
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
@@ -99,16 +103,24 @@ impl Bench {
         if cfg!(debug_assertions) {
             note("This is a debug build, whose figures mean little; build with --release.");
         }
-        let mut results = Results::default();
+        ensure!(
+            !matches!(self.output.format, Format::Hostlist),
+            "the figures name no hosts; choose another -o"
+        );
+        let other_size = (self.nodes, self.interval, self.history) != (NODES, INTERVAL, None);
+        let mut results = Results { other_size, ..Results::default() };
+        let mut hangup = signal(SignalKind::hangup())?;
         // Dropping the measurement ends its servers and deletes their data.
         let measured = tokio::select! {
             measured = self.measure(&mut results) => measured,
-            () = program::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
+            () = program::stop_signal()? => Err(anyhow!("interrupted")),
+            _ = hangup.recv() => Err(anyhow!("the terminal has gone")),
         };
         let table = results.table();
-        if !table.rows.is_empty() || measured.is_ok() {
-            self.output.table(table)?;
+        if table.rows.is_empty() {
+            return Err(measured.err().unwrap_or_else(|| anyhow!("nothing could be measured")));
         }
+        self.output.table(table)?;
         measured.map(|()| ExitCode::SUCCESS)
     }
 

@@ -31,19 +31,17 @@ pub(super) async fn measure(admin: Access, joining: Access, load: Load) -> anyho
     let connection = admin.connect().await?;
     let names = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect::<Vec<_>>();
     let gpus = QueryRequest { subject: Subject::Gpus.into(), ..QueryRequest::default() };
-    let latest = QueryRequest { columns: names(&["node", "pci", "util"]), ..gpus.clone() };
-    let count = QueryRequest { group_by: names(&["model", "driver"]), ..gpus.clone() };
+    // What the peers' labels tell.
+    let columns = names(&["node", "index", "uuid", "model", "driver", "util"]);
+    let latest = QueryRequest { columns, ..gpus.clone() };
+    let count = QueryRequest { group_by: names(&["model", "driver"]), ..gpus };
     let idle = Selection { filter: "idle_for >= 30m".to_owned(), ..Selection::default() };
-    let idle = QueryRequest { selection: Some(idle), columns: names(&["node", "pci"]), ..gpus };
+    let idle = QueryRequest { selection: Some(idle), ..latest.clone() };
     let (mut figures, mut revision) = (Figures::new(), 0);
-    let all = load.nodes as usize * 8;
-    for (name, request, expected) in [
-        ("query_latest", latest, all..=all),
-        ("query_count", count, 1..=1),
-        ("query_idle", idle, 0..=all),
-    ] {
+    for (name, request) in [("query_latest", latest), ("query_count", count), ("query_idle", idle)]
+    {
         let (ms, answer) = median_ms(|| query(connection.clone(), request.clone())).await?;
-        ensure!(expected.contains(&answer.rows), "{name} gave {} rows", answer.rows);
+        check_rows(name, answer.rows, load)?;
         figures.insert(name, ms);
         revision = answer.revision;
     }
@@ -51,6 +49,22 @@ pub(super) async fn measure(admin: Access, joining: Access, load: Load) -> anyho
     let watched = timeout(PATIENCE, watch(&admin, &joining, revision, load.interval)).await;
     figures.insert("watch", watched.context("a change does not reach its watchers")??);
     Ok(figures)
+}
+
+/// A quick answer counts only if it is the right one.
+pub(super) fn check_rows(query: &str, rows: usize, load: Load) -> anyhow::Result<()> {
+    let gpus = load.nodes as usize * 8;
+    let expected = match query {
+        "query_latest" => gpus..=gpus,
+        "query_count" => 1..=1,
+        // About a third of a large fleet has been idle for that long.
+        _ if load.nodes >= 500 && load.history >= Duration::from_secs(3600) => {
+            gpus / 4..=gpus * 2 / 5
+        }
+        _ => 0..=gpus,
+    };
+    ensure!(expected.contains(&rows), "{query} gave {rows} rows for {gpus} GPUs");
+    Ok(())
 }
 
 pub(super) struct Answer {

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use gpuinv_model::text::counted;
 use gpuinv_proto::{
     Access, Token,
     v1::{CreateTokenRequest, Role, trust_service_client::TrustServiceClient},
@@ -47,7 +48,7 @@ impl Site {
 
     pub(super) fn describe(&self) -> String {
         let database = if self.postgres.is_some() { "PostgreSQL" } else { "SQLite" };
-        format!("{} on {database}", gpuinv_model::text::counted(self.ports.len(), "server"))
+        format!("{} on {database}", counted(self.ports.len(), "server"))
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {

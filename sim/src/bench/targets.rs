@@ -28,7 +28,8 @@ const OF_A_SITE: &[(&str, &str, Targets, Targets)] = &[
     ("cpu_by_push", "% of a core", &[], &[]),
     ("cpu_by_scrape", "% of a core", &[], &[]),
     ("flat_out", "M values/CPU-s", &[TimesPeers(5.0)], &[]),
-    ("in_bulk", "M values/CPU-s", &[], &[]),
+    ("in_bulk", "M values/CPU-s", &[TimesPeers(5.0)], &[]),
+    ("lag", "s", &[AtMost(1.0)], &[AtMost(1.0)]),
     ("memory", "MiB", &[AtMost(200.0), ShareOfPeers(1.0)], &[AtMost(1.2 * 1024.0), InProportion]),
     ("sample_bytes", "B/value", &[AtMostVictoria], &[]),
     ("rollup_bytes", "B/value", &[], &[]),
@@ -62,6 +63,8 @@ const OTHERS: &[(&str, &str, Targets)] = &[
 /// What was not measured is empty.
 #[derive(Default)]
 pub(super) struct Results {
+    /// The fleet is not the one that the targets are set for.
+    pub other_size: bool,
     pub fleet: Figures,
     pub prometheus: Figures,
     pub victoria_metrics: Figures,
@@ -103,7 +106,7 @@ impl Results {
         figures: &Figures,
         peers: [Option<f64>; 2],
     ) -> Option<Value> {
-        let own = figures.get(name).copied();
+        let own = figures.get(name).copied().filter(|figure| figure.is_finite());
         own.or(peers[0]).or(peers[1])?;
         let verdicts: Vec<_> =
             targets.iter().map(|&target| self.meets(target, name, own?)).collect();
@@ -111,6 +114,8 @@ impl Results {
             true => Some(false),
             false => (!verdicts.is_empty() && !verdicts.contains(&None)).then_some(true),
         };
+        let met = met
+            .filter(|_| !self.other_size || name == "unequal_nodes" || name.starts_with("agent"));
         let words: Vec<_> = targets.iter().map(|target| target.words()).collect();
         Some(Value::record([
             ("name", format!("{prefix}{name}").into()),
@@ -178,5 +183,7 @@ mod tests {
         results.victoria_metrics = [("cpu", 20.0), ("flat_out", 0.4)].into();
         assert_eq!(met(&results, "cpu"), false.into());
         assert_eq!(met(&results, "flat_out"), true.into());
+        results.other_size = true;
+        assert_eq!(met(&results, "flat_out"), Value::Unknown);
     }
 }

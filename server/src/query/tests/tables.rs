@@ -1,6 +1,6 @@
 //! Columns, sorting, limits and groups.
 
-use gpuinv_proto::v1::{QueryRequest, Subject};
+use gpuinv_proto::v1::{QueryRequest, Source, SourceReport, Subject};
 
 use super::{choose, lines, matching, unlike_nodes, words};
 use crate::{fleet::testing::Cluster, query::table};
@@ -102,5 +102,26 @@ fn a_wrong_column_says_what_would_do() {
     ] {
         let complaint = ask(&unlike_nodes(), request).unwrap_err();
         assert!(complaint.contains(cause), "{complaint}");
+    }
+}
+
+#[test]
+fn a_field_has_one_value_whichever_others_are_asked_for() {
+    let mut cluster = unlike_nodes();
+    let sysfs = SourceReport { source: Source::Sysfs.into(), ..SourceReport::default() };
+    cluster.agents[0].node.sources = vec![sysfs];
+    cluster.agents[0].status.source_durations_ms = [("sysfs".to_owned(), 7)].into();
+    cluster.tick();
+    for subject in [Subject::Gpus, Subject::Nodes] {
+        let (fleet, chosen) = (&cluster.bench.fleet, choose(&cluster, None, subject));
+        let of = |columns: &str| {
+            let request = QueryRequest { subject: subject.into(), ..gpus(columns, "", "") };
+            table(fleet, &chosen, &request, cluster.bench.now_ms).unwrap()
+        };
+        let all = of("");
+        for (at, column) in all.columns.iter().enumerate() {
+            let together: Vec<_> = all.rows.iter().map(|row| vec![row[at].clone()]).collect();
+            assert_eq!(of(&column.name).rows, together, "{}", column.name);
+        }
     }
 }

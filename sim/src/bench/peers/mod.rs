@@ -5,17 +5,18 @@ mod nodes;
 mod remote_write;
 mod running;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use gpuinv_terminal::program::note;
 use nodes::Nodes;
 pub(super) use running::Peer;
 use running::Running;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::{
     Figures, Load,
     feed::{Feed, Intake, watch_cost},
     process::is_installed,
+    questions::check_rows,
     timing::median_ms,
 };
 
@@ -52,7 +53,7 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
     running.scrape(&exporter, load.interval)?;
     // Prometheus takes its new targets up only after some seconds.
     feed.during(exporter.all_scraped()).await?;
-    let (values, start) = (feed.intake.values(), tokio::time::Instant::now());
+    let (values, start) = (feed.intake.values(), Instant::now());
     costs.push(feed.during(steady()).await?);
     let millions_a_second =
         (feed.intake.values() - values) as f64 / 1e6 / start.elapsed().as_secs_f64();
@@ -70,10 +71,7 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
         let (ms, answer) = feed.during(median_ms(|| running.query(query))).await?;
         let answer: serde_json::Value = serde_json::from_str(&answer)?;
         let rows = answer["data"]["result"].as_array().context("a query gave no result")?.len();
-        ensure!(
-            name != "query_latest" || rows == load.nodes as usize * 8,
-            "{peer:?} has {rows} GPUs"
-        );
+        check_rows(name, rows, load)?;
         figures.insert(name, ms);
     }
     Ok(figures)

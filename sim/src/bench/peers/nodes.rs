@@ -11,7 +11,7 @@ use super::{exporter::Exporter, remote_write};
 use crate::{
     bench::{audit::PREFIX, feed::Intake, http},
     life::Life,
-    machine::Machine,
+    machine::{Card, Machine},
 };
 
 const PUSHES_AT_ONCE: usize = 8;
@@ -39,7 +39,7 @@ pub(super) struct Nodes {
 }
 
 fn labels(machine: &Machine) -> Arc<[Labels]> {
-    let of_card = |(number, _, card): (usize, _, &crate::machine::Card)| {
+    let of_card = |(number, _, card): (usize, _, &Card)| {
         [
             ("driver", machine.driver.to_owned()),
             ("gpu", number.to_string()),
