@@ -2,6 +2,9 @@
 
 use super::Sample;
 
+/// In seconds. The sum of the gaps between samples is not exactly the time from the first to the last.
+const ROUNDING: f64 = 1e-6;
+
 #[derive(Default)]
 pub(crate) struct Summary {
     pub samples: u64,
@@ -50,7 +53,7 @@ impl Summary {
     /// Joules, and what they were told from. A counter that is coarser than the run is no use.
     pub(crate) fn energy(&self) -> Option<(f64, &'static str)> {
         let counted = self.counter.and_then(|[(from, before), (to, after)]| {
-            (after > before && to - from >= self.power.seconds)
+            (after > before && to - from + ROUNDING >= self.power.seconds)
                 .then_some((after - before, "counter"))
         });
         counted.or((self.power.seconds > 0.0).then_some((self.power.area, "samples")))
@@ -80,6 +83,16 @@ mod tests {
         assert_eq!(summary.energy(), Some((1100.0, "samples")));
         assert_eq!((summary.power.mean(), summary.power.peak), (Some(275.0), Some(300.0)));
         assert_eq!((summary.samples, summary.temperature.mean()), (3, None));
+    }
+
+    #[test]
+    fn rounding_never_sets_the_counter_aside() {
+        for seed in 0..1000 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let sample = |n: i32| (4f64.powi(n) * (1.0 + rng.f64()), Some(50.0), Some(n.into()));
+            let samples: Vec<_> = (0..5).map(sample).collect();
+            assert_eq!(summary(&samples).energy(), Some((4.0, "counter")));
+        }
     }
 
     #[test]
