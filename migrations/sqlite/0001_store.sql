@@ -27,6 +27,8 @@ CREATE TABLE records (
     PRIMARY KEY (key, since_revision)
 );
 CREATE INDEX records_by_revision ON records (since_revision);
+-- A new version ends the current one without reading those before it.
+CREATE INDEX current_records ON records (key) WHERE until_revision IS NULL;
 CREATE INDEX records_by_end ON records (until_ms, since_ms);
 CREATE INDEX fleeting_records_by_end ON records (until_ms) WHERE fleeting;
 
