@@ -65,15 +65,15 @@ impl Sensors {
         let uncorrected = 2 * i64::from(card.has(Trouble::UncorrectedErrors));
         let ecc = nvidia && !desktop;
         let sm_mhz = match busy && !slowed {
-            true => model.clocks_mhz.0 - CLOCK_STEP_MHZ * rng.i64(0..4),
+            true => model.clocks_mhz.0 - CLOCK_STEP_MHZ * rng.i64(0..8),
             false => 345,
         };
-        let flicker = if busy { 0.8 } else { 0.15 };
+        let flicker = if busy { 2.0 } else { 0.75 };
         let [temp, memory_temp] = [0.0, 6.0]
             .map(|above| (self.celsius + above + flicker * (2.0 * rng.f64() - 1.0)).round() as i64);
         let values = [
             (Metric::Util, measured, util),
-            (Metric::MemoryUtil, measured, util * 2 / 5),
+            (Metric::MemoryUtil, measured, util * rng.i64(36..44) / 100),
             (Metric::MemoryUsed, true, job.map_or(0, |job| job.memory_bytes as i64)),
             (Metric::Temp, true, temp),
             (Metric::MemoryTemp, !desktop, memory_temp),

@@ -33,6 +33,10 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_REQUESTS_A_SECOND: u32 = 200;
 /// More than a segment of an agent's spool can hold.
 const MOST_MESSAGES_IN_A_BATCH: usize = 50_000;
+/// A batch takes ten times the room once it is decoded, and a whole fleet may have a backlog.
+pub(super) const BACKLOGS_AT_ONCE: usize = 128;
+/// An agent that said it had more, and is slower than this, gives its place to another.
+const BACKLOG_PATIENCE: Duration = Duration::from_millis(500);
 
 #[tonic::async_trait]
 impl AgentService for Api {
@@ -73,6 +77,7 @@ impl AgentService for Api {
             requests,
             turn,
             acknowledged: None,
+            has_backlog: false,
             window: (Instant::now(), 0),
         };
         let later = stream::try_unfold(conversation, |mut conversation| async {
@@ -93,13 +98,27 @@ struct Conversation {
     turn: Option<Arc<Turn>>,
     /// The end of the last batch.
     acknowledged: Option<Mark>,
+    has_backlog: bool,
     /// When the current second began, and the requests in it.
     window: (Instant, u32),
 }
 
 impl Conversation {
     async fn next(&mut self) -> Result<Option<Reply>, Status> {
-        let request = self.session.ended.run_until_cancelled(self.requests.message()).await;
+        let mut place = match self.has_backlog {
+            true => Arc::clone(&self.api.backlogs).acquire_owned().await.ok(),
+            false => None,
+        };
+        let request = loop {
+            let next = self.session.ended.run_until_cancelled(self.requests.message());
+            match place.is_some() {
+                false => break next.await,
+                true => match timeout(BACKLOG_PATIENCE, next).await {
+                    Ok(request) => break request,
+                    Err(_) => place = None,
+                },
+            }
+        };
         let Some(request) = request.transpose()?.flatten() else { return Ok(None) };
         self.count_request()?;
         match request.body {
@@ -139,6 +158,7 @@ impl Conversation {
             batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
         let pace = if batch.more { Pace::Backlog } else { Pace::Grouped };
         self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more));
+        self.has_backlog = batch.more;
         let earlier = std::mem::replace(&mut self.acknowledged, end);
         let take = move |draft: &mut Draft| {
             let committed =

@@ -29,6 +29,7 @@ use gpuinv_proto::{
     },
 };
 pub(crate) use metrics::MetricsOptions;
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, service::Routes};
 use tonic_health::server::HealthReporter;
@@ -54,7 +55,8 @@ pub(crate) struct Api {
     metrics: MetricsOptions,
     sessions: sessions::Sessions,
     /// Joins queue here, and not for the database, where thousands of them would starve the ticks.
-    joining: Arc<tokio::sync::Mutex<()>>,
+    joining: Arc<Mutex<()>>,
+    backlogs: Arc<Semaphore>,
 }
 
 impl Api {
@@ -66,7 +68,8 @@ impl Api {
         trust: Option<Trust>,
     ) -> Self {
         let (sessions, stopping, joining) = Default::default();
-        Self { store, writer, trust, stopping, policy, metrics, sessions, joining }
+        let backlogs = Arc::new(Semaphore::new(agent::BACKLOGS_AT_ONCE));
+        Self { store, writer, trust, stopping, policy, metrics, sessions, joining, backlogs }
     }
 
     /// Every route, behind the gate, and what sets the answer of gRPC's health check.

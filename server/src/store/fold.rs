@@ -11,7 +11,8 @@ use crate::fleet::{
     record::Version,
 };
 
-const JOURNAL_ROWS_PER_READ: i64 = 64;
+/// A row with backlogs in it can have a megabyte.
+const JOURNAL_ROWS_PER_READ: i64 = 16;
 
 impl Transaction {
     pub(super) async fn load(&mut self) -> anyhow::Result<Fleet> {

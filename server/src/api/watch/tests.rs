@@ -360,6 +360,6 @@ async fn a_large_revision_comes_in_parts_of_which_the_last_names_it() {
     world.hear(0).await;
     let parts = read(&mut world.watch("", 0).await.unwrap(), 1).await;
     let revisions = Vec::from_iter(parts.iter().map(|part| part.revision));
-    assert_eq!(revisions, [0, 1]);
+    assert_eq!(revisions, [vec![0; parts.len().max(2) - 1], vec![1]].concat());
     assert_eq!(parts.iter().map(|part| part.updated.len()).sum::<usize>(), 256);
 }

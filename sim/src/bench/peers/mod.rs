@@ -5,7 +5,6 @@ mod nodes;
 mod remote_write;
 mod running;
 
-use anyhow::Context;
 use gpuinv_terminal::program::note;
 use nodes::Nodes;
 pub(super) use running::Peer;
@@ -68,9 +67,7 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
         ("memory", push.1.min(scrape.1)),
     ]);
     for (name, query) in QUERIES {
-        let (ms, answer) = feed.during(median_ms(|| running.query(query))).await?;
-        let answer: serde_json::Value = serde_json::from_str(&answer)?;
-        let rows = answer["data"]["result"].as_array().context("a query gave no result")?.len();
+        let (ms, rows) = feed.during(median_ms(|| running.query(query))).await?;
         check_rows(name, rows, load)?;
         figures.insert(name, ms);
     }

@@ -2,10 +2,10 @@
 
 use std::{fs, path::Path, process::Command, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use reqwest::{Client, Url};
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
@@ -144,9 +144,10 @@ impl Running {
         Ok(self.process.signal(Signal::HUP)?)
     }
 
-    /// The answer, as JSON that is not yet parsed.
-    pub(super) async fn query(&self, query: &str) -> anyhow::Result<String> {
+    /// How many series the answer has.
+    pub(super) async fn query(&self, query: &str) -> anyhow::Result<usize> {
         let url = Url::parse_with_params(&self.url("/api/v1/query"), [("query", query)])?;
-        http::text(self.client.get(url)).await
+        let answer: Value = serde_json::from_str(&http::text(self.client.get(url)).await?)?;
+        Ok(answer["data"]["result"].as_array().context("a query gave no result")?.len())
     }
 }
