@@ -49,7 +49,7 @@ const FULL_HISTORY: Duration = Duration::from_secs(3 * 3600);
     after_help = "Examples:\n  gpuinv-sim bench --quick\n  gpuinv-sim bench --only fleet,large -o json"
 )]
 pub struct Bench {
-    /// Take minutes, not an hour: only fleet, peers and agent, with less history
+    /// Take minutes, not an hour: only fleet and peers, with less history
     #[arg(long)]
     quick: bool,
     /// Only these parts
@@ -126,7 +126,7 @@ impl Bench {
 
     fn wants(&self, part: Part) -> bool {
         match self.only.is_empty() {
-            true => !self.quick || [Part::Fleet, Part::Peers, Part::Agent].contains(&part),
+            true => !self.quick || [Part::Fleet, Part::Peers].contains(&part),
             false => self.only.contains(&part),
         }
     }
