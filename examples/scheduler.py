@@ -18,7 +18,7 @@ from pathlib import Path
 
 import grpc
 from gpuinv.v1 import scheduler_pb2 as api
-from gpuinv.v1.fleet_pb2 import Gpu
+from gpuinv.v1.resources_pb2 import Gpu
 from gpuinv.v1.scheduler_pb2_grpc import SchedulerServiceStub
 from gpuinv.v1.standing_pb2 import OBSTACLE_NOT_OK, OBSTACLE_UNHEALTHY
 
@@ -94,7 +94,7 @@ class Mirror:
         say(f"listed {len(self.gpus)} GPUs at revision {self.revision}")
 
     def watch(self) -> None:
-        request = api.WatchRequest(revision=self.revision, epoch=self.epoch)
+        request = api.WatchRequest(after_revision=self.revision, epoch=self.epoch)
         change = api.WatchResponse()
         for part in self.server.Watch(request, metadata=AUTHORIZATION):
             change.MergeFrom(part)
@@ -110,7 +110,7 @@ class Mirror:
     def has_failed(self, lease: api.Lease) -> bool:
         def is_broken(held: Gpu) -> bool:
             now = self.gpus.get(place_of(held))
-            if now is None or now.card != held.card:
+            if now is None or now.card_id != held.card_id:
                 return True
             return OBSTACLE_NOT_OK in now.obstacles or OBSTACLE_UNHEALTHY in now.obstacles
 
@@ -166,7 +166,7 @@ class Scheduler:
 
     def start(self, job: Job) -> bool:
         request = api.AcquireLeaseRequest(
-            demand=api.Demand(gpus=job.gpus),
+            demand=api.Demand(gpus_per_node=job.gpus),
             ttl_ms=TTL_S * 1000,
             owner=OWNER,
             idempotency_key=job.key,

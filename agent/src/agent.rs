@@ -43,7 +43,7 @@ pub struct AgentOptions {
     #[arg(long, env = "GPUINV_NAME", value_name = "NODE", value_parser = parse_name)]
     name: Option<String>,
     /// Time between samples, from 100ms up
-    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = limits::parse_interval)]
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = limits::parse_interval)]
     interval: Duration,
     /// Label this node; give it again, or use commas, for more
     #[arg(long = "label", env = "GPUINV_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = limits::parse_label)]

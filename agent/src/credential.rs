@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, anyhow};
 use gpuinv_proto::{
     Access, ServerUrl, Token, status_cause,
-    v1::{Hello, JoinRequest, node_service_client::NodeServiceClient},
+    v1::{Hello, JoinRequest, agent_service_client::AgentServiceClient},
 };
 use gpuinv_terminal::program::write_secret;
 use tracing::warn;
@@ -74,7 +74,7 @@ impl Credential {
             secret_hash: secret.hash().into(),
             instance: hello.instance,
         };
-        let joined = NodeServiceClient::new(self.joining.connect().await?).join(request).await;
+        let joined = AgentServiceClient::new(self.joining.connect().await?).join(request).await;
         joined.map(drop).map_err(|status| anyhow!("cannot join: {}", status_cause(&status)))
     }
 }

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use gpuinv_proto::{
     Access, status_cause,
-    v1::{GetStandingRequest, GetStandingResponse, Health, node_service_client::NodeServiceClient},
+    v1::{
+        GetStandingRequest, GetStandingResponse, Health, agent_service_client::AgentServiceClient,
+    },
 };
 use tokio::time::timeout;
 
@@ -15,7 +17,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(15);
 pub(crate) async fn ask(access: Access, node: String) -> Result<String, String> {
     let ask = async {
         let mut client =
-            NodeServiceClient::new(access.connect().await.map_err(|error| error.to_string())?);
+            AgentServiceClient::new(access.connect().await.map_err(|error| error.to_string())?);
         let standing = client.get_standing(GetStandingRequest { node }).await;
         verdict(standing.map_err(|status| status_cause(&status))?.get_ref())
     };

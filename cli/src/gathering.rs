@@ -47,7 +47,8 @@ pub(crate) async fn dossier(client: &Client, targets: &[String]) -> anyhow::Resu
     let targets = targets.iter().filter_map(|target| target.parse::<Target>().ok());
     let named: BTreeSet<_> =
         targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect();
-    cards.retain(|card| !gpus.iter().any(|gpu| gpu.card == card.id && named.contains(&gpu.node)));
+    cards
+        .retain(|card| !gpus.iter().any(|gpu| gpu.card_id == card.id && named.contains(&gpu.node)));
     let history = history(client, &cards).await?;
     Ok(Dossier { named, nodes, gpus, neighbours, findings, cards, history })
 }

@@ -1,20 +1,23 @@
--- Times are milliseconds since the Unix epoch. Each `data` is a protobuf message.
+-- Times are milliseconds since the Unix epoch. Each `data` is the protobuf message that its comment names.
 
 -- The one row that every write locks first, so that both logs are in commit order.
 CREATE TABLE head (
     id BIGINT PRIMARY KEY CHECK (id = 1),
     -- Random, and drawn again by a restore, so that a revision from before it is not taken for one after.
     epoch BIGINT NOT NULL,
+    -- The last of `records` and `events`.
     revision BIGINT NOT NULL,
+    -- The last of `journal`.
     position BIGINT NOT NULL,
     -- Some versions that ended up to this revision have been deleted.
     pruned_revision BIGINT NOT NULL,
+    -- The highest `change` of `tokens`.
     token_changes BIGINT NOT NULL
 );
 INSERT INTO head VALUES (1, (random() * 9e18)::BIGINT | 1, 0, 0, 0, 0);
 
--- The ledger: each version of each record, with the revisions and times between which it held.
--- A removal is a version that ends where it begins.
+-- The ledger: each `Version` of each record, with the revisions and times between which it held.
+-- A key is as `node/gpu01` or `card/7`. A removal is a version that ends where it begins.
 CREATE TABLE records (
     key TEXT NOT NULL,
     since_revision BIGINT NOT NULL,
@@ -32,7 +35,7 @@ CREATE INDEX current_records ON records (key) WHERE until_revision IS NULL;
 CREATE INDEX records_by_end ON records (until_ms, since_ms);
 CREATE INDEX fleeting_records_by_end ON records (until_ms) WHERE fleeting;
 
--- What the ledger's changes mean to people.
+-- What the ledger's changes mean to people: the API's `Event`, with the number of its `EventKind`.
 CREATE TABLE events (
     revision BIGINT NOT NULL,
     ordinal BIGINT NOT NULL,
@@ -46,19 +49,19 @@ CREATE INDEX events_by_time ON events (time_ms);
 CREATE INDEX events_by_node ON events (node, time_ms);
 CREATE INDEX events_by_kind ON events (kind, time_ms);
 
--- The journal: one row for each commit, with the ticks of all nodes.
+-- The journal: one `JournalRow` for each commit, with the ticks of all nodes.
 CREATE TABLE journal (
     position BIGINT PRIMARY KEY,
     data BYTEA NOT NULL
 );
 
--- All that the journal has said of a node up to some position, so that those rows can go.
+-- `NodeLive`: all that the journal has said of a node up to some position, so that those rows can go.
 CREATE TABLE checkpoints (
     node TEXT PRIMARY KEY,
     data BYTEA NOT NULL
 );
 
--- Sealed samples: at most an hour of one node in each row. `number` counts a node's blocks.
+-- `SealedBlock`: at most an hour of one node's samples. `number` counts a node's blocks.
 CREATE TABLE blocks (
     node TEXT NOT NULL,
     first_ms BIGINT NOT NULL,
@@ -68,8 +71,8 @@ CREATE TABLE blocks (
 );
 CREATE INDEX blocks_by_time ON blocks (first_ms);
 
--- Each metric of each of a node's GPUs, summed up over an hour or a day. `blocks` is how many of the
--- node's blocks had been sealed when the row was last added to.
+-- A `Packed` `Rollup`: each metric of each of a node's GPUs, summed up over an hour or a day. `blocks` is
+-- how many of the node's blocks had been sealed when the row was last added to.
 CREATE TABLE rollups (
     node TEXT NOT NULL,
     span_ms BIGINT NOT NULL,
@@ -80,7 +83,8 @@ CREATE TABLE rollups (
 );
 CREATE INDEX rollups_by_time ON rollups (span_ms, start_ms);
 
--- The little of that which reports need, weighted by time, and in the order in which they read it.
+-- `NodeUsage`: the little of a rollup that reports need, weighted by time, and in the order in which
+-- they read it.
 CREATE TABLE usage (
     span_ms BIGINT NOT NULL,
     start_ms BIGINT NOT NULL,
@@ -98,8 +102,8 @@ CREATE TABLE webhook (
     until_ms BIGINT NOT NULL
 );
 
--- Tokens by their SHA-256. `change` counts up, so that each server reads only what is new. `node` is the
--- name that a node's credential holds.
+-- The API's `TokenInfo`, by the token's SHA-256. `change` counts up, so that each server reads only what
+-- is new. `node` is set while the token speaks for that node.
 CREATE TABLE tokens (
     hash BYTEA PRIMARY KEY,
     node TEXT UNIQUE,

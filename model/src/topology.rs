@@ -60,8 +60,10 @@ pub fn links_up(gpu: &GpuFacts) -> u32 {
 }
 
 pub fn connection(a: &GpuFacts, b: &GpuFacts) -> Option<Connection> {
-    let direct = |kind| active_links(a, kind, |link| link.peer.is_some() && link.peer == b.pci);
-    let switched = |gpu| active_links(gpu, LinkKind::Nvlink, |link| link.end() == LinkEnd::Switch);
+    let direct =
+        |kind| active_links(a, kind, |link| link.peer_pci.is_some() && link.peer_pci == b.pci);
+    let switched =
+        |gpu| active_links(gpu, LinkKind::Nvlink, |link| link.far_end() == LinkEnd::Switch);
     match direct(LinkKind::Nvlink).saturating_add(switched(a).min(switched(b))) {
         0 if direct(LinkKind::Xgmi) > 0 => Some(Connection::Xgmi),
         0 => distance(a.attachment.as_ref()?, b.attachment.as_ref()?).map(Connection::Pcie),
@@ -113,8 +115,13 @@ mod tests {
 
     fn linked(pci: &str, end: LinkEnd, peer: Option<&str>, count: u32) -> GpuFacts {
         let kind = LinkKind::Nvlink.into();
-        let link =
-            PeerLink { kind, active: true, count, end: end.into(), peer: peer.map(Into::into) };
+        let link = PeerLink {
+            kind,
+            active: true,
+            count,
+            far_end: end.into(),
+            peer_pci: peer.map(Into::into),
+        };
         GpuFacts {
             pci: Some(pci.into()),
             links: vec![link],

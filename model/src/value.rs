@@ -211,7 +211,7 @@ fn to_wire(values: Vec<Value>) -> Vec<v1::Value> {
             Value::Unknown => return None,
             Value::Flag(flag) => Kind::Flag(flag),
             Value::Integer(integer) => Kind::Integer(integer),
-            Value::Number(number) => Kind::Number(number),
+            Value::Number(number) => Kind::Real(number),
             Value::Text(text) => Kind::Text(text),
             Value::Time(time_ms) => Kind::TimeMs(time_ms),
             Value::List(items) => Kind::List(v1::Values { values: to_wire(items) }),
@@ -228,7 +228,7 @@ fn from_wire(values: Vec<v1::Value>) -> Vec<Value> {
     let value = |kind| match kind {
         Kind::Flag(flag) => Value::Flag(flag),
         Kind::Integer(integer) => Value::Integer(integer),
-        Kind::Number(number) => number.into(),
+        Kind::Real(number) => number.into(),
         Kind::Text(text) => Value::Text(text),
         Kind::TimeMs(time_ms) => Value::Time(time_ms),
         Kind::List(list) => Value::List(from_wire(list.values)),

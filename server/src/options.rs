@@ -20,7 +20,7 @@ use crate::{
 /// How a server runs.
 #[derive(Args, Clone)]
 pub struct ServerOptions {
-    /// Where to listen: HOST:PORT, HOST or PORT [default: 0.0.0.0:7470; for `up` and --insecure, 127.0.0.1:7470]
+    /// Where to listen: HOST:PORT, HOST, :PORT for every address, or PORT for loopback [default: 0.0.0.0:7470; for `up` and --insecure, 127.0.0.1:7470]
     #[arg(long, global = true, env = "GPUINV_LISTEN", value_name = "ADDR", value_parser = parse_address)]
     listen: Option<SocketAddr>,
     /// Where the SQLite store and the first admin token are kept [default: ~/.local/share/gpuinv]

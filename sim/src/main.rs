@@ -57,7 +57,7 @@ struct Fleet {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
     nodes: u32,
     /// Time between samples
-    #[arg(long, env = "GPUINV_INTERVAL", value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
     interval: Duration,
     /// What the nodes' names start with
     #[arg(long, value_name = "TEXT", default_value = "sim", value_parser = parse_prefix)]

@@ -97,7 +97,7 @@ fn xgmi_link(peer: &PciAddress) -> PeerLink {
         kind: LinkKind::Xgmi.into(),
         active: true,
         count: 1,
-        end: LinkEnd::Gpu.into(),
-        peer: Some(peer.to_string()),
+        far_end: LinkEnd::Gpu.into(),
+        peer_pci: Some(peer.to_string()),
     }
 }

@@ -209,8 +209,8 @@ fn links(nvlinks: &[NvLink], sysfs: &Sysfs) -> Vec<PeerLink> {
         kind: LinkKind::Nvlink.into(),
         active: !down,
         count,
-        end: end.into(),
-        peer: peer.map(|peer| peer.to_string()),
+        far_end: end.into(),
+        peer_pci: peer.map(|peer| peer.to_string()),
     };
     counts.into_iter().map(link).collect()
 }

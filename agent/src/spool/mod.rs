@@ -120,7 +120,7 @@ impl Spool {
     pub(crate) fn next_batch(&mut self, committed: &Marks, with_context: bool) -> Option<Batch> {
         while let Some(oldest) = self.closed.front() {
             if let Some(batch) = uncommitted(&self.content(oldest), committed, with_context) {
-                return Some(Batch { more: true, ..batch });
+                return Some(Batch { more_follows: true, ..batch });
             }
             self.delete(0);
         }
@@ -275,7 +275,7 @@ fn uncommitted(content: &[u8], committed: &Marks, with_context: bool) -> Option<
     let first = messages.first_mut()?;
     first.inventory = first.inventory.take().or(inventory);
     first.status = first.status.take().or(status);
-    Some(Batch { run, clock_offset_ms: 0, messages, more })
+    Some(Batch { run, clock_offset_ms: 0, messages, more_follows: more })
 }
 
 #[cfg(test)]

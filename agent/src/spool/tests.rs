@@ -117,7 +117,7 @@ fn a_backlog_goes_in_small_batches_that_say_whether_more_follows() {
     (1..=10).for_each(|sequence| spool.append(tick(sequence)));
     let mut after = |sequence| {
         let batch = spool.next_batch(&[(1, sequence)].into(), false).unwrap();
-        (batch.messages.len(), batch.more)
+        (batch.messages.len(), batch.more_follows)
     };
     assert_eq!([after(0), after(4), after(8)], [(4, true), (4, true), (2, false)]);
 }

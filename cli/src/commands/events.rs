@@ -90,12 +90,12 @@ impl Events {
             kinds: self.kinds.iter().map(|&kind| kind.into()).collect(),
             limit: self.limit.or(brief.then_some(100)),
             follow: self.follow,
-            after_revision: 0,
+            ..ListEventsRequest::default()
         };
         if self.follow {
             return tokio::select! {
-            failure = follow(client, request, self.output) => failure,
-            () = reader_gone() => Ok(()),
+                failure = follow(client, request, self.output) => failure,
+                () = reader_gone() => Ok(()),
             };
         }
         let parts = client.all(client.history().list_events(request), |part| vec![part]).await?;
@@ -140,8 +140,8 @@ async fn follow(
                         false => rows.write(render::records(&events, records::event))?,
                     }
                     events.clear();
-                    (request.after_revision, request.since_ms, request.limit, warned) =
-                        (part.revision, None, None, false);
+                    (request.after_revision, request.epoch) = (part.revision, part.epoch);
+                    (request.since_ms, request.limit, warned) = (None, None, false);
                 }
             }
             anyhow::Ok(())

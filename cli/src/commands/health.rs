@@ -38,7 +38,7 @@ pub(super) struct Health {
 impl Health {
     pub(super) async fn execute(self, client: anyhow::Result<Client>) -> anyhow::Result<ExitCode> {
         let answer = async { self.ask(&client?).await }.await;
-        let ListFindingsResponse { findings, muted, .. } = match answer {
+        let ListFindingsResponse { findings, muted_count: muted, .. } = match answer {
             Err(error) if self.check => {
                 let cause = format!("{error:#}");
                 print(&format!(

@@ -60,7 +60,7 @@ enum Action {
         #[command(flatten)]
         wish: Wish,
         /// How long it lasts unless renewed
-        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = parse_millis)]
+        #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_millis)]
         ttl: i64,
         /// Asking again with the same key gives the same lease
         #[arg(long, visible_alias = "idempotency-key", value_name = "TEXT")]
@@ -78,7 +78,7 @@ enum Action {
         /// The lease's id
         id: String,
         /// How long from now [default: as long as at first]
-        #[arg(long, value_name = "TIME", value_parser = parse_millis)]
+        #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
         ttl: Option<i64>,
     },
     /// End a lease
@@ -117,8 +117,8 @@ impl Wish {
     fn demand(self) -> Option<Demand> {
         let (within, mig_profile) = (self.within.unwrap_or_default(), self.mig.unwrap_or_default());
         Some(Demand {
-            gpus: self.gpus?,
-            nodes: self.nodes,
+            gpus_per_node: self.gpus?,
+            node_count: self.nodes,
             filter: self.filter.text(),
             within,
             mig_profile,

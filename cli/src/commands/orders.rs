@@ -26,7 +26,7 @@ pub(super) struct Cordon {
     #[arg(long, short, value_name = "TEXT")]
     reason: String,
     /// Lift it unasked after this long
-    #[arg(long = "for", visible_alias = "expires", value_name = "TIME", value_parser = parse_millis)]
+    #[arg(long = "for", visible_alias = "expires", value_name = "DURATION", value_parser = parse_millis)]
     length: Option<i64>,
 }
 
@@ -119,7 +119,7 @@ impl Cordon {
         let request = CordonRequest {
             selection: self.picking.selection(),
             reason: self.reason,
-            duration_ms: self.length,
+            ttl_ms: self.length,
             author: user(),
         };
         tell("Cordoned", client.call(client.admin().cordon(request)).await?.changed)
@@ -159,27 +159,27 @@ impl Label {
 
 impl Expect {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let request = ExpectRequest { nodes: self.nodes, gpus: self.gpus, author: user() };
+        let request = ExpectRequest { nodes: self.nodes, gpus_per_node: self.gpus, author: user() };
         tell("Expecting", client.call(client.admin().expect(request)).await?.changed)
     }
 }
 
 impl Resolve {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let (muting, done) = match (self.accept, self.undo) {
-            (true, _) => (Muting::Accepted, "Accepted"),
-            (_, true) => (Muting::Unspecified, "Brought back"),
-            _ => (Muting::Cleared, "Cleared"),
+        let (resolution, done) = match (self.accept, self.undo) {
+            (true, _) => (Resolution::Accept, "Accepted"),
+            (_, true) => (Resolution::Undo, "Brought back"),
+            _ => (Resolution::Clear, "Cleared"),
         };
         let (selection, reason) = (self.picking.selection(), self.reason.unwrap_or_default());
         let request = ResolveRequest {
             selection,
             rules: self.rules,
-            muting: muting.into(),
+            resolution: resolution.into(),
             reason,
             author: user(),
         };
-        let ResolveResponse { resolved, still_true, .. } =
+        let ResolveResponse { changed_count: resolved, still_true_count: still_true, .. } =
             client.call(client.admin().resolve(request)).await?;
         let lasting = format!(
             "the cause of {} is still there; mend it, or add --accept",

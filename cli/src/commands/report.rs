@@ -27,7 +27,13 @@ pub(super) struct Report {
     #[command(flatten)]
     picking: Picking,
     /// One row for each value of these, such as node or label.rack [default: model]
-    #[arg(long, visible_alias = "group-by", value_name = "FIELD,...", value_delimiter = ',')]
+    #[arg(
+        long,
+        short = 'g',
+        visible_alias = "group-by",
+        value_name = "FIELD,...",
+        value_delimiter = ','
+    )]
     by: Vec<String>,
     /// Start of the period, for utilization and energy [default: a day before --until]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
@@ -39,7 +45,7 @@ pub(super) struct Report {
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
     /// How long a GPU must have been idle, for idle [default: 30m]
-    #[arg(long = "for", value_name = "TIME", value_parser = parse_millis, conflicts_with = "since")]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_millis, conflicts_with = "since")]
     idle_for: Option<i64>,
     #[command(flatten)]
     output: Output,

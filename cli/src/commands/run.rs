@@ -45,7 +45,7 @@ pub(super) struct Run {
     #[arg(long, visible_alias = "name", env = "GPUINV_NAME", value_name = "NODE")]
     node: Option<String>,
     /// How long the GPUs stay held if this program is killed
-    #[arg(long, value_name = "TIME", default_value = "1m", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = parse_millis)]
     ttl: i64,
     /// Who holds the lease [default: your user name]
     #[arg(long, env = "GPUINV_OWNER", value_name = "NAME")]
@@ -76,7 +76,7 @@ impl Run {
         };
         let request = AcquireLeaseRequest {
             demand: Some(Demand {
-                gpus: self.gpus,
+                gpus_per_node: self.gpus,
                 filter,
                 mig_profile: self.mig.unwrap_or_default(),
                 ..Demand::default()

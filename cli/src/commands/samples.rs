@@ -35,7 +35,7 @@ pub(super) struct Samples {
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
     /// One row of means for each step of this length. Whole hours reach back further than single samples
-    #[arg(long, value_name = "TIME", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
     step: Option<i64>,
     /// The metrics to show [default: the main ones in a table, else all]
     #[arg(long, short, value_name = "METRIC,...", value_delimiter = ',')]

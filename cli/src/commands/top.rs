@@ -30,7 +30,7 @@ pub(super) struct Top {
     #[arg(long, short, value_name = "FIELD", default_value = Sort::WORST_FIRST, allow_hyphen_values = true)]
     sort: String,
     /// Time between refreshes
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_every)]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_every)]
     every: i64,
 }
 

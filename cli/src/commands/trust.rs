@@ -42,7 +42,7 @@ enum Action {
         #[arg(long)]
         name: Option<String>,
         /// End it after this long
-        #[arg(long, visible_alias = "ttl", value_name = "TIME", value_parser = parse_millis)]
+        #[arg(long, visible_alias = "ttl", value_name = "DURATION", value_parser = parse_millis)]
         expires: Option<i64>,
         /// Let only these nodes join, also in place of earlier installations
         #[arg(long, value_name = "NODES")]
@@ -98,7 +98,7 @@ fn record(token: &TokenInfo) -> Value {
         ("id", (&token.id).into()),
         ("name", (&token.name).into()),
         ("role", token.role().name().into()),
-        ("nodes", Some(&token.nodes).filter(|nodes| !nodes.is_empty()).into()),
+        ("nodes", Some(&token.host_list).filter(|nodes| !nodes.is_empty()).into()),
         ("rejoin", token.rejoin.into()),
         ("created", Value::Time(token.created_ms)),
         ("expires", Value::time(token.expires_ms)),
@@ -127,8 +127,8 @@ impl Tokens {
                     .call(trust.create_token(CreateTokenRequest {
                         role: role.into(),
                         name,
-                        lifetime_ms: expires,
-                        nodes,
+                        ttl_ms: expires,
+                        host_list: nodes,
                         rejoin,
                     }))
                     .await?;
@@ -142,7 +142,7 @@ impl Tokens {
                     || Table::of_records([record()]),
                 )?;
                 if self.output.for_people() && role == v1::Role::Join {
-                    tell_how_to_join(client, &made.server, &made.token);
+                    tell_how_to_join(client, &made.server_address, &made.token);
                 }
                 Ok(())
             }
@@ -154,7 +154,7 @@ impl Tokens {
             }
             Action::Revoke { which } => {
                 let info = client
-                    .call(trust.revoke_token(RevokeTokenRequest { token: which }))
+                    .call(trust.revoke_token(RevokeTokenRequest { id_or_name: which }))
                     .await?
                     .info
                     .unwrap_or_default();

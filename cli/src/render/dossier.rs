@@ -84,7 +84,7 @@ impl Dossier {
     fn events(&self, card: &Card) -> impl Iterator<Item = &Event> {
         self.history
             .iter()
-            .filter(move |event| [event.card, event.replaced_card].contains(&Some(card.id)))
+            .filter(move |event| [event.card_id, event.replaced_card_id].contains(&Some(card.id)))
     }
 
     fn findings(&self, concerns: impl Fn(&&Finding) -> bool) -> String {
@@ -105,7 +105,7 @@ impl Dossier {
 
     fn card_text(&self, card: &Card) -> String {
         let seats =
-            self.gpus.iter().filter(|gpu| gpu.card == card.id).filter_map(GpuRow::from_message);
+            self.gpus.iter().filter(|gpu| gpu.card_id == card.id).filter_map(GpuRow::from_message);
         let mut text: String = seats.map(|row| self.gpu_text(&row)).collect();
         if text.is_empty() {
             text = format!("Card {}, which is in no slot\n", card.id);
@@ -145,7 +145,8 @@ impl Dossier {
         heading(&format!("GPU {}/{}", gpu.node, gpu.facts.slot), gpu.stale, gpu.last_seen_ms)
             + &availability
             + &self.findings(|finding| {
-                finding.node == gpu.node && finding.card.is_none_or(|card| Some(card) == gpu.card)
+                finding.node == gpu.node
+                    && finding.card_id.is_none_or(|card| Some(card) == gpu.card)
             })
             + &details(Gpu::fields(), gpu)
     }

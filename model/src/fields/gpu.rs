@@ -64,7 +64,7 @@ impl<'a> GpuRow<'a> {
         };
         Some(Self {
             simulated: gpu.simulated,
-            card: Some(gpu.card),
+            card: Some(gpu.card_id),
             stale: gpu.stale,
             last_seen_ms: gpu.last_seen_ms,
             latest: gpu.latest.iter().filter_map(stored).collect(),
@@ -72,7 +72,7 @@ impl<'a> GpuRow<'a> {
             health: gpu.health(),
             obstacles: gpu.obstacles().collect(),
             cordon: gpu.cordon.as_ref(),
-            leases: &gpu.leases,
+            leases: &gpu.lease_ids,
             idle_since_ms: gpu.idle_since_ms,
             ..Self::new(&gpu.node, gpu.facts.as_ref()?)
         })
@@ -83,7 +83,7 @@ impl<'a> GpuRow<'a> {
             |(metric, stored): (Metric, _)| (metric.name().to_owned(), metric.to_unit(stored));
         v1::Gpu {
             node: self.node.to_owned(),
-            card: self.card.unwrap_or_default(),
+            card_id: self.card.unwrap_or_default(),
             facts: Some(self.facts.clone()),
             simulated: self.simulated,
             stale: self.stale,
@@ -94,7 +94,7 @@ impl<'a> GpuRow<'a> {
             available: self.obstacles.is_empty(),
             obstacles: self.obstacles.iter().map(Into::into).collect(),
             cordon: self.cordon.cloned(),
-            leases: self.leases.to_vec(),
+            lease_ids: self.leases.to_vec(),
             idle_since_ms: self.idle_since_ms,
             ..v1::Gpu::default()
         }

@@ -60,10 +60,10 @@ impl<'a> NodeRow<'a> {
             last_seen_ms: node.last_seen_ms,
             lost_messages: node.lost_messages,
             labels: &node.labels,
-            expected_gpus: node.expected_gpus,
+            expected_gpus: node.expected_gpu_count,
             health: node.health(),
             cordon: node.cordon.as_ref(),
-            gpus_available: node.gpus_available,
+            gpus_available: node.available_gpu_count,
             ..Self::new(&node.name, node.facts.as_ref()?)
         })
     }
@@ -80,10 +80,10 @@ impl<'a> NodeRow<'a> {
             lost_messages: self.lost_messages,
             faults: Vec::new(),
             labels: self.labels.clone(),
-            expected_gpus: self.expected_gpus,
+            expected_gpu_count: self.expected_gpus,
             health: self.health.into(),
             cordon: self.cordon.cloned(),
-            gpus_available: self.gpus_available,
+            available_gpu_count: self.gpus_available,
         }
     }
 
@@ -135,9 +135,9 @@ fn table() -> Vec<Field<Node>> {
         "Machine" {
             product: Text, Fact, "Product name" => &node.facts.product;
             cpu: Text, Fact, "CPU model" => &node.facts.cpu;
-            cpu_sockets: Number, Detail, "CPU sockets" => node.facts.sockets;
-            cpu_cores: Number, Detail, "CPU cores" => node.facts.cores;
-            cpu_threads: Number, Detail, "Hardware threads" => node.facts.threads;
+            cpu_sockets: Number, Detail, "CPU sockets" => node.facts.socket_count;
+            cpu_cores: Number, Detail, "CPU cores" => node.facts.core_count;
+            cpu_threads: Number, Detail, "Hardware threads" => node.facts.thread_count;
             host_memory: Bytes, Detail, "Main memory" => node.facts.memory_bytes;
             os: Text, Fact, "Operating system" => &node.facts.os;
             kernel: Version, Fact, "Kernel release" => &node.facts.kernel;

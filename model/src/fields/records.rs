@@ -40,13 +40,13 @@ pub(super) fn partition(partition: &Partition) -> Value {
 }
 
 pub(super) fn link(link: &PeerLink) -> Value {
-    let end = Some(link.end()).filter(|&end| end != LinkEnd::Unspecified);
+    let end = Some(link.far_end()).filter(|&end| end != LinkEnd::Unspecified);
     Value::record([
         ("kind", link.kind().name().into()),
         ("count", link.count.into()),
         ("active", link.active.into()),
         ("end", end.map(LinkEnd::name).into()),
-        ("peer", (&link.peer).into()),
+        ("peer", (&link.peer_pci).into()),
     ])
 }
 
@@ -129,8 +129,8 @@ pub fn event(event: &Event) -> Value {
         ("uuid", (&event.uuid).into()),
         ("serial", (&event.serial).into()),
         ("field", (&event.field).into()),
-        ("old", (&event.old).into()),
-        ("new", (&event.new).into()),
+        ("old", (&event.old_value).into()),
+        ("new", (&event.new_value).into()),
         ("summary", (&event.summary).into()),
         ("author", (&event.author).into()),
     ])

@@ -41,7 +41,7 @@ const record = mapped(Record, ({ names, values }) =>
 export const Value = message({
   flag: optional(1, flag),
   integer: optional(2, signed),
-  number: optional(3, double),
+  real: optional(3, double),
   text: optional(4, text),
   time_ms: optional(
     5,
@@ -79,7 +79,7 @@ export const ListNodesResponse = message({ nodes: many(2, Node) });
 export const Finding = message({
   node: one(1, text),
   pci: optional(2, text),
-  card: optional(3, whole),
+  card_id: optional(3, whole),
   rule: one(4, text),
   severity: one(5, Health),
   since_ms: one(6, whole),
@@ -99,7 +99,7 @@ export const Event = message({
   kind: one(3, EventKind),
   node: one(4, text),
   pci: optional(5, text),
-  card: optional(6, whole),
+  card_id: optional(6, whole),
   uuid: optional(7, text),
   summary: one(12, text),
   author: optional(13, text),

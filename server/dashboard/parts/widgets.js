@@ -22,11 +22,11 @@ export const tag = (text) => html("span", { class: "tag" }, text);
 /** @param {string} node */
 export const nodeLink = (node) => html("a", { href: address({ node }) }, node);
 
-/** @param {{node: string, pci?: string, card?: number, uuid?: string}} place Of a finding or an event. */
+/** @param {{node: string, pci?: string, card_id?: number, uuid?: string}} place Of a finding or an event. */
 export function placeLink(place) {
   if (place.pci === undefined) return nodeLink(place.node);
   // An address without a card is a switch's.
-  const href = place.card === undefined ? address({ node: place.node }) : gpuAddress(place);
+  const href = place.card_id === undefined ? address({ node: place.node }) : gpuAddress(place);
   return html("a", { href }, `${place.node}/${shortPci(place.pci)}`);
 }
 

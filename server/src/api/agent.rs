@@ -8,16 +8,16 @@ use std::{
 use futures_util::{StreamExt, stream};
 use gpuinv_model::{limits::check_node_name, time::now_ms};
 use gpuinv_proto::v1::{
-    Ack, Batch, ClockReading, Mark, ReportRequest, ReportResponse, Welcome,
-    agent_service_server::AgentService, report_request::Body as Ask,
-    report_response::Body as Reply,
+    Ack, Batch, ClockReading, GetStandingRequest, GetStandingResponse, JoinRequest, JoinResponse,
+    Mark, ReportRequest, ReportResponse, Welcome, agent_service_server::AgentService,
+    report_request::Body as Ask, report_response::Body as Reply,
 };
 use gpuinv_terminal::escape;
 use tokio::time::{Instant, timeout};
 use tonic::{Request, Response, Status, Streaming};
 use tracing::{debug, warn};
 
-use super::{Api, parts::Parts, sessions::Session};
+use super::{Api, joining, parts::Parts, sessions::Session, standing};
 use crate::{
     fleet::{
         Draft, Refusal,
@@ -41,6 +41,20 @@ const BACKLOG_PATIENCE: Duration = Duration::from_millis(500);
 #[tonic::async_trait]
 impl AgentService for Api {
     type ReportStream = Parts<ReportResponse>;
+
+    async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
+        joining::join(self, Caller::of(&request), request.into_inner()).await?;
+        Ok(Response::new(JoinResponse {}))
+    }
+
+    async fn get_standing(
+        &self,
+        request: Request<GetStandingRequest>,
+    ) -> Result<Response<GetStandingResponse>, Status> {
+        let node = &request.get_ref().node;
+        Caller::of(&request).check_node(node)?;
+        standing::of(&self.writer.fleet(), node).map(Response::new)
+    }
 
     async fn report(
         &self,
@@ -156,9 +170,9 @@ impl Conversation {
         }
         let end =
             batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
-        let pace = if batch.more { Pace::Backlog } else { Pace::Grouped };
-        self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more));
-        self.has_backlog = batch.more;
+        let pace = if batch.more_follows { Pace::Backlog } else { Pace::Grouped };
+        self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more_follows));
+        self.has_backlog = batch.more_follows;
         let earlier = std::mem::replace(&mut self.acknowledged, end);
         let take = move |draft: &mut Draft| {
             let committed =

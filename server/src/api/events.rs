@@ -1,7 +1,7 @@
 //! Streams the events that have been, and then those that come.
 
 use gpuinv_model::time::now_ms;
-use gpuinv_proto::v1::{Event, ListEventsRequest, ListEventsResponse, Selection, Subject};
+use gpuinv_proto::v1::{ListEventsRequest, ListEventsResponse, Selection, Subject};
 use tonic::Status;
 
 use super::{
@@ -16,15 +16,21 @@ use crate::{query::Chosen, store::EventQuery};
 const MOST_EVENTS: u32 = 100_000;
 /// With more nodes than this, reading all events is as quick as naming them.
 const MOST_NAMED_NODES: usize = 200;
+/// Far more than there are. Each becomes a parameter of the query.
+const MOST_KINDS: usize = 200;
 
 pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsResponse> {
     let (api, selection) = (api.clone(), of_the_present(request.selection)?);
     let fleet = api.writer.fleet();
+    let epoch = fleet.epoch;
+    if ![0, epoch].contains(&request.epoch) {
+        return Err(restored());
+    }
     let chosen = Chosen::by(&fleet, &selection, Subject::Gpus, now_ms())?;
     let mut kinds = request.kinds;
     kinds.sort();
     kinds.dedup();
-    kinds.truncate(MOST_NAMED_NODES);
+    kinds.truncate(MOST_KINDS);
     let named = !chosen.everything && chosen.parts().count() <= MOST_NAMED_NODES;
     let query = EventQuery {
         period: request.since_ms.unwrap_or(i64::MIN)..request.until_ms.unwrap_or(i64::MAX),
@@ -48,9 +54,10 @@ pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsRe
         let truncated = events.len() > limit;
         events.truncate(limit);
         events.reverse();
-        send(&sink, events, query.revisions.1, truncated).await?;
+        let last = ListEventsResponse { revision: query.revisions.1, events, truncated, epoch };
+        send(&sink, last).await?;
         if request.follow {
-            follow(&api, &sink, &selection, query).await?;
+            follow(&api, &sink, &selection, query, epoch).await?;
         }
         Ok(())
     }))
@@ -61,34 +68,45 @@ async fn follow(
     sink: &Sink<ListEventsResponse>,
     selection: &Selection,
     mut query: EventQuery,
+    epoch: u64,
 ) -> Result<(), Status> {
     // A backlog brings events whose times have passed.
     (query.period.start, query.nodes, query.newest_first) = (i64::MIN, Vec::new(), false);
+    let part = |events, revision| ListEventsResponse { revision, events, truncated: false, epoch };
     loop {
         let after = query.revisions.0.max(query.revisions.1);
         let fleet = api.writer.fleet_after(after).await?;
+        if fleet.epoch != epoch {
+            return Err(restored());
+        }
         query.revisions = (after, fleet.ledger.revision);
         let chosen = Chosen::by(&fleet, selection, Subject::Gpus, now_ms())?;
         let mut pages = api.store.events(&query);
         let mut events = Vec::new();
         while let Some(page) = pages.next().await.map_err(unreadable)? {
             if !events.is_empty() {
-                send(sink, std::mem::take(&mut events), 0, false).await?;
+                send(sink, part(std::mem::take(&mut events), 0)).await?;
             }
             events.extend(page.into_iter().filter(|event| chosen.covers(event)));
         }
-        send(sink, events, query.revisions.1, false).await?;
+        send(sink, part(events, query.revisions.1)).await?;
     }
 }
 
-async fn send(
-    sink: &Sink<ListEventsResponse>,
-    events: Vec<Event>,
-    revision: u64,
-    truncated: bool,
-) -> Result<(), Status> {
-    let mut parts =
-        parts::grouped(events, |events| ListEventsResponse { revision: 0, events, truncated });
+fn restored() -> Status {
+    Status::out_of_range(
+        "the store was restored, and its revisions now mean others; list the events anew",
+    )
+}
+
+async fn send(sink: &Sink<ListEventsResponse>, whole: ListEventsResponse) -> Result<(), Status> {
+    let ListEventsResponse { revision, events, truncated, epoch } = whole;
+    let mut parts = parts::grouped(events, |events| ListEventsResponse {
+        revision: 0,
+        events,
+        truncated,
+        epoch,
+    });
     parts.last_mut().into_iter().for_each(|last| last.revision = revision);
     sink.send_all(parts).await
 }

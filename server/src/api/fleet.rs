@@ -114,7 +114,11 @@ impl FleetService for Api {
                 (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
             });
             let (revision, muted) = (fleet.ledger.revision, muted.len() as u32);
-            Ok(parts::grouped(shown, |findings| ListFindingsResponse { revision, findings, muted }))
+            Ok(parts::grouped(shown, |findings| ListFindingsResponse {
+                revision,
+                findings,
+                muted_count: muted,
+            }))
         })
         .await
     }

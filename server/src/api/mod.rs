@@ -6,13 +6,14 @@ mod dashboard;
 mod events;
 mod fleet;
 mod history;
+mod joining;
 mod metrics;
-mod nodes;
 mod parts;
 mod probes;
 mod samples;
 mod scheduler;
 mod sessions;
+mod standing;
 mod tokens;
 mod watch;
 
@@ -24,8 +25,7 @@ use gpuinv_proto::{
     v1::{
         admin_service_server::AdminServiceServer, agent_service_server::AgentServiceServer,
         fleet_service_server::FleetServiceServer, history_service_server::HistoryServiceServer,
-        node_service_server::NodeServiceServer, scheduler_service_server::SchedulerServiceServer,
-        trust_service_server::TrustServiceServer,
+        scheduler_service_server::SchedulerServiceServer, trust_service_server::TrustServiceServer,
     },
 };
 pub(crate) use metrics::MetricsOptions;
@@ -90,7 +90,6 @@ impl Api {
         let for_browsers = GrpcWebLayer::new();
         let routes = Routes::from(pages.with_state(self.clone()))
             .add_service(AgentServiceServer::new(self.clone()))
-            .add_service(NodeServiceServer::new(self.clone()))
             .add_service(for_browsers.layer(FleetServiceServer::new(self.clone())))
             .add_service(for_browsers.layer(HistoryServiceServer::new(self.clone())))
             .add_service(SchedulerServiceServer::new(self.clone()))

@@ -51,18 +51,18 @@ fn check(request: &CreateTokenRequest) -> Result<(), String> {
             "a token's name has up to {LONGEST_NAME} letters, digits, '-', '_' and '.'"
         ));
     }
-    if request.role() != Role::Join && (request.rejoin || !request.nodes.is_empty()) {
+    if request.role() != Role::Join && (request.rejoin || !request.host_list.is_empty()) {
         return Err("only a join token is for certain nodes, or for rejoining".to_owned());
     }
-    if request.lifetime_ms.is_some_and(|lifetime_ms| lifetime_ms <= 0)
-        || request.nodes.len() > LONGEST_HOST_LIST
+    if request.ttl_ms.is_some_and(|lifetime_ms| lifetime_ms <= 0)
+        || request.host_list.len() > LONGEST_HOST_LIST
     {
         return Err(format!(
             "a token lasts longer than 0, and its host list has at most {LONGEST_HOST_LIST} bytes"
         ));
     }
-    if !request.nodes.is_empty() {
-        hostlist::expand(&request.nodes)?.iter().try_for_each(|name| check_node_name(name))?;
+    if !request.host_list.is_empty() {
+        hostlist::expand(&request.host_list)?.iter().try_for_each(|name| check_node_name(name))?;
     }
     Ok(())
 }
@@ -85,12 +85,13 @@ impl TrustService for Api {
     ) -> Reply<CreateTokenResponse> {
         let (trust, caller, request) = (self.trust()?, Caller::of(&request), request.into_inner());
         check(&request).map_err(Status::invalid_argument)?;
-        let CreateTokenRequest { role, name, lifetime_ms, nodes, rejoin } = request;
+        let CreateTokenRequest { role, name, ttl_ms: lifetime_ms, host_list: nodes, rejoin } =
+            request;
         let token = trust.new_token().map_err(Status::internal)?;
         let expires_ms = lifetime_ms.map(|lifetime_ms| now_ms().saturating_add(lifetime_ms));
         let info = issue(
             &token.hash(),
-            TokenInfo { role, name, nodes, rejoin, expires_ms, ..TokenInfo::default() },
+            TokenInfo { role, name, host_list: nodes, rejoin, expires_ms, ..TokenInfo::default() },
         );
         self.put_token(&token.hash(), &info).await?;
         info!(
@@ -101,7 +102,11 @@ impl TrustService for Api {
             info.name
         );
         let server = trust.public_address.clone().unwrap_or_default();
-        Ok(Response::new(CreateTokenResponse { info: Some(info), token: token.reveal(), server }))
+        Ok(Response::new(CreateTokenResponse {
+            info: Some(info),
+            token: token.reveal(),
+            server_address: server,
+        }))
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
@@ -117,7 +122,7 @@ impl TrustService for Api {
         &self,
         request: Request<RevokeTokenRequest>,
     ) -> Reply<RevokeTokenResponse> {
-        let (keyring, wanted) = (&self.trust()?.keyring, request.get_ref().token.trim());
+        let (keyring, wanted) = (&self.trust()?.keyring, request.get_ref().id_or_name.trim());
         keyring.refresh().await.map_err(unreadable)?;
         let whole = wanted.parse::<gpuinv_proto::Token>().ok().map(|token| token.hash());
         let mut keys = keyring.all();

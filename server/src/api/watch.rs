@@ -55,20 +55,20 @@ impl Feed {
         request: WatchRequest,
         stopping: CancellationToken,
     ) -> Answer<WatchResponse> {
-        if request.revision > self.writer.fleet().ledger.revision {
+        if request.after_revision > self.writer.fleet().ledger.revision {
             // The list may come from another server, which is a moment ahead.
             self.writer.write(Pace::Now, |_| ()).await?;
         }
         let fleet = self.writer.fleet();
         let (current, epoch) = (fleet.ledger.clone(), fleet.epoch);
-        if request.revision > current.revision || ![0, epoch].contains(&request.epoch) {
+        if request.after_revision > current.revision || ![0, epoch].contains(&request.epoch) {
             return Err(list_again(
                 "that revision is not of this store, which may have been restored",
             ));
         }
-        let missed = self.changes(request.revision, &current).await?;
+        let missed = self.changes(request.after_revision, &current).await?;
         let ledger =
-            self.store.undo(&current, &missed, request.revision).await.map_err(unreadable)?;
+            self.store.undo(&current, &missed, request.after_revision).await.map_err(unreadable)?;
         let ledger = ledger.ok_or_else(too_far_behind)?;
         // What a label's name means depends on the labels that there are, so it is read as the list read it.
         let watched = Watched::new(&ledger, &request.filter).map_err(Status::invalid_argument)?;

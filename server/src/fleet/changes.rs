@@ -17,7 +17,7 @@ pub(crate) fn node_event(kind: EventKind, node: &str, time_ms: i64, summary: Str
 pub(crate) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: String) -> Event {
     Event {
         pci: slot.facts.pci.clone(),
-        card: Some(slot.card),
+        card_id: Some(slot.card),
         uuid: slot.facts.uuid.clone(),
         serial: slot.facts.serial.clone(),
         ..node_event(kind, &slot.node, time_ms, summary)
@@ -42,9 +42,9 @@ pub(crate) fn replaced(time_ms: i64, old: &Slot, new: &Slot) -> Event {
     let name = |gpu: &GpuFacts| gpu.uuid.clone().or(gpu.serial.clone()).or(gpu.model.clone());
     let summary = format!("{} replaces {}", describe(&new.facts), describe(&old.facts));
     Event {
-        old: name(&old.facts),
-        new: name(&new.facts),
-        replaced_card: Some(old.card),
+        old_value: name(&old.facts),
+        new_value: name(&new.facts),
+        replaced_card_id: Some(old.card),
         ..gpu_event(EventKind::GpuReplaced, new, time_ms, summary)
     }
 }
@@ -54,11 +54,11 @@ pub(crate) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
     let [old, new] = [from, to].map(|stay| format!("{}/{}", stay.node, stay.slot));
     (old != new).then(|| Event {
         pci: Some(to.slot.clone()).filter(|slot| slot.contains(':')),
-        card: Some(card.id),
+        card_id: Some(card.id),
         uuid: card.uuid.clone(),
         serial: card.serial.clone(),
-        old: Some(old.clone()),
-        new: Some(new),
+        old_value: Some(old.clone()),
+        new_value: Some(new),
         ..node_event(EventKind::GpuMoved, &to.node, to.since_ms, format!("moved here from {old}"))
     })
 }
@@ -85,8 +85,8 @@ pub(crate) fn of_labels(
         );
         (old != new).then(|| Event {
             field: Some(field),
-            old: old.cloned(),
-            new: new.cloned(),
+            old_value: old.cloned(),
+            new_value: new.cloned(),
             ..event
         })
     };
@@ -120,8 +120,8 @@ fn differences<'a, S: Subject>(
         (old.is_known() && new.is_known() && old != new).then(|| Event {
             field: Some(field.name().to_owned()),
             summary: summary(field.name(), &old, &new),
-            old: Some(old.to_string()),
-            new: Some(new.to_string()),
+            old_value: Some(old.to_string()),
+            new_value: Some(new.to_string()),
             ..like.clone()
         })
     };

@@ -53,7 +53,11 @@ pub(super) fn take(draft: &mut Draft, node: &str, fault: Fault) {
         Some(slot) => changes::gpu_event(EventKind::Fault, slot, time_ms, describe(fault)),
         None => changes::node_event(EventKind::Fault, node, time_ms, describe(fault)),
     };
-    draft.emit(Event { pci: Some(fault.pci.clone()), new: Some(fault.code.to_string()), ..event });
+    draft.emit(Event {
+        pci: Some(fault.pci.clone()),
+        new_value: Some(fault.code.to_string()),
+        ..event
+    });
     draft.put(time_ms, Record::Fault(record));
 }
 

@@ -231,7 +231,7 @@ pub(crate) struct FindingRecord {
 impl FindingRecord {
     /// Within its node.
     pub(crate) fn identity(&self) -> (&str, Option<u64>, &str) {
-        (&self.finding.rule, self.finding.card, &self.detail)
+        (&self.finding.rule, self.finding.card_id, &self.detail)
     }
 }
 

@@ -21,7 +21,7 @@ impl FindingRecord {
     }
 
     pub(crate) fn bears_on(&self, slot: &Slot) -> bool {
-        self.bears_on_gpus || self.finding.card == Some(slot.card)
+        self.bears_on_gpus || self.finding.card_id == Some(slot.card)
     }
 }
 
@@ -113,7 +113,7 @@ impl<'a> NodeView<'a> {
     /// A finding as readers get it.
     pub(crate) fn finding(&self, record: &FindingRecord) -> Finding {
         let mut finding = record.finding.clone();
-        if finding.muting() == Muting::Unspecified && self.cordon(finding.card).is_some() {
+        if finding.muting() == Muting::Unspecified && self.cordon(finding.card_id).is_some() {
             finding.set_muting(Muting::Cordoned);
         }
         if record.gone_ms.is_some() {

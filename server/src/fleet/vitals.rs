@@ -35,39 +35,39 @@ pub(crate) struct Vitals {
     /// A [`slot_key`].
     #[prost(fixed64, tag = "1")]
     pub slot: u64,
-    #[prost(uint64, tag = "15")]
+    #[prost(uint64, tag = "2")]
     pub card: u64,
-    #[prost(int64, optional, tag = "2")]
+    #[prost(int64, optional, tag = "3")]
     last_ms: Option<i64>,
-    #[prost(int64, tag = "3")]
+    #[prost(int64, tag = "4")]
     last_gap_ms: i64,
-    #[prost(message, optional, tag = "4")]
+    #[prost(message, optional, tag = "5")]
     energy: Option<Since>,
     /// Usage since the last seal. A block spans an hour at most, and so touches one hour of each kind.
-    #[prost(message, optional, tag = "5")]
+    #[prost(message, optional, tag = "6")]
     even_hour: Option<Hour>,
-    #[prost(message, optional, tag = "16")]
+    #[prost(message, optional, tag = "7")]
     odd_hour: Option<Hour>,
-    #[prost(int64, optional, tag = "6")]
+    #[prost(int64, optional, tag = "8")]
     pub idle_since_ms: Option<i64>,
     /// Since when it has been idle with its memory in use.
-    #[prost(int64, optional, tag = "7")]
-    pub hoarding_since_ms: Option<i64>,
-    #[prost(int64, optional, tag = "8")]
-    pub ecc_corrected_lifetime: Option<i64>,
     #[prost(int64, optional, tag = "9")]
+    pub hoarding_since_ms: Option<i64>,
+    #[prost(int64, optional, tag = "10")]
+    pub ecc_corrected_lifetime: Option<i64>,
+    #[prost(int64, optional, tag = "11")]
     pub ecc_uncorrected_lifetime: Option<i64>,
-    #[prost(message, optional, tag = "10")]
+    #[prost(message, optional, tag = "12")]
     pub uncorrected: Option<Since>,
-    #[prost(message, required, tag = "11")]
+    #[prost(message, required, tag = "13")]
     pub thermal: Throttle,
-    #[prost(message, required, tag = "12")]
+    #[prost(message, required, tag = "14")]
     pub slowdown: Throttle,
     /// The PCIe generation under load.
-    #[prost(message, required, tag = "13")]
+    #[prost(message, required, tag = "15")]
     pub generation: Level,
     /// The PCIe width while the link is not resting.
-    #[prost(message, required, tag = "14")]
+    #[prost(message, required, tag = "16")]
     pub width: Level,
 }
 

@@ -37,7 +37,7 @@ fn record(node: NodeView, (rule, slot, symptom): Found) -> FindingRecord {
         finding: Finding {
             node: node.name.to_owned(),
             pci: slot.map_or(symptom.pci, |slot| slot.facts.pci.clone()),
-            card: slot.map(|slot| slot.card),
+            card_id: slot.map(|slot| slot.card),
             rule: rule.name.to_owned(),
             severity: symptom.severity.into(),
             since_ms: symptom.since_ms,
@@ -74,7 +74,7 @@ fn cause_is_there(
         observed_ms = draft.now_ms;
     }
     let open = old.filter(|old| old.counts());
-    new.hushed = node.cordon(new.finding.card).is_some() && open.is_none_or(|old| old.hushed);
+    new.hushed = node.cordon(new.finding.card_id).is_some() && open.is_none_or(|old| old.hushed);
     if old == Some(&new) {
         return;
     }
@@ -89,7 +89,7 @@ fn cause_is_there(
 
 fn cause_is_gone(draft: &mut Draft, node: NodeView, old: &FindingRecord) {
     let now_ms = draft.now_ms;
-    let card_has_left = old.finding.card.is_some_and(|card| node.state.slot_of(card).is_none());
+    let card_has_left = old.finding.card_id.is_some_and(|card| node.state.slot_of(card).is_none());
     if node.state.stale && !old.closed && !card_has_left {
         return;
     }
@@ -128,10 +128,10 @@ pub(crate) fn event(
         }
         _ => format!("over: {}", finding.summary),
     };
-    let card = finding.card.and_then(|card| node.ledger().card(card));
+    let card = finding.card_id.and_then(|card| node.ledger().card(card));
     Event {
         pci: finding.pci.clone(),
-        card: finding.card,
+        card_id: finding.card_id,
         uuid: card.and_then(|card| card.uuid.clone()),
         serial: card.and_then(|card| card.serial.clone()),
         field: Some(finding.rule.clone()),

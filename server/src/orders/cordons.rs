@@ -28,13 +28,13 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
     if request.reason.trim().is_empty() {
         return Err(Refusal::Malformed("a cordon needs a reason".to_owned()));
     }
-    if request.duration_ms.is_some_and(|length_ms| !(1..=LONGEST).contains(&length_ms)) {
+    if request.ttl_ms.is_some_and(|length_ms| !(1..=LONGEST).contains(&length_ms)) {
         return Err(Refusal::Malformed(
             "a cordon lasts from 1ms to 3650d; give no length for one that stays".to_owned(),
         ));
     }
     let grounds = grounds(draft, &choose(draft, request.selection, Subject::Nodes)?, false);
-    let expires_ms = request.duration_ms.map(|length_ms| draft.now_ms + length_ms);
+    let expires_ms = request.ttl_ms.map(|length_ms| draft.now_ms + length_ms);
     let cordon = Cordon {
         reason: request.reason,
         author: request.author,

@@ -68,7 +68,7 @@ pub(crate) fn label(draft: &mut Draft, request: LabelRequest) -> Result<Changed,
 
 pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Changed, Refusal> {
     check_texts([&request.author])?;
-    if request.gpus() as usize > GPUS_PER_NODE {
+    if request.gpus_per_node() as usize > GPUS_PER_NODE {
         return Err(Refusal::Malformed(format!("a node has at most {GPUS_PER_NODE} GPUs")));
     }
     let names = BTreeSet::from_iter(
@@ -83,14 +83,17 @@ pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Change
         for name in names {
             let old =
                 draft.ledger().node(&name).and_then(|node| Some(node.declaration.as_ref()?.gpus));
-            if old == Some(request.gpus) {
+            if old == Some(request.gpus_per_node) {
                 continue;
             }
-            let declared =
-                Declaration { gpus: request.gpus, since_ms: now_ms, ..declaration(draft, &name) };
+            let declared = Declaration {
+                gpus: request.gpus_per_node,
+                since_ms: now_ms,
+                ..declaration(draft, &name)
+            };
             draft.put(now_ms, Record::Declaration(declared));
             let with = request
-                .gpus
+                .gpus_per_node
                 .map(|gpus| format!(" with {}", counted(gpus as usize, "GPU")))
                 .unwrap_or_default();
             let event = changes::node_event(
@@ -99,9 +102,9 @@ pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Change
                 now_ms,
                 format!("is expected{with}"),
             );
-            let [old, new] =
-                [old.flatten(), request.gpus].map(|gpus| gpus.map(|gpus| gpus.to_string()));
-            draft.emit(by(&request.author, Event { old, new, ..event }));
+            let [old, new] = [old.flatten(), request.gpus_per_node]
+                .map(|gpus| gpus.map(|gpus| gpus.to_string()));
+            draft.emit(by(&request.author, Event { old_value: old, new_value: new, ..event }));
             changed.nodes.push(name);
         }
     }))

@@ -1,6 +1,6 @@
 //! Clearing findings, accepting them as normal, and undoing either.
 
-use gpuinv_proto::v1::{EventKind, Muting, ResolveRequest, ResolveResponse, Subject};
+use gpuinv_proto::v1::{EventKind, Muting, Resolution, ResolveRequest, ResolveResponse, Subject};
 
 use super::{by, check_texts, with_reason};
 use crate::{
@@ -15,10 +15,18 @@ pub(crate) fn resolve(
 ) -> Result<ResolveResponse, Refusal> {
     check_texts([&request.author, &request.reason])?;
     health::check_names(&request.rules).map_err(Refusal::Malformed)?;
-    let (fleet, now_ms, muting) = (draft.fleet().clone(), draft.now_ms, request.muting());
+    let muting = match request.resolution() {
+        Resolution::Clear => Muting::Cleared,
+        Resolution::Accept => Muting::Accepted,
+        Resolution::Undo => Muting::Unspecified,
+        Resolution::Unspecified => {
+            return Err(Refusal::Malformed("say whether to clear, accept or undo".to_owned()));
+        }
+    };
+    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     let chosen =
         Chosen::by(&fleet, &request.selection.clone().unwrap_or_default(), Subject::Gpus, now_ms)?;
-    if chosen.everything && request.rules.is_empty() || muting == Muting::Cordoned {
+    if chosen.everything && request.rules.is_empty() {
         return Err(Refusal::Malformed("name a target or a rule, or give a filter".to_owned()));
     }
     let mut response = ResolveResponse::default();
@@ -31,10 +39,10 @@ pub(crate) fn resolve(
                 Muting::Accepted if record.closed || record.finding.muting() == muting => continue,
                 Muting::Cleared if !record.counts() => continue,
                 Muting::Cleared if lasting => {
-                    response.still_true += 1;
+                    response.still_true_count += 1;
                     continue;
                 }
-                _ => response.resolved += 1,
+                _ => response.changed_count += 1,
             }
             let mut new = record.clone();
             new.finding.set_muting(muting);

@@ -1,5 +1,5 @@
 use gpuinv_proto::v1::{
-    Changed, EventKind, ExpectRequest, LabelRequest, Muting, ResolveRequest, RetireRequest,
+    Changed, EventKind, ExpectRequest, LabelRequest, Resolution, ResolveRequest, RetireRequest,
     Selection,
 };
 
@@ -31,7 +31,8 @@ fn label(
 }
 
 fn expect(cluster: &mut Cluster, nodes: &str, gpus: Option<u32>) -> Result<Vec<String>, Refusal> {
-    let request = ExpectRequest { nodes: vec![nodes.to_owned()], gpus, author: "ann".into() };
+    let request =
+        ExpectRequest { nodes: vec![nodes.to_owned()], gpus_per_node: gpus, author: "ann".into() };
     cluster.bench.change(|draft| declarations::expect(draft, request)).map(|changed| changed.nodes)
 }
 
@@ -59,7 +60,7 @@ fn labels_are_set_and_removed_with_old_and_new_values_and_an_author() {
     label(&mut cluster, targets(&["n2"]), &[("rack", "b")], &[]).unwrap();
     let event = cluster.bench.events.pop().unwrap();
     assert_eq!(
-        [event.field(), event.old(), event.new(), event.author()],
+        [event.field(), event.old_value(), event.new_value(), event.author()],
         ["label.rack", "a", "b", "ann"]
     );
     assert_eq!(
@@ -185,13 +186,28 @@ fn findings_are_resolved_by_rule_and_filter_but_never_all_by_accident() {
         let request = ResolveRequest {
             selection: matching(filter),
             rules: rules.iter().map(|&rule| rule.to_owned()).collect(),
-            muting: Muting::Accepted.into(),
+            resolution: Resolution::Accept.into(),
             ..ResolveRequest::default()
         };
-        cluster.bench.change(|draft| resolutions::resolve(draft, request)).map(|done| done.resolved)
+        cluster
+            .bench
+            .change(|draft| resolutions::resolve(draft, request))
+            .map(|done| done.changed_count)
     };
     assert!(matches!(accept("", &[]), Err(Refusal::Malformed(_))));
     assert!(matches!(accept("", &["xids"]), Err(Refusal::Malformed(_))));
     assert_eq!(accept("node in n[0-1]", &["xid"]), Ok(2));
     assert_eq!(cluster.tick(), ["n0 clock_skew", "n2 xid"]);
+}
+
+#[test]
+fn a_request_that_names_no_resolution_changes_nothing() {
+    let mut cluster = Cluster::joined(1, 1);
+    cluster.log_xid(0, 0, 119);
+    cluster.tick();
+    cluster.resolve("n0", Resolution::Accept);
+    let request = ResolveRequest { selection: targets(&["n0"]), ..ResolveRequest::default() };
+    let answer = cluster.bench.change(|draft| resolutions::resolve(draft, request));
+    assert!(matches!(answer, Err(Refusal::Malformed(_))));
+    assert_eq!(cluster.tick(), [""; 0]);
 }

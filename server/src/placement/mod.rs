@@ -39,7 +39,7 @@ struct Cost {
 
 /// The holds are sorted.
 pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<Hold>, Refusal> {
-    let count = demand.gpus as usize;
+    let count = demand.gpus_per_node as usize;
     if !(1..=GPUS_PER_NODE).contains(&count) {
         return Err(Refusal::Malformed(format!("ask for 1 to {GPUS_PER_NODE} GPUs on each node")));
     }
@@ -53,7 +53,7 @@ pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<H
 }
 
 fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
-    let (count, nodes) = (demand.gpus as usize, demand.nodes.max(1) as usize);
+    let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
     let (mut most_units, mut most_nodes) = (0, 0);
     let (by_model, by_vendor) = (0, 1);
     for kind in [by_model, by_vendor] {

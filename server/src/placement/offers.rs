@@ -150,7 +150,7 @@ impl<'a> Survey<'a> {
         reasons.sort_by_key(|(count, _)| Reverse(*count));
         let reasons: Vec<_> = reasons.iter().map(|(count, why)| format!("{count} {why}")).collect();
 
-        let (gpus, nodes) = (demand.gpus, counted(demand.nodes as usize, "node"));
+        let (gpus, nodes) = (demand.gpus_per_node, counted(demand.node_count as usize, "node"));
         let with_enough =
             self.offers.iter().filter(|offer| offer.units.len() >= gpus as usize).count();
         let shortfall = match (most_nodes, &self.within) {

@@ -28,7 +28,13 @@ fn attached(gpu: GpuFacts, numa: u8, switch: u8, port: u8) -> GpuFacts {
 
 fn link(kind: LinkKind, count: u32, peer: Option<u8>) -> PeerLink {
     let end = if peer.is_some() { LinkEnd::Gpu } else { LinkEnd::Switch };
-    PeerLink { kind: kind.into(), active: true, count, end: end.into(), peer: peer.map(address) }
+    PeerLink {
+        kind: kind.into(),
+        active: true,
+        count,
+        far_end: end.into(),
+        peer_pci: peer.map(address),
+    }
 }
 
 fn join(agent: &mut Agent, kind: LinkKind, count: u32, a: u8, b: u8) {
@@ -76,7 +82,7 @@ fn take(bench: &mut Bench, targets: &[&str]) {
 }
 
 fn gpus(gpus: u32) -> Demand {
-    Demand { gpus, ..Demand::default() }
+    Demand { gpus_per_node: gpus, ..Demand::default() }
 }
 
 fn placed(bench: &Bench, demand: Demand) -> Vec<Allotment> {
@@ -257,7 +263,7 @@ fn small_jobs_fill_a_node_before_they_open_another() {
 fn several_nodes_are_the_fullest_that_have_room() {
     let mut bench = bench(["a", "b", "c", "d"].map(switched_node));
     take(&mut bench, &["b/0", "d/0", "d/1", "c/0", "c/1", "c/2", "c/3", "c/4"]);
-    let demand = Demand { nodes: 2, ..gpus(4) };
+    let demand = Demand { node_count: 2, ..gpus(4) };
     assert_eq!(choice(&bench, demand), "b[4, 5, 6, 7] NV18, d[4, 5, 6, 7] NV18");
 }
 
@@ -273,7 +279,7 @@ fn racks() -> Bench {
 }
 
 fn within(field: &str, nodes: u32, count: u32) -> Demand {
-    Demand { nodes, within: field.to_owned(), ..gpus(count) }
+    Demand { node_count: nodes, within: field.to_owned(), ..gpus(count) }
 }
 
 #[test]
@@ -301,10 +307,10 @@ fn a_job_gets_one_model_if_it_can_and_always_one_vendor() {
     agents[1].gpus[..4].iter_mut().for_each(|gpu| gpu.model = Some("A100".into()));
     agents[3].gpus.iter_mut().for_each(|gpu| gpu.vendor = Some("amd".into()));
     let bench = bench(agents);
-    assert_eq!(nodes(&bench, Demand { nodes: 2, ..gpus(8) }), ["a", "c"]);
-    assert_eq!(nodes(&bench, Demand { nodes: 3, ..gpus(8) }), ["a", "b", "c"]);
+    assert_eq!(nodes(&bench, Demand { node_count: 2, ..gpus(8) }), ["a", "c"]);
+    assert_eq!(nodes(&bench, Demand { node_count: 3, ..gpus(8) }), ["a", "b", "c"]);
     assert_eq!(
-        why_not(&bench, Demand { nodes: 4, ..gpus(8) }),
+        why_not(&bench, Demand { node_count: 4, ..gpus(8) }),
         "32 match; there is room for 8 on 3 of the 4 nodes needed, of one vendor"
     );
 }
@@ -398,7 +404,9 @@ fn when_nothing_fits_it_counts_what_is_in_the_way() {
         why_not(&bench, gpus(4)),
         "24 match; 10 leased, 8 cordoned, 3 unhealthy; the best node has 3 of the 4 needed"
     );
-    assert!(why_not(&bench, Demand { nodes: u32::MAX, ..gpus(2) }).contains("room for 2 on 1 of"));
+    assert!(
+        why_not(&bench, Demand { node_count: u32::MAX, ..gpus(2) }).contains("room for 2 on 1 of")
+    );
     assert_eq!(
         why_not(&bench, Demand { filter: "model ~ a100".into(), ..gpus(1) }),
         "no GPU matches"

@@ -59,8 +59,8 @@ fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
             let [from, to] =
                 [&**before, slot].map(|slot| format!("{}/{}", slot.node, slot.facts.slot));
             events.push(Event {
-                old: Some(from.clone()),
-                new: Some(to),
+                old_value: Some(from.clone()),
+                new_value: Some(to),
                 ..event(EventKind::GpuMoved, &format!("moved here from {from}"))
             });
         }

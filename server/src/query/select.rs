@@ -154,9 +154,11 @@ impl Chosen {
     /// Whether an event concerns a chosen node, or a chosen slot or card. A move concerns both ends.
     pub(crate) fn covers(&self, event: &Event) -> bool {
         let includes = |part: &Part| {
-            part.includes(event.pci(), event.card()) || part.cards.contains(&event.replaced_card())
+            part.includes(event.pci(), event.card_id())
+                || part.cards.contains(&event.replaced_card_id())
         };
-        let origin = event.old().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
+        let origin =
+            event.old_value().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
         let has_left = |(node, slot)| self.part(node).is_some_and(|part| part.includes(slot, 0));
         self.everything
             || self.part(&event.node).is_some_and(includes)

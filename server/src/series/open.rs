@@ -26,11 +26,11 @@ pub(crate) struct OpenBlock {
     #[prost(message, required, tag = "3")]
     head: Cursor,
     /// Whole rows, before those in `rows`.
-    #[prost(message, repeated, tag = "6")]
+    #[prost(message, repeated, tag = "4")]
     pages: Vec<Shared<Vec<u8>>>,
-    #[prost(bytes = "vec", tag = "4")]
+    #[prost(bytes = "vec", tag = "5")]
     rows: Vec<u8>,
-    #[prost(uint32, tag = "5")]
+    #[prost(uint32, tag = "6")]
     pub ticks: u32,
 }
 

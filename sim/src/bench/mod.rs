@@ -59,10 +59,10 @@ pub struct Bench {
     #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u32).range(1..=MOST_NODES))]
     nodes: u32,
     /// Time between samples
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_interval)]
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
     interval: Duration,
     /// How much data to store before measuring [default: 3h for fleet and peers, else 75m]
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     history: Option<Duration>,
     #[command(flatten)]
     output: Output,

@@ -85,7 +85,8 @@ pub(super) async fn query(connection: Connection, request: QueryRequest) -> anyh
 async fn place(connection: Connection) -> anyhow::Result<f64> {
     let (mut client, mut times) = (SchedulerServiceClient::new(connection), Vec::new());
     for _ in 0..PLACEMENTS {
-        let (demand, start) = (Some(Demand { gpus: 8, ..Demand::default() }), Instant::now());
+        let (demand, start) =
+            (Some(Demand { gpus_per_node: 8, ..Demand::default() }), Instant::now());
         match client.place(PlaceRequest { demand }).await {
             // A fleet of a few nodes may have none free.
             Err(status) if status.code() != Code::ResourceExhausted => return Err(status.into()),
@@ -106,7 +107,7 @@ async fn watch(
     let mut watchers = Vec::new();
     for _ in 0..WATCHERS {
         let mut client = SchedulerServiceClient::new(admin.connect().await?);
-        let request = WatchRequest { revision, ..WatchRequest::default() };
+        let request = WatchRequest { after_revision: revision, ..WatchRequest::default() };
         watchers.push(client.watch(request).await?.into_inner());
     }
     let (mut changing, mut times) =

@@ -9,8 +9,8 @@ use std::{
 
 use gpuinv_model::{Metric, tick, time::now_ms};
 use gpuinv_proto::v1::{
-    Ack, AgentMessage, ClockReading, Fault, Inventory, Mark, NodeStatus, ReportRequest,
-    ReportResponse, Welcome,
+    Ack, AgentMessage, ClockReading, Fault, GetStandingRequest, GetStandingResponse, Inventory,
+    JoinRequest, JoinResponse, Mark, NodeStatus, ReportRequest, ReportResponse, Welcome,
     agent_service_server::{AgentService, AgentServiceServer},
     report_request::Body as Ask,
     report_response::Body as Reply,
@@ -84,6 +84,17 @@ struct Service(Arc<Mutex<Received>>);
 #[tonic::async_trait]
 impl AgentService for Service {
     type ReportStream = Pin<Box<dyn Stream<Item = Result<ReportResponse, Status>> + Send>>;
+
+    async fn join(&self, _: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
+        Err(Status::unimplemented("this server has no tokens"))
+    }
+
+    async fn get_standing(
+        &self,
+        _: Request<GetStandingRequest>,
+    ) -> Result<Response<GetStandingResponse>, Status> {
+        Err(Status::unimplemented("this server judges nothing"))
+    }
 
     async fn report(
         &self,

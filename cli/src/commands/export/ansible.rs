@@ -82,8 +82,8 @@ fn variables(Host { node, gpus }: &Host) -> Value {
     let mut variables = json!({
         "gpu_count": gpus.len(),
         "gpu_count_working": gpus.iter().filter(|gpu| works(gpu)).count(),
-        "gpu_count_available": node.gpus_available,
-        "gpu_count_expected": node.expected_gpus,
+        "gpu_count_available": node.available_gpu_count,
+        "gpu_count_expected": node.expected_gpu_count,
         "gpu_health": node.health().name(),
         "gpu_stale": node.stale,
         "gpu_cordon": node.cordon.as_ref().map(|cordon| &cordon.reason),

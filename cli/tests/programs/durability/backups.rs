@@ -66,7 +66,7 @@ async fn a_live_store_comes_back_whole(database: Option<Database>) {
         .epoch;
     let mut scheduler = SchedulerServiceClient::new(other.access().connect().await.unwrap());
     let watch =
-        scheduler.watch(WatchRequest { revision: 1, epoch, ..WatchRequest::default() }).await;
+        scheduler.watch(WatchRequest { after_revision: 1, epoch, ..WatchRequest::default() }).await;
     assert_eq!(
         watch.unwrap_err().code(),
         Code::OutOfRange,

@@ -32,7 +32,7 @@ async fn agents_watches_and_leases_carry_on_when_one_is_killed() {
     let id = lease["id"].as_str().unwrap();
     let request = WatchRequest {
         filter: "leased".into(),
-        revision: lease["revision"].as_u64().unwrap(),
+        after_revision: lease["revision"].as_u64().unwrap(),
         epoch: 0,
     };
     let mut scheduler = SchedulerServiceClient::new(access.connect().await.unwrap());

@@ -56,7 +56,7 @@ async fn connect(site: &Site) -> Scheduler {
 
 fn lease_of(gpus: u32) -> AcquireLeaseRequest {
     AcquireLeaseRequest {
-        demand: Some(Demand { gpus, ..Demand::default() }),
+        demand: Some(Demand { gpus_per_node: gpus, ..Demand::default() }),
         ttl_ms: 3_600_000,
         ..AcquireLeaseRequest::default()
     }

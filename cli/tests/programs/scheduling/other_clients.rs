@@ -83,7 +83,8 @@ fn grpcurl_needs_no_proto_files() {
         String::from_utf8(output.stdout).unwrap()
     };
     assert!(grpcurl(&[], "list").contains("gpuinv.v1.SchedulerService\n"));
-    let placed = grpcurl(&["-d", r#"{"demand": {"gpus": 1}}"#], "gpuinv.v1.SchedulerService/Place");
+    let placed =
+        grpcurl(&["-d", r#"{"demand": {"gpus_per_node": 1}}"#], "gpuinv.v1.SchedulerService/Place");
     let placed: Value = serde_json::from_str(&placed).unwrap();
     assert_eq!(placed["allotments"][0]["uuids"][0], nvidia_uuid(0));
 }

@@ -12,7 +12,7 @@ async fn list(lab: &Lab, filter: &str) -> (Vec<Gpu>, WatchRequest) {
     let filter = filter.to_owned();
     let answer = connect(&lab.site).await.list(ListRequest { filter: filter.clone() }).await;
     let ListResponse { revision, gpus, epoch } = next(&mut answer.unwrap().into_inner()).await;
-    (gpus, WatchRequest { filter, revision, epoch })
+    (gpus, WatchRequest { filter, after_revision: revision, epoch })
 }
 
 async fn watch(lab: &Lab, request: &WatchRequest) -> Streaming<WatchResponse> {
@@ -36,8 +36,8 @@ async fn next_where(
 /// The next change, as "+0" or "-1" by the GPUs' indexes. It moves `position` on.
 async fn next_change(stream: &mut Streaming<WatchResponse>, position: &mut WatchRequest) -> String {
     let change = next_where(stream, |it| it.updated.len() + it.removed.len() > 0).await;
-    assert!(change.revision > position.revision);
-    position.revision = change.revision;
+    assert!(change.revision > position.after_revision);
+    position.after_revision = change.revision;
     let signed =
         |sign: char| move |gpu: &Gpu| format!("{sign}{}", gpu.facts.as_ref().unwrap().index());
     change.updated.iter().map(signed('+')).chain(change.removed.iter().map(signed('-'))).collect()
@@ -79,7 +79,7 @@ async fn an_idle_watch_marks_the_revisions_that_pass_it_by() {
     let lab = Lab::new(1, None);
     let (_, position) = list(&lab, "vendor = amd").await;
     let mut stream = watch(&lab, &position).await;
-    assert!(next(&mut stream).await.revision >= position.revision);
+    assert!(next(&mut stream).await.revision >= position.after_revision);
     let lease = connect(&lab.site).await.acquire_lease(lease_of(1)).await.unwrap().into_inner();
     let granted = lease.lease.unwrap().revision;
     let mark = next_where(&mut stream, |response| response.revision >= granted).await;
@@ -100,5 +100,5 @@ async fn a_holder_learns_that_its_gpu_has_failed() {
     lab.machine.push("/nvml/gpus/0/xids", 79);
     let is_unhealthy = |gpu: &Gpu| gpu.obstacles().any(|obstacle| obstacle == Obstacle::Unhealthy);
     let change = next_where(&mut stream, |change| change.updated.iter().any(is_unhealthy)).await;
-    assert_eq!((&change.updated[0].leases, change.updated[0].faults[0].code), (&vec![id], 79));
+    assert_eq!((&change.updated[0].lease_ids, change.updated[0].faults[0].code), (&vec![id], 79));
 }

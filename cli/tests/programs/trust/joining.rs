@@ -5,7 +5,7 @@ use gpuinv_proto::{
     Token,
     v1::{
         GetStandingRequest, Hello, ReportRequest, agent_service_client::AgentServiceClient,
-        node_service_client::NodeServiceClient, report_request::Body,
+        report_request::Body,
     },
 };
 use tonic::Code;
@@ -61,7 +61,7 @@ fn a_node_needs_its_join_token_once() {
 async fn a_nodes_credential_speaks_for_that_node_and_reads_that_node_only() {
     let (site, machine, _, _first) = joined();
     let access = site.access().with_token(Token::read(&machine.path(CREDENTIAL)).ok());
-    let mut nodes = NodeServiceClient::new(access.connect().await.unwrap());
+    let mut nodes = AgentServiceClient::new(access.connect().await.unwrap());
     assert!(nodes.get_standing(GetStandingRequest { node: "gpu1".into() }).await.is_ok());
     assert_eq!(
         nodes.get_standing(GetStandingRequest { node: "gpu2".into() }).await.unwrap_err().code(),

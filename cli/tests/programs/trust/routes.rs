@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use gpuinv_proto::{
     Access, DESCRIPTOR, Token,
-    v1::{JoinRequest, node_service_client::NodeServiceClient},
+    v1::{JoinRequest, agent_service_client::AgentServiceClient},
 };
 use prost::Message;
 use prost_types::FileDescriptorSet;
@@ -24,6 +24,8 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.AdminService/Resolve", "admin"),
     ("gpuinv.v1.AdminService/Retire", "admin"),
     ("gpuinv.v1.AdminService/Uncordon", "admin"),
+    ("gpuinv.v1.AgentService/GetStanding", "node"),
+    ("gpuinv.v1.AgentService/Join", "join admin"),
     ("gpuinv.v1.AgentService/Report", "node"),
     ("gpuinv.v1.FleetService/ListFields", READERS),
     ("gpuinv.v1.FleetService/ListFindings", READERS),
@@ -35,8 +37,6 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.HistoryService/ListEvents", READERS),
     ("gpuinv.v1.HistoryService/ListSamples", READERS),
     ("gpuinv.v1.HistoryService/MakeReport", READERS),
-    ("gpuinv.v1.NodeService/GetStanding", "node"),
-    ("gpuinv.v1.NodeService/Join", "join admin"),
     ("gpuinv.v1.SchedulerService/AcquireLease", "scheduler admin"),
     ("gpuinv.v1.SchedulerService/List", READERS),
     ("gpuinv.v1.SchedulerService/ListLeases", READERS),
@@ -90,7 +90,7 @@ async fn callers(site: &Site) -> Vec<(&'static str, Option<Token>)> {
     let mut callers = Vec::from(["join", "reader", "scheduler", "admin"].map(made));
     let secret = Token::generate(site.access().token.unwrap().authority).unwrap();
     let join = JoinRequest { node: "n".into(), secret_hash: secret.hash().into(), instance: 1 };
-    NodeServiceClient::new(site.access().connect().await.unwrap()).join(join).await.unwrap();
+    AgentServiceClient::new(site.access().connect().await.unwrap()).join(join).await.unwrap();
     callers.extend([("node", Some(secret)), ("nobody", None)]);
     callers
 }

@@ -86,7 +86,8 @@ impl World {
     }
 
     async fn watch(&self, filter: &str, revision: u64) -> Result<Parts<WatchResponse>, Status> {
-        let request = WatchRequest { filter: filter.to_owned(), revision, epoch: 0 };
+        let request =
+            WatchRequest { filter: filter.to_owned(), after_revision: revision, epoch: 0 };
         Ok(self.feed.clone().watch(request, CancellationToken::new()).await?.into_inner())
     }
 
@@ -173,7 +174,7 @@ impl World {
                 let request = CordonRequest {
                     selection,
                     reason: "test".into(),
-                    duration_ms,
+                    ttl_ms: duration_ms,
                     ..CordonRequest::default()
                 };
                 self.change(|draft| cordons::cordon(draft, request)).await;
@@ -192,7 +193,7 @@ impl World {
             6 => {
                 let request = ResolveRequest {
                     selection,
-                    muting: Muting::Accepted.into(),
+                    resolution: Resolution::Accept.into(),
                     ..ResolveRequest::default()
                 };
                 self.change(|draft| resolutions::resolve(draft, request)).await;

@@ -1,7 +1,7 @@
 //! Like nodes that tick together, and are assessed after each tick.
 
 use gpuinv_model::time::MINUTE;
-use gpuinv_proto::v1::{CordonRequest, Finding, Muting, ResolveRequest, ResolveResponse};
+use gpuinv_proto::v1::{CordonRequest, Finding, Resolution, ResolveRequest, ResolveResponse};
 
 use super::{Agent, Bench, INTERVAL, gpu, targets};
 use crate::{
@@ -65,15 +65,15 @@ impl Cluster {
         self.agents[node].log_xid(bus, code, self.bench.now_ms);
     }
 
-    pub(crate) fn resolve(&mut self, target: &str, muting: Muting) -> ResolveResponse {
-        let (selection, muting) = (targets(&[target]), muting.into());
-        let request = ResolveRequest { selection, muting, ..ResolveRequest::default() };
+    pub(crate) fn resolve(&mut self, target: &str, resolution: Resolution) -> ResolveResponse {
+        let (selection, resolution) = (targets(&[target]), resolution.into());
+        let request = ResolveRequest { selection, resolution, ..ResolveRequest::default() };
         self.bench.change(|draft| resolutions::resolve(draft, request)).unwrap()
     }
 
-    pub(crate) fn cordon(&mut self, target: &str, duration_ms: Option<i64>) {
+    pub(crate) fn cordon(&mut self, target: &str, ttl_ms: Option<i64>) {
         let (selection, reason) = (targets(&[target]), "repair".to_owned());
-        let request = CordonRequest { selection, reason, duration_ms, ..CordonRequest::default() };
+        let request = CordonRequest { selection, reason, ttl_ms, ..CordonRequest::default() };
         self.bench.change(|draft| cordons::cordon(draft, request)).unwrap();
     }
 }

@@ -102,7 +102,10 @@ fn a_move_follows_the_time_of_observation_not_of_arrival() {
     first.gpus.clear();
     bench.deliver("first", first.batch([START_MS - INTERVAL]));
     let moved = bench.events.last().unwrap();
-    assert_eq!((moved.old(), moved.new()), ("first/0000:01:00.0", "second/0000:07:00.0"));
+    assert_eq!(
+        (moved.old_value(), moved.new_value()),
+        ("first/0000:01:00.0", "second/0000:07:00.0")
+    );
     assert_eq!(bench.slot("first", 1), None);
 }
 

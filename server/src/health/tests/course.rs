@@ -1,7 +1,7 @@
 //! Findings that come and go, are resolved, or lie under a cordon.
 
 use gpuinv_model::{Metric, time::MINUTE};
-use gpuinv_proto::v1::Muting;
+use gpuinv_proto::v1::{Muting, Resolution};
 
 use super::{NOTHING, set_driver};
 use crate::fleet::testing::Cluster;
@@ -52,7 +52,7 @@ fn a_cleared_finding_returns_with_new_evidence_only() {
         cluster.log_xid(0, 0, 119);
         cluster.agents[0].readings[Metric::EccUncorrected] = Some(errors);
         assert_eq!(cluster.tick(), ["n0 ecc_uncorrected", "n0 xid"]);
-        assert_eq!(cluster.resolve("n0/0", Muting::Cleared).resolved, 2);
+        assert_eq!(cluster.resolve("n0/0", Resolution::Clear).changed_count, 2);
         assert_eq!(cluster.settle(), NOTHING);
     }
 }
@@ -61,8 +61,8 @@ fn a_cleared_finding_returns_with_new_evidence_only() {
 fn what_is_still_true_cannot_be_cleared() {
     let mut cluster = Cluster::joined(1, 1);
     skew(&mut cluster, 99);
-    let response = cluster.resolve("n0", Muting::Cleared);
-    assert_eq!((response.resolved, response.still_true), (0, 1));
+    let response = cluster.resolve("n0", Resolution::Clear);
+    assert_eq!((response.changed_count, response.still_true_count), (0, 1));
     assert_eq!(cluster.tick(), ["n0 clock_skew"]);
 }
 
@@ -74,14 +74,14 @@ fn what_is_accepted_stays_so_until_it_is_another_trouble_or_is_undone() {
         cluster.tick()
     };
     assert_eq!(install(&mut cluster, "570.1"), ["n0 driver_differs"]);
-    cluster.resolve("n0", Muting::Accepted);
+    cluster.resolve("n0", Resolution::Accept);
     for version in ["570.1", "550.90", "570.1"] {
         assert_eq!(install(&mut cluster, version), NOTHING);
     }
     assert_eq!(install(&mut cluster, "535.1"), ["n0 driver_differs"]);
-    cluster.resolve("n0", Muting::Accepted);
+    cluster.resolve("n0", Resolution::Accept);
     alerts(&mut cluster);
-    assert_eq!(cluster.resolve("n0", Muting::Unspecified).resolved, 1);
+    assert_eq!(cluster.resolve("n0", Resolution::Undo).changed_count, 1);
     assert_eq!(cluster.tick(), ["n0 driver_differs"]);
     assert_eq!(alerts(&mut cluster), ["finding_opened"]);
 }

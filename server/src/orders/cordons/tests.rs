@@ -15,7 +15,7 @@ fn request(target: &str) -> CordonRequest {
         selection: targets(&[target]),
         reason: "fan".into(),
         author: "ann".into(),
-        duration_ms: None,
+        ttl_ms: None,
     }
 }
 
@@ -61,8 +61,7 @@ fn a_nodes_cordon_is_lifted_only_as_a_whole_and_takes_its_cards_along() {
 fn a_cordon_ends_at_its_expiry() {
     for target in ["n", "n/0"] {
         let (mut bench, _) = joined();
-        put(&mut bench, CordonRequest { duration_ms: Some(5 * SECOND), ..request(target) })
-            .unwrap();
+        put(&mut bench, CordonRequest { ttl_ms: Some(5 * SECOND), ..request(target) }).unwrap();
         bench.wait(5 * SECOND - 1);
         assert!(cordoned(&bench)[0]);
         bench.news();
@@ -100,8 +99,8 @@ fn a_bad_request_cordons_nothing() {
     let (mut bench, _) = joined();
     for bad in [
         CordonRequest { reason: " ".into(), ..request("n") },
-        CordonRequest { duration_ms: Some(0), ..request("n") },
-        CordonRequest { duration_ms: Some(i64::MAX), ..request("n") },
+        CordonRequest { ttl_ms: Some(0), ..request("n") },
+        CordonRequest { ttl_ms: Some(i64::MAX), ..request("n") },
         CordonRequest { selection: None, ..request("n") },
     ] {
         assert!(matches!(put(&mut bench, bad), Err(Refusal::Malformed(_))));

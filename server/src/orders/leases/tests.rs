@@ -13,7 +13,7 @@ fn joined() -> (Bench, Agent) {
 }
 
 fn one_gpu(owner: &str) -> AcquireLeaseRequest {
-    let demand = Some(Demand { gpus: 1, ..Demand::default() });
+    let demand = Some(Demand { gpus_per_node: 1, ..Demand::default() });
     AcquireLeaseRequest {
         demand,
         ttl_ms: TTL,

@@ -35,7 +35,7 @@ pub(super) struct Nfd {
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
     /// Have the labels dropped this long after the node was last seen
-    #[arg(long, value_name = "TIME", value_parser = parse_millis)]
+    #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
     expires: Option<i64>,
     /// As the device plugin's [default: mixed on a node with MIG devices, else none]
     #[arg(long, env = "GPUINV_MIG_STRATEGY", value_name = "STRATEGY")]

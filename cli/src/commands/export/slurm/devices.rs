@@ -124,7 +124,7 @@ impl<'a> NodeGres<'a> {
 
     /// A GPU that was dead before the agent first ran is in no slot.
     fn count_unseen(&mut self, host: &Host, shortfall: Option<&Finding>) {
-        match (host.node.expected_gpus.map(|expected| expected as usize), shortfall) {
+        match (host.node.expected_gpu_count.map(|expected| expected as usize), shortfall) {
             (Some(expected), _) if expected > host.gpus.len() => {
                 let kinds: Vec<_> = self.devices.iter().map(|device| device.kind.clone()).collect();
                 let counted_kind = || self.counts.first()?.0.clone();
@@ -178,7 +178,8 @@ fn capability_minors(gpu: u32, gpu_instance: u32, compute_instance: u32) -> Opti
 /// Slurm takes whole sockets only. Cores is optional, so it is left out if the sockets are unequal.
 fn cores(host: &Host, gpu: &GpuFacts) -> Option<BTreeSet<u32>> {
     let (node, attachment) = (host.facts()?, gpu.attachment.as_ref()?);
-    let (sockets, all_cores) = (node.sockets?, u32::from(u16::try_from(node.cores?).ok()?));
+    let (sockets, all_cores) =
+        (node.socket_count?, u32::from(u16::try_from(node.core_count?).ok()?));
     let each = all_cores.checked_div(sockets).filter(|each| each * sockets == all_cores)?;
     let near = attachment.sockets.iter().filter(|&&socket| socket < sockets);
     let widened: BTreeSet<_> = near.flat_map(|socket| socket * each..(socket + 1) * each).collect();
@@ -191,7 +192,7 @@ fn links(gpu: &GpuFacts, peer: &GpuFacts) -> i64 {
         return -1;
     }
     let direct =
-        |kind| active_links(gpu, kind, |link| link.peer.is_some() && link.peer == peer.pci);
+        |kind| active_links(gpu, kind, |link| link.peer_pci.is_some() && link.peer_pci == peer.pci);
     direct(LinkKind::Nvlink).saturating_add(direct(LinkKind::Xgmi)).min(MOST_LINKS).into()
 }
 
@@ -223,7 +224,11 @@ mod tests {
     }
 
     fn host(sockets: u32, cores: u32, gpus: Vec<GpuFacts>) -> Host {
-        let facts = NodeFacts { sockets: Some(sockets), cores: Some(cores), ..Default::default() };
+        let facts = NodeFacts {
+            socket_count: Some(sockets),
+            core_count: Some(cores),
+            ..Default::default()
+        };
         Host { node: Node { facts: Some(facts), ..Node::default() }, gpus }
     }
 

@@ -1,63 +1,32 @@
-//! The service through which a node joins, and asks how it stands.
-
-use std::cmp::Reverse;
+//! How a node gets a credential of its own.
 
 use gpuinv_model::{hostlist, limits::check_node_name, time::now_ms};
 use gpuinv_proto::{
     Sha256,
-    v1::{node_service_server::NodeService, *},
+    v1::{JoinRequest, Role, TokenInfo},
 };
-use tonic::{Request, Response, Status};
+use tonic::Status;
 use tracing::{debug, warn};
 
-use super::{Api, admin::Reply, unwritable};
+use super::{Api, unwritable};
 use crate::{
     fleet::Fleet,
     trust::{Caller, issue},
 };
 
-#[tonic::async_trait]
-impl NodeService for Api {
-    async fn join(&self, request: Request<JoinRequest>) -> Reply<JoinResponse> {
-        let (Caller(token), request) = (Caller::of(&request), request.into_inner());
-        let token = token.ok_or_else(|| {
-            Status::failed_precondition("this server runs with --insecure, and needs no joining")
-        })?;
-        check_node_name(&request.node).map_err(Status::invalid_argument)?;
-        let hash = Sha256::try_from(&request.secret_hash[..])
-            .map_err(|_| Status::invalid_argument("a secret's hash has 32 bytes"))?;
-        match self.register(&token, &request, &hash).await.map_err(unwritable)? {
-            Ok(()) => debug!("{} joined with the token {}", request.node, token.id),
-            Err(reason) => {
-                warn!("refused a join as {} with the token {}: {reason}", request.node, token.id);
-                return Err(Status::permission_denied(reason));
-            }
-        }
-        Ok(Response::new(JoinResponse {}))
+pub(super) async fn join(api: &Api, caller: Caller, request: JoinRequest) -> Result<(), Status> {
+    let token = caller.0.ok_or_else(|| {
+        Status::failed_precondition("this server runs with --insecure, and needs no joining")
+    })?;
+    check_node_name(&request.node).map_err(Status::invalid_argument)?;
+    let hash = Sha256::try_from(&request.secret_hash[..])
+        .map_err(|_| Status::invalid_argument("a secret's hash has 32 bytes"))?;
+    if let Err(reason) = api.register(&token, &request, &hash).await.map_err(unwritable)? {
+        warn!("refused a join as {} with the token {}: {reason}", request.node, token.id);
+        return Err(Status::permission_denied(reason));
     }
-
-    async fn get_standing(
-        &self,
-        request: Request<GetStandingRequest>,
-    ) -> Reply<GetStandingResponse> {
-        let (fleet, name) = (self.writer.fleet(), &request.get_ref().node);
-        Caller::of(&request).check_node(name)?;
-        let node = fleet
-            .view(name, now_ms())
-            .ok_or_else(|| Status::not_found("the server does not know this node yet"))?;
-        let open = node
-            .state
-            .findings
-            .iter()
-            .filter(|record| !record.closed)
-            .map(|record| node.finding(record));
-        let mut findings: Vec<_> =
-            open.filter(|finding| finding.muting() == Muting::Unspecified).collect();
-        findings.sort_by_key(|finding| Reverse(finding.severity));
-        let of_cards = node.slots().filter_map(|slot| fleet.ledger.card_cordon(slot.card));
-        let cordons = node.cordon(None).into_iter().chain(of_cards).cloned().collect();
-        Ok(Response::new(GetStandingResponse { stale: node.stale, findings, cordons }))
-    }
+    debug!("{} joined with the token {}", request.node, token.id);
+    Ok(())
 }
 
 impl Api {
@@ -117,8 +86,8 @@ fn may_join(
     connected_here: bool,
 ) -> Result<(), String> {
     let name = &request.node;
-    let made_for_it = hostlist::expand(&token.nodes).is_ok_and(|names| names.contains(name));
-    if !token.nodes.is_empty() && !made_for_it {
+    let made_for_it = hostlist::expand(&token.host_list).is_ok_and(|names| names.contains(name));
+    if !token.host_list.is_empty() && !made_for_it {
         return Err(format!("this token is for other nodes than {name}"));
     }
     let node = fleet.view(name, now_ms()).filter(|node| node.state.joined);

@@ -1,0 +1,22 @@
+//! What a node is told of its own fitness for work.
+
+use std::cmp::Reverse;
+
+use gpuinv_model::time::now_ms;
+use gpuinv_proto::v1::{GetStandingResponse, Muting};
+use tonic::Status;
+
+use crate::fleet::Fleet;
+
+pub(super) fn of(fleet: &Fleet, name: &str) -> Result<GetStandingResponse, Status> {
+    let node = fleet
+        .view(name, now_ms())
+        .ok_or_else(|| Status::not_found("the server does not know this node yet"))?;
+    let open = node.state.findings.iter().filter(|record| !record.closed);
+    let mut findings: Vec<_> = open.map(|record| node.finding(record)).collect();
+    findings.retain(|finding| finding.muting() == Muting::Unspecified);
+    findings.sort_by_key(|finding| Reverse(finding.severity));
+    let of_cards = node.slots().filter_map(|slot| fleet.ledger.card_cordon(slot.card));
+    let cordons = node.cordon(None).into_iter().chain(of_cards).cloned().collect();
+    Ok(GetStandingResponse { stale: node.stale, findings, cordons })
+}
