@@ -3,6 +3,8 @@
 //! This crate serves those programs; its items are not an interface for others.
 #![doc(hidden)]
 
+#[cfg(feature = "docs")]
+pub mod docs;
 pub mod fields;
 pub mod hostlist;
 pub mod limits;
