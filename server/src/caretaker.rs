@@ -20,7 +20,8 @@ use crate::{
 };
 
 const ROUND: Duration = Duration::from_secs(1);
-/// A change in the ledger is assessed in the next round. Samples wait, the longer the more nodes.
+/// A change in the ledger, other than a job or a lease, is assessed in the next round. All else waits
+/// for a sweep, the longer the more nodes there are.
 const SWEEP_PAUSES: (Duration, Duration) = (Duration::from_secs(5), Duration::from_secs(30));
 const SWEEP_PAUSE_PER_NODE: Duration = Duration::from_millis(15);
 const TIDY_EVERY: Duration = Duration::from_secs(60);
@@ -80,7 +81,7 @@ impl Caretaker {
 
     async fn round(&mut self) -> anyhow::Result<()> {
         let head = timeout(ANSWER_TIMEOUT, self.store.head()).await??;
-        let commits = self.writer.statistics.telling_commits.load(Relaxed);
+        let commits = self.writer.statistics.commits_bearing_on_health.load(Relaxed);
         let fleet = self.writer.fleet();
         let (policy, up_since_ms) =
             (Arc::clone(&self.policy), self.up_since_ms.unwrap_or_else(now_ms));

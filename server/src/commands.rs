@@ -96,7 +96,7 @@ async fn execute(Arguments { server: options, log, command }: Arguments) -> anyh
         }
         Some(Command::AdminToken) => {
             let store = Store::open_beside_server(&options.location()?).await?;
-            print(&format!("{}\n", trust::recover_admin(&store, &options).await?.reveal()))?;
+            print(&format!("{}\n", trust::recover_admin(&store, &options.tls).await?.reveal()))?;
         }
         Some(Command::Ready) => ready(options.address().into()).await?,
     }

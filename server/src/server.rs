@@ -59,7 +59,9 @@ impl Server {
         let fleet = store.load().await.with_context(|| format!("cannot read {location}"))?;
         let trust = match options.insecure {
             true => None,
-            false => Some(Trust::establish(&store, &options, address).await?),
+            false => {
+                Some(Trust::establish(&store, &options.tls, options.data_dir(), address).await?)
+            }
         };
         let nodes = counted(fleet.ledger.nodes().len(), "node");
         let (writer, policy) = (Writer::start(store.clone(), fleet), Arc::new(options.policy));

@@ -14,8 +14,7 @@ pub(crate) struct Statistics {
     pub messages: AtomicU64,
     pub sealed_values: AtomicU64,
     pub sealed_bytes: AtomicU64,
-    /// Commits that may have opened or closed a finding.
-    pub telling_commits: AtomicU64,
+    pub commits_bearing_on_health: AtomicU64,
     pub database_is_down: AtomicBool,
 }
 
@@ -23,7 +22,7 @@ pub(crate) struct Statistics {
 pub(crate) struct Tally {
     sealed_values: usize,
     sealed_bytes: usize,
-    telling: bool,
+    bears_on_health: bool,
 }
 
 impl Tally {
@@ -31,7 +30,7 @@ impl Tally {
         Self {
             sealed_values: writes.blocks.iter().map(|block| block.values).sum(),
             sealed_bytes: writes.blocks.iter().map(|block| block.data.len()).sum(),
-            telling: writes.bears_on_health,
+            bears_on_health: writes.bears_on_health,
         }
     }
 }
@@ -40,6 +39,6 @@ impl Statistics {
     pub(crate) fn add(&self, tally: Tally) {
         self.sealed_values.fetch_add(tally.sealed_values as u64, Relaxed);
         self.sealed_bytes.fetch_add(tally.sealed_bytes as u64, Relaxed);
-        self.telling_commits.fetch_add(tally.telling.into(), Relaxed);
+        self.commits_bearing_on_health.fetch_add(tally.bears_on_health.into(), Relaxed);
     }
 }

@@ -3,15 +3,13 @@
 use gpuinv_proto::v1::{admin_service_server::AdminService, *};
 use tonic::{Request, Response, Status};
 
-use super::{Api, unwritable};
+use super::{Api, Reply, unwritable};
 use crate::{
     fleet::{Draft, Refusal},
     orders::{cordons, declarations, resolutions, retirement},
     trust::Caller,
     writer::Pace,
 };
-
-pub(super) type Reply<T> = Result<Response<T>, Status>;
 
 impl Api {
     /// Resolves once the order is committed.

@@ -6,9 +6,8 @@ use tonic::Status;
 
 use super::{
     Api,
-    history::of_the_present,
     parts::{self, Answer, Sink},
-    samples::empty_period,
+    periods::{empty_period, of_the_present},
     unreadable,
 };
 use crate::{query::Chosen, store::EventQuery};

@@ -91,12 +91,8 @@ impl FleetService for Api {
         &self,
         _: Request<ListFieldsRequest>,
     ) -> Result<Response<ListFieldsResponse>, Status> {
-        let catalogue = Catalogue {
-            ledger: &self.writer.fleet().ledger,
-            subject: Subject::Gpus,
-            ledger_only: false,
-        };
-        Ok(Response::new(ListFieldsResponse { table: Some(catalogue.describe().into()) }))
+        let table = Catalogue::of_gpus(&self.writer.fleet().ledger).describe();
+        Ok(Response::new(ListFieldsResponse { table: Some(table.into()) }))
     }
 
     async fn list_findings(
@@ -113,11 +109,11 @@ impl FleetService for Api {
             shown.sort_by_key(|finding| {
                 (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
             });
-            let (revision, muted) = (fleet.ledger.revision, muted.len() as u32);
+            let (revision, muted_count) = (fleet.ledger.revision, muted.len() as u32);
             Ok(parts::grouped(shown, |findings| ListFindingsResponse {
                 revision,
                 findings,
-                muted_count: muted,
+                muted_count,
             }))
         })
         .await

@@ -7,6 +7,7 @@ use tonic::{Request, Status};
 use super::{
     Api, events,
     parts::{self, Answer, Parts},
+    periods::{empty_period, of_the_present},
     samples, unreadable,
 };
 use crate::{
@@ -15,13 +16,6 @@ use crate::{
 };
 
 const IDLE_AFTER: i64 = 30 * MINUTE;
-
-/// For calls that have times of their own.
-pub(super) fn of_the_present(selection: Option<Selection>) -> Result<Selection, Status> {
-    Some(selection.unwrap_or_default()).filter(|selection| selection.at_ms.is_none()).ok_or_else(
-        || Status::invalid_argument("this covers a period, and takes no one time to look at"),
-    )
-}
 
 #[tonic::async_trait]
 impl HistoryService for Api {
@@ -92,7 +86,7 @@ impl HistoryService for Api {
             let until_ms = request.until_ms.unwrap_or(now_ms).clamp(0, now_ms);
             let since_ms = request.since_ms.unwrap_or(until_ms - DAY).max(0);
             if since_ms >= until_ms {
-                return Err(samples::empty_period());
+                return Err(empty_period());
             }
             let hours = since_ms / HOUR * HOUR..(until_ms + HOUR - 1) / HOUR * HOUR;
             usage = self.store.usage(&self.writer.fleet(), &hours).await.map_err(unreadable)?;

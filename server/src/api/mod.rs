@@ -9,6 +9,7 @@ mod history;
 mod joining;
 mod metrics;
 mod parts;
+mod periods;
 mod probes;
 mod samples;
 mod scheduler;
@@ -31,7 +32,7 @@ use gpuinv_proto::{
 pub(crate) use metrics::MetricsOptions;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
-use tonic::{Status, service::Routes};
+use tonic::{Response, Status, service::Routes};
 use tonic_health::server::HealthReporter;
 use tonic_web::GrpcWebLayer;
 use tower::Layer;
@@ -43,6 +44,8 @@ use crate::{
     trust::{Gate, Trust},
     writer::{Unavailable, Writer},
 };
+
+type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Clone)]
 pub(crate) struct Api {

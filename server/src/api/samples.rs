@@ -11,8 +11,8 @@ use tonic::Status;
 
 use super::{
     Api,
-    history::of_the_present,
     parts::{self, Answer, Sink},
+    periods::{empty_period, of_the_present},
     unreadable,
 };
 use crate::{
@@ -23,12 +23,6 @@ use crate::{
 };
 
 const LONGEST_STEP: i64 = 3660 * DAY;
-
-pub(super) fn empty_period() -> Status {
-    Status::invalid_argument(
-        "the period is empty; give a --since that is before --until, and not in the future",
-    )
-}
 
 pub(super) fn list(api: &Api, request: ListSamplesRequest) -> Answer<ListSamplesResponse> {
     let period = request.since_ms.max(0)..request.until_ms.unwrap_or(i64::MAX).min(now_ms() + DAY);

@@ -5,8 +5,7 @@ use gpuinv_proto::v1::{scheduler_service_server::SchedulerService, *};
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api,
-    admin::Reply,
+    Api, Reply,
     parts::{self, Answer, Parts},
     watch,
 };

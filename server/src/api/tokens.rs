@@ -9,8 +9,7 @@ use tonic::{Request, Response, Status};
 use tracing::info;
 
 use super::{
-    Api,
-    admin::Reply,
+    Api, Reply,
     parts::{self, Answer, Parts},
     unreadable, unwritable,
 };
@@ -54,7 +53,7 @@ fn check(request: &CreateTokenRequest) -> Result<(), String> {
     if request.role() != Role::Join && (request.rejoin || !request.host_list.is_empty()) {
         return Err("only a join token is for certain nodes, or for rejoining".to_owned());
     }
-    if request.ttl_ms.is_some_and(|lifetime_ms| lifetime_ms <= 0)
+    if request.ttl_ms.is_some_and(|ttl_ms| ttl_ms <= 0)
         || request.host_list.len() > LONGEST_HOST_LIST
     {
         return Err(format!(
@@ -85,13 +84,12 @@ impl TrustService for Api {
     ) -> Reply<CreateTokenResponse> {
         let (trust, caller, request) = (self.trust()?, Caller::of(&request), request.into_inner());
         check(&request).map_err(Status::invalid_argument)?;
-        let CreateTokenRequest { role, name, ttl_ms: lifetime_ms, host_list: nodes, rejoin } =
-            request;
+        let CreateTokenRequest { role, name, ttl_ms, host_list, rejoin } = request;
         let token = trust.new_token().map_err(Status::internal)?;
-        let expires_ms = lifetime_ms.map(|lifetime_ms| now_ms().saturating_add(lifetime_ms));
+        let expires_ms = ttl_ms.map(|ttl_ms| now_ms().saturating_add(ttl_ms));
         let info = issue(
             &token.hash(),
-            TokenInfo { role, name, host_list: nodes, rejoin, expires_ms, ..TokenInfo::default() },
+            TokenInfo { role, name, host_list, rejoin, expires_ms, ..TokenInfo::default() },
         );
         self.put_token(&token.hash(), &info).await?;
         info!(
@@ -101,11 +99,11 @@ impl TrustService for Api {
             info.id,
             info.name
         );
-        let server = trust.public_address.clone().unwrap_or_default();
+        let server_address = trust.public_address.clone().unwrap_or_default();
         Ok(Response::new(CreateTokenResponse {
             info: Some(info),
             token: token.reveal(),
-            server_address: server,
+            server_address,
         }))
     }
 

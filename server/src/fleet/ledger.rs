@@ -8,7 +8,7 @@ use imbl::{OrdSet, Vector};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Map,
+    Map, Set,
     record::{
         BusyPlace, Card, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot, Version,
     },
@@ -22,7 +22,7 @@ pub(crate) struct Ledger {
     /// The same nodes, in natural order.
     in_order: Vector<(Arc<str>, Arc<NodeState>)>,
     cards: Map<u64, Arc<Card>>,
-    retired_cards: Map<u64, ()>,
+    retired_cards: Set<u64>,
     /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
     aliases: OrdSet<(u64, u64)>,
     profiles: Map<u64, Arc<OpenclProfile>>,
@@ -105,7 +105,7 @@ impl Ledger {
     }
 
     pub(crate) fn is_retired(&self, card: u64) -> bool {
-        self.retired_cards.contains_key(&card)
+        self.retired_cards.contains(&card)
     }
 
     /// The cards with this UUID or serial, in any letter case.
@@ -257,7 +257,7 @@ impl Ledger {
         }
         self.aliases.extend(card.aliases().filter(|_| kept).map(entry));
         self.retired_cards.remove(&card.id);
-        self.retired_cards.extend((kept && card.retired).then_some((card.id, ())));
+        self.retired_cards.extend((kept && card.retired).then_some(card.id));
         self.cards.extend(kept.then(|| (card.id, tight(&card))));
     }
 }

@@ -12,6 +12,7 @@ mod identity;
 pub(crate) mod intake;
 mod inventory;
 pub(crate) mod ledger;
+mod levels;
 pub(crate) mod live;
 mod memory;
 pub(crate) mod presence;
@@ -29,9 +30,11 @@ pub(crate) use draft::{Additions, Draft, Writes};
 use imbl::shared_ptr::DefaultSharedPtr;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::Live;
+pub(crate) use standing::{Make, Standing};
 
 /// Copies share their parts. The hash is seeded, and much quicker than the standard one.
 type Map<K, V> = imbl::GenericHashMap<K, V, foldhash::fast::RandomState, DefaultSharedPtr>;
+type Set<T> = imbl::GenericHashSet<T, foldhash::fast::RandomState, DefaultSharedPtr>;
 
 /// All that a server knows at one moment. Copies share their parts, so they are cheap.
 #[derive(Clone, Debug, Default, PartialEq)]

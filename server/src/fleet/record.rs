@@ -47,7 +47,7 @@ impl Record {
     pub(crate) fn key(&self) -> String {
         match self {
             Self::Node(node) => format!("node/{}", node.name),
-            Self::Slot(slot) => format!("slot/{}/{}", slot.node, slot.facts.slot),
+            Self::Slot(slot) => format!("slot/{}", slot.place()),
             Self::Card(card) => format!("card/{}", card.id),
             Self::Silence(silence) => format!("silence/{}", silence.node),
             Self::Profile(profile) => format!("profile/{:016x}", profile.hash),
@@ -100,6 +100,13 @@ pub(crate) struct Slot {
     /// The most NVLink or XGMI links that this card has had up in this slot.
     #[prost(uint32, tag = "5")]
     pub most_links: u32,
+}
+
+impl Slot {
+    /// As a target names it.
+    pub(crate) fn place(&self) -> String {
+        format!("{}/{}", self.node, self.facts.slot)
+    }
 }
 
 /// One GPU, wherever it is. It is never removed.

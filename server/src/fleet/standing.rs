@@ -5,7 +5,7 @@ mod tests;
 
 use gpuinv_model::Obstacles;
 use gpuinv_proto::v1::{Cordon, Finding, GpuState, Health, Muting, Obstacle};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     Ledger,
@@ -29,11 +29,17 @@ impl FindingRecord {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Standing {
     card: u64,
-    health: Health,
+    pub health: Health,
     obstacles: Obstacles,
     pub memory_bytes: Option<u64>,
-    /// Hashes of its model and of its vendor.
-    pub kinds: [u64; 2],
+    pub make: Make,
+}
+
+/// Hashes that are equal for GPUs of one vendor, and of one model.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Make {
+    pub vendor: u64,
+    pub model: u64,
 }
 
 fn standing_in_the_way<const N: usize>(obstacles: [(Obstacle, bool); N]) -> Obstacles {
@@ -53,13 +59,13 @@ impl NodeState {
             (Obstacle::Paused, self.facts.paused),
         ]);
         let vendor = xxh3_64(slot.facts.vendor().as_bytes());
-        let kinds = [vendor ^ xxh3_64(slot.facts.model().as_bytes()).rotate_left(1), vendor];
+        let model = xxh3_64_with_seed(slot.facts.model().as_bytes(), vendor);
         Standing {
             card: slot.card,
             health,
             obstacles,
             memory_bytes: slot.facts.memory_bytes,
-            kinds,
+            make: Make { vendor, model },
         }
     }
 
@@ -77,7 +83,7 @@ impl NodeState {
 
 impl Standing {
     /// The one rule for `available`, which is to have none of these: the node's, and the card's own.
-    fn all_obstacles(self, ledger: &Ledger) -> Obstacles {
+    pub(crate) fn all_obstacles(self, ledger: &Ledger) -> Obstacles {
         self.obstacles.and(standing_in_the_way([
             (Obstacle::Cordoned, ledger.card_cordon(self.card).is_some()),
             (Obstacle::Leased, !ledger.leases_on(self.card).is_empty()),

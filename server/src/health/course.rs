@@ -39,7 +39,7 @@ fn record(node: NodeView, (rule, slot, symptom): Found) -> FindingRecord {
             pci: slot.map_or(symptom.pci, |slot| slot.facts.pci.clone()),
             card_id: slot.map(|slot| slot.card),
             rule: rule.name.to_owned(),
-            severity: symptom.severity.into(),
+            severity: symptom.severity.unwrap_or(rule.severity).into(),
             since_ms: symptom.since_ms,
             summary: symptom.summary,
             evidence: symptom.evidence,

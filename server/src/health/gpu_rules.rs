@@ -14,17 +14,13 @@ fn current_vitals<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Vitals> {
 pub(super) fn missing(_: Case, slot: &Slot) -> Option<Symptom> {
     (slot.facts.state() == GpuState::Missing).then(|| {
         let evidence = format!("{} was here, and no source sees it now", describe(&slot.facts));
-        Symptom::critical(slot.changed_ms, "a GPU is gone", evidence).each_time_anew()
+        Symptom::new(slot.changed_ms, "a GPU is gone", evidence).each_time_anew()
     })
 }
 
 pub(super) fn unresponsive(_: Case, slot: &Slot) -> Option<Symptom> {
     (slot.facts.state() == GpuState::Unresponsive).then(|| {
-        Symptom::critical(
-            slot.changed_ms,
-            "a GPU does not answer its driver",
-            slot.facts.state_reason(),
-        )
+        Symptom::new(slot.changed_ms, "a GPU does not answer its driver", slot.facts.state_reason())
     })
 }
 
@@ -40,7 +36,7 @@ pub(super) fn no_driver<'a>(Case { node, peers, .. }: Case<'a>, slot: &'a Slot) 
         }
         _ => return None,
     };
-    Some(Symptom::critical(slot.changed_ms, "a GPU has no driver", evidence))
+    Some(Symptom::new(slot.changed_ms, "a GPU has no driver", evidence))
 }
 
 pub(super) fn duplicate(Case { fleet, now_ms, .. }: Case, slot: &Slot) -> Option<Symptom> {
@@ -58,9 +54,8 @@ pub(super) fn duplicate(Case { fleet, now_ms, .. }: Case, slot: &Slot) -> Option
         .slots_of(slot.card)
         .into_iter()
         .find(|other| other.node != slot.node && claims(other))?;
-    let evidence =
-        format!("{}/{} reports {} too", other.node, other.facts.slot, describe(&slot.facts));
-    claims(slot).then(|| Symptom::warning(since_ms, "two nodes report one card", evidence))
+    let evidence = format!("{} reports {} too", other.place(), describe(&slot.facts));
+    claims(slot).then(|| Symptom::new(since_ms, "two nodes report one card", evidence))
 }
 
 pub(super) fn vbios_differs<'a>(
@@ -69,7 +64,7 @@ pub(super) fn vbios_differs<'a>(
 ) -> Option<Symptom> {
     let vbios = slot.facts.vbios.as_deref().filter(|_| slot.facts.state() != GpuState::Missing)?;
     let norm = peers.group(node, slot)?.vbioses.norm_against(vbios)?;
-    Some(Symptom::warning(
+    Some(Symptom::new(
         slot.changed_ms,
         format!("a GPU has VBIOS {vbios}"),
         format!("its peers have {norm}"),
@@ -98,7 +93,7 @@ pub(super) fn narrow_link<'a>(
     })?;
     let norm = peers.place(node, slot).and_then(|place| place.widths.norm_against(width.value));
     let (better, whose) = shortfall(width.value, level.best, norm)?;
-    Some(Symptom::warning(
+    Some(Symptom::new(
         width.since_ms,
         format!("a PCIe link is x{}", width.value),
         format!("{whose} x{better}"),
@@ -119,7 +114,7 @@ pub(super) fn slow_link<'a>(Case { node, peers, .. }: Case<'a>, slot: &'a Slot) 
     let (better, whose) =
         shortfall(generation.value, level.best, norm).or_else(first_generation)?;
     let summary = format!("a PCIe link is Gen{} under load", generation.value);
-    Some(Symptom::warning(generation.since_ms, summary, format!("{whose} Gen{better}")))
+    Some(Symptom::new(generation.since_ms, summary, format!("{whose} Gen{better}")))
 }
 
 pub(super) fn links_down<'a>(
@@ -130,7 +125,7 @@ pub(super) fn links_down<'a>(
     let norm = peers.place(node, slot).and_then(|place| place.links.norm_against(links));
     let (better, whose) = shortfall(links, slot.most_links, norm)?;
     let kind = if slot.facts.vendor() == "amd" { "XGMI link" } else { "NVLink" };
-    Some(Symptom::warning(
+    Some(Symptom::new(
         slot.changed_ms,
         format!("a GPU has {} up", counted(links as usize, kind)),
         format!("{whose} {better}"),
@@ -141,7 +136,7 @@ pub(super) fn uncorrected_errors(Case { node, .. }: Case, slot: &Slot) -> Option
     let errors = node.vitals(slot)?.uncorrected.filter(|errors| errors.value > 0)?;
     let evidence = format!("{} since the driver loaded", errors.value);
     Some(
-        Symptom::critical(errors.since_ms, "a GPU has uncorrected memory errors", evidence)
+        Symptom::new(errors.since_ms, "a GPU has uncorrected memory errors", evidence)
             .each_time_anew(),
     )
 }
@@ -153,7 +148,7 @@ pub(super) fn remap_pending(_: Case, slot: &Slot) -> Option<Symptom> {
         () if repair.retirement_pending() => "a page retirement is pending",
         () => return None,
     };
-    Some(Symptom::warning(slot.changed_ms, "a memory repair waits for a reset", evidence))
+    Some(Symptom::new(slot.changed_ms, "a memory repair waits for a reset", evidence))
 }
 
 pub(super) fn remap_failed(_: Case, slot: &Slot) -> Option<Symptom> {
@@ -161,12 +156,12 @@ pub(super) fn remap_failed(_: Case, slot: &Slot) -> Option<Symptom> {
     slot.facts
         .memory_repair?
         .remap_failed()
-        .then(|| Symptom::critical(slot.changed_ms, "a row remap has failed", evidence()))
+        .then(|| Symptom::new(slot.changed_ms, "a row remap has failed", evidence()))
 }
 
 pub(super) fn recovery_needed(_: Case, slot: &Slot) -> Option<Symptom> {
     let action = slot.facts.recovery_action.as_deref().filter(|&action| action != "none")?;
-    Some(Symptom::critical(
+    Some(Symptom::new(
         slot.changed_ms,
         format!("the driver asks for: {}", action.replace('_', " ")),
         "its recovery action says so",
@@ -175,7 +170,7 @@ pub(super) fn recovery_needed(_: Case, slot: &Slot) -> Option<Symptom> {
 
 pub(super) fn thermal_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
     let since_ms = current_vitals(node, slot)?.thermal.since_ms()?;
-    Some(Symptom::warning(
+    Some(Symptom::new(
         since_ms,
         "a GPU is slowed by heat",
         "its clocks have been held down for over a minute",
@@ -184,7 +179,7 @@ pub(super) fn thermal_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<S
 
 pub(super) fn hardware_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
     let since_ms = current_vitals(node, slot)?.slowdown.since_ms()?;
-    Some(Symptom::warning(
+    Some(Symptom::new(
         since_ms,
         "a GPU is slowed by its hardware",
         "a slowdown or power brake has been on for over a minute",

@@ -17,7 +17,6 @@ use gpuinv_proto::v1::Health;
 use peers::Peers;
 use rules::{Check, RULES};
 pub(crate) use rules::{Rule, check_names};
-pub(crate) use xids::XidClass;
 
 use crate::{
     fleet::{Draft, Fleet, record::Slot, view::NodeView},
@@ -37,7 +36,8 @@ struct Case<'a> {
 /// What a rule has found. Its words must not change while the trouble does not.
 #[derive(Default)]
 struct Symptom {
-    severity: Health,
+    /// In place of the rule's.
+    severity: Option<Health>,
     since_ms: i64,
     summary: String,
     evidence: String,
@@ -54,21 +54,9 @@ struct Symptom {
 }
 
 impl Symptom {
-    fn warning(since_ms: i64, summary: impl Into<String>, evidence: impl Into<String>) -> Self {
-        let summary = summary.into();
-        let (severity, fingerprint) = (Health::Warning, summary.clone());
-        Self {
-            severity,
-            since_ms,
-            summary,
-            evidence: evidence.into(),
-            fingerprint,
-            ..Self::default()
-        }
-    }
-
-    fn critical(since_ms: i64, summary: impl Into<String>, evidence: impl Into<String>) -> Self {
-        Self { severity: Health::Critical, ..Self::warning(since_ms, summary, evidence) }
+    fn new(since_ms: i64, summary: impl Into<String>, evidence: impl Into<String>) -> Self {
+        let (summary, evidence) = (summary.into(), evidence.into());
+        Self { since_ms, fingerprint: summary.clone(), summary, evidence, ..Self::default() }
     }
 
     /// Each time that it begins, it is another trouble.

@@ -16,7 +16,7 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
     let state = node.state;
     // Missing GPUs count, for they are findings of their own.
     let lacking = |since_ms, count, wanted, evidence: String| {
-        Symptom::critical(since_ms, format!("has {} of {wanted}", counted(count, "GPU")), evidence)
+        Symptom::new(since_ms, format!("has {} of {wanted}", counted(count, "GPU")), evidence)
     };
     if let Some(declared) = state.declaration.as_ref().filter(|declared| declared.gpus.is_some()) {
         let (count, wanted) = (state.slots.len(), declared.gpus() as usize);
@@ -46,7 +46,7 @@ pub(super) fn stale(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
         let evidence = node
             .last_seen_ms()
             .map(|last_ms| format!("its last tick was at {}", time::rfc3339(last_ms)));
-        Symptom::warning(
+        Symptom::new(
             node.stale_since_ms().unwrap_or(now_ms).min(now_ms),
             "has stopped reporting",
             evidence.unwrap_or_default(),
@@ -56,7 +56,7 @@ pub(super) fn stale(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
 
 pub(super) fn absent(Case { node, .. }: Case) -> Option<Symptom> {
     let declared = node.state.declaration.as_ref().filter(|_| !node.state.joined)?;
-    Some(Symptom::warning(
+    Some(Symptom::new(
         declared.since_ms,
         "has never joined",
         "it was declared, and no agent has reported under its name",
@@ -67,7 +67,7 @@ pub(super) fn failing_sources(Case { node, .. }: Case) -> Vec<Symptom> {
     let symptom = |report: &SourceReport| {
         matches!(report.status(), SourceStatus::Failed | SourceStatus::TimedOut).then(|| {
             let name = report.source().name();
-            let symptom = Symptom::warning(
+            let symptom = Symptom::new(
                 node.state.changed_ms,
                 format!("{name} does not answer"),
                 report.reason(),
@@ -87,23 +87,19 @@ pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
         .filter(|skew_s| skew_s.unsigned_abs() > MOST_SKEW_S)?;
     let way = if skew_s > 0 { "ahead of" } else { "behind" };
     let length = time::rounded(skew_s.saturating_abs().saturating_mul(SECOND));
-    Some(Symptom::warning(
-        now_ms,
-        "its clock is wrong",
-        format!("it is {length} {way} the server's"),
-    ))
+    Some(Symptom::new(now_ms, "its clock is wrong", format!("it is {length} {way} the server's")))
 }
 
 pub(super) fn spool_failing(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
     let problem = node.live?.status.as_ref()?.spool_problem.as_ref()?;
-    Some(Symptom::warning(now_ms, "its agent holds unsent data in memory only", problem))
+    Some(Symptom::new(now_ms, "its agent holds unsent data in memory only", problem))
 }
 
 pub(super) fn driver_differs<'a>(Case { node, peers, .. }: Case<'a>) -> Option<Symptom> {
     peers::one_of_each(node).find_map(|first: &'a Slot| {
         let driver = peers::driver(node, first)?;
         let norm = peers.group(node, first)?.drivers.norm_against(driver)?;
-        Some(Symptom::warning(
+        Some(Symptom::new(
             first.changed_ms,
             format!("runs driver {driver}"),
             format!("its peers run {norm}"),

@@ -1,15 +1,21 @@
 //! The table of rules. A new rule is one new row, and its function.
 
-use gpuinv_model::text::did_you_mean;
+use gpuinv_model::text::{did_you_mean, truncate};
+use gpuinv_proto::v1::Health;
 
 use super::{Case, Symptom, gpu_rules as gpu, node_rules as node, xids};
 use crate::fleet::record::Slot;
 
 pub(crate) struct Rule {
     pub name: &'static str,
+    /// Unspecified if each symptom has its own.
+    pub(super) severity: Health,
     pub(super) check: Check,
     /// Its evidence lies in the past, so a finding can be cleared without being found again at once.
     pub clearable: bool,
+    /// For the manual.
+    #[cfg(test)]
+    pub(super) found_when: &'static str,
     pub(super) action: &'static str,
 }
 
@@ -23,11 +29,15 @@ pub(super) enum Check {
 
 /// A function may give an `Option` or a `Vec`.
 macro_rules! rules {
-    ($($name:literal: $scope:ident($function:path) $($clearable:ident)?, $action:literal;)*) => {
+    ($($name:literal: $severity:ident, $scope:ident($function:path) $($clearable:ident)?,
+       $found_when:literal, $action:literal;)*) => {
         &[$(Rule {
             name: $name,
+            severity: Health::$severity,
             check: rules!(@check $scope $function),
             clearable: !stringify!($($clearable)?).is_empty(),
+            #[cfg(test)]
+            found_when: $found_when,
             action: $action,
         }),*]
     };
@@ -36,51 +46,74 @@ macro_rules! rules {
 }
 
 pub(super) const RULES: &[Rule] = rules! {
-    "gpu_missing": Gpu(gpu::missing),
+    "gpu_missing": Critical, Gpu(gpu::missing),
+        "A GPU was here and no source sees it, also after a reboot",
         "Power-cycle the node, then reseat the card. If it was taken out on purpose, `gpuinv retire` it.";
-    "gpu_unresponsive": Gpu(gpu::unresponsive),
+    "gpu_unresponsive": Critical, Gpu(gpu::unresponsive),
+        "A GPU is on the bus, and its driver does not report it",
         "Read the node's kernel log, then reset the GPU or reboot.";
-    "gpu_no_driver": Gpu(gpu::no_driver),
+    "gpu_no_driver": Critical, Gpu(gpu::no_driver),
+        "A GPU has no driver, though it had one, or its neighbours or peers do",
         "Load its driver. After a kernel upgrade, the module may have to be built again.";
-    "gpu_duplicate": Gpu(gpu::duplicate),
+    "gpu_duplicate": Warning, Gpu(gpu::duplicate),
+        "Two fresh nodes report one card",
         "Check that two agents do not report one machine, and that virtual GPUs have UUIDs of their own.";
-    "few_gpus": Node(node::few_gpus),
+    "few_gpus": Critical, Node(node::few_gpus),
+        "A node has fewer GPUs than `gpuinv expect` declared, or else than its peers. Its other GPUs stay available",
         "Compare `lspci` with a peer's. If the node is meant to have fewer, say so with `gpuinv expect`.";
-    "node_stale": NodeAndItsGpus(node::stale),
+    "node_stale": Warning, NodeAndItsGpus(node::stale),
+        "A node has missed three ticks, and at least 3 s. Its GPUs are not available",
         "Check that the node is up and that its agent reaches the server. If it is gone, `gpuinv retire` it.";
-    "node_absent": Node(node::absent),
+    "node_absent": Warning, Node(node::absent),
+        "A declared node has never joined",
         "Start the agent on it, under this name. If there is no such node, `gpuinv retire` it.";
-    "source_failing": NodeAndItsGpus(node::failing_sources),
+    "source_failing": Warning, NodeAndItsGpus(node::failing_sources),
+        "sysfs, NVML, OpenCL or the kernel log failed or timed out",
         "Run `gpuinv-agent scan` on the node, and repair or reload the driver.";
-    "clock_skew": Node(node::clock_skew),
+    "clock_skew": Warning, Node(node::clock_skew),
+        "A node's clock is over 30 s from the server's",
         "Check NTP on the node. Stored times are corrected meanwhile.";
-    "spool_failing": Node(node::spool_failing),
+    "spool_failing": Warning, Node(node::spool_failing),
+        "An agent cannot keep unsent data on disk",
         "Free space in the agent's state folder, or make it writable.";
-    "driver_differs": NodeAndItsGpus(node::driver_differs),
+    "driver_differs": Warning, NodeAndItsGpus(node::driver_differs),
+        "A node's driver is not its peers'",
         "Install the driver that its peers have.";
-    "vbios_differs": Gpu(gpu::vbios_differs),
+    "vbios_differs": Warning, Gpu(gpu::vbios_differs),
+        "A GPU's VBIOS is not its peers'",
         "Ask the maker for the firmware that its peers have.";
-    "pcie_narrow": Gpu(gpu::narrow_link) clearable,
+    "pcie_narrow": Warning, Gpu(gpu::narrow_link) clearable,
+        "For three ticks, a link that is not resting has fewer lanes than it has had, or than its peers'",
         "Reseat the card and its riser, then power-cycle the node.";
-    "pcie_slow": Gpu(gpu::slow_link) clearable,
+    "pcie_slow": Warning, Gpu(gpu::slow_link) clearable,
+        "For a minute at 50% utilisation or more, a link is Gen1, or slower than it has been or than its peers'",
         "Check the slot's speed in the firmware settings, then reseat the card.";
-    "links_down": Gpu(gpu::links_down) clearable,
+    "links_down": Warning, Gpu(gpu::links_down) clearable,
+        "A GPU has fewer NVLink or XGMI links up than it has had, or than its peers",
         "Reset the GPU. If the links stay down, check the bridge or the fabric manager.";
-    "ecc_uncorrected": Gpu(gpu::uncorrected_errors) clearable,
+    "ecc_uncorrected": Critical, Gpu(gpu::uncorrected_errors) clearable,
+        "There were uncorrected memory errors since the driver loaded",
         "Drain the GPU and reset it, so that the memory is remapped.";
-    "remap_pending": Gpu(gpu::remap_pending),
+    "remap_pending": Warning, Gpu(gpu::remap_pending),
+        "A row remap or page retirement waits for a reset",
         "Reset the GPU when its job has ended.";
-    "remap_failed": Gpu(gpu::remap_failed),
+    "remap_failed": Critical, Gpu(gpu::remap_failed),
+        "The driver's flag says that a row remap failed",
         "Run the maker's field diagnostic, and return the card. `gpuinv show SERIAL` has its history.";
-    "recovery_needed": Gpu(gpu::recovery_needed),
+    "recovery_needed": Critical, Gpu(gpu::recovery_needed),
+        "The driver asks for a reset, a reboot or a drain",
         "Drain the GPU, and do what the driver asks.";
-    "thermal_slowdown": Gpu(gpu::thermal_slowdown),
+    "thermal_slowdown": Warning, Gpu(gpu::thermal_slowdown),
+        "Heat has held the clocks down for a minute",
         "Check the fans, the airflow and the heat sink.";
-    "hardware_slowdown": Gpu(gpu::hardware_slowdown),
+    "hardware_slowdown": Warning, Gpu(gpu::hardware_slowdown),
+        "A hardware slowdown or the power brake has been on for a minute",
         "Check the power supplies and the card's power cables.";
-    "xid": Gpu(xids::on_gpu) clearable,
+    "xid": Unspecified, Gpu(xids::on_gpu) clearable,
+        "The driver logged an Xid in this boot",
         "Look the code up in NVIDIA's Xid catalog.";
-    "sxid": NodeAndItsGpus(xids::on_switches) clearable,
+    "sxid": Critical, NodeAndItsGpus(xids::on_switches) clearable,
+        "An NVSwitch logged a fatal SXid in this boot. It counts against all the node's GPUs",
         "Drain the node, then reset all its GPUs and switches, or reboot.";
 };
 
@@ -95,7 +128,7 @@ pub(crate) fn check_names(names: &[String]) -> Result<(), String> {
         return Ok(());
     };
     let known: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
-    let unknown = gpuinv_model::text::truncate(unknown, 100);
+    let unknown = truncate(unknown, 100);
     Err(match did_you_mean(unknown, known.iter().copied()) {
         hint if hint.is_empty() => {
             format!("there is no rule '{unknown}'; there are {}", known.join(", "))

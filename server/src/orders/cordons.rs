@@ -6,7 +6,7 @@ mod tests;
 use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, EventKind, Subject, UncordonRequest};
 
-use super::{by, carry_out, check_texts, choose, place_name, with_reason};
+use super::{by, carry_out, check_texts, choose, with_reason};
 use crate::{
     fleet::{
         Draft, Refusal, changes,
@@ -28,13 +28,13 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
     if request.reason.trim().is_empty() {
         return Err(Refusal::Malformed("a cordon needs a reason".to_owned()));
     }
-    if request.ttl_ms.is_some_and(|length_ms| !(1..=LONGEST).contains(&length_ms)) {
+    if request.ttl_ms.is_some_and(|ttl_ms| !(1..=LONGEST).contains(&ttl_ms)) {
         return Err(Refusal::Malformed(
             "a cordon lasts from 1ms to 3650d; give no length for one that stays".to_owned(),
         ));
     }
     let grounds = grounds(draft, &choose(draft, request.selection, Subject::Nodes)?, false);
-    let expires_ms = request.ttl_ms.map(|length_ms| draft.now_ms + length_ms);
+    let expires_ms = request.ttl_ms.map(|ttl_ms| draft.now_ms + ttl_ms);
     let cordon = Cordon {
         reason: request.reason,
         author: request.author,
@@ -58,14 +58,15 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
 pub(crate) fn uncordon(draft: &mut Draft, request: UncordonRequest) -> Result<Changed, Refusal> {
     check_texts([&request.author])?;
     let chosen = choose(draft, request.selection, Subject::Nodes)?;
-    let is_cordoned = |node| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
+    let is_cordoned =
+        |node: &str| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
     let in_cordoned_node = chosen
         .nodes(draft.fleet(), draft.now_ms)
         .map(|(node, _)| node.name)
         .find(|&node| is_cordoned(node) && chosen.part(node).is_some_and(|part| !part.whole));
     let mut grounds = grounds(draft, &chosen, true);
     grounds.retain(|ground| match ground {
-        Ground::Node(node) => draft.ledger().node(node).is_some_and(|node| node.cordon.is_some()),
+        Ground::Node(node) => is_cordoned(node),
         Ground::Card(card) => draft.ledger().card_cordon(*card).is_some(),
     });
     if let Some(node) = in_cordoned_node.filter(|_| grounds.is_empty()) {
@@ -142,7 +143,7 @@ impl Ground {
             }
             Self::Card(card) => {
                 let Some(&slot) = draft.ledger().slots_of(card).first() else { return };
-                changed.gpus.push(place_name(slot));
+                changed.gpus.push(slot.place());
                 changes::gpu_event(kind, slot, draft.now_ms, summary)
             }
         };

@@ -2,6 +2,7 @@
 //!
 //! An order checks all that can refuse it before it writes anything, and takes one revision.
 
+mod claims;
 pub(crate) mod cordons;
 pub(crate) mod declarations;
 pub(crate) mod leases;
@@ -14,7 +15,7 @@ use gpuinv_model::limits::TEXT_BYTES;
 use gpuinv_proto::v1::{Changed, Event, Selection, Subject};
 
 use crate::{
-    fleet::{Draft, Refusal, record::Slot},
+    fleet::{Draft, Refusal},
     query::Chosen,
 };
 
@@ -24,16 +25,24 @@ fn choose(
     selection: Option<Selection>,
     subject: Subject,
 ) -> Result<Chosen, Refusal> {
-    let selection = selection.unwrap_or_default();
-    if selection.at_ms.is_some() {
-        return Err(Refusal::Malformed("the past cannot be changed".to_owned()));
-    }
-    let chosen = Chosen::by(draft.fleet(), &selection, subject, draft.now_ms)?;
+    let chosen = choose_now(draft, selection, subject)?;
     match (chosen.everything, chosen.parts().count()) {
         (true, _) => Err(Refusal::Malformed("name a target, or give a filter".to_owned())),
         (false, 0) => Err(Refusal::NotFound("nothing matches the filter".to_owned())),
         (false, _) => Ok(chosen),
     }
+}
+
+fn choose_now(
+    draft: &Draft,
+    selection: Option<Selection>,
+    subject: Subject,
+) -> Result<Chosen, Refusal> {
+    let selection = selection.unwrap_or_default();
+    if selection.at_ms.is_some() {
+        return Err(Refusal::Malformed("the past cannot be changed".to_owned()));
+    }
+    Chosen::by(draft.fleet(), &selection, subject, draft.now_ms)
 }
 
 fn check_texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), Refusal> {
@@ -51,10 +60,6 @@ fn by(author: &str, event: Event) -> Event {
 
 fn with_reason(what: &str, reason: &str) -> String {
     if reason.is_empty() { what.to_owned() } else { format!("{what}: {reason}") }
-}
-
-fn place_name(slot: &Slot) -> String {
-    format!("{}/{}", slot.node, slot.facts.slot)
 }
 
 /// Runs an order's writes under one revision, and says what they changed.

@@ -2,11 +2,10 @@
 
 use gpuinv_proto::v1::{EventKind, Muting, Resolution, ResolveRequest, ResolveResponse, Subject};
 
-use super::{by, check_texts, with_reason};
+use super::{by, check_texts, choose_now, with_reason};
 use crate::{
     fleet::{Draft, Refusal, record::Record},
     health::{self, Rule},
-    query::Chosen,
 };
 
 pub(crate) fn resolve(
@@ -24,8 +23,7 @@ pub(crate) fn resolve(
         }
     };
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
-    let chosen =
-        Chosen::by(&fleet, &request.selection.clone().unwrap_or_default(), Subject::Gpus, now_ms)?;
+    let chosen = choose_now(draft, request.selection, Subject::Gpus)?;
     if chosen.everything && request.rules.is_empty() {
         return Err(Refusal::Malformed("name a target or a rule, or give a filter".to_owned()));
     }

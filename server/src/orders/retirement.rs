@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use gpuinv_proto::v1::{Changed, EventKind, GpuState, RetireRequest, Subject};
 
-use super::{
-    by, carry_out, check_texts, choose, declarations::declaration, place_name, with_reason,
-};
+use super::{by, carry_out, check_texts, choose, declarations::declaration, with_reason};
 use crate::{
     fleet::{
         Draft, Ledger, Refusal, changes,
@@ -43,16 +41,13 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
                 changed.nodes.push(node.name.to_owned());
                 continue;
             }
-            for slot in slots
-                .into_iter()
-                .filter(|slot| fleet.ledger.card(slot.card).is_some_and(|card| !card.retired))
-            {
+            for slot in slots.into_iter().filter(|slot| !fleet.ledger.is_retired(slot.card)) {
                 retire_card(draft, slot);
                 draft.emit(by(
                     author,
                     changes::gpu_event(EventKind::Retired, slot, now_ms, summary.clone()),
                 ));
-                changed.gpus.push(place_name(slot));
+                changed.gpus.push(slot.place());
             }
             expect_no_more(draft, node.name);
         }
@@ -98,10 +93,7 @@ fn retire_card(draft: &mut Draft, slot: &Slot) {
 /// Otherwise the node would now have too few GPUs.
 fn expect_no_more(draft: &mut Draft, name: &str) {
     let Some(node) = draft.ledger().node(name) else { return };
-    let kept = node
-        .slots
-        .iter()
-        .filter(|slot| draft.ledger().card(slot.card).is_some_and(|card| !card.retired));
+    let kept = node.slots.iter().filter(|slot| !draft.ledger().is_retired(slot.card));
     let count = kept.count() as u32;
     if node.expected_gpus().is_none_or(|expected| expected > count) {
         draft.put(

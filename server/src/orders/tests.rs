@@ -211,3 +211,13 @@ fn a_request_that_names_no_resolution_changes_nothing() {
     assert!(matches!(answer, Err(Refusal::Malformed(_))));
     assert_eq!(cluster.tick(), [""; 0]);
 }
+
+#[test]
+fn findings_of_the_past_cannot_be_resolved() {
+    let mut cluster = Cluster::joined(1, 1);
+    let selection = targets(&["n0"]).map(|selection| Selection { at_ms: Some(1), ..selection });
+    let resolution = Resolution::Accept.into();
+    let request = ResolveRequest { selection, resolution, ..ResolveRequest::default() };
+    let answer = cluster.bench.change(|draft| resolutions::resolve(draft, request));
+    assert_eq!(answer, Err(Refusal::Malformed("the past cannot be changed".to_owned())));
+}

@@ -19,7 +19,7 @@ use gpuinv_proto::v1::Demand;
 use offers::{Offer, Survey, Unit};
 
 use crate::fleet::{
-    Fleet, Ledger, Refusal,
+    Fleet, Ledger, Make, Refusal,
     record::{Hold, Lease},
 };
 
@@ -55,8 +55,8 @@ pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<H
 fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
     let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
     let (mut most_units, mut most_nodes) = (0, 0);
-    let (by_model, by_vendor) = (0, 1);
-    for kind in [by_model, by_vendor] {
+    let kinds: [fn(Make) -> u64; 2] = [|make| make.model, |make| make.vendor];
+    for kind in kinds {
         let mut pools = pools(&survey.offers, kind);
         for pool in &mut pools {
             most_units = pool.iter().map(|(_, units)| units.len()).fold(most_units, usize::max);
@@ -72,21 +72,22 @@ fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
     Err(Refusal::NothingFits(survey.explain(demand, most_units, most_nodes)))
 }
 
-/// One pool for each domain and kind of GPU.
-fn pools<'a>(offers: &'a [Offer<'a>], kind: usize) -> Vec<Pool<'a>> {
-    let mut pools = BTreeMap::<_, Pool>::new();
+/// One for each domain and kind of GPU, in the order of their first nodes, which so win a tie.
+fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(Make) -> u64) -> Vec<Pool<'a>> {
+    let (mut pools, mut places) = (Vec::<Pool>::new(), BTreeMap::new());
     for offer in offers {
         for (domain, unit) in &offer.units {
-            let pool = pools.entry((*domain, unit.kinds[kind])).or_default();
+            let at = *places.entry((*domain, kind(unit.make))).or_insert_with(|| {
+                pools.push(Pool::new());
+                pools.len() - 1
+            });
+            let pool = &mut pools[at];
             match pool.last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
                 Some((_, units)) => units.push(*unit),
                 None => pool.push((offer, vec![*unit])),
             }
         }
     }
-    // Of equal plans the first is taken, which is then that of the first nodes.
-    let mut pools: Vec<_> = pools.into_values().collect();
-    pools.sort_by_key(|pool| std::ptr::from_ref(pool[0].0));
     pools
 }
 

@@ -6,13 +6,13 @@ use gpuinv_model::{
     Obstacles,
     text::{counted, truncate},
 };
-use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition, Subject};
+use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::rival;
 use crate::{
     fleet::{
-        Fleet,
+        Fleet, Make, Standing,
         record::{Hold, Slot},
         view::NodeView,
     },
@@ -28,8 +28,7 @@ pub(super) struct Unit<'a> {
     pub slot: &'a Slot,
     pub partition: Option<&'a Partition>,
     pub has_warning: bool,
-    /// Stand for its model, and for its vendor.
-    pub kinds: [u64; 2],
+    pub make: Make,
 }
 
 impl Unit<'_> {
@@ -39,9 +38,25 @@ impl Unit<'_> {
     }
 }
 
+/// A GPU, with what the job's demand makes of it.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    slot: &'a Slot,
+    standing: Standing,
+    matches: bool,
+    /// The hash of its value of the field that the job must stay within, if that is known.
+    domain: Option<u64>,
+}
+
+impl Candidate<'_> {
+    fn is_small(&self) -> bool {
+        self.standing.memory_bytes <= Some(DISPLAY_BYTES)
+    }
+}
+
 /// What one node has free for the job.
 pub(super) struct Offer<'a> {
-    /// Each with the hash of its value of the field that the job must stay within.
+    /// Each with its domain.
     pub units: Vec<(u64, Unit<'a>)>,
     /// Nothing of the node is taken.
     pub untouched: bool,
@@ -70,7 +85,7 @@ impl<'a> Survey<'a> {
         now_ms: i64,
     ) -> Result<Self, String> {
         let ledger = &fleet.ledger;
-        let catalogue = Catalogue { ledger, subject: Subject::Gpus, ledger_only: false };
+        let catalogue = Catalogue::of_gpus(ledger);
         let filter = Filter::parse(&demand.filter, catalogue)?;
         let within = Some(demand.within.trim()).filter(|name| !name.is_empty());
         let within = within.map(|name| catalogue.find(name)).transpose()?;
@@ -85,33 +100,29 @@ impl<'a> Survey<'a> {
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
-                let Some(node_row) = &node_row else { return (slot, true, Some(0)) };
+                let standing = state.standing(slot);
+                let Some(node_row) = &node_row else {
+                    return Candidate { slot, standing, matches: true, domain: Some(0) };
+                };
                 let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
                 let domain = match within.as_ref().map(|field| field.value(row)) {
                     Some(value) => value.is_known().then(|| xxh3_64(value.to_string().as_bytes())),
                     None => Some(0),
                 };
-                (slot, filter.matches(row), domain)
+                Candidate { slot, standing, matches: filter.matches(row), domain }
             };
             survey.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
         }
         Ok(survey)
     }
 
-    /// Each slot comes with whether it matches, and its domain if that is known.
-    fn add(
-        &mut self,
-        node: NodeView<'a>,
-        slots: Vec<(&'a Slot, bool, Option<u64>)>,
-        profile: &'a str,
-    ) {
+    fn add(&mut self, node: NodeView<'a>, candidates: Vec<Candidate<'a>>, profile: &'a str) {
         // A job that finds a workstation's real GPU taken must wait for it, and not get the other.
-        let is_small = |slot: &Slot| node.state.standing(slot).memory_bytes <= Some(DISPLAY_BYTES);
-        let has_large = slots.iter().any(|(slot, matches, _)| *matches && !is_small(slot));
+        let has_large = candidates.iter().any(|gpu| gpu.matches && !gpu.is_small());
         let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
-        for (slot, matches, domain) in slots {
-            let passed_over = has_large && is_small(slot);
-            for (unit, obstacle) in units(node, slot, profile) {
+        for gpu @ Candidate { matches, domain, .. } in candidates {
+            let passed_over = has_large && gpu.is_small();
+            for (unit, obstacle) in units(node, gpu, profile) {
                 offer.free += usize::from(obstacle.is_none() && !passed_over);
                 offer.untouched &= obstacle.is_none() || passed_over;
                 self.matching += usize::from(matches);
@@ -173,12 +184,12 @@ impl<'a> Survey<'a> {
 /// The GPU, or its MIG devices of a profile, each with the first thing in its way.
 fn units<'a>(
     node: NodeView<'a>,
-    slot: &'a Slot,
+    Candidate { slot, standing, .. }: Candidate<'a>,
     profile: &'a str,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
-    let obstacles = node.obstacles(slot);
-    let has_warning = node.gpu_health(slot) == Health::Warning;
-    let gpu = Unit { slot, partition: None, has_warning, kinds: node.state.standing(slot).kinds };
+    let obstacles = standing.all_obstacles(node.ledger());
+    let has_warning = standing.health == Health::Warning;
+    let gpu = Unit { slot, partition: None, has_warning, make: standing.make };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {
         partition.uuid.is_some() && partition.profile().eq_ignore_ascii_case(profile)

@@ -56,8 +56,7 @@ fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     );
     match before {
         Some(before) if same.is_none() => {
-            let [from, to] =
-                [&**before, slot].map(|slot| format!("{}/{}", slot.node, slot.facts.slot));
+            let (from, to) = (before.place(), slot.place());
             events.push(Event {
                 old_value: Some(from.clone()),
                 new_value: Some(to),

@@ -1,23 +1,29 @@
 //! Asking the fleet: fields by name, the filter language, tables and reports. Nothing here does I/O.
 
 mod cards;
+mod catalogue;
 mod diff;
 mod field;
 mod filter;
 mod group;
+mod order;
 mod reports;
 mod select;
+mod source;
 mod table;
+mod targets;
 #[cfg(test)]
 mod tests;
 mod watch;
 
 pub(crate) use cards::cards;
+pub(crate) use catalogue::Catalogue;
 pub(crate) use diff::diff;
-pub(crate) use field::{Catalogue, Field, Row};
+pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
 use group::groups;
 pub(crate) use reports::Reporter;
-pub(crate) use select::{Chosen, Part};
+pub(crate) use select::Chosen;
 pub(crate) use table::table;
+pub(crate) use targets::Part;
 pub(crate) use watch::Watched;

@@ -1,13 +1,9 @@
 //! Nodes or GPUs as a table: chosen columns, sorted, limited, perhaps grouped.
 
-use gpuinv_model::{Column, Table, Value};
-use gpuinv_proto::v1::{QueryRequest, Subject};
+use gpuinv_model::{Column, Table};
+use gpuinv_proto::v1::QueryRequest;
 
-use super::{
-    Catalogue, Chosen, Field, Row,
-    field::{keep_distinct, order},
-    group,
-};
+use super::{Catalogue, Chosen, field::keep_distinct, group, order::order, source::Source};
 use crate::fleet::Fleet;
 
 const MOST_COLUMNS: usize = 256;
@@ -26,7 +22,7 @@ pub(crate) fn table(
     let source = Source { fleet, chosen, catalogue, now_ms };
     let sort: Vec<_> = request.sort.iter().map(|key| sort_key(key)).collect();
     let (mut table, shown) = match request.group_by.is_empty() {
-        true => source.listed(&request.columns, &sort)?,
+        true => listed(&source, &request.columns, &sort)?,
         false => group::table(&source, &request.group_by, &request.columns, &sort)?,
     };
     // The columns to sort by follow those that are shown.
@@ -54,51 +50,20 @@ fn sort_key(typed: &str) -> (&str, bool) {
     }
 }
 
-/// The rows that a table is made from.
-pub(super) struct Source<'a> {
-    fleet: &'a Fleet,
-    chosen: &'a Chosen,
-    catalogue: Catalogue<'a>,
-    now_ms: i64,
-}
-
-impl Source<'_> {
-    pub(super) fn field(&self, name: &str) -> Result<Field, String> {
-        let field = self.catalogue.find(name)?;
-        if field.of_gpu && self.catalogue.subject == Subject::Nodes {
-            return Err(format!("'{}' is a GPU's field; list GPUs to see it", field.column.name));
-        }
-        Ok(field)
+fn listed(
+    source: &Source,
+    columns: &[String],
+    sort: &[(&str, bool)],
+) -> Result<(Table, usize), String> {
+    let mut fields = match columns {
+        [] => source.catalogue.all(),
+        _ => columns.iter().map(|name| source.field(name)).collect::<Result<_, _>>()?,
+    };
+    keep_distinct(&mut fields);
+    let shown = fields.len();
+    for (name, _) in sort {
+        fields.push(source.field(name)?);
     }
-
-    pub(super) fn values(&self, fields: &[Field]) -> Vec<Vec<Value>> {
-        let mut rows = Vec::new();
-        let mut add = |row: Row| rows.push(fields.iter().map(|field| field.value(row)).collect());
-        let needs_samples = fields.iter().any(Field::needs_samples);
-        for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
-            let row = Row { ledger: &self.fleet.ledger, node: &node.row(), gpu: None };
-            let node = node.without_samples_unless(needs_samples);
-            match self.catalogue.subject {
-                Subject::Nodes => add(row),
-                _ => slots
-                    .into_iter()
-                    .for_each(|slot| add(Row { gpu: Some(&node.gpu_row(slot)), ..row })),
-            }
-        }
-        rows
-    }
-
-    fn listed(&self, columns: &[String], sort: &[(&str, bool)]) -> Result<(Table, usize), String> {
-        let mut fields = match columns {
-            [] => self.catalogue.all(),
-            _ => columns.iter().map(|name| self.field(name)).collect::<Result<_, _>>()?,
-        };
-        keep_distinct(&mut fields);
-        let shown = fields.len();
-        for (name, _) in sort {
-            fields.push(self.field(name)?);
-        }
-        let rows = self.values(&fields);
-        Ok((Table { columns: fields.into_iter().map(|field| field.column).collect(), rows }, shown))
-    }
+    let rows = source.values(&fields);
+    Ok((Table { columns: fields.into_iter().map(|field| field.column).collect(), rows }, shown))
 }

@@ -2,7 +2,6 @@
 
 mod backup;
 mod blocks;
-mod cursors;
 mod events;
 mod fold;
 mod open;
@@ -13,6 +12,7 @@ mod sums;
 mod tests;
 mod tokens;
 mod transaction;
+mod webhook;
 
 use std::{fs::File, sync::Arc};
 
@@ -22,7 +22,7 @@ pub(crate) use open::Location;
 pub(crate) use past::Change;
 pub(crate) use retention::Retention;
 use sqlx::{PgPool, SqlitePool};
-pub(crate) use tokens::TokenMark;
+pub(crate) use tokens::{Authority, TokenMark};
 
 use crate::fleet::Fleet;
 
@@ -102,6 +102,14 @@ impl Store {
 
     pub(crate) async fn load(&self) -> anyhow::Result<Fleet> {
         self.lock().await?.load().await
+    }
+
+    /// Returns how many rows it changed.
+    async fn execute(&self, sql: &'static str, numbers: &[i64]) -> sqlx::Result<u64> {
+        on_either!(&self.writer, |pool| {
+            let query = numbers.iter().fold(sqlx::query(sql), |query, number| query.bind(number));
+            query.execute(pool).await.map(|done| done.rows_affected())
+        })
     }
 
     pub(crate) async fn close(&self) {

@@ -6,7 +6,7 @@ use clap::Args;
 use gpuinv_model::time::{DAY, HOUR, millis, parse_duration};
 use gpuinv_proto::v1::EventKind;
 
-use super::{Store, on_either};
+use super::Store;
 
 /// For stale and fresh, busy and free, and leases. The rest of the ledger is kept for ever.
 const FLEETING_KEPT: i64 = 30 * DAY;
@@ -74,12 +74,5 @@ impl Store {
     /// Deletes the journal's rows before `position`.
     pub(crate) async fn trim_journal(&self, position: u64) -> sqlx::Result<()> {
         self.execute("DELETE FROM journal WHERE position < $1", &[position as i64]).await.map(drop)
-    }
-
-    pub(super) async fn execute(&self, sql: &'static str, numbers: &[i64]) -> sqlx::Result<u64> {
-        on_either!(&self.writer, |pool| {
-            let query = numbers.iter().fold(sqlx::query(sql), |query, number| query.bind(number));
-            query.execute(pool).await.map(|done| done.rows_affected())
-        })
     }
 }

@@ -5,7 +5,12 @@ use gpuinv_proto::{Sha256, v1::TokenInfo};
 use prost::Message;
 
 use super::{Store, on_either, transaction::Transaction};
-use crate::trust::Authority;
+
+/// The certificate authority, as PEM.
+pub(crate) struct Authority {
+    pub certificate: String,
+    pub key: String,
+}
 
 /// How far a server has read the tokens: the store's epoch, and the number of the last change.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -109,10 +114,5 @@ impl Transaction {
             .execute(&mut **tx)
             .await
             .map(drop))
-    }
-
-    /// Commits what was written outside the two logs.
-    pub(crate) async fn finish(self) -> sqlx::Result<()> {
-        on_either!(self.inner, |tx| tx.commit().await)
     }
 }

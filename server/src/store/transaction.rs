@@ -58,6 +58,11 @@ macro_rules! insert {
 }
 
 impl Transaction {
+    /// Commits what was written outside the two logs.
+    pub(crate) async fn finish(self) -> sqlx::Result<()> {
+        on_either!(self.inner, |tx| tx.commit().await)
+    }
+
     pub(crate) async fn commit(mut self, writes: Writes) -> anyhow::Result<()> {
         let Writes {
             revision,

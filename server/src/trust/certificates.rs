@@ -16,6 +16,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 
+use crate::store::Authority;
+
 #[derive(Args, Clone)]
 pub(crate) struct TlsOptions {
     /// Another name or address for the server's certificate; use commas for more
@@ -29,15 +31,10 @@ pub(crate) struct TlsOptions {
     tls_key: Option<PathBuf>,
 }
 
-/// Both as PEM.
-pub(crate) struct Authority {
-    pub certificate: String,
-    pub key: String,
-}
-
 type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
-/// No certificate here expires: tokens pin the authority, and a node's clock may be far off.
+/// No certificate here expires: tokens pin the authority, and a node's clock may be far off. Stored
+/// authorities issue under this name, so it must not change.
 fn authority_parameters() -> CertificateParams {
     let mut parameters = CertificateParams::default();
     parameters.distinguished_name.push(DnType::CommonName, "gpuinv authority");

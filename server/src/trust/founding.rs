@@ -1,6 +1,10 @@
 //! What a store's first start makes, and what every later one finds.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Context, anyhow};
 use gpuinv_proto::{
@@ -11,8 +15,8 @@ use gpuinv_terminal::program::{hostname, write_secret};
 use rustls::ServerConfig;
 use tracing::info;
 
-use super::{Authority, Keyring, issue};
-use crate::{ServerOptions, store::Store};
+use super::{Keyring, TlsOptions, issue};
+use crate::store::{Authority, Store};
 
 /// In the data folder.
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
@@ -29,9 +33,11 @@ pub(crate) struct Trust {
 }
 
 impl Trust {
+    /// Only a store's first start needs `data_dir`.
     pub(crate) async fn establish(
         store: &Store,
-        options: &ServerOptions,
+        options: &TlsOptions,
+        data_dir: anyhow::Result<PathBuf>,
         address: SocketAddr,
     ) -> anyhow::Result<Self> {
         let mut transaction = store.lock().await?;
@@ -39,18 +45,18 @@ impl Trust {
         let is_new = known.is_none();
         let authority = known.map_or_else(Authority::generate, Ok)?;
         let (fingerprint, tls) =
-            (options.tls.fingerprint(&authority)?, options.tls.config(&authority, address)?);
+            (options.fingerprint(&authority)?, options.config(&authority, address)?);
         if is_new {
             let token = Token::generate(fingerprint).map_err(anyhow::Error::msg)?;
             let info = issue(&token.hash(), admin("admin"));
             transaction.put_authority(&authority).await?;
             transaction.put_token(&token.hash(), None, &info).await?;
             // Before the commit, for a token that is stored and not saved would be lost.
-            let path = save(options, &token, &info)?;
+            let path = save(&data_dir?, &token, &info)?;
             info!("the first start has written the admin token to {}", path.display());
         }
         transaction.finish().await?;
-        let host = match options.tls.names.first() {
+        let host = match options.names.first() {
             Some(name) => name.clone(),
             None if address.ip().is_unspecified() => hostname(),
             None => address.to_string().rsplit_once(':').unwrap_or_default().0.to_owned(),
@@ -74,8 +80,7 @@ fn admin(name: &str) -> TokenInfo {
 }
 
 /// A file that is there already may be the only key to another store.
-fn save(options: &ServerOptions, token: &Token, info: &TokenInfo) -> anyhow::Result<PathBuf> {
-    let folder = options.data_dir()?;
+fn save(folder: &Path, token: &Token, info: &TokenInfo) -> anyhow::Result<PathBuf> {
     let usual = folder.join(ADMIN_TOKEN_FILE);
     if usual.exists() {
         let aside = folder.join(format!("admin-before-{}.token", info.id));
@@ -92,14 +97,13 @@ fn save(options: &ServerOptions, token: &Token, info: &TokenInfo) -> anyhow::Res
 }
 
 /// For an administrator who has the database and has lost every admin token.
-pub(crate) async fn recover_admin(store: &Store, options: &ServerOptions) -> anyhow::Result<Token> {
+pub(crate) async fn recover_admin(store: &Store, options: &TlsOptions) -> anyhow::Result<Token> {
     let mut transaction = store.lock().await?;
     let authority = transaction
         .authority()
         .await?
         .context("this store has no tokens yet; the server's first start makes one")?;
-    let token =
-        Token::generate(options.tls.fingerprint(&authority)?).map_err(anyhow::Error::msg)?;
+    let token = Token::generate(options.fingerprint(&authority)?).map_err(anyhow::Error::msg)?;
     transaction.put_token(&token.hash(), None, &issue(&token.hash(), admin(""))).await?;
     transaction.finish().await?;
     Ok(token)

@@ -1,33 +1,27 @@
 //! What every request passes: its token, its role, and the limits on open calls.
 
 use std::{
-    pin::Pin,
     sync::{Arc, atomic::Ordering::Relaxed},
-    task::{Context, Poll},
     time::Duration,
 };
 
 use axum::{
-    body::{Body, Bytes, HttpBody},
+    body::Body,
     extract::{Request, State},
     http::{HeaderMap, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
-use gpuinv_proto::{
-    Token,
-    v1::{Role, TokenInfo},
-};
-use http_body::{Frame, SizeHint};
+use gpuinv_proto::{Token, v1::Role};
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,
 };
-use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::{Code, Status};
 
 use super::{
-    Keyring, Peer,
+    Caller, Keyring, Peer,
+    guarded::{Guarded, token_ended},
     keyring::Key,
     routes::{self, Audience},
 };
@@ -40,45 +34,6 @@ const MOST_WATCHES: usize = 1024;
 /// Apart from watches and agents.
 const MOST_CALLS: usize = 1024;
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// Who makes a request. `None` on a server that runs without tokens.
-#[derive(Clone, Default)]
-pub(crate) struct Caller(pub Option<Arc<TokenInfo>>);
-
-impl Caller {
-    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
-        request.extensions().get().cloned().unwrap_or_default()
-    }
-
-    pub(crate) fn role(&self) -> Option<Role> {
-        self.0.as_ref().map(|token| token.role())
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        self.0.as_ref().map_or("", |token| &token.name)
-    }
-
-    /// The name that a caller gives itself, beside the one that its token proves.
-    pub(crate) fn sign(&self, author: &mut String) {
-        match &self.0 {
-            Some(token) if author.is_empty() || *author == token.name => {
-                author.clone_from(&token.name)
-            }
-            Some(token) => *author = format!("{author} as {}", token.name),
-            None => {}
-        }
-    }
-
-    pub(crate) fn check_node(&self, node: &str) -> Result<(), Status> {
-        match &self.0 {
-            Some(token) if token.name != node => Err(Status::permission_denied(format!(
-                "this credential speaks for {} alone",
-                token.name
-            ))),
-            _ => Ok(()),
-        }
-    }
-}
 
 #[derive(Clone)]
 pub(crate) struct Gate {
@@ -135,10 +90,9 @@ impl Gate {
         // Whoever revokes their own token must still be told that it worked.
         let outlasts_token = path.ends_with("/RevokeToken");
         head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
-        let ended =
-            key.filter(|_| !outlasts_token).map(|key| Box::pin(key.ended.cancelled_owned()));
+        let ended = key.filter(|_| !outlasts_token).map(|key| key.ended);
         let response = next.run(Request::from_parts(head, body)).await;
-        Ok(response.map(|body| Body::new(Guarded { body: Some(body), ended, _permit: permit })))
+        Ok(response.map(|body| Body::new(Guarded::new(body, ended, permit))))
     }
 
     /// A client reads its own writes, also those that it made on another server.
@@ -189,7 +143,7 @@ async fn identify(
         Status::unauthenticated("this server does not know the token; ask an administrator for one")
     })?;
     if !key.is_in_force() {
-        return Err(ended(if key.info.revoked { "was revoked" } else { "has expired" }));
+        return Err(token_ended(if key.info.revoked { "was revoked" } else { "has expired" }));
     }
     if !roles.contains(&key.info.role()) {
         let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
@@ -199,10 +153,6 @@ async fn identify(
         )));
     }
     Ok(key)
-}
-
-fn ended(how: &str) -> Status {
-    Status::permission_denied(format!("the token {how}; ask an administrator for a new one"))
 }
 
 fn take_place(
@@ -233,39 +183,4 @@ fn page(status: &Status) -> Response {
     };
     (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n{hint}", status.message()))
         .into_response()
-}
-
-/// An answer that holds its place among the open calls, and stops when its token ends.
-struct Guarded {
-    body: Option<Body>,
-    ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    _permit: Option<OwnedSemaphorePermit>,
-}
-
-impl HttpBody for Guarded {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
-            self.body = None;
-            let mut trailers = HeaderMap::new();
-            let told = ended("was revoked, or has expired").add_header(&mut trailers);
-            return Poll::Ready(Some(
-                told.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new),
-            ));
-        }
-        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Body::is_end_stream)
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map(HttpBody::size_hint).unwrap_or_default()
-    }
 }

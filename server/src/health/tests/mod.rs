@@ -1,5 +1,6 @@
 mod course;
 mod false_alarms;
+mod manual;
 mod rules;
 mod xids;
 

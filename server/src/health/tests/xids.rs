@@ -4,7 +4,7 @@ use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{FaultKind, Health};
 
 use super::NOTHING;
-use crate::{fleet::testing::Cluster, health::XidClass};
+use crate::{fleet::testing::Cluster, policy::XidClass};
 
 fn severity_after(code: u32, fatal: bool, overrides: &[&str]) -> Option<Health> {
     let mut cluster = Cluster::joined(1, 1);

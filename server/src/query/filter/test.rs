@@ -8,7 +8,7 @@ use gpuinv_model::{
 };
 
 use super::quantity;
-use crate::query::{Field, field::order};
+use crate::query::{Field, order::order};
 
 /// Texts are in lower case.
 pub(super) enum Test {

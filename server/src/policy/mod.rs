@@ -1,9 +1,11 @@
 //! What an operator may decide about the rules.
 
-use clap::Args;
-use gpuinv_proto::v1::Process;
+mod xid_class;
 
-use crate::health::XidClass;
+use clap::Args;
+use gpuinv_model::text::truncate;
+use gpuinv_proto::v1::{Fault, Process};
+pub(crate) use xid_class::XidClass;
 
 /// Some of these hold a compute context, though they only draw. The kernel cuts names at 15 bytes.
 const DESKTOP_PROCESSES: [&str; 12] = [
@@ -38,12 +40,17 @@ pub(crate) struct Policy {
 }
 
 impl Policy {
+    pub(crate) fn class_of(&self, fault: &Fault) -> XidClass {
+        let overridden = self.xids.iter().rfind(|(code, _)| *code == fault.code);
+        overridden.map_or_else(|| XidClass::of(fault), |&(_, class)| class)
+    }
+
     /// Whether the process keeps its GPU from being available.
     pub(crate) fn occupies(&self, process: &Process) -> bool {
         let mut ignored = DESKTOP_PROCESSES
             .into_iter()
             .chain(self.ignored_processes.iter().filter_map(|path| path.trim().rsplit('/').next()));
-        let cut = |name| gpuinv_model::text::truncate(name, NAME_BYTES);
+        let cut = |name| truncate(name, NAME_BYTES);
         process.compute
             && !process
                 .name

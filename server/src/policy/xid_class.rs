@@ -1,0 +1,45 @@
+//! What the driver's fault codes mean for a GPU. The classes follow the actions in NVIDIA's Xid catalog.
+
+use clap::ValueEnum;
+use gpuinv_proto::v1::{Fault, FaultKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub(crate) enum XidClass {
+    /// An application's own fault, or a mere notice.
+    Ignore,
+    Warning,
+    /// Critical until the GPU is reset.
+    #[value(alias = "critical")]
+    Reset,
+    /// Critical until the node is rebooted.
+    Reboot,
+}
+
+impl XidClass {
+    pub(super) fn of(fault: &Fault) -> Self {
+        let if_fatal = if fault.fatal { Self::Reset } else { Self::Ignore };
+        match fault.code {
+            _ if fault.kind() == FaultKind::Sxid => if_fatal,
+            144..=150 => if_fatal,
+            // The application must be restarted, and the GPU is fine.
+            8 | 11 | 13 | 25 | 31 | 32 | 39..=41 | 60 | 68..=72 | 75..=77 | 80 => Self::Ignore,
+            82..=86 | 88 | 89 | 94 | 96..=105 | 126..=135 | 139 => Self::Ignore,
+            // Nothing need be done, or another Xid or the recovery action says what.
+            14 | 37 | 38 | 43..=45 | 63 | 66 | 67 | 92 | 93 | 106..=108 | 121 => Self::Ignore,
+            137 | 141 | 152..=154 | 157 | 160 | 161 => Self::Ignore,
+            46 | 48 | 62 | 64 | 74 | 95 | 109 | 110 | 119 | 120 | 136 | 140 | 143 => Self::Reset,
+            155 | 156 | 158 | 171 | 172 => Self::Reset,
+            79 | 151 => Self::Reboot,
+            _ => Self::Warning,
+        }
+    }
+
+    pub(crate) fn parse_override(text: &str) -> Result<(u32, Self), String> {
+        let read = |(code, class): (&str, &str)| {
+            Some((code.trim().parse().ok()?, Self::from_str(class.trim(), true).ok()?))
+        };
+        text.split_once('=')
+            .and_then(read)
+            .ok_or_else(|| "write CODE=ignore, warning, reset or reboot, as in 94=reset".to_owned())
+    }
+}

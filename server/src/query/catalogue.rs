@@ -1,0 +1,200 @@
+//! Finds a field by its name: one of a GPU or a node, a label, or an OpenCL property.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use gpuinv_model::{
+    Column, Table, Value, ValueType,
+    fields::{Gpu, Node, Origin, Subject as _},
+    limits::check_label,
+    text::{closest, did_you_mean, truncate},
+};
+use gpuinv_proto::v1::Subject;
+
+use super::{Field, Row};
+use crate::fleet::Ledger;
+
+/// The fields that a request may name.
+#[derive(Clone, Copy)]
+pub(crate) struct Catalogue<'a> {
+    pub ledger: &'a Ledger,
+    /// Where a node and a GPU have a field of one name, it is this one's.
+    pub subject: Subject,
+    /// Refuse the fields that the ledger does not hold.
+    pub ledger_only: bool,
+}
+
+impl<'a> Catalogue<'a> {
+    pub(crate) fn of_gpus(ledger: &'a Ledger) -> Self {
+        Self { ledger, subject: Subject::Gpus, ledger_only: false }
+    }
+
+    pub(crate) fn find(&self, typed: &str) -> Result<Field, String> {
+        let typed = truncate(typed.trim(), 200);
+        let lower = typed.to_ascii_lowercase();
+        let field = match lower.split_once('.') {
+            Some((kind @ ("label" | "labels"), _)) => self.label(&typed[kind.len() + 1..])?,
+            Some(("opencl", property)) => self.opencl_property(property)?,
+            _ if lower.starts_with("cl_") => self.opencl_property(&lower)?,
+            _ => self.fixed(&lower).ok_or_else(|| self.unknown(typed))?,
+        };
+        if self.ledger_only && !field.origin.in_ledger() {
+            return Err(format!(
+                "'{typed}' is kept only as its latest value, so it has no past and cannot be watched"
+            ));
+        }
+        Ok(field)
+    }
+
+    /// The subject's own fields.
+    pub(crate) fn all(&self) -> Vec<Field> {
+        match self.subject {
+            Subject::Nodes => Node::fields().iter().map(Field::of_node).collect(),
+            _ => Gpu::fields().iter().map(Field::of_gpu).collect(),
+        }
+    }
+
+    fn fixed(&self, name: &str) -> Option<Field> {
+        let of_gpu = || Gpu::fields().iter().find(|field| field.name() == name).map(Field::of_gpu);
+        let of_node =
+            |name| Node::fields().iter().find(|field| field.name() == name).map(Field::of_node);
+        match (name, self.subject) {
+            ("node", _) => of_node("name")
+                .map(|field| Field { column: Column::new("node", ValueType::Host), ..field }),
+            // On a list of GPUs this would be taken for the model's name.
+            ("name", Subject::Gpus) => None,
+            (_, Subject::Nodes) => of_node(name).or_else(of_gpu),
+            _ => of_gpu().or_else(|| of_node(name)),
+        }
+    }
+
+    fn unknown(&self, typed: &str) -> String {
+        const OTHER_NAMES: [(&str, &str); 9] = [
+            ("name", "model"),
+            ("host", "node"),
+            ("hostname", "node"),
+            ("temperature", "temp"),
+            ("utilization", "util"),
+            ("utilisation", "util"),
+            ("vram", "memory"),
+            ("driver_version", "driver"),
+            ("status", "state"),
+        ];
+        let names = Gpu::fields()
+            .iter()
+            .map(|field| field.name())
+            .chain(Node::fields().iter().map(|field| field.name()));
+        let usual = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(typed));
+        let label = || self.label_keys().contains(typed).then(|| format!("label.{typed}"));
+        match usual
+            .map(|(_, name)| (*name).to_owned())
+            .or_else(label)
+            .or_else(|| closest(typed, names).map(str::to_owned))
+        {
+            Some(name) => format!("there is no field '{typed}'; did you mean '{name}'?"),
+            None => format!("there is no field '{typed}'; `gpuinv fields` lists them"),
+        }
+    }
+
+    fn label_keys(&self) -> BTreeSet<&str> {
+        self.ledger.nodes().flat_map(|(_, node)| node.labels.keys()).map(String::as_str).collect()
+    }
+
+    /// A label that no node has yet may still be asked for, unless it looks like a slip.
+    fn label(&self, typed: &str) -> Result<Field, String> {
+        let mut key = typed.to_owned();
+        if !self.ledger.nodes().any(|(_, node)| node.labels.contains_key(typed)) {
+            match closest(typed, self.label_keys()) {
+                Some(near) if near.eq_ignore_ascii_case(typed) => key = near.to_owned(),
+                Some(near) => {
+                    return Err(format!(
+                        "no node has the label '{typed}'; did you mean 'label.{near}'?"
+                    ));
+                }
+                None => check_label(typed, "")?,
+            }
+        }
+        let column = Column::new(&format!("label.{key}"), ValueType::Unspecified);
+        let get = Arc::new(move |row: Row| row.node.labels.get(&key).into());
+        Ok(Field { column, of_gpu: false, origin: Origin::Ledger, get })
+    }
+
+    fn opencl_keys(&self) -> BTreeSet<&str> {
+        self.ledger
+            .profiles()
+            .flat_map(|profile| profile.properties.keys())
+            .map(String::as_str)
+            .collect()
+    }
+
+    /// Its type is told from the values that the fleet has.
+    fn opencl_property(&self, typed: &str) -> Result<Field, String> {
+        let (keys, short) = (self.opencl_keys(), short_name(typed));
+        let Some(key) = keys.iter().find(|key| short_name(key) == short).map(|&key| key.to_owned())
+        else {
+            let names: Vec<_> = keys.iter().map(|key| short_name(key)).collect();
+            let hint = did_you_mean(&short, names.iter().map(String::as_str));
+            return Err(format!("no GPU has the OpenCL property '{short}'{hint}"));
+        };
+        let values = || self.ledger.profiles().filter_map(|profile| profile.properties.get(&key));
+        let value_type = match () {
+            () if values().all(|text| matches!(text.as_str(), "CL_TRUE" | "CL_FALSE")) => {
+                ValueType::Flag
+            }
+            () if !values().all(|text| text.parse::<i64>().is_ok()) => ValueType::Unspecified,
+            () if key.contains("MEM") && key.ends_with("_SIZE") => ValueType::Bytes,
+            () => ValueType::Number,
+        };
+        let get = Arc::new(move |row: Row| {
+            let views = row.gpu.iter().flat_map(|gpu| &gpu.facts.opencl);
+            let text = views
+                .filter_map(|view| row.ledger.profile(view.profile))
+                .find_map(|profile| profile.properties.get(&key));
+            match value_type {
+                ValueType::Flag => text.map(|text| text == "CL_TRUE").into(),
+                ValueType::Unspecified => text.into(),
+                _ => text.and_then(|text| text.parse::<i64>().ok()).into(),
+            }
+        });
+        Ok(Field {
+            column: Column::new(&format!("opencl.{short}"), value_type),
+            of_gpu: true,
+            origin: Origin::Ledger,
+            get,
+        })
+    }
+
+    /// Every field, with the labels and OpenCL properties that the fleet has.
+    pub(crate) fn describe(&self) -> Table {
+        let row = |field: Field, help: &str| {
+            let type_name = match field.column.value_type {
+                ValueType::Unspecified => "text".to_owned(),
+                value_type => value_type.name(),
+            };
+            Value::record([
+                ("name", field.column.name.into()),
+                ("subject", if field.of_gpu { "gpu" } else { "node" }.into()),
+                ("type", type_name.into()),
+                ("unit", Some(field.column.unit).filter(|unit| !unit.is_empty()).into()),
+                ("past", field.origin.in_ledger().into()),
+                ("help", help.into()),
+            ])
+        };
+        let of_gpu = Gpu::fields().iter().map(|field| row(Field::of_gpu(field), field.help));
+        let of_node = Node::fields().iter().map(|field| row(Field::of_node(field), field.help));
+        let labels = self
+            .label_keys()
+            .into_iter()
+            .filter_map(|key| Some(row(self.label(key).ok()?, "A label")));
+        let properties = self
+            .opencl_keys()
+            .into_iter()
+            .filter_map(|key| Some(row(self.opencl_property(key).ok()?, key)));
+        Table::of_records(of_gpu.chain(of_node).chain(labels).chain(properties))
+    }
+}
+
+/// `CL_DEVICE_MAX_COMPUTE_UNITS` is `max_compute_units`.
+fn short_name(property: &str) -> String {
+    let lower = property.to_ascii_lowercase();
+    lower.trim_start_matches("cl_").trim_start_matches("device_").to_owned()
+}

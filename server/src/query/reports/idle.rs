@@ -1,0 +1,65 @@
+//! The report on GPUs that are held and do no work.
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::{Column, Metric, Table, ValueType, fields::GpuRow, time::SECOND};
+use gpuinv_proto::v1::Process;
+
+use super::{Reporter, number};
+use crate::fleet::{record::Slot, view::NodeView};
+
+impl Reporter<'_> {
+    /// The GPUs that have held memory or a lease, and done no work, since a time. Longest idle first.
+    pub(crate) fn idle(&self, since_ms: i64) -> Table {
+        let gpus = self.chosen.gpus(self.fleet, self.now_ms);
+        let mut idle: Vec<_> = gpus
+            .filter_map(|(node, slot)| Some((wasted_since_ms(node, slot)?, node.gpu_row(slot))))
+            .collect();
+        idle.retain(|(began_ms, _)| *began_ms <= since_ms);
+        idle.sort_by_key(|(began_ms, _)| *began_ms);
+        let columns = [
+            Column::new("node", ValueType::Host),
+            Column::new("pci", ValueType::Address),
+            Column::new("model", ValueType::Text),
+            number("idle_for").in_unit("s"),
+            Metric::MemoryUsed.column(),
+        ];
+        let lists = ["users", "jobs", "processes", "leases", "lease_owners"]
+            .map(|name| Column::new(name, ValueType::List));
+        let row = |(began_ms, gpu): (i64, GpuRow)| {
+            let distinct = |name: fn(&Process) -> Option<&String>| {
+                BTreeSet::from_iter(gpu.own_processes().filter_map(name)).into_iter().collect()
+            };
+            vec![
+                gpu.node.into(),
+                (&gpu.facts.pci).into(),
+                (&gpu.facts.model).into(),
+                ((self.now_ms - began_ms) / SECOND).into(),
+                gpu.latest[Metric::MemoryUsed].into(),
+                distinct(|process| process.user.as_ref()),
+                distinct(|process| process.slurm_job.as_ref().or(process.pod.as_ref())),
+                distinct(|process| process.name.as_ref()),
+                gpu.leases.iter().collect(),
+                gpu.leases
+                    .iter()
+                    .filter_map(|id| Some(&self.fleet.ledger.lease(id)?.owner))
+                    .collect(),
+            ]
+        };
+        Table {
+            columns: columns.into_iter().chain(lists).collect(),
+            rows: idle.into_iter().map(row).collect(),
+        }
+    }
+}
+
+fn wasted_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
+    let gpu = node.gpu_row(slot);
+    gpu.latest[Metric::Util]?;
+    let idle_since_ms = gpu.idle_since_ms?;
+    let leased = gpu
+        .leases
+        .iter()
+        .filter_map(|id| Some(node.ledger().lease(id)?.since_ms.max(idle_since_ms)));
+    leased.chain(node.vitals(slot)?.hoarding_since_ms).min()
+}

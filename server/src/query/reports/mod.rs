@@ -1,0 +1,124 @@
+//! Tables that sum the fleet up.
+
+mod idle;
+mod usage;
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::{
+    Column, Table, Value, ValueType,
+    fields::{GpuRow, NodeRow},
+    hostlist,
+};
+use gpuinv_proto::v1::{GpuState, Health, Obstacle};
+
+use super::{Catalogue, Chosen, Field, Row, field::keep_distinct, groups};
+use crate::fleet::Fleet;
+
+const MOST_KEYS: usize = 16;
+
+pub(crate) struct Reporter<'a> {
+    fleet: &'a Fleet,
+    chosen: &'a Chosen,
+    keys: Vec<Field>,
+    now_ms: i64,
+}
+
+type Cell<T> = (Column, fn(&[T]) -> Value);
+
+fn number(name: &str) -> Column {
+    Column::new(name, ValueType::Number)
+}
+
+impl<'a> Reporter<'a> {
+    pub(crate) fn new(
+        fleet: &'a Fleet,
+        chosen: &'a Chosen,
+        group_by: &[String],
+        now_ms: i64,
+    ) -> Result<Self, String> {
+        if group_by.len() > MOST_KEYS {
+            return Err(format!("a report groups by at most {MOST_KEYS} fields"));
+        }
+        let catalogue = Catalogue::of_gpus(&fleet.ledger);
+        let names =
+            group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
+        let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
+        keep_distinct(&mut keys);
+        Ok(Self { fleet, chosen, keys, now_ms })
+    }
+
+    fn key(&self, node: &NodeRow, gpu: &GpuRow) -> Vec<Value> {
+        self.keys
+            .iter()
+            .map(|field| field.value(Row { ledger: &self.fleet.ledger, node, gpu: Some(gpu) }))
+            .collect()
+    }
+
+    fn table<T>(&self, items: Vec<(Vec<Value>, T)>, cells: &[Cell<T>]) -> Table {
+        let keys: Vec<_> = self.keys.iter().map(|field| field.column.clone()).collect();
+        let is_key = |column: &Column| keys.iter().any(|key| key.name == column.name);
+        let cells: Vec<_> = cells.iter().filter(|(column, _)| !is_key(column)).collect();
+        let row = |(key, members): (Vec<Value>, Vec<T>)| {
+            key.into_iter().chain(cells.iter().map(|(_, cell)| cell(&members))).collect()
+        };
+        let rows = groups(&keys, items).into_iter().map(row).collect();
+        Table {
+            columns: keys
+                .into_iter()
+                .chain(cells.iter().map(|(column, _)| column.clone()))
+                .collect(),
+            rows,
+        }
+    }
+
+    fn of_gpus(&self, cells: &[Cell<GpuRow<'a>>]) -> Table {
+        let mut items = Vec::new();
+        for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
+            let node_row = node.row();
+            items.extend(
+                slots
+                    .into_iter()
+                    .map(|slot| node.gpu_row(slot))
+                    .map(|gpu| (self.key(&node_row, &gpu), gpu)),
+            );
+        }
+        self.table(items, cells)
+    }
+
+    pub(crate) fn summary(&self) -> Table {
+        fn count(gpus: &[GpuRow], counts: fn(&GpuRow) -> bool) -> Value {
+            gpus.iter().filter(|gpu| counts(gpu)).count().into()
+        }
+        self.of_gpus(&[
+            (number("nodes"), |gpus| nodes(gpus).len().into()),
+            (number("count"), |gpus| gpus.len().into()),
+            (number("available"), |gpus| count(gpus, |gpu| gpu.obstacles.is_empty())),
+            (number("in_use"), |gpus| {
+                count(gpus, |gpu| gpu.obstacles.contains(Obstacle::Busy) || !gpu.leases.is_empty())
+            }),
+            (number("cordoned"), |gpus| count(gpus, |gpu| gpu.cordon.is_some())),
+            (number("unhealthy"), |gpus| count(gpus, |gpu| gpu.health > Health::Ok)),
+            (number("critical"), |gpus| count(gpus, |gpu| gpu.health == Health::Critical)),
+            (number("missing"), |gpus| count(gpus, |gpu| gpu.facts.state() == GpuState::Missing)),
+            (number("stale"), |gpus| count(gpus, |gpu| gpu.stale)),
+        ])
+    }
+
+    pub(crate) fn versions(mut self) -> Result<Table, String> {
+        let catalogue = Catalogue::of_gpus(&self.fleet.ledger);
+        for name in ["driver", "cuda", "vbios"] {
+            self.keys.push(catalogue.find(name)?);
+        }
+        keep_distinct(&mut self.keys);
+        Ok(self.of_gpus(&[
+            (number("count"), |gpus| gpus.len().into()),
+            (number("nodes"), |gpus| nodes(gpus).len().into()),
+            (Column::new("hosts", ValueType::Text), |gpus| hostlist::compress(nodes(gpus)).into()),
+        ]))
+    }
+}
+
+fn nodes<'a>(gpus: &[GpuRow<'a>]) -> BTreeSet<&'a str> {
+    gpus.iter().map(|gpu| gpu.node).collect()
+}
