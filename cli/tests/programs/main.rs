@@ -3,11 +3,13 @@
 
 mod bad_input;
 mod bench;
+mod compatibility;
 mod dashboard;
 mod durability;
 mod exports;
 mod main_job;
 mod queries;
+mod reference;
 mod scheduling;
 mod support;
 mod terminal;

@@ -139,6 +139,15 @@ impl Site {
         self.text(&[&["token", "create"], flags].concat()).trim().to_owned()
     }
 
+    /// The page that Prometheus would scrape.
+    pub(crate) fn metrics(&self) -> String {
+        let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
+        let request = client.get(format!("http://{}/metrics", self.address.as_ref().unwrap()));
+        let request = request.bearer_auth(self.token.as_ref().unwrap());
+        let page = async { request.send().await?.error_for_status()?.text().await };
+        tokio::runtime::Runtime::new().unwrap().block_on(page).unwrap()
+    }
+
     pub(crate) fn start_agent(&self, machine: &Machine, name: &str) -> Running {
         Running::start(self.command_on(machine, "gpuinv-agent").args([
             "run",

@@ -1,0 +1,164 @@
+//! Writes this version's folder. The store gets every kind of record, block and rollup.
+
+use std::{fs, net::TcpListener, process::Command};
+
+use gpuinv_drivers::{Machine, wait_until};
+use gpuinv_model::time::{DAY, now_ms, rfc3339};
+use gpuinv_test_postgres::Database;
+use serde_json::{Value, json};
+
+use super::{
+    answers, names,
+    release::{NODE, Release, copy, files, output_of},
+};
+use crate::support::Site;
+
+/// The fewest that have each shape of server but one.
+const DEMO_NODES: u32 = 6;
+/// The others are deleted after 30 days.
+const LASTING_EVENTS: &str = "node_added,gpu_added,gpu_missing,gpu_returned,gpu_moved,gpu_replaced,\
+    changed,fault,finding_opened,finding_closed,expected,retired,cordoned,uncordoned";
+const ORDERS: [&str; 10] = [
+    "label gpu1 rack=a3",
+    "expect gpu[1-2] --gpus 2",
+    "cordon gpu1/0 --reason fan",
+    "cordon sim-amd-01 --reason firmware",
+    "cordon sim-hgx-02 --reason firmware --for 3650d",
+    "uncordon sim-amd-01",
+    "retire sim-hgx-03/4 --reason returned",
+    "token create --role scheduler --name slurm --expires 36500d",
+    "token create --role join --name old --node gpu[1-2] --rejoin",
+    "token revoke old",
+];
+
+#[test]
+#[ignore = "run once for each release; see docs/compatibility.md"]
+fn keep_this_version() {
+    let release = Release::begin(env!("CARGO_PKG_VERSION"));
+    fs::write(release.path("api.binpb"), gpuinv_proto::DESCRIPTOR).unwrap();
+    let names = names::of_this_version().into_iter().map(|name| name + "\n");
+    fs::write(release.path("names.txt"), names.collect::<String>()).unwrap();
+
+    let (machine, mut site) = (machine(), Site::new());
+    // Its posts are never taken, so the store keeps a place among the events.
+    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
+    site.start_server_with(&["--webhook", &format!("http://{}", receiver.local_addr().unwrap())]);
+    let agent = site.start_agent(&machine, NODE);
+    let stored_ms = fill_store(&site, &machine);
+    assert!(site.server.take().unwrap().stop().success());
+    fill_spool(&machine);
+    assert!(agent.stop().success());
+    let spooled_ms = now_ms();
+
+    output_of(site.command("gpuinv-server").arg("backup").arg(release.path("store.sqlite")));
+    copy(&site.machine.path("home/gpuinv/admin.token"), &release.path("admin.token"));
+    copy(&machine.path("home/gpuinv/agent"), &release.path("agent-state"));
+    keep_postgres_dump(&release);
+    keep_recording(&release, &site, &machine);
+    keep_answers(&release, stored_ms, spooled_ms);
+}
+
+fn machine() -> Machine {
+    let machine = Machine::new();
+    machine.add_nvidia_gpu("0000:3b:00.0");
+    machine.add_nvidia_gpu("0000:5e:00.0");
+    machine.push("/nvml/gpus/0/processes", json!({"pid": 40}));
+    machine
+}
+
+/// Returns a time up to which the store has all that happened.
+fn fill_store(site: &Site, machine: &Machine) -> i64 {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    drop(runtime.block_on(gpuinv_sim::demo(&site.access(), DEMO_NODES)).unwrap());
+    site.rows_when(&["gpus", "--where", "node = gpu1 and busy"], |gpus| gpus.len() == 1);
+    machine.push("/nvml/gpus/1/xids", 119);
+    site.rows_when(&["health", NODE], |findings| findings.len() == 1);
+    site.text(&["resolve", NODE, "--accept"]);
+    let lease = site.json(&["lease", "acquire", "sim-hgx-01/0", "sim-mig-01/0", "--key", "job"]);
+    site.text(&["lease", "renew", lease["id"].as_str().unwrap(), "--ttl", "30d"]);
+    for order in ORDERS {
+        site.text(&Vec::from_iter(order.split(' ')));
+    }
+    let silent = ["health", "--all", "--rule", "node_stale"];
+    site.rows_when(&silent, |findings| findings.len() == DEMO_NODES as usize);
+    let stored_ms = now_ms();
+    site.rows_when(&["samples", NODE, "--since", &rfc3339(stored_ms)], |rows| !rows.is_empty());
+    stored_ms
+}
+
+fn fill_spool(machine: &Machine) {
+    machine.set("/nvml/gpus/0/temp", 50);
+    machine.push("/nvml/gpus/1/xids", 13);
+    let spool = machine.path("home/gpuinv/agent/spool");
+    let bytes = || files(&spool).iter().map(|file| file.metadata().unwrap().len()).sum::<u64>();
+    let before = bytes();
+    wait_until("some ticks in the spool", || bytes() > before + 2000);
+}
+
+fn keep_postgres_dump(release: &Release) {
+    let database = Database::create().expect("a release needs TEST_POSTGRES_URL");
+    let (url, site) = (database.url(), Site { database: Some(database), ..Site::new() });
+    release.restore(&site);
+    let dump = output_of(Command::new("pg_dump").args(["--no-owner", "--no-privileges", &url]));
+    // Only the newest psql knows these.
+    let is_portable =
+        |line: &&str| !["\\restrict", "\\unrestrict"].iter().any(|it| line.starts_with(it));
+    let dump: String = dump.split_inclusive('\n').filter(is_portable).collect();
+    fs::write(release.path("store.postgres.sql"), dump).unwrap();
+}
+
+fn keep_recording(release: &Release, site: &Site, machine: &Machine) {
+    let mut record = site.command_on(machine, "gpuinv-agent");
+    output_of(record.args(["record", "--anonymize"]).arg(release.path("recording.json")));
+    let mut scanned = release.scan(&Machine::new());
+    // The rest tells of the program that replays it.
+    scanned[0].as_object_mut().unwrap().retain(|name, _| ["gpus", "sources"].contains(&&**name));
+    answers::keep(&release.path("answers/recording.jsonl"), "scan", &scanned);
+}
+
+/// No answer may depend on when it is asked for.
+fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
+    let site = release.on_sqlite();
+    let keep = |name: &str, question: &str, rows: &[Value]| {
+        answers::keep(&release.path(&format!("answers/{name}.jsonl")), question, rows);
+    };
+    let [start, stored, spooled] = [stored_ms - 2 * DAY, stored_ms, spooled_ms].map(rfc3339);
+    let period = format!("--since {start} --until {stored}");
+    let replaced = &site.rows(&["events", "--kind", "gpu_replaced"])[0]["old"];
+    let everywhere = "--where node~sim --columns util,memory_used,temp,power,energy,throttle";
+    // The lease comes first, since it ends a minute after the start.
+    let questions = [
+        "lease list".to_owned(),
+        format!("nodes --at {stored}"),
+        format!("gpus --at {stored}"),
+        format!("health --all --at {stored}"),
+        format!("events --kind {LASTING_EVENTS} {period}"),
+        format!("diff {} {stored}", rfc3339(stored_ms - DAY * 7 / 8)),
+        format!("show {}", replaced.as_str().unwrap()),
+        format!("samples {NODE}/0 {period}"),
+        format!("samples {everywhere} --step 719m {period}"),
+        format!("samples {everywhere} --step 12h {period}"),
+        format!("samples sim-hgx-01 --step 1d {period}"),
+        format!("report summary --at {stored}"),
+        format!("report versions --at {stored}"),
+        format!("report utilization --by node {period}"),
+        format!("report energy --by node {period}"),
+        "token list --all".to_owned(),
+    ];
+    for (number, question) in (1..).zip(questions) {
+        let name = format!("store/{number:02}-{}", question.split(' ').next().unwrap());
+        keep(&name, &question, &answers::ask(&site, &question));
+    }
+
+    release.deliver_spool(&site);
+    let period = format!("--since {stored} --until {spooled}");
+    let question = format!("samples {NODE} {period}");
+    let samples = answers::ask(&site, &question);
+    assert!(samples.iter().any(|sample| sample["temp"] == 50));
+    keep("spool/samples", &question, &samples);
+    let question = format!("events {NODE} --kind fault {period}");
+    let mut faults = answers::ask(&site, &question);
+    // It depends on what else the server has noticed by then.
+    faults.iter_mut().for_each(|fault| drop(fault.as_object_mut().unwrap().remove("revision")));
+    keep("spool/events", &question, &faults);
+}
