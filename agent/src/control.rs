@@ -30,6 +30,9 @@ pub(crate) enum Order {
 /// What there is to say when it is done, or why it is not.
 pub(crate) type Verdict = Result<String, String>;
 
+/// An order, and where its verdict goes.
+pub(crate) type Request = (Order, oneshot::Sender<Verdict>);
+
 /// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
 fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(state_dir)?;
@@ -38,10 +41,7 @@ fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
 }
 
 /// Passes orders on until `orders` is closed.
-pub(crate) fn listen(
-    state_dir: &Path,
-    orders: mpsc::Sender<(Order, oneshot::Sender<Verdict>)>,
-) -> io::Result<()> {
+pub(crate) fn listen(state_dir: &Path, orders: mpsc::Sender<Request>) -> io::Result<()> {
     let (_folder, path) = socket_path(state_dir)?;
     // The folder's lock shows that a socket found here is a dead agent's.
     let _ = fs::remove_file(&path);
@@ -55,10 +55,7 @@ pub(crate) fn listen(
     Ok(())
 }
 
-async fn pass_on(
-    mut socket: UnixStream,
-    orders: mpsc::Sender<(Order, oneshot::Sender<Verdict>)>,
-) -> anyhow::Result<()> {
+async fn pass_on(mut socket: UnixStream, orders: mpsc::Sender<Request>) -> anyhow::Result<()> {
     let order = serde_json::from_slice(&read_all(&mut socket).await?)?;
     let (tell, verdict) = oneshot::channel();
     orders.send((order, tell)).await?;

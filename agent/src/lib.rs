@@ -1,7 +1,8 @@
 //! Finds a node's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server.
 //!
 //! Data flows one way: `sources` give raw `observations`, `correlate` turns those into an inventory,
-//! the `reporter` numbers messages into the `spool`, and the `uplink` sends them.
+//! the `reporter` numbers messages into the `spool`, and the `uplink` sends them. The `collector` decides
+//! when to read each source, the `agent` drives all this at each tick, and the `commands` are on top.
 //!
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
@@ -16,7 +17,9 @@ mod credential;
 mod features;
 mod job;
 mod observations;
+mod options;
 mod probe;
+mod probe_roles;
 mod recording;
 mod reporter;
 mod selection;
@@ -28,8 +31,9 @@ mod state_dir;
 mod storms;
 mod trace;
 mod uplink;
+mod whole_file;
 
 pub use agent::{Agent, AgentOptions};
 pub use commands::{definition, main};
-pub use probe::serve_if_asked as serve_probe_if_asked;
+pub use probe_roles::serve_probe_if_asked;
 pub use simulated::SimulatedNode;

@@ -120,7 +120,7 @@ impl Reporter {
             },
             source_durations_ms: correlate::source_durations(seen),
             clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
-            spool_problem: self.outbox.disk_problem(),
+            spool_problem: self.outbox.spool().disk_problem(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);
         let readings: Vec<_> = self.gpus().iter().map(readings).collect();

@@ -26,26 +26,25 @@ pub(crate) async fn ask(access: Access, node: String) -> Result<String, String> 
         .unwrap_or_else(|_| Err("the server does not answer".to_owned()))
 }
 
+/// The line starts with the word that decides the exit status of `gpuinv-agent health`.
 fn verdict(standing: &GetStandingResponse) -> Result<String, String> {
-    let worst = standing.findings.first().map(|finding| {
-        let place = finding.pci.as_ref().map(|pci| format!("{pci}: ")).unwrap_or_default();
-        let others = Some(standing.findings.len() - 1)
-            .filter(|&count| count > 0)
-            .map(|count| format!(" (and {count} more)"));
-        (
-            finding.severity(),
-            format!(
-                "{}: {place}{}{}",
-                finding.severity().name(),
-                finding.summary,
-                others.unwrap_or_default()
-            ),
-        )
-    });
-    match (worst, standing.cordons.first()) {
-        _ if standing.stale => Err("the server has no fresh report of this node".to_owned()),
-        (Some((Health::Critical, line)), _) | (Some((_, line)), None) => Ok(line),
-        (_, Some(cordon)) => Ok(format!("cordoned: {} ({})", cordon.reason, cordon.author)),
-        (None, None) => Ok("ok".to_owned()),
+    if standing.stale {
+        return Err("the server has no fresh report of this node".to_owned());
     }
+    let cordon = standing.cordons.first();
+    // A cordon weighs more than a warning, and less than a critical finding.
+    let worst = standing.findings.first();
+    if let Some(finding) = worst.filter(|it| cordon.is_none() || it.severity() == Health::Critical)
+    {
+        let place = finding.pci.as_ref().map(|pci| format!("{pci}: ")).unwrap_or_default();
+        let others = match standing.findings.len() - 1 {
+            0 => String::new(),
+            count => format!(" (and {count} more)"),
+        };
+        return Ok(format!("{}: {place}{}{others}", finding.severity().name(), finding.summary));
+    }
+    Ok(match cordon {
+        Some(cordon) => format!("cordoned: {} ({})", cordon.reason, cordon.author),
+        None => "ok".to_owned(),
+    })
 }

@@ -2,40 +2,19 @@
 
 use std::{
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, ErrorKind, Write},
+    io::{self, ErrorKind},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, bail};
-use clap::Args;
+use anyhow::bail;
 use gpuinv_proto::Token;
-use gpuinv_terminal::{
-    escape,
-    program::{data_home, write_secret},
-};
+use gpuinv_terminal::{escape, program::write_secret};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::credential;
-
-#[derive(Args, Clone, Debug)]
-pub(crate) struct StateOptions {
-    /// Where the agent keeps unsent data [default: ~/.local/share/gpuinv/agent]
-    #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
-}
-
-impl StateOptions {
-    pub(crate) fn path(&self) -> anyhow::Result<PathBuf> {
-        let default = || Some(data_home()?.join("agent"));
-        self.state_dir
-            .clone()
-            .or_else(default)
-            .context("this user has no home folder; give --state-dir")
-    }
-}
+use crate::{credential, whole_file};
 
 const INSTALLATION_FILE: &str = "installation.json";
 
@@ -152,25 +131,10 @@ impl StateDir {
     /// The agent goes on without what it cannot save; the spool has already warned of the disk.
     pub(crate) fn save(&self, name: &str, value: &impl Serialize) {
         let saved = serde_json::to_vec(value).map_err(io::Error::from);
-        if let Err(error) = saved.and_then(|bytes| replace(&self.path.join(name), &bytes)) {
+        if let Err(error) =
+            saved.and_then(|bytes| whole_file::replace(&self.path.join(name), &bytes))
+        {
             debug!("cannot save {name}: {error}");
         }
     }
-}
-
-/// Leaves the old content or the new, never a part. A file that is there keeps its permissions.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let unfinished = path.with_added_extension("unfinished");
-    // One that a crash left behind.
-    let _ = fs::remove_file(&unfinished);
-    let write = || {
-        let mut file = File::create_new(&unfinished)?;
-        if let Ok(old) = fs::metadata(path) {
-            file.set_permissions(old.permissions())?;
-        }
-        file.write_all(bytes)?;
-        file.sync_data()?;
-        fs::rename(&unfinished, path)
-    };
-    write().inspect_err(|_| drop(fs::remove_file(&unfinished)))
 }

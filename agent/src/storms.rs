@@ -5,34 +5,15 @@ use gpuinv_model::{
     text::truncate,
     time::{MINUTE, SECOND},
 };
-use gpuinv_proto::v1::{Fault, FaultKind};
+use gpuinv_proto::v1::Fault;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::observations::Sighting;
 
 /// The same fault after this much quiet is a new one.
 const QUIET: i64 = MINUTE;
 const LONGEST_REPORT_GAP: i64 = 10 * MINUTE;
-
-/// Who saw a fault. Several see the same one, so a storm's count is the highest of theirs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Witness {
-    Log,
-    LogWithoutCode,
-    Nvml,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sighting {
-    pub kind: FaultKind,
-    pub code: u32,
-    pub pci: PciAddress,
-    pub time_ms: i64,
-    pub message: Option<String>,
-    pub fatal: bool,
-    pub witness: Witness,
-    /// Its number in the kernel log.
-    pub sequence: Option<u64>,
-}
 
 /// Kept in the state folder, so that a restarted agent goes on where it stopped.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +31,7 @@ struct Storm {
     kind: i32,
     code: u32,
     pci: PciAddress,
+    /// By witness.
     counts: [u32; 3],
     first_time_ms: i64,
     last_time_ms: i64,
@@ -160,7 +142,10 @@ impl Storm {
 
 #[cfg(test)]
 mod tests {
+    use gpuinv_proto::v1::FaultKind;
+
     use super::*;
+    use crate::observations::Witness;
 
     fn xid(code: u32, sequence: u64, time_ms: i64) -> Sighting {
         Sighting {

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::{
     job::Job,
     observations::{Outcome, Status, Sysfs},
-    sources::sysfs::{self, Glance, Sensors},
+    sources::sysfs::{self, Glance, Sensors, SensorsByGpu},
 };
 
 const SURVEY_EVERY: Duration = Duration::from_secs(600);
@@ -20,7 +20,7 @@ struct Survey {
 pub(super) struct BusPoller {
     root: Arc<Path>,
     /// Its result is `None` when the glance showed no change.
-    job: Job<Option<(Survey, Sensors)>>,
+    job: Job<Option<(Survey, SensorsByGpu)>>,
     last: Option<Arc<Survey>>,
     next_survey: Instant,
 }
@@ -43,13 +43,16 @@ impl BusPoller {
                 return None;
             }
             let (sysfs, glance) = sysfs::observe(&root);
-            let sensors = Sensors::find(&root, &sysfs.found);
+            let sensors = Sensors::find_all(&root, &sysfs.found);
             Some((Survey { sysfs, glance }, sensors))
         });
     }
 
     /// A new survey, if there is one by the deadline.
-    pub(super) async fn finish(&mut self, deadline: Instant) -> Option<(Outcome<Sysfs>, Sensors)> {
+    pub(super) async fn finish(
+        &mut self,
+        deadline: Instant,
+    ) -> Option<(Outcome<Sysfs>, SensorsByGpu)> {
         let (survey, sensors) = self.job.finish_by(deadline).await??;
         self.next_survey = Instant::now() + SURVEY_EVERY;
         Some((self.last.insert(survey.into()).sysfs.clone(), sensors))

@@ -6,7 +6,6 @@ use gpuinv_model::PciAddress;
 use tokio::time::Instant;
 
 use super::{
-    MachineOptions,
     bus::BusPoller,
     nvml::{self, NvmlPoller},
     opencl::OpenclPoller,
@@ -15,9 +14,9 @@ use super::{
 };
 use crate::{
     clock::RunClock,
-    observations::{Observations, Outcome, Status, Sysfs},
+    observations::{Observations, Outcome, Sighting, Status, Sysfs},
+    options::LiveOptions,
     sources::kmsg::KernelLog,
-    storms::Sighting,
 };
 
 pub(super) struct Machine {
@@ -31,17 +30,18 @@ pub(super) struct Machine {
 }
 
 impl Machine {
-    pub(super) fn new(options: &MachineOptions, seen: &mut Observations) -> Self {
+    pub(super) fn new(options: &LiveOptions, seen: &mut Observations) -> Self {
         let root: Arc<Path> = options.sysroot.as_path().into();
-        let kernel_log;
-        (kernel_log, seen.kmsg) = KernelLog::open(&root);
+        let time_limit = options.probe.time_limit;
+        let (kernel_log, outcome) = KernelLog::open(&root);
+        seen.kmsg = outcome;
         Self {
-            time_limit: options.probe_timeout,
+            time_limit,
             kernel_log,
             bus: BusPoller::new(Arc::clone(&root)),
             sensors: SensorPoller::default(),
-            nvml: NvmlPoller::new(options.probe_timeout),
-            opencl: OpenclPoller::new(options.probe_timeout),
+            nvml: NvmlPoller::new(time_limit),
+            opencl: OpenclPoller::new(time_limit),
             owners: OwnerPoller::new(root),
         }
     }
@@ -87,9 +87,7 @@ impl Machine {
     }
 
     pub(super) fn is_unsettled(&self, seen: &Observations) -> bool {
-        let in_trouble = [seen.sysfs.status, seen.nvml.status, seen.opencl.status]
-            .into_iter()
-            .any(Status::is_trouble);
+        let in_trouble = seen.troubles().next().is_some();
         in_trouble || self.nvml.is_unsettled(seen) || self.opencl.is_listing()
     }
 

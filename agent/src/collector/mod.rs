@@ -6,7 +6,6 @@ mod bus;
 mod machine;
 mod nvml;
 mod opencl;
-mod options;
 mod owners;
 mod sensors;
 
@@ -14,10 +13,14 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use machine::Machine;
-pub(crate) use options::{MachineOptions, parse_time_limit};
 use tokio::time::Instant;
 
-use crate::{clock::RunClock, observations::Observations, recording, storms::Sighting};
+use crate::{
+    clock::RunClock,
+    observations::{Observations, Sighting},
+    options::{LiveOptions, MachineOptions},
+    recording,
+};
 
 /// How soon a failed OpenCL driver, or a GPU that NVML left out, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(8);
@@ -39,11 +42,16 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    /// Reads everything once. While `paused`, the vendor libraries are left alone.
+    /// Loads the recording, or does what [`Collector::start_live`] does.
     pub(crate) async fn start(options: &MachineOptions, paused: bool) -> anyhow::Result<Self> {
-        if let Some(path) = &options.replay {
-            return Ok(Self { seen: recording::load(path)?, machine: None });
+        match &options.replay {
+            Some(path) => Ok(Self { seen: recording::load(path)?, machine: None }),
+            None => Self::start_live(&options.live, paused).await,
         }
+    }
+
+    /// Reads everything once. While `paused`, the vendor libraries are left alone.
+    pub(crate) async fn start_live(options: &LiveOptions, paused: bool) -> anyhow::Result<Self> {
         let root = &options.sysroot;
         ensure!(
             root.is_dir(),

@@ -10,9 +10,8 @@ use super::{OLDEST_SAMPLE, RETRY_EVERY};
 use crate::{
     clock::RunClock,
     job::Job,
-    observations::{Nvml, Observations, Status, Sysfs},
+    observations::{Nvml, Observations, Sighting, Status, Sysfs, Witness},
     sources::nvml::{Answer, NvmlSource},
-    storms::{Sighting, Witness},
 };
 
 pub(super) struct NvmlPoller {

@@ -8,13 +8,11 @@ use tokio::{sync::Mutex, time::Instant};
 use super::RETRY_EVERY;
 use crate::{
     job::Job,
-    observations::{MigDevice, Observations, OpenclPlatform, Outcome, Status, Sysfs},
-    sources::opencl::{OpenclSource, icd},
+    observations::{MigDevice, Observations, Outcome, Status, Sysfs},
+    sources::opencl::{Listing, OpenclSource, icd},
 };
 
 const LIST_EVERY: Duration = Duration::from_secs(3600);
-
-type Listing = Outcome<Vec<OpenclPlatform>>;
 
 pub(super) struct OpenclPoller {
     source: Arc<Mutex<OpenclSource>>,

@@ -6,27 +6,32 @@ use gpuinv_model::{PciAddress, Readings};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::OLDEST_SAMPLE;
-use crate::{job::Job, sources::sysfs::Sensors};
+use crate::{
+    job::Job,
+    sources::sysfs::{Sensors, SensorsByGpu},
+};
 
 #[derive(Default)]
 pub(super) struct SensorPoller {
     gpus: BTreeMap<PciAddress, Arc<Mutex<Sensors>>>,
     /// These outlive a new survey, so that a stuck GPU holds one thread and no more.
-    jobs: BTreeMap<PciAddress, Job<BTreeMap<PciAddress, Readings>>>,
+    jobs: BTreeMap<PciAddress, Job<Option<Readings>>>,
     readings: BTreeMap<PciAddress, Readings>,
 }
 
 impl SensorPoller {
-    pub(super) fn replace(&mut self, sensors: Sensors) {
+    pub(super) fn replace(&mut self, sensors: SensorsByGpu) {
         let shared = |(address, gpu)| (address, Arc::new(Mutex::new(gpu)));
-        self.gpus = sensors.split().map(shared).collect();
+        self.gpus = sensors.into_iter().map(shared).collect();
     }
 
     /// Collects what missed the last deadline, and asks again of every GPU but these.
     pub(super) async fn start(&mut self, except: &[PciAddress]) {
-        for job in self.jobs.values_mut() {
+        for (&address, job) in &mut self.jobs {
             let fresh = job.age() <= Some(OLDEST_SAMPLE);
-            self.readings.extend(job.finished().await.filter(|_| fresh).unwrap_or_default());
+            if let Some(readings) = job.finished().await.flatten().filter(|_| fresh) {
+                self.readings.insert(address, readings);
+            }
         }
         self.jobs.retain(|_, job| job.age().is_some());
         for (&address, gpu) in self.gpus.iter().filter(|(address, _)| !except.contains(address)) {
@@ -34,13 +39,15 @@ impl SensorPoller {
             self.jobs
                 .entry(address)
                 .or_default()
-                .start_blocking(move || gpu.blocking_lock().read(&[]));
+                .start_blocking(move || gpu.blocking_lock().read());
         }
     }
 
     pub(super) async fn finish(&mut self, deadline: Instant) -> BTreeMap<PciAddress, Readings> {
-        for job in self.jobs.values_mut().filter(|job| !job.is_late()) {
-            self.readings.extend(job.finish_by(deadline).await.unwrap_or_default());
+        for (&address, job) in self.jobs.iter_mut().filter(|(_, job)| !job.is_late()) {
+            if let Some(readings) = job.finish_by(deadline).await.flatten() {
+                self.readings.insert(address, readings);
+            }
         }
         std::mem::take(&mut self.readings)
     }

@@ -30,7 +30,7 @@ const LONGEST_SOURCE: u64 = 16 << 20;
                         The exit status is 2 if any device fails, and 1 if there is none.")]
 pub(super) struct Check {
     /// Also build this OpenCL C file on each device, and show its kernels. They are not run
-    #[arg(long, short, value_name = "FILE.cl")]
+    #[arg(long, short, value_name = "FILE")]
     source: Option<PathBuf>,
     /// Options for the compiler of that file
     #[arg(long, value_name = "TEXT", requires = "source", allow_hyphen_values = true)]
@@ -144,7 +144,7 @@ impl Checked {
             ("passed", self.verdict.error.is_none().into()),
             ("verified", self.verdict.verified.into()),
             ("error", (&self.verdict.error).into()),
-            ("build_log", (&self.verdict.build_log).into()),
+            ("build_log", Some(&self.verdict.build_log).filter(|log| !log.is_empty()).into()),
             ("kernels", self.kernels().collect()),
         ])
     }

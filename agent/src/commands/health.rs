@@ -7,7 +7,7 @@ use gpuinv_terminal::{escape, print};
 
 use crate::{
     control::{self, Order},
-    state_dir::StateOptions,
+    options::StateOptions,
 };
 
 /// Print the server's verdict on this node, asked through the running agent

@@ -48,7 +48,7 @@ pub fn definition() -> clap::Command {
 
 /// Runs the `gpuinv-agent` program.
 pub fn main() -> ExitCode {
-    crate::probe::serve_if_asked();
+    crate::serve_probe_if_asked();
     let Arguments { command } = program::arguments();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     program::finish(runtime.map_err(Into::into).and_then(|runtime| {

@@ -6,15 +6,15 @@ use anyhow::bail;
 use clap::Args;
 use gpuinv_terminal::program::{NotFound, note};
 
-use crate::{collector::parse_time_limit, sources::opencl::platforms::Installation};
+use crate::{options::parse_bounded_duration, sources::opencl::platforms::Installation};
 
 #[derive(Args)]
 pub(super) struct PlatformOptions {
     /// Only the platforms whose name contains this, in any case
     #[arg(long, short, value_name = "TEXT")]
     platform: Option<String>,
-    /// Give up on a driver that is silent for this long, while it compiles too
-    #[arg(long, env = "GPUINV_PROBE_TIMEOUT", value_name = "TIME", default_value = "60s", value_parser = parse_time_limit)]
+    /// Give up on a driver that is silent for this long. It must allow for compiling
+    #[arg(long, env = "GPUINV_PROBE_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = parse_bounded_duration)]
     probe_timeout: Duration,
 }
 

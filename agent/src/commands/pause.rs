@@ -7,17 +7,16 @@ use gpuinv_model::time;
 use gpuinv_terminal::print;
 
 use crate::{
-    collector::parse_time_limit,
     control::{self, Order},
-    state_dir::StateOptions,
+    options::{StateOptions, parse_bounded_duration},
 };
 
 /// Make the running agent close every GPU device file, for a reset, a MIG change or a driver upgrade
 #[derive(Args)]
 #[command(after_help = "Example:\n  gpuinv-agent pause --for 30m")]
 pub(super) struct Pause {
-    /// Resume unasked after this long
-    #[arg(long = "for", value_name = "TIME", default_value = "10m", value_parser = parse_time_limit)]
+    /// End the pause after this long, unless `resume` ends it sooner
+    #[arg(long = "for", value_name = "DURATION", default_value = "10m", value_parser = parse_bounded_duration)]
     length: Duration,
     #[command(flatten)]
     state: StateOptions,

@@ -4,12 +4,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use crate::{
-    collector::{Collector, MachineOptions},
-    recording,
-};
+use crate::{collector::Collector, options::MachineOptions, recording};
 
-/// Save what the sources say of this machine, so that it can be replayed anywhere
+/// Save what sysfs, NVML and OpenCL say of this machine, so that it can be replayed anywhere
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv-agent record --anonymize node.json\n  gpuinv-agent scan --replay node.json"

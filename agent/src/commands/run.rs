@@ -16,7 +16,7 @@ use crate::{Agent, AgentOptions};
     after_help = "Example:\n  gpuinv-agent run --server head --token-file /etc/gpuinv/join.token --label rack=a3"
 )]
 pub(super) struct Run {
-    /// The server, as HOST or HOST:PORT; use commas for several of one store
+    /// The server, as HOST or HOST:PORT; use commas for several that share a database
     #[arg(
         long = "server",
         env = "GPUINV_SERVER",

@@ -9,10 +9,7 @@ use gpuinv_proto::v1::NodeStatus;
 use gpuinv_terminal::{Output, details, escape, human};
 
 use super::topology;
-use crate::{
-    collector::{Collector, MachineOptions},
-    correlate,
-};
+use crate::{collector::Collector, correlate, options::MachineOptions};
 
 const SUMMARY: [&str; 11] = [
     "pci", "model", "memory", "driver", "state", "sources", "index", "minor", "opencl", "serial",

@@ -6,7 +6,7 @@ use gpuinv_model::{
     topology::connection,
 };
 use gpuinv_proto::v1::GpuFacts;
-use gpuinv_terminal::Output;
+use gpuinv_terminal::{Output, human};
 
 const LEGEND: &str = "
 X     itself
@@ -36,11 +36,10 @@ pub(super) fn print(gpus: &[GpuFacts], output: Output) -> anyhow::Result<()> {
         };
         row.splice(..0, [format!("GPU{number}").into()].into_iter().chain(gpus.iter().map(cell)));
     }
-    match (output.for_people(), gpus.is_empty()) {
-        (true, true) => Ok(gpuinv_terminal::print("No GPUs found.\n")?),
-        (true, false) => {
-            Ok(gpuinv_terminal::print(&(gpuinv_terminal::human::table(&table) + LEGEND))?)
-        }
-        (false, _) => output.table(table),
+    if !output.for_people() {
+        return output.table(table);
     }
+    let text =
+        if gpus.is_empty() { "No GPUs found.\n".to_owned() } else { human::table(&table) + LEGEND };
+    Ok(gpuinv_terminal::print(&text)?)
 }

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuinv_model::{PciAddress, ranges, topology};
 use gpuinv_proto::v1::{Attachment, GpuFacts, NearNetworkCard, NetworkCard};
 
-use super::link::{self, LinkPlace};
-use crate::observations::{Host, PciDevice, Sysfs};
+use crate::observations::{
+    Host, PciDevice, Sysfs,
+    link::{self, LinkPlace},
+};
 
 /// Sockets and cores numbered from 0 without gaps, socket by socket, as hwloc and Slurm number them.
 pub(super) struct CpuNumbers {

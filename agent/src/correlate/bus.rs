@@ -3,11 +3,8 @@
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::{GpuFacts, GpuState, PowerLimits, Source};
 
-use super::{
-    attachment, clean, link,
-    pci_device::{AMD, vendor_name},
-};
-use crate::observations::{PciDevice, Sysfs};
+use super::{attachment, clean};
+use crate::observations::{AMD, PciDevice, Sysfs, link, vendor_name};
 
 pub(super) fn gpus(sysfs: &Sysfs) -> Vec<GpuFacts> {
     sysfs.gpus().map(|(&address, device)| gpu(sysfs, address, device)).collect()

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::{GpuFacts, GpuState, LinkEnd, LinkKind, Partition, PeerLink, Source};
 
-use super::{bus, clean, pci_device::AMD, position};
-use crate::observations::{KfdNode, Sysfs};
+use super::{bus, clean, position};
+use crate::observations::{AMD, KfdNode, Sysfs};
 
 impl KfdNode {
     fn property(&self, name: &str) -> Option<u32> {

@@ -7,11 +7,9 @@ mod attachment;
 mod bus;
 pub(crate) mod clean;
 mod kfd;
-pub(crate) mod link;
 mod node;
 mod nvml;
 mod opencl;
-mod pci_device;
 mod samples;
 
 use std::collections::BTreeMap;
@@ -19,7 +17,6 @@ use std::collections::BTreeMap;
 use gpuinv_model::{Metric, PciAddress, limits::GPUS_PER_NODE};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
 pub(crate) use node::source_durations;
-pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role};
 pub(crate) use samples::{pod, processes, readings, slurm_job};
 
 use crate::observations::Observations;

@@ -5,11 +5,10 @@ use std::collections::BTreeMap;
 use gpuinv_proto::v1::{NetworkCard, NodeFacts, Source, SourceReport, SourceStatus};
 
 use super::{
-    Role,
     attachment::{self, CpuNumbers},
     clean,
 };
-use crate::observations::{Observations, Status, Sysfs};
+use crate::observations::{Observations, Role, Status, Sysfs};
 
 pub(super) fn facts(seen: &Observations) -> NodeFacts {
     let sysfs = &seen.sysfs.found;

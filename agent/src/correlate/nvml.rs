@@ -7,8 +7,8 @@ use gpuinv_proto::v1::{
     GpuFacts, GpuState, LinkEnd, LinkKind, MemoryRepair, Partition, PeerLink, PowerLimits, Source,
 };
 
-use super::{Role, bus, clean, position};
-use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Status, Sysfs};
+use super::{bus, clean, position};
+use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Role, Status, Sysfs};
 
 /// From NVML's number 2 up.
 const ARCHITECTURES: [&str; 9] = [

@@ -2,27 +2,15 @@
 //! on enumerated values that are newer than it is.
 #![allow(unsafe_code)]
 
-use nvml_wrapper::{
-    Device,
-    error::{NvmlError, nvml_sym, nvml_try},
-};
+use nvml_wrapper::{Device, error::NvmlError};
 use nvml_wrapper_sys::bindings::{nvmlDeviceCurrentClockFreqs_v1_t, nvmlViolationTime_t};
+
+use crate::sources::nvml::library::call;
 
 pub(super) type Answer<T> = Result<T, NvmlError>;
 
 /// Far more than the few hundred clocks that a GPU offers.
 const MOST_CLOCKS: usize = 4096;
-
-/// Going through the field, and not the binding's method, makes a missing symbol an error.
-macro_rules! call {
-    ($function:ident($gpu:ident $(, $argument:expr)*)) => {
-        nvml_sym($gpu.nvml().lib().$function.as_ref()).and_then(|function| {
-            // SAFETY: the handle is live while `Device` is, the compiler checks each pointer's type,
-            // and every pointer is to a local that has the room which the call is told of.
-            nvml_try(unsafe { function($gpu.handle() $(, $argument)*) })
-        })
-    };
-}
 
 /// `name(arguments) -> answers = function;`, where every argument is a `u32`.
 macro_rules! getters {

@@ -44,8 +44,20 @@ pub(crate) enum Allowed {
 }
 
 impl Setting {
-    /// The error says what to write instead.
-    pub(crate) fn parse(self, typed: &str, unit: &str) -> Result<Target, String> {
+    /// What [`Setting::parse`] takes, in words.
+    pub(crate) fn forms(self) -> &'static str {
+        match self {
+            Self::GraphicsTarget | Self::MemoryTarget => "a whole number of MHz, or default",
+            Self::Floor(_) | Self::Ceiling(_) => "a whole number of MHz, LOW-HIGH, or default",
+            Self::PowerLimit => "a number of watts, or default",
+            Self::Threshold(_) => "a whole number of °C",
+            Self::Ecc => "on, off or default",
+            Self::OperationMode => "all_on, compute or low_dp",
+            Self::ClearEccCounts(_) => "1",
+        }
+    }
+
+    pub(crate) fn parse(self, typed: &str, unit: &str) -> Option<Target> {
         let text = typed.trim().to_lowercase();
         let number = |text: &str| {
             let unit = unit.trim_start_matches('°').to_lowercase();
@@ -68,22 +80,14 @@ impl Setting {
         let mode = (0u8..)
             .zip(OPERATION_MODES)
             .find(|(at, name)| **name == text || at.to_string() == text);
-        let (target, forms) = match self {
-            Self::GraphicsTarget | Self::MemoryTarget => {
-                (one().or(default), "a whole number of MHz, or default")
-            }
-            Self::Floor(_) | Self::Ceiling(_) => {
-                (one().or_else(span).or(default), "a whole number of MHz, LOW-HIGH, or default")
-            }
-            Self::PowerLimit => (one().or(default), "a number of watts, or default"),
-            Self::Threshold(_) => (one(), "a whole number of °C"),
-            Self::Ecc => (switch.or(default), "on, off or default"),
-            Self::OperationMode => {
-                (mode.map(|(at, _)| Target::One(at.into())), "all_on, compute or low_dp")
-            }
-            Self::ClearEccCounts(_) => (switch.filter(|it| *it == Target::One(1.0)), "1"),
-        };
-        target.ok_or_else(|| format!("write {forms}"))
+        match self {
+            Self::GraphicsTarget | Self::MemoryTarget | Self::PowerLimit => one().or(default),
+            Self::Floor(_) | Self::Ceiling(_) => one().or_else(span).or(default),
+            Self::Threshold(_) => one(),
+            Self::Ecc => switch.or(default),
+            Self::OperationMode => mode.map(|(at, _)| Target::One(at.into())),
+            Self::ClearEccCounts(_) => switch.filter(|it| *it == Target::One(1.0)),
+        }
     }
 
     /// A target in the form that the feature is read in.
@@ -108,8 +112,9 @@ impl Setting {
             }
             (Self::MemoryTarget, _) => Some("the graphics target moves to the nearest that fits"),
             (Self::Floor(_) | Self::Ceiling(_), Target::One(_)) => {
-                Some("frees the other end; write LOW-HIGH to lock both")
+                Some("one number frees the other end; LOW-HIGH locks both")
             }
+            (Self::ClearEccCounts(_), _) => Some("cannot be undone"),
             _ => None,
         }
     }
@@ -242,19 +247,19 @@ mod tests {
 
     #[test]
     fn values_may_carry_their_own_unit_but_no_other() {
-        assert_eq!(Setting::PowerLimit.parse(" 312.5 W", "W"), Ok(Target::One(312.5)));
-        assert_eq!(Setting::Threshold(ACOUSTIC).parse("80°C", "°C"), Ok(Target::One(80.0)));
+        assert_eq!(Setting::PowerLimit.parse(" 312.5 W", "W"), Some(Target::One(312.5)));
+        assert_eq!(Setting::Threshold(ACOUSTIC).parse("80°C", "°C"), Some(Target::One(80.0)));
         assert_eq!(
             Setting::Floor(GRAPHICS).parse("900-1200MHz", "MHz"),
-            Ok(Target::Span(900.0, 1200.0))
+            Some(Target::Span(900.0, 1200.0))
         );
         for typed in ["300mW", "0.3kW", "3,5", "nan", "inf", "", "200-300"] {
-            assert!(Setting::PowerLimit.parse(typed, "W").is_err(), "{typed}");
+            assert!(Setting::PowerLimit.parse(typed, "W").is_none(), "{typed}");
         }
         for typed in ["1.5", "1200-900", "1.2GHz"] {
-            assert!(Setting::Floor(GRAPHICS).parse(typed, "MHz").is_err(), "{typed}");
+            assert!(Setting::Floor(GRAPHICS).parse(typed, "MHz").is_none(), "{typed}");
         }
-        assert!(Setting::ClearEccCounts(VOLATILE).parse("0", "").is_err());
+        assert!(Setting::ClearEccCounts(VOLATILE).parse("0", "").is_none());
     }
 
     #[test]

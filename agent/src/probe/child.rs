@@ -11,23 +11,12 @@ use rustix::process::{Resource, Rlimit, Signal, set_parent_process_death_signal,
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{PROBE_ARGUMENT, Reply};
-use crate::{
-    features,
-    sources::{nvml, opencl},
-};
 
-type Serve = fn() -> io::Result<()>;
+/// What a probe does, until its socket is closed.
+pub(crate) type Serve = fn() -> io::Result<()>;
 
-const ROLES: &[(&str, Serve)] = &[
-    (nvml::ROLE, nvml::serve),
-    (opencl::ROLE, opencl::serve),
-    (opencl::inspection::ROLE, opencl::inspection::serve),
-    (features::ROLE, features::serve),
-];
-
-/// Becomes a probe and never returns, if that is why the process was started. Every program that runs
-/// an agent calls this first.
-pub fn serve_if_asked() {
+/// Takes one of these roles and never returns, if that is why the process was started.
+pub(crate) fn serve_if_asked(roles: &[(&str, Serve)]) {
     let mut arguments = env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != PROBE_ARGUMENT) {
         return;
@@ -40,7 +29,7 @@ pub fn serve_if_asked() {
 
     let role = arguments.next().unwrap_or_default();
     let served =
-        ROLES.iter().find(|(name, _)| role == *name).is_some_and(|(_, serve)| serve().is_ok());
+        roles.iter().find(|(name, _)| role == *name).is_some_and(|(_, serve)| serve().is_ok());
     process::exit(if served { 0 } else { 2 })
 }
 

@@ -13,8 +13,7 @@ use std::{
     time::Duration,
 };
 
-pub use child::serve_if_asked;
-pub(crate) use child::{Progress, serve};
+pub(crate) use child::{Progress, Serve, serve, serve_if_asked};
 use rustix::process::{Pid, Signal, kill_process};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::{

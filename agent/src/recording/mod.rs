@@ -13,7 +13,7 @@ pub(crate) use anonymize::anonymize;
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use crate::{observations::Observations, state_dir};
+use crate::{observations::Observations, whole_file};
 
 const FORMAT: u32 = 1;
 const MOST_BYTES: u64 = 32 << 20;
@@ -50,8 +50,8 @@ pub(crate) fn save(path: &Path, observations: &Observations) -> anyhow::Result<(
     let json = to_json(observations)?;
     let saved = match fs::metadata(path) {
         Ok(found) if !found.is_file() => fs::write(path, json),
-        Ok(_) => path.canonicalize().and_then(|file| state_dir::replace(&file, json.as_bytes())),
-        Err(_) => state_dir::replace(path, json.as_bytes()),
+        Ok(_) => path.canonicalize().and_then(|file| whole_file::replace(&file, json.as_bytes())),
+        Err(_) => whole_file::replace(path, json.as_bytes()),
     };
     saved.map_err(|error| anyhow!("cannot write {}: {error}; name another file", path.display()))
 }

@@ -12,8 +12,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::{
     clock::RunClock,
-    observations::{Outcome, Status},
-    storms::{Sighting, Witness},
+    observations::{Outcome, Sighting, Status, Witness},
 };
 
 /// The kernel refuses a read that its record, at most 8 KiB, does not fit.

@@ -4,5 +4,5 @@ pub(crate) mod kmsg;
 pub(crate) mod nvml;
 pub(crate) mod opencl;
 pub(crate) mod processes;
-pub(crate) mod small_files;
+mod small_files;
 pub(crate) mod sysfs;

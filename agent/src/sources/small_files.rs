@@ -38,7 +38,7 @@ pub(super) fn list(folder: impl AsRef<Path>) -> Vec<String> {
 }
 
 /// The value on the first line that reads `key`, `separator`, value.
-pub(crate) fn entry<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
+pub(super) fn entry<'a>(text: &'a str, key: &str, separator: char) -> Option<&'a str> {
     let mut entries = text.lines().filter_map(|line| line.split_once(separator));
     entries.find(|(name, _)| name.trim() == key).map(|(_, value)| value.trim())
 }

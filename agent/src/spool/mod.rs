@@ -16,6 +16,8 @@ use std::{
 use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, NodeStatus};
 use tracing::warn;
 
+use crate::whole_file;
+
 const SEGMENT_BYTES: usize = 256 << 10;
 /// A connection's buffers keep the size of its largest batch, and a server has thousands of them.
 const BATCH_BYTES: usize = 4 << 10;
@@ -134,7 +136,7 @@ impl Spool {
         };
         let write = |number, bytes: &[u8]| {
             let path = segment_path(&folder, number);
-            fs::create_dir_all(&folder).and_then(|()| crate::state_dir::replace(&path, bytes))?;
+            fs::create_dir_all(&folder).and_then(|()| whole_file::replace(&path, bytes))?;
             File::options().append(true).open(path)
         };
         for segment in &mut self.closed {
@@ -205,12 +207,12 @@ impl Spool {
             let total: u64 = self.closed.iter().map(|segment| segment.size).sum();
             let memory: u64 =
                 self.closed.iter().filter(in_memory).map(|segment| segment.size).sum();
-            let memory_only = match () {
-                () if total > self.limit_bytes => false,
-                () if memory > MEMORY_BYTES => true,
-                () => return,
-            };
-            let counts = |segment: &Closed| !memory_only || in_memory(&segment);
+            let is_full = total > self.limit_bytes;
+            if !is_full && memory <= MEMORY_BYTES {
+                return;
+            }
+            // When only memory is short, what is on disk is in nobody's way.
+            let counts = |segment: &Closed| is_full || in_memory(&segment);
             match self.closed.iter().position(|segment| counts(segment) && !segment.thinned) {
                 Some(at) => self.thin(at),
                 None => self.delete(self.closed.iter().position(counts).unwrap_or(0)),
@@ -241,7 +243,7 @@ impl Spool {
         let bytes = [segment::header(run), kept].concat();
         let number = self.closed[at].number;
         let on_disk =
-            self.path(number).is_some_and(|path| crate::state_dir::replace(&path, &bytes).is_ok());
+            self.path(number).is_some_and(|path| whole_file::replace(&path, &bytes).is_ok());
         self.closed[at] = Closed {
             number,
             size: bytes.len() as u64,

@@ -74,8 +74,8 @@ pub(crate) struct KernelMeter {
 }
 
 struct FoundSensors {
-    sensors: Sensors,
-    other_gpus: Vec<PciAddress>,
+    /// `None` for a GPU that was asleep.
+    sensors: Option<Sensors>,
     when: Instant,
 }
 
@@ -90,7 +90,7 @@ impl KernelMeter {
         let (root, pci, found) = (Arc::clone(&self.root), self.pci, self.found.take());
         self.job.start_blocking(move || {
             let mut found = found.unwrap_or_else(|| FoundSensors::search(&root, pci));
-            let readings = found.sensors.read(&found.other_gpus).remove(&pci).unwrap_or_default();
+            let readings = found.sensors.as_mut().and_then(Sensors::read).unwrap_or_default();
             let value = |metric: Metric| Some(metric.to_unit(readings[metric]?));
             let [watts, celsius, joules] = [Metric::Power, Metric::Temp, Metric::Energy].map(value);
             (found, Sample { watts, celsius, joules })
@@ -107,7 +107,6 @@ impl KernelMeter {
 impl FoundSensors {
     fn search(root: &Path, pci: PciAddress) -> Self {
         let seen = sysfs::observe(root).0.found;
-        let other_gpus = seen.gpus().map(|(&address, _)| address).filter(|&it| it != pci).collect();
-        Self { sensors: Sensors::find(root, &seen), other_gpus, when: Instant::now() }
+        Self { sensors: Sensors::find_all(root, &seen).remove(&pci), when: Instant::now() }
     }
 }

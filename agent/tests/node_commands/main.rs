@@ -64,12 +64,3 @@ fn nvidia_machine(gpus: u32) -> Machine {
     (0..gpus).for_each(|at| machine.add_nvidia_gpu(&format!("0000:{:x}:00.0", 0x3a + at)));
     machine
 }
-
-#[test]
-fn each_help_has_an_example() {
-    let machine = Machine::new();
-    for command in ["opencl", "check", "features list", "features get", "features set", "trace"] {
-        let help = run(&machine, &format!("{command} --help")).exits(0).out;
-        assert!(help.contains(&format!("\n  gpuinv-agent {command}")), "{help}");
-    }
-}

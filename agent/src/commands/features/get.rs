@@ -3,15 +3,16 @@
 use anyhow::{bail, ensure};
 use clap::Args;
 use gpuinv_model::Value;
-use gpuinv_terminal::{Output, program::NotFound};
+use gpuinv_terminal::Output;
 
-use super::{DriverOptions, place, print, unit};
+use super::{no_gpu, open, place, print, unit};
 use crate::{
     features::{FEATURES, Feature, Refusal},
+    options::ProbeOptions,
     selection::Selection,
 };
 
-/// Read features
+/// Read features of the node and its GPUs
 #[derive(Args)]
 #[command(after_help = "Examples:\n  gpuinv-agent features get --device 3b:00.0\n  \
                         gpuinv-agent features get power_usage,temp_gpu_cur -d GN:0-3 -o json")]
@@ -23,7 +24,7 @@ pub(super) struct Get {
     #[arg(long, short, value_name = "GPUS")]
     device: Vec<Selection>,
     #[command(flatten)]
-    driver: DriverOptions,
+    probe: ProbeOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -32,10 +33,8 @@ impl Get {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let (of_node, of_gpus): (Vec<_>, Vec<_>) =
             self.features()?.into_iter().partition(|feature| feature.is_of_node());
-        let (mut driver, gpus) = self.driver.open(&self.device).await?;
-        if gpus.is_empty() && of_node.is_empty() {
-            bail!(NotFound("NVML counts no GPU; see `gpuinv-agent scan`".to_owned()));
-        }
+        let (mut driver, gpus) = open(self.probe, &self.device).await?;
+        ensure!(!gpus.is_empty() || !of_node.is_empty(), no_gpu());
         let subjects =
             [(None, &of_node)].into_iter().chain(gpus.iter().map(|gpu| (Some(gpu), &of_gpus)));
         let mut rows = Vec::new();

@@ -3,16 +3,14 @@
 mod get;
 mod set;
 
-use std::time::Duration;
-
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use gpuinv_model::{Table, Value};
 use gpuinv_terminal::{Output, program::NotFound};
 
 use crate::{
-    collector::parse_time_limit,
     features::{Driver, FEATURES, Feature, Gpu},
+    options::ProbeOptions,
     selection::{Candidate, Selection},
 };
 
@@ -41,13 +39,6 @@ struct List {
     output: Output,
 }
 
-#[derive(Args)]
-struct DriverOptions {
-    /// Give up on a driver that is silent for this long
-    #[arg(long, env = "GPUINV_PROBE_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_time_limit)]
-    probe_timeout: Duration,
-}
-
 impl Features {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         match self.action {
@@ -72,29 +63,32 @@ fn unit(feature: &Feature) -> Value {
     Some(feature.unit).filter(|unit| !unit.is_empty()).into()
 }
 
-impl DriverOptions {
-    /// The driver, and the GPUs that are named or else all.
-    async fn open(&self, devices: &[Selection]) -> anyhow::Result<(Driver, Vec<Gpu>)> {
-        let mut driver = Driver::new(self.probe_timeout);
-        let gpus = driver.gpus().await?;
-        if devices.is_empty() {
-            return Ok((driver, gpus));
-        }
-        ensure!(!gpus.is_empty(), NotFound("NVML counts no GPU; see `gpuinv-agent scan`".into()));
-        let candidate = |gpu: &Gpu| Candidate {
-            vendor: Some("nvidia".to_owned()),
-            index: Some(gpu.index),
-            pci: gpu.pci,
-            uuid: gpu.uuid.clone(),
-            opencl: Vec::new(),
-        };
-        let candidates: Vec<_> = gpus.iter().map(candidate).collect();
-        let named: Vec<_> =
-            devices.iter().map(|it| it.find(&candidates)).collect::<Result<_, _>>()?;
-        let chosen = gpus.into_iter().enumerate();
-        let chosen = chosen.filter(|(at, _)| named.iter().any(|found| found.contains(at)));
-        Ok((driver, chosen.map(|(_, gpu)| gpu).collect()))
+/// The driver, and the GPUs that are named or else all.
+async fn open(probe: ProbeOptions, devices: &[Selection]) -> anyhow::Result<(Driver, Vec<Gpu>)> {
+    let mut driver = Driver::new(probe.time_limit);
+    let gpus = driver.gpus().await?;
+    if devices.is_empty() {
+        return Ok((driver, gpus));
     }
+    ensure!(!gpus.is_empty(), no_gpu());
+    let candidate = |gpu: &Gpu| Candidate {
+        vendor: Some("nvidia".to_owned()),
+        index: Some(gpu.index),
+        pci: gpu.pci,
+        uuid: gpu.uuid.clone(),
+        opencl: Vec::new(),
+    };
+    let candidates: Vec<_> = gpus.iter().map(candidate).collect();
+    let mut named = Vec::new();
+    for selection in devices {
+        named.extend(selection.find(&candidates)?);
+    }
+    let chosen = gpus.into_iter().enumerate().filter(|(at, _)| named.contains(at));
+    Ok((driver, chosen.map(|(_, gpu)| gpu).collect()))
+}
+
+fn no_gpu() -> NotFound {
+    NotFound("NVML counts no GPU; see `gpuinv-agent scan`".to_owned())
 }
 
 /// The entries that begin each row. They are unknown for a feature of the node.

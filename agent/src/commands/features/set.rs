@@ -1,13 +1,14 @@
 //! `gpuinv-agent features set`
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use clap::Args;
 use gpuinv_model::Value;
 use gpuinv_terminal::Output;
 
-use super::{DriverOptions, place, print, unit};
+use super::{open, place, print, unit};
 use crate::{
     features::{Allowed, Feature, Setting, Target},
+    options::ProbeOptions,
     selection::Selection,
 };
 
@@ -30,7 +31,7 @@ pub(super) struct Set {
     #[arg(long, short = 'n')]
     dry_run: bool,
     #[command(flatten)]
-    driver: DriverOptions,
+    probe: ProbeOptions,
     #[command(flatten)]
     output: Output,
 }
@@ -39,7 +40,7 @@ impl Set {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let (feature, setting, target) = self.assignment()?;
         let requested = Value::from(setting.reading(target));
-        let (mut driver, gpus) = self.driver.open(&self.device).await?;
+        let (mut driver, gpus) = open(self.probe, &self.device).await?;
         for gpu in &gpus {
             let allowed = driver.allowed(gpu.index, setting).await.map_err(|it| it.to_string());
             let in_range = |allowed: Allowed| {
@@ -93,13 +94,12 @@ impl Set {
         let setting = feature.setting.with_context(|| {
             format!("{name} is read-only; `gpuinv-agent features list` shows what can be set")
         })?;
+        let forms = setting.forms();
+        let value =
+            value.with_context(|| format!("{name} needs a value after it; write {forms}"))?;
+        let target = setting.parse(value, feature.unit);
         let target =
-            setting.parse(value.unwrap_or_default(), feature.unit).map_err(
-                |forms| match value {
-                    Some(value) => anyhow!("'{value}' is no value for {name}; {forms}"),
-                    None => anyhow!("{name} needs a value after it; {forms}"),
-                },
-            )?;
+            target.with_context(|| format!("'{value}' is no value for {name}; write {forms}"))?;
         Ok((feature, setting, target))
     }
 }

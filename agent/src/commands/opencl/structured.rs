@@ -40,19 +40,19 @@ fn entries(answers: &Answers, table: &'static [Property]) -> [(&'static str, Val
     [("properties", Value::record(values)), ("errors", Value::record(errors))]
 }
 
-/// One row for each property of each platform and device.
+/// One row for each property of each platform and device. A platform's own have no index.
 pub(super) fn table(report: &Report) -> Table {
     let mut rows = Vec::new();
     for PlatformReport { platform, devices } in &report.platforms {
         let of_devices = (devices.iter().enumerate())
             .map(|(index, device)| (Some(index), &device.properties, DEVICE));
         let of_platform = (None, &platform.properties, PLATFORM);
-        for (device, answers, table) in [of_platform].into_iter().chain(of_devices) {
+        for (index, answers, table) in [of_platform].into_iter().chain(of_devices) {
             rows.extend(answers.decoded(table).map(|(property, decoded)| {
                 let error = decoded.as_ref().err().into();
                 vec![
                     (&platform.name).into(),
-                    device.into(),
+                    index.into(),
                     property.name.into(),
                     decoded.ok().map(|decoded| decoded.value).into(),
                     Some(property.unit).filter(|unit| !unit.is_empty()).into(),
@@ -61,6 +61,6 @@ pub(super) fn table(report: &Report) -> Table {
             }));
         }
     }
-    let names = ["platform", "device", "property", "value", "unit", "error"];
+    let names = ["platform", "index", "property", "value", "unit", "error"];
     Table { columns: names.map(|name| Column::new(name, ValueType::Unspecified)).into(), rows }
 }

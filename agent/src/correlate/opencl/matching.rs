@@ -4,11 +4,8 @@ use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::GpuFacts;
 
 use crate::{
-    correlate::{
-        address, clean, kfd,
-        pci_device::{AMD, NVIDIA, vendor_name},
-    },
-    observations::{OpenclDevice, Sysfs},
+    correlate::{address, clean, kfd},
+    observations::{AMD, NVIDIA, OpenclDevice, Sysfs, vendor_name},
 };
 
 pub(super) enum Match {

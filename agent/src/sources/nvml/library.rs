@@ -1,8 +1,22 @@
-//! Loading NVML and putting its errors into words. Only child processes call this.
+//! Loading NVML, calling it, and putting its errors into words. Only child processes call this.
 
 use nvml_wrapper::{Nvml, error::NvmlError};
 
 use crate::observations::Status;
+
+/// Calls a function of the library on a GPU. Going through the binding's field, and not its method, turns
+/// a missing symbol into an error where the method would panic.
+macro_rules! call {
+    ($function:ident($gpu:ident $(, $argument:expr)*)) => {
+        nvml_wrapper::error::nvml_sym($gpu.nvml().lib().$function.as_ref()).and_then(|function| {
+            // SAFETY: the handle is live while `Device` is, and every pointer is to a local that has
+            // the type, or the version of it, and the room that the function is told of.
+            let status = unsafe { function($gpu.handle() $(, $argument)*) };
+            nvml_wrapper::error::nvml_try(status)
+        })
+    };
+}
+pub(crate) use call;
 
 /// The library stays loaded until the process ends, which closes its device files.
 pub(crate) fn load() -> Result<&'static Nvml, (Status, String)> {

@@ -2,27 +2,20 @@
 #![allow(unsafe_code)]
 
 use nvml_wrapper::{
-    Device,
-    enums::device::SampleValue,
-    error::{NvmlError, nvml_sym, nvml_try},
-    structs::device::FieldId,
+    Device, enums::device::SampleValue, error::NvmlError, structs::device::FieldId,
 };
 use nvml_wrapper_sys::bindings::{
     NVML_GPU_FABRIC_STATE_COMPLETED, nvmlGpuFabricInfo_t, nvmlGpuFabricInfo_v2_t, nvmlMemory_t,
 };
 
-/// Calls `function(device, arguments…, &mut answer)`. Going through the field, and not the binding's
-/// method, turns a missing symbol into an error where the method would panic.
+use super::library::call;
+
+/// Calls `function(gpu, arguments…, &mut answer)`, and gives the answer.
 macro_rules! query {
-    ($gpu:expr, $function:ident $(, $argument:expr)* => $answer:expr) => {
-        nvml_sym($gpu.nvml().lib().$function.as_ref()).and_then(|function| {
-            let mut answer = $answer;
-            // SAFETY: the handle is live while `Device` is, and `answer` has the type, or the
-            // version of it, that the function writes.
-            nvml_try(unsafe { function($gpu.handle() $(, $argument)*, (&raw mut answer).cast()) })?;
-            Ok(answer)
-        })
-    };
+    ($gpu:ident, $function:ident $(, $argument:expr)* => $answer:expr) => {{
+        let mut answer = $answer;
+        call!($function($gpu $(, $argument)*, (&raw mut answer).cast())).map(|()| answer)
+    }};
 }
 
 /// The wrapper fails on an architecture that it has no name for.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    correlate::{AMD, INTEL, NVIDIA},
+    observations::{AMD, INTEL, NVIDIA},
     probe::Probe,
     sources::small_files::{list, read},
 };

@@ -8,7 +8,7 @@ use std::{env, io};
 use opencl3::{
     device::{self as cl, Device},
     error_codes::{ClError, DLOPEN_RUNTIME_LOAD_FAILED},
-    platform::{Platform, get_platforms},
+    platform::{Platform, get_platforms, platform as cl_platform},
 };
 
 use super::{
@@ -21,8 +21,6 @@ use crate::{
 };
 
 const NO_PLATFORM: i32 = -1001;
-const PLATFORM_VERSION: u32 = 0x0901;
-const PLATFORM_NAME: u32 = 0x0902;
 const NVIDIA_PCI_DOMAIN: u32 = 0x400A;
 
 pub(crate) fn serve() -> io::Result<()> {
@@ -49,7 +47,7 @@ fn list(progress: &Progress) -> Listing {
 }
 
 /// The platforms of the driver that this process was shown, or why there are none.
-pub(crate) fn platforms() -> Result<Vec<Platform>, (Status, String)> {
+pub(super) fn platforms() -> Result<Vec<Platform>, (Status, String)> {
     let driver = env::var("OCL_ICD_FILENAMES").ok().filter(|name| !name.is_empty());
     match get_platforms() {
         Ok(platforms) if !platforms.is_empty() => Ok(platforms),
@@ -76,8 +74,8 @@ fn platform(platform: &Platform, progress: &Progress) -> OpenclPlatform {
         device(&Device::new(id))
     };
     OpenclPlatform {
-        name: platform.get_data(PLATFORM_NAME).ok().map(text),
-        version: platform.get_data(PLATFORM_VERSION).ok().map(text),
+        name: platform.get_data(cl_platform::CL_PLATFORM_NAME).ok().map(text),
+        version: platform.get_data(cl_platform::CL_PLATFORM_VERSION).ok().map(text),
         error: devices.as_ref().err().map(|error| format!("listing devices gave {error}")),
         devices: devices.iter().flatten().map(read).collect(),
     }

@@ -24,7 +24,7 @@ use crate::{
 
 pub(crate) const ROLE: &str = "opencl";
 
-type Listing = Outcome<Vec<OpenclPlatform>>;
+pub(crate) type Listing = Outcome<Vec<OpenclPlatform>>;
 
 pub(crate) struct OpenclSource {
     time_limit: Duration,

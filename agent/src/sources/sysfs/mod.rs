@@ -14,13 +14,17 @@ use std::{
 };
 
 use gpuinv_model::PciAddress;
-pub(crate) use sensors::Sensors;
+pub(crate) use sensors::{Sensors, SensorsByGpu};
 
 use super::small_files::{link_name, list, read, try_list};
 use crate::observations::{Outcome, Status, Sysfs};
 
 fn devices_folder(root: &Path) -> PathBuf {
     root.join("sys/bus/pci/devices")
+}
+
+fn is_asleep(device: &Path) -> bool {
+    read(device.join("power/runtime_status")).as_deref() == Some("suspended")
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,8 +83,7 @@ pub(crate) fn glance(root: &Path, sysfs: &Sysfs) -> Glance {
     let folder = devices_folder(root);
     let gpu = |(&address, _): (&PciAddress, _)| {
         let device = folder.join(address.to_string());
-        let asleep = read(device.join("power/runtime_status")).as_deref() == Some("suspended");
-        (address, (link_name(device.join("driver")), asleep))
+        (address, (link_name(device.join("driver")), is_asleep(&device)))
     };
     Glance {
         devices: list(&folder),

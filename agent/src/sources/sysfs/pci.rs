@@ -6,8 +6,7 @@ use gpuinv_model::PciAddress;
 
 use super::{Depth, devices_folder, pci_list};
 use crate::{
-    correlate::Role,
-    observations::{PciDevice, Sysfs},
+    observations::{PciDevice, Role, Sysfs},
     sources::small_files::{link_name, list, read, try_read},
 };
 

@@ -5,7 +5,7 @@ use std::{
     io::{BufRead, BufReader},
 };
 
-use crate::{correlate::Role, observations::PciDevice};
+use crate::observations::{PciDevice, Role};
 
 const PLACES: [&str; 3] =
     ["/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids"];

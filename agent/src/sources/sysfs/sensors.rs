@@ -8,10 +8,12 @@ use std::{
 
 use gpuinv_model::{Metric, PciAddress, Readings};
 
-use super::devices_folder;
+use super::{devices_folder, is_asleep};
 use crate::{
-    correlate::link::{self, LinkPlace},
-    observations::Sysfs,
+    observations::{
+        Sysfs,
+        link::{self, LinkPlace},
+    },
     sources::small_files::{list, read},
 };
 
@@ -74,11 +76,13 @@ impl Place {
     }
 }
 
-/// The sensor files of every GPU that is awake, found once and read at each tick.
-pub(crate) struct Sensors(BTreeMap<PciAddress, GpuSensors>);
+/// The sensors of each GPU that is awake.
+pub(crate) type SensorsByGpu = BTreeMap<PciAddress, Sensors>;
 
-struct GpuSensors {
+/// One GPU's sensor files, found once and read at each tick.
+pub(crate) struct Sensors {
     folder: PathBuf,
+    /// As in [`SENSORS`], with the file that was found for the place.
     files: Vec<(Metric, PathBuf, f64)>,
     /// The folder of the device that has the real link.
     link_port: Option<PathBuf>,
@@ -88,44 +92,33 @@ struct GpuSensors {
 }
 
 impl Sensors {
-    pub(crate) fn find(root: &Path, sysfs: &Sysfs) -> Self {
-        let folder_of = |address: PciAddress| devices_folder(root).join(address.to_string());
+    pub(crate) fn find_all(root: &Path, sysfs: &Sysfs) -> SensorsByGpu {
         let awake = sysfs.gpus().filter(|(_, gpu)| !gpu.is_asleep() && !gpu.is_passed_through());
-        let sensors = awake.map(|(&address, _)| {
-            let folder = folder_of(address);
-            let mut files: Vec<_> = SENSORS
-                .iter()
-                .filter_map(|(metric, place, per_unit)| {
-                    Some((*metric, place.find(&folder)?, *per_unit))
-                })
-                .collect();
-            files.dedup_by_key(|(metric, ..)| *metric);
-            let link = link::place(sysfs, address);
-            let link_levels = matches!(link, Some(LinkPlace::Endpoint(_)))
-                .then(|| folder.join("pp_dpm_pcie"))
-                .filter(|levels| levels.exists());
-            let link_port = link.map(|link| folder_of(link.address()));
-            (address, GpuSensors { folder, files, link_port, link_levels, last_energy: None })
-        });
-        Self(sensors.collect())
+        awake.map(|(&address, _)| (address, Self::find(root, sysfs, address))).collect()
     }
 
-    /// Each GPU's own, to be read apart from the others.
-    pub(crate) fn split(self) -> impl Iterator<Item = (PciAddress, Self)> {
-        self.0.into_iter().map(|(address, gpu)| (address, Self([(address, gpu)].into())))
+    fn find(root: &Path, sysfs: &Sysfs, address: PciAddress) -> Self {
+        let folder_of = |address: PciAddress| devices_folder(root).join(address.to_string());
+        let folder = folder_of(address);
+        let mut files: Vec<_> = SENSORS
+            .iter()
+            .filter_map(|(metric, place, per_unit)| {
+                Some((*metric, place.find(&folder)?, *per_unit))
+            })
+            .collect();
+        files.dedup_by_key(|(metric, ..)| *metric);
+        let link = link::place(sysfs, address);
+        let link_levels = matches!(link, Some(LinkPlace::Endpoint(_)))
+            .then(|| folder.join("pp_dpm_pcie"))
+            .filter(|levels| levels.exists());
+        let link_port = link.map(|link| folder_of(link.address()));
+        Self { folder, files, link_port, link_levels, last_energy: None }
     }
 
-    pub(crate) fn read(&mut self, except: &[PciAddress]) -> BTreeMap<PciAddress, Readings> {
-        let wanted = self.0.iter_mut().filter(|(address, _)| !except.contains(address));
-        wanted.filter_map(|(&address, gpu)| Some((address, gpu.read()?))).collect()
-    }
-}
-
-impl GpuSensors {
     /// `None` while the GPU sleeps.
-    fn read(&mut self) -> Option<Readings> {
+    pub(crate) fn read(&mut self) -> Option<Readings> {
         // It may have dozed off since the sensors were found.
-        if read(self.folder.join("power/runtime_status")).as_deref() == Some("suspended") {
+        if is_asleep(&self.folder) {
             return None;
         }
         let value = |(metric, path, per_unit): &(Metric, PathBuf, f64)| {

@@ -1,5 +1,7 @@
 //! `gpuinv-agent trace`
 
+mod report;
+
 use std::{
     ffi::OsString,
     fs::File,
@@ -11,21 +13,21 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
-use gpuinv_model::{Value, text::counted};
 use gpuinv_proto::v1::{GpuFacts, GpuState};
 use gpuinv_terminal::{Workload, json, program::note};
+use report::Run;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{
-    collector::{Collector, MachineOptions, parse_time_limit},
+    collector::Collector,
     correlate,
     features::Driver,
+    options::{LiveOptions, parse_bounded_duration},
     selection::{Candidate, Selection},
     trace::{
         Sample,
         log::Log,
         meter::{KernelMeter, Meter, NvmlMeter},
-        summary::Series,
     },
 };
 
@@ -42,29 +44,19 @@ pub(super) struct Trace {
     #[arg(long, short, value_name = "GPU")]
     device: Selection,
     /// Time between samples
-    #[arg(long, value_name = "TIME", default_value = "20ms", value_parser = parse_time_limit)]
+    #[arg(long, value_name = "DURATION", default_value = "20ms", value_parser = parse_bounded_duration)]
     every: Duration,
-    /// Where to write the samples
+    /// Write the samples to this file, in place of what it holds
     #[arg(long, value_name = "FILE", default_value = "gpuinv-trace.csv")]
     csv: PathBuf,
     /// Also write the summary to this file, as JSON
     #[arg(long, value_name = "FILE")]
     summary: Option<PathBuf>,
-    /// Read /sys under this folder
-    #[arg(long, env = "GPUINV_SYSROOT", value_name = "DIR", default_value = "/")]
-    sysroot: PathBuf,
-    /// Give up on a driver that is silent for this long
-    #[arg(long, env = "GPUINV_PROBE_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = parse_time_limit)]
-    probe_timeout: Duration,
+    #[command(flatten)]
+    machine: LiveOptions,
     /// The command to run, and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
-}
-
-/// How the command went.
-struct Run {
-    seconds: f64,
-    exit_status: u8,
 }
 
 impl Trace {
@@ -90,10 +82,11 @@ impl Trace {
             Err(status) => return Ok(status.into()),
         };
         let run = self.follow(workload, &mut meter, &mut log).await?;
-        self.tell(&gpu, &run, &log);
+        report::tell(&gpu, &run, &log, &self.csv);
         let mut failure = log.write_error.take().map(|error| (error, "--csv", &self.csv));
         if let Some((mut file, path)) = summary_file.zip(self.summary.as_ref()) {
-            let written = file.write_all(json::pretty(&document(&gpu, &run, &log))?.as_bytes());
+            let summary = json::pretty(&report::document(&gpu, &run, &log))?;
+            let written = file.write_all(summary.as_bytes());
             failure = failure.or(written.err().map(|error| (error, "--summary", path)));
         }
         let Some((error, flag, path)) = failure else { return Ok(run.exit_status.into()) };
@@ -102,10 +95,7 @@ impl Trace {
     }
 
     async fn find_gpu(&self) -> anyhow::Result<GpuFacts> {
-        let (sysroot, probe_timeout) = (self.sysroot.clone(), self.probe_timeout);
-        let mut collector =
-            Collector::start(&MachineOptions { sysroot, probe_timeout, replay: None }, false)
-                .await?;
+        let mut collector = Collector::start_live(&self.machine, false).await?;
         collector.release().await;
         let mut gpus = correlate::inventory(&collector.seen).gpus;
         let candidate = |gpu: &GpuFacts| Candidate {
@@ -116,9 +106,8 @@ impl Trace {
             opencl: gpu.opencl.iter().map(|view| (view.platform.clone(), view.index)).collect(),
         };
         let found = self.device.find(&gpus.iter().map(candidate).collect::<Vec<_>>());
-        let nvml = &collector.seen.nvml;
-        let found = match (found, &nvml.reason) {
-            (Err(error), Some(reason)) if nvml.status.is_trouble() => bail!("{error}; {reason}"),
+        let found = match (found, collector.seen.nvml.trouble()) {
+            (Err(error), Some(reason)) => bail!("{error}; {reason}"),
             (found, _) => Vec::from_iter(found?),
         };
         match found[..] {
@@ -128,10 +117,10 @@ impl Trace {
     }
 
     async fn open_meter(&self, gpu: &GpuFacts) -> anyhow::Result<Meter> {
-        let pci = correlate::address(gpu);
+        let (pci, time_limit) = (correlate::address(gpu), self.machine.probe.time_limit);
         // A sleeping GPU has no index yet.
         if gpu.index.is_some() || gpu.kernel_driver.as_deref() == Some("nvidia") {
-            let mut driver = Driver::new(self.probe_timeout);
+            let mut driver = Driver::new(time_limit);
             let index = match gpu.index {
                 Some(index) => index,
                 None => {
@@ -145,7 +134,7 @@ impl Trace {
         }
         let pci =
             pci.with_context(|| format!("{} is known to neither NVML nor sysfs", gpu.slot))?;
-        Ok(Meter::Kernel(KernelMeter::new(&self.sysroot, pci, self.probe_timeout)))
+        Ok(Meter::Kernel(KernelMeter::new(&self.machine.sysroot, pci, time_limit)))
     }
 
     async fn follow(
@@ -170,41 +159,4 @@ impl Trace {
         let (status, seconds) = run.context("the trace ended before the command")?;
         Ok(Run { seconds, exit_status: status.context("cannot wait for the command")? })
     }
-
-    fn tell(&self, gpu: &GpuFacts, run: &Run, log: &Log) {
-        let summary = &log.summary;
-        let series = |series: &Series, unit| match series.mean().zip(series.peak) {
-            Some((mean, peak)) => format!("mean {mean:.1} {unit}, peak {peak:.1} {unit}"),
-            None => "unknown".to_owned(),
-        };
-        let energy =
-            summary.energy().map(|(joules, from)| format!("{joules:.2} J, from the {from}"));
-        let missed = (log.missed > 0).then(|| format!(", {} missed", log.missed));
-        let samples = counted(summary.samples as usize, "sample") + &missed.unwrap_or_default();
-        note(&format!("GPU          {} {}", gpu.slot, gpu.model.as_deref().unwrap_or_default()));
-        note(&format!("Time         {:.3} s, {samples}, in {}", run.seconds, self.csv.display()));
-        note(&format!("Energy       {}", energy.as_deref().unwrap_or("unknown")));
-        note(&format!("Power        {}", series(&summary.power, "W")));
-        note(&format!("Temperature  {}", series(&summary.temperature, "°C")));
-    }
-}
-
-fn document(gpu: &GpuFacts, run: &Run, log: &Log) -> Value {
-    let summary = &log.summary;
-    let (energy, energy_source) = summary.energy().unzip();
-    Value::record([
-        ("pci", (&gpu.pci).into()),
-        ("uuid", (&gpu.uuid).into()),
-        ("model", (&gpu.model).into()),
-        ("exit_status", u32::from(run.exit_status).into()),
-        ("duration", run.seconds.into()),
-        ("samples", summary.samples.into()),
-        ("missed", log.missed.into()),
-        ("energy", energy.into()),
-        ("energy_source", energy_source.into()),
-        ("power_mean", summary.power.mean().into()),
-        ("power_peak", summary.power.peak.into()),
-        ("temp_mean", summary.temperature.mean().into()),
-        ("temp_peak", summary.temperature.peak.into()),
-    ])
 }

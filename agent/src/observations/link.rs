@@ -5,8 +5,7 @@
 
 use gpuinv_model::PciAddress;
 
-use super::pci_device::{AMD, INTEL};
-use crate::observations::{PciDevice, Sysfs};
+use super::{AMD, INTEL, PciDevice, Sysfs};
 
 /// Instinct cards' switches carry the vendor id of AMD's CPUs, as chipsets do, so they go by device id.
 const INSTINCT_BRIDGES: [(u16, u16); 3] = [(0x1022, 0x14c7), (0x1022, 0x1500), (0x1022, 0x1501)];
@@ -48,7 +47,7 @@ pub(crate) fn place(sysfs: &Sysfs, address: PciAddress) -> Option<LinkPlace> {
 }
 
 /// The highest generation and width that a device's link supports.
-pub(super) fn most(device: &PciDevice) -> Option<(u32, u32)> {
+pub(crate) fn most(device: &PciDevice) -> Option<(u32, u32)> {
     parse(device.file("max_link_speed")?, device.file("max_link_width")?)
 }
 

@@ -2,10 +2,7 @@
 
 use gpuinv_model::PciAddress;
 
-use crate::{
-    observations::{PciDevice, Sysfs},
-    sources::small_files::entry,
-};
+use super::{PciDevice, Sysfs};
 
 pub(crate) const NVIDIA: u16 = 0x10de;
 pub(crate) const AMD: u16 = 0x1002;
@@ -33,7 +30,7 @@ pub(crate) enum Role {
     Other,
 }
 
-pub(super) fn vendor_name(id: u16) -> Option<&'static str> {
+pub(crate) fn vendor_name(id: u16) -> Option<&'static str> {
     GPU_VENDORS.iter().find(|(vendor, _)| *vendor == id).map(|(_, name)| *name)
 }
 
@@ -42,16 +39,16 @@ fn hex(text: &str) -> Option<u32> {
 }
 
 impl PciDevice {
-    pub(super) fn file(&self, name: &str) -> Option<&str> {
+    pub(crate) fn file(&self, name: &str) -> Option<&str> {
         self.files.get(name).map(String::as_str)
     }
 
-    pub(super) fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+    pub(crate) fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.file(name)?.parse().ok()
     }
 
     fn uevent(&self, key: &str) -> Option<&str> {
-        entry(self.file("uevent")?, key, '=')
+        self.file("uevent")?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }
 
     /// One id of a pair, from its own file or else from its half of the pair in `uevent`.
@@ -68,12 +65,9 @@ impl PciDevice {
         self.vendor().zip(self.id("device", "PCI_ID", 1))
     }
 
-    pub(super) fn subsystem_ids(&self) -> Option<(u16, u16)> {
-        self.id("subsystem_vendor", "PCI_SUBSYS_ID", 0).zip(self.id(
-            "subsystem_device",
-            "PCI_SUBSYS_ID",
-            1,
-        ))
+    pub(crate) fn subsystem_ids(&self) -> Option<(u16, u16)> {
+        let vendor = self.id("subsystem_vendor", "PCI_SUBSYS_ID", 0);
+        vendor.zip(self.id("subsystem_device", "PCI_SUBSYS_ID", 1))
     }
 
     pub(crate) fn role(&self) -> Role {
@@ -108,7 +102,7 @@ impl PciDevice {
 
 impl Sysfs {
     /// The devices of one role, without virtual functions, which are parts of another.
-    pub(super) fn with_role(&self, role: Role) -> impl Iterator<Item = (&PciAddress, &PciDevice)> {
+    pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = (&PciAddress, &PciDevice)> {
         self.devices
             .iter()
             .filter(move |(_, device)| device.role() == role && device.physfn.is_none())
@@ -119,7 +113,7 @@ impl Sysfs {
     }
 
     /// The address itself, or for a virtual function that of its card.
-    pub(super) fn physical(&self, address: PciAddress) -> PciAddress {
+    pub(crate) fn physical(&self, address: PciAddress) -> PciAddress {
         let parent = || self.devices.get(&address)?.physfn.as_ref()?.parse().ok();
         parent().unwrap_or(address)
     }

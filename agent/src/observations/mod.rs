@@ -1,15 +1,18 @@
 //! What the sources saw, before anything is concluded from it.
 //!
-//! A recording is these types as JSON, and old recordings must stay readable: give every new field a
+//! A recording is this file's types as JSON, and old recordings must stay readable: give every new field a
 //! default, and never rename one.
+
+pub(crate) mod link;
+mod pci_device;
+mod sighting;
 
 use std::collections::BTreeMap;
 
 use gpuinv_model::{PciAddress, Readings};
+pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role, vendor_name};
 use serde::{Deserialize, Serialize};
-
-/// Contents of small files, trimmed, by name. An absent or unreadable file has no entry.
-pub(crate) type Files = BTreeMap<String, String>;
+pub(crate) use sighting::{Sighting, Witness};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -20,6 +23,13 @@ pub(crate) struct Observations {
     pub opencl: Outcome<Vec<OpenclPlatform>>,
     pub kmsg: Outcome<()>,
     pub samples: Samples,
+}
+
+impl Observations {
+    /// The reason of each source that has failed or timed out.
+    pub(crate) fn troubles(&self) -> impl Iterator<Item = &str> {
+        [self.sysfs.trouble(), self.nvml.trouble(), self.opencl.trouble()].into_iter().flatten()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +67,11 @@ impl<T: Default> Outcome<T> {
         Self { status, reason: Some(reason.to_string()), ..Self::default() }
     }
 
+    /// The reason, if the source has failed or timed out.
+    pub(crate) fn trouble(&self) -> Option<&str> {
+        self.reason.as_deref().filter(|_| self.status.is_trouble())
+    }
+
     pub(crate) fn timed_from(self, start: std::time::Instant) -> Self {
         Self { duration_ms: start.elapsed().as_millis().try_into().unwrap_or(u32::MAX), ..self }
     }
@@ -88,7 +103,8 @@ pub(crate) struct PciDevice {
     pub children: Vec<String>,
     /// Its name in the machine's own PCI id list.
     pub listed_name: Option<String>,
-    pub files: Files,
+    /// Contents of small files, trimmed, by name. An absent or unreadable file has no entry.
+    pub files: BTreeMap<String, String>,
 }
 
 /// An AMD GPU, or one partition of it, as the compute driver lists it.

@@ -1,12 +1,14 @@
 //! The running agent: at each tick it collects, correlates and reports.
 
-use std::{path::PathBuf, time::Duration};
+mod options;
+
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use clap::Args;
 use gpuinv_model::{limits, text::counted, time};
 use gpuinv_proto::Access;
 use gpuinv_terminal::escape;
+pub use options::AgentOptions;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, MissedTickBehavior, interval_at, timeout},
@@ -14,14 +16,14 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
-    collector::{Collector, MachineOptions, News},
-    control::{self, Order, Verdict},
+    collector::{Collector, News},
+    control::{self, Order, Request, Verdict},
     correlate,
     credential::{self, Credential},
-    observations::{Samples, Status},
+    observations::Samples,
     reporter::{Identity, Reporter},
     standing,
-    state_dir::{Installation, StateDir, StateOptions},
+    state_dir::{Installation, StateDir},
     storms::Storms,
 };
 
@@ -33,49 +35,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const ON_TIME_MS: i64 = 25;
 /// Between ticks, a source in trouble is looked at this often, so that recovery does not wait on the interval.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// How long such a look waits. None begins within twice that of the next tick.
 const LOOK_TAKES: Duration = Duration::from_millis(300);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// How an agent runs.
-#[derive(Args, Clone, Debug)]
-pub struct AgentOptions {
-    /// This node's name [default: the host name, without its domain]
-    #[arg(long, env = "GPUINV_NAME", value_name = "NODE", value_parser = parse_name)]
-    name: Option<String>,
-    /// Time between samples, from 100ms up
-    #[arg(long, env = "GPUINV_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = limits::parse_interval)]
-    interval: Duration,
-    /// Label this node; give it again, or use commas, for more
-    #[arg(long = "label", env = "GPUINV_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = limits::parse_label)]
-    labels: Vec<(String, String)>,
-    #[command(flatten)]
-    state: StateOptions,
-    /// The most unsent data to keep, in MiB
-    #[arg(long, env = "GPUINV_SPOOL_LIMIT", value_name = "MIB", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
-    spool_limit: u32,
-    #[command(flatten)]
-    machine: MachineOptions,
-}
-
-impl AgentOptions {
-    /// Keeps the state in `folder`, unless a flag has named another.
-    pub fn default_state_dir(&mut self, folder: PathBuf) {
-        self.state.state_dir.get_or_insert(folder);
-    }
-
-    pub(crate) fn has_credential(&self) -> bool {
-        self.state.path().is_ok_and(|folder| folder.join(credential::FILE).exists())
-    }
-
-    /// Keeps the state in `folder`, whatever the flags say.
-    pub fn force_state_dir(&mut self, folder: PathBuf) {
-        self.state.state_dir = Some(folder);
-    }
-}
-
-fn parse_name(name: &str) -> Result<String, String> {
-    limits::check_node_name(name).map(|()| name.to_owned())
-}
 
 /// An agent that has read its machine and made its first report.
 pub struct Agent {
@@ -87,8 +49,9 @@ pub struct Agent {
     collector: Collector,
     reporter: Reporter,
     storms: Storms,
-    orders: mpsc::Receiver<(Order, oneshot::Sender<Verdict>)>,
+    orders: mpsc::Receiver<Request>,
     paused_until_ms: Option<i64>,
+    /// Its moment, and its time stamp.
     first_tick: (Instant, i64),
     /// The sources' trouble as it was last logged.
     troubles: Vec<String>,
@@ -117,8 +80,9 @@ impl Agent {
 
         let labels = options.labels.into_iter().collect();
         let installation = state.installation(&name);
+        let boot_id = &collector.seen.sysfs.found.host.boot_id;
         let identity = Identity {
-            instance: installation.instance(collector.seen.sysfs.found.host.boot_id.as_deref()),
+            instance: installation.instance(boot_id.as_deref()),
             name: name.clone(),
             labels,
             interval: options.interval,
@@ -131,8 +95,7 @@ impl Agent {
         let spool = Some(state.path().join("spool"));
         let reporter =
             Reporter::start(credential, identity, spool, u64::from(options.spool_limit) << 20);
-        let storms =
-            state.load::<Storms>(STORMS_FILE).in_boot(&collector.seen.sysfs.found.host.boot_id);
+        let storms = state.load::<Storms>(STORMS_FILE).in_boot(boot_id);
         let mut agent = Self {
             name,
             interval: options.interval,
@@ -254,16 +217,7 @@ impl Agent {
     }
 
     fn log_troubles(&mut self) {
-        let seen = &self.collector.seen;
-        let trouble = |status: Status, reason: &Option<String>| {
-            reason.clone().filter(|_| status.is_trouble())
-        };
-        let troubles = [
-            trouble(seen.sysfs.status, &seen.sysfs.reason),
-            trouble(seen.nvml.status, &seen.nvml.reason),
-            trouble(seen.opencl.status, &seen.opencl.reason),
-        ];
-        let troubles: Vec<_> = troubles.into_iter().flatten().collect();
+        let troubles: Vec<_> = self.collector.seen.troubles().map(str::to_owned).collect();
         for new in troubles.iter().filter(|trouble| !self.troubles.contains(trouble)) {
             warn!("{}; it will be tried again", escape(new));
         }
@@ -284,13 +238,17 @@ impl Agent {
                 let released = self.collector.release();
                 tokio::spawn(async move {
                     let stuck = "the agent is paused, but a probe is stuck in the driver and keeps a GPU open";
-                    let _ =
-                        tell.send(released.await.then(String::new).ok_or_else(|| stuck.to_owned()));
+                    tell.send(if released.await {
+                        Ok(String::new())
+                    } else {
+                        Err(stuck.to_owned())
+                    })
                 });
             }
             Order::Resume => {
                 if let Some(until_ms) = &mut self.paused_until_ms {
                     info!("resumed");
+                    // The tick finds the pause over.
                     *until_ms = 0;
                     self.state.save(PAUSE_FILE, &None::<i64>);
                     self.tick(Instant::now()).await;

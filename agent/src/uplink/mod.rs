@@ -1,10 +1,9 @@
 //! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
 
-use std::{
-    convert::Infallible,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+mod outbox;
+mod stream;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
 use gpuinv_model::{
@@ -12,84 +11,28 @@ use gpuinv_model::{
     time::{SECOND, now_ms},
 };
 use gpuinv_proto::{
-    Access, status_cause,
+    status_cause,
     v1::{
-        AgentMessage, Batch, ClockQuery, Hello, ReportRequest, ReportResponse,
-        agent_service_client::AgentServiceClient, report_request::Body as Ask,
+        AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Ask,
         report_response::Body as Reply,
     },
 };
 use gpuinv_terminal::escape;
+pub(crate) use outbox::Outbox;
 use prost::Message;
-use tokio::{
-    sync::{Notify, mpsc, watch},
-    time::{Instant, sleep, timeout},
-};
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Code, Status, Streaming};
+use stream::{ANSWER_TIMEOUT, Stream};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::Code;
 use tracing::{info, warn};
 
-use crate::{
-    clock::RunClock,
-    credential::Credential,
-    spool::{Marks, Spool},
-};
+use crate::{clock::RunClock, credential::Credential, spool::Marks};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 /// The server's grace after its own outage is longer than this.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(60);
 const MEASURE_CLOCK_EVERY: Duration = Duration::from_secs(600);
 /// Clocks that agree this well are left alone, so that ticks keep their even spacing.
 const CLOCK_TOLERANCE_MS: i64 = 100;
-
-/// What the reporter and the uplink share.
-pub(crate) struct Outbox {
-    spool: Mutex<Spool>,
-    appended: Notify,
-    /// The highest committed sequence number of this run.
-    committed: watch::Sender<u64>,
-    clock_skew_s: watch::Sender<Option<i64>>,
-    access: watch::Sender<Access>,
-}
-
-impl Outbox {
-    pub(crate) fn new(spool: Spool, access: Access) -> Self {
-        Self {
-            spool: spool.into(),
-            access: watch::Sender::new(access),
-            appended: Notify::new(),
-            committed: watch::Sender::new(0),
-            clock_skew_s: watch::Sender::new(None),
-        }
-    }
-
-    pub(crate) fn spool(&self) -> MutexGuard<'_, Spool> {
-        self.spool.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(crate) fn append(&self, message: AgentMessage) {
-        self.spool().append(message);
-        self.appended.notify_one();
-    }
-
-    pub(crate) fn access(&self) -> Access {
-        self.access.borrow().clone()
-    }
-
-    pub(crate) fn disk_problem(&self) -> Option<String> {
-        self.spool().disk_problem()
-    }
-
-    pub(crate) fn clock_skew_s(&self) -> Option<i64> {
-        *self.clock_skew_s.borrow()
-    }
-
-    pub(crate) async fn committed_up_to(&self, sequence: u64) {
-        // The sender is ours, so the wait cannot fail.
-        let _ = self.committed.subscribe().wait_for(|&committed| committed >= sequence).await;
-    }
-}
 
 pub(crate) async fn run(
     credential: Credential,
@@ -147,9 +90,7 @@ impl Uplink {
         let mut first = true;
         let mut next_measurement = Instant::now();
         loop {
-            self.outbox
-                .committed
-                .send_replace(committed.get(&self.hello.run).copied().unwrap_or(0));
+            self.outbox.set_committed(committed.get(&self.hello.run).copied().unwrap_or(0));
             if Instant::now() >= next_measurement {
                 self.measure_clock(&mut stream).await?;
                 next_measurement = Instant::now() + MEASURE_CLOCK_EVERY;
@@ -157,20 +98,12 @@ impl Uplink {
             let batch = self.outbox.spool().next_batch(&committed, first);
             let Some(mut batch) = batch else {
                 tokio::select! {
-                    () = self.outbox.appended.notified() => continue,
+                    () = self.outbox.appended() => continue,
                     unasked = stream.next() => unasked.and(Err(anyhow!("the server spoke out of turn")))?,
                 }
             };
             for message in &mut batch.messages {
-                // The server could not even read it, and so not refuse it, and the spool would be stuck.
-                if message.encoded_len() > MESSAGE_BYTES {
-                    warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");
-                    *message = AgentMessage {
-                        sequence: message.sequence,
-                        time_ms: message.time_ms,
-                        ..AgentMessage::default()
-                    };
-                }
+                empty_if_too_large(message);
                 message.inventory.take_if(|new| inventory_hash.replace(new.hash) == Some(new.hash));
             }
             let mark = (batch.run, batch.messages.last().map_or(0, |last| last.sequence));
@@ -185,29 +118,18 @@ impl Uplink {
 
     /// Joins first, if the server does not take the node's own secret.
     async fn open(&mut self) -> anyhow::Result<Stream> {
-        let mut opened = match (
-            Stream::open(&self.credential.own, &self.hello).await,
-            self.credential.in_the_clear(),
-        ) {
-            (Err(error), Some(access)) => {
-                let stream = Stream::open(&access, &self.hello)
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .ok_or(error)?;
-                self.outbox.access.send_replace(access);
-                return Ok(stream);
-            }
-            (opened, _) => opened?,
+        let mut opened = match Stream::open(&self.credential.own, &self.hello).await {
+            Ok(opened) => opened,
+            Err(unreachable) => return self.open_in_the_clear().await.ok_or(unreachable),
         };
-        self.outbox.access.send_replace(self.credential.own.clone());
+        self.outbox.set_access(self.credential.own.clone());
         if let Err(status) = &opened
             && let code @ (Code::Unauthenticated | Code::PermissionDenied) = status.code()
         {
             // A secret that was revoked is never offered again.
             if code == Code::PermissionDenied {
                 self.credential.renew()?;
-                self.outbox.access.send_replace(self.credential.own.clone());
+                self.outbox.set_access(self.credential.own.clone());
             }
             self.credential.join(&self.hello).await?;
             opened = Stream::open(&self.credential.own, &self.hello).await?;
@@ -215,6 +137,13 @@ impl Uplink {
         opened.map_err(|status| {
             anyhow!("{} does not take this agent: {}", self.credential.own, status_cause(&status))
         })
+    }
+
+    async fn open_in_the_clear(&self) -> Option<Stream> {
+        let access = self.credential.in_the_clear()?;
+        let stream = Stream::open(&access, &self.hello).await.ok()?.ok()?;
+        self.outbox.set_access(access);
+        Some(stream)
     }
 
     async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
@@ -245,49 +174,16 @@ impl Uplink {
         };
         adjust(&mut self.run_offset_ms, answered);
         adjust(&mut self.wall_offset_ms, now_ms());
-        self.outbox.clock_skew_s.send_replace(Some(self.wall_offset_ms / -SECOND));
+        self.outbox.set_clock_skew_s(self.wall_offset_ms / -SECOND);
         Ok(())
     }
 }
 
-/// The call to `Report`, on which each request gets one reply.
-struct Stream {
-    requests: mpsc::Sender<ReportRequest>,
-    replies: Streaming<ReportResponse>,
-}
-
-impl Stream {
-    /// The inner error is the server's refusal.
-    async fn open(access: &Access, hello: &Hello) -> anyhow::Result<Result<Self, Status>> {
-        let (requests, outgoing) = mpsc::channel(1);
-        requests.send(ReportRequest { body: Some(Ask::Hello(hello.clone())) }).await?;
-        let call = AgentServiceClient::new(access.connect().await?)
-            .report(ReceiverStream::new(outgoing))
-            .await;
-        Ok(call.map(|replies| Self { requests, replies: replies.into_inner() }))
-    }
-
-    async fn ask(&mut self, body: Ask) -> anyhow::Result<Reply> {
-        // A broken stream tells its cause through the reply.
-        let _ = self.requests.try_send(ReportRequest { body: Some(body) });
-        self.reply().await
-    }
-
-    async fn reply(&mut self) -> anyhow::Result<Reply> {
-        timeout(ANSWER_TIMEOUT, self.next())
-            .await
-            .ok()
-            .context("the server has stopped answering")?
-    }
-
-    async fn next(&mut self) -> anyhow::Result<Reply> {
-        let reply = self.replies.message().await;
-        let reply = reply.map_err(|status| match status.code() {
-            Code::FailedPrecondition => {
-                anyhow!("the server refuses this agent: {}", status_cause(&status))
-            }
-            _ => anyhow!("lost the server: {}", status_cause(&status)),
-        })?;
-        reply.and_then(|reply| reply.body).context("the server closed the connection")
+/// The server could not even read such a message, and so not refuse it, and the spool would be stuck.
+fn empty_if_too_large(message: &mut AgentMessage) {
+    if message.encoded_len() > MESSAGE_BYTES {
+        warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");
+        let (sequence, time_ms) = (message.sequence, message.time_ms);
+        *message = AgentMessage { sequence, time_ms, ..AgentMessage::default() };
     }
 }
