@@ -47,10 +47,6 @@ pub(crate) fn open_device() {
         device.filter(|device| device.lock_shared().is_ok());
 }
 
-pub(crate) fn close_device() {
-    *OPEN_DEVICE.lock().unwrap_or_else(PoisonError::into_inner) = None;
-}
-
 pub(crate) fn device_is_open(folder: &Path) -> bool {
     let probe = |device: File| device.try_lock().map(|()| device.unlock()).is_err();
     File::open(folder.join(DEVICE)).is_ok_and(probe)

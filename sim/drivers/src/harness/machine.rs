@@ -6,7 +6,7 @@ use std::{
     fs::{self, File, Permissions},
     io::Write,
     os::unix::fs::{PermissionsExt, symlink},
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::Command,
 };
 
@@ -67,18 +67,12 @@ impl Machine {
     }
 
     /// A command that sees this machine and none of the user's own gpuinv settings.
+    /// `--sysroot` is given through its environment variable.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        self.apply(&mut command);
-        command
-    }
-
-    /// Makes a command see this machine. `--sysroot` is given through its environment variable.
-    pub fn apply(&self, command: &mut Command) {
         let ours = ["GPUINV_", "OCL_ICD_", "OPENCL_"];
         for (name, _) in env::vars_os() {
-            let inherited = command.get_envs().all(|(given, _)| given != name);
-            if inherited && ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            if ours.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
                 command.env_remove(name);
             }
         }
@@ -88,6 +82,7 @@ impl Machine {
             .env("OCL_ICD_VENDORS", self.path("vendors"))
             .env("POCL_CACHE_DIR", self.path("pocl-cache"))
             .env(scenario::FOLDER_VARIABLE, self.folder.path());
+        command
     }
 
     /// Writes a file under the sysroot, whole or not at all.
@@ -178,7 +173,7 @@ impl Machine {
     }
 
     /// Puts the stand-in on the library path under this name.
-    pub fn install_library(&self, name: &str) {
+    fn install_library(&self, name: &str) {
         let unfinished = self.path("unfinished");
         symlink(stand_in(), &unfinished).unwrap();
         fs::rename(unfinished, self.path("lib").join(name)).unwrap();
@@ -198,6 +193,6 @@ impl Machine {
 /// Cargo builds it beside the tests of each crate that has this one as a dev-dependency.
 fn stand_in() -> PathBuf {
     let path = env::current_exe().unwrap().with_file_name("libgpuinv_drivers.so");
-    assert!(Path::exists(&path), "{} was not built", path.display());
+    assert!(path.exists(), "{} was not built", path.display());
     path
 }

@@ -26,7 +26,7 @@ impl PciDevice {
             .file("class", format!("0x{class:04x}00"))
     }
 
-    pub fn address(&self) -> &str {
+    pub(super) fn address(&self) -> &str {
         self.path.rsplit('/').next().unwrap()
     }
 

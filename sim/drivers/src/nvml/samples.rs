@@ -56,14 +56,6 @@ gpu_function!(nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, count: Out<u32>, lis
     put_processes(gpu.value("graphics_processes"), &count, &list)
 });
 
-gpu_function!(nvmlDeviceGetComputeRunningProcesses_v2(gpu, count: Out<u32>, list: Out<sys::nvmlProcessInfo_t>) {
-    put_processes(gpu.value("processes"), &count, &list)
-});
-
-gpu_function!(nvmlDeviceGetGraphicsRunningProcesses_v2(gpu, count: Out<u32>, list: Out<sys::nvmlProcessInfo_t>) {
-    put_processes(gpu.value("graphics_processes"), &count, &list)
-});
-
 fn memory(gpu: &Gpu) -> Result<sys::nvmlMemory_v2_t, u32> {
     let total = gpu.number("memory")?;
     let [used, reserved] =

@@ -1,4 +1,4 @@
-//! Starting and stopping NVML, and opening its GPUs.
+//! Starting NVML, and opening its GPUs.
 
 use serde_json::Value;
 
@@ -16,11 +16,6 @@ fn value(key: &str) -> Value {
 system_function!(nvmlInit_v2() {
     traces::note("nvml init");
     traces::open_device();
-    Ok(())
-});
-
-system_function!(nvmlShutdown() {
-    traces::close_device();
     Ok(())
 });
 
@@ -44,12 +39,10 @@ system_function!(nvmlDeviceGetHandleByIndex_v2(index: u32, handle: Out<usize>) {
 system_function!(nvmlDeviceGetHandleByPciBusId_v2(bus_id: Out<u8>, handle: Out<usize>) {
     // The domain has four digits or eight.
     let plain = |bus_id: &str| bus_id.trim_start_matches('0').to_lowercase();
-    let index = find("bus_id", |known| plain(known) == plain(&text(&bus_id)))?;
+    let wanted = Some(plain(&text(&bus_id)));
+    let is_wanted = |gpu: &Value| gpu["bus_id"].as_str().map(plain) == wanted;
+    let index = items(&value("gpus")).iter().position(is_wanted).ok_or(NOT_FOUND)?;
     open(index, "nvmlDeviceGetHandleByPciBusId_v2", &handle)
-});
-
-system_function!(nvmlDeviceGetHandleByUUID(uuid: Out<u8>, handle: Out<usize>) {
-    open(find("uuid", |known| known == text(&uuid))?, "nvmlDeviceGetHandleByUUID", &handle)
 });
 
 gpu_function!(nvmlDeviceGetIndex(gpu, index: Out<u32>) {
@@ -58,15 +51,9 @@ gpu_function!(nvmlDeviceGetIndex(gpu, index: Out<u32>) {
 });
 
 fn text(argument: &Out<u8>) -> String {
-    let bytes = (0..sys::NVML_DEVICE_UUID_V2_BUFFER_SIZE as usize).map_while(|at| argument.get(at));
+    let bytes =
+        (0..sys::NVML_DEVICE_PCI_BUS_ID_BUFFER_SIZE as usize).map_while(|at| argument.get(at));
     bytes.take_while(|&byte| byte != 0).map(char::from).collect()
-}
-
-fn find(key: &str, fits: impl Fn(&str) -> bool) -> Result<usize, u32> {
-    items(&value("gpus"))
-        .iter()
-        .position(|gpu| gpu[key].as_str().is_some_and(&fits))
-        .ok_or(NOT_FOUND)
 }
 
 fn open(index: usize, function: &str, handle: &Out<usize>) -> Done {
