@@ -42,9 +42,10 @@ struct Storm {
 }
 
 impl Storms {
-    /// These storms, or none if the machine has been booted since.
+    /// These storms, or none if the machine may have been booted since. A boot numbers the kernel log
+    /// anew, so the old position would hide its faults.
     pub(crate) fn in_boot(self, boot_id: &Option<String>) -> Self {
-        if self.boot_id == *boot_id {
+        if boot_id.is_some() && self.boot_id == *boot_id {
             self
         } else {
             Self { boot_id: boot_id.clone(), ..Self::default() }
@@ -59,7 +60,7 @@ impl Storms {
         }
         let continues = |storm: &Storm| {
             (storm.kind, storm.code, storm.pci) == (seen.kind.into(), seen.code, seen.pci)
-                && seen.time_ms - storm.last_time_ms <= QUIET
+                && seen.time_ms.saturating_sub(storm.last_time_ms) <= QUIET
         };
         let at = self.open.iter().rposition(continues).unwrap_or_else(|| {
             self.open.push(Storm::begin(&seen, &self.boot_id));
@@ -70,7 +71,7 @@ impl Storms {
 
     /// New faults, and storms that have grown. A long storm is reported ever less often.
     pub(crate) fn due(&mut self, now_ms: i64) -> Vec<Fault> {
-        let over = |storm: &Storm| now_ms - storm.last_time_ms > QUIET;
+        let over = |storm: &Storm| now_ms.saturating_sub(storm.last_time_ms) > QUIET;
         let unreported = |storm: &Storm| storm.count() > storm.reported_count;
         let due = self
             .open
@@ -124,7 +125,7 @@ impl Storm {
 
     fn report(&mut self, now_ms: i64) -> Fault {
         self.reported_count = self.count();
-        let length = self.last_time_ms - self.first_time_ms;
+        let length = self.last_time_ms.saturating_sub(self.first_time_ms);
         self.next_report_ms = now_ms + (length / 2).clamp(SECOND, LONGEST_REPORT_GAP);
         Fault {
             id: self.id,
@@ -171,15 +172,36 @@ mod tests {
             storms.count(xid(43, 629, 0));
             storms.due(0)
         };
-        let mut storms = Storms::default();
+        let boot = Some("first".into());
+        let mut storms = Storms::default().in_boot(&boot);
         let reported = read_log(&mut storms);
         assert_eq!(counts(&reported), [(13, 629), (43, 1)]);
-        assert_eq!(read_log(&mut storms.clone().in_boot(&None)), []);
-        assert_eq!(read_log(&mut Storms::default()), reported, "lost state gives the same ids");
+        assert_eq!(read_log(&mut storms.clone().in_boot(&boot)), []);
+        let mut lost = Storms::default().in_boot(&boot);
+        assert_eq!(read_log(&mut lost), reported, "lost state gives the same ids");
 
         let after_boot = read_log(&mut storms.in_boot(&Some("next".into())));
         assert_eq!(counts(&after_boot), counts(&reported));
         assert_ne!(after_boot[0].id, reported[0].id);
+    }
+
+    #[test]
+    fn without_a_boot_id_the_old_position_in_the_log_hides_no_fault() {
+        let mut before_boot = Storms::default();
+        before_boot.count(xid(13, 5000, 0));
+        before_boot.due(0);
+        let mut storms = before_boot.in_boot(&None);
+        storms.count(xid(79, 900, 0));
+        assert_eq!(counts(&storms.due(0)), [(79, 1)]);
+    }
+
+    #[test]
+    fn absurd_times_in_a_saved_storm_hide_no_fault() {
+        let mut storms = Storms::default();
+        storms.count(xid(13, 1, 0));
+        (storms.open[0].first_time_ms, storms.open[0].last_time_ms) = (i64::MAX, i64::MIN);
+        storms.count(xid(13, 2, SECOND));
+        assert_eq!(counts(&storms.due(SECOND)), [(13, 1), (13, 1)]);
     }
 
     #[test]
