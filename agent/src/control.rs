@@ -14,11 +14,12 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{UnixListener, UnixStream},
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
 const LONGEST_MESSAGE: u64 = 64 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
+const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Order {
@@ -48,8 +49,18 @@ pub(crate) fn listen(state_dir: &Path, orders: mpsc::Sender<Request>) -> io::Res
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
     tokio::spawn(async move {
-        while let Ok((socket, _)) = listener.accept().await {
-            tokio::spawn(timeout(ANSWER_TIMEOUT, pass_on(socket, orders.clone())));
+        loop {
+            let accepted = tokio::select! {
+                accepted = listener.accept() => accepted,
+                () = orders.closed() => return,
+            };
+            match accepted {
+                Ok((socket, _)) => {
+                    tokio::spawn(timeout(ANSWER_TIMEOUT, pass_on(socket, orders.clone())));
+                }
+                // A want of descriptors or memory passes.
+                Err(_) => sleep(ACCEPT_AGAIN_AFTER).await,
+            }
         }
     });
     Ok(())

@@ -1,5 +1,7 @@
 //! `pause` and `resume`.
 
+use std::os::unix::net::UnixStream;
+
 use gpuinv_drivers::{Machine, wait_until};
 use gpuinv_model::Metric;
 use gpuinv_proto::v1::Inventory;
@@ -76,6 +78,19 @@ fn a_pause_takes_the_device_from_a_hung_probe() {
     wait_until("the hang", || !noted(&machine, "hang").is_empty());
     printed(&mut on_node(&machine, "pause"));
     assert!(!machine.device_is_open());
+}
+
+#[test]
+fn orders_are_taken_again_after_a_want_of_descriptors() {
+    let (machine, server) = (Machine::new(), Server::start());
+    let agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_ticks(1);
+    agent.without_descriptors(|| {
+        let _caller = UnixStream::connect(machine.path("state/control.sock")).unwrap();
+        server.wait_for_ticks(3);
+    });
+    printed(&mut on_node(&machine, "pause"));
+    server.wait_for_inventory(is_paused);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use gpuinv_drivers::{Machine, wait_for, wait_until};
 use gpuinv_model::Metric;
 use gpuinv_proto::v1::{GpuState, Inventory, Source, SourceStatus};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 
 use super::{Server, agent};
 
@@ -24,6 +24,14 @@ impl RunningAgent {
         let mut run = on_node(machine, "run");
         run.env("GPUINV_INTERVAL", "100ms").args(["--name", "n1", "--server", &server.address()]);
         Self(run.args(flags).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// The agent can open no file until `work` is done.
+    pub(crate) fn without_descriptors(&self, work: impl FnOnce()) {
+        let (pid, usual) = (Some(Pid::from_child(&self.0)), getrlimit(Resource::Nofile));
+        prlimit(pid, Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+        work();
+        prlimit(pid, Resource::Nofile, usual).unwrap();
     }
 
     pub(crate) fn stop(mut self) {
