@@ -66,12 +66,7 @@ impl StateDir {
                 )
             }
             Ok(lock) => Some(lock),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::StorageFull | ErrorKind::ReadOnlyFilesystem
-                ) =>
-            {
+            Err(error) if is_disk_trouble(&error) => {
                 warn!("cannot write to {shown}: {error}; name another folder with --state-dir");
                 None
             }
@@ -136,5 +131,23 @@ impl StateDir {
         {
             debug!("cannot save {name}: {error}");
         }
+    }
+}
+
+fn is_disk_trouble(error: &io::Error) -> bool {
+    use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn a_used_up_quota_is_a_full_disk_and_a_closed_folder_is_not() {
+        let errors = [Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::ACCESS];
+        assert_eq!(errors.map(|errno| is_disk_trouble(&errno.into())), [true, true, true, false]);
     }
 }
