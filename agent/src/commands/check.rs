@@ -61,14 +61,14 @@ impl Check {
             bail!(NotFound(format!("there is no OpenCL device; {}", found.remarks.join("; "))));
         }
         let records = || results.iter().map(Checked::record);
-        self.output.document(
+        let printed = self.output.document(
             || results.iter().map(Checked::text).collect::<Vec<_>>().join("\n"),
             || records().collect(),
             || Table::of_records(records()),
-        )?;
+        );
         found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
         let errors: Vec<_> = results.iter().filter_map(|it| it.verdict.error.as_ref()).collect();
-        let Some(first) = errors.first() else { return Ok(()) };
+        let Some(first) = errors.first() else { return printed };
         bail!(
             "{} of {} failed, the first because {first}",
             errors.len(),

@@ -10,11 +10,14 @@ use crate::{
     options::StateOptions,
 };
 
+/// The exit status when there is no verdict. The usual status of a failure would mean "critical".
+pub(super) const UNKNOWN: u8 = 3;
+
 /// Print the server's verdict on this node, asked through the running agent
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  gpuinv-agent health\n\nThe exit status is 0 for ok, 1 for a warning, \
-                        2 for critical or cordoned, and 3 for unknown."
+                        2 for critical or cordoned, and 3 for unknown or a wrong flag."
 )]
 pub(super) struct Health {
     #[command(flatten)]
@@ -22,15 +25,16 @@ pub(super) struct Health {
 }
 
 impl Health {
-    pub(super) async fn execute(self) -> anyhow::Result<ExitCode> {
+    pub(super) async fn execute(self) -> ExitCode {
         let asked = async { control::order(&self.state.path()?, &Order::Standing).await };
         let line = asked.await.unwrap_or_else(|error| format!("unknown: {error:#}"));
-        print(&format!("{}\n", escape(&line)))?;
-        Ok(ExitCode::from(match line.split(':').next() {
+        // The status is the answer, even when nobody can read the line.
+        let _ = print(&format!("{}\n", escape(&line)));
+        ExitCode::from(match line.split(':').next() {
             Some("ok") => 0,
             Some("warning") => 1,
             Some("critical" | "cordoned") => 2,
-            _ => 3,
-        }))
+            _ => UNKNOWN,
+        })
     }
 }

@@ -49,7 +49,9 @@ pub fn definition() -> clap::Command {
 /// Runs the `gpuinv-agent` program.
 pub fn main() -> ExitCode {
     crate::serve_probe_if_asked();
-    let Arguments { command } = program::arguments();
+    let is_health = std::env::args_os().nth(1).is_some_and(|first| first == "health");
+    let Arguments { command } =
+        program::arguments_or_exit(if is_health { health::UNKNOWN } else { 2 });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.execute());
@@ -76,7 +78,7 @@ impl Command {
             Self::Features(features) => features.execute().await?,
             Self::Trace(trace) => return trace.execute().await,
             Self::Record(record) => record.execute().await?,
-            Self::Health(health) => return health.execute().await,
+            Self::Health(health) => return Ok(health.execute().await),
             Self::Pause(pause) => pause.execute().await?,
             Self::Resume(resume) => resume.execute().await?,
         }

@@ -84,6 +84,7 @@ fn each_device_and_driver_fails_on_its_own() {
         "libbroken.so crashed (SIGSEGV)",
     ];
     assert_eq!(errors, expected);
+    assert_eq!(results[0].get("build_log"), Some(&Value::Null));
 }
 
 #[test]

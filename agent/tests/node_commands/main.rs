@@ -3,10 +3,14 @@
 
 mod check;
 mod features;
+mod health;
 mod opencl;
 mod trace;
 
-use std::process::{Command, Output};
+use std::{
+    io,
+    process::{Command, Output, Stdio},
+};
 
 use gpuinv_drivers::Machine;
 use serde_json::Value;
@@ -22,6 +26,11 @@ fn agent(machine: &Machine, words: &str) -> Command {
 
 fn run(machine: &Machine, words: &str) -> Ran {
     agent(machine, words).output().unwrap().into()
+}
+
+/// An output whose reader has left.
+fn closed_pipe() -> Stdio {
+    io::pipe().unwrap().1.into()
 }
 
 #[derive(Debug)]
@@ -63,4 +72,15 @@ fn nvidia_machine(gpus: u32) -> Machine {
     let machine = Machine::new();
     (0..gpus).for_each(|at| machine.add_nvidia_gpu(&format!("0000:{:x}:00.0", 0x3a + at)));
     machine
+}
+
+#[test]
+fn a_reader_that_leaves_does_not_turn_a_failure_into_success() {
+    let machine = nvidia_machine(1);
+    machine.set("/nvml/gpus/0/faults/nvmlDeviceGetPowerUsage", "crash");
+    machine.set("/opencl/libnvidia-opencl.so.1/faults/*", "crash");
+    for words in ["check", "opencl", "features get power_usage"] {
+        let ran = Ran::from(agent(&machine, words).stdout(closed_pipe()).output().unwrap());
+        ran.exits(2).says("crashed (SIGSEGV)");
+    }
 }

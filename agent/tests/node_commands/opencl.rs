@@ -47,6 +47,7 @@ fn a_gpu_has_its_vendors_properties_in_every_form() {
 
     assert!(run(&machine, "opencl").exits(0).out.contains("48 KiB (49152 B)"));
     let csv = run(&machine, "opencl -o csv").exits(0).out;
+    assert_eq!(csv.lines().next(), Some("platform,index,property,value,unit,error"));
     assert!(csv.contains("\nNVIDIA CUDA,1,CL_DEVICE_LOCAL_MEM_SIZE,49152,B,\n"), "{csv}");
 }
 

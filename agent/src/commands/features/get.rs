@@ -63,8 +63,8 @@ impl Get {
                 ])));
             }
         }
-        print(self.output, rows)?;
-        first_failure.map_or(Ok(()), |failure| bail!("cannot read {failure}"))
+        let printed = print(self.output, rows);
+        first_failure.map_or(printed, |failure| bail!("cannot read {failure}"))
     }
 
     fn features(&self) -> anyhow::Result<Vec<&'static Feature>> {

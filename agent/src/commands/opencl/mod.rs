@@ -55,14 +55,14 @@ impl Opencl {
         let mut failures = found.failures;
         failures.extend(platforms.iter().flat_map(PlatformReport::failures));
         let report = Report { platforms, loader: found.loader, failures };
-        self.output.document(
+        let printed = self.output.document(
             || if self.raw { raw::text(&report) } else { readable::text(&report) },
             || structured::document(&report),
             || structured::table(&report),
-        )?;
+        );
         found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
         ensure!(report.failures.is_empty(), "not all was read: {}", report.failures.join("; "));
-        Ok(())
+        printed
     }
 }
 
