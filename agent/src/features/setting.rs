@@ -243,7 +243,27 @@ impl Allowed {
 
 #[cfg(test)]
 mod tests {
+    use gpuinv_model::docs;
+
     use super::*;
+    use crate::features::FEATURES;
+
+    #[test]
+    fn the_manual_lists_what_can_be_set() {
+        let mut rows: Vec<[String; 3]> = Vec::new();
+        for feature in FEATURES {
+            let Some(setting) = feature.setting else { continue };
+            let name = format!("`{}`", feature.name);
+            let (forms, remark) =
+                (setting.forms(), setting.remark(Target::One(1.0)).unwrap_or_default());
+            match rows.iter_mut().find(|row| row[1..] == [forms, remark]) {
+                Some([names, ..]) => *names += &format!(", {name}"),
+                None => rows.push([name, forms.to_owned(), remark.to_owned()]),
+            }
+        }
+        let table = docs::table(["Features", "Value", "Note"], rows);
+        docs::keep_current("node-commands.md", "settings", &table);
+    }
 
     #[test]
     fn values_may_carry_their_own_unit_but_no_other() {

@@ -6,6 +6,7 @@ mod amd_and_intel;
 mod drivers;
 mod faults;
 mod identity;
+mod manual;
 mod node;
 mod nvidia;
 mod pause;
