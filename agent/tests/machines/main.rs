@@ -6,7 +6,6 @@ mod amd_and_intel;
 mod drivers;
 mod faults;
 mod identity;
-mod manual;
 mod node;
 mod nvidia;
 mod pause;

@@ -83,7 +83,8 @@ fn the_manual_has_the_flags() {
 }
 
 #[test]
-fn the_manual_has_the_kinds_of_event_the_obstacles_and_the_roles() {
+fn the_manual_has_the_enumerations_of_the_api() {
+    keep_current("hardware.md", "states", &table(["State", "Meaning"], values_of("GpuState")));
     keep_current("queries.md", "events", &table(["Kind", "Meaning"], values_of("EventKind")));
     keep_current(
         "scheduler.md",

@@ -6,7 +6,7 @@ use gpuinv_proto::v1::{GpuState, Health, MemoryRepair, Source, SourceReport, Sou
 use super::{NOTHING, set_driver, set_link, set_nvlinks};
 use crate::{
     fleet::testing::{Agent, Cluster, bare_gpu, gpu},
-    health::{check_names, rules::RULES},
+    health::check_names,
 };
 
 /// Of a node with one GPU.
@@ -174,13 +174,4 @@ fn a_misspelt_rule_gets_a_suggestion_or_the_list() {
     let complaint = |name: &str| check_names(&[name.to_owned()]).unwrap_err();
     assert!(complaint("gpu_mising").ends_with("did you mean 'gpu_missing'?"));
     assert!(complaint("weather").contains("thermal_slowdown, hardware_slowdown"));
-}
-
-#[test]
-fn the_manual_has_a_row_for_every_rule() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/health.md");
-    let manual = std::fs::read_to_string(path).unwrap();
-    for rule in RULES {
-        assert!(manual.contains(&format!("\n| `{}` |", rule.name)), "{}", rule.name);
-    }
 }
