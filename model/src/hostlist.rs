@@ -6,6 +6,8 @@ use crate::{limits::NODE_NAME_BYTES, text::natural_order};
 
 /// Slurm's own limit for one range.
 pub const MOST_HOSTS: usize = 65_536;
+/// A longer number is only a part of a name.
+const MOST_DIGITS: usize = 18;
 
 /// Every name in the list, in the order written.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
@@ -63,7 +65,8 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>, String> {
     for range in ranges.split(',').map(str::trim) {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let number = |digits: &str| {
-            let plain = digits.len() <= 18 && digits.bytes().all(|digit| digit.is_ascii_digit());
+            let plain =
+                digits.len() <= MOST_DIGITS && digits.bytes().all(|digit| digit.is_ascii_digit());
             let number = digits.parse::<u64>().ok().filter(|_| plain);
             number.ok_or_else(|| format!("'{range}' is not a number or a range such as 01-16"))
         };
@@ -86,7 +89,7 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     for host in hosts {
         let prefix = host.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = &host[prefix.len()..];
-        match digits.parse().ok().filter(|_| digits.len() <= 18) {
+        match digits.parse().ok().filter(|_| digits.len() <= MOST_DIGITS) {
             Some(number) => groups.entry((prefix, true)).or_default().push((number, digits)),
             None => drop(groups.entry((host, false)).or_default()),
         }
@@ -105,22 +108,32 @@ fn compress_group(prefix: &str, mut numbers: Vec<(u64, &str)>) -> String {
         [(_, digits)] => return format!("{prefix}{digits}"),
         _ => {}
     }
-    let mut runs: Vec<(&str, u64, &str)> = Vec::new();
+    let mut runs: Vec<Run> = Vec::new();
     for (number, digits) in numbers {
         match runs.last_mut() {
-            Some((low, last, high))
-                if *last + 1 == number && format!("{number:0w$}", w = low.len()) == digits =>
-            {
-                (*last, *high) = (number, digits);
-            }
-            _ => runs.push((digits, number, digits)),
+            Some(run) if run.goes_on_with(digits) => (run.high, run.next) = (digits, number + 1),
+            _ => runs.push(Run { low: digits, high: digits, next: number + 1 }),
         }
     }
-    let range = |(low, _, high): (&str, _, &str)| match low == high {
-        true => low.to_owned(),
-        false => format!("{low}-{high}"),
-    };
-    format!("{prefix}[{}]", runs.into_iter().map(range).collect::<Vec<_>>().join(","))
+    format!("{prefix}[{}]", runs.iter().map(Run::text).collect::<Vec<_>>().join(","))
+}
+
+/// Numbers in a row, all padded to the width of the lowest.
+struct Run<'a> {
+    low: &'a str,
+    high: &'a str,
+    next: u64,
+}
+
+impl Run<'_> {
+    fn goes_on_with(&self, digits: &str) -> bool {
+        digits == format!("{:0width$}", self.next, width = self.low.len())
+    }
+
+    fn text(&self) -> String {
+        let Self { low, high, .. } = *self;
+        if low == high { low.to_owned() } else { format!("{low}-{high}") }
+    }
 }
 
 #[cfg(test)]

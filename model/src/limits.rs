@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::time::{millis, parse_duration};
 
-pub const NODE_NAME_BYTES: usize = 253;
+pub(crate) const NODE_NAME_BYTES: usize = 253;
 pub const GPUS_PER_NODE: usize = 256;
 pub const METRICS_PER_GPU: usize = 128;
 /// Any one name, version, reason or message.
@@ -14,8 +14,8 @@ pub const PROCESSES_PER_NODE: usize = 1024;
 pub const FAULTS_PER_MESSAGE: usize = 256;
 /// One encoded message, with its inventory.
 pub const MESSAGE_BYTES: usize = 1 << 20;
-pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-pub const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Names keep to what host names allow, so that host lists and `NODE/PCI` are never ambiguous.
 pub fn check_node_name(name: &str) -> Result<(), String> {

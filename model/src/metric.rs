@@ -89,12 +89,13 @@ impl Metric {
 
     /// `None` for a metric of a newer agent.
     pub fn from_id(id: u32) -> Option<Self> {
+        // Ids count up from 1, which spares each value of each tick a search.
         let in_order =
             Self::ALL.get((id as usize).wrapping_sub(1)).filter(|metric| metric.id() == id);
         in_order.or_else(|| Self::ALL.iter().find(|metric| metric.id() == id)).copied()
     }
 
-    pub fn from_name(name: &str) -> Option<Self> {
+    pub(crate) fn from_name(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|metric| metric.name() == name)
     }
 

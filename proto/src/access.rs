@@ -1,8 +1,7 @@
 //! The connection to whichever of a store's servers answers.
 
 use std::{
-    error::Error,
-    io,
+    fmt, io,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -25,7 +24,7 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{ServerUrl, Token, tls, url::Scheme};
+use crate::{ServerUrl, Token, cause::root_cause, tls, url::Scheme};
 
 /// For each address.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -107,16 +106,13 @@ impl Access {
             .connect_with_connector(dial)
             .await
             .map_err(unreachable)?;
-        let mut bearer: Option<AsciiMetadataValue> =
-            self.token.as_ref().and_then(|token| format!("Bearer {}", token.reveal()).parse().ok());
-        bearer.iter_mut().for_each(|bearer| bearer.set_sensitive(true));
-        Ok(InterceptedService::new(channel, Bearer(bearer)))
+        Ok(InterceptedService::new(channel, Bearer(self.token.as_ref().and_then(authorization))))
     }
 
     async fn dial_any(self) -> io::Result<TokioIo<Box<dyn Stream>>> {
-        let (first, mut causes) = (self.tries.fetch_add(1, Relaxed), Vec::new());
-        let (count, mut remedy) =
-            (self.servers.len(), "check that it runs there, or name another with --server");
+        let (first, count) = (self.tries.fetch_add(1, Relaxed), self.servers.len());
+        let mut causes = Vec::new();
+        let mut remedy = "check that it runs there, or name another with --server";
         for at in (0..count).map(|step| first.wrapping_add(step) % count) {
             match timeout(CONNECT_TIMEOUT, self.dial(&self.servers[at])).await {
                 Ok(Ok(stream)) => {
@@ -160,42 +156,25 @@ impl Access {
     }
 }
 
+fn authorization(token: &Token) -> Option<AsciiMetadataValue> {
+    let mut value: AsciiMetadataValue = format!("Bearer {}", token.reveal()).parse().ok()?;
+    value.set_sensitive(true);
+    Some(value)
+}
+
 fn explain_handshake(error: io::Error) -> io::Error {
-    io::Error::new(
-        io::ErrorKind::InvalidData,
-        match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(rustls::Error::General(reason)) => reason.clone(),
-            Some(rustls::Error::InvalidCertificate(cause)) => {
-                format!("its certificate is not trusted ({cause})")
-            }
-            _ => format!("it speaks no TLS ({error}); a server with --insecure takes no token"),
-        },
-    )
-}
-
-impl std::fmt::Display for Access {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",").fmt(f)
-    }
-}
-
-/// The innermost error's message. The outer ones of a transport error say only "transport error".
-fn root_cause(error: &(dyn Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    let cause = chain.last().unwrap_or(error);
-    match cause.downcast_ref().map(io::Error::kind) {
-        Some(io::ErrorKind::UnexpectedEof | io::ErrorKind::BrokenPipe) => {
-            "the connection was cut".to_owned()
+    let cause = match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::General(reason)) => reason.clone(),
+        Some(rustls::Error::InvalidCertificate(cause)) => {
+            format!("its certificate is not trusted ({cause})")
         }
-        _ => cause.to_string(),
-    }
+        _ => format!("it speaks no TLS ({error}); a server with --insecure takes no token"),
+    };
+    io::Error::new(io::ErrorKind::InvalidData, cause)
 }
 
-/// Why a call failed: the server's words, or else the connection's.
-pub fn status_cause(status: &Status) -> String {
-    match status.source() {
-        Some(cause) => root_cause(cause),
-        None if status.message().is_empty() => status.code().description().to_owned(),
-        None => status.message().to_owned(),
+impl fmt::Display for Access {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",").fmt(f)
     }
 }

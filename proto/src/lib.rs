@@ -1,6 +1,7 @@
 //! The gRPC API of gpuinv, and connecting to a server.
 
 mod access;
+mod cause;
 mod codec;
 mod names;
 mod tls;
@@ -10,7 +11,8 @@ mod url;
 // These serve gpuinv's own programs, and are not an interface for others.
 #[doc(hidden)]
 pub use {
-    access::{Access, Bearer, ConnectError, Connection, status_cause},
+    access::{Access, Bearer, ConnectError, Connection},
+    cause::status_cause,
     tls::{PINNED_NAME, SERVER_NAME},
     token::{Sha256, Token, sha256},
     url::{DEFAULT_PORT, ServerUrl},

@@ -13,13 +13,15 @@ use rustls::{
 };
 use rustls_platform_verifier::BuilderVerifierExt;
 
-use crate::{Sha256, sha256};
+use crate::token::{Sha256, sha256};
 
 /// Every certificate that a store's authority issues has this name, so any address will do.
 pub const SERVER_NAME: &str = "gpuinv";
 
 /// A client that pins an authority asks for this name, to get the certificate from it.
 pub const PINNED_NAME: &str = "pinned.gpuinv.invalid";
+
+const ANOTHER_STORE: &str = "the token was made by another gpuinv store than this server's";
 
 /// With no authority named, the system's are trusted.
 pub(crate) fn config(authority: Option<Sha256>) -> Result<Arc<ClientConfig>, Error> {
@@ -55,14 +57,9 @@ impl ServerCertVerifier for Pinned {
     ) -> Result<ServerCertVerified, Error> {
         let general = |error: &dyn ToString| Error::General(error.to_string());
         let authority = chain.iter().find(|certificate| sha256(certificate) == self.fingerprint);
+        let authority = authority.ok_or_else(|| general(&ANOTHER_STORE))?;
         let mut roots = RootCertStore::empty();
-        roots.add(
-            authority
-                .ok_or_else(|| {
-                    general(&"the token was made by another gpuinv store than this server's")
-                })?
-                .clone(),
-        )?;
+        roots.add(authority.clone())?;
         let usual =
             WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(&self.provider))
                 .build();

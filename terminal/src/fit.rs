@@ -54,13 +54,13 @@ pub fn widths(needs: &[Need], room: usize) -> Vec<Option<usize>> {
     let used = |widths: &[Option<usize>]| {
         widths.iter().flatten().map(|width| width + GAP).sum::<usize>().saturating_sub(GAP)
     };
-    let mut widths: Vec<_> = needs.iter().map(|need| Some(need.least)).collect();
+    let mut widths: Vec<_> =
+        needs.iter().enumerate().map(|(at, need)| (at == 0).then_some(need.least)).collect();
     let mut by_worth: Vec<_> = (1..needs.len()).collect();
     by_worth.sort_by_key(|&at| {
         let minor = MINOR.split(' ').position(|minor| minor == needs[at].name);
         (!needs[at].is_major, minor.map(std::cmp::Reverse))
     });
-    by_worth.iter().for_each(|&at| widths[at] = None);
     for at in by_worth {
         widths[at] = Some(needs[at].least);
         if used(&widths) > room {
@@ -70,6 +70,7 @@ pub fn widths(needs: &[Need], room: usize) -> Vec<Option<usize>> {
     if let Some(Some(first)) = widths.first_mut() {
         *first = room.clamp(1, *first);
     }
+    // What room is left goes, cell by cell, to the narrowest column that wants more.
     for _ in used(&widths)..room {
         let squeezed = widths
             .iter_mut()

@@ -1,16 +1,12 @@
-//! The choice of output format, and standard output.
+//! The choice of output format.
 
-use std::{
-    io::{self, Write},
-    os::fd::AsFd,
-};
-
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use gpuinv_model::{Column, Table, Value, ValueType, hostlist};
-use tokio::{io::Interest, net::unix::pipe::Sender};
 
-use crate::{escape, human, json, markdown, progress, spreadsheet};
+use crate::{escape, human, json, markdown, print, spreadsheet};
+
+const NO_NODES: &str = "-o hostlist needs a column of nodes; choose another format";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -54,6 +50,12 @@ impl Output {
         matches!(self.format, Format::Table | Format::Markdown)
     }
 
+    /// For a command whose answer names no nodes, and which must not do its work only to fail then.
+    pub fn refuse_hostlist(self) -> anyhow::Result<()> {
+        ensure!(self.format != Format::Hostlist, NO_NODES);
+        Ok(())
+    }
+
     pub fn table(self, table: Table) -> anyhow::Result<()> {
         Ok(print(&match self.format {
             Format::Table => human::table(&table),
@@ -81,6 +83,12 @@ impl Output {
             _ => self.table(table()),
         }
     }
+
+    /// Prints an answer that is one record, or `text` for people.
+    pub fn record(self, text: &str, record: Value) -> anyhow::Result<()> {
+        let table = Table::of_records([record.clone()]);
+        self.document(|| format!("{}\n", escape(text)), || record, || table)
+    }
 }
 
 fn hosts(table: &Table) -> anyhow::Result<String> {
@@ -90,32 +98,8 @@ fn hosts(table: &Table) -> anyhow::Result<String> {
     let names_nodes =
         |column: &Column| column.value_type == ValueType::Host || column.name == "node";
     let at = table.columns.iter().position(names_nodes);
-    let at = at.context("-o hostlist needs a column of nodes; choose another format")?;
+    let at = at.context(NO_NODES)?;
     let names: Vec<_> =
         table.rows.iter().filter_map(|row| row.get(at)).map(Value::to_string).collect();
     Ok(format!("{}\n", escape(&hostlist::compress(names.iter().map(String::as_str)))))
-}
-
-/// The reader of standard output has seen enough. Any other broken pipe is a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("standard output is closed")]
-pub(crate) struct ClosedPipe;
-
-/// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.
-pub fn print(text: &str) -> io::Result<()> {
-    progress::end_for_answer();
-    let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes()).and_then(|()| out.flush()).map_err(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => io::Error::other(ClosedPipe),
-        _ => error,
-    })
-}
-
-/// Resolves when the reader of standard output has gone, for a program that may have long nothing to write.
-pub async fn reader_gone() {
-    // The checked form would make writes non-blocking. A file is refused, and has no reader to lose.
-    match io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked) {
-        Ok(out) if out.ready(Interest::ERROR).await.is_ok() => {}
-        _ => std::future::pending().await,
-    }
 }

@@ -26,16 +26,7 @@ pub fn table(table: &Table) -> String {
 
 /// Long text wraps within its column. Columns that still have no room are named below the table.
 pub(crate) fn table_within(table: &Table, room: Option<usize>) -> String {
-    let values = |at: usize| table.rows.iter().filter_map(move |row| row.get(at));
-    let texts = |(at, column): (usize, &Column)| {
-        let with_millis = column.name == "time" && shares_a_second(values(at));
-        let cells = table.rows.iter().map(|row| match row.get(at) {
-            Some(Value::Time(time_ms)) if with_millis => time::local(*time_ms, true),
-            value => value.map(|value| cell(column, value)).unwrap_or_default(),
-        });
-        [escape(&column.name).to_uppercase()].into_iter().chain(cells).collect()
-    };
-    let mut columns: Vec<Vec<String>> = table.columns.iter().enumerate().map(texts).collect();
+    let mut columns: Vec<_> = (0..table.columns.len()).map(|at| column_texts(table, at)).collect();
     let needs = table.columns.iter().zip(&columns);
     let needs =
         needs.map(|(column, cells)| Need::of(&column.name, cells.iter().map(String::as_str)));
@@ -45,7 +36,7 @@ pub(crate) fn table_within(table: &Table, room: Option<usize>) -> String {
 
     let rows = (0..=table.rows.len())
         .map(|row| shown.iter().map(|&at| std::mem::take(&mut columns[at][row])).collect());
-    let numeric = |at: usize| values(shown[at]).any(|value| value.as_number().is_some());
+    let numeric = |at: usize| is_numeric(table, shown[at]);
     let text = grid_within(rows, numeric, widths.into_iter().flatten().flatten());
     if left_out.is_empty() {
         return text;
@@ -53,6 +44,25 @@ pub(crate) fn table_within(table: &Table, room: Option<usize>) -> String {
     let names: Vec<_> = left_out.iter().map(|&at| escape(&table.columns[at].name)).collect();
     let remark = format!("No room for {}; a pipe gets all.", names.join(", "));
     text + &wrapped(&remark, room.unwrap_or(usize::MAX))
+}
+
+fn values(table: &Table, at: usize) -> impl Iterator<Item = &Value> + Clone {
+    table.rows.iter().filter_map(move |row| row.get(at))
+}
+
+pub(crate) fn is_numeric(table: &Table, at: usize) -> bool {
+    values(table, at).any(|value| value.as_number().is_some())
+}
+
+/// A column's heading, and then its cells.
+fn column_texts(table: &Table, at: usize) -> Vec<String> {
+    let column = &table.columns[at];
+    let with_millis = column.name == "time" && shares_a_second(values(table, at));
+    let cells = table.rows.iter().map(|row| match row.get(at) {
+        Some(Value::Time(time_ms)) if with_millis => time::local(*time_ms, true),
+        value => value.map(|value| cell(column, value)).unwrap_or_default(),
+    });
+    [escape(&column.name).to_uppercase()].into_iter().chain(cells).collect()
 }
 
 /// One line, which must be escaped already, as several of at most `width`.

@@ -9,23 +9,13 @@ pub(crate) fn table(table: &Table) -> String {
         return String::new();
     }
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-    let numeric = |at: usize| {
-        table.rows.iter().any(|row| row.get(at).is_some_and(|value| value.as_number().is_some()))
-    };
-    let rule =
-        (0..table.columns.len()).map(|at| if numeric(at) { "--:" } else { "---" }.to_owned());
-    let mut text =
-        line(table.columns.iter().map(|column| literal(&escape(&column.name))).collect())
-            + &line(rule.collect());
+    let rule = (0..table.columns.len())
+        .map(|at| if human::is_numeric(table, at) { "--:" } else { "---" }.to_owned());
+    let names = table.columns.iter().map(|column| literal(&escape(&column.name)));
+    let mut text = line(names.collect()) + &line(rule.collect());
     for row in &table.rows {
-        text += &line(
-            table
-                .columns
-                .iter()
-                .zip(row)
-                .map(|(column, value)| literal(&human::cell(column, value)))
-                .collect(),
-        );
+        let cells = table.columns.iter().zip(row).map(|(column, value)| human::cell(column, value));
+        text += &line(cells.map(|cell| literal(&cell)).collect());
     }
     text
 }

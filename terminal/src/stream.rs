@@ -1,6 +1,6 @@
 //! Printing a table that comes in parts, and may be too long to hold.
 
-use gpuinv_model::{Table, Value};
+use gpuinv_model::Table;
 
 use crate::{Format, Output, json, print, spreadsheet};
 
@@ -22,18 +22,15 @@ impl RowStream {
             Format::Jsonl => self.output.table(part)?,
             Format::Csv if part.columns.is_empty() => {}
             Format::Csv => {
-                let columns = if std::mem::replace(&mut self.begun, true) {
-                    Vec::new()
-                } else {
-                    part.columns
-                };
+                let columns = if self.begun { Vec::new() } else { part.columns };
+                self.begun = true;
                 print(&spreadsheet::csv(&Table { columns, rows: part.rows })?)?;
             }
             Format::Json => {
                 let mut text = String::new();
                 for record in part.into_records() {
-                    text +=
-                        if std::mem::replace(&mut self.begun, true) { ",\n  " } else { "[\n  " };
+                    text += if self.begun { ",\n  " } else { "[\n  " };
+                    self.begun = true;
                     text += json::line(&record)?.trim_end();
                 }
                 print(&text)?;
@@ -49,7 +46,7 @@ impl RowStream {
     pub fn finish(self) -> anyhow::Result<()> {
         match self.output.format {
             Format::Json if self.begun => Ok(print("\n]\n")?),
-            Format::Json => Ok(print(&json::line(&Value::List(Vec::new()))?)?),
+            Format::Json => Ok(print("[]\n")?),
             Format::Jsonl | Format::Csv => Ok(()),
             _ => self.output.table(self.held),
         }

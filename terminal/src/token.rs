@@ -18,7 +18,7 @@ pub struct TokenOptions {
         display_order = 101
     )]
     token: Option<String>,
-    /// Read the token from this file, which other users cannot see as they can a command line
+    /// Read the token from this file; other users can see a command line
     #[arg(
         long,
         global = true,

@@ -13,7 +13,7 @@ pub fn takes_colour(stream: impl IsTerminal) -> bool {
 }
 
 /// `None` when it is no terminal.
-pub fn width_of(stream: impl AsFd) -> Option<usize> {
+pub(crate) fn width_of(stream: impl AsFd) -> Option<usize> {
     let size = rustix::termios::tcgetwinsize(stream).ok()?;
     Some(size.ws_col.into()).filter(|&width| width > 0)
 }

@@ -1,6 +1,11 @@
 //! A user's command, which is to see signals and to end as it would if it ran alone.
 
-use std::{ffi::OsString, fs, io, os::unix::process::ExitStatusExt, task::Poll};
+use std::{
+    ffi::{OsStr, OsString},
+    fs, io,
+    os::unix::process::ExitStatusExt,
+    task::Poll,
+};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -8,7 +13,10 @@ use tokio::{
     signal::unix::{self, SignalKind},
 };
 
-use crate::{program::note, progress};
+use crate::{
+    program::{FAILED, is_ignored, note},
+    progress,
+};
 
 const PASSED_ON: [Signal; 6] =
     [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
@@ -21,7 +29,7 @@ pub struct Workload {
 impl Workload {
     /// If it cannot start, this says why and gives the exit status that a shell would.
     pub fn start(
-        program: &OsString,
+        program: &OsStr,
         arguments: &[OsString],
         environment: Vec<(String, String)>,
     ) -> Result<Self, u8> {
@@ -37,9 +45,7 @@ impl Workload {
 
     fn spawn(command: &mut Command) -> io::Result<Self> {
         // A listener would undo `nohup`, for the command too.
-        let ignored = ignored_signals();
-        let heeded =
-            PASSED_ON.into_iter().filter(|signal| ignored >> (signal.as_raw() - 1) & 1 == 0);
+        let heeded = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal));
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
         let listeners = heeded.map(listen).collect::<io::Result<_>>()?;
@@ -59,7 +65,8 @@ impl Workload {
             tokio::select! {
                 status = self.child.wait() => {
                     let status = status?;
-                    return Ok(status.code().or(status.signal().map(|it| 128 + it)).unwrap_or(2) as u8);
+                    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+                    return Ok(code.map_or(FAILED, |code| code as u8));
                 }
                 signal = next_signal => self.pass_on(signal),
             }
@@ -77,13 +84,6 @@ impl Workload {
             let _ = kill_process(pid, signal);
         }
     }
-}
-
-/// A mask whose lowest bit is signal 1.
-fn ignored_signals() -> u64 {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(0)
 }
 
 /// Whether this process's group is the one that its terminal sends keys to.

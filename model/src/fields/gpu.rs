@@ -130,10 +130,9 @@ impl<'a> GpuRow<'a> {
     /// Up to the newest tick. It is 0 while the GPU works.
     fn idle_seconds(&self) -> Option<i64> {
         self.latest[Metric::Util]?;
-        Some(
-            self.last_seen_ms?.saturating_sub(self.idle_since_ms.or(self.last_seen_ms)?).max(0)
-                / SECOND,
-        )
+        let last_seen_ms = self.last_seen_ms?;
+        let since_ms = self.idle_since_ms.unwrap_or(last_seen_ms);
+        Some(last_seen_ms.saturating_sub(since_ms).max(0) / SECOND)
     }
 
     fn process_records(&self) -> Option<Value> {
@@ -177,11 +176,11 @@ fn table() -> Vec<Field<Gpu>> {
             state_reason: Text, Detail, "Why the state is not ok" => &gpu.facts.state_reason;
             health: Text, Ledger, "ok, warning or critical: the worst of its findings" => gpu.health.name();
             available: Flag, Ledger, "It can be given to a job" => gpu.obstacles.is_empty();
-            unavailable: List, Ledger, "Why it cannot" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
+            unavailable: List, Ledger, "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
             cordoned: Flag, Ledger, "It or its node is cordoned" => gpu.cordon.is_some();
-            cordon: Records, Ledger, "Why, by whom and until when" => gpu.cordon.map(records::cordon);
+            cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => gpu.cordon.map(records::cordon);
             leased: Flag, Ledger, "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
-            leases: List, Ledger, "Ids of those leases" => Value::from_iter(gpu.leases);
+            leases: List, Ledger, "Ids of the leases on it" => Value::from_iter(gpu.leases);
             busy: Flag, Ledger, "A compute process runs on it" => gpu.obstacles.contains(Obstacle::Busy);
             idle_for: Number "s", Contact, "How long it has done no work" => gpu.idle_seconds();
             sources: List, Detail, "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
@@ -241,7 +240,7 @@ fn table() -> Vec<Field<Gpu>> {
             pcie_max_gen: Number, Fact, "Highest PCIe generation of its link" => gpu.facts.pcie_max_gen;
             pcie_max_width: Number, Fact, "Most PCIe lanes of its link" => gpu.facts.pcie_max_width;
             nics: List, Detail, "Nearest network cards" => Value::from_iter(gpu.facts.nearest_network_cards.iter().map(|card| &card.name));
-            nic_distance: Text, Detail, "How near they are: PIX, PXB, PHB, NODE or SYS" => gpu.facts.nearest_network_cards.first().map(|card| &card.distance);
+            nic_distance: Text, Detail, "How near those network cards are: PIX, PXB, PHB, NODE or SYS" => gpu.facts.nearest_network_cards.first().map(|card| &card.distance);
             nvlinks: Number, Fact, "NVLinks that are up" => gpu.links_up(LinkKind::Nvlink);
             xgmi_links: Number, Fact, "GPUs that it reaches over XGMI" => gpu.links_up(LinkKind::Xgmi);
             clique: Text, Fact, "NVLink fabric clique" => &gpu.facts.clique;

@@ -113,11 +113,11 @@ fn table() -> Vec<Field<Node>> {
     field_table! { node;
         "State" {
             name: Host, Detail, "Its name" => node.name;
-            stale: Flag, Ledger, "It has missed three ticks, and at least 3 s" => node.stale;
+            stale: Flag, Ledger, "It has been silent for three ticks, and at least 3 s" => node.stale;
             last_seen: Time, Contact, "Time of its newest tick" => Value::time(node.last_seen_ms);
             health: Text, Ledger, "ok, warning or critical: the worst finding on it or its GPUs" => node.health.name();
             cordoned: Flag, Ledger, "The whole node is cordoned" => node.cordon.is_some();
-            cordon: Records, Ledger, "Why, by whom and until when" => node.cordon.map(records::cordon);
+            cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => node.cordon.map(records::cordon);
             paused: Flag, Fact, "Its agent has let go of the GPUs" => node.facts.paused;
             simulated: Flag, Ledger, "It is made up" => node.facts.simulated;
             labels: Records, Detail, "Its labels" => Value::record(node.labels.iter().map(|(key, value)| (key.as_str(), value.into())));

@@ -2,7 +2,6 @@
 
 use std::{
     fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
@@ -17,7 +16,7 @@ use clap_mangen::{
 use crate::print;
 
 #[derive(Subcommand)]
-pub(crate) enum Manual {
+pub(super) enum Manual {
     /// Print the script that makes a shell complete this program's commands and flags
     Completions {
         /// The shell
@@ -33,7 +32,7 @@ pub(crate) enum Manual {
 }
 
 impl Manual {
-    pub(crate) fn add_to(program: Command) -> Command {
+    pub(super) fn add_to(program: Command) -> Command {
         let name = program.get_name().to_owned();
         // The derived code numbers its commands from 0, which would mix them among the program's.
         let ours = Self::augment_subcommands(Command::new("manual"));
@@ -49,11 +48,11 @@ impl Manual {
         program.subcommands(ours.get_subcommands().map(with_example))
     }
 
-    pub(crate) fn asked_in(matches: &ArgMatches) -> Option<Self> {
+    pub(super) fn asked_in(matches: &ArgMatches) -> Option<Self> {
         Self::from_arg_matches(matches).ok()
     }
 
-    pub(crate) fn execute(self, mut program: Command) -> anyhow::Result<()> {
+    pub(super) fn execute(self, mut program: Command) -> anyhow::Result<()> {
         let name = program.get_name().to_owned();
         match self {
             Self::Completions { shell } => {
@@ -81,9 +80,8 @@ fn write_pages(command: &Command, source: &str, folder: &Path) -> std::io::Resul
     let man = Man::new(command.clone().after_help(None)).source(source).manual("gpuinv manual");
     let mut page = Vec::new();
     man.render(&mut page)?;
-    page.write_all(
-        notes(&command.get_after_help().map(ToString::to_string).unwrap_or_default()).as_bytes(),
-    )?;
+    let after_help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+    page.extend(notes(&after_help).as_bytes());
     fs::write(folder.join(man.get_filename()), page)?;
     command.get_subcommands().try_for_each(|command| write_pages(command, source, folder))
 }

@@ -1,0 +1,70 @@
+//! Reading the command line.
+
+use std::process;
+
+use clap::{Command, Parser, error::ErrorKind};
+
+use super::{
+    exit::{FAILED, report},
+    log::note,
+    manual::Manual,
+};
+
+/// A program's own commands and flags, and the commands that all programs have.
+pub fn definition<A: Parser>() -> Command {
+    Manual::add_to(A::command())
+}
+
+/// Parses the command line, or exits with help, a manual, or one line that says what is wrong.
+pub fn arguments<A: Parser>() -> A {
+    arguments_or_exit(FAILED)
+}
+
+/// As [`arguments`], with another exit status for a mistake.
+pub fn arguments_or_exit<A: Parser>(status: u8) -> A {
+    let parsed = definition::<A>().try_get_matches().and_then(|matches| {
+        if let Some(manual) = Manual::asked_in(&matches) {
+            process::exit(manual.execute(definition::<A>()).map_or_else(report, |()| 0).into());
+        }
+        A::from_arg_matches(&matches)
+    });
+    parsed.unwrap_or_else(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        note(&one_line(&error.to_string()));
+        process::exit(status.into())
+    })
+}
+
+/// Clap's cause and tips, without its usage text.
+fn one_line(message: &str) -> String {
+    let paragraphs = message
+        .split("\n\n")
+        .filter(|paragraph| !paragraph.starts_with("Usage:") && !paragraph.starts_with("For more"))
+        .map(|paragraph| paragraph.split_whitespace().collect::<Vec<_>>().join(" "))
+        .map(|paragraph| paragraph.trim_start_matches("tip: ").to_owned());
+    paragraphs.chain(["see --help".to_owned()]).collect::<Vec<_>>().join("; ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, Parser)]
+    struct Flags {
+        #[arg(long)]
+        listen: Option<String>,
+    }
+
+    #[test]
+    fn a_wrong_flag_gets_one_line_with_the_remedy() {
+        let error = Flags::try_parse_from(["program", "--listn"]).unwrap_err();
+        assert_eq!(
+            one_line(&error.to_string()),
+            "error: unexpected argument '--listn' found; a similar argument exists: '--listen'; see --help"
+        );
+    }
+}

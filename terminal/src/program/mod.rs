@@ -1,0 +1,17 @@
+//! What every program does at its start and end: flags, logs, files, signals and the exit status.
+
+mod arguments;
+mod exit;
+mod files;
+mod log;
+mod manual;
+mod signals;
+mod system;
+
+pub use arguments::{arguments, arguments_or_exit, definition};
+pub use exit::{FAILED, NotFound, NothingFits, Pointed, finish, verdict};
+pub use files::{data_home, replace_file, write_secret};
+pub use log::{LogOptions, note};
+pub(crate) use signals::is_ignored;
+pub use signals::{hangup_signal, stop_signal};
+pub use system::{hostname, raise_open_file_limit};
