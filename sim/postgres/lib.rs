@@ -3,9 +3,9 @@
 
 mod cluster;
 
-pub use cluster::Cluster;
 use std::{env, process::Command};
 
+pub use cluster::Cluster;
 use gpuinv_drivers::{has_program, skip};
 
 /// It is dropped with this value.

@@ -7,7 +7,7 @@ use gpuinv_proto::Access;
 
 use crate::{
     Simulation, Trouble,
-    machine::Card,
+    card::Card,
     shapes::{HGX, PAIRS, Shape},
 };
 

@@ -4,7 +4,9 @@
 #![doc(hidden)]
 
 mod bench;
+mod card;
 mod demo;
+mod job;
 mod life;
 mod machine;
 mod recording;

@@ -3,11 +3,7 @@
 use fastrand::Rng;
 use gpuinv_model::Readings;
 
-use crate::{
-    machine::{Card, Machine},
-    shapes::HGX,
-    workload::Scheduler,
-};
+use crate::{card::Card, machine::Machine, shapes::HGX, workload::Scheduler};
 
 pub(crate) struct Life {
     pub machine: Machine,

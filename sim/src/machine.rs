@@ -1,9 +1,8 @@
 //! One simulated machine: its cards, and what is wrong with them.
 
 use gpuinv_model::PciAddress;
-use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Trouble, sensors::Sensors, shapes::Shape, workload::Job};
+use crate::{Trouble, card::Card, job::Job, sensors::Sensors, shapes::Shape};
 
 pub(crate) struct Machine {
     pub name: String,
@@ -21,24 +20,6 @@ pub(crate) struct Seat {
     pub card: Option<Card>,
     pub job: Option<Job>,
     pub sensors: Sensors,
-}
-
-#[derive(Clone)]
-pub(crate) struct Card {
-    /// All of its names are made from this.
-    pub identity: u128,
-    pub troubles: Vec<Trouble>,
-}
-
-impl Card {
-    /// The same seed gives the same card, so a fleet that is started again is recognised.
-    pub(crate) fn new(seed: &str) -> Self {
-        Self { identity: xxh3_128(seed.as_bytes()), troubles: Vec::new() }
-    }
-
-    pub(crate) fn has(&self, trouble: Trouble) -> bool {
-        self.troubles.contains(&trouble)
-    }
 }
 
 impl Machine {
@@ -64,6 +45,19 @@ impl Machine {
             .iter()
             .enumerate()
             .filter_map(|(number, seat)| Some((number, seat, seat.card.as_ref()?)))
+    }
+
+    pub(crate) fn suffer(&mut self, trouble: Trouble, seat: usize) {
+        let card = self.seats.get_mut(seat).map(|seat| &mut seat.card);
+        match (trouble, card) {
+            // The agent is told of these directly.
+            (Trouble::SkewedClock | Trouble::Xid(_), _) => {}
+            (Trouble::FailingSource | Trouble::Silent, _) => self.troubles.push(trouble),
+            (Trouble::OldDriver, _) => self.driver = "535.161.08",
+            (Trouble::Gone, Some(card)) => *card = None,
+            (_, Some(Some(card))) => card.troubles.push(trouble),
+            (_, None | Some(None)) => {}
+        }
     }
 
     pub(crate) fn reboot(&mut self) {

@@ -2,6 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
+use anyhow::{anyhow, ensure};
 use clap::{Args, Parser, Subcommand};
 use gpuinv_model::{
     limits::{check_node_name, parse_interval},
@@ -25,6 +26,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// Simulated GPU fleets, for trying a gpuinv server out and measuring it
 #[derive(Parser)]
 #[command(name = "gpuinv-sim", version)]
+#[command(
+    after_help = "Examples:\n  gpuinv-sim fleet --server localhost --token-file join.token --nodes 100\n  \
+                  gpuinv-sim bench --quick"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -36,7 +41,7 @@ enum Command {
     Bench(Bench),
 }
 
-/// Report as many nodes of 8 GPUs each, all marked as simulated, until stopped
+/// Have simulated nodes of 8 GPUs each report to a server, until stopped
 #[derive(Args)]
 #[command(
     after_help = "Example:\n  gpuinv-sim fleet --server localhost --token-file join.token --nodes 2000"
@@ -83,26 +88,23 @@ impl Fleet {
         LogOptions::default().start(LevelFilter::ERROR)?;
         program::raise_open_file_limit();
         let access = Access::new(self.servers, self.token.read()?);
-        let identity =
-            TrustServiceClient::new(access.connect().await?).identify(IdentifyRequest {}).await;
-        let token = identity
-            .map_err(|status| anyhow::Error::msg(status_cause(&status)))?
-            .into_inner()
-            .token;
-        let may_join = token.is_none_or(|token| matches!(token.role(), Role::Join | Role::Admin));
-        anyhow::ensure!(
-            may_join,
-            "simulated nodes need a token from `gpuinv token create --role join`"
-        );
-        let mut stop = std::pin::pin!(program::stop_signal()?);
+        check_may_join(&access).await?;
+        let stop = program::stop_signal()?;
         let mut simulation = Simulation::uniform(&access, &self.prefix, self.nodes, self.interval);
         simulation.tick(now_ms())?;
-        program::note(&format!(
-            "{} report to {}",
-            counted(self.nodes as usize, "simulated node"),
-            access
-        ));
-        simulation.run(&mut stop).await?;
+        let nodes = counted(self.nodes as usize, "simulated node");
+        program::note(&format!("Reporting to {access} for {nodes}."));
+        simulation.run(stop).await?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// The nodes themselves would try again for ever.
+async fn check_may_join(access: &Access) -> anyhow::Result<()> {
+    let mut trust = TrustServiceClient::new(access.connect().await?);
+    let identity = trust.identify(IdentifyRequest {}).await;
+    let token = identity.map_err(|status| anyhow!(status_cause(&status)))?.into_inner().token;
+    let may_join = token.is_none_or(|token| matches!(token.role(), Role::Join | Role::Admin));
+    ensure!(may_join, "simulated nodes need a token from `gpuinv token create --role join`");
+    Ok(())
 }

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Trouble,
-    machine::{Card, Machine, Seat},
+    card::Card,
+    machine::{Machine, Seat},
     shapes::Wiring,
 };
 

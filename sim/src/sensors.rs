@@ -5,9 +5,9 @@ use gpuinv_model::{Metric, Readings, time::MINUTE};
 
 use crate::{
     Trouble,
-    machine::Card,
+    card::Card,
+    job::Job,
     shapes::{Shape, Wiring},
-    workload::Job,
 };
 
 const CLOCK_STEP_MHZ: i64 = 15;
@@ -50,13 +50,7 @@ impl Sensors {
             .last_ms
             .replace(time_ms)
             .is_none_or(|last_ms| last_ms / MINUTE != time_ms / MINUTE);
-        let throttle = match () {
-            () if hot => THROTTLE_HW_SLOWDOWN | THROTTLE_HW_THERMAL,
-            () if card.has(Trouble::PowerBrake) => THROTTLE_HW_SLOWDOWN | THROTTLE_POWER_BRAKE,
-            () if util > 97 => THROTTLE_POWER_CAP,
-            () if busy => 0,
-            () => THROTTLE_IDLE,
-        };
+        let throttle = throttle(card, util);
         let slowed = throttle & THROTTLE_HW_SLOWDOWN != 0;
         let (desktop, nvidia) = (shape.wiring == Wiring::Desktop, model.nvidia.is_some());
         let measured = shape.wiring != Wiring::Mig;
@@ -96,5 +90,15 @@ impl Sensors {
             .into_iter()
             .filter_map(|(metric, known, value)| known.then_some((metric, value)))
             .collect()
+    }
+}
+
+fn throttle(card: &Card, util: i64) -> i64 {
+    match util {
+        _ if card.has(Trouble::Overheating) => THROTTLE_HW_SLOWDOWN | THROTTLE_HW_THERMAL,
+        _ if card.has(Trouble::PowerBrake) => THROTTLE_HW_SLOWDOWN | THROTTLE_POWER_BRAKE,
+        ..=0 => THROTTLE_IDLE,
+        1..=97 => 0,
+        98.. => THROTTLE_POWER_CAP,
     }
 }

@@ -54,16 +54,9 @@ impl Simulation {
     fn of(server: &Access, lives: impl Iterator<Item = Life>, interval: Duration) -> Self {
         let node = |(number, life): (usize, Life)| {
             let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
-            Node {
-                agent: SimulatedNode::start(
-                    server.clone(),
-                    life.machine.name.clone(),
-                    labels,
-                    interval,
-                ),
-                life,
-                changed: true,
-            }
+            let name = life.machine.name.clone();
+            let agent = SimulatedNode::start(server.clone(), name, labels, interval);
+            Node { life, agent, changed: true }
         };
         Self { nodes: lives.enumerate().map(node).collect(), interval }
     }
@@ -71,10 +64,8 @@ impl Simulation {
     /// Each node's name, and the PCI addresses of its seats.
     pub fn seats(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
         self.nodes.iter().map(Node::machine).map(|machine| {
-            (
-                machine.name.as_str(),
-                machine.seats.iter().map(|seat| seat.address.to_string()).collect(),
-            )
+            let addresses = machine.seats.iter().map(|seat| seat.address.to_string());
+            (machine.name.as_str(), addresses.collect())
         })
     }
 
@@ -91,7 +82,7 @@ impl Simulation {
         if trouble == Trouble::SkewedClock {
             node.agent.skew_clock(420);
         }
-        trouble.befall(node.machine_mut(), seat);
+        node.machine_mut().suffer(trouble, seat);
         node.life.scheduler.hurry();
     }
 

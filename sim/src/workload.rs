@@ -3,17 +3,11 @@
 use fastrand::Rng;
 use gpuinv_model::time::{HOUR, MINUTE};
 
-use crate::{Trouble, machine::Machine};
+use crate::{Trouble, job::Job, machine::Machine};
 
 const ACCOUNTS: [&str; 4] = ["training", "inference", "research", "ci"];
-
-#[derive(Clone, Copy)]
-pub(crate) struct Job {
-    pub id: u32,
-    pub account: &'static str,
-    pub memory_bytes: u64,
-    pub util: i64,
-}
+const SEEN_UNDER_LOAD: [Trouble; 3] =
+    [Trouble::SlowLink, Trouble::Overheating, Trouble::PowerBrake];
 
 pub(crate) struct Scheduler {
     next_change_ms: i64,
@@ -42,20 +36,14 @@ impl Scheduler {
                 .next_multiple_of(2 << 20),
             util: rng.i64(60..=100),
         };
+        // Of four jobs, one takes no GPU, one takes half of them, and two take all.
         let taken = machine.seats.len() * [0, 1, 2, 2][rng.usize(..4)] / 2;
         for (number, seat) in machine.seats.iter_mut().enumerate() {
             let has = |trouble| seat.card.as_ref().is_some_and(|card| card.has(trouble));
-            seat.job = match () {
-                () if has(Trouble::IdleJob) => {
-                    seat.job.filter(|job| job.util == 0).or(Some(Job { util: 0, ..job }))
-                }
-                () if [Trouble::SlowLink, Trouble::Overheating, Trouble::PowerBrake]
-                    .into_iter()
-                    .any(has) =>
-                {
-                    Some(job)
-                }
-                () => (number < taken).then_some(job),
+            seat.job = if has(Trouble::IdleJob) {
+                seat.job.filter(|job| job.util == 0).or(Some(Job { util: 0, ..job }))
+            } else {
+                (number < taken || SEEN_UNDER_LOAD.into_iter().any(has)).then_some(job)
             };
         }
         true

@@ -18,17 +18,16 @@ mod timing;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use clap::{Args, ValueEnum};
 use gpuinv_model::{limits::parse_interval, time::parse_duration};
 use gpuinv_terminal::{
-    Format, Output,
+    Output,
     program::{self, LogOptions, note},
 };
 use peers::Peer;
 use site::{Database, Site};
 use targets::Results;
-use tokio::signal::unix::{SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 
 /// Measured numbers, under the names that the table of targets has.
@@ -43,25 +42,25 @@ const MOST_NODES: i64 = 8000;
 const SHORT_HISTORY: Duration = Duration::from_secs(75 * 60);
 const FULL_HISTORY: Duration = Duration::from_secs(3 * 3600);
 
-/// Measure servers that it starts on this machine, and print one row for each target
+/// Start servers on this machine, measure them, and print each figure beside its target
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv-sim bench --quick\n  gpuinv-sim bench --only fleet,large -o json"
 )]
 pub struct Bench {
-    /// Take minutes, not an hour: only fleet and peers, with less history
+    /// Take minutes, not an hour: only the parts fleet and peers, with less history
     #[arg(long)]
     quick: bool,
     /// Only these parts
-    #[arg(long, value_name = "PART", value_enum, value_delimiter = ',')]
+    #[arg(long, value_name = "PART,...", value_enum, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Nodes of 8 GPUs each. Targets are judged only with the default nodes, interval and history
+    /// How many nodes, of 8 GPUs each. Most targets are judged only with the default --nodes, --interval and --history
     #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u32).range(1..=MOST_NODES))]
     nodes: u32,
     /// Time between samples
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
     interval: Duration,
-    /// How much data to store before measuring [default: 3h for fleet and peers, else 75m]
+    /// How much data to store before measuring [default: 3h for fleet and peers without --quick, else 75m]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
     history: Option<Duration>,
     #[command(flatten)]
@@ -74,7 +73,7 @@ enum Part {
     Fleet,
     /// Prometheus and VictoriaMetrics, given the same values
     Peers,
-    /// 6.25 times the nodes
+    /// One server on SQLite, with 6.25 times the nodes
     Large,
     /// One server, then two, on a PostgreSQL of their own
     Postgres,
@@ -103,18 +102,14 @@ impl Bench {
         if cfg!(debug_assertions) {
             note("This is a debug build, whose figures mean little; build with --release.");
         }
-        ensure!(
-            !matches!(self.output.format, Format::Hostlist),
-            "the figures name no hosts; choose another -o"
-        );
+        self.output.refuse_hostlist()?;
         let other_size = (self.nodes, self.interval, self.history) != (NODES, INTERVAL, None);
         let mut results = Results { other_size, ..Results::default() };
-        let mut hangup = signal(SignalKind::hangup())?;
         // Dropping the measurement ends its servers and deletes their data.
         let measured = tokio::select! {
             measured = self.measure(&mut results) => measured,
             () = program::stop_signal()? => Err(anyhow!("interrupted")),
-            _ = hangup.recv() => Err(anyhow!("the terminal has gone")),
+            () = program::hangup_signal()? => Err(anyhow!("the terminal has gone")),
         };
         let table = results.table();
         if table.rows.is_empty() {

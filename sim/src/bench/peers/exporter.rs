@@ -18,7 +18,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::nodes::Labels;
+use super::series::Labels;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 

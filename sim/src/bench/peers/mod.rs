@@ -4,6 +4,7 @@ mod exporter;
 mod nodes;
 mod remote_write;
 mod running;
+mod series;
 
 use gpuinv_terminal::program::note;
 use nodes::Nodes;
@@ -41,30 +42,29 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
     feed.catch_up().await?;
 
     note(&format!("{peer:?}: steady work by push, then by scrape, then questions"));
-    let (process, mut costs) = (&running.process, Vec::new());
+    let process = &running.process;
     let steady = async || {
         sleep(load.interval * 2).await;
         Ok(watch_cost(load.window, || process.cpu_seconds(), || process.rss_mib()).await)
     };
-    costs.push(feed.during(steady()).await?);
+    let (push_cpu, push_memory) = feed.during(steady()).await?;
     feed.intake.deliver().await?;
     let exporter = feed.intake.export().await?;
     running.scrape(&exporter, load.interval)?;
     // Prometheus takes its new targets up only after some seconds.
     feed.during(exporter.all_scraped()).await?;
     let (values, start) = (feed.intake.values(), Instant::now());
-    costs.push(feed.during(steady()).await?);
+    let (scrape_cpu, scrape_memory) = feed.during(steady()).await?;
     let millions_a_second =
         (feed.intake.values() - values) as f64 / 1e6 / start.elapsed().as_secs_f64();
-    let (push, scrape) = (costs[0], costs[1]);
     figures
         .entry("flat_out")
-        .and_modify(|rate| *rate = rate.max(millions_a_second / scrape.0 * 100.0));
+        .and_modify(|rate| *rate = rate.max(millions_a_second / scrape_cpu * 100.0));
     figures.extend([
-        ("cpu_by_push", push.0),
-        ("cpu_by_scrape", scrape.0),
-        ("cpu", push.0.min(scrape.0)),
-        ("memory", push.1.min(scrape.1)),
+        ("cpu_by_push", push_cpu),
+        ("cpu_by_scrape", scrape_cpu),
+        ("cpu", push_cpu.min(scrape_cpu)),
+        ("memory", push_memory.min(scrape_memory)),
     ]);
     for (name, query) in QUERIES {
         let (ms, rows) = feed.during(median_ms(|| running.query(query))).await?;

@@ -7,18 +7,17 @@ use gpuinv_model::Readings;
 use reqwest::Client;
 use tokio::task::JoinSet;
 
-use super::{exporter::Exporter, remote_write};
+use super::{
+    exporter::Exporter,
+    remote_write,
+    series::{Labels, Tick, labels},
+};
 use crate::{
     bench::{audit::PREFIX, feed::Intake, http},
     life::Life,
-    machine::{Card, Machine},
 };
 
 const PUSHES_AT_ONCE: usize = 8;
-
-/// Sorted by name. They are fewer than dcgm-exporter's.
-pub(super) type Labels = [(&'static str, String); 6];
-pub(super) type Tick = (i64, Vec<Readings>);
 
 struct Node {
     life: Life,
@@ -36,20 +35,6 @@ pub(super) struct Nodes {
     /// Once there is one, nothing more is pushed.
     exporter: Option<Exporter>,
     values: u64,
-}
-
-fn labels(machine: &Machine) -> Arc<[Labels]> {
-    let of_card = |(number, _, card): (usize, _, &Card)| {
-        [
-            ("driver", machine.driver.to_owned()),
-            ("gpu", number.to_string()),
-            ("instance", machine.name.clone()),
-            ("job", "gpus".to_owned()),
-            ("model", machine.shape.model.name.to_owned()),
-            ("uuid", format!("GPU-{:032x}", card.identity)),
-        ]
-    };
-    machine.cards().map(of_card).collect()
 }
 
 impl Nodes {

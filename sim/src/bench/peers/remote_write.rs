@@ -4,7 +4,7 @@ use gpuinv_model::Metric;
 use prost::Message;
 use reqwest::RequestBuilder;
 
-use super::nodes::{Labels, Tick};
+use super::series::{Labels, Tick};
 
 #[derive(Message)]
 struct WriteRequest {

@@ -1,0 +1,23 @@
+//! One simulated card, which keeps its names and troubles wherever it is put.
+
+use xxhash_rust::xxh3::xxh3_128;
+
+use crate::Trouble;
+
+#[derive(Clone)]
+pub(crate) struct Card {
+    /// All of its names are made from this.
+    pub identity: u128,
+    pub troubles: Vec<Trouble>,
+}
+
+impl Card {
+    /// The same seed gives the same card, so a fleet that is started again is recognised.
+    pub(crate) fn new(seed: &str) -> Self {
+        Self { identity: xxh3_128(seed.as_bytes()), troubles: Vec::new() }
+    }
+
+    pub(crate) fn has(&self, trouble: Trouble) -> bool {
+        self.troubles.contains(&trouble)
+    }
+}
