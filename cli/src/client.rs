@@ -27,7 +27,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 pub(crate) struct Outage(String);
 
 pub(crate) struct Client {
-    server: Access,
+    access: Access,
     channel: Connection,
 }
 
@@ -37,7 +37,7 @@ impl Client {
         let mut failure = anyhow!("there is no server to ask");
         for access in accesses {
             match access.connect().await {
-                Ok(channel) => return Ok(Self { server: access, channel }),
+                Ok(channel) => return Ok(Self { access, channel }),
                 Err(error) => failure = error.into(),
             }
         }
@@ -45,7 +45,7 @@ impl Client {
     }
 
     pub(crate) fn access(&self) -> &Access {
-        &self.server
+        &self.access
     }
 
     pub(crate) fn trust(&self) -> TrustServiceClient<Connection> {
@@ -75,7 +75,7 @@ impl Client {
         let silent = |_| {
             Outage(format!(
                 "{} does not answer; check that a gpuinv server runs there",
-                self.server
+                self.access
             ))
         };
         let answer = timeout(ANSWER_TIMEOUT, call).await.map_err(silent)?;
@@ -84,6 +84,14 @@ impl Client {
 
     pub(crate) async fn next<T>(&self, parts: &mut Streaming<T>) -> anyhow::Result<Option<T>> {
         parts.message().await.map_err(|status| self.explain(&status))
+    }
+
+    /// Every part of a streamed answer.
+    pub(crate) async fn parts<P>(
+        &self,
+        call: impl Future<Output = Result<Response<Streaming<P>>, Status>>,
+    ) -> anyhow::Result<Vec<P>> {
+        self.all(call, |part| vec![part]).await
     }
 
     /// The items of every part of a streamed answer.
@@ -110,7 +118,7 @@ impl Client {
     }
 
     fn explain(&self, status: &Status) -> anyhow::Error {
-        let (cause, server) = (status_cause(status), &self.server);
+        let (cause, server) = (status_cause(status), &self.access);
         match status.code() {
             Code::NotFound => NotFound(cause).into(),
             Code::ResourceExhausted => NothingFits(cause).into(),

@@ -26,39 +26,36 @@ const CARD_HISTORY: [EventKind; 10] = [
 
 pub(crate) async fn dossier(client: &Client, targets: &[String]) -> anyhow::Result<Dossier> {
     let selection = || of_targets(targets.to_vec());
-    let nodes = client
-        .all(client.fleet().list_nodes(ListNodesRequest { selection: selection() }), |part| {
-            part.nodes
-        })
-        .await?;
-    let gpus = gpus(client, targets.to_vec()).await?;
+    let request = ListNodesRequest { selection: selection() };
+    let nodes = client.all(client.fleet().list_nodes(request), |part| part.nodes).await?;
+    let gpus = gpus_of(client, targets.to_vec()).await?;
     // A node's row tells of all its GPUs, also when only one was asked for.
     let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
-    let neighbours = if names.is_empty() { Vec::new() } else { self::gpus(client, names).await? };
+    let neighbours = if names.is_empty() { Vec::new() } else { gpus_of(client, names).await? };
     let request =
         ListFindingsRequest { selection: selection(), rules: Vec::new(), include_muted: true };
     let findings = client.all(client.fleet().list_findings(request), |part| part.findings).await?;
-    let mut cards = client
-        .all(client.history().list_cards(ListCardsRequest { selection: selection() }), |part| {
-            part.cards
-        })
-        .await?;
 
-    let targets = targets.iter().filter_map(|target| target.parse::<Target>().ok());
-    let named: BTreeSet<_> =
-        targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect();
-    cards
-        .retain(|card| !gpus.iter().any(|gpu| gpu.card_id == card.id && named.contains(&gpu.node)));
+    let named = whole_names(targets);
+    let is_in_named_node = |card: &v1::Card| {
+        gpus.iter().any(|gpu| gpu.card_id == card.id && named.contains(&gpu.node))
+    };
+    let request = ListCardsRequest { selection: selection() };
+    let mut cards = client.all(client.history().list_cards(request), |part| part.cards).await?;
+    cards.retain(|card| !is_in_named_node(card));
     let history = history(client, &cards).await?;
     Ok(Dossier { named, nodes, gpus, neighbours, findings, cards, history })
 }
 
-async fn gpus(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Gpu>> {
-    client
-        .all(client.fleet().list_gpus(ListGpusRequest { selection: of_targets(targets) }), |part| {
-            part.gpus
-        })
-        .await
+/// The names in those targets that name no place within a node.
+fn whole_names(targets: &[String]) -> BTreeSet<String> {
+    let targets = targets.iter().filter_map(|target| target.parse::<Target>().ok());
+    targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect()
+}
+
+pub(crate) async fn gpus_of(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Gpu>> {
+    let request = ListGpusRequest { selection: of_targets(targets) };
+    client.all(client.fleet().list_gpus(request), |part| part.gpus).await
 }
 
 async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {

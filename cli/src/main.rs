@@ -3,22 +3,26 @@
 mod client;
 mod commands;
 mod gathering;
+mod leasing;
+mod nagios;
+mod overview;
 mod picking;
 mod render;
+mod saved;
 mod top;
+mod user;
 mod whereto;
 
 use std::process::ExitCode;
 
+use commands::Arguments;
 use gpuinv_terminal::program;
 
 fn main() -> ExitCode {
     gpuinv_agent::serve_probe_if_asked();
-    // Nagios would take the usual status of a mistake for "critical".
-    let for_nagios =
-        ["health", "--check"].iter().all(|word| std::env::args_os().any(|given| given == *word));
-    let arguments: commands::Arguments =
-        program::arguments_or_exit(if for_nagios { commands::NAGIOS_UNKNOWN } else { 2 });
+    let for_nagios = nagios::is_check(program::definition::<Arguments>, std::env::args_os());
+    let arguments: Arguments =
+        program::arguments_or_exit(if for_nagios { nagios::UNKNOWN } else { program::FAILED });
     let runtime = tokio::runtime::Runtime::new();
     program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(arguments.execute());

@@ -1,6 +1,4 @@
-//! The flags that choose nodes and GPUs, and who is asking.
-
-use std::env;
+//! The flags that choose nodes, GPUs and lengths of time.
 
 use clap::Args;
 use gpuinv_model::time::{millis, parse_duration};
@@ -17,13 +15,13 @@ pub(crate) struct Picking {
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct Where {
-    /// Only what matches, as in 'model ~ h100 and not stale'; `gpuinv fields` lists the fields
+    /// Only what matches, as in 'model ~ h100 and not stale'; if repeated, all must. `gpuinv fields` lists the fields
     #[arg(long = "where", short = 'w', value_name = "EXPR")]
     filters: Vec<String>,
 }
 
 impl Where {
-    /// All of them must match.
+    /// One filter that is true where all of them are.
     pub(crate) fn text(&self) -> String {
         match &self.filters[..] {
             [one] => one.clone(),
@@ -39,6 +37,11 @@ impl Where {
 }
 
 impl Picking {
+    /// Whether it has neither a target nor a filter.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.targets.is_empty() && self.filter.text().is_empty()
+    }
+
     pub(crate) fn selection(&self) -> Option<Selection> {
         self.filter.of(self.targets.clone())
     }
@@ -54,13 +57,4 @@ pub(crate) fn of_targets(targets: impl IntoIterator<Item = String>) -> Option<Se
 
 pub(crate) fn parse_millis(text: &str) -> Result<i64, String> {
     parse_duration(text).map(millis)
-}
-
-/// The person at the keyboard, also under sudo.
-pub(crate) fn user() -> String {
-    let named = ["SUDO_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| env::var(name).ok().filter(|user| !user.is_empty()));
-    let listed = || Some(uzers::get_current_username()?.to_string_lossy().into_owned());
-    named.or_else(listed).unwrap_or_else(|| format!("uid {}", uzers::get_current_uid()))
 }

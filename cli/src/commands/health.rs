@@ -3,13 +3,14 @@
 use std::process::ExitCode;
 
 use clap::Args;
-use gpuinv_model::{fields::records, text::counted, time::parse_time};
+use gpuinv_model::{text::counted, time::parse_time};
 use gpuinv_proto::v1::{ListFindingsRequest, ListFindingsResponse};
-use gpuinv_terminal::{Output, escape, print, program::note};
+use gpuinv_terminal::{
+    Output, print,
+    program::{note, verdict},
+};
 
-use crate::{client::Client, picking::Picking, render};
-
-pub(crate) const NAGIOS_UNKNOWN: u8 = 3;
+use crate::{client::Client, nagios, picking::Picking, render};
 
 /// List what is wrong, worst first, with the evidence and what to do
 #[derive(Args)]
@@ -22,7 +23,7 @@ pub(super) struct Health {
     /// Only findings of these rules
     #[arg(long = "rule", value_name = "RULE,...", value_delimiter = ',')]
     rules: Vec<String>,
-    /// Also findings that are accepted, cleared or cordoned
+    /// Also muted findings: those that are accepted, cleared or under a cordon
     #[arg(long, short)]
     all: bool,
     /// As it was at this time: an age such as 7d, a date, or RFC 3339
@@ -37,35 +38,36 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) async fn execute(self, client: anyhow::Result<Client>) -> anyhow::Result<ExitCode> {
-        let answer = async { self.ask(&client?).await }.await;
-        let ListFindingsResponse { findings, muted_count: muted, .. } = match answer {
-            Err(error) if self.check => {
-                let cause = format!("{error:#}");
-                print(&format!(
-                    "GPUINV UNKNOWN - {}\n",
-                    escape(cause.lines().next().unwrap_or_default()).replace('|', "/")
-                ))?;
-                return Ok(NAGIOS_UNKNOWN.into());
-            }
-            answer => answer?,
-        };
-        let (check, status) = render::nagios(&findings);
-        match (self.output.for_people(), self.check) {
-            (false, _) => self.output.table(render::records(&findings, records::finding))?,
-            (true, true) => print(&check)?,
-            (true, false) => {
-                print(&render::findings(&findings))?;
-                match (findings.is_empty(), muted) {
-                    (true, 0) => note("No findings."),
-                    (false, 0) => {}
-                    _ => note(&format!(
-                        "--all also shows {}.",
-                        counted(muted as usize, "muted finding")
-                    )),
-                }
-            }
+        if self.check {
+            return Ok(self.check(client).await.unwrap_or_else(|error| {
+                // The status tells Nagios enough, should this fail too.
+                let _ = print(&render::nagios_unknown(&format!("{error:#}")));
+                nagios::UNKNOWN.into()
+            }));
         }
-        Ok(if self.check { status.into() } else { ExitCode::SUCCESS })
+        let answer = self.ask(&client?).await?;
+        if !self.output.for_people() {
+            self.output.table(render::findings_table(&answer.findings))?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        print(&render::findings_text(&answer.findings))?;
+        if answer.muted_count > 0 {
+            let muted = counted(answer.muted_count as usize, "muted finding");
+            note(&format!("--all also shows {muted}."));
+        } else if answer.findings.is_empty() {
+            note("No findings.");
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+
+    async fn check(&self, client: anyhow::Result<Client>) -> anyhow::Result<ExitCode> {
+        let findings = self.ask(&client?).await?.findings;
+        let (text, status) = render::nagios(&findings);
+        let printed = match self.output.for_people() {
+            true => print(&text).map_err(Into::into),
+            false => self.output.table(render::findings_table(&findings)),
+        };
+        verdict(printed, status)
     }
 
     async fn ask(&self, client: &Client) -> anyhow::Result<ListFindingsResponse> {
@@ -74,7 +76,7 @@ impl Health {
             rules: self.rules.clone(),
             include_muted: self.all,
         };
-        let parts = client.all(client.fleet().list_findings(request), |part| vec![part]).await?;
+        let parts = client.parts(client.fleet().list_findings(request)).await?;
         let joined = parts.into_iter().reduce(|mut all, part| {
             all.findings.extend(part.findings);
             all

@@ -1,26 +1,35 @@
 //! The `gpuinv` command line.
 
+mod ca;
+mod cordon;
+mod diff;
 mod events;
+mod expect;
 mod export;
+mod fields;
 mod health;
-mod leases;
+mod label;
+mod lease;
 mod list;
-mod orders;
+mod login;
+mod place;
 mod report;
+mod resolve;
+mod retire;
 mod run;
 mod samples;
 mod show;
 #[cfg(test)]
 mod tests;
+mod token;
 mod top;
-mod trust;
 mod up;
+mod wish;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use gpuinv_terminal::progress;
-pub(crate) use health::NAGIOS_UNKNOWN;
 
 use crate::{client::Client, whereto::Whereto};
 
@@ -29,7 +38,10 @@ use crate::{client::Client, whereto::Whereto};
 #[command(name = "gpuinv", version)]
 #[command(
     after_help = "A TARGET is a node, a host list such as gpu[01-16], NODE/PCI, NODE/INDEX, a UUID \
-                        or a serial number.\n\nExamples:\n  gpuinv up --demo\n  gpuinv top\n  gpuinv health"
+                  or a serial number.\n\n\
+                  The exit status is 0 when done, 1 if nothing fits or there is no such target, and \
+                  2 for any other error.\n\n\
+                  Examples:\n  gpuinv up --demo\n  gpuinv top\n  gpuinv health"
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
@@ -44,26 +56,26 @@ enum Command {
     Nodes(list::Nodes),
     Gpus(list::Gpus),
     Top(top::Top),
-    Fields(list::Fields),
+    Fields(fields::Fields),
     Show(show::Show),
     Samples(samples::Samples),
     Health(health::Health),
     Events(events::Events),
-    Diff(events::Diff),
+    Diff(diff::Diff),
     Report(report::Report),
     Export(export::Export),
-    Place(leases::Place),
-    Lease(leases::Lease),
+    Place(place::Place),
+    Lease(lease::Lease),
     Run(run::Run),
-    Cordon(orders::Cordon),
-    Uncordon(orders::Uncordon),
-    Label(orders::Label),
-    Expect(orders::Expect),
-    Resolve(orders::Resolve),
-    Retire(orders::Retire),
-    Token(trust::Tokens),
-    Login(trust::Login),
-    Ca(trust::Ca),
+    Cordon(cordon::Cordon),
+    Uncordon(cordon::Uncordon),
+    Label(label::Label),
+    Expect(expect::Expect),
+    Resolve(resolve::Resolve),
+    Retire(retire::Retire),
+    Token(token::Token),
+    Login(login::Login),
+    Ca(ca::Ca),
 }
 
 impl Arguments {
@@ -95,10 +107,10 @@ impl Arguments {
             Command::Label(label) => label.execute(&client.await?).await?,
             Command::Expect(expect) => expect.execute(&client.await?).await?,
             Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
-            Command::Token(tokens) => tokens.execute(&client.await?).await?,
+            Command::Retire(retire) => retire.execute(&client.await?).await?,
+            Command::Token(token) => token.execute(&client.await?).await?,
             Command::Login(login) => login.execute(&self.whereto).await?,
             Command::Ca(ca) => ca.execute(&client.await?).await?,
-            Command::Retire(retire) => retire.execute(&client.await?).await?,
         }
         Ok(ExitCode::SUCCESS)
     }

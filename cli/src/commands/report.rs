@@ -15,13 +15,14 @@ use crate::{
     render,
 };
 
-/// Sum the fleet up
+/// Report on capacity, versions, utilisation, energy or idle GPUs
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
                         gpuinv report idle --for 2h"
 )]
 pub(super) struct Report {
+    /// Which report
     #[arg(value_enum, ignore_case = true)]
     kind: Kind,
     #[command(flatten)]
@@ -35,16 +36,16 @@ pub(super) struct Report {
         value_delimiter = ','
     )]
     by: Vec<String>,
-    /// Start of the period, for utilization and energy [default: a day before --until]
+    /// For utilization and energy, the start of the period: an age such as 7d, a date, or RFC 3339 [default: a day before --until]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     since: Option<i64>,
-    /// End of the period [default: now]
+    /// The end of that period [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
-    /// As it was at this time, for summary and versions
+    /// For summary and versions: as it was at this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
-    /// How long a GPU must have been idle, for idle [default: 30m]
+    /// For idle: how long a GPU must have done no work [default: 30m]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_millis, conflicts_with = "since")]
     idle_for: Option<i64>,
     #[command(flatten)]
@@ -66,55 +67,63 @@ enum Kind {
     Idle,
 }
 
-impl Report {
-    pub(super) async fn execute(mut self, client: &Client) -> anyhow::Result<()> {
-        let (kind, over_time) = match self.kind {
-            Kind::Summary => (ReportKind::Summary, false),
-            Kind::Versions => (ReportKind::Versions, false),
-            Kind::Utilization => (ReportKind::Utilization, true),
-            Kind::Energy => (ReportKind::Energy, true),
-            Kind::Idle => (ReportKind::Idle, false),
-        };
-        let idle = self.kind == Kind::Idle;
-        ensure!(
-            over_time || self.until.is_none() && (idle || self.since.is_none()),
-            "this report covers no period; leave out --since and --until"
-        );
-        ensure!(
-            idle || self.idle_for.is_none(),
-            "--for is for `report idle`; give this report --since"
-        );
-        ensure!(!idle || self.by.is_empty(), "`report idle` lists single GPUs; leave out --by");
-        if self.output.format == Format::Hostlist && !idle {
-            self.by = vec!["node".to_owned()];
+impl From<Kind> for ReportKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Summary => Self::Summary,
+            Kind::Versions => Self::Versions,
+            Kind::Utilization => Self::Utilization,
+            Kind::Energy => Self::Energy,
+            Kind::Idle => Self::Idle,
         }
-        let since_ms =
-            self.since.or(self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms)));
-        let request = MakeReportRequest {
-            kind: kind.into(),
-            selection: self.picking.at(self.at),
-            group_by: self.by,
-            since_ms,
-            until_ms: self.until,
-        };
+    }
+}
+
+impl Report {
+    pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        self.check_flags()?;
         let (mut table, mut period) = (Table::default(), None);
-        for part in client.all(client.history().make_report(request), |part| vec![part]).await? {
+        for part in client.parts(client.history().make_report(self.request())).await? {
             period = part.since_ms.zip(part.until_ms);
             table.append(part.table.unwrap_or_default());
         }
-        if let Some((since_ms, until_ms)) =
-            period.filter(|_| self.output.is_summary() && !table.rows.is_empty())
+        if let Some((since_ms, until_ms)) = period
+            && self.output.is_summary()
+            && !table.rows.is_empty()
         {
-            print(&format!(
-                "From {} to {}\n\n",
-                time::local(since_ms, false),
-                time::local(until_ms, false)
-            ))?;
+            let [since, until] = [since_ms, until_ms].map(|time_ms| time::local(time_ms, false));
+            print(&format!("From {since} to {until}\n\n"))?;
         }
-        render::table_or(
-            self.output,
-            table,
-            if idle { "No GPU is held and idle." } else { "Nothing to report." },
-        )
+        let when_empty =
+            if self.kind == Kind::Idle { "No GPU is held and idle." } else { "Nothing to report." };
+        render::table_or(self.output, table, when_empty)
+    }
+
+    fn check_flags(&self) -> anyhow::Result<()> {
+        let fits_period = match self.kind {
+            Kind::Utilization | Kind::Energy => true,
+            // Its --since is another way to say --for.
+            Kind::Idle => self.until.is_none(),
+            Kind::Summary | Kind::Versions => self.since.is_none() && self.until.is_none(),
+        };
+        ensure!(fits_period, "this report covers no period; leave out --since and --until");
+        if self.kind == Kind::Idle {
+            ensure!(self.by.is_empty(), "`report idle` lists single GPUs; leave out --by");
+        } else {
+            ensure!(self.idle_for.is_none(), "--for is for `report idle` alone; leave it out");
+        }
+        Ok(())
+    }
+
+    fn request(&self) -> MakeReportRequest {
+        let needs_nodes = self.output.format == Format::Hostlist && self.kind != Kind::Idle;
+        let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
+        MakeReportRequest {
+            kind: ReportKind::from(self.kind).into(),
+            selection: self.picking.at(self.at),
+            group_by: if needs_nodes { vec!["node".to_owned()] } else { self.by.clone() },
+            since_ms: self.since.or(idle_since_ms),
+            until_ms: self.until,
+        }
     }
 }

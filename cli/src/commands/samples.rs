@@ -34,7 +34,7 @@ pub(super) struct Samples {
     /// Up to this time [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
-    /// One row of means for each step of this length. Whole hours reach back further than single samples
+    /// One row of means for each step of this length. Steps of whole hours are kept for longer than single samples
     #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
     step: Option<i64>,
     /// The metrics to show [default: the main ones in a table, else all]
@@ -52,10 +52,7 @@ pub(super) struct Samples {
 
 impl Samples {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        ensure!(
-            !self.picking.targets.is_empty() || !self.picking.filter.text().is_empty(),
-            "name a TARGET, or give --where"
-        );
+        ensure!(!self.picking.is_empty(), "name a TARGET, or give --where");
         let draw =
             self.sparklines || self.output.for_people() && !self.rows && stdout().is_terminal();
         let until_ms = self.until.unwrap_or_else(now_ms);
@@ -69,34 +66,26 @@ impl Samples {
             until_ms: self.until,
             step_ms,
         };
-        let mut parts = client.call(client.history().list_samples(request)).await?;
-
-        let (mut rows, mut received, mut held) =
-            (RowStream::new(self.output), Table::default(), Table::default());
-        let mut count = 0;
-        while let Some(part) = client.next(&mut parts).await? {
-            received.append(part.table.unwrap_or_default());
-            count += received.rows.len();
-            progress::update(&format!("Read {}", counted(count, "row")));
-            let mut part = Table {
-                columns: received.columns.clone(),
-                rows: std::mem::take(&mut received.rows),
-            };
-            part.retain_columns(|column, _| shown.is_empty() || shown.contains(&column.name));
-            if self.output.for_people() {
-                held.columns = part.columns;
-                held.rows.extend(part.rows);
-            } else {
-                rows.write(part)?;
-            }
+        if !self.output.for_people() {
+            let mut rows = RowStream::new(self.output);
+            read(client, request, &shown, |part| rows.write(part)).await?;
+            return rows.finish();
         }
-        match (self.output.for_people(), held.rows.is_empty()) {
-            (false, _) => rows.finish()?,
-            (true, true) => note(
+        let mut all = Table::default();
+        let hold = |part: Table| {
+            all.columns = part.columns;
+            all.rows.extend(part.rows);
+            Ok(())
+        };
+        read(client, request, &shown, hold).await?;
+        if all.rows.is_empty() {
+            note(
                 "No samples in that period. Give an earlier --since, or --step 1h for the rollups.",
-            ),
-            (true, false) if draw => print(&render::sparklines(&held))?,
-            (true, false) => self.output.table(held)?,
+            );
+        } else if draw {
+            print(&render::sparklines(&all))?;
+        } else {
+            self.output.table(all)?;
         }
         Ok(())
     }
@@ -123,6 +112,28 @@ impl Samples {
         }
         Ok(shown)
     }
+}
+
+/// Hands on each part as it comes, with only the `shown` columns, or all if that is empty.
+async fn read(
+    client: &Client,
+    request: ListSamplesRequest,
+    shown: &[String],
+    mut take: impl FnMut(Table) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let mut parts = client.call(client.history().list_samples(request)).await?;
+    let (mut columns, mut count) = (Vec::new(), 0);
+    while let Some(part) = client.next(&mut parts).await? {
+        // Only the first part names the columns.
+        let mut table = Table { columns, rows: Vec::new() };
+        table.append(part.table.unwrap_or_default());
+        columns = table.columns.clone();
+        count += table.rows.len();
+        progress::update(&format!("Read {}", counted(count, "row")));
+        table.retain_columns(|column, _| shown.is_empty() || shown.contains(&column.name));
+        take(table)?;
+    }
+    Ok(())
 }
 
 /// A step that gives a long period some hundred points.

@@ -1,5 +1,7 @@
 //! Placements and leases.
 
+use std::slice;
+
 use gpuinv_model::{
     Table, Value,
     fields::{self, Gpu, GpuRow, Subject},
@@ -7,6 +9,8 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{Allotment, Lease};
 use gpuinv_terminal::{Format, Output, escape, indented};
+
+use super::tables::{table_of, table_or};
 
 const GPU_SUMMARY: [&str; 6] = ["pci", "index", "model", "numa", "nics", "uuid"];
 
@@ -19,48 +23,41 @@ fn table(allotments: &[Allotment]) -> Table {
 }
 
 fn with_allotments(record: Value, allotments: &[Allotment]) -> Value {
-    let node = |allotment: &Allotment| {
-        Value::record([
-            ("node", (&allotment.node).into()),
-            ("uuids", allotment.uuids.iter().collect()),
-            (
-                "environment",
-                Value::record(
-                    allotment.environment.iter().map(|(name, value)| (name.as_str(), value.into())),
-                ),
-            ),
-            ("cpus", (&allotment.cpus).into()),
-            ("connection", (&allotment.connection).into()),
-        ])
-    };
     record
-        .with("nodes", allotments.iter().map(node).collect())
+        .with("nodes", allotments.iter().map(node_record).collect())
         .with("gpus", table(allotments).into_records().collect())
 }
 
-fn text(allotments: &[Allotment]) -> String {
-    let columns = fields::select::<Gpu>(&GPU_SUMMARY).unwrap_or_default();
-    let describe = |allotment: &Allotment| {
-        let connection = allotment
-            .connection
-            .as_ref()
-            .map(|way| format!(", connected by {way}"))
-            .unwrap_or_default();
-        let gpus = fields::table(&columns, allotment.gpus.iter().filter_map(GpuRow::from_message));
-        let variables = allotment.environment.iter().map(|(name, value)| format!("{name}={value}"));
-        let lines =
-            variables.chain(allotment.cpus.iter().map(|cpus| format!("CPUs to pin to: {cpus}")));
-        let lines: String = lines.map(|line| format!("  {}\n", escape(&line))).collect();
-        format!(
-            "{}\n{}{lines}",
-            escape(&allotment.node),
-            indented(&escape(&format!("GPUs{connection}")), gpus)
-        )
-    };
-    allotments.iter().map(describe).collect::<Vec<_>>().join("\n")
+fn node_record(allotment: &Allotment) -> Value {
+    let variables = allotment.environment.iter().map(|(name, value)| (name.as_str(), value.into()));
+    Value::record([
+        ("node", (&allotment.node).into()),
+        ("uuids", allotment.uuids.iter().collect()),
+        ("environment", Value::record(variables)),
+        ("cpus", (&allotment.cpus).into()),
+        ("connection", (&allotment.connection).into()),
+    ])
 }
 
-pub(crate) fn placement(
+fn text(allotments: &[Allotment]) -> String {
+    allotments.iter().map(node_text).collect::<Vec<_>>().join("\n")
+}
+
+fn node_text(allotment: &Allotment) -> String {
+    let heading = match &allotment.connection {
+        Some(way) => format!("GPUs, connected by {}", escape(way)),
+        None => "GPUs".to_owned(),
+    };
+    let columns = fields::select::<Gpu>(&GPU_SUMMARY).unwrap_or_default();
+    let gpus = indented(&heading, fields::table(&columns, rows(slice::from_ref(allotment))));
+    let variables = allotment.environment.iter().map(|(name, value)| format!("{name}={value}"));
+    let cpus = allotment.cpus.iter().map(|cpus| format!("CPUs to pin to: {cpus}"));
+    let lines: String =
+        variables.chain(cpus).map(|line| format!("  {}\n", escape(&line))).collect();
+    format!("{}\n{gpus}{lines}", escape(&allotment.node))
+}
+
+pub(crate) fn print_placement(
     output: Output,
     revision: u64,
     allotments: &[Allotment],
@@ -81,38 +78,34 @@ fn lease_record(lease: &Lease) -> Value {
 }
 
 pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
-    let heading = format!(
-        "Lease {} of {}, until {}",
-        lease.id,
-        lease.owner,
-        time::local(lease.expires_ms, false)
-    );
+    let until = time::local(lease.expires_ms, false);
+    let heading = format!("Lease {} of {}, until {until}", lease.id, lease.owner);
     match output.format {
         Format::Table | Format::Json => output.document(
             || format!("{}\n\n{}", escape(&heading), text(&lease.allotments)),
             || with_allotments(lease_record(lease), &lease.allotments),
             Table::default,
         ),
-        _ => print_leases(output, std::slice::from_ref(lease)),
+        _ => print_leases(output, slice::from_ref(lease)),
     }
 }
 
 pub(crate) fn print_leases(output: Output, leases: &[Lease]) -> anyhow::Result<()> {
     let brief = |lease: &Lease| {
-        let nodes =
+        let hosts =
             hostlist::compress(lease.allotments.iter().map(|allotment| allotment.node.as_str()));
         lease_record(lease)
-            .with("nodes", nodes.into())
-            .with("gpus", rows(&lease.allotments).count().into())
+            .with("hosts", hosts.into())
+            .with("gpu_count", rows(&lease.allotments).count().into())
     };
     let table = match output.format {
         Format::Json | Format::Jsonl => {
-            super::records(leases, |lease| with_allotments(lease_record(lease), &lease.allotments))
+            table_of(leases, |lease| with_allotments(lease_record(lease), &lease.allotments))
         }
         Format::Hostlist => {
             table(&leases.iter().flat_map(|lease| lease.allotments.clone()).collect::<Vec<_>>())
         }
-        _ => super::records(leases, brief),
+        _ => table_of(leases, brief),
     };
-    super::table_or(output, table, "No leases.")
+    table_or(output, table, "No leases.")
 }

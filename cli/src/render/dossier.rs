@@ -10,7 +10,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
 use gpuinv_terminal::{details, escape, indented};
 
-use super::narrowed;
+use super::tables::narrowed;
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "unavailable", "util", "temp", "serial", "uuid"];
@@ -37,17 +37,15 @@ impl Dossier {
 
     pub(crate) fn document(&self) -> Value {
         let faults = |faults: &[Fault]| faults.iter().map(records::fault).collect();
-        let nodes =
-            fields::table(Node::fields(), self.nodes.iter().filter_map(|node| self.node_row(node)));
-        let nodes = nodes
-            .into_records()
-            .zip(&self.nodes)
-            .map(|(record, node)| record.with("faults", faults(&node.faults)));
-        let gpus = self
-            .table()
-            .into_records()
-            .zip(&self.gpus)
-            .map(|(record, gpu)| record.with("faults", faults(&gpu.faults)));
+        let node = |node: &v1::Node| {
+            let record = fields::table(Node::fields(), self.node_row(node)).into_records().next();
+            record.map(|record| record.with("faults", faults(&node.faults)))
+        };
+        let gpu = |gpu: &v1::Gpu| {
+            let record =
+                fields::table(Gpu::fields(), GpuRow::from_message(gpu)).into_records().next();
+            record.map(|record| record.with("faults", faults(&gpu.faults)))
+        };
         let card = |card: &Card| {
             card_record(card)
                 .with("stays", card.stays.iter().map(stay).collect())
@@ -55,8 +53,8 @@ impl Dossier {
                 .with("events", self.events(card).map(records::event).collect())
         };
         Value::record([
-            ("nodes", nodes.collect()),
-            ("gpus", gpus.collect()),
+            ("nodes", self.nodes.iter().filter_map(node).collect()),
+            ("gpus", self.gpus.iter().filter_map(gpu).collect()),
             ("cards", self.cards.iter().map(card).collect()),
             ("findings", self.findings.iter().map(records::finding).collect()),
         ])
@@ -106,42 +104,24 @@ impl Dossier {
     fn card_text(&self, card: &Card) -> String {
         let seats =
             self.gpus.iter().filter(|gpu| gpu.card_id == card.id).filter_map(GpuRow::from_message);
-        let mut text: String = seats.map(|row| self.gpu_text(&row)).collect();
-        if text.is_empty() {
-            text = format!("Card {}, which is in no slot\n", card.id);
-            let facts = card.facts.clone().unwrap_or_default();
-            let lasting = |field: &&fields::Field<Gpu>| {
-                ["Hardware", "Memory repair"].contains(&field.section)
-                    || ["uuid", "serial", "pcie_serial", "vbios"].contains(&field.name())
-            };
-            text += &details(
-                &Vec::from_iter(Gpu::fields().iter().filter(lasting).cloned()),
-                &GpuRow::new("", &facts),
-            );
-        }
-        let counters = narrowed(
-            Table::of_records([card_record(card)]),
-            &["ecc_corrected_lifetime", "ecc_uncorrected_lifetime"],
-        );
+        let seated: String = seats.map(|row| self.gpu_text(&row)).collect();
         let history = Table::of_records(self.events(card).map(records::event));
-        text + &Some(counters)
-            .filter(|table| !table.columns.is_empty())
-            .map(|table| indented("Memory errors, as last read", table))
-            .unwrap_or_default()
-            + &indented("Where it has been", Table::of_records(card.stays.iter().map(stay)))
-            + &faults(&card.faults)
-            + &indented(
-                "History",
-                narrowed(history, &["time", "kind", "node", "summary", "author"]),
-            )
+        [
+            if seated.is_empty() { loose_card_text(card) } else { seated },
+            memory_errors(card),
+            indented("Where it has been", Table::of_records(card.stays.iter().map(stay))),
+            faults(&card.faults),
+            indented("History", narrowed(history, &["time", "kind", "node", "summary", "author"])),
+        ]
+        .concat()
     }
 
     fn gpu_text(&self, gpu: &GpuRow) -> String {
-        let availability =
-            match gpu.obstacles.iter().map(|obstacle| explain(obstacle, gpu)).collect::<Vec<_>>() {
-                reasons if reasons.is_empty() => "  Available\n".to_owned(),
-                reasons => format!("  Not available: {}\n", escape(&reasons.join("; "))),
-            };
+        let reasons: Vec<_> = gpu.obstacles.iter().map(|obstacle| explain(obstacle, gpu)).collect();
+        let availability = match reasons.is_empty() {
+            true => "  Available\n".to_owned(),
+            false => format!("  Not available: {}\n", escape(&reasons.join("; "))),
+        };
         heading(&format!("GPU {}/{}", gpu.node, gpu.facts.slot), gpu.stale, gpu.last_seen_ms)
             + &availability
             + &self.findings(|finding| {
@@ -150,6 +130,27 @@ impl Dossier {
             })
             + &details(Gpu::fields(), gpu)
     }
+}
+
+/// Only what goes with a card when it leaves its slot.
+fn loose_card_text(card: &Card) -> String {
+    let is_lasting = |field: &&fields::Field<Gpu>| {
+        ["Hardware", "Memory repair"].contains(&field.section)
+            || ["uuid", "serial", "pcie_serial", "vbios"].contains(&field.name())
+    };
+    let lasting: Vec<_> = Gpu::fields().iter().filter(is_lasting).cloned().collect();
+    let facts = card.facts.clone().unwrap_or_default();
+    format!("Card {}, which is in no slot\n", card.id)
+        + &details(&lasting, &GpuRow::new("", &facts))
+}
+
+fn memory_errors(card: &Card) -> String {
+    let counters = ["ecc_corrected_lifetime", "ecc_uncorrected_lifetime"];
+    let table = narrowed(Table::of_records([card_record(card)]), &counters);
+    if table.columns.is_empty() {
+        return String::new();
+    }
+    indented("Memory errors, as last read", table)
 }
 
 fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {

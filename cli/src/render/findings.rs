@@ -1,31 +1,33 @@
 //! Findings for people and for Nagios.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
-use gpuinv_model::{hostlist, text::counted, time};
+use gpuinv_model::{Table, fields::records, hostlist, text::counted, time};
 use gpuinv_proto::v1::{Finding, Health, Muting};
 use gpuinv_terminal::escape;
+
+use super::{place::place, tables::table_of};
 
 /// Of like findings, so many have their evidence shown.
 const MOST_EXAMPLES: usize = 3;
 
 /// Like findings together, in the order of the first of each.
 fn alike(findings: &[Finding]) -> Vec<Vec<&Finding>> {
-    let key = |finding: &Finding| {
-        (finding.muting, finding.severity, finding.rule.clone(), finding.summary.clone())
-    };
-    let mut places = std::collections::HashMap::new();
+    let mut positions = HashMap::new();
     let mut groups: Vec<Vec<_>> = Vec::new();
     for finding in findings {
-        let at = *places.entry(key(finding)).or_insert(groups.len());
-        groups.resize_with(groups.len().max(at + 1), Vec::new);
+        let key = (finding.muting, finding.severity, &finding.rule, &finding.summary);
+        let at = *positions.entry(key).or_insert_with(|| {
+            groups.push(Vec::new());
+            groups.len() - 1
+        });
         groups[at].push(finding);
     }
     groups
 }
 
-fn place(finding: &Finding) -> String {
-    finding.pci.as_ref().map_or(finding.node.clone(), |pci| format!("{}/{pci}", finding.node))
+fn place_of(finding: &Finding) -> String {
+    place(&finding.node, finding.pci.as_deref())
 }
 
 /// `gpu[01-04]: a GPU is gone (6 times)`
@@ -33,74 +35,82 @@ fn headline(group: &[&Finding]) -> String {
     let nodes: BTreeSet<_> = group.iter().map(|finding| finding.node.as_str()).collect();
     let times =
         if group.len() > nodes.len() { format!(" ({} times)", group.len()) } else { String::new() };
-    let place = if let [one] = group { place(one) } else { hostlist::compress(nodes) };
+    let place = if let [one] = group { place_of(one) } else { hostlist::compress(nodes) };
     escape(&format!("{place}: {}{times}", group[0].summary)).into_owned()
 }
 
-pub(crate) fn findings(findings: &[Finding]) -> String {
-    let describe = |group: Vec<&Finding>| {
-        let first = group[0];
-        let since_ms = group.iter().map(|finding| finding.since_ms).min().unwrap_or(first.since_ms);
-        let age = time::rounded(time::now_ms().saturating_sub(since_ms));
-        let muted = Some(first.muting())
-            .filter(|&muting| muting != Muting::Unspecified)
-            .map(|muting| format!(", {}", muting.name()));
-        // The headline of several findings names their nodes, but not which GPUs.
-        let said_once = group.len() == 1
-            || group.iter().all(|other| other.pci.is_none() && other.evidence == first.evidence);
-        let mut evidence = match said_once {
-            true => vec![first.evidence.clone()],
-            false => group
-                .iter()
-                .map(|finding| format!("{}: {}", place(finding), finding.evidence))
-                .collect(),
-        };
-        if evidence.len() > MOST_EXAMPLES + 1 {
-            let others = evidence.drain(MOST_EXAMPLES..).count();
-            evidence.push(format!(
-                "and {others} more, which `gpuinv health --rule {} -o csv` lists",
-                first.rule
-            ));
-        }
-        let since = format!(
-            "{}, since {} ({age}){}",
-            first.rule,
-            time::local(since_ms, false),
-            muted.unwrap_or_default()
-        );
-        let lines = evidence
-            .into_iter()
-            .filter(|line| !line.is_empty())
-            .chain([since, first.action.clone()]);
-        let lines: String = lines.map(|line| format!("          {}\n", escape(&line))).collect();
-        format!("{:8}  {}\n{lines}", first.severity().name().to_uppercase(), headline(&group))
+pub(crate) fn findings_table(findings: &[Finding]) -> Table {
+    table_of(findings, records::finding)
+}
+
+pub(crate) fn findings_text(findings: &[Finding]) -> String {
+    alike(findings).iter().map(|group| paragraph(group)).collect::<Vec<_>>().join("\n")
+}
+
+fn paragraph(group: &[&Finding]) -> String {
+    let first = group[0];
+    let evidence = evidence(group).into_iter().filter(|line| !line.is_empty());
+    let lines = evidence.chain([rule_and_age(group), first.action.clone()]);
+    let lines: String = lines.map(|line| format!("          {}\n", escape(&line))).collect();
+    format!("{:8}  {}\n{lines}", first.severity().name().to_uppercase(), headline(group))
+}
+
+fn evidence(group: &[&Finding]) -> Vec<String> {
+    let first = group[0];
+    // The headline of several findings names their nodes, but not which GPUs.
+    let adds_nothing = |other: &&Finding| other.pci.is_none() && other.evidence == first.evidence;
+    if group.len() == 1 || group.iter().all(adds_nothing) {
+        return vec![first.evidence.clone()];
+    }
+    let line = |finding: &&Finding| format!("{}: {}", place_of(finding), finding.evidence);
+    let mut lines: Vec<_> = group.iter().map(line).collect();
+    if lines.len() > MOST_EXAMPLES + 1 {
+        let (others, rule) = (lines.drain(MOST_EXAMPLES..).count(), &first.rule);
+        lines.push(format!("and {others} more, which `gpuinv health --rule {rule} -o csv` lists"));
+    }
+    lines
+}
+
+fn rule_and_age(group: &[&Finding]) -> String {
+    let first = group[0];
+    let since_ms = group.iter().map(|finding| finding.since_ms).fold(first.since_ms, i64::min);
+    let age = time::rounded(time::now_ms().saturating_sub(since_ms));
+    let muted = match first.muting() {
+        Muting::Unspecified => String::new(),
+        muting => format!(", {}", muting.name()),
     };
-    alike(findings).into_iter().map(describe).collect::<Vec<_>>().join("\n")
+    format!("{}, since {} ({age}){muted}", first.rule, time::local(since_ms, false))
 }
 
 /// A status line with performance data, a line for each kind of finding, and the exit status.
 pub(crate) fn nagios(findings: &[Finding]) -> (String, u8) {
     let count = |severity| findings.iter().filter(|finding| finding.severity() == severity).count();
     let (critical, warnings) = (count(Health::Critical), count(Health::Warning));
-    // Nagios takes all that follows a bar for performance data.
-    let lines: Vec<_> =
-        alike(findings).iter().map(|group| headline(group).replace('|', "/")).collect();
-    let (word, status) = if critical > 0 {
-        ("CRITICAL", 2)
-    } else if warnings > 0 {
-        ("WARNING", 1)
-    } else {
-        ("OK", 0)
+    let (word, status) = match (critical, warnings) {
+        (0, 0) => ("OK", 0),
+        (0, _) => ("WARNING", 1),
+        _ => ("CRITICAL", 2),
     };
+    let lines: Vec<_> =
+        alike(findings).iter().map(|group| without_bars(&headline(group))).collect();
     let summary = match lines.first() {
         Some(worst) => format!("{critical} critical, {}; {worst}", counted(warnings, "warning")),
         None => "no findings".to_owned(),
     };
+    let first = format!("GPUINV {word} - {summary} | critical={critical} warning={warnings}\n");
     let others: String = lines.iter().skip(1).map(|line| format!("{line}\n")).collect();
-    (
-        format!("GPUINV {word} - {summary} | critical={critical} warning={warnings}\n{others}"),
-        status,
-    )
+    (first + &others, status)
+}
+
+/// The status line of a check that could not be made.
+pub(crate) fn nagios_unknown(cause: &str) -> String {
+    let cause = escape(cause.lines().next().unwrap_or_default());
+    format!("GPUINV UNKNOWN - {}\n", without_bars(&cause))
+}
+
+/// Nagios takes all that follows a bar for performance data.
+fn without_bars(text: &str) -> String {
+    text.replace('|', "/")
 }
 
 #[cfg(test)]
@@ -131,7 +141,7 @@ mod tests {
             evidence: "hot".into(),
             ..Finding::default()
         };
-        let text = findings(&["n1", "n2"].map(hot));
+        let text = findings_text(&["n1", "n2"].map(hot));
         assert!(text.contains("n[1-2]: ") && text.contains("n2/0000:3b:00.0: hot"), "{text}");
     }
 }

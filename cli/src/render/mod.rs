@@ -1,41 +1,20 @@
-//! Answers that are more than a plain table.
+//! Turns the server's answers into text and tables. Nothing here calls the server.
 
 mod allotments;
+mod changed;
 mod dossier;
+mod events;
 mod findings;
+mod place;
 mod sparklines;
+mod tables;
+mod tokens;
 
-pub(crate) use allotments::{placement, print_lease, print_leases};
+pub(crate) use allotments::{print_lease, print_leases, print_placement};
+pub(crate) use changed::print_changed;
 pub(crate) use dossier::Dossier;
-pub(crate) use findings::{findings, nagios};
-use gpuinv_model::{Table, Value};
-use gpuinv_terminal::{Output, program::note};
+pub(crate) use events::{EventFeed, print_differences, print_events};
+pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown};
 pub(crate) use sparklines::sparklines;
-
-/// People are told that there is nothing, where programs get an empty list.
-pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow::Result<()> {
-    if table.rows.is_empty() && output.for_people() {
-        note(when_empty);
-        return Ok(());
-    }
-    output.table(table)
-}
-
-/// A table of records that has its columns even with no rows.
-pub(crate) fn records<'a, T: Default + 'a>(
-    items: impl IntoIterator<Item = &'a T>,
-    record: impl Fn(&T) -> Value,
-) -> Table {
-    let mut table =
-        Table::of_records([record(&T::default())].into_iter().chain(items.into_iter().map(record)));
-    table.rows.remove(0);
-    table
-}
-
-/// The named columns, without those that say nothing.
-pub(crate) fn narrowed(mut table: Table, names: &[&str]) -> Table {
-    table.retain_columns(|column, values| {
-        names.contains(&column.name.as_str()) && values.into_iter().any(Value::is_known)
-    });
-    table
-}
+pub(crate) use tables::table_or;
+pub(crate) use tokens::{print_new_token, print_revoked_token, print_tokens};

@@ -3,11 +3,9 @@
 
 use std::collections::HashMap;
 
-use gpuinv_proto::v1::{
-    GpuFacts, GpuState, ListGpusRequest, ListNodesRequest, Node, NodeFacts, Selection,
-};
+use gpuinv_proto::v1::{GpuFacts, GpuState, ListNodesRequest, Node, NodeFacts, Selection};
 
-use crate::{client::Client, picking};
+use crate::{client::Client, gathering::gpus_of};
 
 pub(super) struct Host {
     pub node: Node,
@@ -40,10 +38,9 @@ pub(super) async fn fetch(
     if nodes.is_empty() {
         return Ok(Vec::new());
     }
-    let selection = picking::of_targets(nodes.iter().map(|node| node.name.clone()));
-    let request = ListGpusRequest { selection };
+    let names = nodes.iter().map(|node| node.name.clone()).collect();
     let mut gpus = HashMap::<_, Vec<_>>::new();
-    for gpu in client.all(client.fleet().list_gpus(request), |part| part.gpus).await? {
+    for gpu in gpus_of(client, names).await? {
         gpus.entry(gpu.node).or_default().extend(gpu.facts);
     }
     let host = |node: Node| Host { gpus: gpus.remove(&node.name).unwrap_or_default(), node };

@@ -1,11 +1,11 @@
 //! What an administrator asks of the demonstration fleet. It takes a while to start, so it starts once.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::{Value, json};
 
 use super::column;
-use crate::support::{Running, Site, complaint};
+use crate::support::{Running, Site, complaint, program};
 
 #[test]
 fn the_demo_answers_every_kind_of_question() {
@@ -20,6 +20,30 @@ fn the_demo_answers_every_kind_of_question() {
     a_card_is_followed_across_nodes(&site);
     reports_agree_with_the_samples(&site);
     every_report_has_every_format(&site);
+}
+
+#[test]
+fn the_demo_listens_for_a_closed_terminal_unless_it_runs_under_nohup() {
+    let site = Site::new();
+    let start = |before: &str| {
+        let up = "up --demo 1 --name here --listen 127.0.0.1:0";
+        let script = format!(r#"{before} echo "process $$ "; exec "$0" {up}"#);
+        let mut shell = site.machine.command("sh");
+        shell.args(["-c", &script]).arg(program("gpuinv"));
+        let mut up = Running::start(shell.env("XDG_DATA_HOME", site.machine.path("home")));
+        up.word_after("listens on ");
+        (up.word_after("process "), up)
+    };
+    // The lowest bit of these masks is SIGHUP's.
+    let hangup_is_in = |process: &str, mask: &str| {
+        let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+        let bits = status.lines().find_map(|line| line.strip_prefix(mask)).unwrap();
+        u64::from_str_radix(bits.trim(), 16).unwrap() & 1 == 1
+    };
+    let (process, _up) = start("trap '' HUP;");
+    assert!(hangup_is_in(&process, "SigIgn:"));
+    let (process, _up) = start("");
+    assert!(hangup_is_in(&process, "SigCgt:") || hangup_is_in("self", "SigIgn:"));
 }
 
 fn it_shows_one_of_each_fault(site: &Site) {

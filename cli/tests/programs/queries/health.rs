@@ -1,5 +1,7 @@
 //! `gpuinv health`, `expect`, `resolve` and `retire`
 
+use std::{fs::File, io};
+
 use gpuinv_drivers::wait_until;
 
 use super::{column, join, log_xid};
@@ -48,4 +50,40 @@ fn the_check_follows_findings_with_the_codes_of_nagios() {
     let events = site.rows(&["events", "gpu1/0", "--kind", "finding_closed"]);
     assert_eq!(column(&events, "summary"), ["cleared: Xid 119 was logged: reset"]);
     assert!(events[0]["author"].is_string());
+}
+
+#[test]
+fn a_mistake_is_unknown_to_nagios_only_in_its_own_check() {
+    let site = Site::with_server(None);
+    for (line, status) in [
+        ("health --mistake --check", 3),
+        ("--mistake health --check", 3),
+        ("--token-file run health --check --mistake", 3),
+        ("health --mistake", 2),
+        ("health --mistake -- --check", 2),
+        ("run --mistake -- health --check", 2),
+        ("export slurm health --mistake --check gres.conf", 2),
+        ("--token-file health export slurm --mistake --check gres.conf", 2),
+    ] {
+        let said = complaint(site.run(&Vec::from_iter(line.split(' '))), status);
+        assert!(said.contains("'--mistake'"), "{line}: {said}");
+    }
+}
+
+#[test]
+fn a_check_whose_words_are_lost_is_neither_ok_nor_critical_for_that() {
+    let site = Site::with_server(None);
+    site.text(&["expect", "gpu1", "--gpus", "1"]);
+    wait_for_check(&site, 1, "GPUINV WARNING");
+    let command = |arguments: &[&str]| {
+        let mut command = site.command("gpuinv");
+        command.args(arguments);
+        command
+    };
+    for check in [&["health", "--check"][..], &["export", "slurm", "--check", "/dev/null"]] {
+        let (_, unread) = io::pipe().unwrap();
+        assert_eq!(command(check).stdout(unread).status().unwrap().code(), Some(1), "{check:?}");
+    }
+    let full = File::create("/dev/full").unwrap();
+    assert_eq!(command(&["health", "--check"]).stdout(full).status().unwrap().code(), Some(3));
 }

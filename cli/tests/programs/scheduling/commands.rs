@@ -49,7 +49,10 @@ fn a_lease_is_acquired_renewed_listed_and_released() {
     assert_eq!(site.rows(&["lease", "list"])[0]["expires"], renewed["expires"]);
     assert!(site.text(&["lease", "list"]).contains(id));
     assert_eq!(site.text(&["lease", "list", "-o", "hostlist"]), "gpu1\n");
+    let rows = site.text(&["lease", "list", "-o", "csv"]);
+    assert!(rows.contains(",note,hosts,gpu_count\n") && rows.ends_with(",gpu1,1\n"), "{rows}");
 
+    complaint(site.run(&["lease", "release", id, "-o", "hostlist"]), 2);
     assert_eq!(site.json(&["lease", "release", id])["id"], id);
     assert_eq!(site.json(&["lease", "list"]), json!([]));
     complaint(site.run(&["lease", "renew", id]), 1);

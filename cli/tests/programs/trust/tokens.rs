@@ -15,10 +15,8 @@ fn no_token_is_stored_or_logged_and_secret_files_are_the_owners_alone() {
     site.start_server_with(&["--log-format", "json"]);
     let made = site.create_token(&["--role", "reader", "--name", "grafana"]);
     let folder = site.machine.path("home/gpuinv");
-    let (store, log) = (
-        ["gpuinv.sqlite", "gpuinv.sqlite-wal"].map(|name| folder.join(name)),
-        site.server.as_ref().unwrap().log(),
-    );
+    let store = ["gpuinv.sqlite", "gpuinv.sqlite-wal"].map(|name| folder.join(name));
+    let log = site.server.as_ref().unwrap().log();
     store.iter().chain([&folder.join("admin.token")]).for_each(assert_secret);
     assert!(log.lines().all(|line| {
         serde_json::from_str::<serde_json::Value>(line).unwrap()["message"].is_string()
@@ -60,11 +58,8 @@ async fn revoking_and_expiring_end_open_streams() {
             Ok::<_, tonic::Status>(())
         };
         assert_eq!(watch.await.unwrap_err().code(), Code::PermissionDenied);
-        assert!(complaint(run_as(&site, &token, &["nodes"]), 2).contains(if revoke {
-            "was revoked"
-        } else {
-            "has expired"
-        }));
+        let cause = if revoke { "was revoked" } else { "has expired" };
+        assert!(complaint(run_as(&site, &token, &["nodes"]), 2).contains(cause));
     }
     assert_eq!(site.rows(&["token", "list"]).len(), 1);
 }
@@ -147,20 +142,11 @@ fn an_operators_certificate_serves_new_tokens_and_earlier_ones_still_work() {
     site.server = None;
     site.start_server_with(&["--tls-cert", &certificate, "--tls-key", &key]);
     let token = site.create_token(&["--role", "reader"]);
-    assert!(
-        !token.contains('.')
-            && complaint(run_as(&site, &token, &["nodes"]), 2).contains("cannot reach")
-    );
+    assert!(!token.contains('.'));
+    assert!(complaint(run_as(&site, &token, &["nodes"]), 2).contains("cannot reach"));
     let mut trusting = site.command("gpuinv");
-    assert!(
-        trusting
-            .env("SSL_CERT_FILE", certificate)
-            .args(["nodes", "--token", &token])
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
+    trusting.env("SSL_CERT_FILE", certificate).args(["nodes", "--token", &token]);
+    assert!(trusting.output().unwrap().status.success());
 }
 
 #[test]
@@ -170,4 +156,17 @@ fn a_nodes_name_cannot_keep_a_token_from_being_revoked() {
     let _agent = site.start_agent(&site.machine, &id);
     site.rows_when(&["nodes"], |nodes| nodes.len() == 1);
     assert_eq!(site.json(&["token", "revoke", &id])["role"], "join");
+}
+
+#[test]
+fn a_format_that_cannot_show_a_token_is_refused_before_anything_is_done() {
+    let site = Site::with_server(None);
+    site.create_token(&["--role", "join", "--name", "racks", "--nodes", "gpu[1-2]"]);
+    let before = site.rows(&["token", "list"]);
+    assert_eq!(before[1]["hosts"], "gpu[1-2]");
+    for order in [&["create", "--role", "reader"][..], &["revoke", "racks"]] {
+        let output = site.run(&[&["token", "-o", "hostlist"], order].concat());
+        assert!(complaint(output, 2).contains("another format"));
+    }
+    assert_eq!(site.rows(&["token", "list"]), before);
 }

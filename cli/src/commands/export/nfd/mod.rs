@@ -2,19 +2,14 @@
 
 mod labels;
 
-use std::{
-    fs::Permissions,
-    io::Write,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use clap::Args;
 use gpuinv_model::time::{now_ms, rfc3339};
 use gpuinv_terminal::{
     print,
-    program::{NotFound, hostname, note},
+    program::{NotFound, hostname, note, replace_file},
 };
 use labels::MigStrategy;
 
@@ -34,17 +29,17 @@ pub(super) struct Nfd {
     /// Replace this file in one step, instead of printing
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
-    /// Have the labels dropped this long after the node was last seen
+    /// Have the labels dropped this long after the node was last seen [default: never]
     #[arg(long, value_name = "DURATION", value_parser = parse_millis)]
     expires: Option<i64>,
-    /// As the device plugin's [default: mixed on a node with MIG devices, else none]
+    /// How to describe MIG devices; give the one that NVIDIA's device plugin has [default: mixed on a node with MIG devices, else none]
     #[arg(long, env = "GPUINV_MIG_STRATEGY", value_name = "STRATEGY")]
     mig_strategy: Option<MigStrategy>,
 }
 
 impl Nfd {
     pub(super) async fn execute(mut self, client: &Client) -> anyhow::Result<()> {
-        if self.picking.targets.is_empty() && self.picking.filter.text().is_empty() {
+        if self.picking.is_empty() {
             self.picking.targets.push(hostname());
         }
         let hosts = hosts::fetch(client, self.picking.selection()).await?;
@@ -64,20 +59,9 @@ impl Nfd {
         }
         text.extend(labels.iter().map(|(name, value)| format!("nvidia.com/{name}={value}\n")));
         match &self.file {
-            Some(path) => {
-                replace(path, &text).with_context(|| format!("cannot write {}", path.display()))
-            }
+            Some(path) => replace_file(path, &text, 0o644)
+                .with_context(|| format!("cannot write {}", path.display())),
             None => Ok(print(&text)?),
         }
     }
-}
-
-/// The unfinished file's name starts with a dot, so the discovery passes it over.
-fn replace(path: &Path, text: &str) -> anyhow::Result<()> {
-    let folder = path.parent().unwrap_or(path);
-    let mut file = tempfile::Builder::new().prefix(".gpuinv").tempfile_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.as_file().set_permissions(Permissions::from_mode(0o644))?;
-    file.persist(path).map_err(|failure| failure.error)?;
-    Ok(())
 }

@@ -11,8 +11,8 @@ use super::{
     types::has_words,
 };
 
-const ENVIRONMENT_FLAGS: [&str; 5] =
-    ["nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env", "opencl_env", "no_gpu_env"];
+const MAKERS_FLAGS: [&str; 3] = ["nvidia_gpu_env", "amd_gpu_env", "intel_gpu_env"];
+const NEUTRAL_FLAGS: [&str; 2] = ["opencl_env", "no_gpu_env"];
 const OTHER_FLAGS: [&str; 5] = ["CountOnly", "explicit", "one_sharing", "all_sharing", "env_uuid"];
 
 /// With the `whole_fleet` at hand, a node that only the file knows is a difference too.
@@ -28,7 +28,10 @@ pub(super) fn differences(lines: &[Line], nodes: &[NodeGres], whole_fleet: bool)
         for name in names {
             match lines_of.get_mut(name.as_str()) {
                 Some(lines) => lines.push(line),
-                None => strangers.extend((whole_fleet && line.is_gpu).then_some(name)),
+                None if whole_fleet && line.is_gpu => {
+                    strangers.insert(name);
+                }
+                None => {}
             }
         }
     }
@@ -66,7 +69,9 @@ fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
             }
         }
         for text in found.into_iter().map(|text| format!("{}: {text}", line.place)) {
-            differences.extend((!differences.contains(&text)).then_some(text));
+            if !differences.contains(&text) {
+                differences.push(text);
+            }
         }
     }
     let unlisted = node.devices.iter().zip(listed).filter(|&(_, listed)| !listed && !detects);
@@ -93,7 +98,8 @@ fn of_line(line: &Line, detects: bool) -> Vec<String> {
         found.push("a line with Links may name only one file".to_owned());
     }
     let is_known = |flag: &str| {
-        ENVIRONMENT_FLAGS.iter().chain(&OTHER_FLAGS).any(|known| known.eq_ignore_ascii_case(flag))
+        let mut known = MAKERS_FLAGS.iter().chain(&NEUTRAL_FLAGS).chain(&OTHER_FLAGS);
+        known.any(|known| known.eq_ignore_ascii_case(flag))
     };
     let unknown = line.flags.iter().filter(|flag| !is_known(flag));
     found.extend(unknown.map(|flag| format!("Slurm has no flag '{flag}'")));
@@ -137,18 +143,22 @@ fn of_device(line: &Line, device: &Device, detects: bool) -> Vec<String> {
         (Some(_), None) => found.push("a partition has no Links".to_owned()),
         _ => {}
     }
-    let has = |flag: &str| line.flags.iter().any(|given| given.eq_ignore_ascii_case(flag));
-    let sets_another_makers = ENVIRONMENT_FLAGS[..3].iter().any(|flag| has(flag));
-    if sets_another_makers && !has(device.flag) {
-        found.push(format!("Flags={}, but {detected} needs {}", joined(&line.flags), device.flag));
-    }
-    if device.flag == "amd_gpu_env" && !detects && !ENVIRONMENT_FLAGS.iter().any(|flag| has(flag)) {
-        found.push(
-            "without Flags=amd_gpu_env Slurm also sets CUDA_VISIBLE_DEVICES, which trips ROCm"
-                .to_owned(),
-        );
-    }
+    found.extend(of_flags(line, device, detects));
     found
+}
+
+/// The flags choose the variables that show a job its GPUs.
+fn of_flags(line: &Line, device: &Device, detects: bool) -> Option<String> {
+    let has = |flag: &str| line.flags.iter().any(|given| given.eq_ignore_ascii_case(flag));
+    if MAKERS_FLAGS.into_iter().any(has) {
+        let (given, model) = (joined(&line.flags), &device.detected_kind);
+        return (!has(device.flag))
+            .then(|| format!("Flags={given}, but {model} needs {}", device.flag));
+    }
+    let sets_all = !detects && !NEUTRAL_FLAGS.into_iter().any(has);
+    let trips_rocm =
+        "without Flags=amd_gpu_env Slurm also sets CUDA_VISIBLE_DEVICES, which trips ROCm";
+    (sets_all && device.flag == "amd_gpu_env").then(|| trips_rocm.to_owned())
 }
 
 /// Sites shorten types by leaving words out, as in `a100_40gb` for `nvidia_a100-sxm4-40gb`.

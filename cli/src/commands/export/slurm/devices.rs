@@ -49,7 +49,9 @@ impl<'a> NodeGres<'a> {
         }
         let mut listed = Vec::new();
         for gpu in host.gpus.iter().filter(|gpu| !types.skips(model(host, gpu))) {
-            listed.extend(node.add(host, gpu, types).then_some(gpu));
+            if node.add(host, gpu, types) {
+                listed.push(gpu);
+            }
         }
         for device in node.devices.iter_mut().filter(|device| device.is_whole) {
             let gpu = listed.iter().find(|gpu| gpu.slot == device.slot);
@@ -71,9 +73,12 @@ impl<'a> NodeGres<'a> {
             self.gaps.push(format!("{slot} is not counted: MIG is on, and it has no MIG devices"));
             return false;
         }
-        let whole = gpu.partitions.is_empty().then_some(None);
+        let parts = match gpu.partitions.is_empty() {
+            true => vec![None],
+            false => gpu.partitions.iter().map(Some).collect(),
+        };
         let before = self.devices.len();
-        for part in gpu.partitions.iter().map(Some).chain(whole) {
+        for part in parts {
             let profile = part.map(Partition::profile);
             let kind = types.name(model, profile);
             self.count(Some(kind.clone()), 1);

@@ -17,7 +17,10 @@ use clap::Args;
 use devices::NodeGres;
 use gpuinv_model::text::counted;
 use gpuinv_proto::v1::{Finding, ListFindingsRequest, Muting};
-use gpuinv_terminal::{print, program::note};
+use gpuinv_terminal::{
+    print,
+    program::{note, verdict},
+};
 use remarks::Remarks;
 use types::Types;
 
@@ -71,16 +74,15 @@ impl Slurm {
     }
 
     fn check(&self, path: &Path, nodes: &[NodeGres]) -> anyhow::Result<ExitCode> {
-        let whole_fleet = self.picking.targets.is_empty() && self.picking.filter.text().is_empty();
+        let whole_fleet = self.picking.is_empty();
         let differences = audit::differences(&gres_conf::read(path)?, nodes, whole_fleet);
         let report: String = differences.lines().map(|line| line + "\n").collect();
         if report.is_empty() {
-            let gpus = counted(nodes.iter().map(|node| node.devices.len()).sum(), "device");
-            print(&format!("The file matches {gpus} on {}.\n", counted(nodes.len(), "node")))?;
+            let devices = counted(nodes.iter().map(|node| node.devices.len()).sum(), "device");
+            print(&format!("The file matches {devices} on {}.\n", counted(nodes.len(), "node")))?;
             return Ok(ExitCode::SUCCESS);
         }
-        print(&report)?;
-        Ok(ExitCode::FAILURE)
+        verdict(print(&report).map_err(Into::into), 1)
     }
 }
 

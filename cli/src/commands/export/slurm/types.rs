@@ -4,7 +4,7 @@ use clap::Args;
 
 #[derive(Args, Default)]
 pub(super) struct Types {
-    /// Use the type NAME for models with these WORDS in their name; the first that fits holds
+    /// Use the type NAME for models with these WORDS in their name, or with NAME itself; the first that fits is used
     #[arg(
         long = "type",
         env = "GPUINV_SLURM_TYPES",

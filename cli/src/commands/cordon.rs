@@ -1,0 +1,54 @@
+//! `gpuinv cordon` and `uncordon`
+
+use clap::Args;
+use gpuinv_proto::v1::{CordonRequest, UncordonRequest};
+
+use crate::{
+    client::Client,
+    picking::{Picking, parse_millis},
+    render::print_changed,
+    user::user,
+};
+
+/// Keep new work off nodes or GPUs, and mute their findings
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  gpuinv cordon gpu01/3 --reason 'fan rattles'\n  gpuinv cordon 'gpu[01-08]' --reason firmware --for 4h"
+)]
+pub(super) struct Cordon {
+    #[command(flatten)]
+    picking: Picking,
+    /// Why; it is shown wherever the cordon is
+    #[arg(long, short, value_name = "TEXT")]
+    reason: String,
+    /// Lift the cordon after this long [default: never]
+    #[arg(long = "for", visible_alias = "expires", value_name = "DURATION", value_parser = parse_millis)]
+    ttl_ms: Option<i64>,
+}
+
+/// Lift cordons
+#[derive(Args)]
+#[command(after_help = "Example:\n  gpuinv uncordon gpu01")]
+pub(super) struct Uncordon {
+    #[command(flatten)]
+    picking: Picking,
+}
+
+impl Cordon {
+    pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        let request = CordonRequest {
+            selection: self.picking.selection(),
+            reason: self.reason,
+            ttl_ms: self.ttl_ms,
+            author: user(),
+        };
+        print_changed("Cordoned", client.call(client.admin().cordon(request)).await?.changed)
+    }
+}
+
+impl Uncordon {
+    pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        let request = UncordonRequest { selection: self.picking.selection(), author: user() };
+        print_changed("Uncordoned", client.call(client.admin().uncordon(request)).await?.changed)
+    }
+}

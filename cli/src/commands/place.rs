@@ -1,0 +1,28 @@
+//! `gpuinv place`
+
+use clap::Args;
+use gpuinv_proto::v1::PlaceRequest;
+use gpuinv_terminal::Output;
+
+use super::wish::Wish;
+use crate::{client::Client, render};
+
+/// Choose available GPUs for a job, without holding them
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpuinv place --gpus 4 --where 'model ~ h100'\n  \
+                        gpuinv place --gpus 8 --nodes 4 --within label.rack\n  gpuinv place --gpus 1 --mig 1g.10gb")]
+#[command(mut_arg("gpus", |gpus| gpus.required(true)))]
+pub(super) struct Place {
+    #[command(flatten)]
+    wish: Wish,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Place {
+    pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        let request = PlaceRequest { demand: self.wish.demand() };
+        let placed = client.call(client.scheduler().place(request)).await?;
+        render::print_placement(self.output, placed.revision, &placed.allotments)
+    }
+}
