@@ -35,7 +35,8 @@ pub struct Output {
         value_enum,
         default_value_t,
         ignore_case = true,
-        global = true
+        global = true,
+        display_order = 99
     )]
     pub format: Format,
 }
