@@ -30,7 +30,7 @@ export const SUMMARY_COLUMNS =
 /** @typedef {{kind: string, count: number, active: boolean, end: string | null, peer: string | null}} Link */
 /**
  * @typedef {GpuSummary & {
- *   card: number, uuid: string | null, state_reason: string | null,
+ *   uuid: string | null, state_reason: string | null,
  *   last_seen: Date | null, cordon: Cordon | null, unavailable: string[], sources: string[],
  *   memory: number | null, power_limit: number | null, links: Link[],
  *   numa: number | null, sockets: number[] | null, pcie_path: string[] | null,

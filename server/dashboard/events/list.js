@@ -22,19 +22,20 @@ export function eventList({ events, truncated }) {
     " has them all.",
   );
   return [
-    table(["Time", "Event", "Where", "What happened"], events.map(cells), "events"),
+    table(["Time", "Event", "Where", "What happened"], events.map(row), "events"),
     truncated && rest,
   ];
 }
 
 /** @param {Event} event */
-function cells(event) {
+function row(event) {
   const opened = event.kind === "finding_opened" ? event.finding : undefined;
   const mark = opened ? MARKS[standing({ health: opened.severity })] : KIND_MARKS[event.kind];
-  return [
+  const cells = [
     quiet(moment(event.time_ms)),
     [icon(mark ?? []), words(event.kind)],
     placeLink(event),
     [event.summary, event.author && quiet(` · ${event.author}`)],
   ];
+  return { key: [event.time_ms, event.kind, event.node, event.pci].join(), cells };
 }

@@ -1,7 +1,7 @@
 // The map, with its legend, and a cursor that the pointer and the keyboard both move.
 
 import { fill, html } from "../parts/dom.js";
-import { gpuName, number, quantity } from "../parts/format.js";
+import { gpuName, number, readings } from "../parts/format.js";
 import { icon } from "../parts/marks.js";
 import { badge, standing } from "../parts/standing.js";
 import { quiet } from "../parts/widgets.js";
@@ -135,10 +135,9 @@ function legendItems(gpus, kinds) {
 
 /** @param {GpuSummary} gpu */
 function description(gpu) {
-  const readings = [quantity(gpu.util, "%"), quantity(gpu.temp, "°C"), quantity(gpu.power, "W")];
   return [
     html("p", {}, html("b", {}, `${gpu.node} · ${gpuName(gpu)}`), badge(gpu)),
     html("p", { class: "quiet" }, gpu.model ?? "Unknown model"),
-    html("p", {}, [...readings, gpu.available ? "available" : "not available"].join(" · ")),
+    html("p", {}, `${readings(gpu)} · ${gpu.available ? "available" : "not available"}`),
   ];
 }

@@ -103,17 +103,18 @@ const figure = (label, value, remark, mark) => [
 export function modelsPanel(gpus) {
   const rows = byModel(gpus).map(([model, own]) => {
     const { mean } = measured(own, "util");
-    return [
+    const cells = [
       model ?? "Unknown",
       number(own.length),
       number(own.filter((gpu) => gpu.available).length),
       [
         mean !== undefined && html("progress", { max: 100, value: mean, "aria-hidden": "true" }),
-        quantity(mean, "%"),
+        html("span", { class: "share" }, quantity(mean, "%")),
       ],
       quantity(measured(own, "temp").highest, "°C"),
       quantity(measured(own, "power").sum, "W"),
     ];
+    return { key: model ?? "", cells };
   });
   const headings = ["Model", "GPUs", "Available", "Mean utilisation", "Hottest", "Power"];
   return panel("Models", null, table(headings, rows, "figures"));

@@ -1,7 +1,7 @@
 // A node from left to right: sockets, PCIe switches, GPUs and network cards, and the links between GPUs.
 
 import { html, svg } from "../parts/dom.js";
-import { gpuName, quantity, shortened, shortPci, words } from "../parts/format.js";
+import { gpuName, readings, shortened, shortPci, words } from "../parts/format.js";
 import { icon, MARKS } from "../parts/marks.js";
 import { standing, standingName } from "../parts/standing.js";
 import { gpuAddress } from "../view.js";
@@ -19,6 +19,8 @@ const SOURCES = [
   ["opencl", "OpenCL"],
 ];
 const SOURCE_WIDTH = 64;
+/** Reasons to be unavailable that no state or reading shows. */
+const ORDERS = ["cordoned", "leased", "retired"];
 
 /**
  * @param {Gpu[]} gpus
@@ -88,10 +90,10 @@ function networkCardBox({ name, pci }, x, y) {
 /** @type {(gpu: Gpu, x: number, y: number) => Element} */
 function gpuBox(gpu, x, y) {
   const stands = standing(gpu);
-  const readings = [quantity(gpu.util, "%"), quantity(gpu.temp, "°C"), quantity(gpu.power, "W")];
   const state = gpu.state === "ok" || gpu.stale ? standingName(stands) : words(gpu.state);
-  const status = gpu.state === "ok" && !gpu.stale ? [state, ...readings].join(" · ") : state;
+  const status = gpu.state === "ok" && !gpu.stale ? `${state} · ${readings(gpu)}` : state;
   const address = gpu.index !== null && gpu.pci ? shortPci(gpu.pci) : "";
+  const orders = gpu.unavailable.filter((reason) => ORDERS.includes(reason)).join(", ");
   return svg(
     "a",
     {
@@ -106,6 +108,7 @@ function gpuBox(gpu, x, y) {
       { class: "title", x: 40, y: 20 },
       gpuName(gpu),
       svg("tspan", { class: "small", dx: 8 }, address),
+      svg("tspan", { class: "small status", dx: 8 }, orders),
     ),
     svg("text", { class: "small", x: 40, y: 37 }, shortened(gpu.model ?? "Unknown model", 34)),
     svg("text", { class: "small status", x: GPU_WIDTH - 12, y: 18, "text-anchor": "end" }, status),

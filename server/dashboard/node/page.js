@@ -34,7 +34,9 @@ export function nodePage(name) {
         ask.findings(),
         ask.events(MOST_EVENTS),
       ]);
-      if (nodes.rows.length > 1) throw new Refusal(NOT_FOUND, `'${name}' names several nodes`);
+      // The server also takes a host list, or a GPU, for which it leaves the node's other GPUs out.
+      if (nodes.rows.some((node) => node.name !== name))
+        throw new Refusal(NOT_FOUND, `'${name}' is not the name of a node`);
       /** @type {Node | undefined} */
       const node = nodes.rows[0];
       const events = panel("Events", null, eventList(log));

@@ -34,13 +34,22 @@ function built(element, attributes, children) {
     if (value === false || value === undefined) continue;
     element.setAttribute(name, value === true ? "" : String(value));
   }
-  for (const child of children.flat()) if (child) element.append(child);
+  for (const child of children.flat()) {
+    if (child) element.append(typeof child === "string" ? speltOut(child) : child);
+  }
   return element;
+}
+
+/** @param {string} text Its control characters would not show, or would reorder the text around it. */
+function speltOut(text) {
+  const controls = /(?![\t\n])[\p{Control}\p{Bidi_Control}]/gu;
+  return text.replace(controls, (control) => `\\u{${control.charCodeAt(0).toString(16)}}`);
 }
 
 /**
  * Gives `parent` these children by changing only what differs, so that a refresh keeps the focus, the
  * selection and what is unfolded. An old element may stand in for a new one, so they take no listeners.
+ * One with a `data-key` stands in only for its like, wherever in the list that has moved.
  * @param {Element} parent
  * @param {(Child | Child[])[]} children
  */
@@ -50,13 +59,19 @@ export function fill(parent, ...children) {
 
 /** @type {(old: Element, wanted: Element) => void} */
 function patchChildren(old, wanted) {
-  const [olds, wanteds] = [[...old.childNodes], [...wanted.childNodes]];
-  for (const extra of olds.slice(wanteds.length)) extra.remove();
+  const [spares, wanteds] = [Map.groupBy(old.childNodes, keyOf), [...wanted.childNodes]];
+  const matches = wanteds.map((child) => spares.get(keyOf(child))?.shift());
+  // These go first, because an element that has to be moved past them would lose the focus.
+  for (const spare of [...spares.values()].flat()) spare.remove();
   for (const [at, child] of wanteds.entries()) {
-    if (olds[at]) patch(olds[at], child);
-    else old.append(child);
+    const [match, occupant] = [matches[at], old.childNodes.item(at)];
+    if (match !== occupant) old.insertBefore(match ?? child, occupant);
+    if (match) patch(match, child);
   }
 }
+
+/** @param {ChildNode} node */
+const keyOf = (node) => (node instanceof Element ? node.getAttribute("data-key") : null);
 
 /** @type {(old: ChildNode, wanted: ChildNode) => void} */
 function patch(old, wanted) {

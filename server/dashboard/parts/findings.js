@@ -18,8 +18,7 @@ const MOST_EXAMPLES = 8;
 export function findingsPanel(findings, { unfolded = false } = {}) {
   const muted = findings.filter((finding) => finding.muting !== "unknown").length;
   const tally = `${number(findings.length - muted)} open${muted ? `, ${number(muted)} muted` : ""}`;
-  const alike = Map.groupBy(findings, (it) => [it.muting, it.severity, it.rule, it.summary].join());
-  const groups = [...alike.values()];
+  const groups = [...Map.groupBy(findings, likeness).values()];
   const leftOut = groups.slice(MOST_GROUPS).flat().length;
   const list = html(
     "div",
@@ -30,6 +29,9 @@ export function findingsPanel(findings, { unfolded = false } = {}) {
   );
   return panel("Findings", quiet(tally), list);
 }
+
+/** @param {Finding} finding */
+const likeness = ({ muting, severity, rule, summary }) => [muting, severity, rule, summary].join();
 
 /**
  * @param {Finding[]} findings
@@ -64,7 +66,8 @@ function group(findings, open) {
   const command = `gpuinv health --rule ${first.rule}`;
   const rest = others > 0 && html("li", {}, `${number(others)} more: `, html("code", {}, command));
   const examples = html("ul", {}, findings.slice(0, MOST_EXAMPLES).map(example), rest);
-  return html("details", { open }, headline, examples, html("p", {}, withCode(first.action)));
+  const action = html("p", {}, withCode(first.action));
+  return html("details", { open, "data-key": likeness(first) }, headline, examples, action);
 }
 
 /** @param {string} text With commands between backticks. */

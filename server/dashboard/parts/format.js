@@ -33,6 +33,11 @@ export function quantity(value, unit) {
   return unit === "%" ? `${digits}%` : `${digits} ${units[power]}`.trim();
 }
 
+/** @param {{util: number | null, temp: number | null, power: number | null}} gpu */
+export function readings({ util, temp, power }) {
+  return [quantity(util, "%"), quantity(temp, "°C"), quantity(power, "W")].join(" · ");
+}
+
 /** @param {number} ms */
 export function duration(ms) {
   if (ms >= 2 * DAY) return `${Math.floor(ms / DAY)} d`;

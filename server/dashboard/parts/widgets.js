@@ -32,19 +32,19 @@ export function placeLink(place) {
 
 /**
  * @param {string[]} headings
- * @param {(Child | Child[])[][]} rows
+ * @param {{key: string, cells: (Child | Child[])[]}[]} rows
  * @param {string} style
  */
-export function table(headings, rows, style = "") {
+export function table(headings, rows, style) {
   const head = html(
     "tr",
     {},
     headings.map((text) => html("th", { scope: "col" }, text)),
   );
-  const body = rows.map((cells) =>
+  const body = rows.map(({ key, cells }) =>
     html(
       "tr",
-      {},
+      { "data-key": key },
       cells.map((cell) => html("td", {}, cell)),
     ),
   );

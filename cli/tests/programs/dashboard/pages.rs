@@ -149,6 +149,8 @@ fn text_from_nodes_and_people_stays_text() {
         places.iter().for_each(|place| drop(browser.sees(place, HOSTILE)));
         assert_eq!(browser.count("main img, main i"), 0);
     }
+    site.text(&["cordon", "a/0", "--reason", "fan\u{202e}\u{1b}"]);
+    browser.sees(".events", r"fan\u{202e}\u{1b} · ");
     browser.open_as_reader(&site, "node=<i>");
     browser.sees("main", "<i>");
     browser.assert_no_complaints();
@@ -156,6 +158,52 @@ fn text_from_nodes_and_people_stays_text() {
     browser.evaluate("document.body.innerHTML = '<i></i>'");
     assert_eq!(browser.count("i"), 0, "the policy forbids markup from text");
     assert_ne!(browser.complaints().len(), 0, "a violation is noticed");
+}
+
+#[test]
+fn a_node_is_drawn_whole_and_with_its_cordons() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    site.text(&["cordon", "a/0", "--reason", "fan"]);
+    browser.open_as_reader(&site, "node=a");
+    browser.sees(".gpu", "cordoned");
+    browser.open_as_reader(&site, "node=a/0");
+    browser.sees("main", "'a/0' is not the name of a node");
+}
+
+#[test]
+fn a_narrow_window_shows_what_happened() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    let phone = json!({ "width": 360, "height": 640, "deviceScaleFactor": 1, "mobile": false });
+    browser.call("Emulation.setDeviceMetricsOverride", phone);
+    browser.open_as_reader(&site, "page=events");
+    browser.sees(".events", HOSTILE);
+    let right = "document.querySelector('.events td:last-child').getBoundingClientRect().right";
+    assert!(browser.evaluate(right).as_f64().unwrap() <= 360.0);
+}
+
+#[test]
+fn the_focus_and_what_is_unfolded_keep_to_their_subject_as_lists_change() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    site.text(&["expect", "a", "--gpus", "2"]);
+    browser.open_as_reader(&site, "");
+    browser.sees(".findings", "of 2");
+    browser.tab_to(".findings summary");
+    browser.press("Enter");
+    assert_eq!(browser.count("details[open]"), 1);
+    site.text(&["expect", "a", "--gpus", "3"]);
+    browser.sees(".findings", "of 3");
+    assert_eq!(browser.count("details[open]"), 0, "that is another finding");
+
+    browser.open_as_reader(&site, "page=events");
+    browser.tab_to(".events a");
+    let focused = "document.activeElement.closest('tr').textContent";
+    let row = browser.evaluate(focused);
+    site.text(&["cordon", "a", "--reason", "fan"]);
+    browser.sees(".events", "cordoned: fan");
+    assert_eq!(browser.evaluate(focused).as_str(), Some(row.as_str().unwrap()));
 }
 
 #[test]
