@@ -72,9 +72,11 @@ async fn rows(client: &Client, listing: &Listing) -> anyhow::Result<Rows> {
     Ok(Rows { table, sort: listing.sort.clone(), totals, findings: Vec::new() })
 }
 
+/// A muted one still explains why a GPU is not healthy.
 async fn findings(client: &Client, listing: &Listing) -> anyhow::Result<Vec<Finding>> {
     let selection = of_targets(listing.targets.clone());
-    let request = ListFindingsRequest { selection, ..ListFindingsRequest::default() };
+    let request =
+        ListFindingsRequest { selection, include_muted: true, ..ListFindingsRequest::default() };
     client.all(client.fleet().list_findings(request), |part| part.findings).await
 }
 

@@ -6,7 +6,7 @@ use gpuinv_proto::v1::Subject;
 
 use super::{
     fetch::Answer,
-    question::{Listing, Question},
+    question::{Listing, Question, Sort},
 };
 
 pub(super) struct Page {
@@ -18,6 +18,8 @@ pub(super) struct Page {
     /// The chosen row, or the first line of a text.
     pub cursor: usize,
     pub viewport: Viewport,
+    /// How the nodes were sorted while it lists GPUs, and the other way round.
+    other_sort: Sort,
 }
 
 /// What drawing remembers from one picture to the next.
@@ -31,7 +33,8 @@ pub(super) struct Viewport {
 
 impl Page {
     pub(super) fn new(question: Question) -> Self {
-        Self { question, answer: None, problem: None, cursor: 0, viewport: Viewport::default() }
+        let (viewport, other_sort) = (Viewport::default(), Sort::WORST_FIRST.into());
+        Self { question, answer: None, problem: None, cursor: 0, viewport, other_sort }
     }
 
     pub(super) fn move_by(&mut self, step: isize) {
@@ -53,11 +56,11 @@ impl Page {
     }
 
     pub(super) fn switch_subject(&mut self) {
-        if let Question::Fleet(Listing { subject, targets, filter, .. }) = &self.question {
-            let other = if *subject == Subject::Nodes { Subject::Gpus } else { Subject::Nodes };
-            let listing =
-                Listing { filter: filter.clone(), ..Listing::new(other, targets.clone()) };
-            *self = Self::new(Question::Fleet(listing));
+        if let Question::Fleet(old) = &self.question {
+            let subject =
+                if old.subject == Subject::Nodes { Subject::Gpus } else { Subject::Nodes };
+            let new = Listing { subject, sort: self.other_sort.clone(), ..old.clone() };
+            *self = Self { other_sort: old.sort.clone(), ..Self::new(Question::Fleet(new)) };
         }
     }
 

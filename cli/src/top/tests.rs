@@ -121,6 +121,27 @@ fn the_server_sorts_and_the_arrow_follows_its_answer() {
 }
 
 #[test]
+fn gpus_and_nodes_each_keep_their_order() {
+    let mut state = started();
+    press(&mut state, [KeyCode::Left, KeyCode::Tab]);
+    assert_eq!(listing(&state).rows().sort, ["-health"]);
+    press(&mut state, [KeyCode::Left, KeyCode::Tab]);
+    assert_eq!(listing(&state).rows().sort, ["pci"]);
+    press(&mut state, [KeyCode::Tab]);
+    assert_eq!(listing(&state).rows().sort, ["name"]);
+}
+
+#[test]
+fn a_workstation_draws_watts_and_a_rack_kilowatts() {
+    for (watts, shown) in [(31u32, "  31 W"), (53_700, "  53.7 kW")] {
+        let mut state = started();
+        let totals = Table::of_records([Value::record([("sum(power)", watts.into())])]);
+        state.receive(Ok(Answer::Rows(Rows { totals, ..rows(&listing(&state)) })), 0);
+        assert!(screen(&mut state, 0)[1].ends_with(shown));
+    }
+}
+
+#[test]
 fn a_refused_filter_stays_to_be_mended_and_is_never_applied() {
     let mut state = started();
     type_in(&mut state, "/tmp > 8q");

@@ -1,7 +1,7 @@
 //! The top lines: what is shown, how old it is, and what it adds up to.
 
 use gpuinv_model::{text::counted, time};
-use gpuinv_proto::v1::{Finding, Subject};
+use gpuinv_proto::v1::{Finding, Muting, Subject};
 use ratatui::{
     style::Stylize,
     text::{Line, Span},
@@ -75,7 +75,10 @@ fn totals(rows: &Rows, subject: Subject) -> Vec<Span<'static>> {
     let sums = sums
         .into_iter()
         .filter_map(|(column, word)| Some(format!("{} {word}", rows.sum(column, None)?)));
-    let power = rows.sum("sum(power)", None).map(|watts| format!("{:.1} kW", watts / 1000.0));
+    let power = rows.sum("sum(power)", None).map(|watts| match watts {
+        ..1000.0 => format!("{watts:.0} W"),
+        _ => format!("{:.1} kW", watts / 1000.0),
+    });
     [counted(rows.count(), noun).into()]
         .into_iter()
         .chain(groups)
@@ -87,7 +90,8 @@ fn findings(findings: &[Finding], width: usize) -> impl Iterator<Item = Line<'st
     let line = move |finding: &Finding| {
         let severity = finding.severity().name();
         let place = finding.pci.as_ref().map(|pci| format!("{pci}: ")).unwrap_or_default();
-        let text = format!("{severity:8}  {place}{}; {}", finding.summary, finding.evidence);
+        let muted = if finding.muting() == Muting::Unspecified { "" } else { "(muted) " };
+        let text = format!("{severity:8}  {muted}{place}{}; {}", finding.summary, finding.evidence);
         cut(&text, width).style(alarm(&severity)).into()
     };
     let others = findings.len().saturating_sub(MOST_FINDINGS);

@@ -26,6 +26,9 @@ fn top_filters_opens_a_gpu_and_outlasts_the_server() {
     assert!(tmux.shows("Available").starts_with("GPU gpu01/0000:5e:00.0"));
     tmux.press(&["n"]);
     assert!(tmux.shows("2 GPUs").starts_with("Node gpu01"));
+    site.text(&["cordon", "gpu01", "--reason", "a card is on order"]);
+    site.text(&["expect", "gpu01", "--gpus", "3"]);
+    tmux.shows("critical  (muted) has 2 GPUs of 3");
 
     site.server.take().unwrap().kill();
     assert!(tmux.shows("s old").contains("0000:3b:00.0"));
