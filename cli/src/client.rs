@@ -130,10 +130,23 @@ impl Client {
             Code::Unimplemented => anyhow!(
                 "{server} does not know this request; it is an older gpuinv server, or none"
             ),
-            _ => Outage(format!(
-                "the request to {server} failed: {cause}; check that a gpuinv server runs there"
-            ))
-            .into(),
+            _ => Outage(format!("the request to {server} failed: {}", with_remedy(cause))).into(),
         }
+    }
+}
+
+/// A cause may bring a remedy of its own, after a semicolon.
+fn with_remedy(cause: String) -> String {
+    if cause.contains("; ") { cause } else { cause + "; check that a gpuinv server runs there" }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_has_one_remedy() {
+        assert_eq!(with_remedy("reset".into()), "reset; check that a gpuinv server runs there");
+        assert_eq!(with_remedy("refused; start it".into()), "refused; start it");
     }
 }

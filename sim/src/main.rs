@@ -47,7 +47,7 @@ enum Command {
     after_help = "Example:\n  gpuinv-sim fleet --server localhost --token-file join.token --nodes 2000"
 )]
 struct Fleet {
-    /// The server, as HOST or HOST:PORT; use commas for several of one store
+    /// The server, as HOST or HOST:PORT; use commas for several that share a database
     #[arg(
         long = "server",
         env = "GPUINV_SERVER",

@@ -12,9 +12,9 @@ const NARROWEST_TEXT: usize = 22;
 const LONGEST_WHOLE_WORD: usize = 40;
 /// The columns that a narrow table does without first. After them it loses those on its right.
 const MINOR: &str =
-    "uuid drivers driver memory author past sources serial memory_used gpus_ok since";
+    "uuid revision note drivers driver memory author past sources serial memory_used gpus_ok since";
 /// The columns that it gives up last, for they are its point or say that the rest is not current.
-const MAJOR: &str = "summary help reason evidence stale";
+const MAJOR: &str = "summary help reason evidence count expires stale";
 
 /// The room that a column asks for.
 pub struct Need<'a> {

@@ -70,6 +70,19 @@ pub fn wrapped(line: &str, width: usize) -> String {
     grid_within([vec![line.to_owned()]], |_| false, [width])
 }
 
+/// An escaped line after `lead`. On a terminal it wraps, and goes on below its own start.
+pub fn hanging(lead: &str, line: &str) -> String {
+    hanging_within(lead, line, terminal_width())
+}
+
+fn hanging_within(lead: &str, line: &str, room: Option<usize>) -> String {
+    let Some(room) = room else { return format!("{lead}{line}\n") };
+    let (text, blank) =
+        (wrapped(line, room.saturating_sub(lead.len()).max(1)), " ".repeat(lead.len()));
+    let leads = [lead].into_iter().chain(std::iter::repeat(blank.as_str()));
+    leads.zip(text.lines()).map(|(lead, line)| format!("{lead}{line}\n")).collect()
+}
+
 /// Lines of aligned cells, which must be escaped already.
 pub fn grid(
     rows: impl IntoIterator<Item = Vec<String>>,
@@ -184,6 +197,13 @@ mod tests {
         let expected =
             ["UTIL  MEMORY_USED   POWER", "  0%     79.6 GiB  72.2 W", "   -          0 B   700 W"];
         assert_eq!(table_within(&table, None).lines().collect::<Vec<_>>(), expected);
+    }
+
+    #[test]
+    fn a_long_line_goes_on_below_its_start_but_not_in_a_pipe() {
+        let within = |room| hanging_within("Do:  ", "reseat the card", room);
+        assert_eq!(within(Some(17)), "Do:  reseat the\n     card\n");
+        assert_eq!(within(None), "Do:  reseat the card\n");
     }
 
     #[test]

@@ -8,7 +8,7 @@ use gpuinv_model::{
     time,
 };
 use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
-use gpuinv_terminal::{details, escape, indented};
+use gpuinv_terminal::{details, escape, human::hanging, indented};
 
 use super::tables::narrowed;
 
@@ -120,7 +120,7 @@ impl Dossier {
         let reasons: Vec<_> = gpu.obstacles.iter().map(|obstacle| explain(obstacle, gpu)).collect();
         let availability = match reasons.is_empty() {
             true => "  Available\n".to_owned(),
-            false => format!("  Not available: {}\n", escape(&reasons.join("; "))),
+            false => hanging("  Not available: ", &escape(&reasons.join("; "))),
         };
         heading(&format!("GPU {}/{}", gpu.node, gpu.facts.slot), gpu.stale, gpu.last_seen_ms)
             + &availability

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use gpuinv_model::{Table, fields::records, hostlist, text::counted, time};
 use gpuinv_proto::v1::{Finding, Health, Muting};
-use gpuinv_terminal::escape;
+use gpuinv_terminal::{escape, human::hanging};
 
 use super::{place::place, tables::table_of};
 
@@ -51,8 +51,10 @@ fn paragraph(group: &[&Finding]) -> String {
     let first = group[0];
     let evidence = evidence(group).into_iter().filter(|line| !line.is_empty());
     let lines = evidence.chain([rule_and_age(group), first.action.clone()]);
-    let lines: String = lines.map(|line| format!("          {}\n", escape(&line))).collect();
-    format!("{:8}  {}\n{lines}", first.severity().name().to_uppercase(), headline(group))
+    let severity = format!("{:10}", first.severity().name().to_uppercase());
+    let indent = " ".repeat(severity.len());
+    let lines: String = lines.map(|line| hanging(&indent, &escape(&line))).collect();
+    hanging(&severity, &headline(group)) + &lines
 }
 
 fn evidence(group: &[&Finding]) -> Vec<String> {

@@ -53,7 +53,12 @@ pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsRe
         let truncated = events.len() > limit;
         events.truncate(limit);
         events.reverse();
-        let last = ListEventsResponse { revision: query.revisions.1, events, truncated, epoch };
+        let last = ListEventsResponse {
+            revision: query.revisions.1.max(request.after_revision),
+            events,
+            truncated,
+            epoch,
+        };
         send(&sink, last).await?;
         if request.follow {
             follow(&api, &sink, &selection, query, epoch).await?;
@@ -73,8 +78,9 @@ async fn follow(
     (query.period.start, query.nodes, query.newest_first) = (i64::MIN, Vec::new(), false);
     let part = |events, revision| ListEventsResponse { revision, events, truncated: false, epoch };
     loop {
+        // The caller may come from another server, which is a moment ahead.
         let after = query.revisions.0.max(query.revisions.1);
-        let fleet = api.writer.fleet_after(after).await?;
+        let fleet = api.writer.fleet_after(query.revisions.1).await?;
         if fleet.epoch != epoch {
             return Err(restored());
         }
@@ -88,13 +94,13 @@ async fn follow(
             }
             events.extend(page.into_iter().filter(|event| chosen.covers(event)));
         }
-        send(sink, part(events, query.revisions.1)).await?;
+        send(sink, part(events, query.revisions.1.max(after))).await?;
     }
 }
 
 fn restored() -> Status {
     Status::out_of_range(
-        "the store was restored, and its revisions now mean others; list the events anew",
+        "the store was restored, so that revision is not of it; list the events again",
     )
 }
 

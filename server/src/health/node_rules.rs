@@ -69,7 +69,7 @@ pub(super) fn failing_sources(Case { node, .. }: Case) -> Vec<Symptom> {
             let name = report.source().name();
             let symptom = Symptom::new(
                 node.state.changed_ms,
-                format!("{name} does not answer"),
+                format!("its {name} source does not answer"),
                 report.reason(),
             );
             Symptom { detail: name, ..symptom }

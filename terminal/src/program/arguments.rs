@@ -2,7 +2,7 @@
 
 use std::process;
 
-use clap::{Command, Parser, error::ErrorKind};
+use clap::{Arg, Command, Parser, ValueHint, error::ErrorKind};
 
 use super::{
     exit::{FAILED, report},
@@ -12,7 +12,19 @@ use super::{
 
 /// A program's own commands and flags, and the commands that all programs have.
 pub fn definition<A: Parser>() -> Command {
-    Manual::add_to(A::command())
+    with_hints(Manual::add_to(A::command()))
+}
+
+/// Shells offer file names for any value of which they are told nothing. Clap hints at paths itself.
+fn with_hints(command: Command) -> Command {
+    let hint = |argument: Arg| {
+        let is_value = argument.get_action().takes_values() && !argument.is_trailing_var_arg_set();
+        match is_value && argument.get_value_hint() == ValueHint::Unknown {
+            true => argument.value_hint(ValueHint::Other),
+            false => argument,
+        }
+    };
+    command.mut_args(hint).mut_subcommands(with_hints)
 }
 
 /// Parses the command line, or exits with help, a manual, or one line that says what is wrong.
@@ -57,6 +69,14 @@ mod tests {
     struct Flags {
         #[arg(long)]
         listen: Option<String>,
+        #[arg(long)]
+        file: Option<std::path::PathBuf>,
+    }
+
+    #[test]
+    fn only_a_path_is_completed_with_file_names() {
+        let hints = Vec::from_iter(definition::<Flags>().get_arguments().map(Arg::get_value_hint));
+        assert_eq!(hints, [ValueHint::Other, ValueHint::AnyPath]);
     }
 
     #[test]

@@ -4,7 +4,8 @@ use std::fs;
 
 use gpuinv_drivers::Machine;
 use gpuinv_proto::v1::{
-    ListRequest, WatchRequest, scheduler_service_client::SchedulerServiceClient,
+    ListEventsRequest, ListRequest, WatchRequest, history_service_client::HistoryServiceClient,
+    scheduler_service_client::SchedulerServiceClient,
 };
 use gpuinv_test_postgres::Database;
 use serde_json::Value;
@@ -72,6 +73,9 @@ async fn a_live_store_comes_back_whole(database: Option<Database>) {
         Code::OutOfRange,
         "a cursor from before a restore must list again"
     );
+    let mut history = HistoryServiceClient::new(other.access().connect().await.unwrap());
+    let request = ListEventsRequest { after_revision: 1, epoch, ..ListEventsRequest::default() };
+    assert_eq!(history.list_events(request).await.unwrap_err().code(), Code::OutOfRange);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -83,6 +87,19 @@ async fn a_live_store_comes_back_whole_in_sqlite() {
 async fn a_live_store_comes_back_whole_in_postgres() {
     if let Some(database) = Database::create() {
         a_live_store_comes_back_whole(Some(database)).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_follower_that_is_ahead_of_its_server_is_not_set_back() {
+    let site = Site::with_server(None);
+    let mut history = HistoryServiceClient::new(site.access().connect().await.unwrap());
+    let request = ListEventsRequest { after_revision: 99, follow: true, ..Default::default() };
+    let mut parts = history.list_events(request).await.unwrap().into_inner();
+    site.text(&["expect", "gpu1"]);
+    for _ in 0..2 {
+        let part = parts.message().await.unwrap().unwrap();
+        assert_eq!((part.revision, part.events.len()), (99, 0));
     }
 }
 

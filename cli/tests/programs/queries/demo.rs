@@ -155,7 +155,7 @@ fn reports_agree_with_the_samples(site: &Site) {
         (mean(&hours[1..7], "util"), mean(&samples, "util")),
         (mean(&ask(&["samples", "--step", "30m"]), "power"), mean(&samples, "power")),
         (mean(&ask(&["report", "utilization"]), "util"), mean(&samples, "util")),
-        (mean(&ask(&["report", "energy"]), "energy"), mean(&samples, "power") * 6.0 / 1000.0),
+        (mean(&ask(&["report", "energy"]), "energy_kwh"), mean(&samples, "power") * 6.0 / 1000.0),
     ] {
         assert!((got - wanted).abs() < 0.01, "{got} is not {wanted}");
     }

@@ -170,11 +170,11 @@ impl World {
                 self.change(|draft| declarations::label(draft, request)).await;
             }
             1 => {
-                let duration_ms = random.bool().then_some(length_ms);
+                let ttl_ms = random.bool().then_some(length_ms);
                 let request = CordonRequest {
                     selection,
                     reason: "test".into(),
-                    ttl_ms: duration_ms,
+                    ttl_ms,
                     ..CordonRequest::default()
                 };
                 self.change(|draft| cordons::cordon(draft, request)).await;

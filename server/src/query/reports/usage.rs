@@ -72,7 +72,7 @@ impl Reporter<'_> {
             self.usage(by_node),
             &[
                 (number("count"), cards),
-                (number("energy").in_unit("kWh"), |used| {
+                (number("energy_kwh").in_unit("kWh"), |used| {
                     let kwh =
                         (total(used).energy_mj as f64 / MILLIJOULES_IN_KWH * 1e6).round() / 1e6;
                     (total(used).metered_ms > 0).then_some(kwh).into()

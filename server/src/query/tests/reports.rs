@@ -92,7 +92,7 @@ fn use_and_energy_are_weighted_by_time_and_what_was_not_measured_is_unknown() {
     assert_eq!(
         report(&cluster, "index = 0", "label.rack", |reporter| reporter.energy(&usage)),
         [
-            "label.rack|count|energy|mean_power|gpu_hours",
+            "label.rack|count|energy_kwh|mean_power|gpu_hours",
             "r9|1|1.2|600|2",
             "r10|1|0.12|60|2",
             "|1|||0"
