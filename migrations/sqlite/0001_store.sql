@@ -9,7 +9,7 @@ CREATE TABLE head (
     revision BIGINT NOT NULL,
     -- The last of `journal`.
     position BIGINT NOT NULL,
-    -- Some versions that ended up to this revision have been deleted.
+    -- No watch can resume from before this revision: versions were deleted, or the store was restored.
     pruned_revision BIGINT NOT NULL,
     -- The highest `change` of `tokens`.
     token_changes BIGINT NOT NULL

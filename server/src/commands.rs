@@ -55,6 +55,11 @@ enum Command {
         #[arg(long)]
         replace: bool,
     },
+    /// Tell a store that other tools, such as pg_restore or a snapshot, have put it back
+    #[command(
+        after_help = "Example:\n  gpuinv-server mark-restored --database postgres://gpuinv@db/gpuinv"
+    )]
+    MarkRestored,
     /// Print a new admin token, for when all others are lost
     #[command(after_help = "Example:\n  gpuinv-server admin-token --data-dir /var/lib/gpuinv")]
     AdminToken,
@@ -93,6 +98,13 @@ async fn execute(Arguments { server: options, log, command }: Arguments) -> anyh
             progress::show("Restoring the store");
             store::restore(&file, &location, &options.data_dir()?, replace).await?;
             note(&format!("Restored {location}. Its tokens are those of the backup."));
+        }
+        Some(Command::MarkRestored) => {
+            let location = options.location()?;
+            let store = Store::open(&location).await?;
+            store.begin_epoch().await?;
+            store.close().await;
+            note(&format!("Watchers of {location} will list again."));
         }
         Some(Command::AdminToken) => {
             let store = Store::open_beside_server(&options.location()?).await?;

@@ -13,7 +13,7 @@ use gpuinv_terminal::{details, escape, human::hanging, indented};
 use super::tables::narrowed;
 
 const GPU_SUMMARY: [&str; 10] =
-    ["pci", "index", "model", "state", "health", "unavailable", "util", "temp", "serial", "uuid"];
+    ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
 const FINDING_COLUMNS: [&str; 7] =
     ["pci", "rule", "severity", "since", "summary", "evidence", "muted"];
 

@@ -117,7 +117,7 @@ fn the_server_sorts_and_the_arrow_follows_its_answer() {
     answer(&mut state, 0);
     assert!(screen(&mut state, 0)[3].contains("PCI▼"));
     press(&mut state, [KeyCode::Left, KeyCode::Left]);
-    assert_eq!(listing(&state).rows().sort, ["-unavailable"]);
+    assert_eq!(listing(&state).rows().sort, ["-obstacles"]);
 }
 
 #[test]

@@ -176,7 +176,7 @@ fn table() -> Vec<Field<Gpu>> {
             state_reason: Text, Detail, "Why the state is not ok" => &gpu.facts.state_reason;
             health: Text, Ledger, "ok, warning or critical: the worst of its findings" => gpu.health.name();
             available: Flag, Ledger, "It can be given to a job" => gpu.obstacles.is_empty();
-            unavailable: List, Ledger, "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
+            obstacles: List, Ledger, "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
             cordoned: Flag, Ledger, "It or its node is cordoned" => gpu.cordon.is_some();
             cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => gpu.cordon.map(records::cordon);
             leased: Flag, Ledger, "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();

@@ -120,6 +120,7 @@ pub fn finding(finding: &Finding) -> Value {
 }
 
 pub fn event(event: &Event) -> Value {
+    let finding = event.finding.as_ref();
     Value::record([
         ("revision", Some(event.revision).filter(|&revision| revision > 0).into()),
         ("time", Value::Time(event.time_ms)),
@@ -128,6 +129,9 @@ pub fn event(event: &Event) -> Value {
         ("pci", (&event.pci).into()),
         ("uuid", (&event.uuid).into()),
         ("serial", (&event.serial).into()),
+        ("card", event.card_id.into()),
+        ("rule", finding.map(|finding| &finding.rule).into()),
+        ("severity", finding.map(|finding| finding.severity().name()).into()),
         ("field", (&event.field).into()),
         ("old", (&event.old_value).into()),
         ("new", (&event.new_value).into()),

@@ -31,7 +31,7 @@ export const SUMMARY_COLUMNS =
 /**
  * @typedef {GpuSummary & {
  *   uuid: string | null, state_reason: string | null,
- *   last_seen: Date | null, cordon: Cordon | null, unavailable: string[], sources: string[],
+ *   last_seen: Date | null, cordon: Cordon | null, obstacles: string[], sources: string[],
  *   memory: number | null, power_limit: number | null, links: Link[],
  *   numa: number | null, sockets: number[] | null, pcie_path: string[] | null,
  * }} Gpu

@@ -64,7 +64,7 @@ function heading(gpu) {
     tag(
       gpu.available
         ? "Available"
-        : `Not available: ${gpu.unavailable.join(", ").replaceAll("_", " ")}`,
+        : `Not available: ${gpu.obstacles.join(", ").replaceAll("_", " ")}`,
     ),
     gpu.simulated && tag("Simulated"),
     html("p", { class: "quiet" }, gpu.model),

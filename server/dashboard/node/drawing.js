@@ -19,7 +19,7 @@ const SOURCES = [
   ["opencl", "OpenCL"],
 ];
 const SOURCE_WIDTH = 64;
-/** Reasons to be unavailable that no state or reading shows. */
+/** Obstacles that no state or reading shows. */
 const ORDERS = ["cordoned", "leased", "retired"];
 
 /**
@@ -93,7 +93,7 @@ function gpuBox(gpu, x, y) {
   const state = gpu.state === "ok" || gpu.stale ? standingName(stands) : words(gpu.state);
   const status = gpu.state === "ok" && !gpu.stale ? `${state} · ${readings(gpu)}` : state;
   const address = gpu.index !== null && gpu.pci ? shortPci(gpu.pci) : "";
-  const orders = gpu.unavailable.filter((reason) => ORDERS.includes(reason)).join(", ");
+  const orders = gpu.obstacles.filter((reason) => ORDERS.includes(reason)).join(", ");
   return svg(
     "a",
     {

@@ -188,13 +188,7 @@ impl Bench {
 
     /// The kinds of the events since the last call, with the field of each change.
     pub(crate) fn news(&mut self) -> Vec<String> {
-        let name = |event: Event| {
-            event
-                .field
-                .clone()
-                .filter(|_| event.finding.is_none())
-                .unwrap_or_else(|| event.kind().name())
-        };
+        let name = |event: Event| event.field.clone().unwrap_or_else(|| event.kind().name());
         self.events.drain(..).map(name).collect()
     }
 

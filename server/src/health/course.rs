@@ -134,7 +134,6 @@ pub(crate) fn event(
         card_id: finding.card_id,
         uuid: card.and_then(|card| card.uuid.clone()),
         serial: card.and_then(|card| card.serial.clone()),
-        field: Some(finding.rule.clone()),
         finding: Some(finding),
         ..changes::node_event(kind, node.name, time_ms, summary)
     }

@@ -58,7 +58,7 @@ impl Field {
             "throttle" => listed(&THROTTLE_REASONS),
             "sources" if self.of_gpu => listed(&["sysfs", "nvml", "opencl"]),
             "failing_sources" => listed(&["sysfs", "nvml", "opencl", "kmsg"]),
-            "unavailable" => (1..)
+            "obstacles" => (1..)
                 .map_while(|number| Obstacle::try_from(number).ok())
                 .map(Obstacle::name)
                 .collect(),

@@ -67,7 +67,7 @@ pub(crate) async fn restore(
     let store = Store::open(target).await?;
     ensure!(
         replace || store.is_unused().await?,
-        "{target} is in use; add --replace to lose what it holds"
+        "{target} holds data; add --replace to lose what it holds"
     );
     store
         .fill_from(&source)
@@ -147,12 +147,7 @@ impl Store {
                 }
             });
         }
-        let sql = "UPDATE head SET epoch = $1";
-        on_either!(&mut transaction.inner, |tx| sqlx::query(sql)
-            .bind(fastrand::i64(1..))
-            .execute(&mut **tx)
-            .await
-            .map(drop))?;
+        transaction.begin_epoch().await?;
         Ok(transaction.finish().await?)
     }
 }

@@ -2,6 +2,7 @@
 
 mod backup;
 mod blocks;
+mod epoch;
 mod events;
 mod fold;
 mod open;

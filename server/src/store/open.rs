@@ -100,7 +100,7 @@ fn claim(folder: &Path) -> anyhow::Result<File> {
     // It will hold the authority's key. SQLite gives its other files the same mode.
     let file = File::options().append(true).create(true).mode(0o600).open(folder.join(SQLITE_FILE));
     file.map_err(|error| {
-        anyhow!("cannot write to {shown}: {error}; name another folder with --data-dir")
+        anyhow!("cannot write {SQLITE_FILE} in {shown}: {error}; make it this user's, or name another --data-dir")
     })?;
     Ok(lock)
 }

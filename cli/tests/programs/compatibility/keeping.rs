@@ -2,7 +2,7 @@
 
 use std::{fs, net::TcpListener, process::Command};
 
-use gpuinv_drivers::{Machine, wait_until};
+use gpuinv_drivers::{Machine, PciDevice, wait_until};
 use gpuinv_model::time::{DAY, now_ms, rfc3339};
 use gpuinv_test_postgres::Database;
 use serde_json::{Value, json};
@@ -107,7 +107,24 @@ fn keep_postgres_dump(release: &Release) {
     fs::write(release.path("store.postgres.sql"), dump).unwrap();
 }
 
+/// It has each kind of observation.
 fn keep_recording(release: &Release, site: &Site, machine: &Machine) {
+    let link = json!({"active": true, "bus_id": "00000000:5E:00.0", "remote_type": 0});
+    machine.set("/nvml/gpus/0/nvlinks", json!([link]));
+    machine.set("/nvml/gpus/1/mig", true);
+    let mig_device = json!({
+        "name": "NVIDIA H100 MIG 1g.10gb", "uuid": "MIG-5eed0000-1111-2222-3333-444455556666",
+        "sm_count": 16, "memory": 9984_u64 << 20, "gpu_instance": 7, "compute_instance": 0,
+    });
+    machine.push("/nvml/gpus/1/mig_devices", mig_device);
+    machine.write("proc/40/comm", "python\n");
+    machine.plug(
+        PciDevice::new("0000:05:00.0", "1002:74a1", 0x1200)
+            .driver("amdgpu")
+            .file("gpu_busy_percent", 87),
+    );
+    let properties = "simd_count 152\nsimd_per_cu 4\nvendor_id 4098\nlocation_id 1280\ndomain 0\n";
+    machine.write("sys/class/kfd/kfd/topology/nodes/2/properties", properties);
     let mut record = site.command_on(machine, "gpuinv-agent");
     output_of(record.args(["record", "--anonymize"]).arg(release.path("recording.json")));
     let mut scanned = release.scan(&Machine::new());
@@ -147,7 +164,10 @@ fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
     ];
     for (number, question) in (1..).zip(questions) {
         let name = format!("store/{number:02}-{}", question.split(' ').next().unwrap());
-        keep(&name, &question, &answers::ask(&site, &question));
+        let rows = answers::ask(&site, &question);
+        // Other wording is stored, and so must stay.
+        let rows = if question.starts_with("diff") { without("summary", rows) } else { rows };
+        keep(&name, &question, &rows);
     }
 
     release.deliver_spool(&site);
@@ -157,8 +177,11 @@ fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
     assert!(samples.iter().any(|sample| sample["temp"] == 50));
     keep("spool/samples", &question, &samples);
     let question = format!("events {NODE} --kind fault {period}");
-    let mut faults = answers::ask(&site, &question);
     // It depends on what else the server has noticed by then.
-    faults.iter_mut().for_each(|fault| drop(fault.as_object_mut().unwrap().remove("revision")));
-    keep("spool/events", &question, &faults);
+    keep("spool/events", &question, &without("revision", answers::ask(&site, &question)));
+}
+
+fn without(field: &str, mut rows: Vec<Value>) -> Vec<Value> {
+    rows.iter_mut().for_each(|row| drop(row.as_object_mut().unwrap().shift_remove(field)));
+    rows
 }

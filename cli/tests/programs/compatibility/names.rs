@@ -2,8 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::{Value, json};
+
 use super::release::output_of;
-use crate::support::Site;
+use crate::support::{Running, Site, complaint};
+
+/// Those whose answers depend on the moment, so that only the names in them can be kept.
+const LIVE_COMMANDS: [&str; 11] = [
+    "gpuinv show gpu1 gpu1/0 -o json",
+    "gpuinv place --gpus 1 -o json",
+    "gpuinv report idle --for 0s -o json",
+    "gpuinv token create --role reader -o json",
+    "gpuinv export ansible",
+    "gpuinv-agent scan -o json",
+    "gpuinv-agent scan --topology -o json",
+    "gpuinv-agent opencl -o jsonl",
+    "gpuinv-agent features get -d 0 -o json",
+    "gpuinv-agent features list -o json",
+    "gpuinv lease acquire --gpus 1 -o json",
+];
 
 pub(super) fn of_this_version() -> BTreeSet<String> {
     let mut site = Site::new();
@@ -16,10 +33,50 @@ pub(super) fn of_this_version() -> BTreeSet<String> {
         let words = ["subject", "name", "type", "unit"].map(|key| field[key].as_str());
         names.insert(format!("field {}", Vec::from_iter(words.into_iter().flatten()).join(" ")));
     }
+    let complaint = complaint(site.run(&["health", "--rule", "?"]), 2);
+    let rules = complaint.trim().rsplit_once("there are ").unwrap().1.split(", ");
+    names.extend(rules.map(|rule| format!("rule {rule}")));
+
+    let _agent = start_node(&site);
+    for line in LIVE_COMMANDS {
+        let (program, arguments) = line.split_once(' ').unwrap();
+        let printed = output_of(site.command(program).args(arguments.split(' ')));
+        for answer in serde_json::Deserializer::from_str(&printed).into_iter() {
+            add_keys(&format!("{line} "), &answer.unwrap(), &mut names);
+        }
+    }
     let page = site.metrics();
+    for (metric, labels) in page.lines().filter_map(|line| line.split_once('{')) {
+        let labels = labels.split("\",").filter_map(|label| label.split_once('='));
+        names.extend(labels.map(|(label, _)| format!("metric {metric} has {label}")));
+    }
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE "));
     names.extend(metrics.map(|metric| format!("metric {metric}")));
     names
+}
+
+/// One GPU is free. The other is held and idle, and has a finding.
+fn start_node(site: &Site) -> Running {
+    site.machine.add_nvidia_gpu("0000:3b:00.0");
+    site.machine.add_nvidia_gpu("0000:5e:00.0");
+    site.machine.push("/nvml/gpus/0/processes", json!({"pid": 40}));
+    site.machine.set("/nvml/gpus/0/memory_used", 2_u64 << 30);
+    let agent = site.start_agent(&site.machine, "gpu1");
+    site.rows_when(&["report", "idle", "--for", "0s"], |gpus| !gpus.is_empty());
+    site.machine.push("/nvml/gpus/0/xids", 119);
+    site.rows_when(&["health"], |findings| !findings.is_empty());
+    agent
+}
+
+fn add_keys(path: &str, value: &Value, names: &mut BTreeSet<String>) {
+    match value {
+        Value::Object(entries) => {
+            entries.iter().for_each(|(key, value)| add_keys(&format!("{path}.{key}"), value, names))
+        }
+        Value::Array(items) => items.iter().for_each(|item| add_keys(path, item, names)),
+        _ => {}
+    }
+    names.insert(path.trim_end().to_owned());
 }
 
 fn add_command(site: &Site, path: &[&str], names: &mut BTreeSet<String>) {

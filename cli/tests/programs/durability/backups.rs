@@ -103,6 +103,37 @@ async fn a_follower_that_is_ahead_of_its_server_is_not_set_back() {
     }
 }
 
+fn lease_revision(site: &Site) -> u64 {
+    let lease = site.json(&["lease", "acquire", "gpu1/0"]);
+    site.text(&["lease", "release", lease["id"].as_str().unwrap()]);
+    lease["revision"].as_u64().unwrap()
+}
+
+#[test]
+fn a_lease_after_a_restore_outranks_those_that_were_lost() {
+    let mut site = Site::with_server(None);
+    site.machine.add_nvidia_gpu("0000:3b:00.0");
+    let agent = site.start_agent(&site.machine, "gpu1");
+    site.rows_when(&["gpus"], |gpus| !gpus.is_empty());
+    drop(agent);
+    assert!(errand(&site, &["backup", "monday"]).status.success());
+    let by_hand = |site: &Site| {
+        let folder = site.machine.path("home/gpuinv");
+        // A log that outlives its database would be replayed into the copy.
+        let _ = fs::remove_file(folder.join("gpuinv.sqlite-wal"));
+        fs::copy(site.machine.path("monday"), folder.join("gpuinv.sqlite")).unwrap();
+        errand(site, &["mark-restored"])
+    };
+    let by_restore = |site: &Site| errand(site, &["restore", "monday", "--replace"]);
+    for put_back in [by_restore, by_hand] {
+        let lost = (0..3).map(|_| lease_revision(&site)).max().unwrap();
+        assert!(site.server.take().unwrap().stop().success());
+        assert!(put_back(&site).status.success());
+        site.start_server();
+        assert!(lease_revision(&site) > lost);
+    }
+}
+
 #[test]
 fn neither_backup_nor_restore_destroys_anything_unasked() {
     let mut site = Site::with_server(None);

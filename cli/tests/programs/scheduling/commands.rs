@@ -111,7 +111,7 @@ fn a_process_on_a_node_makes_its_gpu_busy_unless_it_is_the_desktops() {
         lab.machine.write(&format!("proc/10{gpu}/comm"), format!("{name}\n"));
         lab.machine.push(&format!("/nvml/gpus/{gpu}/processes"), json!({"pid": 100 + gpu}));
     }
-    let gpus = lab.site.rows_when(&["gpus"], |gpus| gpus[1]["unavailable"] == json!(["busy"]));
+    let gpus = lab.site.rows_when(&["gpus"], |gpus| gpus[1]["obstacles"] == json!(["busy"]));
     assert_eq!(gpus[0]["available"], true);
     lab.machine.set("/nvml/gpus/1/processes", json!([]));
     lab.wait_for_available(2);

@@ -30,7 +30,7 @@ const FILTERS: [&str; 6] = [
     "health != ok",
     "label.rack = a",
     "gpus_available >= 2",
-    "unavailable = leased or driver = 2",
+    "obstacles = leased or driver = 2",
 ];
 
 type List = BTreeMap<(String, String), Gpu>;

@@ -24,7 +24,7 @@ impl Reporter<'_> {
             number("idle_for").in_unit("s"),
             Metric::MemoryUsed.column(),
         ];
-        let lists = ["users", "jobs", "processes", "leases", "lease_owners"]
+        let lists = ["users", "jobs", "programs", "leases", "lease_owners"]
             .map(|name| Column::new(name, ValueType::List));
         let row = |(began_ms, gpu): (i64, GpuRow)| {
             let distinct = |name: fn(&Process) -> Option<&String>| {
