@@ -16,6 +16,7 @@ use crate::{
     health,
     policy::Policy,
     store::{Retention, Store},
+    wakefulness::Wakefulness,
     writer::{Pace, Writer},
 };
 
@@ -34,6 +35,7 @@ pub(crate) struct Caretaker {
     retention: Retention,
     /// `None` while the database is down.
     up_since_ms: Option<i64>,
+    wakefulness: Arc<Wakefulness>,
     assessed_commits: u64,
     next_assessment: Instant,
     next_tidy: Instant,
@@ -53,6 +55,7 @@ impl Caretaker {
             policy,
             retention,
             up_since_ms: Some(now_ms()),
+            wakefulness: Wakefulness::watch(),
             assessed_commits: 0,
             next_assessment: now,
             next_tidy: now,
@@ -83,8 +86,8 @@ impl Caretaker {
         let head = timeout(ANSWER_TIMEOUT, self.store.head()).await??;
         let commits = self.writer.statistics.commits_bearing_on_health.load(Relaxed);
         let fleet = self.writer.fleet();
-        let (policy, up_since_ms) =
-            (Arc::clone(&self.policy), self.up_since_ms.unwrap_or_else(now_ms));
+        let (policy, wakefulness) = (Arc::clone(&self.policy), Arc::clone(&self.wakefulness));
+        let up_since_ms = self.up_since_ms.unwrap_or_else(now_ms);
         let assess = commits != self.assessed_commits || Instant::now() >= self.next_assessment;
         if assess {
             let pause = SWEEP_PAUSE_PER_NODE * fleet.ledger.nodes().len() as u32;
@@ -92,7 +95,7 @@ impl Caretaker {
             self.assessed_commits = commits;
         }
         let work = move |draft: &mut Draft| {
-            chores::run(draft, up_since_ms);
+            chores::run(draft, up_since_ms.max(wakefulness.awake_since_ms(draft.now_ms)));
             if assess || draft.bears_on_health() {
                 health::assess(draft, &policy);
             }

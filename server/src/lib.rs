@@ -24,6 +24,7 @@ mod shared;
 mod statistics;
 mod store;
 mod trust;
+mod wakefulness;
 mod webhook;
 mod writer;
 

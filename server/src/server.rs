@@ -130,16 +130,19 @@ impl Server {
             .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
             .add_routes(routes)
             .serve_with_incoming_shutdown(connections, stopping.cancelled());
-        let drain = async {
-            stop.await;
+        let tend_then_drain = async {
+            // A stopping server hears no agent and no holder, so it must not hold their silence against them.
+            tokio::select! {
+                () = stop => {}
+                () = caretaker.run(readiness) => {}
+            }
             stopping.cancel();
             sleep(DRAIN_TIMEOUT).await;
         };
         let died = "the task that writes has failed; what was acknowledged is safe, so start the server again";
         tokio::select! {
             served = serve => served?,
-            () = drain => {}
-            () = caretaker.run(readiness) => {}
+            () = tend_then_drain => {}
             () = api.writer.failed() => anyhow::bail!(died),
         }
         // What was acknowledged is committed, so a database that does not answer need not be waited for.

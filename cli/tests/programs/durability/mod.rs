@@ -2,6 +2,7 @@
 
 mod backups;
 mod faults;
+mod grace;
 mod limits;
 mod proxy;
 mod several_servers;
