@@ -14,6 +14,7 @@ use std::{
 };
 
 use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, NodeStatus};
+use rustix::io::Errno;
 use tracing::warn;
 
 use crate::whole_file;
@@ -121,7 +122,7 @@ impl Spool {
     /// that may not have them.
     pub(crate) fn next_batch(&mut self, committed: &Marks, with_context: bool) -> Option<Batch> {
         while let Some(oldest) = self.closed.front() {
-            if let Some(batch) = uncommitted(&self.content(oldest), committed, with_context) {
+            if let Some(batch) = uncommitted(&self.content(oldest)?, committed, with_context) {
                 return Some(Batch { more_follows: true, ..batch });
             }
             self.delete(0);
@@ -183,14 +184,22 @@ impl Spool {
         self.disk_problem = Some(problem);
     }
 
-    fn content<'a>(&self, segment: &'a Closed) -> Cow<'a, [u8]> {
+    /// `None` while a shortage keeps it from being read. A broken file is empty, so that it holds nothing up.
+    fn content<'a>(&self, segment: &'a Closed) -> Option<Cow<'a, [u8]>> {
         if let Some(bytes) = &segment.in_memory {
-            return bytes.into();
+            return Some(bytes.into());
         }
-        let read = self.path(segment.number).map(fs::read).unwrap_or(Ok(Vec::new()));
-        read.inspect_err(|error| warn!("spool segment {} is lost: {error}", segment.number))
-            .unwrap_or_default()
-            .into()
+        match self.path(segment.number).map(fs::read).unwrap_or(Ok(Vec::new())) {
+            Ok(bytes) => Some(bytes.into()),
+            Err(error) if is_shortage(&error) => {
+                warn!("cannot read spool segment {} for now: {error}", segment.number);
+                None
+            }
+            Err(error) => {
+                warn!("spool segment {} is lost: {error}", segment.number);
+                Some(Cow::default())
+            }
+        }
     }
 
     fn delete(&mut self, at: usize) {
@@ -226,7 +235,7 @@ impl Spool {
                 "the spool is full, so its oldest samples are dropped; --spool-limit makes it larger"
             );
         }
-        let content = self.content(&self.closed[at]).into_owned();
+        let content = self.content(&self.closed[at]).unwrap_or_default().into_owned();
         let Some((run, frames)) = segment::read(&content) else { return self.delete(at) };
         let mut kept = Vec::new();
         for mut message in frames.filter_map(|frame| frame.message()) {
@@ -251,6 +260,11 @@ impl Spool {
             thinned: true,
         };
     }
+}
+
+fn is_shortage(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory
+        || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 fn segment_path(folder: &Path, number: u64) -> PathBuf {

@@ -124,3 +124,29 @@ fn the_spool_outlives_kill_9() {
     server.wait_for_samples(Metric::Temp, &[Some(77)]);
     assert_each_message_came_once(&server, 2);
 }
+
+#[test]
+fn the_spool_outlives_a_want_of_descriptors() {
+    let (machine, [mut gone, mut server]) = (nvidia_machine(1), [Server::start(), Server::start()]);
+    gone.go_down();
+    server.go_down();
+    let killed = RunningAgent::start(&machine, &gone, &[]);
+    wait_until("the agent to call", || gone.has_caller());
+    log_a_fault_and_wait_until_it_is_spooled(&machine);
+    drop(killed);
+
+    machine.write("dev/kmsg", "");
+    let agent = RunningAgent::start(&machine, &server, &[]);
+    let second_segment = machine.path("state/spool/000000000002.spool");
+    wait_until("a call and a tick", || server.has_caller() && second_segment.exists());
+    agent.without_descriptors(|| {
+        server.come_back();
+        wait_until("the greeting", || server.look(|got| !got.nodes.is_empty()));
+        for _ in 0..3 {
+            let before = second_segment.metadata().unwrap().len();
+            wait_until("a tick", || second_segment.metadata().unwrap().len() > before);
+        }
+    });
+    wait_until("both runs", || server.look(Received::sequences).len() == 2);
+    assert_each_message_came_once(&server, 2);
+}

@@ -15,6 +15,7 @@ use gpuinv_proto::v1::{
     report_request::Body as Ask,
     report_response::Body as Reply,
 };
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::runtime::{Builder, Runtime};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
@@ -133,6 +134,12 @@ impl Server {
     /// Breaks every connection.
     pub(crate) fn go_down(&mut self) {
         self.runtime = None;
+    }
+
+    /// While it is down, whether a connection waits to be accepted.
+    pub(crate) fn has_caller(&self) -> bool {
+        let mut port = [PollFd::new(&self.port, PollFlags::IN)];
+        poll(&mut port, Some(&Timespec::default())).unwrap() > 0
     }
 
     pub(crate) fn come_back(&mut self) {
