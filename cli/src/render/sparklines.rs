@@ -4,8 +4,10 @@ use gpuinv_model::{Column, Table, Value, time};
 use gpuinv_terminal::{escape, human};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// Beside a line of bars stand its name and four figures.
-const BESIDE_THE_BARS: usize = 56;
+const FEWEST_BARS: usize = 10;
+/// Beside a line of bars stand its name and its last value, and where there is room three more figures.
+const BESIDE_THE_BARS: usize = 26;
+const FOR_MORE_FIGURES: usize = 30;
 /// The time, the node and the address.
 const BEFORE_THE_METRICS: usize = 3;
 
@@ -22,20 +24,25 @@ pub(crate) fn sparklines(table: &Table) -> String {
     let times = gpus.iter().flat_map(|gpu| &gpu.rows).map(|&(time_ms, _)| time_ms);
     let (first_ms, last_ms) = (times.clone().min().unwrap_or(0), times.max().unwrap_or(0));
     let room = human::terminal_width().unwrap_or(120).saturating_sub(BESIDE_THE_BARS);
+    let room_with_more = room.checked_sub(FOR_MORE_FIGURES).filter(|&room| room >= FEWEST_BARS);
     let most_rows = gpus.iter().map(|gpu| gpu.rows.len()).max().unwrap_or(1);
-    let width = room.clamp(10, 120).min(most_rows);
+    let width = room_with_more.unwrap_or(room).clamp(FEWEST_BARS, 120).min(most_rows);
     let bucket = |time_ms: i64| {
         let (elapsed, period) = (time_ms.abs_diff(first_ms), last_ms.abs_diff(first_ms));
         (u128::from(elapsed) * width as u128 / (u128::from(period) + 1)) as usize
     };
     let mut text = format!("{} to {}\n", time::local(first_ms, false), time::local(last_ms, false));
     for Series { node, pci, rows } in gpus {
-        let mut lines = vec![["", "", "MIN", "MEAN", "MAX", "LAST"].map(str::to_owned).into()];
+        let mut lines: Vec<Vec<_>> =
+            vec![["", "", "MIN", "MEAN", "MAX", "LAST"].map(str::to_owned).into()];
         for (at, column) in table.columns.iter().enumerate().skip(BEFORE_THE_METRICS) {
             let point = |&(time_ms, row): &(i64, &[Value])| {
                 Some((bucket(time_ms), row.get(at)?.as_number()?))
             };
             lines.extend(line(column, &Vec::from_iter(rows.iter().filter_map(point)), width));
+        }
+        if room_with_more.is_none() {
+            lines.iter_mut().for_each(|cells| drop(cells.drain(2..5)));
         }
         let grid = human::grid(lines, |at| at >= 2);
         text += &format!("\n{}\n{grid}", escape(&format!("{node}/{pci}")));

@@ -12,10 +12,17 @@ fn tables_fit_a_terminal_and_a_pipe_gets_them_whole() {
     site.machine.add_nvidia_gpu("0000:3b:00.0");
     let _agent = site.start_agent(&site.machine, "gpu01");
     site.rows_when(&["gpus"], |gpus| !gpus.is_empty());
+    site.rows_when(&["samples", "gpu01"], |samples| samples.len() > 30);
     site.text(&["expect", "gpu02"]);
     site.rows_when(&["health"], |findings| !findings.is_empty());
-    let commands =
-        ["gpuinv gpus", "gpuinv events", "gpuinv show gpu01", "gpuinv health", "gpuinv-agent scan"];
+    let commands = [
+        "gpuinv gpus",
+        "gpuinv events",
+        "gpuinv show gpu01",
+        "gpuinv health",
+        "gpuinv samples gpu01",
+        "gpuinv-agent scan",
+    ];
     for (at, command) in commands.iter().enumerate() {
         tmux.press(&[&format!("{command}; echo done $((0 + {at}))"), "Enter"]);
         tmux.shows(&format!("done {at}"));
