@@ -9,6 +9,7 @@ mod durability;
 mod exports;
 mod main_job;
 mod queries;
+mod receiver;
 mod reference;
 mod scheduling;
 mod support;

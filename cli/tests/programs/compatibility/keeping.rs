@@ -1,6 +1,6 @@
 //! Writes this version's folder. The store gets every kind of record, block and rollup.
 
-use std::{fs, net::TcpListener, process::Command};
+use std::{fs, process::Command};
 
 use gpuinv_drivers::{Machine, PciDevice, wait_until};
 use gpuinv_model::time::{DAY, now_ms, rfc3339};
@@ -11,7 +11,7 @@ use super::{
     answers, names,
     release::{NODE, Release, copy, files, output_of},
 };
-use crate::support::Site;
+use crate::{receiver::Receiver, support::Site};
 
 /// The fewest that have each shape of server but one.
 const DEMO_NODES: u32 = 6;
@@ -41,8 +41,8 @@ fn keep_this_version() {
 
     let (machine, mut site) = (machine(), Site::new());
     // Its posts are never taken, so the store keeps a place among the events.
-    let receiver = TcpListener::bind("127.0.0.1:0").unwrap();
-    site.start_server_with(&["--webhook", &format!("http://{}", receiver.local_addr().unwrap())]);
+    let receiver = Receiver::new();
+    site.start_server_with(&["--webhook", &receiver.url()]);
     let agent = site.start_agent(&machine, NODE);
     let stored_ms = fill_store(&site, &machine);
     assert!(site.server.take().unwrap().stop().success());

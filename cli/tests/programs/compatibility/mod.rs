@@ -5,6 +5,8 @@ mod keeping;
 mod names;
 mod release;
 
+use std::fs;
+
 use gpuinv_drivers::Machine;
 use gpuinv_test_postgres::Database;
 use release::Release;
@@ -42,10 +44,20 @@ fn a_recording_is_replayed_as_it_was() {
 }
 
 #[test]
+fn a_saved_login_still_leads_to_its_server() {
+    let mut site = Site::with_server(None);
+    let (address, token) = (site.address.take().unwrap(), site.token.take().unwrap());
+    fs::write(site.machine.path("home/gpuinv/login"), format!("https://{address}\n{token}\n"))
+        .unwrap();
+    fs::remove_file(site.machine.path("home/gpuinv/admin.token")).unwrap();
+    assert_eq!(site.rows(&["token", "list"])[0]["role"], "admin");
+}
+
+#[test]
 fn every_command_flag_field_and_metric_is_still_there() {
     let names = names::of_this_version();
     for release in Release::all() {
-        let kept = std::fs::read_to_string(release.path("names.txt")).unwrap();
+        let kept = fs::read_to_string(release.path("names.txt")).unwrap();
         let gone: Vec<_> = kept.lines().filter(|name| !names.contains(*name)).collect();
         assert_eq!(gone, [""; 0]);
     }

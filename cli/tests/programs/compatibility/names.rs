@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::release::output_of;
-use crate::support::{Running, Site, complaint};
+use crate::{
+    receiver::Receiver,
+    support::{Running, Site, complaint},
+};
 
 /// Those whose answers depend on the moment, so that only the names in them can be kept.
-const LIVE_COMMANDS: [&str; 11] = [
+const LIVE_COMMANDS: [&str; 14] = [
     "gpuinv show gpu1 gpu1/0 -o json",
     "gpuinv place --gpus 1 -o json",
     "gpuinv report idle --for 0s -o json",
@@ -19,12 +22,15 @@ const LIVE_COMMANDS: [&str; 11] = [
     "gpuinv-agent opencl -o jsonl",
     "gpuinv-agent features get -d 0 -o json",
     "gpuinv-agent features list -o json",
+    "gpuinv-agent features set power_limit_cur 300 -d 0 --dry-run -o json",
+    "gpuinv-agent trace -d 0 --csv /dev/null --summary /dev/stdout -- true",
+    "gpuinv-agent check -o json",
     "gpuinv lease acquire --gpus 1 -o json",
 ];
 
 pub(super) fn of_this_version() -> BTreeSet<String> {
-    let mut site = Site::new();
-    site.start_server_with(&["--dcgm-metrics", "all"]);
+    let (mut site, receiver) = (Site::new(), Receiver::new());
+    site.start_server_with(&["--dcgm-metrics", "all", "--webhook", &receiver.url()]);
     let mut names = BTreeSet::new();
     for program in ["gpuinv", "gpuinv-agent", "gpuinv-server", "gpuinv-sim"] {
         add_command(&site, &[program], &mut names);
@@ -36,15 +42,22 @@ pub(super) fn of_this_version() -> BTreeSet<String> {
     let complaint = complaint(site.run(&["health", "--rule", "?"]), 2);
     let rules = complaint.trim().rsplit_once("there are ").unwrap().1.split(", ");
     names.extend(rules.map(|rule| format!("rule {rule}")));
+    let features = output_of(site.command("gpuinv-agent").args(["features", "list", "-o", "json"]));
+    let features: Vec<Value> = serde_json::from_str(&features).unwrap();
+    names
+        .extend(features.iter().map(|row| format!("feature {}", row["feature"].as_str().unwrap())));
 
     let _agent = start_node(&site);
     for line in LIVE_COMMANDS {
         let (program, arguments) = line.split_once(' ').unwrap();
-        let printed = output_of(site.command(program).args(arguments.split(' ')));
-        for answer in serde_json::Deserializer::from_str(&printed).into_iter() {
+        // The stand-in driver cannot pass `check`, which answers all the same.
+        let ran = site.command(program).args(arguments.split(' ')).output().unwrap();
+        assert!(!ran.stdout.is_empty(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
+        for answer in serde_json::Deserializer::from_slice(&ran.stdout).into_iter() {
             add_keys(&format!("{line} "), &answer.unwrap(), &mut names);
         }
     }
+    add_keys("webhook ", &receiver.answer("200 OK"), &mut names);
     let page = site.metrics();
     for (metric, labels) in page.lines().filter_map(|line| line.split_once('{')) {
         let labels = labels.split("\",").filter_map(|label| label.split_once('='));
@@ -52,6 +65,9 @@ pub(super) fn of_this_version() -> BTreeSet<String> {
     }
     let metrics = page.lines().filter_map(|line| line.strip_prefix("# TYPE "));
     names.extend(metrics.map(|metric| format!("metric {metric}")));
+    let lease = site.rows(&["lease", "list"])[0]["id"].take();
+    let released = site.json(&["lease", "release", lease.as_str().unwrap()]);
+    add_keys("gpuinv lease release -o json ", &released, &mut names);
     names
 }
 
