@@ -33,7 +33,8 @@ impl Receiver {
         let mut body = vec![0; length.unwrap().parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
         let headers = "location: /elsewhere\r\ncontent-length: 0\r\nconnection: close";
-        write!(&stream, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n").unwrap();
+        // A post that has waited long is given up by the server, and is still there to be read.
+        let _ = write!(&stream, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
         serde_json::from_slice(&body).unwrap()
     }
 }
