@@ -211,32 +211,36 @@ impl Spool {
 
     /// The oldest samples go first. Changes and faults go only when nothing else is left.
     fn keep_within_limit(&mut self) {
+        // During a shortage nothing is written either, so the disk can wait.
+        let mut can_read = true;
         loop {
             let in_memory = |segment: &&Closed| segment.in_memory.is_some();
             let total: u64 = self.closed.iter().map(|segment| segment.size).sum();
             let memory: u64 =
                 self.closed.iter().filter(in_memory).map(|segment| segment.size).sum();
-            let is_full = total > self.limit_bytes;
+            let is_full = can_read && total > self.limit_bytes;
             if !is_full && memory <= MEMORY_BYTES {
                 return;
             }
             // When only memory is short, what is on disk is in nobody's way.
             let counts = |segment: &Closed| is_full || in_memory(&segment);
             match self.closed.iter().position(|segment| counts(segment) && !segment.thinned) {
-                Some(at) => self.thin(at),
+                Some(at) => match self.content(&self.closed[at]).map(Cow::into_owned) {
+                    Some(content) => self.thin(at, &content),
+                    None => can_read = false,
+                },
                 None => self.delete(self.closed.iter().position(counts).unwrap_or(0)),
             }
         }
     }
 
-    fn thin(&mut self, at: usize) {
+    fn thin(&mut self, at: usize, content: &[u8]) {
         if at == 0 {
             warn!(
                 "the spool is full, so its oldest samples are dropped; --spool-limit makes it larger"
             );
         }
-        let content = self.content(&self.closed[at]).unwrap_or_default().into_owned();
-        let Some((run, frames)) = segment::read(&content) else { return self.delete(at) };
+        let Some((run, frames)) = segment::read(content) else { return self.delete(at) };
         let mut kept = Vec::new();
         for mut message in frames.filter_map(|frame| frame.message()) {
             message
