@@ -1,6 +1,10 @@
 //! Copying a live SQLite store into a file, and such a file into a store of either kind.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, OpenOptionsExt, chown},
+    path::Path,
+};
 
 use anyhow::{Context, anyhow, ensure};
 use futures_util::{StreamExt, TryStreamExt};
@@ -9,7 +13,10 @@ use sqlx::{
     sqlite::{SqliteConnectOptions, SqliteRow},
 };
 
-use super::{Location, Pool, Store, on_either, open::SQLITE_FILE};
+use super::{
+    Location, Pool, Store, on_either,
+    open::{SQLITE_FILE, claim},
+};
 
 const ROWS_PER_INSERT: usize = 200;
 
@@ -55,8 +62,9 @@ pub(crate) async fn restore(
         )
     })?;
     let copy = folder.path().join(SQLITE_FILE);
-    let copied = fs::File::open(backup)
-        .and_then(|mut from| std::io::copy(&mut from, &mut fs::File::create(&copy)?));
+    let create = || fs::File::options().write(true).create_new(true).mode(0o600).open(&copy);
+    let copied =
+        fs::File::open(backup).and_then(|mut from| std::io::copy(&mut from, &mut create()?));
     copied.with_context(|| format!("cannot read {}", backup.display()))?;
     let not_a_backup =
         || format!("{} is no whole backup that this version can read", backup.display());
@@ -64,18 +72,51 @@ pub(crate) async fn restore(
     let source = Store::open(&Location::Sqlite(folder.path().to_owned()))
         .await
         .with_context(not_a_backup)?;
+    match (refill(target, &source, replace).await, target) {
+        // It may be damaged, or of a newer version.
+        (Err(_), Location::Sqlite(folder)) if replace => {
+            take_its_place(source, &copy, folder).await
+        }
+        (refilled, _) => {
+            source.close().await;
+            refilled
+        }
+    }
+}
+
+async fn refill(target: &Location, source: &Store, replace: bool) -> anyhow::Result<()> {
     let store = Store::open(target).await?;
     ensure!(
         replace || store.is_unused().await?,
         "{target} holds data; add --replace to lose what it holds"
     );
-    store
-        .fill_from(&source)
-        .await
-        .with_context(|| format!("cannot write {target}, which is as it was"))?;
-    source.close().await;
+    let filled = store.fill_from(source).await;
     store.close().await;
-    Ok(())
+    filled.with_context(|| format!("cannot write {target}, which is as it was"))
+}
+
+/// Moves `source`, whose file is `copy`, over the store in `folder`.
+async fn take_its_place(source: Store, copy: &Path, folder: &Path) -> anyhow::Result<()> {
+    let (_lock, file) = (claim(folder)?, folder.join(SQLITE_FILE));
+    source.begin_epoch().await?;
+    // Only the file moves, so its log must hold nothing.
+    source.execute("PRAGMA wal_checkpoint(TRUNCATE)", &[]).await?;
+    source.close().await;
+    let swap = || {
+        let old = fs::metadata(&file)?;
+        // Only root may give a file away, and only root needs to.
+        let _ = chown(copy, Some(old.uid()), Some(old.gid()));
+        // The old store's log would be replayed into the new one.
+        for ending in ["wal", "shm"] {
+            let log = folder.join(format!("{SQLITE_FILE}-{ending}"));
+            if log.exists() {
+                fs::remove_file(log)?;
+            }
+        }
+        fs::rename(copy, &file)?;
+        fs::File::open(folder)?.sync_all()
+    };
+    swap().with_context(|| format!("cannot replace {}", file.display()))
 }
 
 async fn check(file: &Path) -> anyhow::Result<()> {

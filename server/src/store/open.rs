@@ -75,7 +75,7 @@ impl Store {
             Ok(()) => Ok(store),
             Err(MigrateError::VersionMissing(version)) => bail!(
                 "{location} was written by a newer gpuinv (schema {version}), and is untouched; \
-                 upgrade this server"
+                 upgrade this server, or restore a backup from before the upgrade"
             ),
             Err(error) => bail!(
                 "cannot set up {location}: {error}; give gpuinv a database of its own that it may write"
@@ -84,7 +84,7 @@ impl Store {
     }
 }
 
-fn claim(folder: &Path) -> anyhow::Result<File> {
+pub(super) fn claim(folder: &Path) -> anyhow::Result<File> {
     let shown = folder.display();
     let lock = DirBuilder::new()
         .recursive(true)
@@ -116,7 +116,7 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
     let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
     let writer = pool(1).connect_with(options.clone()).await.map_err(|error| {
         anyhow!(
-            "cannot open {}: {error}; restore it, or name another folder with --data-dir",
+            "cannot open {}: {error}; restore it with --replace, or name another folder with --data-dir",
             file.display()
         )
     })?;

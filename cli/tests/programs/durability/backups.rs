@@ -1,6 +1,6 @@
 //! Backing up, restoring, and losing state on either side.
 
-use std::fs;
+use std::{fs, os::unix::fs::MetadataExt};
 
 use gpuinv_drivers::Machine;
 use gpuinv_proto::v1::{
@@ -156,6 +156,25 @@ fn neither_backup_nor_restore_destroys_anything_unasked() {
     }
     site.start_server();
     assert_eq!(site.rows(&["nodes"])[0]["name"], "kept");
+}
+
+#[test]
+fn a_store_that_does_not_open_is_replaced_when_asked() {
+    let mut site = Site::with_server(None);
+    site.text(&["expect", "kept"]);
+    assert!(errand(&site, &["backup", "monday"]).status.success());
+    let file = site.machine.path("home/gpuinv/gpuinv.sqlite");
+    let whole = fs::read(site.machine.path("monday")).unwrap();
+    for damaged in [&whole[..whole.len() / 2], &[1; 8192]] {
+        site.text(&["expect", "lost"]);
+        assert!(site.server.take().unwrap().stop().success());
+        fs::write(&file, damaged).unwrap();
+        complaint(errand(&site, &["restore", "monday"]), 2);
+        assert!(errand(&site, &["restore", "monday", "--replace"]).status.success());
+        assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+        site.start_server();
+        assert_eq!(site.text(&["nodes", "-o", "hostlist"]), "kept\n");
+    }
 }
 
 fn reporting(site: &Site) -> (Machine, Running) {
