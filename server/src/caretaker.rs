@@ -16,7 +16,6 @@ use crate::{
     health,
     policy::Policy,
     store::{Retention, Store},
-    wakefulness::Wakefulness,
     writer::{Pace, Writer},
 };
 
@@ -33,9 +32,7 @@ pub(crate) struct Caretaker {
     writer: Writer,
     policy: Arc<Policy>,
     retention: Retention,
-    /// `None` while the database is down.
-    up_since_ms: Option<i64>,
-    wakefulness: Arc<Wakefulness>,
+    database_is_down: bool,
     assessed_commits: u64,
     next_assessment: Instant,
     next_tidy: Instant,
@@ -54,8 +51,7 @@ impl Caretaker {
             writer,
             policy,
             retention,
-            up_since_ms: Some(now_ms()),
-            wakefulness: Wakefulness::watch(),
+            database_is_down: false,
             assessed_commits: 0,
             next_assessment: now,
             next_tidy: now,
@@ -64,20 +60,20 @@ impl Caretaker {
 
     pub(crate) async fn run(mut self, readiness: HealthReporter) {
         loop {
-            match (self.round().await, self.up_since_ms) {
-                (Ok(()), None) => {
+            match (self.round().await, self.database_is_down) {
+                (Ok(()), true) => {
                     info!("the database answers again");
-                    self.up_since_ms = Some(now_ms());
+                    self.database_is_down = false;
                     readiness.set_service_status("", ServingStatus::Serving).await;
                 }
-                (Err(error), Some(_)) => {
+                (Err(error), false) => {
                     warn!("the database fails: {error:#}; agents keep their data until it is back");
-                    self.up_since_ms = None;
+                    self.database_is_down = true;
                     readiness.set_service_status("", ServingStatus::NotServing).await;
                 }
                 _ => {}
             }
-            self.writer.statistics.database_is_down.store(self.up_since_ms.is_none(), Relaxed);
+            self.writer.statistics.database_is_down.store(self.database_is_down, Relaxed);
             sleep(ROUND).await;
         }
     }
@@ -86,8 +82,10 @@ impl Caretaker {
         let head = timeout(ANSWER_TIMEOUT, self.store.head()).await??;
         let commits = self.writer.statistics.commits_bearing_on_health.load(Relaxed);
         let fleet = self.writer.fleet();
-        let (policy, wakefulness) = (Arc::clone(&self.policy), Arc::clone(&self.wakefulness));
-        let up_since_ms = self.up_since_ms.unwrap_or_else(now_ms);
+        let (policy, uptime) = (Arc::clone(&self.policy), Arc::clone(&self.writer.uptime));
+        if self.database_is_down {
+            uptime.note_outage(now_ms());
+        }
         let assess = commits != self.assessed_commits || Instant::now() >= self.next_assessment;
         if assess {
             let pause = SWEEP_PAUSE_PER_NODE * fleet.ledger.nodes().len() as u32;
@@ -95,7 +93,7 @@ impl Caretaker {
             self.assessed_commits = commits;
         }
         let work = move |draft: &mut Draft| {
-            chores::run(draft, up_since_ms.max(wakefulness.awake_since_ms(draft.now_ms)));
+            chores::run(draft, uptime.since_ms(draft.now_ms));
             if assess || draft.bears_on_health() {
                 health::assess(draft, &policy);
             }
@@ -105,7 +103,7 @@ impl Caretaker {
         work(&mut trial);
         if trial.has_writes() {
             self.writer.write(Pace::Grouped, work).await?;
-        } else if head.is_ahead_of(&fleet) || self.up_since_ms.is_none() {
+        } else if head.is_ahead_of(&fleet) || self.database_is_down {
             self.writer.write(Pace::Grouped, |_| ()).await?;
         }
         if Instant::now() >= self.next_tidy {

@@ -24,7 +24,7 @@ mod shared;
 mod statistics;
 mod store;
 mod trust;
-mod wakefulness;
+mod uptime;
 mod webhook;
 mod writer;
 

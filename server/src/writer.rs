@@ -15,6 +15,7 @@ use crate::{
     fleet::{Draft, Fleet},
     statistics::{Statistics, Tally},
     store::Store,
+    uptime::{SHORTEST_STALL, Uptime},
 };
 
 /// Commits that can wait are this far apart, so that one serves many nodes.
@@ -66,6 +67,7 @@ pub(crate) struct Writer {
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
     pub statistics: Arc<Statistics>,
+    pub uptime: Arc<Uptime>,
 }
 
 impl Writer {
@@ -74,10 +76,18 @@ impl Writer {
         let (publish, fleet) = watch::channel(Arc::new(fleet));
         let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
         let statistics = Arc::<Statistics>::default();
+        let uptime = Uptime::watch();
         let hurry = Arc::<Notify>::default();
         let queue = Queue { jobs: queue, hurry: Arc::clone(&hurry) };
-        tokio::spawn(run(store, queue, publish, failed, Arc::clone(&statistics)));
-        Self { jobs, hurry, fleet, last_failure, statistics }
+        tokio::spawn(run(
+            store,
+            queue,
+            publish,
+            failed,
+            Arc::clone(&statistics),
+            Arc::clone(&uptime),
+        ));
+        Self { jobs, hurry, fleet, last_failure, statistics, uptime }
     }
 
     /// The fleet as last committed. It never changes, and holding it stalls nobody.
@@ -124,6 +134,7 @@ async fn run(
     publish: watch::Sender<Arc<Fleet>>,
     failed: watch::Sender<Unavailable>,
     statistics: Arc<Statistics>,
+    uptime: Arc<Uptime>,
 ) {
     let mut start = Instant::now();
     while let Some(mut group) = queue.gather(start).await {
@@ -131,7 +142,8 @@ async fn run(
         let fleet = Arc::clone(&publish.borrow());
         let mut replies = Vec::new();
         let committed =
-            timeout(COMMIT_TIMEOUT, commit(&store, &fleet, &mut group, &mut replies)).await;
+            timeout(COMMIT_TIMEOUT, commit(&store, &fleet, &uptime, &mut group, &mut replies))
+                .await;
         let committed = committed.unwrap_or_else(|elapsed| Err(elapsed.into()));
         statistics.commit_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
         if committed.is_ok() { &statistics.commits } else { &statistics.failed_commits }
@@ -143,7 +155,10 @@ async fn run(
                 replies.into_iter().for_each(|reply| reply());
             }
             // The view is untouched. If the commit went through after all, the next one catches up.
-            Err(error) => drop(failed.send_replace(Unavailable(error.root_cause().to_string()))),
+            Err(error) => {
+                uptime.note_outage(now_ms());
+                failed.send_replace(Unavailable(error.root_cause().to_string()));
+            }
         }
     }
 }
@@ -172,14 +187,62 @@ impl Queue {
 async fn commit(
     store: &Store,
     fleet: &Fleet,
+    uptime: &Uptime,
     group: &mut Vec<Job>,
     replies: &mut Vec<Reply>,
 ) -> anyhow::Result<(Fleet, Tally)> {
+    let asked_ms = now_ms();
     let mut transaction = store.lock().await?;
+    if now_ms() - asked_ms >= SHORTEST_STALL {
+        uptime.note_outage(now_ms());
+    }
     let mut draft = Draft::new(&transaction.catch_up(fleet).await?, now_ms());
     replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
     let (fleet, writes) = draft.finish();
     let tally = Tally::of(&writes);
     transaction.commit(writes).await?;
     Ok((fleet, tally))
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::store::Location;
+
+    async fn started() -> (Writer, Store, TempDir) {
+        let folder = TempDir::new().unwrap();
+        let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await.unwrap();
+        (Writer::start(store.clone(), store.load().await.unwrap()), store, folder)
+    }
+
+    async fn until(time_ms: i64) {
+        while now_ms() <= time_ms {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    #[tokio::test]
+    async fn a_failed_write_is_an_outage() {
+        let (writer, store, _folder) = started().await;
+        let up_since_ms = writer.uptime.since_ms(now_ms());
+        store.close().await;
+        until(up_since_ms).await;
+        assert!(writer.write(Pace::Now, |_| ()).await.is_err());
+        assert!(writer.uptime.since_ms(now_ms()) > up_since_ms);
+    }
+
+    #[tokio::test]
+    async fn the_jobs_that_waited_long_for_the_lock_know_of_that_outage() {
+        let (writer, store, _folder) = started().await;
+        let (lock, uptime) = (store.lock().await.unwrap(), Arc::clone(&writer.uptime));
+        let freed_ms = now_ms() + 2 * SHORTEST_STALL;
+        let job = writer.write(Pace::Now, move |draft| uptime.since_ms(draft.now_ms));
+        let hold = async {
+            until(freed_ms).await;
+            drop(lock);
+        };
+        assert!(tokio::join!(job, hold).0.unwrap() > freed_ms);
+    }
 }

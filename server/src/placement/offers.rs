@@ -188,7 +188,8 @@ fn units<'a>(
     profile: &'a str,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
     let obstacles = standing.all_obstacles(node.ledger());
-    let has_warning = standing.health == Health::Warning;
+    // During the grace after an outage, a node can be silent without that being an obstacle.
+    let has_warning = standing.health == Health::Warning || node.stale;
     let gpu = Unit { slot, partition: None, has_warning, make: standing.make };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {

@@ -248,6 +248,15 @@ fn gpus_with_a_warning_come_last_within_a_node_and_among_nodes() {
 }
 
 #[test]
+fn a_silent_node_comes_last_while_it_is_excused() {
+    let mut bench = bench([pcie_node("a")]);
+    bench.now_ms += 4 * INTERVAL;
+    assert_eq!(nodes(&bench, gpus(8)), ["a"]);
+    bench.hear(&mut pcie_node("b"));
+    assert_eq!(nodes(&bench, gpus(8)), ["b"]);
+}
+
+#[test]
 fn small_jobs_fill_a_node_before_they_open_another() {
     let mut bench = bench(["a", "b", "c"].map(switched_node));
     let mut used = Vec::new();
