@@ -46,8 +46,7 @@ pub(super) async fn measure(admin: Access, joining: Access, load: Load) -> anyho
         revision = answer.revision;
     }
     figures.insert("place", place(connection).await?);
-    let watched = timeout(PATIENCE, watch(&admin, &joining, revision, load.interval)).await;
-    figures.insert("watch", watched.context("a change does not reach its watchers")??);
+    figures.insert("watch", watch(&admin, &joining, revision, load.interval).await?);
     Ok(figures)
 }
 
@@ -117,7 +116,8 @@ async fn watch(
         let start = Instant::now();
         changing.tick(now_ms())?;
         let arrivals = watchers.iter_mut().map(|watcher| arrival(watcher, driver, start));
-        let arrivals = try_join_all(arrivals).await?;
+        let arrivals = timeout(PATIENCE, try_join_all(arrivals)).await;
+        let arrivals = arrivals.context("a change does not reach its watchers")??;
         // The first tick also joins.
         times.extend(arrivals.into_iter().filter(|_| number > 0));
         sleep(Duration::from_millis(fastrand::u64(..250))).await;

@@ -77,7 +77,9 @@ fn start_node(site: &Site) -> Running {
     site.machine.add_nvidia_gpu("0000:5e:00.0");
     site.machine.push("/nvml/gpus/0/processes", json!({"pid": 40}));
     site.machine.set("/nvml/gpus/0/memory_used", 2_u64 << 30);
-    let agent = site.start_agent(&site.machine, "gpu1");
+    // A short tick may miss its deadline on a busy machine, and then has no samples to name.
+    let run = ["run", "--name", "gpu1", "--interval", "4s"];
+    let agent = Running::start(site.command("gpuinv-agent").args(run));
     site.rows_when(&["report", "idle", "--for", "0s"], |gpus| !gpus.is_empty());
     site.machine.push("/nvml/gpus/0/xids", 119);
     site.rows_when(&["health"], |findings| !findings.is_empty());
