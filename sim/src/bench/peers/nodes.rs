@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuinv_model::Readings;
 use reqwest::Client;
-use tokio::task::JoinSet;
+use tokio::{sync::oneshot, task::JoinSet};
 
 use super::{
     exporter::Exporter,
@@ -23,6 +23,8 @@ struct Node {
     life: Life,
     gpus: Arc<[Labels]>,
     unsent: Vec<Tick>,
+    /// Closes when its newest push has ended.
+    last_push: Option<oneshot::Receiver<()>>,
 }
 
 pub(super) struct Nodes {
@@ -39,7 +41,12 @@ pub(super) struct Nodes {
 
 impl Nodes {
     pub(super) fn new(count: u32, url: String) -> anyhow::Result<Self> {
-        let node = |life: Life| Node { gpus: labels(&life.machine), life, unsent: Vec::new() };
+        let node = |life: Life| Node {
+            gpus: labels(&life.machine),
+            life,
+            unsent: Vec::new(),
+            last_push: None,
+        };
         let nodes = Life::uniform(PREFIX, count).map(node).collect();
         let (due, pushes) = Default::default();
         Ok(Self { nodes, due, client: http::client()?, url, pushes, exporter: None, values: 0 })
@@ -51,13 +58,20 @@ impl Nodes {
         Ok(self.exporter.insert(Exporter::start(nodes).await?).clone())
     }
 
-    /// One push for each node that is due.
+    /// One push for each node that is due. It waits for the one before, since a peer refuses samples out of order.
     fn take_due(&mut self) -> Vec<impl Future<Output = anyhow::Result<()>> + use<>> {
         let push = |at: usize| {
-            let (gpus, ticks) =
-                (Arc::clone(&self.nodes[at].gpus), std::mem::take(&mut self.nodes[at].unsent));
-            let request = self.client.post(&self.url);
-            async move { http::text(remote_write::fill(request, &gpus, &ticks)?).await.map(drop) }
+            let node = &mut self.nodes[at];
+            let (gpus, ticks) = (Arc::clone(&node.gpus), std::mem::take(&mut node.unsent));
+            let (under_way, ended) = oneshot::channel();
+            let (earlier, request) = (node.last_push.replace(ended), self.client.post(&self.url));
+            async move {
+                let _under_way = under_way;
+                if let Some(earlier) = earlier {
+                    let _ = earlier.await;
+                }
+                http::text(remote_write::fill(request, &gpus, &ticks)?).await.map(drop)
+            }
         };
         std::mem::take(&mut self.due).into_iter().map(push).collect()
     }
@@ -93,5 +107,25 @@ impl Intake for Nodes {
 
     fn values(&self) -> u64 {
         self.values
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_push_never_overtakes_the_nodes_earlier_one() {
+        // With this address, a push fails the moment that it is tried.
+        let mut nodes = Nodes::new(1, "no address".to_owned()).unwrap();
+        let [first, mut second] = [0, 1000].map(|time_ms| {
+            nodes.tick(0, time_ms).unwrap();
+            Box::pin(nodes.take_due().remove(0))
+        });
+        assert!(second.as_mut().now_or_never().is_none());
+        assert!(first.now_or_never().is_some());
+        assert!(second.now_or_never().is_some());
     }
 }
