@@ -135,6 +135,7 @@ mod tests {
     fn unknown_is_a_gap_and_zero_is_a_bar() {
         let points = vec![(0, 0.0), (2, 100.0), (3, 40.0), (3, 80.0)];
         let line = Line::of(&Metric::Util.column(), points).unwrap();
+        assert_eq!(line.name, "  util");
         assert_eq!(line.bars(&(0..=3), 4), "▁ █▅");
         assert_eq!(line.figures, ["0%", "55%", "100%", "80%"]);
     }

@@ -2,7 +2,7 @@
 
 use std::{
     io::{BufRead, BufReader, Read, Write},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
 };
 
 use gpuinv_drivers::wait_for;
@@ -23,6 +23,14 @@ impl Receiver {
 
     /// Takes the next post, and answers it with this status.
     pub(crate) fn answer(&self, status: &str) -> Value {
+        let (stream, post) = self.take();
+        let headers = "location: /elsewhere\r\ncontent-length: 0\r\nconnection: close";
+        write!(&stream, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n").unwrap();
+        post
+    }
+
+    /// The next post, even one that the server has given up waiting on.
+    pub(crate) fn take(&self) -> (TcpStream, Value) {
         let (stream, _) = wait_for("a post", || self.0.accept().ok());
         let mut reader = BufReader::new(&stream);
         let lines = reader.by_ref().lines().map(|line| line.unwrap().to_lowercase());
@@ -32,9 +40,6 @@ impl Receiver {
         let length = head.iter().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.unwrap().parse().unwrap()];
         reader.read_exact(&mut body).unwrap();
-        let headers = "location: /elsewhere\r\ncontent-length: 0\r\nconnection: close";
-        // A post that has waited long is given up by the server, and is still there to be read.
-        let _ = write!(&stream, "HTTP/1.1 {status}\r\n{headers}\r\n\r\n");
-        serde_json::from_slice(&body).unwrap()
+        (stream, serde_json::from_slice(&body).unwrap())
     }
 }

@@ -52,12 +52,18 @@ pub(super) fn of_this_version() -> BTreeSet<String> {
         let (program, arguments) = line.split_once(' ').unwrap();
         // The stand-in driver cannot pass `check`, which answers all the same.
         let ran = site.command(program).args(arguments.split(' ')).output().unwrap();
-        assert!(!ran.stdout.is_empty(), "{line}: {}", String::from_utf8_lossy(&ran.stderr));
+        let status = if arguments.starts_with("check") { 2 } else { 0 };
+        let said = String::from_utf8_lossy(&ran.stderr);
+        assert_eq!(
+            (ran.status.code(), ran.stdout.is_empty()),
+            (Some(status), false),
+            "{line}: {said}"
+        );
         for answer in serde_json::Deserializer::from_slice(&ran.stdout).into_iter() {
             add_keys(&format!("{line} "), &answer.unwrap(), &mut names);
         }
     }
-    add_keys("webhook ", &receiver.answer("200 OK"), &mut names);
+    add_keys("webhook ", &receiver.take().1, &mut names);
     let page = site.metrics();
     for (metric, labels) in page.lines().filter_map(|line| line.split_once('{')) {
         let labels = labels.split("\",").filter_map(|label| label.split_once('='));
