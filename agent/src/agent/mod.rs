@@ -1,6 +1,7 @@
 //! The running agent: at each tick it collects, correlates and reports.
 
 mod options;
+mod stamps;
 
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use gpuinv_model::{limits, text::counted, time};
 use gpuinv_proto::Access;
 use gpuinv_terminal::escape;
 pub use options::AgentOptions;
+use stamps::Stamps;
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, MissedTickBehavior, interval_at, timeout},
@@ -31,8 +33,6 @@ const STORMS_FILE: &str = "faults.json";
 const PAUSE_FILE: &str = "paused-until.json";
 /// However long the interval, a tick waits no longer than this for its samples.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-/// A tick that is this near its due time is stamped with that time, because even steps compress well.
-const ON_TIME_MS: i64 = 25;
 /// Between ticks, a source in trouble is looked at this often, so that recovery does not wait on the interval.
 const LOOK_EVERY: Duration = Duration::from_secs(2);
 /// How long such a look waits. None begins within twice that of the next tick.
@@ -51,8 +51,7 @@ pub struct Agent {
     storms: Storms,
     orders: mpsc::Receiver<Request>,
     paused_until_ms: Option<i64>,
-    /// Its moment, and its time stamp.
-    first_tick: (Instant, i64),
+    stamps: Stamps,
     /// The sources' trouble as it was last logged.
     troubles: Vec<String>,
 }
@@ -99,7 +98,7 @@ impl Agent {
         let mut agent = Self {
             name,
             interval: options.interval,
-            first_tick: (Instant::now(), reporter.clock.now_ms()),
+            stamps: Stamps::begin(reporter.clock.now_ms()),
             state,
             unsaved: Some(installation),
             collector,
@@ -111,7 +110,7 @@ impl Agent {
         };
         agent.save();
         let faults = agent.collector.faults(agent.reporter.clock);
-        agent.report(agent.first_tick.1, News { facts: true, faults });
+        agent.report(agent.stamps.first.1, News { facts: true, faults });
         info!("found {}", counted(agent.reporter.gpus().len(), "GPU"));
         Ok(agent)
     }
@@ -127,12 +126,12 @@ impl Agent {
 
     /// Ticks until `stop` resolves, then gives the server a moment to take what is left.
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
-        let mut ticks = interval_at(self.first_tick.0 + self.interval, self.interval);
+        let mut next_tick = self.stamps.first.0 + self.interval;
+        let mut ticks = interval_at(next_tick, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         let mut stop = std::pin::pin!(stop);
         let mut looks = interval_at(Instant::now() + LOOK_EVERY / 2, LOOK_EVERY);
         looks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let mut next_tick = self.first_tick.0 + self.interval;
         loop {
             tokio::select! {
                 () = &mut stop => break,
@@ -172,7 +171,7 @@ impl Agent {
                     self.reporter.observe(&self.collector.seen, false);
                 }
                 if self.reporter.has_new_inventory() || !news.faults.is_empty() {
-                    self.report(self.reporter.clock.now_ms(), news);
+                    self.report_out_of_turn(news);
                 }
             }
             _ => {}
@@ -180,9 +179,7 @@ impl Agent {
     }
 
     async fn tick(&mut self, due: Instant) {
-        let now_ms = self.reporter.clock.now_ms();
-        let due_ms = self.first_tick.1 + time::millis(due - self.first_tick.0);
-        let time_ms = if (now_ms - due_ms).abs() <= ON_TIME_MS { due_ms } else { now_ms };
+        let time_ms = self.stamps.tick(due, self.reporter.clock.now_ms());
         let resumed = self.paused_until_ms.take_if(|until| *until <= time::now_ms()).is_some();
         let mut news = if self.paused_until_ms.is_some() {
             News { facts: false, faults: self.collector.faults(self.reporter.clock) }
@@ -191,6 +188,11 @@ impl Agent {
             self.collector.tick(deadline, self.reporter.clock).await
         };
         news.facts |= resumed;
+        self.report(time_ms, news);
+    }
+
+    fn report_out_of_turn(&mut self, news: News) {
+        let time_ms = self.stamps.at(self.reporter.clock.now_ms());
         self.report(time_ms, news);
     }
 
@@ -234,7 +236,7 @@ impl Agent {
                 info!("paused until {}", time::local(until_ms, false));
                 self.paused_until_ms = Some(until_ms);
                 self.state.save(PAUSE_FILE, &until_ms);
-                self.report(self.reporter.clock.now_ms(), News { facts: true, faults: Vec::new() });
+                self.report_out_of_turn(News { facts: true, faults: Vec::new() });
                 let released = self.collector.release();
                 tokio::spawn(async move {
                     let stuck = "the agent is paused, but a probe is stuck in the driver and keeps a GPU open";

@@ -57,7 +57,12 @@ impl Node {
             let readings: Value = serde_json::from_str(line["readings"].as_str()?).ok()?;
             Some((rfc3339(line["time_ms"].as_i64()?), readings[0]["temp"].clone()))
         };
-        lines.filter_map(sample).collect()
+        let mut sampled = BTreeMap::new();
+        for (time, temp) in lines.filter_map(sample) {
+            assert!(!sampled.contains_key(&time), "{} took two samples at {time}", self.name);
+            sampled.insert(time, temp);
+        }
+        sampled
     }
 
     fn ticks_of_this_run(&self) -> Option<usize> {
@@ -192,7 +197,9 @@ impl Rig {
                 .iter()
                 .map(|row| (row["time"].as_str().unwrap().to_owned(), row["temp"].clone()))
                 .collect();
-            assert_eq!(stored.len(), rows.len(), "{} has duplicates", node.name);
+            let twins: Vec<_> =
+                rows.windows(2).filter(|pair| pair[0]["time"] == pair[1]["time"]).collect();
+            assert_eq!(stored.len(), rows.len(), "{} has duplicates: {twins:?}", node.name);
             let lost: Vec<_> =
                 sampled.iter().filter(|(time, temp)| stored.get(*time) != Some(temp)).collect();
             assert!(lost.is_empty(), "{} lost or changed {lost:?}", node.name);

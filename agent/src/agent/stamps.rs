@@ -1,0 +1,61 @@
+//! Gives each of a run's reports its time.
+
+use gpuinv_model::time::millis;
+use tokio::time::Instant;
+
+/// A tick that is this near its due time is stamped with that time, because even steps compress well.
+const ON_TIME_MS: i64 = 25;
+
+/// No two are the same, and none goes back, although a late tick may fall on the next one's due time.
+pub(super) struct Stamps {
+    /// The first tick's moment, and its stamp.
+    pub first: (Instant, i64),
+    last_ms: i64,
+}
+
+impl Stamps {
+    pub(super) fn begin(now_ms: i64) -> Self {
+        Self { first: (Instant::now(), now_ms), last_ms: now_ms }
+    }
+
+    pub(super) fn tick(&mut self, due: Instant, now_ms: i64) -> i64 {
+        let due_ms = self.first.1 + millis(due - self.first.0);
+        self.at(if (now_ms - due_ms).abs() <= ON_TIME_MS { due_ms } else { now_ms })
+    }
+
+    pub(super) fn at(&mut self, time_ms: i64) -> i64 {
+        self.last_ms = time_ms.max(self.last_ms + 1);
+        self.last_ms
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    /// Each tick is given by when it was due and when it began, in ms after the first.
+    fn stamped<const N: usize>(ticks: [(u64, i64); N]) -> [i64; N] {
+        let mut stamps = Stamps::begin(0);
+        ticks.map(|(due, began)| stamps.tick(stamps.first.0 + Duration::from_millis(due), began))
+    }
+
+    #[test]
+    fn a_punctual_tick_has_its_due_time_and_a_late_one_the_present() {
+        assert_eq!(stamped([(100, 102), (200, 225), (300, 326), (400, 399)]), [100, 200, 326, 400]);
+    }
+
+    #[test]
+    fn a_tick_that_is_a_whole_interval_late_comes_before_the_next() {
+        assert_eq!(stamped([(100, 200), (200, 201), (300, 301)]), [200, 201, 300]);
+        assert_eq!(stamped([(100, 210), (200, 212), (300, 301)]), [210, 211, 300]);
+    }
+
+    #[test]
+    fn reports_out_of_turn_keep_their_order() {
+        let mut stamps = Stamps::begin(0);
+        assert_eq!([0, 110, 110].map(|now_ms| stamps.at(now_ms)), [1, 110, 111]);
+        assert_eq!(stamps.tick(stamps.first.0 + Duration::from_millis(100), 112), 112);
+    }
+}
