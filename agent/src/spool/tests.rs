@@ -1,4 +1,7 @@
+use std::{env, process::Command};
+
 use gpuinv_proto::v1::{Fault, Tick};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
 
@@ -75,6 +78,26 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
     let oldest = sampled[0].1.sequence;
     assert!((2200..2600).contains(&oldest), "{oldest}");
     assert_eq!(numbers(&sampled), Vec::from_iter((oldest..=3000).map(|sequence| (1, sequence))));
+}
+
+#[test]
+fn a_want_of_descriptors_puts_thinning_off() {
+    // The limit on open files would strike the other tests too, so this one gets a process.
+    if env::var_os("ALONE").is_none() {
+        let mut alone = Command::new(env::current_exe().unwrap());
+        let ran = alone.arg("puts_thinning_off").env("ALONE", "yes").output().unwrap();
+        let said = String::from_utf8_lossy(&ran.stdout);
+        return assert!(said.contains("ok. 1 passed"), "{said}");
+    }
+    let (folder, usual) = (tempfile::tempdir().unwrap(), getrlimit(Resource::Nofile));
+    let mut spool = Spool::open(Some(folder.path().into()), 600 << 10, 1);
+    spool.append(AgentMessage { faults: vec![Fault::default()], ..tick(1) });
+    (2..=300).for_each(|sequence| spool.append(tick(sequence)));
+    setrlimit(Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
+    (301..=1000).for_each(|sequence| spool.append(tick(sequence)));
+    setrlimit(Resource::Nofile, usual).unwrap();
+    let sent = drain(&mut spool, Marks::new());
+    assert_eq!((sent.len(), sent[0].1.faults.len()), (1000, 1));
 }
 
 #[test]
