@@ -32,7 +32,6 @@ pub(crate) struct Caretaker {
     writer: Writer,
     policy: Arc<Policy>,
     retention: Retention,
-    database_is_down: bool,
     assessed_commits: u64,
     next_assessment: Instant,
     next_tidy: Instant,
@@ -51,7 +50,6 @@ impl Caretaker {
             writer,
             policy,
             retention,
-            database_is_down: false,
             assessed_commits: 0,
             next_assessment: now,
             next_tidy: now,
@@ -60,20 +58,19 @@ impl Caretaker {
 
     pub(crate) async fn run(mut self, readiness: HealthReporter) {
         loop {
-            match (self.round().await, self.database_is_down) {
+            let round = self.round().await;
+            let was_down = self.writer.statistics.database_is_down.swap(round.is_err(), Relaxed);
+            match (round, was_down) {
                 (Ok(()), true) => {
                     info!("the database answers again");
-                    self.database_is_down = false;
                     readiness.set_service_status("", ServingStatus::Serving).await;
                 }
                 (Err(error), false) => {
                     warn!("the database fails: {error:#}; agents keep their data until it is back");
-                    self.database_is_down = true;
                     readiness.set_service_status("", ServingStatus::NotServing).await;
                 }
                 _ => {}
             }
-            self.writer.statistics.database_is_down.store(self.database_is_down, Relaxed);
             sleep(ROUND).await;
         }
     }
@@ -83,7 +80,8 @@ impl Caretaker {
         let commits = self.writer.statistics.commits_bearing_on_health.load(Relaxed);
         let fleet = self.writer.fleet();
         let (policy, uptime) = (Arc::clone(&self.policy), Arc::clone(&self.writer.uptime));
-        if self.database_is_down {
+        let was_down = self.writer.statistics.database_is_down.load(Relaxed);
+        if was_down {
             uptime.note_outage(now_ms());
         }
         let assess = commits != self.assessed_commits || Instant::now() >= self.next_assessment;
@@ -103,7 +101,7 @@ impl Caretaker {
         work(&mut trial);
         if trial.has_writes() {
             self.writer.write(Pace::Grouped, work).await?;
-        } else if head.is_ahead_of(&fleet) || self.database_is_down {
+        } else if head.is_ahead_of(&fleet) || was_down {
             self.writer.write(Pace::Grouped, |_| ()).await?;
         }
         if Instant::now() >= self.next_tidy {
