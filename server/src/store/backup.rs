@@ -72,32 +72,41 @@ pub(crate) async fn restore(
     let source = Store::open(&Location::Sqlite(folder.path().to_owned()))
         .await
         .with_context(not_a_backup)?;
-    match (refill(target, &source, replace).await, target) {
-        // It may be damaged, or of a newer version.
-        (Err(_), Location::Sqlite(folder)) if replace => {
+    match target {
+        Location::Sqlite(folder) => {
+            let _lock = claim(folder)?;
+            check_may_lose(target, replace).await?;
             take_its_place(source, &copy, folder).await
         }
-        (refilled, _) => {
-            source.close().await;
-            refilled
+        Location::Postgres(_) => {
+            check_may_lose(target, replace).await?;
+            refill(target, source).await
         }
     }
 }
 
-async fn refill(target: &Location, source: &Store, replace: bool) -> anyhow::Result<()> {
+/// With `replace` the store is not even opened, since it may be damaged or of a newer version.
+async fn check_may_lose(target: &Location, replace: bool) -> anyhow::Result<()> {
+    if !replace {
+        let store = Store::open_beside_server(target).await?;
+        let is_unused = store.is_unused().await;
+        store.close().await;
+        ensure!(is_unused?, "{target} holds data; add --replace to lose what it holds");
+    }
+    Ok(())
+}
+
+async fn refill(target: &Location, source: Store) -> anyhow::Result<()> {
     let store = Store::open(target).await?;
-    ensure!(
-        replace || store.is_unused().await?,
-        "{target} holds data; add --replace to lose what it holds"
-    );
-    let filled = store.fill_from(source).await;
+    let filled = store.fill_from(&source).await;
     store.close().await;
+    source.close().await;
     filled.with_context(|| format!("cannot write {target}, which is as it was"))
 }
 
 /// Moves `source`, whose file is `copy`, over the store in `folder`.
 async fn take_its_place(source: Store, copy: &Path, folder: &Path) -> anyhow::Result<()> {
-    let (_lock, file) = (claim(folder)?, folder.join(SQLITE_FILE));
+    let file = folder.join(SQLITE_FILE);
     source.begin_epoch().await?;
     // Only the file moves, so its log must hold nothing.
     source.execute("PRAGMA wal_checkpoint(TRUNCATE)", &[]).await?;
