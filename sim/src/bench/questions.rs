@@ -107,7 +107,8 @@ async fn watch(
     for _ in 0..WATCHERS {
         let mut client = SchedulerServiceClient::new(admin.connect().await?);
         let request = WatchRequest { after_revision: revision, ..WatchRequest::default() };
-        watchers.push(client.watch(request).await?.into_inner());
+        let begun = timeout(PATIENCE, client.watch(request)).await;
+        watchers.push(begun.context("a watch does not begin")??.into_inner());
     }
     let (mut changing, mut times) =
         (Simulation::uniform(joining, "changing", 1, interval), Vec::new());
