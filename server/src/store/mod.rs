@@ -7,6 +7,7 @@ mod events;
 mod fold;
 mod open;
 mod past;
+mod restore;
 mod retention;
 mod sums;
 #[cfg(test)]
@@ -17,10 +18,11 @@ mod webhook;
 
 use std::{fs::File, sync::Arc};
 
-pub(crate) use backup::{back_up, restore};
+pub(crate) use backup::back_up;
 pub(crate) use events::EventQuery;
 pub(crate) use open::Location;
 pub(crate) use past::Change;
+pub(crate) use restore::restore;
 pub(crate) use retention::Retention;
 use sqlx::{PgPool, SqlitePool};
 pub(crate) use tokens::{Authority, TokenMark};

@@ -1,6 +1,9 @@
 //! Backing up, restoring, and losing state on either side.
 
-use std::{fs, os::unix::fs::MetadataExt};
+use std::{
+    fs,
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
+};
 
 use gpuinv_drivers::Machine;
 use gpuinv_proto::v1::{
@@ -50,6 +53,7 @@ async fn a_live_store_comes_back_whole(database: Option<Database>) {
             .status
             .success()
     );
+    assert_eq!(other.machine.path("home/gpuinv").metadata().unwrap().mode() & 0o777, 0o700);
     other.start_server();
     other.token.clone_from(&site.token);
     assert_eq!(everything(&other), everything(&site));
@@ -134,6 +138,20 @@ fn a_lease_after_a_restore_outranks_those_that_were_lost() {
     }
 }
 
+/// Changes one bit of `text` in an index, and leaves its table as it is.
+fn with_a_wrong_index(file: &[u8], text: &[u8]) -> Vec<u8> {
+    const INDEX_LEAF: u8 = 10;
+    let (mut file, page_size) = (file.to_vec(), u16::from_be_bytes([file[16], file[17]]));
+    let leaves = file.chunks_mut(page_size.into()).filter(|page| page[0] == INDEX_LEAF);
+    for page in leaves {
+        if let Some(at) = page.windows(text.len()).position(|found| found == text) {
+            page[at] ^= 1;
+            return file;
+        }
+    }
+    panic!("no index has it")
+}
+
 #[test]
 fn neither_backup_nor_restore_destroys_anything_unasked() {
     let mut site = Site::with_server(None);
@@ -147,7 +165,7 @@ fn neither_backup_nor_restore_destroys_anything_unasked() {
     site.server = None;
     assert!(complaint(errand(&site, &["restore", "monday"]), 2).contains("add --replace"));
     let whole = fs::read(site.machine.path("monday")).unwrap();
-    for damaged in [&whole[..whole.len() / 2], b"", b"text"] {
+    for damaged in [&whole[..whole.len() / 2], &with_a_wrong_index(&whole, b"kept"), b"", b"text"] {
         fs::write(site.machine.path("damaged"), damaged).unwrap();
         assert!(
             complaint(errand(&site, &["restore", "damaged", "--replace"]), 2)
@@ -170,11 +188,28 @@ fn a_store_that_does_not_open_is_replaced_when_asked() {
         assert!(site.server.take().unwrap().stop().success());
         fs::write(&file, damaged).unwrap();
         complaint(errand(&site, &["restore", "monday"]), 2);
+        fs::write(file.with_extension("sqlite-wal"), [1; 8192]).unwrap();
         assert!(errand(&site, &["restore", "monday", "--replace"]).status.success());
         assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
         site.start_server();
         assert_eq!(site.text(&["nodes", "-o", "hostlist"]), "kept\n");
     }
+}
+
+#[test]
+fn a_store_that_is_a_link_is_restored_where_it_lies() {
+    let mut site = Site::with_server(None);
+    assert!(errand(&site, &["backup", "monday"]).status.success());
+    site.text(&["expect", "lost"]);
+    assert!(site.server.take().unwrap().stop().success());
+    let (link, file) = (site.machine.path("home/gpuinv/gpuinv.sqlite"), site.machine.path("far"));
+    fs::rename(&link, &file).unwrap();
+    fs::set_permissions(&file, PermissionsExt::from_mode(0o640)).unwrap();
+    symlink(&file, &link).unwrap();
+    assert!(errand(&site, &["restore", "monday", "--replace"]).status.success());
+    assert_eq!((link.is_symlink(), file.metadata().unwrap().mode() & 0o777), (true, 0o640));
+    site.start_server();
+    assert!(site.rows(&["nodes"]).is_empty());
 }
 
 fn reporting(site: &Site) -> (Machine, Running) {

@@ -1,0 +1,96 @@
+//! Bringing a backup back into a store of either kind.
+
+mod refill;
+mod swap;
+
+use std::{
+    fs::{self, DirBuilder, File},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::Path,
+};
+
+use anyhow::{Context, anyhow, ensure};
+use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
+use tempfile::TempDir;
+
+use super::{
+    Location, Store, on_either,
+    open::{SQLITE_FILE, claim},
+};
+
+/// All or nothing. For PostgreSQL, `scratch` is a folder with room for a copy of the backup.
+pub(crate) async fn restore(
+    backup: &Path,
+    target: &Location,
+    scratch: &Path,
+    replace: bool,
+) -> anyhow::Result<()> {
+    let as_it_was = || format!("cannot write {target}, which is as it was");
+    match target {
+        Location::Sqlite(folder) => {
+            let _lock = claim(folder)?;
+            check_may_lose(target, replace).await?;
+            // It may be a link to another disk.
+            let file = fs::canonicalize(folder.join(SQLITE_FILE))?;
+            let (source, copy) = open_copy(backup, file.parent().unwrap_or(folder)).await?;
+            let begun = source.begin_epoch().await;
+            source.close().await;
+            begun.with_context(as_it_was)?;
+            let swapped = swap::swap(&copy.path().join(SQLITE_FILE), &file).await;
+            swapped.with_context(|| format!("cannot replace {target}"))
+        }
+        Location::Postgres(_) => {
+            let (source, _copy) = open_copy(backup, scratch).await?;
+            check_may_lose(target, replace).await?;
+            let store = Store::open(target).await?;
+            let filled = store.fill_from(&source).await;
+            store.close().await;
+            source.close().await;
+            filled.with_context(as_it_was)
+        }
+    }
+}
+
+/// With `replace` the store is not even opened, since it may be damaged or of a newer version.
+async fn check_may_lose(target: &Location, replace: bool) -> anyhow::Result<()> {
+    if !replace {
+        let store = Store::open_beside_server(target).await?;
+        let sql = "SELECT revision + position + token_changes FROM head";
+        let writes = on_either!(&store.readers, |pool| sqlx::query_scalar::<_, i64>(sql)
+            .fetch_one(pool)
+            .await);
+        store.close().await;
+        ensure!(writes? == 0, "{target} holds data; add --replace to lose what it holds");
+    }
+    Ok(())
+}
+
+/// The backup may be of an older version. A copy of it is brought up to date, and it stays as it is.
+async fn open_copy(backup: &Path, scratch: &Path) -> anyhow::Result<(Store, TempDir)> {
+    let (shown, scratch_shown) = (backup.display(), scratch.display());
+    let mut from = File::open(backup).with_context(|| format!("cannot read {shown}"))?;
+    let folder = DirBuilder::new().recursive(true).mode(0o700).create(scratch);
+    let folder =
+        folder.and_then(|()| TempDir::with_prefix_in("restoring-", scratch)).map_err(|error| {
+            anyhow!("cannot write to {scratch_shown}: {error}; name another folder with --data-dir")
+        })?;
+    let copy = folder.path().join(SQLITE_FILE);
+    let to = File::options().write(true).create_new(true).mode(0o600).open(&copy);
+    to.and_then(|mut to| std::io::copy(&mut from, &mut to))
+        .with_context(|| format!("cannot copy {shown} into {scratch_shown}"))?;
+    let not_a_backup = || format!("{shown} is no whole backup that this version can read");
+    check(&copy).await.with_context(not_a_backup)?;
+    let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await;
+    Ok((store.with_context(not_a_backup)?, folder))
+}
+
+async fn check(file: &Path) -> anyhow::Result<()> {
+    let mut connection =
+        SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(file)).await?;
+    // Unlike `quick_check`, it holds each index against its table.
+    let verdict: String =
+        sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&mut connection).await?;
+    ensure!(verdict == "ok", "{verdict}");
+    sqlx::query("SELECT epoch FROM head").fetch_one(&mut connection).await?;
+    Ok(connection.close().await?)
+}
