@@ -3,6 +3,7 @@
 use std::{
     fmt,
     fs::{DirBuilder, File, TryLockError},
+    io,
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -84,16 +85,23 @@ impl Store {
     }
 }
 
+/// Makes a private folder, if there is none, and then something in it.
+pub(super) fn create_in<T>(
+    folder: &Path,
+    create: impl FnOnce() -> io::Result<T>,
+) -> anyhow::Result<T> {
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.and_then(|()| create()).map_err(|error| {
+        anyhow!(
+            "cannot write to {}: {error}; name another folder with --data-dir",
+            folder.display()
+        )
+    })
+}
+
 pub(super) fn claim(folder: &Path) -> anyhow::Result<File> {
     let shown = folder.display();
-    let lock = DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(folder)
-        .and_then(|()| File::create(folder.join("server.lock")));
-    let lock = lock.map_err(|error| {
-        anyhow!("cannot write to {shown}: {error}; name another folder with --data-dir")
-    })?;
+    let lock = create_in(folder, || File::create(folder.join("server.lock")))?;
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another server is using {shown}; stop it, or give this one its own --data-dir");
     }

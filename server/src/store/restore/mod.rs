@@ -4,18 +4,18 @@ mod refill;
 mod swap;
 
 use std::{
-    fs::{self, DirBuilder, File},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    fs::{self, File},
+    os::unix::fs::OpenOptionsExt,
     path::Path,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 use tempfile::TempDir;
 
 use super::{
     Location, Store, on_either,
-    open::{SQLITE_FILE, claim},
+    open::{SQLITE_FILE, claim, create_in},
 };
 
 /// All or nothing. For PostgreSQL, `scratch` is a folder with room for a copy of the backup.
@@ -29,7 +29,13 @@ pub(crate) async fn restore(
     match target {
         Location::Sqlite(folder) => {
             let _lock = claim(folder)?;
-            check_may_lose(target, replace).await?;
+            // A store that is to be replaced may be damaged or of a newer version, and not open.
+            if !replace {
+                let store = Store::open_beside_server(target).await?;
+                let unused = check_unused(&store, target).await;
+                store.close().await;
+                unused?;
+            }
             // It may be a link to another disk.
             let file = fs::canonicalize(folder.join(SQLITE_FILE))?;
             let (source, copy) = open_copy(backup, file.parent().unwrap_or(folder)).await?;
@@ -41,8 +47,10 @@ pub(crate) async fn restore(
         }
         Location::Postgres(_) => {
             let (source, _copy) = open_copy(backup, scratch).await?;
-            check_may_lose(target, replace).await?;
             let store = Store::open(target).await?;
+            if !replace {
+                check_unused(&store, target).await?;
+            }
             let filled = store.fill_from(&source).await;
             store.close().await;
             source.close().await;
@@ -51,17 +59,11 @@ pub(crate) async fn restore(
     }
 }
 
-/// With `replace` the store is not even opened, since it may be damaged or of a newer version.
-async fn check_may_lose(target: &Location, replace: bool) -> anyhow::Result<()> {
-    if !replace {
-        let store = Store::open_beside_server(target).await?;
-        let sql = "SELECT revision + position + token_changes FROM head";
-        let writes = on_either!(&store.readers, |pool| sqlx::query_scalar::<_, i64>(sql)
-            .fetch_one(pool)
-            .await);
-        store.close().await;
-        ensure!(writes? == 0, "{target} holds data; add --replace to lose what it holds");
-    }
+async fn check_unused(store: &Store, target: &Location) -> anyhow::Result<()> {
+    let sql = "SELECT revision + position + token_changes FROM head";
+    let writes: i64 =
+        on_either!(&store.readers, |pool| sqlx::query_scalar(sql).fetch_one(pool).await)?;
+    ensure!(writes == 0, "{target} holds data; add --replace to lose what it holds");
     Ok(())
 }
 
@@ -69,11 +71,7 @@ async fn check_may_lose(target: &Location, replace: bool) -> anyhow::Result<()> 
 async fn open_copy(backup: &Path, scratch: &Path) -> anyhow::Result<(Store, TempDir)> {
     let (shown, scratch_shown) = (backup.display(), scratch.display());
     let mut from = File::open(backup).with_context(|| format!("cannot read {shown}"))?;
-    let folder = DirBuilder::new().recursive(true).mode(0o700).create(scratch);
-    let folder =
-        folder.and_then(|()| TempDir::with_prefix_in("restoring-", scratch)).map_err(|error| {
-            anyhow!("cannot write to {scratch_shown}: {error}; name another folder with --data-dir")
-        })?;
+    let folder = create_in(scratch, || TempDir::with_prefix_in("restoring-", scratch))?;
     let copy = folder.path().join(SQLITE_FILE);
     let to = File::options().write(true).create_new(true).mode(0o600).open(&copy);
     to.and_then(|mut to| std::io::copy(&mut from, &mut to))
