@@ -30,5 +30,7 @@ mod out;
 mod scenario;
 mod traces;
 
-pub use harness::{Machine, PciDevice, has_program, nvidia_uuid, skip, wait_for, wait_until};
+pub use harness::{
+    Machine, PciDevice, WallClock, has_program, nvidia_uuid, skip, wait_for, wait_until,
+};
 pub use traces::Note;

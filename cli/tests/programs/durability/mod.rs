@@ -1,11 +1,13 @@
 //! Nothing lost and nothing twice: through faults, backups and several servers.
 
 mod backups;
+mod failover;
 mod faults;
 mod grace;
 mod limits;
 mod proxy;
 mod several_servers;
+mod spool;
 
 use crate::support::{Running, Site};
 

@@ -1,0 +1,1 @@
+//! Agents and clients leave a server that has frozen.
