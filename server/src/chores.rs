@@ -4,7 +4,7 @@ use gpuinv_model::time::{HOUR, MINUTE};
 
 use crate::{
     fleet::{Draft, presence},
-    orders::{cordons, leases},
+    orders::{cordons, expiry},
 };
 
 /// A node that ticks has sealed its block by then. This is for one that has stopped.
@@ -15,7 +15,7 @@ const MOST_SEALS: usize = 200;
 /// `up_since_ms` is when the last outage of the server or its database ended.
 pub(crate) fn run(draft: &mut Draft, up_since_ms: i64) {
     presence::notice_silences(draft, up_since_ms);
-    leases::expire(draft, up_since_ms);
+    expiry::expire(draft, up_since_ms);
     cordons::expire(draft);
     let (live, now_ms) = (draft.live().clone(), draft.now_ms);
     let overdue = live

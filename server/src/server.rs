@@ -26,9 +26,6 @@ use crate::{
     writer::Writer,
 };
 
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
-const MOST_STREAMS_PER_CONNECTION: u32 = 256;
 /// A whole fleet may connect at once. The kernel cuts this down to its own limit.
 const BACKLOG: u32 = 65_535;
 /// How long a stopping server waits for clients that do not hang up.
@@ -121,15 +118,8 @@ impl Server {
             until(&stopping, trust.keyring.clone().follow_store());
         }
         let (readiness, routes) = api.routes()?;
-        let connections =
-            trust::accept(listener, api.trust.as_ref().map(|trust| Arc::clone(&trust.tls)));
-        let serve = tonic::transport::Server::builder()
-            .accept_http1(true)
-            .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-            .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-            .add_routes(routes)
-            .serve_with_incoming_shutdown(connections, stopping.cancelled());
+        let tls = api.trust.as_ref().map(|trust| Arc::clone(&trust.tls));
+        let serve = trust::serve(listener, tls, routes, stopping.clone());
         let tend_then_drain = async {
             // A stopping server hears no agent and no holder, so it must not hold their silence against them.
             tokio::select! {

@@ -1,6 +1,5 @@
 //! Streams the events that have been, and then those that come.
 
-use gpuinv_model::time::now_ms;
 use gpuinv_proto::v1::{ListEventsRequest, ListEventsResponse, Selection, Subject};
 use tonic::Status;
 
@@ -25,7 +24,7 @@ pub(super) fn list(api: &Api, request: ListEventsRequest) -> Answer<ListEventsRe
     if ![0, epoch].contains(&request.epoch) {
         return Err(restored());
     }
-    let chosen = Chosen::by(&fleet, &selection, Subject::Gpus, now_ms())?;
+    let chosen = Chosen::by(&fleet, &selection, Subject::Gpus, api.now_ms())?;
     let mut kinds = request.kinds;
     kinds.sort();
     kinds.dedup();
@@ -85,7 +84,7 @@ async fn follow(
             return Err(restored());
         }
         query.revisions = (after, fleet.ledger.revision);
-        let chosen = Chosen::by(&fleet, selection, Subject::Gpus, now_ms())?;
+        let chosen = Chosen::by(&fleet, selection, Subject::Gpus, api.now_ms())?;
         let mut pages = api.store.events(&query);
         let mut events = Vec::new();
         while let Some(page) = pages.next().await.map_err(unreadable)? {

@@ -1,19 +1,17 @@
 //! The service that reads the fleet.
 
-use std::{cmp::Reverse, sync::Arc};
+use std::sync::Arc;
 
-use gpuinv_model::time::now_ms;
 use gpuinv_proto::v1::{fleet_service_server::FleetService, *};
 use tonic::{Request, Response, Status};
 
 use super::{
-    Api,
+    Api, findings,
     parts::{self, Answer, Parts},
     unreadable,
 };
 use crate::{
     fleet::Fleet,
-    health,
     query::{self, Catalogue, Chosen},
 };
 
@@ -34,7 +32,7 @@ impl Api {
         answer: impl FnOnce(&Fleet, &Chosen, i64) -> Result<Vec<T>, Status> + Send + 'static,
     ) -> Answer<T> {
         let selection = selection.unwrap_or_default();
-        let (fleet, now_ms) = (self.fleet_at(selection.at_ms).await?, now_ms());
+        let (fleet, now_ms) = (self.fleet_at(selection.at_ms).await?, self.now_ms());
         parts::computed(move || {
             answer(&fleet, &Chosen::by(&fleet, &selection, subject, now_ms)?, now_ms)
         })
@@ -99,23 +97,6 @@ impl FleetService for Api {
         &self,
         request: Request<ListFindingsRequest>,
     ) -> Answer<ListFindingsResponse> {
-        let ListFindingsRequest { selection, rules, include_muted } = request.into_inner();
-        health::check_names(&rules).map_err(Status::invalid_argument)?;
-        self.read(selection, Subject::Gpus, move |fleet, chosen, now_ms| {
-            let open = chosen.findings(fleet, &rules, now_ms).filter(|(_, record)| !record.closed);
-            let (mut shown, muted): (Vec<_>, Vec<_>) = open
-                .map(|(node, record)| node.finding(record))
-                .partition(|finding| include_muted || finding.muting() == Muting::Unspecified);
-            shown.sort_by_key(|finding| {
-                (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
-            });
-            let (revision, muted_count) = (fleet.ledger.revision, muted.len() as u32);
-            Ok(parts::grouped(shown, |findings| ListFindingsResponse {
-                revision,
-                findings,
-                muted_count,
-            }))
-        })
-        .await
+        findings::list(self, request.into_inner()).await
     }
 }

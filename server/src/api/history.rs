@@ -1,6 +1,6 @@
 //! The service that reads the past.
 
-use gpuinv_model::time::{DAY, HOUR, MINUTE, now_ms};
+use gpuinv_model::time::{DAY, HOUR, MINUTE};
 use gpuinv_proto::v1::{history_service_server::HistoryService, *};
 use tonic::{Request, Status};
 
@@ -31,7 +31,8 @@ impl HistoryService for Api {
 
     async fn diff(&self, request: Request<DiffRequest>) -> Answer<DiffResponse> {
         let DiffRequest { selection, from_ms, to_ms } = request.into_inner();
-        let (selection, time_ms) = (of_the_present(selection)?, to_ms.unwrap_or_else(now_ms));
+        let (selection, time_ms) =
+            (of_the_present(selection)?, to_ms.unwrap_or_else(|| self.now_ms()));
         if from_ms > time_ms {
             return Err(Status::invalid_argument(
                 "the first time is after the second; give the earlier one first",
@@ -77,7 +78,7 @@ impl HistoryService for Api {
 
     async fn make_report(&self, request: Request<MakeReportRequest>) -> Answer<MakeReportResponse> {
         let mut request = request.into_inner();
-        let (kind, now_ms) = (request.kind(), now_ms());
+        let (kind, now_ms) = (request.kind(), self.now_ms());
         let (mut period, mut usage) = (None, Default::default());
         if !matches!(kind, ReportKind::Summary | ReportKind::Versions) {
             request.selection = Some(of_the_present(request.selection)?);

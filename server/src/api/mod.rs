@@ -4,6 +4,7 @@ mod admin;
 mod agent;
 mod dashboard;
 mod events;
+mod findings;
 mod fleet;
 mod history;
 mod joining;
@@ -60,6 +61,8 @@ pub(crate) struct Api {
     /// Joins queue here, and not for the database, where thousands of them would starve the ticks.
     joining: Arc<Mutex<()>>,
     backlogs: Arc<Semaphore>,
+    reads: parts::Reads,
+    waiters: scheduler::Waiters,
 }
 
 impl Api {
@@ -70,9 +73,26 @@ impl Api {
         metrics: MetricsOptions,
         trust: Option<Trust>,
     ) -> Self {
-        let (sessions, stopping, joining) = Default::default();
+        let (sessions, stopping, joining, reads, waiters) = Default::default();
         let backlogs = Arc::new(Semaphore::new(agent::BACKLOGS_AT_ONCE));
-        Self { store, writer, trust, stopping, policy, metrics, sessions, joining, backlogs }
+        Self {
+            store,
+            writer,
+            trust,
+            stopping,
+            policy,
+            metrics,
+            sessions,
+            joining,
+            backlogs,
+            reads,
+            waiters,
+        }
+    }
+
+    /// The server's time, which is not always this machine's.
+    fn now_ms(&self) -> i64 {
+        gpuinv_model::time::now_ms()
     }
 
     /// Every route, behind the gate, and what sets the answer of gRPC's health check.

@@ -86,3 +86,7 @@ where
     });
     Response::new(ReceiverStream::new(receiver).boxed())
 }
+
+/// What all reads share.
+#[derive(Clone, Default)]
+pub(super) struct Reads {}

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_model::{
     Column, Metric, Table, Value, ValueType,
-    time::{DAY, HOUR, now_ms},
+    time::{DAY, HOUR},
 };
 use gpuinv_proto::v1::{ListSamplesRequest, ListSamplesResponse, Subject};
 use tonic::Status;
@@ -25,7 +25,8 @@ use crate::{
 const LONGEST_STEP: i64 = 3660 * DAY;
 
 pub(super) fn list(api: &Api, request: ListSamplesRequest) -> Answer<ListSamplesResponse> {
-    let period = request.since_ms.max(0)..request.until_ms.unwrap_or(i64::MAX).min(now_ms() + DAY);
+    let period =
+        request.since_ms.max(0)..request.until_ms.unwrap_or(i64::MAX).min(api.now_ms() + DAY);
     if period.is_empty() {
         return Err(empty_period());
     }
@@ -33,9 +34,10 @@ pub(super) fn list(api: &Api, request: ListSamplesRequest) -> Answer<ListSamples
         return Err(Status::invalid_argument("a step is from 1ms to 10 years"));
     }
     let (store, fleet) = (api.store.clone(), api.writer.fleet());
-    let chosen = Chosen::by(&fleet, &of_the_present(request.selection)?, Subject::Gpus, now_ms())?;
+    let chosen =
+        Chosen::by(&fleet, &of_the_present(request.selection)?, Subject::Gpus, api.now_ms())?;
     if request.step_ms.is_none_or(|step_ms| step_ms % HOUR != 0) {
-        chosen.check_gpu_hours(&fleet, &period, now_ms())?;
+        chosen.check_gpu_hours(&fleet, &period, api.now_ms())?;
     }
     Ok(parts::produced(api.stopping.clone(), move |sink| async move {
         let columns = Table { columns: columns(), rows: Vec::new() };

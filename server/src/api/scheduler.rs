@@ -1,6 +1,5 @@
 //! The service for schedulers.
 
-use gpuinv_model::time::now_ms;
 use gpuinv_proto::v1::{scheduler_service_server::SchedulerService, *};
 use tonic::{Request, Response, Status};
 
@@ -9,7 +8,7 @@ use super::{
     parts::{self, Answer, Parts},
     watch,
 };
-use crate::{orders::leases, placement, query::Watched, trust::Caller};
+use crate::{orders::leases, placement, trust::Caller};
 
 /// A scheduler's leases are its token's: the owner is the token's name, and after a `/` whatever it gave.
 fn owned<Q>(request: Request<Q>, owner: fn(&mut Q) -> &mut String) -> Q {
@@ -30,18 +29,7 @@ impl SchedulerService for Api {
     type ListLeasesStream = Parts<ListLeasesResponse>;
 
     async fn list(&self, request: Request<ListRequest>) -> Answer<ListResponse> {
-        let fleet = self.writer.fleet();
-        parts::computed(move || {
-            let watched = Watched::new(&fleet.ledger, &request.get_ref().filter)
-                .map_err(Status::invalid_argument)?;
-            let (revision, epoch) = (fleet.ledger.revision, fleet.epoch);
-            Ok(parts::grouped(watched.list(&fleet.ledger), |gpus| ListResponse {
-                revision,
-                gpus,
-                epoch,
-            }))
-        })
-        .await
+        watch::list(self, request.into_inner()).await
     }
 
     async fn watch(&self, request: Request<WatchRequest>) -> Answer<WatchResponse> {
@@ -49,7 +37,7 @@ impl SchedulerService for Api {
     }
 
     async fn place(&self, request: Request<PlaceRequest>) -> Reply<PlaceResponse> {
-        let (fleet, now_ms) = (self.writer.fleet(), now_ms());
+        let (fleet, now_ms) = (self.writer.fleet(), self.now_ms());
         let place = move || {
             let holds =
                 placement::place(&fleet, &request.into_inner().demand.unwrap_or_default(), now_ms)?;
@@ -89,6 +77,7 @@ impl SchedulerService for Api {
 
     async fn list_leases(&self, request: Request<ListLeasesRequest>) -> Answer<ListLeasesResponse> {
         let (fleet, owner) = (self.writer.fleet(), request.into_inner().owner);
+        let now_ms = self.now_ms();
         parts::computed(move || {
             let mut own: Vec<_> = fleet
                 .ledger
@@ -96,7 +85,7 @@ impl SchedulerService for Api {
                 .filter(|lease| owner.is_empty() || lease.owner == owner)
                 .collect();
             own.sort_by_key(|lease| lease.revision);
-            let own = own.into_iter().map(|lease| leases::message(&fleet, lease, now_ms()));
+            let own = own.into_iter().map(|lease| leases::message(&fleet, lease, now_ms));
             Ok(parts::grouped(own, |leases| ListLeasesResponse {
                 revision: fleet.ledger.revision,
                 leases,
@@ -105,3 +94,7 @@ impl SchedulerService for Api {
         .await
     }
 }
+
+/// The requests that wait for GPUs.
+#[derive(Clone, Default)]
+pub(super) struct Waiters {}

@@ -5,7 +5,7 @@ mod tests;
 
 use std::time::Duration;
 
-use gpuinv_proto::v1::{WatchRequest, WatchResponse};
+use gpuinv_proto::v1::{ListRequest, ListResponse, WatchRequest, WatchResponse};
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -28,6 +28,21 @@ const LONGEST_LAG: usize = 50_000;
 
 fn list_again(why: &str) -> Status {
     Status::out_of_range(format!("{why}; list again, and watch from that revision"))
+}
+
+pub(super) async fn list(api: &Api, request: ListRequest) -> Answer<ListResponse> {
+    let fleet = api.writer.fleet();
+    parts::computed(move || {
+        let watched =
+            Watched::new(&fleet.ledger, &request.filter).map_err(Status::invalid_argument)?;
+        let (revision, epoch) = (fleet.ledger.revision, fleet.epoch);
+        Ok(parts::grouped(watched.list(&fleet.ledger), |gpus| ListResponse {
+            revision,
+            gpus,
+            epoch,
+        }))
+    })
+    .await
 }
 
 pub(super) async fn start(api: &Api, request: WatchRequest) -> Answer<WatchResponse> {

@@ -70,6 +70,10 @@ impl Draft {
         }
     }
 
+    pub(crate) fn clock_lead_ms(&self) -> i64 {
+        0
+    }
+
     pub(crate) fn fleet(&self) -> &Fleet {
         &self.fleet
     }

@@ -276,6 +276,9 @@ pub(crate) struct Lease {
     pub holds: Vec<Hold>,
     #[prost(string, tag = "9")]
     pub note: String,
+    /// How far the server's time was ahead of its steady time at `since_ms`.
+    #[prost(sint64, tag = "10")]
+    pub clock_lead_ms: i64,
 }
 
 /// A card, or one MIG device of it.

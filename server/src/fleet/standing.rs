@@ -100,7 +100,14 @@ impl Ledger {
 
 impl<'a> NodeView<'a> {
     pub(crate) fn obstacles(&self, slot: &Slot) -> Obstacles {
-        self.state.standing(slot).all_obstacles(self.ledger())
+        self.obstacles_of(self.state.standing(slot))
+    }
+
+    /// A node that is overdue is stale at once, before the ledger says so.
+    pub(crate) fn obstacles_of(&self, standing: Standing) -> Obstacles {
+        standing
+            .all_obstacles(self.ledger())
+            .and(standing_in_the_way([(Obstacle::Stale, self.stale)]))
     }
 
     pub(crate) fn health(&self) -> Health {

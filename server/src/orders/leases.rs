@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 
 use gpuinv_model::{
     text::{counted, truncate},
-    time::{DAY, MINUTE, SECOND},
+    time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::{
     self, AcquireLeaseRequest, EventKind, ReleaseLeaseRequest, RenewLeaseRequest,
@@ -15,19 +15,20 @@ use gpuinv_proto::v1::{
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{by, check_texts, claims::claim};
+use super::{
+    by, check_texts,
+    claims::claim,
+    expiry::{expires_ms, log_expiry, renewed_until_ms},
+};
 use crate::{
     fleet::{
         Draft, Fleet, Refusal, changes,
-        live::{Renewal, Step},
         record::{Lease, Record},
     },
     placement,
 };
 
 const TTLS: RangeInclusive<i64> = SECOND..=30 * DAY;
-/// After an outage, a holder gets its lease's length to renew it, and at most this long.
-const LONGEST_GRACE: i64 = MINUTE;
 
 pub(crate) fn acquire(
     draft: &mut Draft,
@@ -72,6 +73,7 @@ pub(crate) fn acquire(
             ttl_ms: request.ttl_ms,
             holds,
             note: request.note,
+            clock_lead_ms: draft.clock_lead_ms(),
         };
         tell(draft, &lease, EventKind::LeaseAcquired, "acquired", &lease.owner);
         draft.put(draft.now_ms, Record::Lease(lease.clone()));
@@ -119,22 +121,7 @@ pub(crate) fn release(draft: &mut Draft, request: ReleaseLeaseRequest) -> Result
     Ok(draft.ledger().revision)
 }
 
-pub(crate) fn expire(draft: &mut Draft, up_since_ms: i64) {
-    let is_over = |lease: &Lease| {
-        let grace_ends_ms = up_since_ms + lease.ttl_ms.min(LONGEST_GRACE);
-        expires_ms(draft.fleet(), lease) <= draft.now_ms
-            && (lease.since_ms >= up_since_ms || grace_ends_ms <= draft.now_ms)
-    };
-    let over: Vec<_> = draft
-        .ledger()
-        .leases()
-        .filter(|lease| is_over(lease))
-        .map(|lease| Lease::clone(lease))
-        .collect();
-    over.into_iter().for_each(|lease| end(draft, lease, "expired", ""));
-}
-
-fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
+pub(super) fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
     if renewed_until_ms(draft.fleet(), &lease).is_some() {
         log_expiry(draft, &lease, None);
     }
@@ -142,20 +129,6 @@ fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
         tell(draft, &lease, EventKind::LeaseEnded, how, author);
         draft.remove(draft.now_ms, Record::Lease(lease));
     });
-}
-
-fn log_expiry(draft: &mut Draft, lease: &Lease, expires_ms: Option<i64>) {
-    if let Some(first) = lease.holds.first() {
-        draft.log(&first.node, Step::Renewal(Renewal { lease: lease.id.clone(), expires_ms }));
-    }
-}
-
-fn renewed_until_ms(fleet: &Fleet, lease: &Lease) -> Option<i64> {
-    fleet.live.node(&lease.holds.first()?.node)?.renewals.get(&lease.id).copied()
-}
-
-fn expires_ms(fleet: &Fleet, lease: &Lease) -> i64 {
-    renewed_until_ms(fleet, lease).unwrap_or(lease.since_ms + lease.ttl_ms)
 }
 
 fn tell(draft: &mut Draft, lease: &Lease, kind: EventKind, how: &str, author: &str) {

@@ -5,6 +5,7 @@
 mod claims;
 pub(crate) mod cordons;
 pub(crate) mod declarations;
+pub(crate) mod expiry;
 pub(crate) mod leases;
 pub(crate) mod resolutions;
 pub(crate) mod retirement;

@@ -106,7 +106,9 @@ impl<'a> Survey<'a> {
                 };
                 let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
                 let domain = match within.as_ref().map(|field| field.value(row)) {
-                    Some(value) => value.is_known().then(|| xxh3_64(value.to_string().as_bytes())),
+                    Some(value) => value
+                        .is_known()
+                        .then(|| xxh3_64(value.to_string().to_lowercase().as_bytes())),
                     None => Some(0),
                 };
                 Candidate { slot, standing, matches: filter.matches(row), domain }
@@ -187,9 +189,8 @@ fn units<'a>(
     Candidate { slot, standing, .. }: Candidate<'a>,
     profile: &'a str,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
-    let obstacles = standing.all_obstacles(node.ledger());
-    // During the grace after an outage, a node can be silent without that being an obstacle.
-    let has_warning = standing.health == Health::Warning || node.stale;
+    let obstacles = node.obstacles_of(standing);
+    let has_warning = standing.health == Health::Warning;
     let gpu = Unit { slot, partition: None, has_warning, make: standing.make };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {

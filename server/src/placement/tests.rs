@@ -248,10 +248,11 @@ fn gpus_with_a_warning_come_last_within_a_node_and_among_nodes() {
 }
 
 #[test]
-fn a_silent_node_comes_last_while_it_is_excused() {
+fn a_node_that_is_not_heard_is_never_placed() {
     let mut bench = bench([pcie_node("a")]);
     bench.now_ms += 4 * INTERVAL;
-    assert_eq!(nodes(&bench, gpus(8)), ["a"]);
+    let why = "nothing fits: 8 match; 8 stale; the best node has 0 of the 8 needed";
+    assert_eq!(place(&bench.fleet, &gpus(8), bench.now_ms), Err(Refusal::NothingFits(why.into())));
     bench.hear(&mut pcie_node("b"));
     assert_eq!(nodes(&bench, gpus(8)), ["b"]);
 }

@@ -18,11 +18,15 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::server::Connected;
+use tokio_util::sync::CancellationToken;
+use tonic::{service::Routes, transport::server::Connected};
 use tracing::{debug, warn};
 
 use crate::rounds::{Rounds, Turn};
 
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
+const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+const MOST_STREAMS_PER_CONNECTION: u32 = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
@@ -39,8 +43,25 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 pub(crate) struct Accepted(Box<dyn Stream>, Peer);
 
+/// Serves until `stopping` is cancelled and the open calls have ended.
+pub(crate) async fn serve(
+    listener: TcpListener,
+    tls: Option<Arc<ServerConfig>>,
+    routes: Routes,
+    stopping: CancellationToken,
+) -> anyhow::Result<()> {
+    let serve = tonic::transport::Server::builder()
+        .accept_http1(true)
+        .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
+        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
+        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(accept(listener, tls), stopping.cancelled());
+    Ok(serve.await?)
+}
+
 /// Handshakes run side by side, so a silent client holds up no other. The port closes with the stream.
-pub(crate) fn accept(
+fn accept(
     listener: TcpListener,
     tls: Option<Arc<ServerConfig>>,
 ) -> ReceiverStream<io::Result<Accepted>> {

@@ -15,4 +15,4 @@ pub use founding::ADMIN_TOKEN_FILE;
 pub(crate) use founding::{Trust, recover_admin};
 pub(crate) use gate::Gate;
 pub(crate) use keyring::{Key, Keyring, issue};
-pub(crate) use listener::{Peer, accept};
+pub(crate) use listener::{Peer, serve};

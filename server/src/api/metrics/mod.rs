@@ -16,7 +16,6 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
-use gpuinv_model::time::now_ms;
 use tokio::task::spawn_blocking;
 
 use super::Api;
@@ -41,7 +40,7 @@ type Part = Box<dyn FnOnce() -> String + Send>;
 pub(super) async fn serve(State(api): State<Api>) -> Response {
     let (fleet, options) = (api.writer.fleet(), api.metrics.clone());
     let own = own::page(&api.writer.statistics, api.sessions.count(), &fleet);
-    match spawn_blocking(move || parts(fleet, &options, now_ms())).await {
+    match spawn_blocking(move || parts(fleet, &options, api.now_ms())).await {
         Ok(parts) => {
             let page = stream::iter([Ok(own)]).chain(stream::iter(parts).then(spawn_blocking));
             ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], Body::from_stream(page)).into_response()

@@ -146,20 +146,6 @@ fn a_renewal_moves_the_expiry_and_takes_no_revision() {
 }
 
 #[test]
-fn after_an_outage_a_holder_has_its_ttl_or_a_minute_to_renew() {
-    let (mut bench, _) = joined();
-    for ttl_ms in [TTL, HOUR] {
-        ask(&mut bench, AcquireLeaseRequest { ttl_ms, ..one_gpu("ann") }).unwrap();
-    }
-    let up_since_ms = bench.now_ms + DAY;
-    for (up_ms, left) in [(0, 2), (TTL - 1, 2), (TTL, 1), (MINUTE - 1, 1), (MINUTE, 0)] {
-        bench.now_ms = up_since_ms + up_ms;
-        bench.change(|draft| expire(draft, up_since_ms));
-        assert_eq!(count(&bench), left, "after {up_ms} ms");
-    }
-}
-
-#[test]
 fn a_lease_stays_with_its_card_and_leaves_a_replacement_free() {
     let (mut bench, mut agent) = joined();
     let id = ask(&mut bench, named(&["n"])).unwrap().id;
