@@ -20,7 +20,7 @@ async fn refusal(
     node: &str,
     requests: impl Iterator<Item = Body> + Send + 'static,
 ) -> Status {
-    let hello = Body::Hello(Hello { node: node.into(), run: 1, instance: 1 });
+    let hello = Body::Hello(Hello { node: node.into(), run: 1, instance: 1, ..Hello::default() });
     let requests = tokio_stream::iter(
         [hello].into_iter().chain(requests).map(|body| ReportRequest { body: Some(body) }),
     );
@@ -40,7 +40,7 @@ async fn refusal(
 #[tokio::test]
 async fn an_agent_that_sends_too_much_or_too_fast_is_told_the_limit() {
     let site = insecure();
-    let flood = std::iter::repeat(Body::ClockQuery(ClockQuery {}));
+    let flood = std::iter::repeat(Body::ClockQuery(ClockQuery::default()));
     assert!(refusal(&site, "fast", flood).await.message().contains("200 requests a second"));
     let batch = Batch { messages: vec![AgentMessage::default(); 50_001], ..Batch::default() };
     assert!(
