@@ -68,7 +68,12 @@ async fn a_nodes_credential_speaks_for_that_node_and_reads_that_node_only() {
         Code::PermissionDenied
     );
     let hello = ReportRequest {
-        body: Some(Body::Hello(Hello { node: "gpu2".into(), run: 1, instance: 1 })),
+        body: Some(Body::Hello(Hello {
+            node: "gpu2".into(),
+            run: 1,
+            instance: 1,
+            ..Hello::default()
+        })),
     };
     let report = AgentServiceClient::new(access.connect().await.unwrap())
         .report(tokio_stream::once(hello))
