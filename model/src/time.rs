@@ -1,8 +1,11 @@
 //! Durations and moments as people type and read them. Moments are milliseconds since the Unix epoch.
 
+mod parse;
+
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, tz::TimeZone};
+pub use parse::{parse_age, parse_duration, parse_retention, parse_time};
 
 pub const SECOND: i64 = 1000;
 pub const MINUTE: i64 = 60 * SECOND;
@@ -15,39 +18,6 @@ pub fn now_ms() -> i64 {
 
 pub fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
-}
-
-/// Reads `100ms`, `1.5s`, `10 min`, `1h30m`, `7d` or `2w`.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let parse = || {
-        let span: Span = text.trim().to_ascii_lowercase().parse().ok()?;
-        span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
-    };
-    parse().ok_or_else(|| "write a number with a unit, such as 100ms, 10s, 5m, 2h or 7d".to_owned())
-}
-
-/// Reads `now`, an age such as `7d`, a local date with or without a time, or RFC 3339.
-pub fn parse_time(text: &str) -> Result<i64, String> {
-    parse_time_at(text, now_ms(), TimeZone::system())
-}
-
-fn parse_time_at(text: &str, now_ms: i64, zone: TimeZone) -> Result<i64, String> {
-    let text = text.trim();
-    if text.eq_ignore_ascii_case("now") {
-        return Ok(now_ms);
-    }
-    if let Ok(age) = parse_duration(text.trim_start_matches('-').trim_end_matches(" ago")) {
-        return Ok(now_ms.saturating_sub(millis(age)));
-    }
-    let local = || Some(text.parse::<DateTime>().ok()?.to_zoned_datetime(zone).ok()?.timestamp());
-    match text.parse::<Timestamp>().ok().or_else(local) {
-        Some(moment) => Ok(moment.as_millisecond()),
-        None => {
-            Err("write an age (90m, 7d), a date (2026-03-01), a local time (2026-03-01 14:30) \
-                     or RFC 3339 (2026-03-01T14:30:00Z)"
-                .to_owned())
-        }
-    }
 }
 
 fn timestamp(time_ms: i64) -> Timestamp {
@@ -78,36 +48,7 @@ pub fn rounded(length_ms: i64) -> String {
 
 #[cfg(test)]
 mod tests {
-    use jiff::tz::offset;
-
     use super::*;
-
-    #[test]
-    fn durations_need_a_unit() {
-        for (text, ms) in [
-            ("100ms", 100),
-            ("1.5s", 1500),
-            ("10 min", 10 * MINUTE),
-            ("1H30M", 90 * MINUTE),
-            ("2w", 14 * DAY),
-        ] {
-            assert_eq!(parse_duration(text).map(millis), Ok(ms), "{text}");
-        }
-        for text in ["", "10", "-5s", "fast", "1y", "99999999999999999999d"] {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
-    fn dates_are_local_unless_they_name_a_zone() {
-        let parse = |text| parse_time_at(text, 10 * DAY, TimeZone::fixed(offset(2)));
-        assert_eq!(parse("7d"), Ok(3 * DAY));
-        assert_eq!(parse("2h ago"), Ok(10 * DAY - 2 * HOUR));
-        assert_eq!(parse("1970-01-02"), Ok(DAY - 2 * HOUR));
-        assert_eq!(parse("1970-01-02 03:00"), Ok(DAY + HOUR));
-        assert_eq!(parse("1970-01-02T03:00:00Z"), Ok(DAY + 3 * HOUR));
-        assert!(parse("01/02/2024").is_err());
-    }
 
     #[test]
     fn any_number_prints_as_a_time() {

@@ -63,3 +63,26 @@ fn an_empty_list_is_done_and_an_unknown_target_is_not_found() {
     assert!(complaint(site.run(&["gpus", "-c", "memroy"]), 2).contains("did you mean 'memory'?"));
     assert!(complaint(site.run(&["show", "gpu[1-"]), 2).contains("no ']'"));
 }
+
+#[test]
+fn a_capital_m_is_ambiguous_wherever_a_time_is_typed() {
+    let site = Site::with_server(None);
+    for (program, line) in [
+        ("gpuinv", "events --since 1M"),
+        ("gpuinv", "gpus --at 1M"),
+        ("gpuinv", "diff 1M"),
+        ("gpuinv", "samples --step 1M"),
+        ("gpuinv", "report idle --for 1M"),
+        ("gpuinv", "cordon gpu1 --reason fans --for 1M"),
+        ("gpuinv", "token create --role join --expires 1M"),
+        ("gpuinv-agent", "scan --probe-timeout 1M"),
+        ("gpuinv-server", "--listen 127.0.0.1:0 --keep-samples 1M"),
+    ] {
+        let said = complaint(site.command(program).args(line.split(' ')).output().unwrap(), 2);
+        assert!(said.contains("ambiguous"), "{line}: {said}");
+    }
+    for time in ["yesterday", "today", "2025-12", "1mo", "1y"] {
+        site.text(&["events", "--since", time]);
+    }
+    Site::new().start_server_with(&["--keep-samples", "1mo", "--keep-rollups", "1y"]);
+}
