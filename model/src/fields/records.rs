@@ -90,9 +90,16 @@ pub fn fault(fault: &Fault) -> Value {
         ("count", fault.count.into()),
         ("first", Value::Time(fault.first_time_ms)),
         ("last", Value::Time(fault.last_time_ms)),
-        ("fatal", fault.fatal.into()),
+        ("fatal", fatality(fault).into()),
         ("message", (&fault.message).into()),
     ])
+}
+
+/// What the driver called the fault. Of most Xids it says nothing, even of those that end a GPU.
+fn fatality(fault: &Fault) -> Option<bool> {
+    let denies =
+        |word: &str| ["nonfatal", "non-fatal"].iter().any(|it| word.eq_ignore_ascii_case(it));
+    (fault.fatal || fault.message().split([' ', ',']).any(denies)).then_some(fault.fatal)
 }
 
 pub(super) fn cordon(cordon: &Cordon) -> Value {
@@ -138,4 +145,26 @@ pub fn event(event: &Event) -> Value {
         ("summary", (&event.summary).into()),
         ("author", (&event.author).into()),
     ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_is_fatal_or_not_only_if_the_driver_said_so() {
+        for (message, fatal, shown) in [
+            (Some("GPU has fallen off the bus."), false, None),
+            (None, false, None),
+            (Some("RLW_RXPIPE Nonfatal XC0 i0 Link 00"), false, Some(false)),
+            (Some("Non-fatal, Link 32 egress non-posted PRIV error"), false, Some(false)),
+            (Some("Fatal, Link 3 is down"), true, Some(true)),
+        ] {
+            let record =
+                fault(&Fault { message: message.map(Into::into), fatal, ..Fault::default() });
+            let Value::Record(fields) = record else { panic!("{record:?}") };
+            let field = fields.into_iter().find(|(name, _)| name == "fatal").unwrap();
+            assert_eq!(field.1, shown.into(), "{message:?}");
+        }
+    }
 }
