@@ -13,7 +13,7 @@ use crate::{client::Client, saved::save_login, whereto::Whereto};
 #[derive(Args)]
 #[command(after_help = "Example:\n  gpuinv login head.example.org < reader.token")]
 pub(super) struct Login {
-    /// The server, as for --server. Without --token or --token-file, the token is read from standard input
+    /// The server, as for --server. The token is read from standard input, unless a flag or a variable gives one
     #[arg(value_name = "URL", value_delimiter = ',')]
     addresses: Vec<ServerUrl>,
 }

@@ -134,7 +134,12 @@ fn tell_how_to_join(access: &Access, public_address: &str, token: &str) {
         access.to_string()
     };
     note("On each node, run:");
-    note(&format!("  gpuinv-agent run --server {server} --token {token}"));
+    // Every user of a node can read a program's arguments, but not its environment.
+    note(&format!("  GPUINV_TOKEN={token} gpuinv-agent run --server {server}"));
+    note(
+        "Through sudo or ssh, or to keep it out of the shell's history, put the token in a file \
+         and give --token-file.",
+    );
     if local && public_address.is_empty() {
         note("This server listens on loopback alone; give it --listen 0.0.0.0 for other machines.");
     }
