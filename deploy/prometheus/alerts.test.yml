@@ -35,6 +35,19 @@ tests:
           - exp_labels: {node: n3, rule: node_stale, severity: warning}
             exp_annotations: {summary: n3 has stopped reporting}
 
+  - name: a finding without a node is the server's
+    interval: 1m
+    input_series:
+      - {series: 'gpuinv_finding{instance="a", severity="critical", summary="cannot write"}', values: 1x5}
+    alert_rule_test:
+      - alertname: GpuinvCriticalFinding
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, summary: cannot write}
+            exp_annotations:
+              summary: "The server: cannot write"
+              description: "`gpuinv health` has the evidence and what to do."
+
   - name: many stale nodes raise an alert until they are cordoned
     interval: 1m
     input_series:

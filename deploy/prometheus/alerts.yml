@@ -7,14 +7,14 @@ groups:
         expr: max without (instance) (gpuinv_finding{severity="critical"})
         for: 1m
         annotations:
-          summary: "{{ $labels.node }}: {{ $labels.summary }}"
-          description: "`gpuinv health {{ $labels.node }}` has the evidence and what to do."
+          summary: "{{ or $labels.node \"The server\" }}: {{ $labels.summary }}"
+          description: "`gpuinv health{{ with $labels.node }} {{ . }}{{ end }}` has the evidence and what to do."
       - alert: GpuinvWarningFinding
         expr: max without (instance) (gpuinv_finding{severity="warning", rule!="node_stale"})
         for: 30m
         annotations:
-          summary: "{{ $labels.node }}: {{ $labels.summary }}"
-          description: "`gpuinv health {{ $labels.node }}` has the evidence and what to do."
+          summary: "{{ or $labels.node \"The server\" }}: {{ $labels.summary }}"
+          description: "`gpuinv health{{ with $labels.node }} {{ . }}{{ end }}` has the evidence and what to do."
       - alert: GpuinvNodeStale
         expr: max without (instance) (gpuinv_finding{rule="node_stale"})
         # Longer than a reboot takes.

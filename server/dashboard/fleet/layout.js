@@ -1,6 +1,8 @@
 // Where each GPU's cell lies. A node is a row of cells, and rows are stacked in captioned blocks.
 
 /** @import {GpuSummary} from "../api/tables.js" */
+/** @import {Finding} from "../api/calls.js" */
+/** @typedef {{x: number, y: number, height: number, finding: Finding}} Frame Around a node's cells. */
 /** @typedef {{x: number, y: number, gpu: GpuSummary}} Cell */
 /** @typedef {{x: number, y: number, node: string}} Caption Names the first node of its block. */
 /** @typedef {ReturnType<typeof layOut>} Layout */
@@ -17,34 +19,40 @@ const SCALES = [
 
 /**
  * @param {GpuSummary[]} gpus
+ * @param {Map<string, Finding>} findings Of the nodes themselves. One without GPUs gets an empty row.
  * @param {number} width
  */
-export function layOut(gpus, width) {
-  const nodes = [...Map.groupBy(gpus, (gpu) => gpu.node).values()];
+export function layOut(gpus, findings, width) {
+  const byNode = Map.groupBy(gpus, (gpu) => gpu.node);
+  for (const node of findings.keys()) byNode.set(node, byNode.get(node) ?? []);
+  const nodes = [...byNode];
   const scale = SCALES.find(({ upTo }) => nodes.length <= upTo) ?? SCALES[0];
   const [pitch, captionHeight] = [scale.size + scale.gap, Math.round(scale.font * 1.6)];
   const blockWidth = MOST_IN_ROW * pitch - scale.gap;
   const columns = Math.max(1, Math.floor((width + scale.margin) / (blockWidth + scale.margin)));
   const stride = Math.floor((width - blockWidth) / Math.max(1, columns - 1));
-  /** @type {[Cell[], Caption[]]} */
-  const [cells, captions] = [[], []];
+  /** @type {[Cell[], Caption[], Frame[]]} */
+  const [cells, captions, frames] = [[], [], []];
   let [top, bottom] = [0, 0];
   for (let block = 0; block * scale.nodes < nodes.length; block++) {
     const members = nodes.slice(block * scale.nodes, (block + 1) * scale.nodes);
     const x = (block % columns) * stride;
     if (block > 0 && x === 0) top = bottom + Math.round(scale.margin * 0.7);
-    captions.push({ x, y: top, node: members[0][0].node });
+    captions.push({ x, y: top, node: members[0][0] });
     let y = top + captionHeight;
-    for (const node of members) {
-      for (const [at, gpu] of node.entries()) {
+    for (const [node, own] of members) {
+      for (const [at, gpu] of own.entries()) {
         const [row, column] = [Math.floor(at / MOST_IN_ROW), at % MOST_IN_ROW];
         cells.push({ x: x + column * pitch, y: y + row * pitch, gpu });
       }
-      y += Math.ceil(node.length / MOST_IN_ROW) * pitch;
+      const height = Math.max(1, Math.ceil(own.length / MOST_IN_ROW)) * pitch;
+      const finding = findings.get(node);
+      if (finding) frames.push({ x, y, height: height - scale.gap, finding });
+      y += height;
     }
     bottom = Math.max(bottom, y);
   }
-  return { ...scale, cells, captions, pitch, blockWidth, captionHeight, height: bottom };
+  return { ...scale, cells, captions, frames, pitch, blockWidth, captionHeight, height: bottom };
 }
 
 /** @type {(layout: Layout, x: number, y: number) => Cell | undefined} */
@@ -54,6 +62,10 @@ export const cellAt = ({ cells, pitch }, x, y) =>
 /** @type {(layout: Layout, x: number, y: number) => Caption | undefined} */
 export const captionAt = ({ captions, blockWidth, captionHeight }, x, y) =>
   captions.find((it) => within(x - it.x, blockWidth) && within(y - it.y, captionHeight));
+
+/** @type {(layout: Layout, x: number, y: number) => Frame | undefined} */
+export const frameAt = ({ frames, blockWidth }, x, y) =>
+  frames.find((frame) => within(x - frame.x, blockWidth) && within(y - frame.y, frame.height));
 
 /** @type {(offset: number, length: number) => boolean} */
 const within = (offset, length) => offset >= 0 && offset < length;

@@ -2,13 +2,14 @@
 
 import { fill, html } from "../parts/dom.js";
 import { gpuName, number, readings } from "../parts/format.js";
-import { icon } from "../parts/marks.js";
+import { icon, NODE_MARKS } from "../parts/marks.js";
 import { badge, standing } from "../parts/standing.js";
 import { quiet } from "../parts/widgets.js";
 import { address, gpuAddress } from "../view.js";
-import { captionAt, cellAt, layOut, neighbour } from "./layout.js";
+import { captionAt, cellAt, frameAt, layOut, neighbour } from "./layout.js";
 import { paint } from "./painting.js";
 
+/** @import {Finding} from "../api/calls.js" */
 /** @import {GpuSummary} from "../api/tables.js" */
 /** @import {Kind} from "./colourings.js" */
 /** @import {Cell} from "./layout.js" */
@@ -28,16 +29,16 @@ export function fleetMap() {
   const tip = html("div", { class: "tip", "aria-live": "polite" });
   const map = html("div", { class: "map" }, canvas, ring, tip);
   const help = html("p", { class: "keys", "aria-hidden": "true" }, HELP);
-  /** @type {[GpuSummary[], Kind[]]} */
-  let [gpus, kinds] = [[], []];
-  let [layout, width] = [layOut([], 0), 0];
+  /** @type {[GpuSummary[], Map<string, Finding>, Kind[]]} */
+  let [gpus, findings, kinds] = [[], new Map(), []];
+  let [layout, width] = [layOut(gpus, findings, 0), 0];
   /** @type {Cell | undefined} */
   let cursor;
 
   function redraw() {
     width = map.clientWidth;
     if (width === 0) return;
-    layout = layOut(gpus, width);
+    layout = layOut(gpus, findings, width);
     paint(canvas, layout, kinds);
     const held = cursor && gpuAddress(cursor.gpu);
     const ofNode = layout.cells.filter(({ gpu }) => gpu.node === cursor?.gpu.node);
@@ -48,7 +49,7 @@ export function fleetMap() {
   function point(cell) {
     cursor = cell;
     ring.hidden = cell === undefined;
-    fill(tip, cell && description(cell.gpu));
+    fill(tip, cell && description(cell.gpu, findings.get(cell.gpu.node)));
     if (!cell) return;
     const [left, top, size] = [cell.x, cell.y, layout.size].map((length) => `${length}px`);
     Object.assign(ring.style, { left, top, width: size, height: size });
@@ -58,9 +59,10 @@ export function fleetMap() {
 
   /** @param {MouseEvent} event */
   function addressAt({ offsetX: x, offsetY: y }) {
-    const [cell, caption] = [cellAt(layout, x, y), captionAt(layout, x, y)];
+    const cell = cellAt(layout, x, y);
+    const node = captionAt(layout, x, y)?.node ?? frameAt(layout, x, y)?.finding.node;
     point(cell);
-    return cell ? gpuAddress(cell.gpu) : caption && address({ node: caption.node });
+    return cell ? gpuAddress(cell.gpu) : node && address({ node });
   }
 
   /**
@@ -76,7 +78,10 @@ export function fleetMap() {
     if (key !== " ") return undefined;
     const next = cells.indexOf(from) + 1;
     const round = cells.slice(next).concat(cells.slice(0, next));
-    return round.find(({ gpu }) => standing(gpu) !== "ok") ?? from;
+    /** @param {Cell} cell A node's own finding is one stop, and not one for each GPU. */
+    const hasTrouble = ({ gpu }) =>
+      standing(gpu) !== "ok" || (gpu.node !== from.gpu.node && findings.has(gpu.node));
+    return round.find(hasTrouble) ?? from;
   }
 
   canvas.addEventListener("pointermove", (event) => {
@@ -114,11 +119,12 @@ export function fleetMap() {
     element: html("div", { class: "padded" }, legend, map, help),
     /**
      * @param {GpuSummary[]} shown
+     * @param {Map<string, Finding>} nodeFindings
      * @param {import("./colourings.js").Colouring} colouring
      */
-    show(shown, colouring) {
-      [gpus, kinds] = [shown, colouring.kinds(shown)];
-      fill(legend, legendItems(gpus, kinds));
+    show(shown, nodeFindings, colouring) {
+      [gpus, findings, kinds] = [shown, nodeFindings, colouring.kinds(shown)];
+      fill(legend, legendItems(gpus, kinds), frameItems([...findings.values()]));
       redraw();
     },
   };
@@ -133,11 +139,20 @@ function legendItems(gpus, kinds) {
   });
 }
 
-/** @param {GpuSummary} gpu */
-function description(gpu) {
+/** @param {Finding[]} findings */
+function frameItems(findings) {
+  return Object.entries(NODE_MARKS).map(([severity, mark]) => {
+    const count = findings.filter((finding) => finding.severity === severity).length;
+    return count > 0 && html("li", {}, icon(mark), `Node: ${severity} `, quiet(number(count)));
+  });
+}
+
+/** @type {(gpu: GpuSummary, finding?: Finding) => (Element | undefined)[]} */
+function description(gpu, finding) {
   return [
     html("p", {}, html("b", {}, `${gpu.node} · ${gpuName(gpu)}`), badge(gpu)),
     html("p", { class: "quiet" }, gpu.model ?? "Unknown model"),
     html("p", {}, `${readings(gpu)} · ${gpu.available ? "available" : "not available"}`),
+    finding && html("p", {}, html("b", {}, `Its node: ${finding.summary}`)),
   ];
 }

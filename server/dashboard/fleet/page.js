@@ -4,7 +4,7 @@ import { about } from "../api/calls.js";
 import { SUMMARY_COLUMNS } from "../api/tables.js";
 import { fill, html } from "../parts/dom.js";
 import { filterBox } from "../parts/filter.js";
-import { findingsPanel } from "../parts/findings.js";
+import { findingsPanel, serverNotices, worstByNode } from "../parts/findings.js";
 import { chooser, empty, panel } from "../parts/widgets.js";
 import { COLOURINGS } from "./colourings.js";
 import { fleetMap } from "./map.js";
@@ -22,9 +22,10 @@ export function fleetPage() {
     figures,
     html("div", { class: "columns" }, left, findings),
   );
-  const filter = filterBox(results);
+  const [filter, notices] = [filterBox(results), html("div", { class: "notices" })];
   /** @type {import("../api/tables.js").GpuSummary[]} */
   let gpus = [];
+  let nodeFindings = worstByNode([]);
   let colouring = COLOURINGS[0];
 
   return {
@@ -33,13 +34,14 @@ export function fleetPage() {
       "div",
       { class: "stack" },
       html("h1", { class: "unseen" }, "Fleet"),
+      notices,
       filter.element,
       results,
     ),
     adopt(view) {
       filter.adopt(view);
       colouring = colours.adopt(view);
-      map.show(gpus, colouring);
+      map.show(gpus, nodeFindings, colouring);
     },
     async load(view, signal) {
       const ask = about({ filter: view.where }, signal);
@@ -53,15 +55,16 @@ export function fleetPage() {
       );
       if (!answers) return;
       const [table, open, allNodes] = answers;
-      gpus = table.rows;
+      [gpus, nodeFindings] = [table.rows, worstByNode(open)];
+      fill(notices, serverNotices(open));
       const nodes = allNodes?.rows ?? [...new Map(gpus.map((gpu) => [gpu.node, gpu])).values()];
       fill(figures, totals(gpus, nodes, view));
       fill(findings, findingsPanel(open));
       fill(models, gpus.length > 0 && modelsPanel(gpus));
       const why = view.where ? "No GPU matches the filter." : "No node has reported a GPU yet.";
       fill(nothing, gpus.length === 0 && empty(why));
-      map.element.hidden = gpus.length === 0;
-      map.show(gpus, colouring);
+      map.element.hidden = gpus.length + nodeFindings.size === 0;
+      map.show(gpus, nodeFindings, colouring);
     },
   };
 }

@@ -5,6 +5,7 @@ import { sprite } from "../parts/marks.js";
 /** Browsers refuse a canvas that is much taller. */
 const MOST_PIXELS = 16_000;
 const [ENLARGED_SIZE, MOST_ENLARGED] = [9, 400];
+const FRAME_WIDTH = 2;
 
 /**
  * @param {HTMLCanvasElement} canvas
@@ -41,10 +42,32 @@ export function paint(canvas, layout, kinds) {
   }
 
   context.scale(ratio, ratio);
+  paintFrames(context, layout, colourOf);
   context.font = `500 ${layout.font}px ${style.fontFamily}`;
   context.fillStyle = colourOf("quiet");
   for (const { x, y, node } of layout.captions) {
     context.fillText(fitted(context, node, layout.blockWidth), x, y + layout.font);
+  }
+}
+
+/**
+ * A solid frame is critical, and a dashed one a warning. It spans a full row, so a lacking GPU shows as a gap.
+ * @param {CanvasRenderingContext2D} context
+ * @param {import("./layout.js").Layout} layout
+ * @param {(name: string) => string} colourOf
+ */
+function paintFrames(context, { frames, blockWidth }, colourOf) {
+  context.lineWidth = FRAME_WIDTH;
+  for (const [severity, own] of Map.groupBy(frames, (frame) => frame.finding.severity)) {
+    context.strokeStyle = colourOf(severity === "critical" ? "critical" : "warning");
+    context.setLineDash(severity === "critical" ? [] : [5, 3]);
+    context.beginPath();
+    // Inside the row, because the first and last columns touch the canvas's edge.
+    const inset = FRAME_WIDTH / 2;
+    for (const { x, y, height } of own) {
+      context.roundRect(x + inset, y + inset, blockWidth - FRAME_WIDTH, height - FRAME_WIDTH, 3);
+    }
+    context.stroke();
   }
 }
 

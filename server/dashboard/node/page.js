@@ -5,7 +5,7 @@ import { NOT_FOUND, Refusal } from "../api/transport.js";
 import { eventList } from "../events/list.js";
 import { fill, html } from "../parts/dom.js";
 import { factsPanel } from "../parts/facts.js";
-import { findingsPanel } from "../parts/findings.js";
+import { findingsPanel, serverNotices } from "../parts/findings.js";
 import { counted, words } from "../parts/format.js";
 import { badge, notices } from "../parts/standing.js";
 import { empty, panel, quiet, tag } from "../parts/widgets.js";
@@ -64,7 +64,7 @@ export function nodePage(name) {
         html("div", {}, left),
         html("div", {}, right),
       );
-      fill(element, heading(node), columns);
+      fill(element, serverNotices(findings), heading(node), columns);
     },
   };
 }

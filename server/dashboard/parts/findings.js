@@ -4,7 +4,7 @@ import { html } from "./dom.js";
 import { counted, duration, number, sentence } from "./format.js";
 import { icon, MARKS } from "./marks.js";
 import { standing } from "./standing.js";
-import { empty, panel, placeLink, quiet } from "./widgets.js";
+import { empty, panel, placeLink, quiet, SERVER } from "./widgets.js";
 
 /** @import {Finding} from "../api/calls.js" */
 
@@ -30,8 +30,43 @@ export function findingsPanel(findings, { unfolded = false } = {}) {
   return panel("Findings", quiet(tally), list);
 }
 
+/**
+ * Findings about the server put all else on the page in doubt, so they go above it.
+ * @param {Finding[]} findings
+ */
+export function serverNotices(findings) {
+  /** @param {Finding} finding */
+  const notice = ({ rule, severity, summary, evidence, action }) =>
+    html(
+      "p",
+      { class: `notice server ${severity}`, role: "alert", "data-key": rule },
+      icon(MARKS[standing({ health: severity })]),
+      html("b", {}, `${sentence(SERVER)}: ${summary}.`),
+      evidence && ` ${sentence(evidence)}.`,
+      " ",
+      withCode(action),
+    );
+  return findings.filter((finding) => finding.node === "").map(notice);
+}
+
+/**
+ * The worst finding of each node that is about no one card, and that nobody has resolved.
+ * @param {Finding[]} findings
+ */
+export function worstByNode(findings) {
+  const own = findings.filter(
+    ({ node, card_id: card, muting }) =>
+      node !== "" && card === undefined && !["accepted", "cleared"].includes(muting),
+  );
+  const byNode = [...Map.groupBy(own, (finding) => finding.node)];
+  /** @param {Finding[]} all */
+  const worst = (all) => all.find((finding) => finding.severity === "critical") ?? all[0];
+  return new Map(byNode.map(([node, all]) => [node, worst(all)]));
+}
+
 /** @param {Finding} finding */
-const likeness = ({ muting, severity, rule, summary }) => [muting, severity, rule, summary].join();
+const likeness = ({ node, muting, severity, rule, summary }) =>
+  [node === "", muting, severity, rule, summary].join();
 
 /**
  * @param {Finding[]} findings
@@ -43,7 +78,7 @@ function group(findings, open) {
   const sinceMs = findings.reduce((since, finding) => Math.min(since, finding.since_ms), Infinity);
   const remarks = [
     sentence(first.severity),
-    nodes.size === 1 ? first.node : counted(nodes.size, "node"),
+    nodes.size === 1 ? first.node || SERVER : counted(nodes.size, "node"),
     findings.length > nodes.size && `${number(findings.length)} times`,
     `for ${duration(Date.now() - sinceMs)}`,
     first.muting !== "unknown" && `muted (${first.muting})`,

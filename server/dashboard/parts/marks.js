@@ -32,6 +32,14 @@ export const MARKS = {
   ],
 };
 
+/** @type {Record<"warning" | "critical", Mark>} The frame of a node that has a finding of its own. */
+export const NODE_MARKS = {
+  warning: [
+    ["M0 1h4v1.5H1.5V4H0zM6 1h4v3H8.5V2.5H6zM0 6h1.5v1.5H4V9H0zM8.5 6H10v3H6V7.5h2.5z", "warning"],
+  ],
+  critical: [["M0 1h10v8H0zM1.5 2.5v5h7v-5z", "critical"]],
+};
+
 export const SHAPES = [
   SQUARE,
   DISC,

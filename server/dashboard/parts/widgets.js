@@ -19,11 +19,15 @@ export const quiet = (text) => html("span", { class: "quiet" }, text);
 /** @param {string} text */
 export const tag = (text) => html("span", { class: "tag" }, text);
 
+/** What a finding or an event without a node is about. */
+export const SERVER = "the server";
+
 /** @param {string} node */
 export const nodeLink = (node) => html("a", { href: address({ node }) }, node);
 
 /** @param {{node: string, pci?: string, card_id?: number, uuid?: string}} place Of a finding or an event. */
 export function placeLink(place) {
+  if (place.node === "") return SERVER;
   if (place.pci === undefined) return nodeLink(place.node);
   // An address without a card is a switch's.
   const href = place.card_id === undefined ? address({ node: place.node }) : gpuAddress(place);

@@ -123,7 +123,7 @@ fn a_click_opens_what_is_under_it(browser: &mut Browser) {
     }
 }
 
-fn site_with_a_node() -> (Site, Running) {
+pub(super) fn site_with_a_node() -> (Site, Running) {
     let site = Site::with_server(None);
     site.machine.add_nvidia_gpu("0000:3b:00.0");
     site.machine.set("/nvml/gpus/0/name", HOSTILE);

@@ -1,0 +1,36 @@
+//! Findings that are about no one GPU.
+
+use super::{browser::Browser, pages::site_with_a_node};
+
+/// Whether the map has the colour of a critical finding at this point.
+fn is_critical_at(x: u32, y: u32) -> String {
+    format!(
+        "(() => {{
+            const canvas = document.querySelector('canvas');
+            const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext('2d');
+            copy.drawImage(canvas, 0, 0);
+            const [red, green, , alpha] = copy.getImageData({x}, {y}, 1, 1).data;
+            return alpha == 255 && red > 2 * green;
+        }})()"
+    )
+}
+
+#[test]
+fn the_map_marks_a_node_that_lacks_a_gpu() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    site.text(&["expect", "a", "--gpus", "8"]);
+    browser.open_as_reader(&site, "");
+    assert!(browser.sees(".legend", "Node: critical 1").contains("Healthy 1"));
+    // The top of the frame, over the empty part of the row.
+    browser.wait_until(&is_critical_at(100, 20));
+    browser.tab_to("canvas");
+    browser.sees(".tip", "Its node: has 1 GPU of 8");
+
+    site.text(&["resolve", "a", "--rule", "few_gpus", "--accept"]);
+    site.text(&["expect", "b", "--gpus", "8"]);
+    browser.wait_until(&format!("{} === false", is_critical_at(100, 20)));
+    // A node that has shown no GPU has a row too.
+    browser.sees(".legend", "Node: warning 1");
+    browser.assert_no_complaints();
+}
