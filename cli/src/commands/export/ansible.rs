@@ -57,7 +57,7 @@ fn inventory(hosts: &[Host]) -> Value {
     groups.chain([("_meta".to_owned(), json!({ "hostvars": hostvars }))]).collect()
 }
 
-fn groups(Host { node, gpus }: &Host) -> BTreeSet<String> {
+fn groups(Host { node, gpus, .. }: &Host) -> BTreeSet<String> {
     let mut groups = vec!["nodes".to_owned(), format!("health_{}", node.health().name())];
     groups.extend(node.stale.then(|| "stale".to_owned()));
     groups.extend(node.cordon.as_ref().map(|_| "cordoned".to_owned()));
@@ -78,7 +78,7 @@ fn group_name(text: &str) -> String {
     format!("gpu_{}", words.collect::<Vec<_>>().join("_").to_ascii_lowercase())
 }
 
-fn variables(Host { node, gpus }: &Host) -> Value {
+fn variables(Host { node, gpus, .. }: &Host) -> Value {
     let mut variables = json!({
         "gpu_count": gpus.len(),
         "gpu_count_working": gpus.iter().filter(|gpu| works(gpu)).count(),

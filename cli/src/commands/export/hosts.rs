@@ -3,14 +3,18 @@
 
 use std::collections::HashMap;
 
-use gpuinv_proto::v1::{GpuFacts, GpuState, ListNodesRequest, Node, NodeFacts, Selection};
+use gpuinv_proto::v1::{
+    GpuFacts, GpuState, ListNodesRequest, Node, NodeFacts, Obstacle, Selection,
+};
 
 use crate::{client::Client, gathering::gpus_of};
 
 pub(super) struct Host {
     pub node: Node,
-    /// In the order of their addresses, missing ones too.
+    /// In the order of their addresses, with the missing ones and without the retired.
     pub gpus: Vec<GpuFacts>,
+    /// Retired cards that are still fitted.
+    pub retired: Vec<GpuFacts>,
 }
 
 impl Host {
@@ -39,10 +43,15 @@ pub(super) async fn fetch(
         return Ok(Vec::new());
     }
     let names = nodes.iter().map(|node| node.name.clone()).collect();
-    let mut gpus = HashMap::<_, Vec<_>>::new();
+    let mut gpus = HashMap::<_, (Vec<_>, Vec<_>)>::new();
     for gpu in gpus_of(client, names).await? {
-        gpus.entry(gpu.node).or_default().extend(gpu.facts);
+        let is_retired = gpu.obstacles().any(|obstacle| obstacle == Obstacle::Retired);
+        let (in_service, retired) = gpus.entry(gpu.node).or_default();
+        if is_retired { retired } else { in_service }.extend(gpu.facts);
     }
-    let host = |node: Node| Host { gpus: gpus.remove(&node.name).unwrap_or_default(), node };
+    let host = |node: Node| {
+        let (gpus, retired) = gpus.remove(&node.name).unwrap_or_default();
+        Host { node, gpus, retired }
+    };
     Ok(nodes.into_iter().map(host).collect())
 }

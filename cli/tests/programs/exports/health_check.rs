@@ -1,29 +1,23 @@
 //! The HealthCheckProgram in `deploy/`, with stand-ins for Slurm's commands.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, process::Command};
 
-use gpuinv_drivers::wait_for;
 use tempfile::TempDir;
 
-use super::fleets::{joined, two_sockets, write_script};
-use crate::support::program;
+use super::fleets::write_script;
 
-const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/slurm/gpuinv-health-check");
+pub(super) const SCRIPT: &str =
+    concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/slurm/gpuinv-health-check");
 const OURS: &str = "drained|gpuinv: critical: Xid 79";
 
 /// The arguments that scontrol gets, when the agent answers so and sinfo shows this state and reason.
 fn orders(status: i32, answer: &str, standing: &str) -> Vec<String> {
-    orders_with(&format!("echo '{answer}'; exit {status}"), Path::new("unused"), standing)
-}
-
-fn orders_with(agent: &str, state_dir: &Path, standing: &str) -> Vec<String> {
     let folder = TempDir::new().unwrap();
     let path = |name| folder.path().join(name);
-    write_script(&path("gpuinv-agent"), agent);
+    write_script(&path("gpuinv-agent"), &format!("echo '{answer}'; exit {status}"));
     write_script(&path("sinfo"), r#"printf '%s\n' "$STANDING" "$STANDING""#);
     write_script(&path("scontrol"), r#"printf '%s\n' "$@""#);
-    let (programs, state_dir) = (folder.path().display(), state_dir.display());
-    let settings = format!("PATH={programs}:$PATH\nGPUINV_STATE_DIR={state_dir}\n");
+    let settings = format!("PATH={}:$PATH\n", folder.path().display());
     fs::write(path("settings"), settings).unwrap();
     let mut script = Command::new(SCRIPT);
     script.env_clear().env("GPUINV_HEALTH_SETTINGS", path("settings"));
@@ -52,11 +46,11 @@ fn a_critical_finding_or_a_cordon_drains_the_node() {
 }
 
 #[test]
-fn only_a_node_that_it_drained_is_resumed() {
+fn only_a_node_that_it_drained_is_undrained() {
     for (status, answer) in [(0, "ok"), (1, "warning: slow link")] {
         for standing in [OURS, "draining|gpuinv: cordoned: a|b"] {
             let orders = orders(status, answer, standing);
-            assert_eq!(orders, ["update", "NodeName=gpu1", "State=RESUME"]);
+            assert_eq!(orders, ["update", "NodeName=gpu1", "State=UNDRAIN"]);
         }
         for standing in ["idle|none", "down*|gpuinv: critical: Xid 79"] {
             assert_eq!(orders(status, answer, standing), [""; 0], "{standing}");
@@ -90,20 +84,4 @@ fn an_unclear_answer_changes_nothing() {
             assert_eq!(orders(status, answer, standing), [""; 0], "{status} {answer}");
         }
     }
-}
-
-#[test]
-fn it_follows_a_real_agent_until_the_server_is_gone() {
-    let machine = two_sockets();
-    let (mut site, _agent) = joined(&machine);
-    let agent = format!(r#"exec '{}' "$@""#, program("gpuinv-agent").display());
-    let orders = |standing| orders_with(&agent, &machine.path("home/gpuinv/agent"), standing);
-    let next = |standing| wait_for("an order", || orders(standing).get(2..).map(|it| it.join(" ")));
-    assert_eq!(next(OURS), "State=RESUME");
-    site.text(&["cordon", "gpu1", "--reason", "fans"]);
-    let order = next("idle|none");
-    assert!(order.starts_with("State=DRAIN Reason=gpuinv: cordoned: ") && order.contains("fans"));
-    site.server = None;
-    wait_for("the verdict to lapse", || orders("idle|none").is_empty().then_some(()));
-    assert_eq!(orders(OURS), [""; 0]);
 }

@@ -3,7 +3,11 @@
 mod ansible;
 mod fleets;
 mod health_check;
+mod health_check_in_slurm;
 mod nfd;
 mod prometheus;
+mod retired;
 mod slurm;
 mod slurm_check;
+mod slurm_cluster;
+mod slurm_mig;

@@ -31,11 +31,14 @@ fn by_type<'a>(lines: impl IntoIterator<Item = &'a str>) -> Vec<Record> {
     records
 }
 
-/// A node's lines, without their `NodeName`.
+/// The lines of a node's devices, without their `NodeName`.
 fn lines_of<'a>(text: &'a str, node: &str) -> Vec<&'a str> {
     let lines = text.lines().filter_map(|line| line.strip_prefix("NodeName=")?.split_once(' '));
     let names = |list| hostlist::expand(list).unwrap().iter().any(|name| name == node);
-    lines.filter(|(list, _)| names(list)).map(|(_, line)| line).collect()
+    lines
+        .filter(|(list, line)| names(list) && line.starts_with("Name="))
+        .map(|(_, line)| line)
+        .collect()
 }
 
 /// slurmd exits with 0 after most mistakes, so it must print these nodes' records and nothing else.
@@ -44,7 +47,9 @@ fn assert_slurmd_agrees(site: &Site, flags: &[&str], cores_per_socket: u32, node
     let folder = TempDir::new().unwrap();
     // The files must be devices. Links to one, in a /dev of the test's own, need no privilege.
     let gres_conf = export(&[]).replace("/dev/", &format!("{}/dev/", folder.path().display()));
-    let records = gres_conf.lines().filter(|line| line.starts_with("NodeName=")).map(record);
+    // Debian's Slurm has no NVML plugin.
+    let gres_conf = gres_conf.replace("AutoDetect=nvml", "AutoDetect=off");
+    let records = gres_conf.lines().filter(|line| line.contains(" Name=gpu ")).map(record);
     let files: Vec<_> = records.map(|record| record["File"].clone()).collect();
     for file in BTreeSet::from_iter(files.iter().flat_map(|files| files.split(','))) {
         fs::create_dir_all(file.rsplit_once('/').unwrap().0).unwrap();
@@ -106,13 +111,14 @@ fn links_flags_and_counts_follow_the_hardware() {
     );
     assert_eq!(
         lines_of(&gres_conf, "sim-mig-01")[3],
-        "Name=gpu Type=a100_3g.40gb MultipleFiles=/dev/nvidia1,/dev/nvidia-caps/nvidia-cap147,\
-         /dev/nvidia-caps/nvidia-cap148 Cores=32-63 Flags=nvidia_gpu_env"
+        "Name=gpu Type=nvidia_a100_80gb_pcie_3g.40gb MultipleFiles=/dev/nvidia1,\
+         /dev/nvidia-caps/nvidia-cap147,/dev/nvidia-caps/nvidia-cap148 Flags=nvidia_gpu_env"
     );
     let flags = ["--slurm-conf", "--type=a100", "--skip=4090", "sim-mig-01", "sim-lab-01", "here"];
     assert_eq!(
         site.text(&[&["export", "slurm"], &flags[..]].concat()),
-        "GresTypes=gpu\nNodeName=sim-mig-01 Gres=gpu:a100_3g.40gb:2,gpu:a100_2g.20gb:2,gpu:a100_1g.10gb:2\n"
+        "GresTypes=gpu\nNodeName=sim-mig-01 Gres=gpu:nvidia_a100_80gb_pcie_3g.40gb:2,\
+         gpu:nvidia_a100_80gb_pcie_2g.20gb:2,gpu:nvidia_a100_80gb_pcie_1g.10gb:2\n"
     );
     // It has never shown its eighth GPU, and only its peers give that away.
     wait_until("the warning", || {

@@ -10,7 +10,7 @@ NodeName=gpu1 Name=gpu Type=h100 File=/dev/nvidia1 Cores=0-3 Links=-1,0
 NodeName=gpu1 Name=gpu Type=h100_hbm3 File=/dev/nvidia0 Cores=4-7 Links=0,-1 Flags=nvidia_gpu_env
 ";
 
-fn check(site: &Site, gres_conf: impl AsRef<[u8]>, flags: &[&str]) -> Output {
+pub(super) fn check(site: &Site, gres_conf: impl AsRef<[u8]>, flags: &[&str]) -> Output {
     fs::write(site.machine.path("gres.conf"), gres_conf).unwrap();
     let mut command = site.command("gpuinv");
     command.args(["export", "slurm", "--check", "gres.conf"]).args(flags);
@@ -18,7 +18,7 @@ fn check(site: &Site, gres_conf: impl AsRef<[u8]>, flags: &[&str]) -> Output {
 }
 
 #[track_caller]
-fn assert_says(output: Output, status: i32, words: &str) {
+pub(super) fn assert_says(output: Output, status: i32, words: &str) {
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.code() == Some(status) && said.contains(words), "{words}: {said}");
 }
@@ -47,6 +47,7 @@ fn each_difference_is_named_with_its_line() {
             ":2: Cores=1,3,5,7, but the socket of /dev/nvidia0 has the cores 4-7",
         ),
         ("Links=-1,0", "Links=0,-1", ":1: Links=0,-1, but /dev/nvidia1 has -1,0"),
+        ("Links=-1,0", "Link=0,-1", ":1: Links=0,-1, but /dev/nvidia1 has -1,0"),
         ("nvidia0", "nvidia2", ":2: /dev/nvidia2 is no working GPU"),
         ("nvidia0", "nvidia1", ":2: /dev/nvidia1 is listed twice"),
         ("nvidia0", "nvidia1", "gpu1: the file lacks /dev/nvidia0"),
@@ -71,6 +72,7 @@ fn a_file_is_read_as_slurm_would_read_it() {
     fs::write(site.machine.path("more.conf"), RIGHT).unwrap();
     for gres_conf in [
         RIGHT.replace('\n', "\r\n").as_bytes(),
+        RIGHT.replace("Links=", "Link=").as_bytes(),
         b"# caf\xe9\nName=gpu File=/dev/nvidia[0-1]\nName=shard Count=8",
         b"AutoDetect=nvml\nName=gpu Type=h100 Count=2",
         b"Include more.conf",

@@ -58,6 +58,9 @@ fn described_gpus(host: &Host) -> (Vec<&GpuFacts>, Vec<String>) {
         format!("{} is not counted: {cause}", gpu.slot)
     };
     let mut warnings: Vec<_> = others.into_iter().map(left_out).collect();
+    warnings.extend(
+        host.retired.iter().map(|gpu| format!("{} is not counted: it is retired", gpu.slot)),
+    );
     if described.is_empty() {
         warnings.push("it has no working NVIDIA GPU, so there are no labels".to_owned());
     } else if host.node.stale {

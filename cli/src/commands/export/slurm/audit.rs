@@ -47,9 +47,17 @@ pub(super) fn differences(lines: &[Line], nodes: &[NodeGres], whole_fleet: bool)
 
 fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
     // A node's own setting overrides the global one.
-    let settings = lines.iter().filter_map(|line| Some((line.nodes.is_some(), line.auto_detect?)));
-    let detects = settings.max_by_key(|&(is_own, _)| is_own).is_some_and(|(_, detects)| detects);
+    let settings =
+        lines.iter().filter_map(|it| Some((it.nodes.is_some(), it.auto_detect.as_deref()?)));
+    let mechanism = settings.max_by_key(|&(is_own, _)| is_own).map_or("off", |(_, way)| way);
+    let detects = mechanism != "off";
     let mut differences = Vec::new();
+    if node.needs_nvml && mechanism != "nvml" {
+        differences.push(
+            "without AutoDetect=nvml, jobs get an index in place of their MIG device's UUID"
+                .to_owned(),
+        );
+    }
     let mut listed = vec![false; node.devices.len()];
     for line in lines.iter().filter(|line| line.is_gpu) {
         let mut found = of_line(line, detects);
@@ -58,9 +66,16 @@ fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
         }
         for files in &line.devices {
             let named = BTreeSet::from_iter(files);
-            let is_named = |device: &Device| BTreeSet::from_iter(&device.files) == named;
-            match node.devices.iter().position(is_named) {
-                None => found.push(format!("{} is no working GPU or partition", joined(files))),
+            let is_named = |files: &Vec<String>| BTreeSet::from_iter(files) == named;
+            match node.devices.iter().position(|device| is_named(&device.files)) {
+                None => found.push(
+                    match node.retired.iter().find(|(_, own)| own.iter().any(is_named)) {
+                        Some((slot, _)) => {
+                            format!("{} is of the retired card {slot}", joined(files))
+                        }
+                        None => format!("{} is no working GPU or partition", joined(files)),
+                    },
+                ),
                 Some(at) if listed[at] => found.push(format!("{} is listed twice", joined(files))),
                 Some(at) => {
                     listed[at] = true;
@@ -74,10 +89,16 @@ fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
             }
         }
     }
-    let unlisted = node.devices.iter().zip(listed).filter(|&(_, listed)| !listed && !detects);
+    let unlisted = node.devices.iter().zip(listed).filter(|&(_, listed)| !listed);
     let unlisted: Vec<_> = unlisted.map(|(device, _)| joined(&device.files)).collect();
-    if !unlisted.is_empty() {
+    if unlisted.is_empty() {
+        return differences;
+    }
+    if !detects {
         differences.push(format!("the file lacks {}", unlisted.join(" ")));
+    } else if let Some((slot, _)) = node.retired.first() {
+        differences
+            .push(format!("AutoDetect may pick the retired card {slot}; name each device's file"));
     }
     differences
 }
@@ -135,6 +156,9 @@ fn of_device(line: &Line, device: &Device, detects: bool) -> Vec<String> {
     {
         let (given, real) = (ranges::format(given), ranges::format(real));
         found.push(format!("Cores={given}, but the socket of {file} has the cores {real}"));
+    }
+    if detects && device.is_mig() && !line.devices.contains(&device.files) {
+        found.push(format!("AutoDetect finds this device's UUID only under MultipleFiles={file}"));
     }
     match (line.links.as_ref().filter(|_| line.devices.len() == 1), &device.links) {
         (Some(given), Some(real)) if given != real => {

@@ -19,16 +19,27 @@ pub(super) struct Device {
     /// The type that AutoDetect would find.
     pub detected_kind: String,
     pub is_whole: bool,
+    pub is_nvidia: bool,
     pub files: Vec<String>,
     pub cores: Option<BTreeSet<u32>>,
     pub links: Option<Vec<i64>>,
     pub flag: &'static str,
 }
 
+impl Device {
+    pub(super) fn is_mig(&self) -> bool {
+        self.is_nvidia && !self.is_whole
+    }
+}
+
 #[derive(Default)]
 pub(super) struct NodeGres<'a> {
     pub name: &'a str,
     pub devices: Vec<Device>,
+    /// CUDA finds a MIG device only by its UUID, which Slurm learns only from `AutoDetect=nvml`.
+    pub needs_nvml: bool,
+    /// The slots of retired cards that still work, with their device files.
+    pub retired: Vec<(&'a str, Vec<Vec<String>>)>,
     /// For `Gres=`, by type. There is no type if no GPU has been seen.
     pub counts: Vec<(Option<String>, usize)>,
     /// What the node should have and has not.
@@ -47,6 +58,10 @@ impl<'a> NodeGres<'a> {
         if host.node.stale && !host.gpus.is_empty() {
             node.cautions.push("it is stale, so this is what was last seen".to_owned());
         }
+        let is_split = |gpu: &GpuFacts| is_nvidia(gpu) && !gpu.partitions.is_empty();
+        node.needs_nvml =
+            host.gpus.iter().any(|gpu| is_split(gpu) && works(gpu) && !types.skips(gpu.model()));
+        node.note_retired(host);
         let mut listed = Vec::new();
         for gpu in host.gpus.iter().filter(|gpu| !types.skips(model(host, gpu))) {
             if node.add(host, gpu, types) {
@@ -61,6 +76,19 @@ impl<'a> NodeGres<'a> {
         node
     }
 
+    fn note_retired(&mut self, host: &'a Host) {
+        for gpu in &host.retired {
+            let mut caution = format!("{} is left out: it is retired", gpu.slot);
+            if works(gpu) {
+                caution +=
+                    "; unbind it from its driver, or jobs may get it in place of another GPU";
+                let files = parts(gpu).into_iter().filter_map(|part| files(gpu, part));
+                self.retired.push((&gpu.slot, files.collect()));
+            }
+            self.cautions.push(caution);
+        }
+    }
+
     /// Whether the GPU got any record.
     fn add(&mut self, host: &Host, gpu: &GpuFacts, types: &Types) -> bool {
         let (slot, model) = (&gpu.slot, model(host, gpu));
@@ -70,24 +98,29 @@ impl<'a> NodeGres<'a> {
             return false;
         }
         if gpu.mig_enabled() && gpu.partitions.is_empty() {
-            self.gaps.push(format!("{slot} is not counted: MIG is on, and it has no MIG devices"));
+            let mut gap = format!("{slot} is not counted: MIG is on, and it has no MIG devices");
+            if self.needs_nvml {
+                gap += ", which can keep slurmd from starting";
+            }
+            self.gaps.push(gap);
             return false;
         }
-        let parts = match gpu.partitions.is_empty() {
-            true => vec![None],
-            false => gpu.partitions.iter().map(Some).collect(),
-        };
         let before = self.devices.len();
-        for part in parts {
+        for part in parts(gpu) {
             let profile = part.map(Partition::profile);
-            let kind = types.name(model, profile);
+            let detected_kind = types::detected(model, profile);
+            let mut kind = types.name(model, profile);
+            if self.needs_nvml && is_nvidia(gpu) {
+                kind = self.detectable_kind(host, kind, &detected_kind);
+            }
             self.count(Some(kind.clone()), 1);
             match self.usable_files(gpu, part) {
                 Ok(files) => self.devices.push(Device {
                     slot: slot.clone(),
                     kind,
-                    detected_kind: types::detected(model, profile),
+                    detected_kind,
                     is_whole: part.is_none(),
+                    is_nvidia: is_nvidia(gpu),
                     files,
                     cores: cores(host, gpu),
                     links: None,
@@ -100,6 +133,27 @@ impl<'a> NodeGres<'a> {
         }
         self.gaps.dedup();
         self.devices.len() > before
+    }
+
+    /// AutoDetect matches a line to a device only if the line's type is a part of the detected one.
+    /// It gives a shortened type to the first devices that fit, which may be a retired card's.
+    fn detectable_kind(&mut self, host: &Host, kind: String, detected: &str) -> String {
+        let fits = |name: &str| name.contains(&kind.to_ascii_lowercase());
+        let fits_retired = host.retired.iter().filter(|gpu| works(gpu)).any(|gpu| {
+            let profiles = parts(gpu).into_iter().map(|part| part.map(Partition::profile));
+            profiles.map(|profile| types::detected(gpu.model(), profile)).any(|name| fits(&name))
+        });
+        let cause = match fits(detected) {
+            true if kind == detected || !fits_retired => return kind,
+            true => "would give that to the retired card",
+            false => "takes only a part of the detected name",
+        };
+        let caution =
+            format!("the type is {detected}, not {kind}: MIG needs AutoDetect, which {cause}");
+        if !self.cautions.contains(&caution) {
+            self.cautions.push(caution);
+        }
+        detected.to_owned()
     }
 
     fn usable_files(
@@ -157,8 +211,20 @@ fn model<'a>(host: &'a Host, gpu: &'a GpuFacts) -> &'a str {
     host.gpus.iter().find(is_twin).filter(|_| unnamed).unwrap_or(gpu).model()
 }
 
+fn is_nvidia(gpu: &GpuFacts) -> bool {
+    gpu.vendor() == "nvidia"
+}
+
+/// The GPU's partitions, or one `None` for the whole GPU.
+fn parts(gpu: &GpuFacts) -> Vec<Option<&Partition>> {
+    match gpu.partitions.is_empty() {
+        true => vec![None],
+        false => gpu.partitions.iter().map(Some).collect(),
+    }
+}
+
 fn files(gpu: &GpuFacts, part: Option<&Partition>) -> Option<Vec<String>> {
-    if gpu.vendor() != "nvidia" {
+    if !is_nvidia(gpu) {
         let minor = part.map_or(gpu.render_minor, |part| part.render_minor)?;
         return Some(vec![format!("/dev/dri/renderD{minor}")]);
     }
@@ -234,7 +300,7 @@ mod tests {
             core_count: Some(cores),
             ..Default::default()
         };
-        Host { node: Node { facts: Some(facts), ..Node::default() }, gpus }
+        Host { node: Node { facts: Some(facts), ..Node::default() }, gpus, retired: Vec::new() }
     }
 
     #[test]

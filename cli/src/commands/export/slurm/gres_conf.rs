@@ -15,7 +15,7 @@ use gpuinv_model::{
     text::{did_you_mean, truncate},
 };
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "AutoDetect",
     "Cores",
     "Count",
@@ -23,6 +23,7 @@ const KEYS: [&str; 12] = [
     "File",
     "Files",
     "Flags",
+    "Link",
     "Links",
     "MultipleFiles",
     "Name",
@@ -39,7 +40,8 @@ pub(super) struct Line {
     pub place: String,
     /// Absent means every node.
     pub nodes: Option<Vec<String>>,
-    pub auto_detect: Option<bool>,
+    /// In lower case, as in `nvml` or `off`.
+    pub auto_detect: Option<String>,
     pub is_gpu: bool,
     pub kind: Option<String>,
     /// The files of each device that it names.
@@ -163,13 +165,13 @@ fn parse(text: &str, place: &str) -> anyhow::Result<Option<Line>> {
     Ok(Some(Line {
         place: place.to_owned(),
         nodes: get("NodeName").map(expand).transpose()?,
-        auto_detect: get("AutoDetect").map(|way| !way.eq_ignore_ascii_case("off")),
+        auto_detect: get("AutoDetect").map(str::to_ascii_lowercase),
         is_gpu: get("Name").is_some(),
         kind: get("Type").map(str::to_owned),
         devices,
         count: get("Count").map(count).transpose()?,
         cores: get("Cores").or(get("CPUs")).map(cores).transpose()?,
-        links: get("Links").map(links).transpose()?,
+        links: get("Link").or(get("Links")).map(links).transpose()?,
         flags: get("Flags").iter().flat_map(|flags| flags.split(',')).map(Into::into).collect(),
     }))
 }

@@ -14,7 +14,12 @@ pub(super) fn gres_conf(nodes: &[NodeGres], warnings: &Remarks) -> String {
     // Nodes share lines only if they share all, which keeps each node's lines in PCI order.
     let mut blocks = Remarks::default();
     for node in nodes.iter().filter(|node| !node.devices.is_empty()) {
-        blocks.add(node.name, &node.devices.iter().map(record).collect::<String>());
+        let mut block = String::new();
+        if node.needs_nvml {
+            block += "AutoDetect=nvml\n";
+        }
+        block.extend(node.devices.iter().map(|it| record(it, node.needs_nvml && it.is_nvidia)));
+        blocks.add(node.name, &block);
     }
     for (nodes, records) in blocks.grouped() {
         text.push('\n');
@@ -36,10 +41,13 @@ pub(super) fn slurm_conf(nodes: &[NodeGres]) -> String {
     format!("GresTypes=gpu\n{}", lines.collect::<String>())
 }
 
-fn record(device: &Device) -> String {
+fn record(device: &Device, is_detected: bool) -> String {
     let key = if device.files.len() > 1 { "MultipleFiles" } else { "File" };
     let mut record = format!("Name=gpu Type={} {key}={}", device.kind, joined(&device.files));
-    record.extend(device.cores.iter().map(|cores| format!(" Cores={}", ranges::format(cores))));
-    record.extend(device.links.iter().map(|links| format!(" Links={}", joined(links))));
+    // AutoDetect finds these itself, and drops a device whose line gives others.
+    if !is_detected {
+        record.extend(device.cores.iter().map(|cores| format!(" Cores={}", ranges::format(cores))));
+        record.extend(device.links.iter().map(|links| format!(" Links={}", joined(links))));
+    }
     format!("{record} Flags={}\n", device.flag)
 }
