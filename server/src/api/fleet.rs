@@ -7,7 +7,7 @@ use tonic::{Request, Response, Status};
 
 use super::{
     Api, findings,
-    parts::{self, Answer, Parts},
+    parts::{Answer, Lane, Part, Parts, Sink},
     unreadable,
 };
 use crate::{
@@ -24,17 +24,37 @@ impl Api {
         Ok(Arc::new(Fleet::ledger_only(ledger)))
     }
 
-    /// Answers from one moment of the fleet, with what a selection chooses of it.
-    pub(super) async fn read<T: Send + 'static>(
+    /// Answers from one moment of the fleet, with what a selection chooses of it. `lane` is for the
+    /// whole fleet at present.
+    pub(super) async fn read_into<T: Part>(
+        &self,
+        lane: Lane,
+        selection: Option<Selection>,
+        subject: Subject,
+        answer: impl FnOnce(&Fleet, &Chosen, i64, &Sink<T>) -> Result<(), Status> + Send + 'static,
+    ) -> Answer<T> {
+        let selection = selection.unwrap_or_default();
+        let lane = match selection.at_ms {
+            Some(_) => Lane::Past,
+            None if selection.targets.is_empty() => lane,
+            None => Lane::Targets,
+        };
+        self.answer(lane, move |api, sink| async move {
+            let (fleet, now_ms) = (api.fleet_at(selection.at_ms).await?, api.now_ms());
+            answer(&fleet, &Chosen::by(&fleet, &selection, subject, now_ms)?, now_ms, &sink)
+        })
+        .await
+    }
+
+    /// The same, for an answer that is short enough to be made whole.
+    pub(super) async fn read<T: Part>(
         &self,
         selection: Option<Selection>,
         subject: Subject,
         answer: impl FnOnce(&Fleet, &Chosen, i64) -> Result<Vec<T>, Status> + Send + 'static,
     ) -> Answer<T> {
-        let selection = selection.unwrap_or_default();
-        let (fleet, now_ms) = (self.fleet_at(selection.at_ms).await?, self.now_ms());
-        parts::computed(move || {
-            answer(&fleet, &Chosen::by(&fleet, &selection, subject, now_ms)?, now_ms)
+        self.read_into(Lane::Tables, selection, subject, |fleet, chosen, now_ms, sink| {
+            answer(fleet, chosen, now_ms)?.into_iter().try_for_each(|part| sink.push(part))
         })
         .await
     }
@@ -48,39 +68,38 @@ impl FleetService for Api {
     type ListFindingsStream = Parts<ListFindingsResponse>;
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
-        self.read(request.into_inner().selection, Subject::Nodes, |fleet, chosen, now_ms| {
+        let selection = request.into_inner().selection;
+        self.read_into(Lane::Lists, selection, Subject::Nodes, |fleet, chosen, now_ms, sink| {
+            let revision = fleet.ledger.revision;
             let nodes = chosen.nodes(fleet, now_ms).map(|(node, _)| node.message());
-            Ok(parts::grouped(nodes, |nodes| ListNodesResponse {
-                revision: fleet.ledger.revision,
-                nodes,
-            }))
+            sink.push_items(nodes, |nodes| ListNodesResponse { revision, nodes })
         })
         .await
     }
 
     async fn list_gpus(&self, request: Request<ListGpusRequest>) -> Answer<ListGpusResponse> {
-        self.read(request.into_inner().selection, Subject::Gpus, |fleet, chosen, now_ms| {
+        let selection = request.into_inner().selection;
+        self.read_into(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
+            let revision = fleet.ledger.revision;
             let gpus = chosen.gpus(fleet, now_ms).map(|(node, slot)| node.gpu_message(slot));
-            Ok(parts::grouped(gpus, |gpus| ListGpusResponse {
-                revision: fleet.ledger.revision,
-                gpus,
-            }))
+            sink.push_items(gpus, |gpus| ListGpusResponse { revision, gpus })
         })
         .await
     }
 
     async fn query(&self, request: Request<QueryRequest>) -> Answer<QueryResponse> {
         let mut request = request.into_inner();
-        if request.subject() == Subject::Unspecified {
+        let (selection, subject) = (request.selection.take(), request.subject());
+        if subject == Subject::Unspecified {
             return Err(Status::invalid_argument("name a subject"));
         }
-        self.read(request.selection.take(), request.subject(), move |fleet, chosen, now_ms| {
-            let table =
+        let has_every_field = request.columns.is_empty() && request.group_by.is_empty();
+        let lane = if has_every_field { Lane::Lists } else { Lane::Tables };
+        self.read_into(lane, selection, subject, move |fleet, chosen, now_ms, sink| {
+            let revision = fleet.ledger.revision;
+            let (columns, rows) =
                 query::table(fleet, chosen, &request, now_ms).map_err(Status::invalid_argument)?;
-            Ok(parts::of_table(table, |table| QueryResponse {
-                revision: fleet.ledger.revision,
-                table,
-            }))
+            sink.push_table(columns, rows, |table| QueryResponse { revision, table })
         })
         .await
     }

@@ -1,39 +1,262 @@
-//! Long answers go out in parts that any client's default limit on a message admits.
+//! Streams answers in parts, within one bound on memory for all readers.
+//!
+//! An answer is made in turns. A turn queues for a [`Lane`], runs on a worker thread, and never waits for
+//! the client: parts that the client has not taken go into its [`Backlog`]. So only the few answers that
+//! have a turn hold a snapshot of the fleet, and a slow reader keeps nobody waiting.
 
+mod backlog;
+mod lanes;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    future::poll_fn,
+    marker::PhantomData,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    task::Poll,
+};
+
+use backlog::{Backlog, Backlogs};
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gpuinv_model::Table;
+use gpuinv_model::{Column, Table, Value};
 use gpuinv_proto::v1::TablePart;
+pub(super) use lanes::Lane;
+use lanes::{Lanes, on_worker};
 use prost::Message;
-use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
+use tokio::{runtime::Handle, sync::OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
-/// Small enough that a client decodes one while the next is on its way.
-const PART_BYTES: usize = 64 << 10;
+use super::Api;
+
+/// Far below any client's limit on a message. HTTP/2 holds two parts for each stalled reader.
+pub(super) const PART_BYTES: usize = 32 << 10;
 
 pub(super) type Parts<T> = BoxStream<'static, Result<T, Status>>;
 pub(super) type Answer<T> = Result<Response<Parts<T>>, Status>;
 
-/// At least one part, which may be empty.
+/// A message that an answer can consist of.
+pub(super) trait Part: Message + Default + 'static {}
+impl<T: Message + Default + 'static> Part for T {}
+
+/// Cuts items into groups for one part each. There is at least one group, which may be empty.
+pub(super) fn cut<T: Message>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
+    let (mut items, mut first) = (items.into_iter().fuse(), true);
+    std::iter::from_fn(move || {
+        let (mut group, mut bytes) = (Vec::new(), 0);
+        while bytes < PART_BYTES
+            && let Some(item) = items.next()
+        {
+            bytes += item.encoded_len();
+            group.push(item);
+        }
+        (std::mem::take(&mut first) || !group.is_empty()).then_some(group)
+    })
+}
+
+/// All parts at once, for a short answer.
 pub(super) fn grouped<T: Message, P>(
     items: impl IntoIterator<Item = T>,
-    mut part: impl FnMut(Vec<T>) -> P,
+    part: impl FnMut(Vec<T>) -> P,
 ) -> Vec<P> {
-    let (mut parts, mut group, mut bytes) = (Vec::new(), Vec::new(), 0);
-    for item in items {
-        if bytes >= PART_BYTES {
-            parts.push(part(std::mem::take(&mut group)));
-            bytes = 0;
-        }
-        bytes += item.encoded_len();
-        group.push(item);
+    cut(items).map(part).collect()
+}
+
+/// What all reads share.
+#[derive(Clone, Default)]
+pub(super) struct Reads {
+    lanes: Arc<Lanes>,
+    backlogs: Arc<Backlogs>,
+}
+
+impl Api {
+    /// An answer that is made in one turn. Take the fleet inside `make`, so that a queued call holds none.
+    pub(super) async fn answer<T: Part, F>(
+        &self,
+        lane: Lane,
+        make: impl FnOnce(Self, Sink<T>) -> F + Send + 'static,
+    ) -> Answer<T>
+    where
+        F: Future<Output = Result<(), Status>> + Send,
+    {
+        let api = self.clone();
+        let produce = move |sink: Sink<T>| async move {
+            let _turn = sink.turn(lane).await;
+            make(api, sink).await
+        };
+        self.reads.stream(self.stopping.clone(), produce).await
     }
-    parts.push(part(group));
-    parts
+}
+
+impl Reads {
+    /// An answer whose producer takes its own turns. An error before the first part is the call's error.
+    pub(super) async fn stream<T: Part, F>(
+        &self,
+        stopping: CancellationToken,
+        produce: impl FnOnce(Sink<T>) -> F,
+    ) -> Answer<T>
+    where
+        F: Future<Output = Result<(), Status>> + Send + 'static,
+    {
+        let mut parts = self.start(stopping, produce);
+        let first = parts.next().await.transpose()?;
+        Ok(Response::new(stream::iter(first.map(Ok)).chain(parts).boxed()))
+    }
+
+    /// Works out an answer that is one message.
+    #[allow(dead_code)]
+    pub(super) async fn compute<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        compute: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Status> {
+        let permit = self.lanes.enter(lane).await;
+        on_worker(move || (compute(), permit)).await.map(|(result, _)| result)
+    }
+
+    fn start<T: Part, F>(
+        &self,
+        stopping: CancellationToken,
+        produce: impl FnOnce(Sink<T>) -> F,
+    ) -> Parts<T>
+    where
+        F: Future<Output = Result<(), Status>> + Send + 'static,
+    {
+        let (backlog, has_turn) = (self.backlogs.open(), Arc::<AtomicBool>::default());
+        let parts = backlog.reader();
+        let work = produce(Sink {
+            lanes: Arc::clone(&self.lanes),
+            backlog: backlog.clone(),
+            has_turn: Arc::clone(&has_turn),
+            part: PhantomData,
+        });
+        let watched = backlog.clone();
+        let work = Box::pin(async move {
+            tokio::select! {
+                result = work => result,
+                () = watched.ended() => Ok(()),
+                () = stopping.cancelled() => Err(Status::unavailable("the server is stopping")),
+            }
+        });
+        tokio::spawn(async move { backlog.end(Producer { work, has_turn }.run().await) });
+        parts
+    }
+}
+
+/// The future that makes an answer.
+struct Producer {
+    work: Pin<Box<dyn Future<Output = Result<(), Status>> + Send>>,
+    has_turn: Arc<AtomicBool>,
+}
+
+impl Producer {
+    /// Polls the work on a worker thread while it has a turn, and in this task between turns.
+    async fn run(mut self) -> Result<(), Status> {
+        loop {
+            if let Some(result) = self.poll_while(false).await {
+                return result;
+            }
+            let runtime = Handle::current();
+            let (result, producer) =
+                on_worker(move || (runtime.block_on(self.poll_while(true)), self)).await?;
+            match result {
+                Some(result) => return result,
+                None => self = producer,
+            }
+        }
+    }
+
+    /// `None` once the work has begun or ended a turn.
+    async fn poll_while(&mut self, has_turn: bool) -> Option<Result<(), Status>> {
+        poll_fn(|context| match self.work.as_mut().poll(context) {
+            Poll::Pending if self.has_turn.load(Relaxed) != has_turn => Poll::Ready(None),
+            poll => poll.map(Some),
+        })
+        .await
+    }
+}
+
+/// Where a producer puts its parts.
+pub(super) struct Sink<T> {
+    lanes: Arc<Lanes>,
+    backlog: Backlog,
+    has_turn: Arc<AtomicBool>,
+    part: PhantomData<T>,
+}
+
+/// While it lives, the producer runs on a worker thread. Drop all that is large before it.
+pub(super) struct Turn {
+    has_turn: Arc<AtomicBool>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.has_turn.store(false, Relaxed);
+    }
+}
+
+impl<T: Part> Sink<T> {
+    /// Waits until the client has taken all parts so far, and then for a place in the lane.
+    pub(super) async fn turn(&self, lane: Lane) -> Turn {
+        self.backlog.drained().await;
+        let permit = self.lanes.enter(lane).await;
+        let turn = Turn { has_turn: Arc::clone(&self.has_turn), _permit: permit };
+        self.has_turn.store(true, Relaxed);
+        // The producer moves to its worker at this point.
+        tokio::task::yield_now().await;
+        turn
+    }
+
+    /// It never waits. It fails once the client has gone, or was cut off.
+    pub(super) fn push(&self, part: T) -> Result<(), Status> {
+        self.backlog.push(part)
+    }
+
+    /// Pushes at least one part.
+    pub(super) fn push_items<I: Message>(
+        &self,
+        items: impl IntoIterator<Item = I>,
+        mut part: impl FnMut(Vec<I>) -> T,
+    ) -> Result<(), Status> {
+        cut(items).try_for_each(|items| self.push(part(items)))
+    }
+
+    /// Pushes at least one part. The first has the columns.
+    pub(super) fn push_table(
+        &self,
+        columns: Vec<Column>,
+        rows: impl IntoIterator<Item = Vec<Value>>,
+        part: impl Fn(Option<TablePart>) -> T,
+    ) -> Result<(), Status> {
+        let mut columns = TablePart::from(Table { columns, rows: Vec::new() }).columns;
+        let to_wire = |row| TablePart::from(Table { columns: Vec::new(), rows: vec![row] }).rows;
+        self.push_items(rows.into_iter().flat_map(to_wire), |rows| {
+            part(Some(TablePart { columns: std::mem::take(&mut columns), rows }))
+        })
+    }
+
+    /// Counts memory that the producer keeps between its turns.
+    #[allow(dead_code)]
+    pub(super) fn retain(&self, bytes: usize) -> Result<(), Status> {
+        self.backlog.retain(bytes)
+    }
+
+    /// Pushes parts, and outside a turn waits until the client has taken them.
+    pub(super) async fn send_all(&self, parts: Vec<T>) -> Result<(), Status> {
+        parts.into_iter().try_for_each(|part| self.push(part))?;
+        if !self.has_turn.load(Relaxed) {
+            self.backlog.drained().await;
+        }
+        Ok(())
+    }
 }
 
 pub(super) fn of_table<P>(table: Table, part: impl Fn(Option<TablePart>) -> P) -> Vec<P> {
@@ -41,52 +264,21 @@ pub(super) fn of_table<P>(table: Table, part: impl Fn(Option<TablePart>) -> P) -
     grouped(rows, |rows| part(Some(TablePart { columns: std::mem::take(&mut columns), rows })))
 }
 
-/// Works an answer out away from the threads that serve agents.
+/// Works an answer out whole.
 pub(super) async fn computed<T: Send + 'static>(
     compute: impl FnOnce() -> Result<Vec<T>, Status> + Send + 'static,
 ) -> Answer<T> {
-    let parts = tokio::task::spawn_blocking(compute)
-        .await
-        .map_err(|error| Status::internal(error.to_string()))??;
+    let parts = on_worker(compute).await??;
     Ok(Response::new(stream::iter(parts).map(Ok).boxed()))
 }
 
-/// Where a producer puts its parts. It waits for a slow client, and fails once the client has gone.
-pub(super) struct Sink<T>(mpsc::Sender<Result<T, Status>>);
-
-impl<T> Sink<T> {
-    pub(super) async fn send_all(&self, parts: Vec<T>) -> Result<(), Status> {
-        for part in parts {
-            self.0.send(Ok(part)).await.map_err(|_| Status::cancelled("the client has gone"))?;
-        }
-        Ok(())
-    }
-}
-
-/// An answer that is too long, or too slow in coming, to be made at once.
-pub(super) fn produced<T: Send + 'static, F>(
+/// An answer that shares no bound with others.
+pub(super) fn produced<T: Part, F>(
     stopping: CancellationToken,
     produce: impl FnOnce(Sink<T>) -> F,
 ) -> Response<Parts<T>>
 where
     F: Future<Output = Result<(), Status>> + Send + 'static,
 {
-    let (sender, receiver) = mpsc::channel(1);
-    let work = produce(Sink(sender.clone()));
-    tokio::spawn(async move {
-        let result = tokio::select! {
-            result = work => result,
-            () = sender.closed() => Ok(()),
-            () = stopping.cancelled() => Err(Status::unavailable("the server is stopping")),
-        };
-        if let Err(status) = result {
-            // The client may have gone.
-            let _ = sender.send(Err(status)).await;
-        }
-    });
-    Response::new(ReceiverStream::new(receiver).boxed())
+    Response::new(Reads::default().start(stopping, produce))
 }
-
-/// What all reads share.
-#[derive(Clone, Default)]
-pub(super) struct Reads {}

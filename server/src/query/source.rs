@@ -1,10 +1,10 @@
 //! The rows that a table is made from.
 
-use gpuinv_model::Value;
+use gpuinv_model::{Value, fields::NodeRow};
 use gpuinv_proto::v1::Subject;
 
 use super::{Catalogue, Chosen, Field, Row};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, record::Slot, view::NodeView};
 
 pub(super) struct Source<'a> {
     pub fleet: &'a Fleet,
@@ -13,7 +13,10 @@ pub(super) struct Source<'a> {
     pub now_ms: i64,
 }
 
-impl Source<'_> {
+/// A node, or one of its GPUs.
+pub(super) type Place<'a> = (NodeView<'a>, Option<&'a Slot>);
+
+impl<'a> Source<'a> {
     pub(super) fn field(&self, name: &str) -> Result<Field, String> {
         let field = self.catalogue.find(name)?;
         if field.of_gpu && self.catalogue.subject == Subject::Nodes {
@@ -23,19 +26,35 @@ impl Source<'_> {
     }
 
     pub(super) fn values(&self, fields: &[Field]) -> Vec<Vec<Value>> {
-        let mut rows = Vec::new();
-        let mut add = |row: Row| rows.push(fields.iter().map(|field| field.value(row)).collect());
-        let needs_samples = fields.iter().any(Field::needs_samples);
+        self.read(fields.to_vec(), self.places()).collect()
+    }
+
+    /// What each row is about, in natural order.
+    pub(super) fn places(&self) -> Vec<Place<'a>> {
+        let mut places = Vec::new();
         for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
-            let row = Row { ledger: &self.fleet.ledger, node: &node.row(), gpu: None };
-            let node = node.without_samples_unless(needs_samples);
             match self.catalogue.subject {
-                Subject::Nodes => add(row),
-                _ => slots
-                    .into_iter()
-                    .for_each(|slot| add(Row { gpu: Some(&node.gpu_row(slot)), ..row })),
+                Subject::Nodes => places.push((node, None)),
+                _ => places.extend(slots.into_iter().map(|slot| (node, Some(slot)))),
             }
         }
-        rows
+        places
+    }
+
+    /// Makes each row only when it is asked for.
+    pub(super) fn read(
+        &self,
+        fields: Vec<Field>,
+        places: Vec<Place<'a>>,
+    ) -> impl Iterator<Item = Vec<Value>> + use<'a> {
+        let needs_samples = fields.iter().any(Field::needs_samples);
+        let mut last_node: Option<NodeRow<'a>> = None;
+        places.into_iter().map(move |(node, slot)| {
+            last_node.take_if(|last| last.name != node.name);
+            let gpu = slot.map(|slot| node.without_samples_unless(needs_samples).gpu_row(slot));
+            let node_row = last_node.get_or_insert_with(|| node.row());
+            let row = Row { ledger: node.ledger(), node: node_row, gpu: gpu.as_ref() };
+            fields.iter().map(|field| field.value(row)).collect()
+        })
     }
 }

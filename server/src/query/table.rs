@@ -1,19 +1,24 @@
 //! Nodes or GPUs as a table: chosen columns, sorted, limited, perhaps grouped.
 
-use gpuinv_model::{Column, Table};
+use std::cmp::Ordering;
+
+use gpuinv_model::{Column, Table, Value};
 use gpuinv_proto::v1::QueryRequest;
 
-use super::{Catalogue, Chosen, field::keep_distinct, group, order::order, source::Source};
+use super::{Catalogue, Chosen, Field, field::keep_distinct, group, order::order, source::Source};
 use crate::fleet::Fleet;
 
 const MOST_COLUMNS: usize = 256;
 
-pub(crate) fn table(
-    fleet: &Fleet,
-    chosen: &Chosen,
+type Rows<'a> = Box<dyn Iterator<Item = Vec<Value>> + 'a>;
+
+/// The columns and the rows. A list's rows are made one by one, since all at once can be very large.
+pub(crate) fn table<'a>(
+    fleet: &'a Fleet,
+    chosen: &'a Chosen,
     request: &QueryRequest,
     now_ms: i64,
-) -> Result<Table, String> {
+) -> Result<(Vec<Column>, Rows<'a>), String> {
     if request.columns.len() + request.sort.len() + request.group_by.len() > MOST_COLUMNS {
         return Err(format!("a query names at most {MOST_COLUMNS} fields"));
     }
@@ -21,23 +26,25 @@ pub(crate) fn table(
         Catalogue { ledger: &fleet.ledger, subject: request.subject(), ledger_only: false };
     let source = Source { fleet, chosen, catalogue, now_ms };
     let sort: Vec<_> = request.sort.iter().map(|key| sort_key(key)).collect();
-    let (mut table, shown) = match request.group_by.is_empty() {
-        true => listed(&source, &request.columns, &sort)?,
-        false => group::table(&source, &request.group_by, &request.columns, &sort)?,
-    };
+    let limit = request.limit.map_or(usize::MAX, |limit| limit as usize);
+    if request.group_by.is_empty() {
+        return listed(&source, &request.columns, &sort, limit);
+    }
     // The columns to sort by follow those that are shown.
-    let keys: Vec<_> = (shown..).zip(&table.columns[shown..]).zip(&sort).collect();
-    table.rows.sort_by(|a, b| {
-        let compare = |&((at, column), &(_, descending)): &((usize, &Column), &(&str, bool))| {
-            let turned = descending && a[at].is_known() && b[at].is_known();
-            if turned { order(column, &b[at], &a[at]) } else { order(column, &a[at], &b[at]) }
-        };
-        keys.iter().map(compare).find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
+    let (Table { mut columns, mut rows }, shown) =
+        group::table(&source, &request.group_by, &request.columns, &sort)?;
+    let keys = columns.split_off(shown);
+    rows.sort_by(|a, b| compare(&keys, &sort, &a[shown..], &b[shown..]));
+    rows.iter_mut().for_each(|row| row.truncate(shown));
+    Ok((columns, Box::new(rows.into_iter().take(limit))))
+}
+
+fn compare(keys: &[Column], sort: &[(&str, bool)], a: &[Value], b: &[Value]) -> Ordering {
+    let mut orders = keys.iter().zip(sort).zip(a.iter().zip(b)).map(|((key, sort), (a, b))| {
+        let turned = sort.1 && a.is_known() && b.is_known();
+        if turned { order(key, b, a) } else { order(key, a, b) }
     });
-    table.rows.truncate(request.limit.map_or(usize::MAX, |limit| limit as usize));
-    table.columns.truncate(shown);
-    table.rows.iter_mut().for_each(|row| row.truncate(shown));
-    Ok(table)
+    orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
 /// The name, and whether the highest comes first: `-temp`, `temp:desc` or `temp desc`.
@@ -50,20 +57,27 @@ fn sort_key(typed: &str) -> (&str, bool) {
     }
 }
 
-fn listed(
-    source: &Source,
+fn listed<'a>(
+    source: &Source<'a>,
     columns: &[String],
     sort: &[(&str, bool)],
-) -> Result<(Table, usize), String> {
+    limit: usize,
+) -> Result<(Vec<Column>, Rows<'a>), String> {
+    let columns_of = |fields: &[Field]| Vec::from_iter(fields.iter().map(|it| it.column.clone()));
     let mut fields = match columns {
         [] => source.catalogue.all(),
         _ => columns.iter().map(|name| source.field(name)).collect::<Result<_, _>>()?,
     };
     keep_distinct(&mut fields);
-    let shown = fields.len();
-    for (name, _) in sort {
-        fields.push(source.field(name)?);
+    let mut places = source.places();
+    if !sort.is_empty() {
+        let keys: Vec<_> =
+            sort.iter().map(|(name, _)| source.field(name)).collect::<Result<_, _>>()?;
+        let key_columns = columns_of(&keys);
+        let mut keyed: Vec<_> = source.read(keys, places.clone()).zip(places).collect();
+        keyed.sort_by(|(a, _), (b, _)| compare(&key_columns, sort, a, b));
+        places = keyed.into_iter().map(|(_, place)| place).collect();
     }
-    let rows = source.values(&fields);
-    Ok((Table { columns: fields.into_iter().map(|field| field.column).collect(), rows }, shown))
+    places.truncate(limit);
+    Ok((columns_of(&fields), Box::new(source.read(fields, places))))
 }

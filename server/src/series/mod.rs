@@ -10,7 +10,7 @@ mod usage;
 
 use gpuinv_model::{Metric, Readings};
 pub(crate) use open::OpenBlock;
-use packed::Packed;
+pub(crate) use packed::Packed;
 use prost::Message;
 pub(crate) use rollup::Rollup;
 pub(crate) use sealed::SealedBlock;

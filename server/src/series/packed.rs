@@ -14,7 +14,7 @@ thread_local! {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub(super) struct Packed {
+pub(crate) struct Packed {
     #[prost(bytes = "vec", tag = "1")]
     bytes: Vec<u8>,
     /// With Zstandard.
@@ -23,7 +23,7 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    pub(super) fn of(plain: Vec<u8>) -> Self {
+    pub(crate) fn of(plain: Vec<u8>) -> Self {
         let compressed = COMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&plain).ok());
         match compressed.filter(|bytes| bytes.len() < plain.len()) {
             Some(bytes) => Self { bytes, compressed: true },
@@ -32,7 +32,7 @@ impl Packed {
     }
 
     /// `None` if it is damaged, or claims more than `most_bytes`.
-    pub(super) fn unpack(&self, most_bytes: usize) -> Option<Vec<u8>> {
+    pub(crate) fn unpack(&self, most_bytes: usize) -> Option<Vec<u8>> {
         if !self.compressed {
             return Some(self.bytes.clone());
         }

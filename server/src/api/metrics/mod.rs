@@ -15,10 +15,11 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
-use futures_util::{StreamExt, stream};
-use tokio::task::spawn_blocking;
 
-use super::Api;
+use super::{
+    Api,
+    parts::{Lane, PART_BYTES},
+};
 use crate::fleet::Fleet;
 
 /// How the metrics are served.
@@ -35,17 +36,24 @@ pub(crate) struct MetricsOptions {
 /// Writes a part of the page.
 type Part = Box<dyn FnOnce() -> String + Send>;
 
-/// A large fleet's page has tens of megabytes. Each part is written off the threads that serve agents,
-/// and only when the reader has taken the last, so a slow reader holds no thread and little memory.
+/// A large fleet's page has tens of megabytes, so it is written one metric at a time.
 pub(super) async fn serve(State(api): State<Api>) -> Response {
-    let (fleet, options) = (api.writer.fleet(), api.metrics.clone());
-    let own = own::page(&api.writer.statistics, api.sessions.count(), &fleet);
-    match spawn_blocking(move || parts(fleet, &options, api.now_ms())).await {
-        Ok(parts) => {
-            let page = stream::iter([Ok(own)]).chain(stream::iter(parts).then(spawn_blocking));
-            ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], Body::from_stream(page)).into_response()
+    let page = api.answer(Lane::Metrics, |api, sink| async move {
+        let fleet = api.writer.fleet();
+        sink.push(own::page(&api.writer.statistics, api.sessions.count(), &fleet).into_bytes())?;
+        for part in parts(fleet, &api.metrics, api.now_ms()) {
+            part().as_bytes().chunks(PART_BYTES).try_for_each(|bytes| sink.push(bytes.to_vec()))?;
         }
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+        Ok(())
+    });
+    match page.await {
+        Ok(page) => {
+            let body = Body::from_stream(page.into_inner());
+            ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], body).into_response()
+        }
+        Err(status) => {
+            (StatusCode::SERVICE_UNAVAILABLE, status.message().to_owned()).into_response()
+        }
     }
 }
 

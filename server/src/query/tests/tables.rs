@@ -1,5 +1,6 @@
 //! Columns, sorting, limits and groups.
 
+use gpuinv_model::Table;
 use gpuinv_proto::v1::{QueryRequest, Source, SourceReport, Subject};
 
 use super::{choose, lines, matching, unlike_nodes, words};
@@ -17,7 +18,8 @@ fn gpus(columns: &str, sort: &str, group_by: &str) -> QueryRequest {
 
 fn ask(cluster: &Cluster, request: QueryRequest) -> Result<Vec<String>, String> {
     let chosen = choose(cluster, request.selection.clone(), request.subject());
-    table(&cluster.bench.fleet, &chosen, &request, cluster.bench.now_ms).map(lines)
+    let (columns, rows) = table(&cluster.bench.fleet, &chosen, &request, cluster.bench.now_ms)?;
+    Ok(lines(Table { columns, rows: rows.collect() }))
 }
 
 #[test]
@@ -116,7 +118,8 @@ fn a_field_has_one_value_whichever_others_are_asked_for() {
         let (fleet, chosen) = (&cluster.bench.fleet, choose(&cluster, None, subject));
         let of = |columns: &str| {
             let request = QueryRequest { subject: subject.into(), ..gpus(columns, "", "") };
-            table(fleet, &chosen, &request, cluster.bench.now_ms).unwrap()
+            let (columns, rows) = table(fleet, &chosen, &request, cluster.bench.now_ms).unwrap();
+            Table { columns, rows: rows.collect() }
         };
         let all = of("");
         for (at, column) in all.columns.iter().enumerate() {

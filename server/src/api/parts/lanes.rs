@@ -1,0 +1,65 @@
+//! The queues in which reads wait, and the threads on which they run.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tonic::Status;
+
+/// Reads of like cost. Each lane has its own queue, so a flood of one kind delays no other.
+#[derive(Clone, Copy)]
+pub(in crate::api) enum Lane {
+    /// The present state of named nodes or cards.
+    Targets,
+    /// Whole messages for each GPU or node.
+    Lists,
+    /// Tables, reports on the present, findings and leases.
+    Tables,
+    /// Searches for free GPUs.
+    #[allow(dead_code)]
+    Placement,
+    Metrics,
+    /// A few pages of events, changes or samples.
+    #[allow(dead_code)]
+    Pages,
+    /// Whatever rebuilds a past ledger, or reads a long period.
+    Past,
+}
+
+/// How many turns each lane runs at once. `Pages` and `Past` leave one of the store's four reading
+/// connections free.
+const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 1];
+
+pub(super) struct Lanes([Arc<Semaphore>; WIDTHS.len()]);
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self(WIDTHS.map(|width| Semaphore::new(width).into()))
+    }
+}
+
+impl Lanes {
+    /// First come, first served.
+    pub(super) async fn enter(&self, lane: Lane) -> OwnedSemaphorePermit {
+        let places = Arc::clone(&self.0[lane as usize]);
+        places.acquire_owned().await.expect("a lane is never closed")
+    }
+}
+
+/// Runs `work` on a thread of lower priority than those that commit and serve agents. The thread is
+/// new, because a pool's thread could not get its priority back.
+pub(super) async fn on_worker<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Status> {
+    let (sender, receiver) = oneshot::channel();
+    let worker = std::thread::Builder::new().name("read".to_owned()).spawn(|| {
+        // Elsewhere this would lower the whole process. Failing only leaves the usual priority.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(5);
+        // The caller may have gone.
+        let _ = sender.send(work());
+    });
+    worker.map_err(|error| {
+        Status::unavailable(format!("the server cannot start a thread: {error}"))
+    })?;
+    receiver.await.map_err(|_| Status::internal("the server failed while it made the answer"))
+}
