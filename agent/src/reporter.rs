@@ -24,8 +24,10 @@ use crate::{
 /// What the operator says of the node.
 pub(crate) struct Identity {
     pub name: String,
-    /// Tells this installation from another that has the same name.
+    /// Tells this installation, in this boot, from another that has the same name.
     pub instance: u64,
+    /// Like `instance`, but the same in every boot.
+    pub installation: u64,
     pub labels: BTreeMap<String, String>,
     pub interval: Duration,
     pub simulated: bool,
@@ -56,7 +58,12 @@ impl Reporter {
             Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run), credential.own.clone()));
         let uplink = tokio::spawn(uplink::run(
             credential,
-            Hello { node: identity.name.clone(), run, instance: identity.instance },
+            Hello {
+                node: identity.name.clone(),
+                run,
+                instance: identity.instance,
+                installation: identity.installation,
+            },
             clock,
             Arc::clone(&outbox),
         ));
@@ -121,6 +128,7 @@ impl Reporter {
             source_durations_ms: correlate::source_durations(seen),
             clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
             spool_problem: self.outbox.spool().disk_problem(),
+            omissions: Vec::new(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);
         let readings: Vec<_> = self.gpus().iter().map(readings).collect();

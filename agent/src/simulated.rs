@@ -33,6 +33,7 @@ impl SimulatedNode {
         let credential = Credential::derived(access, &name);
         let identity = Identity {
             instance: xxh3_64(name.as_bytes()),
+            installation: xxh3_64(name.as_bytes()),
             name,
             labels,
             interval,

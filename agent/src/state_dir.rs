@@ -29,6 +29,11 @@ impl Installation {
     pub(crate) fn instance(&self, boot_id: Option<&str>) -> u64 {
         self.instance ^ xxh3_64(boot_id.unwrap_or_default().as_bytes())
     }
+
+    /// The same in every boot of this machine, and never 0.
+    pub(crate) fn id(&self, hardware_id: &str) -> u64 {
+        (self.instance ^ xxh3_64(hardware_id.as_bytes())).max(1)
+    }
 }
 
 fn move_installation(from: &Path, to: &Path) {

@@ -24,6 +24,7 @@ use crate::{
     credential::{self, Credential},
     observations::Samples,
     reporter::{Identity, Reporter},
+    sources::sysfs,
     standing,
     state_dir::{Installation, StateDir},
     storms::Storms,
@@ -82,6 +83,7 @@ impl Agent {
         let boot_id = &collector.seen.sysfs.found.host.boot_id;
         let identity = Identity {
             instance: installation.instance(boot_id.as_deref()),
+            installation: installation.id(&sysfs::hardware_id(&options.machine.live.sysroot)),
             name: name.clone(),
             labels,
             interval: options.interval,

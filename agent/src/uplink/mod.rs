@@ -161,7 +161,8 @@ impl Uplink {
 
     async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
         let asked = self.clock.now_ms();
-        let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(ClockQuery {})).await? else {
+        let query = ClockQuery { wall_time_ms: Some(now_ms()) };
+        let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(query)).await? else {
             bail!("the server did not tell its time")
         };
         let answered = self.clock.now_ms();

@@ -29,6 +29,20 @@ pub(super) fn observe(root: &Path) -> Host {
     }
 }
 
+/// What a disk image does not take along to another machine. Empty if nothing of the kind can be read.
+pub(crate) fn hardware_id(root: &Path) -> String {
+    let cards = root.join("sys/class/net");
+    let permanent_address = |name: &String| {
+        let card = cards.join(name);
+        let is_permanent =
+            card.join("device").exists() && read(card.join("addr_assign_type"))? == "0";
+        read(card.join("address")).filter(|_| is_permanent)
+    };
+    // Only root can read the UUID, and some vendors give all their boards the same one.
+    let uuid = read(root.join("sys/class/dmi/id/product_uuid"));
+    uuid.into_iter().chain(list(&cards).iter().filter_map(permanent_address).min()).collect()
+}
+
 fn cpus(folder: &Path) -> BTreeMap<u32, (i64, i64)> {
     let cpu = |name: &String| {
         let number = name.strip_prefix("cpu")?.parse().ok()?;
