@@ -16,6 +16,7 @@ mod correlate;
 mod credential;
 mod features;
 mod job;
+mod local;
 mod observations;
 mod options;
 mod probe;
@@ -35,5 +36,6 @@ mod whole_file;
 
 pub use agent::{Agent, AgentOptions};
 pub use commands::{definition, main};
+pub use local::{local_boot_id, local_gpu_uuids};
 pub use probe_roles::serve_probe_if_asked;
 pub use simulated::SimulatedNode;

@@ -23,10 +23,14 @@ pub(super) fn observe(root: &Path) -> Host {
         cpu_model: value("proc/cpuinfo", "model name", ':')
             .or_else(|| value("proc/cpuinfo", "cpu", ':')),
         memory_bytes: value("proc/meminfo", "MemTotal", ':').and_then(kibibytes),
-        boot_id: file("proc/sys/kernel/random/boot_id"),
+        boot_id: boot_id(root),
         machine_id: file("etc/machine-id"),
         cpus: cpus(&root.join("sys/devices/system/cpu")),
     }
+}
+
+pub(crate) fn boot_id(root: &Path) -> Option<String> {
+    read(root.join("proc/sys/kernel/random/boot_id"))
 }
 
 /// What a disk image does not take along to another machine. Empty if nothing of the kind can be read.

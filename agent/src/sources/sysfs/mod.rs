@@ -14,7 +14,7 @@ use std::{
 };
 
 use gpuinv_model::PciAddress;
-pub(crate) use host::hardware_id;
+pub(crate) use host::{boot_id, hardware_id};
 pub(crate) use sensors::{Sensors, SensorsByGpu};
 
 use super::small_files::{link_name, list, read, try_list};
