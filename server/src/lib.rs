@@ -9,6 +9,7 @@
 mod api;
 mod caretaker;
 mod chores;
+mod clock;
 mod commands;
 mod fleet;
 mod health;
@@ -17,6 +18,8 @@ mod orders;
 mod placement;
 mod policy;
 mod query;
+mod readiness;
+mod retention;
 mod rounds;
 mod series;
 mod server;
@@ -24,7 +27,6 @@ mod shared;
 mod statistics;
 mod store;
 mod trust;
-mod uptime;
 mod webhook;
 mod writer;
 

@@ -26,7 +26,7 @@ pub struct ServerOptions {
     /// Where the SQLite store and the first admin token are kept [default: ~/.local/share/gpuinv]
     #[arg(long, global = true, env = "GPUINV_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Keep the store in PostgreSQL: postgres://USER:PASSWORD@HOST/DATABASE
+    /// Keep the store in PostgreSQL: postgres://USER@HOST/DATABASE, with the password in PGPASSWORD or PGPASSFILE
     #[arg(
         long,
         global = true,

@@ -20,7 +20,9 @@ use crate::{
     ServerOptions,
     api::Api,
     caretaker::Caretaker,
-    store::Store,
+    clock::Clock,
+    retention,
+    store::{Retention, Store},
     trust::{self, Trust},
     webhook::{self, Webhook},
     writer::Writer,
@@ -37,6 +39,7 @@ pub struct Server {
     address: SocketAddr,
     api: Api,
     caretaker: Caretaker,
+    retention: Retention,
     webhook: Option<Webhook>,
 }
 
@@ -54,16 +57,17 @@ impl Server {
         let location = options.location()?;
         let store = Store::open(&location).await?;
         let fleet = store.load().await.with_context(|| format!("cannot read {location}"))?;
+        let clock = Clock::default();
         let trust = match options.insecure {
             true => None,
-            false => {
-                Some(Trust::establish(&store, &options.tls, options.data_dir(), address).await?)
-            }
+            false => Some(
+                Trust::establish(&store, &clock, &options.tls, options.data_dir(), address).await?,
+            ),
         };
         let nodes = counted(fleet.ledger.nodes().len(), "node");
-        let (writer, policy) = (Writer::start(store.clone(), fleet), Arc::new(options.policy));
-        let caretaker =
-            Caretaker::new(store.clone(), writer.clone(), Arc::clone(&policy), options.retention);
+        let (writer, policy) =
+            (Writer::start(store.clone(), fleet, clock), Arc::new(options.policy));
+        let caretaker = Caretaker::new(writer.clone(), Arc::clone(&policy));
         let webhook = match webhook {
             Some(url) => Some(Webhook::new(url, store.clone(), writer.clone()).await?),
             None => None,
@@ -79,6 +83,7 @@ impl Server {
             address,
             api: Api::new(store, writer, policy, options.metrics, trust),
             caretaker,
+            retention: options.retention,
             webhook,
         })
     }
@@ -109,7 +114,7 @@ impl Server {
 
     /// Serves until `stop` resolves, then finishes what it has begun.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { listener, api, caretaker, webhook, .. } = self;
+        let Self { listener, api, caretaker, retention, webhook, .. } = self;
         let stopping = api.stopping.clone();
         if let Some(webhook) = webhook {
             until(&stopping, webhook.run());
@@ -117,14 +122,17 @@ impl Server {
         if let Some(trust) = &api.trust {
             until(&stopping, trust.keyring.clone().follow_store());
         }
-        let (readiness, routes) = api.routes()?;
+        let (health, routes) = api.routes()?;
+        until(&stopping, api.writer.clock.clone().run());
+        until(&stopping, api.writer.readiness.clone().report_to(health));
+        until(&stopping, retention::run(api.store.clone(), api.writer.clone(), retention));
         let tls = api.trust.as_ref().map(|trust| Arc::clone(&trust.tls));
         let serve = trust::serve(listener, tls, routes, stopping.clone());
         let tend_then_drain = async {
             // A stopping server hears no agent and no holder, so it must not hold their silence against them.
             tokio::select! {
                 () = stop => {}
-                () = caretaker.run(readiness) => {}
+                () = caretaker.run() => {}
             }
             stopping.cancel();
             sleep(DRAIN_TIMEOUT).await;

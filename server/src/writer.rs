@@ -5,17 +5,20 @@ use std::{
     time::Duration,
 };
 
-use gpuinv_model::time::now_ms;
+use anyhow::Context;
+use gpuinv_model::time::millis;
 use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
     time::{Instant, timeout, timeout_at},
 };
+use tracing::warn;
 
 use crate::{
+    clock::{Clock, MIN_STALL},
     fleet::{Draft, Fleet},
+    readiness::{NO_ANSWER, Readiness},
     statistics::{Statistics, Tally},
-    store::Store,
-    uptime::{SHORTEST_STALL, Uptime},
+    store::{Receipt, Store},
 };
 
 /// Commits that can wait are this far apart, so that one serves many nodes.
@@ -23,7 +26,11 @@ const GROUP_SPACING: Duration = Duration::from_millis(250);
 /// An agent sends its next batch only after the commit, so this sets how fast one backlog drains.
 const BACKLOG_SPACING: Duration = Duration::from_millis(10);
 const QUEUE_LENGTH: usize = 1024;
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(45);
+/// An idle server commits this often. That proves that it can write, and follows other servers.
+const IDLE_SPACING: Duration = Duration::from_secs(1);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// It doubles each time that it runs out, since loading a large fleet again takes longer.
+const COMMIT_TIMEOUTS: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(120));
 
 /// The most urgent first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,27 +74,29 @@ pub(crate) struct Writer {
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
     pub statistics: Arc<Statistics>,
-    pub uptime: Arc<Uptime>,
+    pub clock: Clock,
+    pub readiness: Readiness,
 }
 
 impl Writer {
-    pub(crate) fn start(store: Store, fleet: Fleet) -> Self {
+    pub(crate) fn start(store: Store, fleet: Fleet, clock: Clock) -> Self {
         let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
         let (publish, fleet) = watch::channel(Arc::new(fleet));
         let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
-        let statistics = Arc::<Statistics>::default();
-        let uptime = Uptime::watch();
-        let hurry = Arc::<Notify>::default();
-        let queue = Queue { jobs: queue, hurry: Arc::clone(&hurry) };
-        tokio::spawn(run(
+        let (statistics, hurry) = (Arc::<Statistics>::default(), Arc::<Notify>::default());
+        let readiness = Readiness::new(clock.clone(), Arc::clone(&statistics));
+        let task = Task {
+            receipt: store.is_shared().then(Receipt::new),
             store,
-            queue,
             publish,
             failed,
-            Arc::clone(&statistics),
-            Arc::clone(&uptime),
-        ));
-        Self { jobs, hurry, fleet, last_failure, statistics, uptime }
+            statistics: Arc::clone(&statistics),
+            clock: clock.clone(),
+            readiness: readiness.clone(),
+            commit_timeout: COMMIT_TIMEOUTS.0,
+        };
+        tokio::spawn(task.run(Queue { jobs: queue, hurry: Arc::clone(&hurry) }));
+        Self { jobs, hurry, fleet, last_failure, statistics, clock, readiness }
     }
 
     /// The fleet as last committed. It never changes, and holding it stalls nobody.
@@ -128,39 +137,125 @@ impl Writer {
     }
 }
 
-async fn run(
+/// The one task that writes.
+struct Task {
     store: Store,
-    mut queue: Queue,
     publish: watch::Sender<Arc<Fleet>>,
     failed: watch::Sender<Unavailable>,
     statistics: Arc<Statistics>,
-    uptime: Arc<Uptime>,
-) {
-    let mut start = Instant::now();
-    while let Some(mut group) = queue.gather(start).await {
-        start = Instant::now();
-        let fleet = Arc::clone(&publish.borrow());
-        let mut replies = Vec::new();
-        let committed =
-            timeout(COMMIT_TIMEOUT, commit(&store, &fleet, &uptime, &mut group, &mut replies))
-                .await;
-        let committed = committed.unwrap_or_else(|elapsed| Err(elapsed.into()));
-        statistics.commit_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
-        if committed.is_ok() { &statistics.commits } else { &statistics.failed_commits }
-            .fetch_add(1, Relaxed);
-        match committed {
-            Ok((fleet, tally)) => {
-                publish.send_replace(Arc::new(fleet));
-                statistics.add(tally);
-                replies.into_iter().for_each(|reply| reply());
-            }
-            // The view is untouched. If the commit went through after all, the next one catches up.
-            Err(error) => {
-                uptime.note_outage(now_ms());
-                failed.send_replace(Unavailable(error.root_cause().to_string()));
+    clock: Clock,
+    readiness: Readiness,
+    /// `None` for a store that cannot be put back while the server runs.
+    receipt: Option<Receipt>,
+    commit_timeout: Duration,
+}
+
+impl Task {
+    async fn run(mut self, mut queue: Queue) {
+        let (mut start, mut last_success) = (Instant::now(), Instant::now());
+        let mut last_probe = None::<Instant>;
+        while let Some(mut group) = queue.gather(start).await {
+            start = Instant::now();
+            let mut replies = Vec::new();
+            let readiness = self.readiness.clone();
+            let committed = readiness.watch_for_stall(self.commit(&mut group, &mut replies)).await;
+            self.statistics.commit_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+            match committed {
+                Ok((fleet, tally)) => {
+                    self.statistics.commits.fetch_add(1, Relaxed);
+                    self.publish.send_replace(Arc::new(fleet));
+                    self.statistics.add(tally);
+                    last_success = Instant::now();
+                    if !readiness.has_failed() {
+                        readiness.set_ready();
+                    } else if last_probe.is_none_or(|last| last.elapsed() >= IDLE_SPACING) {
+                        last_probe = Some(Instant::now());
+                        self.probe_room().await;
+                    }
+                    replies.into_iter().for_each(|reply| reply());
+                }
+                // The view is untouched. If the commit went through after all, the next one catches up.
+                Err(error) => {
+                    let cause = error.root_cause().to_string();
+                    self.statistics.failed_commits.fetch_add(1, Relaxed);
+                    self.store.distrust_connections();
+                    self.clock.note_outage(last_success.elapsed());
+                    readiness.set_failed(&cause);
+                    self.failed.send_replace(Unavailable(cause));
+                }
             }
         }
     }
+
+    async fn probe_room(&self) {
+        match timeout(LOCK_TIMEOUT, self.store.probe_room()).await {
+            Ok(Ok(())) => self.readiness.set_ready(),
+            _ => self.store.distrust_connections(),
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        group: &mut Vec<Job>,
+        replies: &mut Vec<Reply>,
+    ) -> anyhow::Result<(Fleet, Tally)> {
+        let asked = Instant::now();
+        let mut transaction =
+            timeout(LOCK_TIMEOUT, self.store.lock()).await.ok().context(NO_ANSWER)??;
+        let known = Arc::clone(&self.publish.borrow());
+        let note_stall = |since: Instant| {
+            if millis(since.elapsed()) >= MIN_STALL {
+                self.clock.note_outage(since.elapsed());
+            }
+        };
+        let commit = async {
+            let mut was_put_back = false;
+            if let Some(receipt) = self.receipt
+                && transaction.has_lost(receipt, &known).await?
+            {
+                transaction.begin_epoch_after(&known).await?;
+                was_put_back = true;
+            }
+            let fleet = transaction.catch_up(&known).await?;
+            note_stall(asked);
+            if transaction.time.steady_ms == 0 {
+                transaction.time.steady_ms = first_steady_ms(&fleet, self.clock.now_ms());
+            }
+            let moment;
+            (moment, transaction.time) = self.clock.advance(transaction.time);
+            let mut draft = Draft::new(&fleet, moment);
+            replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
+            let (fleet, writes) = draft.finish();
+            let tally = Tally::of(&writes);
+            if let Some(receipt) = self.receipt {
+                let receipt = transaction.sign(receipt).await?;
+                transaction.commit(writes).await?;
+                self.receipt = Some(receipt);
+            } else {
+                transaction.commit(writes).await?;
+            }
+            note_stall(asked);
+            if was_put_back {
+                warn!(
+                    "the database has lost commits, as in a failover; watchers list again, and agents send again what it lacks"
+                );
+            }
+            Ok((fleet, tally))
+        };
+        let Ok(committed) = timeout(self.commit_timeout, commit).await else {
+            self.commit_timeout = (2 * self.commit_timeout).min(COMMIT_TIMEOUTS.1);
+            anyhow::bail!(NO_ANSWER);
+        };
+        self.commit_timeout = COMMIT_TIMEOUTS.0;
+        committed
+    }
+}
+
+/// In a store that has data and no steady time, the time since its last write is not proven either.
+fn first_steady_ms(fleet: &Fleet, now_ms: i64) -> i64 {
+    let heard = fleet.live.nodes().map(|(_, node)| node.heard_ms);
+    let leased = fleet.ledger.leases().map(|lease| lease.since_ms);
+    heard.chain(leased).filter(|time_ms| (1..=now_ms).contains(time_ms)).max().unwrap_or(now_ms)
 }
 
 struct Queue {
@@ -170,8 +265,12 @@ struct Queue {
 
 impl Queue {
     /// The jobs for one commit, once the most urgent of them is due or the group is full.
+    /// There are none if the server is idle.
     async fn gather(&mut self, last_commit: Instant) -> Option<Vec<Job>> {
-        let mut group = vec![self.jobs.recv().await?];
+        let Ok(first) = timeout_at(last_commit + IDLE_SPACING, self.jobs.recv()).await else {
+            return Some(Vec::new());
+        };
+        let mut group = vec![first?];
         loop {
             let room = QUEUE_LENGTH - group.len();
             group.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(room));
@@ -184,26 +283,6 @@ impl Queue {
     }
 }
 
-async fn commit(
-    store: &Store,
-    fleet: &Fleet,
-    uptime: &Uptime,
-    group: &mut Vec<Job>,
-    replies: &mut Vec<Reply>,
-) -> anyhow::Result<(Fleet, Tally)> {
-    let asked_ms = now_ms();
-    let mut transaction = store.lock().await?;
-    if now_ms() - asked_ms >= SHORTEST_STALL {
-        uptime.note_outage(now_ms());
-    }
-    let mut draft = Draft::new(&transaction.catch_up(fleet).await?, now_ms());
-    replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
-    let (fleet, writes) = draft.finish();
-    let tally = Tally::of(&writes);
-    transaction.commit(writes).await?;
-    Ok((fleet, tally))
-}
-
 #[cfg(test)]
 mod tests {
     use tempfile::TempDir;
@@ -214,35 +293,28 @@ mod tests {
     async fn started() -> (Writer, Store, TempDir) {
         let folder = TempDir::new().unwrap();
         let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await.unwrap();
-        (Writer::start(store.clone(), store.load().await.unwrap()), store, folder)
-    }
-
-    async fn until(time_ms: i64) {
-        while now_ms() <= time_ms {
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Clock::default());
+        (writer, store, folder)
     }
 
     #[tokio::test]
-    async fn a_failed_write_is_an_outage() {
+    async fn an_idle_server_finds_out_that_it_cannot_write() {
         let (writer, store, _folder) = started().await;
-        let up_since_ms = writer.uptime.since_ms(now_ms());
         store.close().await;
-        until(up_since_ms).await;
-        assert!(writer.write(Pace::Now, |_| ()).await.is_err());
-        assert!(writer.uptime.since_ms(now_ms()) > up_since_ms);
+        writer.readiness.until(false).await;
+        assert!(writer.readiness.trouble().unwrap().cause.contains("closed pool"));
     }
 
     #[tokio::test]
-    async fn the_jobs_that_waited_long_for_the_lock_know_of_that_outage() {
+    async fn a_long_wait_for_the_lock_is_an_outage_and_the_jobs_that_waited_know_of_it() {
         let (writer, store, _folder) = started().await;
-        let (lock, uptime) = (store.lock().await.unwrap(), Arc::clone(&writer.uptime));
-        let freed_ms = now_ms() + 2 * SHORTEST_STALL;
-        let job = writer.write(Pace::Now, move |draft| uptime.since_ms(draft.now_ms));
+        let lock = store.lock().await.unwrap();
+        let job = writer.write(Pace::Now, |draft| draft.moment.uptime_ms());
         let hold = async {
-            until(freed_ms).await;
+            writer.readiness.until(false).await;
             drop(lock);
         };
-        assert!(tokio::join!(job, hold).0.unwrap() > freed_ms);
+        assert!(tokio::join!(job, hold).0.unwrap() < MIN_STALL);
+        assert!(writer.readiness.trouble().is_none());
     }
 }

@@ -27,6 +27,9 @@ fn alike(findings: &[Finding]) -> Vec<Vec<&Finding>> {
 }
 
 fn place_of(finding: &Finding) -> String {
+    if finding.node.is_empty() {
+        return "the server".to_owned();
+    }
     place(&finding.node, finding.pci.as_deref())
 }
 

@@ -3,7 +3,7 @@
 use gpuinv_proto::v1::{admin_service_server::AdminService, *};
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply, unwritable};
+use super::{Api, Reply};
 use crate::{
     fleet::{Draft, Refusal},
     orders::{cordons, declarations, resolutions, retirement},
@@ -49,9 +49,6 @@ impl AdminService for Api {
         let changed = Some(
             self.order(retirement::retire, signed(request, |request| &mut request.author)).await?,
         );
-        self.free_names(changed.as_ref().map_or(&[], |changed| &changed.nodes))
-            .await
-            .map_err(unwritable)?;
         Ok(Response::new(RetireResponse { changed }))
     }
 

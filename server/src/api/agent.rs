@@ -6,23 +6,25 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use gpuinv_model::{limits::check_node_name, time::now_ms};
+use gpuinv_model::limits::check_node_name;
 use gpuinv_proto::v1::{
-    Ack, Batch, ClockReading, GetStandingRequest, GetStandingResponse, JoinRequest, JoinResponse,
-    Mark, ReportRequest, ReportResponse, Welcome, agent_service_server::AgentService,
+    Ack, Batch, ClockQuery, ClockReading, GetStandingRequest, GetStandingResponse, JoinRequest,
+    JoinResponse, Mark, ReportRequest, ReportResponse, Welcome, agent_service_server::AgentService,
     report_request::Body as Ask, report_response::Body as Reply,
 };
 use gpuinv_terminal::escape;
 use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 use tracing::{debug, warn};
 
 use super::{Api, joining, parts::Parts, sessions::Session, standing};
 use crate::{
     fleet::{
-        Draft, Refusal,
+        Draft,
         intake::{self, Sender},
     },
+    health::MOST_SKEW_S,
     rounds::Turn,
     trust::{Caller, Peer},
     writer::Pace,
@@ -53,7 +55,7 @@ impl AgentService for Api {
     ) -> Result<Response<GetStandingResponse>, Status> {
         let node = &request.get_ref().node;
         Caller::of(&request).check_node(node)?;
-        standing::of(&self.writer.fleet(), node).map(Response::new)
+        standing::of(&self.writer.fleet(), node, self.now_ms()).map(Response::new)
     }
 
     async fn report(
@@ -83,6 +85,7 @@ impl AgentService for Api {
         let welcome = fleet.live.node(&hello.node).map_or_else(Welcome::default, |live| Welcome {
             committed: live.marks.clone(),
             inventory_hash: live.inventory_hash,
+            ..Welcome::default()
         });
         let conversation = Conversation {
             api: self.clone(),
@@ -92,6 +95,7 @@ impl AgentService for Api {
             turn,
             acknowledged: None,
             has_backlog: false,
+            leap: self.writer.clock.next_leap(),
             window: (Instant::now(), 0),
         };
         let later = stream::try_unfold(conversation, |mut conversation| async {
@@ -113,8 +117,19 @@ struct Conversation {
     /// The end of the last batch.
     acknowledged: Option<Mark>,
     has_backlog: bool,
+    /// Cancelled once the time that the agent was told no longer holds.
+    leap: CancellationToken,
     /// When the current second began, and the requests in it.
     window: (Instant, u32),
+}
+
+impl Drop for Conversation {
+    fn drop(&mut self) {
+        // A newer connection of the node has its own vote.
+        if !self.session.ended.is_cancelled() {
+            self.api.writer.clock.note_disconnected(&self.session.node);
+        }
+    }
 }
 
 impl Conversation {
@@ -137,13 +152,25 @@ impl Conversation {
         self.count_request()?;
         match request.body {
             Some(Ask::Batch(batch)) => self.commit(batch).await.map(|ack| Some(Reply::Ack(ack))),
-            Some(Ask::ClockQuery(_)) => {
-                Ok(Some(Reply::ClockReading(ClockReading { time_ms: now_ms() })))
+            Some(Ask::ClockQuery(query)) => {
+                self.tell_time(query).map(|time| Some(Reply::ClockReading(time)))
             }
             Some(Ask::Hello(_)) | None => {
                 Err(Status::invalid_argument("expected a Batch or a ClockQuery"))
             }
         }
+    }
+
+    fn tell_time(&mut self, query: ClockQuery) -> Result<ClockReading, Status> {
+        let (node, clock) = (&self.session.node, &self.api.writer.clock);
+        if let Some(wall_time_ms) = query.wall_time_ms {
+            let fleet = self.api.writer.fleet();
+            let skew_s = fleet.live.node(node).and_then(|live| live.status.as_ref()?.clock_skew_s);
+            let was_right = skew_s.is_some_and(|skew_s| skew_s.unsigned_abs() <= MOST_SKEW_S);
+            clock.vote(node, wall_time_ms, was_right).map_err(Status::unavailable)?;
+        }
+        self.leap = clock.next_leap();
+        Ok(ClockReading { time_ms: clock.now_ms() })
     }
 
     fn count_request(&mut self) -> Result<(), Status> {
@@ -174,16 +201,21 @@ impl Conversation {
         self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more_follows));
         self.has_backlog = batch.more_follows;
         let earlier = std::mem::replace(&mut self.acknowledged, end);
+        let leap = self.leap.clone();
         let take = move |draft: &mut Draft| {
+            // On a new connection the agent measures its clock again, and sends the batch with the new offset.
+            if leap.is_cancelled() {
+                return Err(Status::unavailable("the server's clock was set"));
+            }
             let committed =
                 |run| draft.live().node(&sender.node).map_or(0, |live| live.committed(run));
             // On a new connection the agent learns what the store lacks, and sends that again.
             if earlier.is_some_and(|earlier| committed(earlier.run) < earlier.sequence) {
-                return Err(Refusal::Conflict(
-                    "the store has been put back to an earlier state".to_owned(),
+                return Err(Status::failed_precondition(
+                    "the store has been put back to an earlier state",
                 ));
             }
-            intake::take(draft, &policy, &sender, batch)
+            Ok(intake::take(draft, &policy, &sender, batch)?)
         };
         let refusals = self.api.writer.write(pace, take).await??;
         self.api.writer.statistics.messages.fetch_add(count as u64, Relaxed);

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use gpuinv_proto::v1::{ListFindingsRequest, ListFindingsResponse, Muting, Subject};
+use gpuinv_proto::v1::{Health, ListFindingsRequest, ListFindingsResponse, Muting, Subject};
 use tonic::Status;
 
 use super::{
@@ -14,11 +14,21 @@ use crate::health;
 pub(super) async fn list(api: &Api, request: ListFindingsRequest) -> Answer<ListFindingsResponse> {
     let ListFindingsRequest { selection, rules, include_muted } = request;
     health::check_names(&rules).map_err(Status::invalid_argument)?;
+    let mut own =
+        health::server_findings(api.writer.readiness.trouble(), api.writer.clock.wrong_clock());
+    // A server that cannot write finds nothing new, so that bears on every question about the present.
+    own.retain(|finding| {
+        rules.is_empty() || rules.contains(&finding.rule) || finding.severity() == Health::Critical
+    });
+    if selection.as_ref().is_some_and(|selection| selection.at_ms.is_some()) {
+        own.clear();
+    }
     api.read(selection, Subject::Gpus, move |fleet, chosen, now_ms| {
         let open = chosen.findings(fleet, &rules, now_ms).filter(|(_, record)| !record.closed);
         let (mut shown, muted): (Vec<_>, Vec<_>) = open
             .map(|(node, record)| node.finding(record))
             .partition(|finding| include_muted || finding.muting() == Muting::Unspecified);
+        shown.splice(..0, own);
         shown.sort_by_key(|finding| {
             (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
         });

@@ -1,6 +1,6 @@
 //! How a node gets a credential of its own.
 
-use gpuinv_model::{hostlist, limits::check_node_name, time::now_ms};
+use gpuinv_model::{hostlist, limits::check_node_name};
 use gpuinv_proto::{
     Sha256,
     v1::{JoinRequest, Role, TokenInfo},
@@ -44,7 +44,7 @@ impl Api {
         if held.as_ref().is_some_and(|(held, info)| held == hash && !info.revoked) {
             return Ok(Ok(()));
         }
-        if transaction.has_token(hash).await? {
+        if transaction.token(hash).await?.is_some() {
             return Ok(Err("that secret has been used; make a new one".to_owned()));
         }
         let fleet = transaction.catch_up(&self.writer.fleet()).await?;
@@ -54,27 +54,15 @@ impl Api {
             &fleet,
             held.as_ref().map(|(_, info)| info),
             self.sessions.has(node),
+            self.now_ms(),
         ) {
             return Ok(Err(reason));
         }
-        if let Some((hash, info)) = held {
-            transaction.put_token(&hash, None, &TokenInfo { revoked: true, ..info }).await?;
-        }
+        transaction.free_name(node).await?;
         let info =
             TokenInfo { name: node.to_owned(), role: Role::Node.into(), ..TokenInfo::default() };
-        transaction.put_token(hash, Some(node), &issue(hash, info)).await?;
+        transaction.put_token(hash, Some(node), &issue(hash, info, self.now_ms())).await?;
         Ok(Ok(transaction.finish().await?))
-    }
-
-    /// Ends the credentials of nodes that were retired, so that others may join under their names.
-    pub(super) async fn free_names(&self, nodes: &[String]) -> anyhow::Result<()> {
-        let mut transaction = self.store.lock().await?;
-        for node in nodes {
-            if let Some((hash, info)) = transaction.token_of_node(node).await? {
-                transaction.put_token(&hash, None, &TokenInfo { revoked: true, ..info }).await?;
-            }
-        }
-        Ok(transaction.finish().await?)
     }
 }
 
@@ -84,13 +72,14 @@ fn may_join(
     fleet: &Fleet,
     credential: Option<&TokenInfo>,
     connected_here: bool,
+    now_ms: i64,
 ) -> Result<(), String> {
     let name = &request.node;
     let made_for_it = hostlist::expand(&token.host_list).is_ok_and(|names| names.contains(name));
     if !token.host_list.is_empty() && !made_for_it {
         return Err(format!("this token is for other nodes than {name}"));
     }
-    let node = fleet.view(name, now_ms()).filter(|node| node.state.joined);
+    let node = fleet.view(name, now_ms).filter(|node| node.state.joined);
     let same_installation = node.and_then(|node| node.live?.instance) == Some(request.instance);
     if credential.is_none() && (node.is_none() || same_installation) {
         return Ok(());
@@ -108,7 +97,7 @@ fn may_join(
             "{name} was revoked after this token was made; make a new one with `gpuinv token create --role join --node {name}`"
         ));
     }
-    match connected_here || node.is_some_and(|node| node.is_heard(now_ms())) {
+    match connected_here || node.is_some_and(|node| node.is_heard(now_ms)) {
         true => Err(format!(
             "another agent is connected as {name}; give one of them another --name, or wait if that one has just stopped"
         )),

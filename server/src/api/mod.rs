@@ -92,7 +92,7 @@ impl Api {
 
     /// The server's time, which is not always this machine's.
     fn now_ms(&self) -> i64 {
-        gpuinv_model::time::now_ms()
+        self.writer.clock.now_ms()
     }
 
     /// Every route, behind the gate, and what sets the answer of gRPC's health check.

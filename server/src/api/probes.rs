@@ -1,7 +1,5 @@
 //! `/healthz` and `/readyz`, for load balancers and container engines.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use axum::{extract::State, http::StatusCode};
 
 use super::Api;
@@ -10,10 +8,13 @@ pub(super) async fn alive() -> &'static str {
     "ok\n"
 }
 
+/// It needs no token, so the cause is left to the log and to `gpuinv health`.
 pub(super) async fn ready(State(api): State<Api>) -> (StatusCode, &'static str) {
-    match (api.stopping.is_cancelled(), api.writer.statistics.database_is_down.load(Relaxed)) {
+    match (api.stopping.is_cancelled(), api.writer.readiness.trouble()) {
         (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "the server is stopping\n"),
-        (_, true) => (StatusCode::SERVICE_UNAVAILABLE, "the database is down\n"),
+        (_, Some(_)) => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the database is down, or cannot be written\n")
+        }
         _ => (StatusCode::OK, "ok\n"),
     }
 }

@@ -2,15 +2,14 @@
 
 use std::cmp::Reverse;
 
-use gpuinv_model::time::now_ms;
 use gpuinv_proto::v1::{GetStandingResponse, Muting};
 use tonic::Status;
 
 use crate::fleet::Fleet;
 
-pub(super) fn of(fleet: &Fleet, name: &str) -> Result<GetStandingResponse, Status> {
+pub(super) fn of(fleet: &Fleet, name: &str, now_ms: i64) -> Result<GetStandingResponse, Status> {
     let node = fleet
-        .view(name, now_ms())
+        .view(name, now_ms)
         .ok_or_else(|| Status::not_found("the server does not know this node yet"))?;
     let open = node.state.findings.iter().filter(|record| !record.closed);
     let mut findings: Vec<_> = open.map(|record| node.finding(record)).collect();

@@ -1,6 +1,6 @@
 //! The service that makes, lists and ends tokens.
 
-use gpuinv_model::{hostlist, limits::check_node_name, text::truncate, time::now_ms};
+use gpuinv_model::{hostlist, limits::check_node_name, text::truncate};
 use gpuinv_proto::{
     Sha256,
     v1::{trust_service_server::TrustService, *},
@@ -86,12 +86,16 @@ impl TrustService for Api {
         check(&request).map_err(Status::invalid_argument)?;
         let CreateTokenRequest { role, name, ttl_ms, host_list, rejoin } = request;
         let token = trust.new_token().map_err(Status::internal)?;
-        let expires_ms = ttl_ms.map(|ttl_ms| now_ms().saturating_add(ttl_ms));
+        let expires_ms = ttl_ms.map(|ttl_ms| self.now_ms().saturating_add(ttl_ms));
         let info = issue(
             &token.hash(),
             TokenInfo { role, name, host_list, rejoin, expires_ms, ..TokenInfo::default() },
+            self.now_ms(),
         );
         self.put_token(&token.hash(), &info).await?;
+        if expires_ms.is_some() {
+            trust.keyring.note_made(token.hash()).await;
+        }
         info!(
             "{} made the {} token {} ({})",
             caller.name(),
@@ -147,7 +151,7 @@ impl TrustService for Api {
                 ));
             }
         };
-        let expires_ms = key.info.expires_ms.filter(|_| !key.is_in_force()).or(Some(now_ms()));
+        let expires_ms = key.info.expires_ms.filter(|_| !key.is_in_force()).or(Some(self.now_ms()));
         let info = TokenInfo { revoked: true, expires_ms, ..TokenInfo::clone(&key.info) };
         self.put_token(hash, &info).await?;
         info!("{} revoked the token {} ({})", Caller::of(&request).name(), info.id, info.name);

@@ -16,7 +16,7 @@ use super::{
     unreadable,
 };
 use crate::{
-    fleet::Ledger,
+    fleet::{Ledger, presence},
     query::Watched,
     store::{Change, Store},
     writer::{Pace, Writer},
@@ -31,6 +31,10 @@ fn list_again(why: &str) -> Status {
 }
 
 pub(super) async fn list(api: &Api, request: ListRequest) -> Answer<ListResponse> {
+    // The list shows the ledger alone, which must not take a silent node for available.
+    if presence::has_unrecorded_silence(&api.writer.fleet(), api.now_ms()) {
+        api.writer.write(Pace::Now, presence::notice_silences).await?;
+    }
     let fleet = api.writer.fleet();
     parts::computed(move || {
         let watched =
@@ -70,6 +74,9 @@ impl Feed {
         request: WatchRequest,
         stopping: CancellationToken,
     ) -> Answer<WatchResponse> {
+        if self.writer.readiness.trouble().is_some() {
+            return Err(cannot_write());
+        }
         if request.after_revision > self.writer.fleet().ledger.revision {
             // The list may come from another server, which is a moment ahead.
             self.writer.write(Pace::Now, |_| ()).await?;
@@ -102,6 +109,12 @@ impl Feed {
     }
 }
 
+fn cannot_write() -> Status {
+    Status::unavailable(
+        "the server cannot write to its database, so its list may be out of date; try again",
+    )
+}
+
 fn too_far_behind() -> Status {
     list_again("the watch is too far behind")
 }
@@ -119,8 +132,12 @@ impl Watcher {
     async fn follow(&mut self, epoch: u64) -> Result<(), Status> {
         loop {
             let revision = self.ledger.revision;
-            let newer =
-                timeout_at(self.next_progress, self.feed.writer.fleet_after(revision)).await;
+            let newer = tokio::select! {
+                biased;
+                // Progress would claim that nothing has changed, while no silence can be recorded.
+                () = self.feed.writer.readiness.until(false) => return Err(cannot_write()),
+                newer = timeout_at(self.next_progress, self.feed.writer.fleet_after(revision)) => newer,
+            };
             // Only the ledger is kept, so that a slow client holds no samples in memory.
             let current = Some(newer.unwrap_or_else(|_| Ok(self.feed.writer.fleet()))?)
                 .filter(|fleet| fleet.epoch == epoch && fleet.ledger.revision >= revision)

@@ -7,7 +7,7 @@ use gpuinv_proto::v1::Event;
 use prost::Message;
 
 use super::{
-    Fleet, Ledger, Live,
+    Fleet, Ledger, Live, Moment,
     live::{JournalPlace, JournalRow, Step, Steps, StoredStep},
     record::{Record, Version},
     vitals,
@@ -17,6 +17,7 @@ use crate::series::{NodeUsage, Rollup, SealedBlock, Sums};
 pub(crate) struct Draft {
     fleet: Fleet,
     pub now_ms: i64,
+    pub moment: Moment,
     writes: Writes,
     journal: JournalRow,
     checkpointed: BTreeSet<String>,
@@ -38,6 +39,8 @@ pub(crate) struct Writes {
     pub blocks: Vec<BlockRow>,
     pub rollups: Additions<Rollup>,
     pub usage: Additions<NodeUsage>,
+    /// Nodes whose credentials end, so that others may join under their names.
+    pub freed_names: Vec<String>,
 }
 
 pub(crate) struct RecordRow {
@@ -59,10 +62,13 @@ pub(crate) struct BlockRow {
 }
 
 impl Draft {
-    pub(crate) fn new(fleet: &Fleet, now_ms: i64) -> Self {
+    pub(crate) fn new(fleet: &Fleet, moment: impl Into<Moment>) -> Self {
+        let moment = moment.into();
+        let now_ms = moment.now_ms;
         Self {
             fleet: fleet.clone(),
             now_ms,
+            moment,
             writes: Writes::default(),
             journal: JournalRow { time_ms: now_ms, ..JournalRow::default() },
             checkpointed: BTreeSet::new(),
@@ -71,7 +77,7 @@ impl Draft {
     }
 
     pub(crate) fn clock_lead_ms(&self) -> i64 {
-        0
+        self.moment.clock_lead_ms()
     }
 
     pub(crate) fn fleet(&self) -> &Fleet {
@@ -132,6 +138,10 @@ impl Draft {
     pub(crate) fn emit(&mut self, event: Event) {
         let revision = self.revision();
         self.writes.events.push(Event { revision, ..event });
+    }
+
+    pub(crate) fn free_name(&mut self, node: &str) {
+        self.writes.freed_names.push(node.to_owned());
     }
 
     pub(crate) fn log(&mut self, node: &str, step: Step) {

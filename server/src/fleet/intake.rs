@@ -117,7 +117,9 @@ fn take_message(
     let mut time_ms = corrected(message.time_ms);
     // Another machine had the name then. What this one is still counts, from when it took over.
     let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);
-    let overlap = taken_over_ms.filter(|taken_over_ms| time_ms + LEEWAY < *taken_over_ms);
+    let overlap = taken_over_ms.filter(|&taken_over_ms| {
+        time_ms + LEEWAY < taken_over_ms && taken_over_ms <= now_ms + LEEWAY
+    });
     time_ms = overlap.unwrap_or(time_ms);
     if let Some(inventory) = message.inventory {
         draft.revise(|draft| inventory::take(draft, node, time_ms, inventory));

@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     Map, Set,
     record::{
-        BusyPlace, Card, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot, Version,
+        BusyPlace, Card, CordonRecord, Declaration, FaultRecord, FindingRecord, Lease, Record,
+        Slot, Version,
     },
     standing::Standing,
 };
@@ -28,7 +29,7 @@ pub(crate) struct Ledger {
     profiles: Map<u64, Arc<OpenclProfile>>,
     /// Oldest first.
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
-    card_cordons: Map<u64, Arc<Cordon>>,
+    card_cordons: Map<u64, Arc<CordonRecord>>,
     leases: Map<String, Arc<Lease>>,
     /// Sorted ids of the leases on each card that has any.
     leases_by_card: Map<u64, Vec<String>>,
@@ -41,10 +42,12 @@ pub(crate) struct NodeState {
     pub facts: Arc<NodeFacts>,
     pub changed_ms: i64,
     pub stale: bool,
+    /// It is stale, and that is no event or finding yet.
+    pub excused: bool,
     pub declaration: Option<Arc<Declaration>>,
     /// The agent's, overridden by the declared ones.
     pub labels: Arc<BTreeMap<String, String>>,
-    pub cordon: Option<Arc<Cordon>>,
+    pub cordon: Option<Arc<CordonRecord>>,
     pub findings: Vec<Arc<FindingRecord>>,
     pub busy: Vec<BusyPlace>,
     /// In the order of their addresses.
@@ -140,10 +143,10 @@ impl Ledger {
     }
 
     pub(crate) fn card_cordon(&self, card: u64) -> Option<&Cordon> {
-        self.card_cordons.get(&card).map(|cordon| &**cordon)
+        self.card_cordons.get(&card).map(|record| &record.cordon)
     }
 
-    pub(crate) fn card_cordons(&self) -> impl Iterator<Item = (u64, &Cordon)> {
+    pub(crate) fn card_cordons(&self) -> impl Iterator<Item = (u64, &CordonRecord)> {
         self.card_cordons.iter().map(|(&card, cordon)| (card, &**cordon))
     }
 
@@ -186,7 +189,10 @@ impl Ledger {
                 });
             }),
             Record::Card(card) => self.change_card(card, kept),
-            Record::Silence(silence) => self.change_node(&silence.node, |node| node.stale = kept),
+            Record::Silence(silence) => self.change_node(&silence.node, |node| {
+                node.stale = kept;
+                node.excused = kept && silence.excused;
+            }),
             Record::Profile(profile) => {
                 drop(self.profiles.insert(profile.hash, profile.profile.into()))
             }
@@ -207,7 +213,7 @@ impl Ledger {
                 node.findings.extend(kept.then(|| new.into()));
                 node.findings.sort_by(|a, b| a.identity().cmp(&b.identity()));
             }),
-            Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.cordon))) {
+            Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.clone()))) {
                 (Some(card), Some(cordon)) => drop(self.card_cordons.insert(card, cordon)),
                 (Some(card), None) => drop(self.card_cordons.remove(&card)),
                 (None, cordon) => self.change_node(&record.node, |node| node.cordon = cordon),

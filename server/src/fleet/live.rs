@@ -9,7 +9,8 @@ use gpuinv_proto::v1::{Mark, NodeStatus};
 use prost::{Message, Oneof};
 
 use super::{
-    Map,
+    Deadline, Map,
+    view::MAX_CLOCK_SPREAD,
     vitals::{Vitals, slot_key},
 };
 use crate::{
@@ -82,6 +83,9 @@ pub(crate) struct Renewal {
     /// Absent once the lease has ended.
     #[prost(int64, optional, tag = "2")]
     pub expires_ms: Option<i64>,
+    /// As in a [`Deadline`].
+    #[prost(sint64, tag = "3")]
+    pub clock_lead_ms: i64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -129,6 +133,9 @@ pub(crate) struct NodeLive {
     /// The newest tick of the installation before this one.
     #[prost(int64, optional, tag = "14")]
     pub taken_over_ms: Option<i64>,
+    /// The clock lead that goes with each of `renewals`.
+    #[prost(btree_map = "string, sint64", tag = "15")]
+    renewal_leads: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -183,6 +190,11 @@ impl NodeLive {
         self.marks.iter().find(|mark| mark.run == run).map_or(0, |mark| mark.sequence)
     }
 
+    pub(crate) fn renewal(&self, lease: &str) -> Option<Deadline> {
+        let clock_lead_ms = self.renewal_leads.get(lease).copied().unwrap_or(0);
+        Some(Deadline { expires_ms: *self.renewals.get(lease)?, clock_lead_ms })
+    }
+
     pub(super) fn apply(&mut self, place: JournalPlace, step: &Step) -> Option<()> {
         self.position = place.position;
         self.unsealed.get_or_insert(place);
@@ -211,13 +223,21 @@ impl NodeLive {
             }
             Step::Doubt(()) => self.inventory_hash = None,
             Step::Renewal(renewal) => {
-                self.renewals.remove(&renewal.lease);
-                self.renewals.extend(
-                    renewal.expires_ms.map(|expires_ms| (renewal.lease.clone(), expires_ms)),
-                );
+                let lease = &renewal.lease;
+                if let Some(expires_ms) = renewal.expires_ms {
+                    self.renewals.insert(lease.clone(), expires_ms);
+                    self.renewal_leads.insert(lease.clone(), renewal.clock_lead_ms);
+                } else {
+                    self.renewals.remove(lease);
+                    self.renewal_leads.remove(lease);
+                }
             }
             Step::Instance(instance) => {
-                (self.instance, self.taken_over_ms) = (Some(*instance), self.last_seen_ms)
+                self.instance = Some(*instance);
+                // A time in the future is from a wrong clock, and would lock the newcomer out.
+                self.taken_over_ms = self
+                    .last_seen_ms
+                    .filter(|&seen_ms| seen_ms <= place.time_ms + MAX_CLOCK_SPREAD);
             }
         }
         Some(())

@@ -15,6 +15,7 @@ pub(crate) mod ledger;
 mod levels;
 pub(crate) mod live;
 mod memory;
+mod moment;
 pub(crate) mod presence;
 pub(crate) mod record;
 mod standing;
@@ -30,6 +31,7 @@ pub(crate) use draft::{Additions, Draft, Writes};
 use imbl::shared_ptr::DefaultSharedPtr;
 pub(crate) use ledger::Ledger;
 pub(crate) use live::Live;
+pub(crate) use moment::{Deadline, Moment};
 pub(crate) use standing::{Make, Standing};
 
 /// Copies share their parts. The hash is seeded, and much quicker than the standard one.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use gpuinv_proto::v1::{Cordon, Fault, Finding, GpuFacts, NodeFacts, OpenclProfile};
 use prost::{Message, Oneof};
 
+use super::Deadline;
+
 /// One version of a record.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Version {
@@ -65,7 +67,10 @@ impl Record {
 
     /// Jobs come and go all the time, and no finding opens or closes at once because of it.
     pub(crate) fn bears_on_health(&self) -> bool {
-        !matches!(self, Self::Lease(_) | Self::Busy(_))
+        !matches!(
+            self,
+            Self::Lease(_) | Self::Busy(_) | Self::Silence(Silence { excused: true, .. })
+        )
     }
 
     /// Its past is kept for a while, where that of the inventory is kept for ever.
@@ -167,6 +172,9 @@ pub(crate) struct Parting {
 pub(crate) struct Silence {
     #[prost(string, tag = "1")]
     pub node: String,
+    /// The cause may be an outage of the server's, or a backlog, so there is no event or finding yet.
+    #[prost(bool, tag = "2")]
+    pub excused: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -252,6 +260,15 @@ pub(crate) struct CordonRecord {
     pub card: Option<u64>,
     #[prost(message, required, tag = "3")]
     pub cordon: Cordon,
+    /// As in a [`Deadline`].
+    #[prost(sint64, tag = "4")]
+    pub clock_lead_ms: i64,
+}
+
+impl CordonRecord {
+    pub(crate) fn deadline(&self) -> Option<Deadline> {
+        Some(Deadline { expires_ms: self.cordon.expires_ms?, clock_lead_ms: self.clock_lead_ms })
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -276,7 +293,7 @@ pub(crate) struct Lease {
     pub holds: Vec<Hold>,
     #[prost(string, tag = "9")]
     pub note: String,
-    /// How far the server's time was ahead of its steady time at `since_ms`.
+    /// As in a [`Deadline`], until it is renewed.
     #[prost(sint64, tag = "10")]
     pub clock_lead_ms: i64,
 }

@@ -1,4 +1,4 @@
-//! Whether a GPU is healthy and available. This reads the ledger alone, so every server says the same.
+//! Whether a GPU is healthy and available. This reads the ledger, and whether the node is heard.
 
 #[cfg(test)]
 mod tests;
@@ -111,16 +111,25 @@ impl<'a> NodeView<'a> {
     }
 
     pub(crate) fn health(&self) -> Health {
-        self.state.worst(|_| true)
+        self.at_least_warning_if_stale(self.state.worst(|_| true))
     }
 
     pub(crate) fn gpu_health(&self, slot: &Slot) -> Health {
-        self.state.standing(slot).health
+        self.at_least_warning_if_stale(self.state.standing(slot).health)
+    }
+
+    /// Silence is no evidence of health, whether or not it is a finding yet.
+    fn at_least_warning_if_stale(&self, health: Health) -> Health {
+        if self.stale { health.max(Health::Warning) } else { health }
     }
 
     /// The card's own, else the node's.
     pub(crate) fn cordon(&self, card: Option<u64>) -> Option<&'a Cordon> {
-        card.and_then(|card| self.ledger().card_cordon(card)).or(self.state.cordon.as_deref())
+        card.and_then(|card| self.ledger().card_cordon(card)).or(self
+            .state
+            .cordon
+            .as_ref()
+            .map(|record| &record.cordon))
     }
 
     /// A finding as readers get it.

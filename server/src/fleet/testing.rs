@@ -2,6 +2,8 @@
 
 mod cluster;
 
+use std::ops::Range;
+
 pub(crate) use cluster::Cluster;
 use gpuinv_model::{
     Metric, Readings, tick,
@@ -12,7 +14,7 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    Draft, Fleet, Refusal,
+    Draft, Fleet, Moment, Refusal,
     intake::{self, Sender},
     record::Slot,
 };
@@ -129,7 +131,11 @@ impl Agent {
 }
 
 pub(crate) fn deliver(draft: &mut Draft, node: &str, batch: Batch) -> Result<Vec<String>, Refusal> {
-    intake::take(draft, &Policy::default(), &Sender { node: node.to_owned(), instance: 1 }, batch)
+    intake::take(draft, &Policy::default(), &sender(node), batch)
+}
+
+pub(crate) fn sender(node: &str) -> Sender {
+    Sender { node: node.to_owned(), instance: 1 }
 }
 
 pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {
@@ -144,15 +150,33 @@ pub(crate) struct Bench {
     pub fleet: Fleet,
     pub now_ms: i64,
     pub events: Vec<Event>,
+    /// How far `now_ms` is ahead of the true time.
+    pub clock_error_ms: i64,
+    /// By the true time.
+    pub outages: Vec<Range<i64>>,
 }
 
 impl Bench {
     pub(crate) fn new() -> Self {
-        Self { fleet: Fleet::default(), now_ms: START_MS, events: Vec::new() }
+        Self {
+            fleet: Fleet::default(),
+            now_ms: START_MS,
+            events: Vec::new(),
+            clock_error_ms: 0,
+            outages: Vec::new(),
+        }
     }
 
     pub(crate) fn change<T>(&mut self, change: impl FnOnce(&mut Draft) -> T) -> T {
-        let mut draft = Draft::new(&self.fleet, self.now_ms);
+        let true_ms = self.now_ms - self.clock_error_ms;
+        let outages = self.outages.iter().map(|it| it.start - true_ms..it.end - true_ms).collect();
+        let moment = Moment {
+            now_ms: self.now_ms,
+            steady_ms: true_ms,
+            proven_ms: true_ms.min(self.now_ms),
+            outages,
+        };
+        let mut draft = Draft::new(&self.fleet, moment);
         let result = change(&mut draft);
         let writes;
         (self.fleet, writes) = draft.finish();
@@ -169,6 +193,13 @@ impl Bench {
         self.now_ms += SECOND;
         let batch = agent.batch([self.now_ms]);
         assert_eq!(self.deliver(&agent.name, batch), [""; 0]);
+    }
+
+    /// The server's time leaps, to this far ahead of the true time.
+    pub(crate) fn set_clock(&mut self, error_ms: i64) {
+        let true_ms = self.now_ms - self.clock_error_ms;
+        (self.now_ms, self.clock_error_ms) = (true_ms + error_ms, error_ms);
+        self.outages.push(true_ms..true_ms);
     }
 
     pub(crate) fn wait(&mut self, length_ms: i64) {

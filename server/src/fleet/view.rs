@@ -16,6 +16,8 @@ use super::{
 
 const MISSED_TICKS: i64 = 3;
 const SHORTEST_SILENCE: i64 = 3 * SECOND;
+/// Another server of the store may be this far ahead.
+pub(crate) const MAX_CLOCK_SPREAD: i64 = 30 * SECOND;
 
 #[derive(Clone, Copy)]
 pub(crate) struct NodeView<'a> {
@@ -73,7 +75,12 @@ impl<'a> NodeView<'a> {
 
     /// Whether an agent is sending for it, on any server, be it only a backlog.
     pub(crate) fn is_heard(&self, now_ms: i64) -> bool {
-        self.live.is_some_and(|live| now_ms <= live.heard_ms + self.patience_ms())
+        self.live.is_some_and(|live| self.is_recent(live.heard_ms, now_ms))
+    }
+
+    /// A time far in the future is from a wrong clock, and proves nothing.
+    fn is_recent(&self, time_ms: i64, now_ms: i64) -> bool {
+        (-MAX_CLOCK_SPREAD..=self.patience_ms()).contains(&(now_ms - time_ms))
     }
 
     /// How long it may be silent.
@@ -91,7 +98,8 @@ impl<'a> NodeView<'a> {
     }
 
     pub(super) fn is_overdue(&self, now_ms: i64) -> bool {
-        self.live.is_some() && self.stale_since_ms().is_none_or(|since_ms| now_ms > since_ms)
+        self.live.is_some()
+            && self.last_seen_ms().is_none_or(|seen_ms| !self.is_recent(seen_ms, now_ms))
     }
 
     pub(crate) fn row(&self) -> NodeRow<'a> {
@@ -105,7 +113,11 @@ impl<'a> NodeView<'a> {
             expected_gpus: self.state.expected_gpus(),
             health: self.health(),
             cordon: self.cordon(None),
-            gpus_available: self.ledger().gpus_available(self.state) as u32,
+            gpus_available: if self.stale {
+                0
+            } else {
+                self.ledger().gpus_available(self.state) as u32
+            },
             ..NodeRow::new(self.name, &self.state.facts)
         }
     }

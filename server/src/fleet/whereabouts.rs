@@ -6,6 +6,7 @@ use super::{
     Draft, changes,
     live::Step,
     record::{Card, Parting, Record, Slot, Stay},
+    view::MAX_CLOCK_SPREAD,
 };
 
 /// The first stay is kept, and the last ones.
@@ -22,7 +23,7 @@ fn is_present(slot: &Slot) -> bool {
 /// Whether the slot's node was still reporting the card at that time, or since.
 fn claims(draft: &Draft, slot: &Slot, time_ms: i64) -> bool {
     let node = draft.fleet().view(&slot.node, time_ms);
-    is_present(slot) && node.is_some_and(|node| !node.is_overdue(time_ms))
+    is_present(slot) && node.is_some_and(|node| node.stale_since_ms() >= Some(time_ms))
 }
 
 /// The card is in a slot that had another, or none.
@@ -84,6 +85,11 @@ pub(super) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
 /// True if that was a move.
 fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     let mut card = card(draft, slot.card);
+    // A stay that a wrong clock dated in the future would be the last for as long.
+    for stay in card.stays.iter_mut().filter(|stay| stay.since_ms > draft.now_ms + MAX_CLOCK_SPREAD)
+    {
+        stay.since_ms = time_ms;
+    }
     // A backlog can tell of a stay that ended before one that is already known.
     let at = card.stays.partition_point(|stay| stay.since_ms <= time_ms);
     card.stays.insert(

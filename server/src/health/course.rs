@@ -94,14 +94,14 @@ fn cause_is_gone(draft: &mut Draft, node: NodeView, old: &FindingRecord) {
         return;
     }
     let gone_ms = old.gone_ms.unwrap_or(now_ms);
-    let closed = old.closed || !old.restless || card_has_left || now_ms - gone_ms >= CALM;
+    let closed = old.closed || !old.restless || card_has_left || (now_ms - gone_ms).abs() >= CALM;
     if closed && old.counts() {
         draft.emit(event(EventKind::FindingClosed, node, old, now_ms));
     }
     let forgotten = match old.finding.muting() {
         Muting::Accepted => false,
         Muting::Cleared => true,
-        _ => closed && now_ms - gone_ms >= REMEMBERED,
+        _ => closed && (now_ms - gone_ms).abs() >= REMEMBERED,
     };
     let new = FindingRecord { gone_ms: Some(gone_ms), closed, ..old.clone() };
     if forgotten || card_has_left {

@@ -8,15 +8,18 @@ mod gpu_rules;
 mod node_rules;
 mod peers;
 mod rules;
+mod server_rules;
 #[cfg(test)]
 mod tests;
 mod xids;
 
 pub(crate) use course::event;
 use gpuinv_proto::v1::Health;
+pub(crate) use node_rules::MOST_SKEW_S;
 use peers::Peers;
 use rules::{Check, RULES};
 pub(crate) use rules::{Rule, check_names};
+pub(crate) use server_rules::server_findings;
 
 use crate::{
     fleet::{Draft, Fleet, record::Slot, view::NodeView},

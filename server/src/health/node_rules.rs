@@ -7,10 +7,10 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{SourceReport, SourceStatus};
 
 use super::{Case, Symptom, peers};
-use crate::fleet::record::Slot;
+use crate::{clock::describe_lead, fleet::record::Slot};
 
 /// Beyond this, Kerberos and Munge begin to complain, and logs cannot be lined up.
-const MOST_SKEW_S: u64 = 30;
+pub(crate) const MOST_SKEW_S: u64 = 30;
 
 pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
     let state = node.state;
@@ -42,7 +42,7 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
 }
 
 pub(super) fn stale(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
-    node.state.stale.then(|| {
+    (node.state.stale && !node.state.excused).then(|| {
         let evidence = node
             .last_seen_ms()
             .map(|last_ms| format!("its last tick was at {}", time::rfc3339(last_ms)));
@@ -85,9 +85,8 @@ pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
         .as_ref()?
         .clock_skew_s
         .filter(|skew_s| skew_s.unsigned_abs() > MOST_SKEW_S)?;
-    let way = if skew_s > 0 { "ahead of" } else { "behind" };
-    let length = time::rounded(skew_s.saturating_abs().saturating_mul(SECOND));
-    Some(Symptom::new(now_ms, "its clock is wrong", format!("it is {length} {way} the server's")))
+    let lead = describe_lead(skew_s.saturating_mul(SECOND));
+    Some(Symptom::new(now_ms, "its clock is wrong", format!("it is {lead} the server's")))
 }
 
 pub(super) fn spool_failing(Case { node, now_ms, .. }: Case) -> Option<Symptom> {

@@ -3,7 +3,11 @@
 use gpuinv_model::text::{did_you_mean, truncate};
 use gpuinv_proto::v1::Health;
 
-use super::{Case, Symptom, gpu_rules as gpu, node_rules as node, xids};
+use super::{
+    Case, Symptom, gpu_rules as gpu, node_rules as node,
+    server_rules::{SERVER_CLOCK, SERVER_UNWRITABLE},
+    xids,
+};
 use crate::fleet::record::Slot;
 
 pub(crate) struct Rule {
@@ -124,10 +128,11 @@ impl Rule {
 }
 
 pub(crate) fn check_names(names: &[String]) -> Result<(), String> {
-    let Some(unknown) = names.iter().find(|name| Rule::named(name).is_none()) else {
+    let known: Vec<_> =
+        RULES.iter().map(|rule| rule.name).chain([SERVER_UNWRITABLE, SERVER_CLOCK]).collect();
+    let Some(unknown) = names.iter().find(|name| !known.contains(&name.as_str())) else {
         return Ok(());
     };
-    let known: Vec<_> = RULES.iter().map(|rule| rule.name).collect();
     let unknown = truncate(unknown, 100);
     Err(match did_you_mean(unknown, known.iter().copied()) {
         hint if hint.is_empty() => {

@@ -43,7 +43,7 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
     };
     Ok(carry_out(draft, |draft, changed| {
         for ground in grounds {
-            draft.put(draft.now_ms, ground.record(cordon.clone()));
+            draft.put(draft.now_ms, ground.record(cordon.clone(), draft.clock_lead_ms()));
             ground.tell(
                 draft,
                 EventKind::Cordoned,
@@ -80,8 +80,9 @@ pub(crate) fn uncordon(draft: &mut Draft, request: UncordonRequest) -> Result<Ch
 }
 
 pub(crate) fn expire(draft: &mut Draft) {
-    let is_over =
-        |cordon: &Cordon| cordon.expires_ms.is_some_and(|expires_ms| expires_ms <= draft.now_ms);
+    let is_over = |record: &CordonRecord| {
+        record.deadline().is_some_and(|deadline| draft.moment.overdue_ms(deadline) >= 0)
+    };
     let nodes =
         draft.ledger().nodes().filter(|(_, node)| node.cordon.as_deref().is_some_and(is_over));
     let cards = draft.ledger().card_cordons().filter(|(_, cordon)| is_over(cordon));
@@ -100,7 +101,7 @@ fn lift(
     changed: &mut Changed,
 ) {
     for ground in grounds {
-        draft.remove(draft.now_ms, ground.record(Cordon::default()));
+        draft.remove(draft.now_ms, ground.record(Cordon::default(), 0));
         ground.tell(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
     }
 }
@@ -121,10 +122,14 @@ fn grounds(draft: &Draft, chosen: &Chosen, with_cards_of_nodes: bool) -> Vec<Gro
 }
 
 impl Ground {
-    fn record(&self, cordon: Cordon) -> Record {
+    fn record(&self, cordon: Cordon, clock_lead_ms: i64) -> Record {
         Record::Cordon(match self {
-            Self::Node(node) => CordonRecord { node: node.clone(), card: None, cordon },
-            Self::Card(card) => CordonRecord { node: String::new(), card: Some(*card), cordon },
+            Self::Node(node) => {
+                CordonRecord { node: node.clone(), card: None, cordon, clock_lead_ms }
+            }
+            Self::Card(card) => {
+                CordonRecord { node: String::new(), card: Some(*card), cordon, clock_lead_ms }
+            }
         })
     }
 

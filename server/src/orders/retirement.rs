@@ -116,7 +116,7 @@ fn retire_node(draft: &mut Draft, node: NodeView, author: &str) {
     let findings = state.findings.iter().map(|record| Record::Finding((**record).clone()));
     let others = [
         state.joined.then(|| Record::Node(Node { name: name.clone(), ..Node::default() })),
-        state.stale.then(|| Record::Silence(Silence { node: name.clone() })),
+        state.stale.then(|| Record::Silence(Silence { node: name.clone(), excused: false })),
         (!state.busy.is_empty())
             .then(|| Record::Busy(Busy { node: name.clone(), places: Vec::new() })),
         state.declaration.as_deref().cloned().map(Record::Declaration),
@@ -128,6 +128,7 @@ fn retire_node(draft: &mut Draft, node: NodeView, author: &str) {
         .chain(findings)
         .chain(others.into_iter().flatten())
         .for_each(|record| draft.remove(now_ms, record));
+    draft.free_name(&name);
     if node.live.is_some() {
         draft.log(&name, Step::Doubt(()));
     }

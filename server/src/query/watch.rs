@@ -73,7 +73,7 @@ impl Watched {
 }
 
 /// The nodes whose GPUs a record can change.
-fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
+pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
     let (node, cards) = match record {
         Record::Node(node) => (Some(&node.name), Vec::new()),
         Record::Slot(slot) => (Some(&slot.node), Vec::new()),

@@ -43,14 +43,13 @@ impl Transaction {
         if Head::of(known) == self.head {
             return Ok(fleet);
         }
+        if self.head.epoch != known.epoch {
+            return self.load().await;
+        }
         let behind = self.head.position.checked_sub(known.live.position);
         let replayed = self.replay_journal(&mut fleet).await.ok();
         // Trimming has overtaken this server, or the database has been put back.
-        if replayed.is_none()
-            || replayed != behind
-            || self.head.revision < known.ledger.revision
-            || self.head.epoch != known.epoch
-        {
+        if replayed.is_none() || replayed != behind || self.head.revision < known.ledger.revision {
             return self.load().await;
         }
         let sql = "SELECT data FROM records WHERE since_revision > $1 ORDER BY since_revision";

@@ -6,7 +6,9 @@ mod epoch;
 mod events;
 mod fold;
 mod open;
-mod past;
+pub(crate) mod past;
+mod postgres;
+mod probe;
 mod restore;
 mod retention;
 mod sums;
@@ -14,11 +16,13 @@ mod sums;
 mod tests;
 mod tokens;
 mod transaction;
+mod waiters;
 mod webhook;
 
 use std::{fs::File, sync::Arc};
 
 pub(crate) use backup::back_up;
+pub(crate) use epoch::Receipt;
 pub(crate) use events::EventQuery;
 pub(crate) use open::Location;
 pub(crate) use past::Change;
@@ -36,6 +40,7 @@ pub(crate) struct Store {
     readers: Pool,
     /// Keeps a second server off a SQLite file.
     _lock: Option<Arc<File>>,
+    last_failure: postgres::LastFailure,
 }
 
 #[derive(Clone)]
@@ -85,16 +90,17 @@ impl Head {
     pub(crate) fn has_revised(self, fleet: &Fleet) -> bool {
         self.epoch != fleet.epoch || self.revision > fleet.ledger.revision
     }
-
-    pub(crate) fn is_ahead_of(self, fleet: &Fleet) -> bool {
-        self.has_revised(fleet) || self.position > fleet.live.position
-    }
 }
 
 impl Store {
     /// Whether other servers may write to it too.
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.writer, Pool::Postgres(_))
+    }
+
+    /// A connection may have gone silent or read-only, so none from before now is used again.
+    pub(crate) fn distrust_connections(&self) {
+        self.last_failure.set_now();
     }
 
     pub(crate) async fn head(&self) -> sqlx::Result<Head> {

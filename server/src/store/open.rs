@@ -7,23 +7,19 @@ use std::{
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
     sync::Arc,
-    time::Duration,
 };
 
 use anyhow::{anyhow, bail};
 use sqlx::{
-    Connection, PgConnection,
     migrate::MigrateError,
-    postgres::{PgConnectOptions, PgPoolOptions},
+    postgres::PgConnectOptions,
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
-use tokio::time::timeout;
 
-use super::{Pool, Store};
+use super::{Pool, Store, on_either, postgres};
 
 pub(super) const SQLITE_FILE: &str = "gpuinv.sqlite";
-const READERS: u32 = 4;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(super) const READERS: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) enum Location {
@@ -59,21 +55,49 @@ impl Store {
             Location::Sqlite(folder) => Some(Arc::new(claim(folder)?)),
             Location::Postgres(_) => None,
         };
-        Ok(Self { _lock: lock, ..Self::open_beside_server(location).await? })
+        Ok(Self { _lock: lock, ..Self::connect(location).await?.migrate(location).await? })
     }
 
-    /// For a short errand that touches neither log.
+    /// For a short errand that touches neither log. It never changes the schema under a server.
     pub(crate) async fn open_beside_server(location: &Location) -> anyhow::Result<Self> {
-        let store = match location {
-            Location::Sqlite(folder) => sqlite(folder).await?,
-            Location::Postgres(url) => postgres(url, location).await?,
+        let store = Self::connect(location).await?;
+        let _lock = match location {
+            Location::Sqlite(folder) if store.is_outdated().await => {
+                Some(claim(folder).map_err(|_| older_server(location))?)
+            }
+            _ => None,
         };
-        let migrated = match &store.writer {
+        store.migrate(location).await
+    }
+
+    pub(super) async fn connect(location: &Location) -> anyhow::Result<Self> {
+        match location {
+            Location::Sqlite(folder) => sqlite(folder).await,
+            Location::Postgres(url) => postgres::connect(url, location).await,
+        }
+    }
+
+    /// Whether an older version has set it up.
+    async fn is_outdated(&self) -> bool {
+        let sql = "SELECT max(version) FROM _sqlx_migrations";
+        let version = on_either!(&self.writer, |pool| sqlx::query_scalar::<_, i64>(sql)
+            .fetch_one(pool)
+            .await);
+        version.is_ok_and(|version| version < schema_version())
+    }
+
+    pub(super) async fn migrate(self, location: &Location) -> anyhow::Result<Self> {
+        let migrated = match &self.writer {
             Pool::Sqlite(pool) => gpuinv_migrations::SQLITE.run(pool).await,
-            Pool::Postgres(pool) => gpuinv_migrations::POSTGRES.run(pool).await,
+            Pool::Postgres(pool) => {
+                if self.is_outdated().await && postgres::has_other_version(pool).await? {
+                    return Err(older_server(location));
+                }
+                gpuinv_migrations::POSTGRES.run(pool).await
+            }
         };
         match migrated {
-            Ok(()) => Ok(store),
+            Ok(()) => Ok(self),
             Err(MigrateError::VersionMissing(version)) => bail!(
                 "{location} was written by a newer gpuinv (schema {version}), and is untouched; \
                  upgrade this server, or restore a backup from before the upgrade"
@@ -83,6 +107,16 @@ impl Store {
             ),
         }
     }
+}
+
+pub(super) fn schema_version() -> i64 {
+    gpuinv_migrations::SQLITE.iter().map(|migration| migration.version).max().unwrap_or(0)
+}
+
+fn older_server(location: &Location) -> anyhow::Error {
+    anyhow!(
+        "an older gpuinv server is using {location}, which is untouched; stop it before this version upgrades the store"
+    )
 }
 
 /// Makes a private folder, if there is none, and then something in it.
@@ -129,34 +163,10 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
         )
     })?;
     let readers = pool(READERS).connect_lazy_with(options.pragma("query_only", "on"));
-    Ok(Store { writer: Pool::Sqlite(writer), readers: Pool::Sqlite(readers), _lock: None })
-}
-
-async fn postgres(url: &str, location: &Location) -> anyhow::Result<Store> {
-    let is_postgres = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let Some(options) = url.parse::<PgConnectOptions>().ok().filter(|_| is_postgres) else {
-        bail!(
-            "write --database as postgres://USER:PASSWORD@HOST/DATABASE; for SQLite, give --data-dir instead"
-        );
-    };
-    // A server that is cut off in the middle of a write must not keep the others from writing.
-    let options = options
-        .application_name("gpuinv")
-        .options([("idle_in_transaction_session_timeout", "20s")]);
-    // A pool would retry in silence, and then tell only that time ran out.
-    let cause = match timeout(CONNECT_TIMEOUT, PgConnection::connect_with(&options)).await {
-        Ok(Ok(connection)) => connection.close().await.err().map(|error| error.to_string()),
-        Ok(Err(error)) => Some(anyhow!(error).root_cause().to_string()),
-        Err(_) => Some("it does not answer".to_owned()),
-    };
-    if let Some(cause) = cause {
-        bail!(
-            "cannot connect to {location}: {cause}; check --database, and that PostgreSQL runs there"
-        );
-    }
-    let pool = |size| {
-        let pool = PgPoolOptions::new().max_connections(size).acquire_timeout(CONNECT_TIMEOUT);
-        Pool::Postgres(pool.connect_lazy_with(options.clone()))
-    };
-    Ok(Store { writer: pool(1), readers: pool(READERS), _lock: None })
+    Ok(Store {
+        writer: Pool::Sqlite(writer),
+        readers: Pool::Sqlite(readers),
+        _lock: None,
+        last_failure: Default::default(),
+    })
 }

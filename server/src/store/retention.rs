@@ -9,7 +9,7 @@ use gpuinv_proto::v1::EventKind;
 use super::Store;
 
 /// For stale and fresh, busy and free, and leases. The rest of the ledger is kept for ever.
-const FLEETING_KEPT: i64 = 30 * DAY;
+pub(super) const FLEETING_KEPT: i64 = 30 * DAY;
 /// One round deletes at most this much of each table, so that a shortened retention stalls no agent.
 const MOST_AT_ONCE: i64 = HOUR;
 
@@ -45,6 +45,8 @@ impl Store {
             }
         }
         self.prune_ledger(now_ms - FLEETING_KEPT).await?;
+        let gone = "DELETE FROM servers WHERE steady_ms < (SELECT steady_ms FROM head) - $1";
+        self.execute(gone, &[FLEETING_KEPT]).await?;
         Ok(deleted > 0)
     }
 
@@ -71,8 +73,11 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the journal's rows before `position`.
-    pub(crate) async fn trim_journal(&self, position: u64) -> sqlx::Result<()> {
-        self.execute("DELETE FROM journal WHERE position < $1", &[position as i64]).await.map(drop)
+    /// Deletes the journal's rows before `position`, unless the store has been put back since that was read.
+    pub(crate) async fn trim_journal(&self, epoch: u64, position: u64) -> sqlx::Result<()> {
+        let sql = "
+            DELETE FROM journal WHERE position < $2
+                AND EXISTS (SELECT 1 FROM head WHERE epoch = $1 AND head.position + 1 >= $2)";
+        self.execute(sql, &[epoch as i64, position as i64]).await.map(drop)
     }
 }

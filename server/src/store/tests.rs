@@ -91,7 +91,10 @@ impl Server {
     }
 
     async fn trim(&self) {
-        self.store.trim_journal(self.fleet.live.oldest_needed_position()).await.unwrap();
+        self.store
+            .trim_journal(self.fleet.epoch, self.fleet.live.oldest_needed_position())
+            .await
+            .unwrap();
     }
 
     async fn temperatures(&self, fleet: &Fleet, node: &str) -> Vec<i64> {

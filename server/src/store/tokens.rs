@@ -51,6 +51,17 @@ impl Store {
             mark,
         })
     }
+
+    /// Moves when a token was made and when it expires. One that is revoked stays as it is.
+    pub(crate) async fn move_token_times(&self, hash: &Sha256, by_ms: i64) -> anyhow::Result<()> {
+        let mut transaction = self.lock().await?;
+        if let Some(mut info) = transaction.token(hash).await?.filter(|info| !info.revoked) {
+            info.created_ms += by_ms;
+            info.expires_ms = info.expires_ms.map(|expires_ms| expires_ms.saturating_add(by_ms));
+            transaction.put_token(hash, None, &info).await?;
+        }
+        Ok(transaction.finish().await?)
+    }
 }
 
 impl Transaction {
@@ -77,6 +88,14 @@ impl Transaction {
         })
     }
 
+    /// Ends a node's credential, and lets another node have its name.
+    pub(crate) async fn free_name(&mut self, node: &str) -> anyhow::Result<()> {
+        if let Some((hash, info)) = self.token_of_node(node).await? {
+            self.put_token(&hash, None, &TokenInfo { revoked: true, ..info }).await?;
+        }
+        Ok(())
+    }
+
     pub(crate) async fn token_of_node(
         &mut self,
         node: &str,
@@ -90,13 +109,13 @@ impl Transaction {
         .transpose()
     }
 
-    pub(crate) async fn has_token(&mut self, hash: &Sha256) -> sqlx::Result<bool> {
-        let sql = "SELECT change FROM tokens WHERE hash = $1";
-        let found: Option<i64> = on_either!(&mut self.inner, |tx| sqlx::query_scalar(sql)
+    pub(crate) async fn token(&mut self, hash: &Sha256) -> anyhow::Result<Option<TokenInfo>> {
+        let sql = "SELECT hash, data FROM tokens WHERE hash = $1";
+        let row = on_either!(&mut self.inner, |tx| sqlx::query_as(sql)
             .bind(&hash[..])
             .fetch_optional(&mut **tx)
             .await)?;
-        Ok(found.is_some())
+        Ok(row.map(read).transpose()?.map(|(_, info)| info))
     }
 
     pub(crate) async fn authority(&mut self) -> sqlx::Result<Option<Authority>> {

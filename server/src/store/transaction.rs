@@ -1,10 +1,10 @@
 //! The transaction in which the logs are appended to.
 
 use prost::Message;
-use sqlx::{Postgres, QueryBuilder, Sqlite};
+use sqlx::{AssertSqlSafe, Postgres, QueryBuilder, Sqlite};
 
 use super::{Either, Head, Store, on_either};
-use crate::fleet::Writes;
+use crate::{clock::StoreTime, fleet::Writes};
 
 /// Keeps a statement well within both databases' limits on parameters.
 const ROWS_PER_INSERT: usize = 500;
@@ -19,27 +19,38 @@ const END_SUPERSEDED: &str = "
         AND EXISTS (SELECT 1 FROM records AS next
             WHERE next.key = records.key AND next.since_revision > records.since_revision)";
 
+/// A server that is cut off in the middle of a write must not keep the others from writing.
+const BEGIN_ON_POSTGRES: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
+
 /// While it lasts, no server writes to either log.
 pub(crate) struct Transaction {
     pub(super) inner:
         Either<sqlx::Transaction<'static, Sqlite>, sqlx::Transaction<'static, Postgres>>,
     pub(super) head: Head,
+    /// A commit stores it.
+    pub time: StoreTime,
 }
 
 impl Store {
     pub(crate) async fn lock(&self) -> sqlx::Result<Transaction> {
-        let (mut inner, sql) = match &self.writer {
-            Either::Sqlite(pool) => (
-                Either::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await?),
-                "SELECT epoch, revision, position FROM head",
-            ),
-            Either::Postgres(pool) => (
-                Either::Postgres(pool.begin().await?),
-                "SELECT epoch, revision, position FROM head FOR UPDATE",
-            ),
+        let (mut inner, lock) = match &self.writer {
+            Either::Sqlite(pool) => (Either::Sqlite(pool.begin_with("BEGIN IMMEDIATE").await?), ""),
+            Either::Postgres(pool) => {
+                (Either::Postgres(pool.begin_with(BEGIN_ON_POSTGRES).await?), "FOR UPDATE")
+            }
         };
-        let head = on_either!(&mut inner, |tx| sqlx::query_as(sql).fetch_one(&mut **tx).await)?;
-        Ok(Transaction { inner, head: Head::from_row(head) })
+        let sql = format!(
+            "SELECT epoch, revision, position, steady_ms, least_lead_ms, earlier_least_lead_ms FROM head {lock}"
+        );
+        let (epoch, revision, position, steady_ms, least_lead_ms, earlier_least_lead_ms) =
+            on_either!(&mut inner, |tx| sqlx::query_as(AssertSqlSafe(sql))
+                .fetch_one(&mut **tx)
+                .await)?;
+        Ok(Transaction {
+            inner,
+            head: Head::from_row((epoch, revision, position)),
+            time: StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms },
+        })
     }
 }
 
@@ -74,8 +85,12 @@ impl Transaction {
             blocks,
             rollups,
             usage,
+            freed_names,
             ..
         } = writes;
+        for node in freed_names {
+            self.free_name(&node).await?;
+        }
         self.add("rollups", rollups).await?;
         self.add("usage", usage).await?;
         let records = Vec::from_iter(records);
@@ -132,14 +147,14 @@ impl Transaction {
                 block.number as i64,
                 &block.data
             ]);
-            if (Head { revision, position, ..self.head }) != self.head {
-                let sql = "UPDATE head SET revision = $1, position = $2";
-                sqlx::query(sql)
-                    .bind(revision as i64)
-                    .bind(position as i64)
-                    .execute(&mut *tx)
-                    .await?;
-            }
+            let sql = "UPDATE head SET revision = $1, position = $2, steady_ms = $3, least_lead_ms = $4, earlier_least_lead_ms = $5";
+            let StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms } = self.time;
+            let head =
+                [revision as i64, position as i64, steady_ms, least_lead_ms, earlier_least_lead_ms];
+            head.iter()
+                .fold(sqlx::query(sql), |query, value| query.bind(value))
+                .execute(&mut *tx)
+                .await?;
             Ok(tx.commit().await?)
         })
     }

@@ -4,6 +4,7 @@ use super::{Store, on_either};
 
 impl Store {
     /// The revision to go on from, if `server` has the job until `until_ms`. It begins at `first`.
+    /// A claim that ends far in the future is from a wrong clock, and does not count.
     pub(crate) async fn claim_webhook(
         &self,
         server: i64,
@@ -13,7 +14,7 @@ impl Store {
     ) -> sqlx::Result<Option<u64>> {
         let sql = "
             INSERT INTO webhook (id, revision, server, until_ms) VALUES (1, $1, $2, $3)
-            ON CONFLICT (id) DO UPDATE SET server = $2, until_ms = $3 WHERE webhook.server = $2 OR webhook.until_ms < $4
+            ON CONFLICT (id) DO UPDATE SET server = $2, until_ms = $3 WHERE webhook.server = $2 OR webhook.until_ms NOT BETWEEN $4 AND $3 + ($3 - $4)
             RETURNING revision";
         let revision: Option<i64> = on_either!(&self.writer, |pool| {
             sqlx::query_scalar(sql)

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, anyhow};
+use gpuinv_model::time::now_ms;
 use gpuinv_proto::{
     Sha256, Token,
     v1::{Role, TokenInfo},
@@ -16,7 +17,10 @@ use rustls::ServerConfig;
 use tracing::info;
 
 use super::{Keyring, TlsOptions, issue};
-use crate::store::{Authority, Store};
+use crate::{
+    clock::Clock,
+    store::{Authority, Store},
+};
 
 /// In the data folder.
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
@@ -36,6 +40,7 @@ impl Trust {
     /// Only a store's first start needs `data_dir`.
     pub(crate) async fn establish(
         store: &Store,
+        clock: &Clock,
         options: &TlsOptions,
         data_dir: anyhow::Result<PathBuf>,
         address: SocketAddr,
@@ -48,7 +53,7 @@ impl Trust {
             (options.fingerprint(&authority)?, options.config(&authority, address)?);
         if is_new {
             let token = Token::generate(fingerprint).map_err(anyhow::Error::msg)?;
-            let info = issue(&token.hash(), admin("admin"));
+            let info = issue(&token.hash(), admin("admin"), clock.now_ms());
             transaction.put_authority(&authority).await?;
             transaction.put_token(&token.hash(), None, &info).await?;
             // Before the commit, for a token that is stored and not saved would be lost.
@@ -62,7 +67,7 @@ impl Trust {
             None => address.to_string().rsplit_once(':').unwrap_or_default().0.to_owned(),
         };
         Ok(Self {
-            keyring: Keyring::load(store.clone()).await?,
+            keyring: Keyring::load(store.clone(), clock.clone()).await?,
             tls,
             authority: fingerprint.map(|fingerprint| (fingerprint, authority.certificate.into())),
             public_address: (!address.ip().is_loopback())
@@ -104,7 +109,7 @@ pub(crate) async fn recover_admin(store: &Store, options: &TlsOptions) -> anyhow
         .await?
         .context("this store has no tokens yet; the server's first start makes one")?;
     let token = Token::generate(options.fingerprint(&authority)?).map_err(anyhow::Error::msg)?;
-    transaction.put_token(&token.hash(), None, &issue(&token.hash(), admin(""))).await?;
+    transaction.put_token(&token.hash(), None, &issue(&token.hash(), admin(""), now_ms())).await?;
     transaction.finish().await?;
     Ok(token)
 }

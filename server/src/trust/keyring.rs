@@ -6,21 +6,26 @@ use std::{
     time::Duration,
 };
 
-use gpuinv_model::time::now_ms;
 use gpuinv_proto::{Sha256, Token, v1::TokenInfo};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::store::{Store, TokenMark};
+use crate::{
+    clock::Clock,
+    store::{Store, TokenMark},
+};
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) struct Keyring {
     store: Store,
+    clock: Clock,
     known: Arc<Mutex<Known>>,
     /// Lets one refresh run at a time, so that an older reading never follows a newer.
     refreshing: Arc<tokio::sync::Mutex<TokenMark>>,
+    /// Tokens that expire, each with the sum of the clock's leaps that its times include.
+    made_here: Arc<tokio::sync::Mutex<Vec<(Sha256, i64)>>>,
 }
 
 #[derive(Default)]
@@ -35,25 +40,33 @@ pub(crate) struct Key {
     pub info: Arc<TokenInfo>,
     /// Cancelled when the token is revoked or has expired.
     pub ended: CancellationToken,
+    clock: Clock,
 }
 
 impl Key {
     pub(crate) fn is_in_force(&self) -> bool {
-        !self.info.revoked && self.info.expires_ms.is_none_or(|expires_ms| now_ms() < expires_ms)
+        !self.info.revoked
+            && self.info.expires_ms.is_none_or(|expires_ms| self.clock.now_ms() < expires_ms)
     }
 }
 
 /// Gives a new token its id and time, and a name if it has none.
-pub(crate) fn issue(hash: &Sha256, info: TokenInfo) -> TokenInfo {
+pub(crate) fn issue(hash: &Sha256, info: TokenInfo, now_ms: i64) -> TokenInfo {
     let id: String = hash[..6].iter().map(|byte| format!("{byte:02x}")).collect();
     let name =
         if info.name.is_empty() { format!("{}-{id}", info.role().name()) } else { info.name };
-    TokenInfo { id, name, created_ms: now_ms(), ..info }
+    TokenInfo { id, name, created_ms: now_ms, ..info }
 }
 
 impl Keyring {
-    pub(crate) async fn load(store: Store) -> anyhow::Result<Self> {
-        let keyring = Self { store, known: Arc::default(), refreshing: Arc::default() };
+    pub(crate) async fn load(store: Store, clock: Clock) -> anyhow::Result<Self> {
+        let keyring = Self {
+            store,
+            clock,
+            known: Arc::default(),
+            refreshing: Arc::default(),
+            made_here: Arc::default(),
+        };
         keyring.refresh().await?;
         Ok(keyring)
     }
@@ -62,8 +75,12 @@ impl Keyring {
         self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn key(&self, info: TokenInfo) -> Key {
+        Key { info: info.into(), ended: CancellationToken::new(), clock: self.clock.clone() }
+    }
+
     pub(crate) fn admit_locally(&self, token: &Token, info: TokenInfo) {
-        let key = Key { info: issue(&token.hash(), info).into(), ended: CancellationToken::new() };
+        let key = self.key(issue(&token.hash(), info, self.clock.now_ms()));
         self.known().local.insert(token.hash(), key);
     }
 
@@ -95,22 +112,39 @@ impl Keyring {
             stored.drain().for_each(|(_, key)| key.ended.cancel());
         }
         for (hash, info) in changes.tokens {
-            let key = Key { info: info.into(), ended: CancellationToken::new() };
-            // A token changes only by ending.
+            let key = self.key(info);
+            // A token changes only in when it ends.
             stored.insert(hash, key).into_iter().for_each(|old| old.ended.cancel());
         }
         *mark = changes.mark;
         Ok(())
     }
 
+    /// A token that was made before a leap of the server's time keeps the length that it was given.
+    async fn follow_leaps(&self) -> anyhow::Result<()> {
+        let leapt_ms = self.clock.leapt_ms();
+        let mut made = self.made_here.lock().await;
+        for (hash, dated_ms) in made.iter_mut().filter(|(_, dated_ms)| *dated_ms != leapt_ms) {
+            self.store.move_token_times(hash, leapt_ms - *dated_ms).await?;
+            *dated_ms = leapt_ms;
+        }
+        Ok(())
+    }
+
+    /// Notes a token with an expiry that this server has just made.
+    pub(crate) async fn note_made(&self, hash: Sha256) {
+        self.made_here.lock().await.push((hash, self.clock.leapt_ms()));
+    }
+
     pub(crate) async fn follow_store(self) {
         loop {
             sleep(REFRESH_EVERY).await;
-            self.known()
-                .stored
-                .values()
-                .filter(|key| !key.is_in_force())
-                .for_each(|key| key.ended.cancel());
+            // A failure is tried again in the next round.
+            let _ = tokio::time::timeout(5 * REFRESH_EVERY, self.follow_leaps()).await;
+            for key in self.known().stored.values_mut().filter(|key| !key.is_in_force()) {
+                // The clock may be wrong, and the token in force again once it is put right.
+                std::mem::take(&mut key.ended).cancel();
+            }
             // While the database is down, the tokens that are known stay in force.
             let _ = tokio::time::timeout(5 * REFRESH_EVERY, self.refresh()).await;
         }

@@ -6,11 +6,11 @@ use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, bail};
 use body::body;
-use gpuinv_model::time::{MINUTE, now_ms};
+use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{Event, EventKind, Muting};
 use gpuinv_terminal::{escape, json};
 use reqwest::{Client, StatusCode, Url, header::CONTENT_TYPE, redirect};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::{
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
+/// Also covers a database connection that has gone silent.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Chat services take about one message a second.
 const SPACING: Duration = Duration::from_secs(1);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -70,7 +72,8 @@ impl Webhook {
         loop {
             let revision = self.writer.fleet().ledger.revision;
             if posted != Some(revision) {
-                match (self.post_up_to(revision).await, backoff) {
+                let attempt = timeout(ATTEMPT_TIMEOUT, self.post_up_to(revision)).await;
+                match (attempt.unwrap_or_else(|late| Err(late.into())), backoff) {
                     (Ok(done), _) => {
                         backoff.take().inspect(|_| info!("the webhook works again"));
                         posted = done.then_some(revision);
@@ -90,12 +93,13 @@ impl Webhook {
     }
 
     async fn claim(&self) -> sqlx::Result<Option<u64>> {
+        let now_ms = self.writer.clock.now_ms();
         self.store
             .claim_webhook(
                 self.server,
                 self.writer.fleet().ledger.revision,
-                now_ms(),
-                now_ms() + MINUTE,
+                now_ms,
+                now_ms + MINUTE,
             )
             .await
     }

@@ -39,7 +39,16 @@ fn everything(site: &Site) -> Vec<Value> {
         &["report", "energy", "--since", "3d"],
         &["token", "list", "--all"],
     ]
-    .map(|arguments| site.json(arguments))
+    .map(|arguments| {
+        let mut rows = site.rows(arguments);
+        // A period that ends now differs from one call to the next.
+        for row in
+            rows.iter_mut().filter(|_| arguments[0] == "report").filter_map(Value::as_object_mut)
+        {
+            row.retain(|name, _| name != "since" && name != "until");
+        }
+        rows.into()
+    })
     .into()
 }
 

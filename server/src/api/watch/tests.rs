@@ -55,7 +55,7 @@ impl World {
             None => Location::Sqlite(folder.path().to_owned()),
         };
         let store = Store::open(&location).await.unwrap();
-        let writer = Writer::start(store.clone(), store.load().await.unwrap());
+        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Default::default());
         let feed = Feed {
             store,
             writer,
@@ -96,7 +96,7 @@ impl World {
         self.now_ms += SECOND;
         let now_ms = self.now_ms;
         let work = move |draft: &mut Draft| {
-            draft.now_ms = now_ms;
+            (draft.now_ms, draft.moment) = (now_ms, now_ms.into());
             change(draft);
             chores::run(draft, 0);
             health::assess(draft, &Policy::default());

@@ -7,7 +7,6 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{AgentMessage, Batch, GpuFacts};
 
 use crate::{
-    chores,
     fleet::{
         Refusal,
         intake::{self, Sender},
@@ -73,9 +72,12 @@ fn silence_during_the_servers_own_outage_is_shown_but_is_no_event() {
     let (mut bench, mut agent) = (Bench::new(), Agent::new("n", []));
     bench.hear(&mut agent);
     bench.now_ms += HOUR;
-    bench.change(|draft| chores::run(draft, draft.now_ms - SECOND));
-    assert!(is_stale(&bench));
+    bench.outages.push(START_MS..bench.now_ms);
+    bench.wait(SECOND);
+    assert!(bench.fleet.ledger.node("n").unwrap().stale);
+    assert_eq!(bench.findings(), [""; 0]);
     bench.hear(&mut agent);
+    assert!(!is_stale(&bench));
     assert_eq!(bench.news(), ["node_added"]);
 }
 

@@ -31,7 +31,7 @@ pub(crate) async fn restore(
             let _lock = claim(folder)?;
             // A store that is to be replaced may be damaged or of a newer version, and not open.
             if !replace {
-                let store = Store::open_beside_server(target).await?;
+                let store = Store::connect(target).await?.migrate(target).await?;
                 let unused = check_unused(&store, target).await;
                 store.close().await;
                 unused?;

@@ -1,0 +1,18 @@
+-- `StoreTime`: the time that servers have seen pass, and the least by which their clocks were ahead of it in
+-- this half day and the last. The first commit sets `steady_ms`.
+ALTER TABLE head ADD COLUMN steady_ms BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN least_lead_ms BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN earlier_least_lead_ms BIGINT NOT NULL DEFAULT 0;
+
+-- The last commit of each server that shares the store. One that finds an older commit than its last knows
+-- that the database has been put back.
+CREATE TABLE servers (
+    id BIGINT PRIMARY KEY,
+    commits BIGINT NOT NULL,
+    steady_ms BIGINT NOT NULL
+);
+
+-- After a failed write, a server proves that there is room by filling this, and empties it again.
+CREATE TABLE write_probe (
+    data BLOB NOT NULL
+);

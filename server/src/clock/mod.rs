@@ -1,0 +1,254 @@
+//! The server's clock. A machine's wall clock can be wrong for a while, so it is never simply believed.
+//!
+//! - The **server's time** dates what is stored. It is the wall clock's, unless the nodes' clocks outvote
+//!   that (`votes`). It can leap.
+//! - **Steady time** counts only the time that a server has seen pass (`steady`). Leases and cordons
+//!   end by it, and retention goes no further than it proves.
+//! - **Outages** are the times in which the server could hear nobody (`outages`).
+
+mod outages;
+mod steady;
+#[cfg(test)]
+mod tests;
+mod votes;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use gpuinv_model::time::{self, MINUTE, SECOND};
+pub(crate) use outages::MIN_STALL;
+use outages::Outages;
+use rustix::time::{ClockId, clock_gettime};
+pub(crate) use steady::StoreTime;
+use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
+use tracing::warn;
+use votes::Votes;
+
+use crate::fleet::Moment;
+
+const REVIEW_EVERY: Duration = Duration::from_millis(500);
+/// A smaller step of the server's time needs no more than to be followed.
+const MIN_LEAP: i64 = SECOND;
+/// After the start, the server waits this long for a second opinion on a node's clock.
+const SECOND_OPINION_WAIT: i64 = 10 * SECOND;
+/// It waits this long if the node's clock used to be right, since a machine's is often set soon after it boots.
+const LONG_SECOND_OPINION_WAIT: i64 = 5 * MINUTE;
+
+/// The machine's two clocks at one instant.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub wall_ms: i64,
+    /// Since the boot, suspensions included. Nobody can set it.
+    pub boot_ms: i64,
+}
+
+#[derive(Clone)]
+pub(crate) struct Clock {
+    read: Arc<dyn Fn() -> Reading + Send + Sync>,
+    state: Arc<Mutex<State>>,
+}
+
+/// Offsets are from the boot clock.
+struct State {
+    started_ms: i64,
+    offset_ms: i64,
+    /// Since when the server's time has not been the wall clock's, by the boot clock.
+    parted_ms: Option<i64>,
+    votes: Votes,
+    outages: Outages,
+    /// The store's time at the last commit, and the offset of steady time.
+    store: Option<(StoreTime, i64)>,
+    /// The sum of all leaps.
+    leapt_ms: i64,
+    next_leap: CancellationToken,
+}
+
+/// The machine's clock is not what the server goes by.
+pub(crate) struct WrongClock {
+    pub ahead_ms: i64,
+    pub since_ms: i64,
+    /// Of the connected nodes, those whose clocks agree with the server's time.
+    pub agreeing_nodes: usize,
+    pub nodes: usize,
+}
+
+fn read_system_clocks() -> Reading {
+    let boot_ms = || {
+        let time = clock_gettime(ClockId::Boottime);
+        time.tv_sec * SECOND + time.tv_nsec / 1_000_000
+    };
+    loop {
+        let reading = Reading { boot_ms: boot_ms(), wall_ms: time::now_ms() };
+        // A process that is stopped between the two would take that for a leap.
+        if boot_ms() - reading.boot_ms < MIN_LEAP / 10 {
+            return reading;
+        }
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::new(read_system_clocks)
+    }
+}
+
+impl Clock {
+    pub(crate) fn new(read: impl Fn() -> Reading + Send + Sync + 'static) -> Self {
+        let Reading { wall_ms, boot_ms } = read();
+        let state = State {
+            started_ms: boot_ms,
+            offset_ms: wall_ms - boot_ms,
+            parted_ms: None,
+            votes: Votes::default(),
+            outages: Outages::since_start(boot_ms),
+            store: None,
+            leapt_ms: 0,
+            next_leap: CancellationToken::new(),
+        };
+        Self { read: Arc::new(read), state: Arc::new(Mutex::new(state)) }
+    }
+
+    fn lock(&self) -> (MutexGuard<'_, State>, Reading) {
+        (self.state.lock().unwrap_or_else(PoisonError::into_inner), (self.read)())
+    }
+
+    /// The server's time.
+    pub(crate) fn now_ms(&self) -> i64 {
+        let (state, reading) = self.lock();
+        state.now_ms(reading)
+    }
+
+    /// Has a task of its own, so that only a standstill leaves a gap between reviews, and no long job.
+    pub(crate) async fn run(self) {
+        loop {
+            self.review();
+            sleep(REVIEW_EVERY).await;
+        }
+    }
+
+    fn review(&self) {
+        let (mut state, reading) = self.lock();
+        state.outages.note_running(reading.boot_ms);
+        state.choose_time(reading);
+    }
+
+    /// Counts a node's clock. The error says why the server cannot yet tell that node the time.
+    pub(crate) fn vote(&self, node: &str, wall_ms: i64, was_right: bool) -> Result<(), String> {
+        let (mut state, reading) = self.lock();
+        let offset_ms = wall_ms.clamp(0, i64::MAX / 4) - reading.boot_ms;
+        state.votes.cast(node, offset_ms);
+        if !votes::agree(offset_ms, state.offset_ms) || !state.votes.confirmed {
+            state.choose_time(reading);
+        }
+        let wait_ms = if was_right { LONG_SECOND_OPINION_WAIT } else { SECOND_OPINION_WAIT };
+        if state.votes.confirmed || reading.boot_ms - state.started_ms >= wait_ms {
+            return Ok(());
+        }
+        Err(format!(
+            "the server has just started, and its clock is {} this node's; it waits up to {} for one of them to be set",
+            describe_lead(state.offset_ms - offset_ms),
+            time::rounded(wait_ms)
+        ))
+    }
+
+    pub(crate) fn note_disconnected(&self, node: &str) {
+        let (mut state, reading) = self.lock();
+        state.votes.withdraw(node, reading.boot_ms);
+    }
+
+    /// Cancelled when the server's time next leaps.
+    pub(crate) fn next_leap(&self) -> CancellationToken {
+        self.lock().0.next_leap.clone()
+    }
+
+    /// The sum of all leaps since the start.
+    pub(crate) fn leapt_ms(&self) -> i64 {
+        self.lock().0.leapt_ms
+    }
+
+    pub(crate) fn wrong_clock(&self) -> Option<WrongClock> {
+        let (state, reading) = self.lock();
+        let now_ms = state.now_ms(reading);
+        Some(WrongClock {
+            ahead_ms: reading.wall_ms - now_ms,
+            since_ms: now_ms - (reading.boot_ms - state.parted_ms?),
+            agreeing_nodes: state.votes.count_for(state.offset_ms),
+            nodes: state.votes.len(),
+        })
+    }
+
+    /// The server has been unable to hear for this long, up to now.
+    pub(crate) fn note_outage(&self, length: Duration) {
+        let (mut state, reading) = self.lock();
+        state.outages.note(reading.boot_ms - time::millis(length)..reading.boot_ms);
+    }
+
+    /// The present, and the store's time to write with it. `stored` was read under the store's lock.
+    pub(crate) fn advance(&self, stored: StoreTime) -> (Moment, StoreTime) {
+        let (mut state, reading) = self.lock();
+        // Another server may have counted further, and a failover may have lost what this one counted.
+        let offset_ms = stored.steady_ms - reading.boot_ms;
+        let offset_ms = state.store.map_or(offset_ms, |(_, own_ms)| own_ms.max(offset_ms));
+        state.store = Some((stored, offset_ms));
+        state.moment(reading, stored, offset_ms)
+    }
+
+    /// The present. `None` before the first commit.
+    pub(crate) fn moment(&self) -> Option<Moment> {
+        let (mut state, reading) = self.lock();
+        let (stored, offset_ms) = state.store?;
+        Some(state.moment(reading, stored, offset_ms).0)
+    }
+}
+
+impl State {
+    fn now_ms(&self, reading: Reading) -> i64 {
+        let now_ms = reading.boot_ms + self.offset_ms;
+        if (reading.wall_ms - now_ms).abs() < MIN_LEAP { reading.wall_ms } else { now_ms }
+    }
+
+    fn moment(
+        &mut self,
+        reading: Reading,
+        stored: StoreTime,
+        offset_ms: i64,
+    ) -> (Moment, StoreTime) {
+        // After a standstill this may well run before the review does.
+        self.outages.note_running(reading.boot_ms);
+        let now_ms = self.now_ms(reading);
+        let time = stored.advance(reading.boot_ms + offset_ms, now_ms);
+        let outages = self.outages.before(reading.boot_ms);
+        (Moment { now_ms, steady_ms: time.steady_ms, proven_ms: time.proven_ms(), outages }, time)
+    }
+
+    fn choose_time(&mut self, reading: Reading) {
+        let Reading { wall_ms, boot_ms } = reading;
+        let wall_offset_ms = wall_ms - boot_ms;
+        let parted_for_ms = self.parted_ms.map_or(0, |parted_ms| boot_ms - parted_ms);
+        let chosen_ms = self.votes.elect(wall_offset_ms, self.offset_ms, parted_for_ms, boot_ms);
+        let leap_ms = chosen_ms - std::mem::replace(&mut self.offset_ms, chosen_ms);
+        if leap_ms.abs() >= MIN_LEAP {
+            warn!("the server's time has leapt to {} what it was", describe_lead(leap_ms));
+            self.leapt_ms += leap_ms;
+            self.outages.note(boot_ms..boot_ms);
+            std::mem::take(&mut self.next_leap).cancel();
+        }
+        if chosen_ms == wall_offset_ms {
+            self.parted_ms = None;
+        } else if self.parted_ms.is_none() {
+            let lead = describe_lead(wall_offset_ms - chosen_ms);
+            warn!("this machine's clock is {lead} the nodes', so the server goes by theirs");
+            self.parted_ms = Some(boot_ms);
+        }
+    }
+}
+
+/// As in "3m ahead of", and "2h behind".
+pub(crate) fn describe_lead(lead_ms: i64) -> String {
+    let way = if lead_ms > 0 { "ahead of" } else { "behind" };
+    // A reading is a few milliseconds off, which must not turn a day into 23 hours.
+    format!("{} {way}", time::rounded(lead_ms.saturating_abs().saturating_add(SECOND / 2)))
+}

@@ -1,0 +1,34 @@
+//! The time that a store can be sure of.
+//!
+//! Steady time begins at the server's time, and advances by the boot clock while any server runs. The
+//! server's time gains a **lead** on it by being down, or by a wrong clock. Only a lead that lasts tells
+//! the two apart, so it counts as proven once it has held for half a day to a day.
+
+use gpuinv_model::time::HOUR;
+
+const PERIOD: i64 = 12 * HOUR;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct StoreTime {
+    /// 0 before the first commit.
+    pub steady_ms: i64,
+    /// In the current period of steady time.
+    pub least_lead_ms: i64,
+    /// In the period before.
+    pub earlier_least_lead_ms: i64,
+}
+
+impl StoreTime {
+    pub(super) fn advance(self, steady_ms: i64, now_ms: i64) -> Self {
+        let lead_ms = now_ms - steady_ms;
+        if steady_ms / PERIOD == self.steady_ms / PERIOD {
+            return Self { steady_ms, least_lead_ms: self.least_lead_ms.min(lead_ms), ..self };
+        }
+        Self { steady_ms, least_lead_ms: lead_ms, earlier_least_lead_ms: self.least_lead_ms }
+    }
+
+    /// It is at least this late, by every reading of the clock in the last two periods.
+    pub(super) fn proven_ms(self) -> i64 {
+        self.steady_ms + self.least_lead_ms.min(self.earlier_least_lead_ms)
+    }
+}

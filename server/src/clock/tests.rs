@@ -1,0 +1,165 @@
+use gpuinv_model::time::{DAY, HOUR};
+
+use super::*;
+
+const YEAR: i64 = 365 * DAY;
+const START_MS: i64 = 20_000 * DAY;
+
+/// A server with a store, on a machine whose clocks the test moves.
+struct Rig {
+    reading: Arc<Mutex<Reading>>,
+    clock: Clock,
+    stored: StoreTime,
+}
+
+impl Rig {
+    /// Its wall clock is this far ahead.
+    fn start(ahead_ms: i64) -> Self {
+        let reading = Arc::new(Mutex::new(Reading { wall_ms: START_MS + ahead_ms, boot_ms: 0 }));
+        let stored = StoreTime { steady_ms: START_MS, ..StoreTime::default() };
+        let shared = Arc::clone(&reading);
+        Self { clock: Clock::new(move || *shared.lock().unwrap()), reading, stored }
+    }
+
+    fn true_ms(&self) -> i64 {
+        START_MS + self.reading.lock().unwrap().boot_ms
+    }
+
+    fn set_wall(&self, ahead_ms: i64) {
+        let wall_ms = self.true_ms() + ahead_ms;
+        self.reading.lock().unwrap().wall_ms = wall_ms;
+        self.clock.review();
+    }
+
+    fn pass(&mut self, length_ms: i64) -> Moment {
+        let old = *self.reading.lock().unwrap();
+        self.stored = self.clock.advance(self.stored).1;
+        *self.reading.lock().unwrap() =
+            Reading { wall_ms: old.wall_ms + length_ms, boot_ms: old.boot_ms + length_ms };
+        self.clock.review();
+        let moment;
+        (moment, self.stored) = self.clock.advance(self.stored);
+        moment
+    }
+
+    fn vote(&self, node: &str, ahead_ms: i64) -> Result<(), String> {
+        self.clock.vote(node, self.true_ms() + ahead_ms, false)
+    }
+
+    fn error_ms(&self) -> i64 {
+        self.clock.now_ms() - self.true_ms()
+    }
+}
+
+#[test]
+fn a_step_that_no_node_shares_is_not_followed_and_names_the_server() {
+    for step_ms in [MINUTE, YEAR, -YEAR] {
+        let rig = Rig::start(0);
+        rig.vote("a", 0).unwrap();
+        let leap = rig.clock.next_leap();
+        rig.set_wall(step_ms);
+        assert_eq!((rig.error_ms(), leap.is_cancelled()), (0, false));
+        assert_eq!(rig.clock.wrong_clock().unwrap().ahead_ms, step_ms);
+        rig.set_wall(0);
+        assert!(rig.clock.wrong_clock().is_none());
+    }
+}
+
+#[test]
+fn a_step_is_followed_if_it_is_small_or_shared_or_lasts_against_a_single_node() {
+    let mut rig = Rig::start(0);
+    rig.vote("a", 0).unwrap();
+    let leap = rig.clock.next_leap();
+    rig.set_wall(5 * SECOND);
+    assert_eq!((rig.error_ms(), leap.is_cancelled()), (5 * SECOND, true));
+    rig.set_wall(HOUR);
+    rig.vote("a", HOUR).unwrap();
+    assert_eq!(rig.error_ms(), HOUR);
+    rig.set_wall(0);
+    assert_eq!(rig.error_ms(), HOUR);
+    rig.pass(10 * MINUTE);
+    assert_eq!((rig.error_ms(), rig.clock.leapt_ms()), (0, 0));
+}
+
+#[test]
+fn a_few_wrong_nodes_do_not_move_the_server() {
+    let rig = Rig::start(0);
+    rig.vote("a", 0).unwrap();
+    for node in ["a", "b"] {
+        rig.vote(node, YEAR).unwrap();
+    }
+    rig.vote("c", i64::MIN / 2).unwrap();
+    assert_eq!(rig.error_ms(), 0);
+    assert!(rig.clock.wrong_clock().is_none());
+}
+
+#[test]
+fn a_server_that_starts_wrong_tells_no_time_until_it_is_set_or_outvoted() {
+    let rig = Rig::start(-YEAR);
+    assert!(rig.vote("a", 0).unwrap_err().contains("365d behind this node's"));
+    rig.set_wall(0);
+    assert_eq!((rig.vote("a", 0), rig.error_ms()), (Ok(()), 0));
+
+    let rig = Rig::start(YEAR);
+    assert!(rig.vote("a", 0).is_err());
+    assert_eq!((rig.vote("b", 0), rig.error_ms()), (Ok(()), 0));
+    assert_eq!(rig.clock.wrong_clock().unwrap().agreeing_nodes, 2);
+}
+
+#[test]
+fn a_lone_node_that_disagrees_is_told_the_time_after_a_wait() {
+    let mut rig = Rig::start(0);
+    rig.pass(SECOND_OPINION_WAIT);
+    assert_eq!((rig.vote("a", DAY), rig.error_ms()), (Ok(()), 0));
+    assert!(rig.clock.vote("a", START_MS + DAY, true).is_err());
+    rig.pass(LONG_SECOND_OPINION_WAIT);
+    assert_eq!(rig.clock.vote("a", START_MS + DAY, true), Ok(()));
+}
+
+#[test]
+fn the_vote_of_a_node_that_has_gone_lapses() {
+    let mut rig = Rig::start(YEAR);
+    for node in ["a", "b"] {
+        rig.vote(node, YEAR).unwrap();
+    }
+    rig.clock.note_disconnected("b");
+    rig.set_wall(0);
+    rig.vote("a", 0).unwrap();
+    rig.pass(15 * SECOND);
+    assert_eq!(rig.error_ms(), 0);
+}
+
+#[test]
+fn a_clock_that_is_ahead_for_hours_proves_nothing_and_one_that_stays_is_believed() {
+    for mut rig in [Rig::start(YEAR), Rig::start(0)] {
+        rig.set_wall(YEAR);
+        for hour in 1..=11 {
+            let moment = rig.pass(HOUR);
+            assert_eq!([moment.steady_ms, moment.proven_ms], [START_MS + hour * HOUR; 2]);
+        }
+        let moment = (0..13).map(|_| rig.pass(HOUR)).last().unwrap();
+        assert_eq!((moment.steady_ms, moment.proven_ms), (START_MS + DAY, moment.now_ms));
+    }
+}
+
+#[test]
+fn steady_time_survives_a_failover_and_follows_another_server() {
+    let mut rig = Rig::start(0);
+    let older = rig.stored;
+    rig.pass(HOUR);
+    assert_eq!(rig.clock.advance(older).0.steady_ms, START_MS + HOUR);
+    let further = StoreTime { steady_ms: START_MS + DAY, ..older };
+    assert_eq!(rig.clock.advance(further).0.steady_ms, START_MS + DAY);
+}
+
+#[test]
+fn a_standstill_and_a_failed_write_are_outages() {
+    let mut rig = Rig::start(0);
+    assert_eq!(rig.pass(2 * SECOND).outages.len(), 1);
+    assert_eq!(rig.pass(5 * SECOND).outages.last(), Some(&(-5 * SECOND..0)));
+    rig.pass(2 * SECOND);
+    rig.clock.note_outage(Duration::from_secs(1));
+    rig.pass(SECOND);
+    rig.clock.note_outage(Duration::from_secs(1));
+    assert_eq!(rig.pass(0).outages[1..], [-8 * SECOND..-3 * SECOND, -2 * SECOND..0]);
+}

@@ -1,0 +1,43 @@
+//! Findings about the server that answers. They name no node, and are not in the ledger, which it may be unable to write.
+
+use gpuinv_model::text::counted;
+use gpuinv_proto::v1::{Finding, Health};
+
+use crate::{
+    clock::{WrongClock, describe_lead},
+    readiness::Trouble,
+};
+
+pub(super) const SERVER_UNWRITABLE: &str = "server_unwritable";
+pub(super) const SERVER_CLOCK: &str = "server_clock";
+
+pub(crate) fn server_findings(trouble: Option<Trouble>, clock: Option<WrongClock>) -> Vec<Finding> {
+    trouble.map(unwritable).into_iter().chain(clock.map(wrong_clock)).collect()
+}
+
+fn unwritable(trouble: Trouble) -> Finding {
+    Finding {
+        rule: SERVER_UNWRITABLE.to_owned(),
+        severity: Health::Critical.into(),
+        since_ms: trouble.since_ms,
+        summary: "cannot write to its database".to_owned(),
+        evidence: trouble.cause,
+        action: "Free disk space, or repair the database. Until then agents keep their data, and other findings are old.".to_owned(),
+        ..Finding::default()
+    }
+}
+
+fn wrong_clock(clock: WrongClock) -> Finding {
+    let (lead, agreeing, nodes) =
+        (describe_lead(clock.ahead_ms), clock.agreeing_nodes, counted(clock.nodes, "node"));
+    Finding {
+        rule: SERVER_CLOCK.to_owned(),
+        severity: Health::Warning.into(),
+        since_ms: clock.since_ms,
+        summary: "its clock is wrong".to_owned(),
+        evidence: format!("it is {lead} the time that {agreeing} of its {nodes} keep"),
+        action: "Check NTP on the server's machine. The server goes by the nodes' time meanwhile."
+            .to_owned(),
+        ..Finding::default()
+    }
+}
