@@ -2,7 +2,7 @@
 
 /** @import {GpuSummary} from "../api/tables.js" */
 /** @import {Finding} from "../api/calls.js" */
-/** @typedef {{x: number, y: number, height: number, finding: Finding}} Frame Around a node's cells. */
+/** @typedef {{x: number, y: number, width: number, height: number, finding: Finding}} Frame */
 /** @typedef {{x: number, y: number, gpu: GpuSummary}} Cell */
 /** @typedef {{x: number, y: number, node: string}} Caption Names the first node of its block. */
 /** @typedef {ReturnType<typeof layOut>} Layout */
@@ -47,7 +47,10 @@ export function layOut(gpus, findings, width) {
       }
       const height = Math.max(1, Math.ceil(own.length / MOST_IN_ROW)) * pitch;
       const finding = findings.get(node);
-      if (finding) frames.push({ x, y, height: height - scale.gap, finding });
+      // The frame of a node that lacks GPUs spans a full row, which leaves a gap for them.
+      const lacks = own.length === 0 || finding?.rule === "few_gpus";
+      const span = lacks ? blockWidth : Math.min(blockWidth, own.length * pitch - scale.gap);
+      if (finding) frames.push({ x, y, width: span, height: height - scale.gap, finding });
       y += height;
     }
     bottom = Math.max(bottom, y);
@@ -64,8 +67,8 @@ export const captionAt = ({ captions, blockWidth, captionHeight }, x, y) =>
   captions.find((it) => within(x - it.x, blockWidth) && within(y - it.y, captionHeight));
 
 /** @type {(layout: Layout, x: number, y: number) => Frame | undefined} */
-export const frameAt = ({ frames, blockWidth }, x, y) =>
-  frames.find((frame) => within(x - frame.x, blockWidth) && within(y - frame.y, frame.height));
+export const frameAt = ({ frames }, x, y) =>
+  frames.find((frame) => within(x - frame.x, frame.width) && within(y - frame.y, frame.height));
 
 /** @type {(offset: number, length: number) => boolean} */
 const within = (offset, length) => offset >= 0 && offset < length;

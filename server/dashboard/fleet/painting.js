@@ -5,7 +5,6 @@ import { sprite } from "../parts/marks.js";
 /** Browsers refuse a canvas that is much taller. */
 const MOST_PIXELS = 16_000;
 const [ENLARGED_SIZE, MOST_ENLARGED] = [9, 400];
-const FRAME_WIDTH = 2;
 
 /**
  * @param {HTMLCanvasElement} canvas
@@ -51,21 +50,21 @@ export function paint(canvas, layout, kinds) {
 }
 
 /**
- * A solid frame is critical, and a dashed one a warning. It spans a full row, so a lacking GPU shows as a gap.
+ * A solid frame is critical, and a dashed one a warning.
  * @param {CanvasRenderingContext2D} context
  * @param {import("./layout.js").Layout} layout
  * @param {(name: string) => string} colourOf
  */
-function paintFrames(context, { frames, blockWidth }, colourOf) {
-  context.lineWidth = FRAME_WIDTH;
+function paintFrames(context, { frames, size }, colourOf) {
+  const line = size > ENLARGED_SIZE ? 2 : 1;
+  context.lineWidth = line;
   for (const [severity, own] of Map.groupBy(frames, (frame) => frame.finding.severity)) {
     context.strokeStyle = colourOf(severity === "critical" ? "critical" : "warning");
     context.setLineDash(severity === "critical" ? [] : [5, 3]);
     context.beginPath();
     // Inside the row, because the first and last columns touch the canvas's edge.
-    const inset = FRAME_WIDTH / 2;
-    for (const { x, y, height } of own) {
-      context.roundRect(x + inset, y + inset, blockWidth - FRAME_WIDTH, height - FRAME_WIDTH, 3);
+    for (const { x, y, width, height } of own) {
+      context.roundRect(x + line / 2, y + line / 2, width - line, height - line, 2 * line);
     }
     context.stroke();
   }
