@@ -128,8 +128,8 @@ fn settings(mut rest: &str) -> anyhow::Result<BTreeMap<&'static str, &str>> {
             None => after.split_once([' ', '\t']).unwrap_or((after, "")),
         };
         ensure!(!value.is_empty(), "{key} has no value");
-        ensure!(!value.contains('='), "{key} has no value before '{}'", truncate(value, 40));
         ensure!(value.is_ascii(), "{key} has characters beyond ASCII: {}", value.escape_default());
+        ensure!(!value.contains('='), "{key} has no value before '{}'", truncate(value, 40));
         ensure!(settings.insert(key, value).is_none(), "{key} is given twice");
         rest = after.trim_ascii();
     }
@@ -196,6 +196,7 @@ mod tests {
             ("Name=gpu Tpye=a100", "did you mean 'Type'?"),
             ("Name=gpu a100", "'a100' is not KEY=VALUE"),
             ("Name=gpu Type= File=/dev/nvidia0", "Type has no value"),
+            ("Name=gpu\u{a0}Type=a100", r"beyond ASCII: gpu\u{a0}"),
             ("Name=gpu File=/dev/nvidia[0-3", "has no ']'"),
             ("Name=gpu File=/dev/nvidia[0-9999]", "more than 256"),
             ("Name=gpu Cores=9-1", "Cores=9-1 is not a list"),
