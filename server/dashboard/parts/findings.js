@@ -39,7 +39,7 @@ export function serverNotices(findings) {
   const notice = ({ rule, severity, summary, evidence, action }) =>
     html(
       "p",
-      { class: `notice server ${severity}`, role: "alert", "data-key": rule },
+      { class: `notice ${severity}`, role: "alert", "data-key": rule },
       icon(MARKS[standing({ health: severity })]),
       html("b", {}, `${sentence(SERVER)}: ${summary}.`),
       evidence && ` ${sentence(evidence)}.`,
