@@ -16,10 +16,11 @@ mod whereto;
 use std::process::ExitCode;
 
 use commands::Arguments;
-use gpuinv_terminal::program;
+use gpuinv_terminal::{Workload, program};
 
 fn main() -> ExitCode {
     gpuinv_agent::serve_probe_if_asked();
+    Workload::supervise_if_asked();
     let for_nagios = nagios::is_check(program::definition::<Arguments>, std::env::args_os());
     let arguments: Arguments =
         program::arguments_or_exit(if for_nagios { nagios::UNKNOWN } else { program::FAILED });

@@ -1,5 +1,7 @@
 //! A user's command, which is to see signals and to end as it would if it ran alone.
 
+mod supervisor;
+
 use std::{
     ffi::{OsStr, OsString},
     fs, io,
@@ -33,11 +35,15 @@ impl Workload {
         arguments: &[OsString],
         environment: Vec<(String, String)>,
     ) -> Result<Self, u8> {
+        Self::launch(Command::new(program).args(arguments).envs(environment))
+    }
+
+    fn launch(command: &mut Command) -> Result<Self, u8> {
         progress::end();
-        Self::spawn(Command::new(program).args(arguments).envs(environment)).map_err(|error| {
+        Self::spawn(command).map_err(|error| {
             note(&format!(
                 "error: cannot run '{}': {error}; check its name and mode",
-                program.display()
+                command.as_std().get_program().display()
             ));
             if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 }
         })
@@ -73,13 +79,18 @@ impl Workload {
         }
     }
 
+    /// `None` once it has been waited for.
+    fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.id()?.try_into().ok()?)
+    }
+
     fn pass_on(&self, signal: Signal) {
         // A terminal sends these to the command itself, and many programs take a second Ctrl-C for an
         // order to quit without cleaning up.
         if matches!(signal, Signal::INT | Signal::QUIT) && is_in_foreground() {
             return;
         }
-        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(pid) = self.pid() {
             // It can only fail because the command has just ended, or belongs to another user.
             let _ = kill_process(pid, signal);
         }
@@ -88,10 +99,15 @@ impl Workload {
 
 /// Whether this process's group is the one that its terminal sends keys to.
 fn is_in_foreground() -> bool {
-    let stat = fs::read_to_string("/proc/self/stat").unwrap_or_default();
-    let after_name = stat.rsplit(')').next().unwrap_or_default();
-    match after_name.split_whitespace().collect::<Vec<_>>()[..] {
+    match &stat_fields("self")[..] {
         [_state, _parent, group, _session, _terminal, foreground, ..] => group == foreground,
         _ => false,
     }
+}
+
+/// The fields of `/proc/PROCESS/stat` that follow the name, which can hold any bytes.
+fn stat_fields(process: &str) -> Vec<String> {
+    let stat = fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
+    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    String::from_utf8_lossy(after_name).split_whitespace().map(str::to_owned).collect()
 }
