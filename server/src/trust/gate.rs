@@ -1,5 +1,7 @@
 //! What every request passes: its token, its role, and the limits on open calls.
 
+mod places;
+
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -13,16 +15,16 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use gpuinv_proto::{Token, v1::Role};
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use http_body_util::Limited;
+pub(super) use places::{Place, Places};
+use tokio::time::{Instant, timeout};
 use tonic::{Code, Status};
 
 use super::{
     Caller, Keyring, Peer,
     guarded::{Guarded, token_ended},
     keyring::Key,
+    listener::Kind,
     routes::{self, Audience},
 };
 use crate::{
@@ -30,9 +32,12 @@ use crate::{
     writer::{Pace, Writer},
 };
 
-const MOST_WATCHES: usize = 1024;
-/// Apart from watches and agents.
-const MOST_CALLS: usize = 1024;
+const MAX_WATCHES: usize = 1024;
+const MAX_WAITS: usize = 1024;
+/// Apart from watches, waits and agents.
+const MAX_CALLS: usize = 1024;
+/// For the routes that need no token.
+const MAX_PUBLIC_BODY_BYTES: usize = 4 << 10;
 const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -41,8 +46,9 @@ pub(crate) struct Gate {
     keyring: Option<Keyring>,
     store: Store,
     writer: Writer,
-    watches: Arc<Semaphore>,
-    calls: Arc<Semaphore>,
+    watches: Arc<Places>,
+    waits: Arc<Places>,
+    calls: Arc<Places>,
 }
 
 impl Gate {
@@ -51,8 +57,9 @@ impl Gate {
             keyring,
             store,
             writer,
-            watches: Semaphore::new(MOST_WATCHES).into(),
-            calls: Semaphore::new(MOST_CALLS).into(),
+            watches: Places::new(MAX_WATCHES, "watches"),
+            waits: Places::new(MAX_WAITS, "waits"),
+            calls: Places::new(MAX_CALLS, "calls"),
         }
     }
 
@@ -66,25 +73,35 @@ impl Gate {
     }
 
     async fn admit(&self, request: Request, next: Next) -> Result<Response, Status> {
-        let (mut head, body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
         let path = head.uri.path();
         let audience = routes::audience(path)
             .ok_or_else(|| Status::unimplemented("there is no such route"))?;
+        let peer = head.extensions.get::<Peer>().ok_or_else(|| Status::internal("no peer"))?;
         let key = match (audience, &self.keyring) {
             (Audience::Roles(roles), Some(keyring)) => {
-                Some(identify(keyring, &head.headers, head.extensions.get(), roles).await?)
+                Some(identify(keyring, &head.headers, peer, roles).await?)
             }
             _ => None,
         };
-        let permit = match audience {
+        match audience {
+            Audience::Anyone => body = Body::new(Limited::new(body, MAX_PUBLIC_BODY_BYTES)),
+            _ if routes::is_for_agents(path) => peer.connection.promote(Kind::Agent),
+            _ => peer.connection.promote(Kind::Client),
+        }
+        let places = match audience {
+            _ if routes::is_health_check(path) => Some(&peer.connection.health_calls),
             // Each node has one connection, and probes must be answered when the server is busiest.
             routes::NODES | Audience::Anyone => None,
-            _ if routes::is_watch(path) => {
-                Some(take_place(&self.watches, MOST_WATCHES, "watches")?)
-            }
-            _ => Some(take_place(&self.calls, MOST_CALLS, "calls")?),
+            _ if routes::is_wait(path) => Some(&self.waits),
+            _ if routes::is_watch(path) => Some(&self.watches),
+            _ => Some(&self.calls),
         };
-        if audience == routes::READERS {
+        let place = match places {
+            Some(places) => Some(places.take(&peer.connection.evicted, Instant::now()).await?),
+            None => None,
+        };
+        if audience == routes::READERS || routes::is_placement(path) {
             self.catch_up().await;
         }
         // Whoever revokes their own token must still be told that it worked.
@@ -92,7 +109,7 @@ impl Gate {
         head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
         let ended = key.filter(|_| !outlasts_token).map(|key| key.ended);
         let response = next.run(Request::from_parts(head, body)).await;
-        Ok(response.map(|body| Body::new(Guarded::new(body, ended, permit))))
+        Ok(response.map(|body| Body::new(Guarded::new(body, ended, place))))
     }
 
     /// A client reads its own writes, also those that it made on another server.
@@ -113,15 +130,15 @@ impl Gate {
 async fn identify(
     keyring: &Keyring,
     headers: &HeaderMap,
-    peer: Option<&Peer>,
+    peer: &Peer,
     roles: &[Role],
 ) -> Result<Key, Status> {
     let Some(value) = headers.get(header::AUTHORIZATION) else {
         return Err(Status::unauthenticated(
-            "this server needs a token; give --token, or save one with `gpuinv login`",
+            "this server needs a token; set GPUINV_TOKEN, give --token-file, or save one with `gpuinv login`",
         ));
     };
-    if !peer.is_some_and(|peer| peer.encrypted || peer.address.ip().to_canonical().is_loopback()) {
+    if !peer.encrypted && !peer.address.ip().to_canonical().is_loopback() {
         return Err(Status::unauthenticated(
             "this token has crossed the network in the clear; revoke it, and use TLS",
         ));
@@ -153,19 +170,6 @@ async fn identify(
         )));
     }
     Ok(key)
-}
-
-fn take_place(
-    places: &Arc<Semaphore>,
-    most: usize,
-    what: &str,
-) -> Result<OwnedSemaphorePermit, Status> {
-    let full = |_| {
-        Status::unavailable(format!(
-            "this server has {most} open {what}, which is its limit; try again later"
-        ))
-    };
-    Arc::clone(places).try_acquire_owned().map_err(full)
 }
 
 fn page(status: &Status) -> Response {

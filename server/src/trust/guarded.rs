@@ -10,14 +10,16 @@ use axum::{
     http::HeaderMap,
 };
 use http_body::{Frame, SizeHint};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::Status;
+
+use super::gate::Place;
 
 pub(super) struct Guarded {
     body: Option<Body>,
     ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    _permit: Option<OwnedSemaphorePermit>,
+    place: Option<Place>,
 }
 
 pub(super) fn token_ended(how: &str) -> Status {
@@ -25,13 +27,9 @@ pub(super) fn token_ended(how: &str) -> Status {
 }
 
 impl Guarded {
-    pub(super) fn new(
-        body: Body,
-        ended: Option<CancellationToken>,
-        permit: Option<OwnedSemaphorePermit>,
-    ) -> Self {
+    pub(super) fn new(body: Body, ended: Option<CancellationToken>, place: Option<Place>) -> Self {
         let ended = ended.map(|ended| Box::pin(ended.cancelled_owned()));
-        Self { body: Some(body), ended, _permit: permit }
+        Self { body: Some(body), ended, place }
     }
 }
 
@@ -43,6 +41,7 @@ impl HttpBody for Guarded {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        self.place.iter_mut().for_each(Place::end_stall);
         if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
             self.body = None;
             let mut trailers = HeaderMap::new();
@@ -51,7 +50,12 @@ impl HttpBody for Guarded {
                 told.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new),
             ));
         }
-        self.body.as_mut().map_or(Poll::Ready(None), |body| Pin::new(body).poll_frame(context))
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let frame = Pin::new(body).poll_frame(context);
+        if let (Poll::Ready(Some(_)), Some(place)) = (&frame, &mut self.place) {
+            place.begin_stall(Instant::now());
+        }
+        frame
     }
 
     fn is_end_stream(&self) -> bool {

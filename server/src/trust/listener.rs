@@ -1,34 +1,41 @@
-//! Accepts connections on one port, with TLS or without, as each one's first byte says.
+//! Accepts connections on one port, and serves HTTP/1 and HTTP/2 on them.
 
-use std::{
-    io::{self, IoSlice},
-    net::SocketAddr,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
+mod connections;
+mod socket;
+
+use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use axum::{Router, http::Request};
+pub(super) use connections::Kind;
+use connections::{Admitted, Connection, Connections};
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::conn::auto::Builder,
+    service::TowerToHyperService,
 };
-
+use rustix::process::{Resource, getrlimit};
 use rustls::ServerConfig;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
-    sync::mpsc,
-    time::{sleep, timeout},
+    time::{Instant, sleep, sleep_until},
 };
-use tokio_rustls::TlsAcceptor;
-use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::sync::CancellationToken;
-use tonic::{service::Routes, transport::server::Connected};
+use tonic::service::Routes;
+use tower::ServiceExt;
 use tracing::{debug, warn};
 
 use crate::rounds::{Rounds, Turn};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
-const MOST_STREAMS_PER_CONNECTION: u32 = 256;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
-const TLS_HANDSHAKE_RECORD: u8 = 0x16;
+const MAX_STREAMS_PER_CONNECTION: u32 = 256;
+const MAX_HEADER_BYTES: u32 = 16 << 10;
+/// For each HTTP/2 stream, so that a slow reader holds little.
+const MAX_SEND_BUFFER_BYTES: usize = 32 << 10;
+/// A connection that has shown no token by then takes no more requests.
+const ANONYMOUS_LIFE: Duration = Duration::from_secs(20);
+/// It then has this long to finish the requests that it has begun.
+const ANONYMOUS_DRAIN: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -36,12 +43,17 @@ pub(crate) struct Peer {
     pub address: SocketAddr,
     pub encrypted: bool,
     pub turn: Arc<Turn>,
+    pub(super) connection: Arc<Connection>,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
-
-pub(crate) struct Accepted(Box<dyn Stream>, Peer);
+/// What all connections are served with.
+struct Http {
+    builder: Builder<TokioExecutor>,
+    router: Router,
+    tls: Option<Arc<ServerConfig>>,
+    rounds: Rounds,
+    stopping: CancellationToken,
+}
 
 /// Serves until `stopping` is cancelled and the open calls have ended.
 pub(crate) async fn serve(
@@ -50,114 +62,93 @@ pub(crate) async fn serve(
     routes: Routes,
     stopping: CancellationToken,
 ) -> anyhow::Result<()> {
-    let serve = tonic::transport::Server::builder()
-        .accept_http1(true)
-        .max_concurrent_streams(MOST_STREAMS_PER_CONNECTION)
-        .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
-        .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
-        .add_routes(routes)
-        .serve_with_incoming_shutdown(accept(listener, tls), stopping.cancelled());
-    Ok(serve.await?)
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().timer(TokioTimer::new()).max_buf_size(MAX_HEADER_BYTES as usize);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .max_header_list_size(MAX_HEADER_BYTES)
+        .max_send_buf_size(MAX_SEND_BUFFER_BYTES)
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .keep_alive_interval(KEEPALIVE_INTERVAL)
+        .keep_alive_timeout(KEEPALIVE_TIMEOUT);
+    let router = routes.prepare().into_axum_router();
+    let http = Http { builder, router, tls, rounds: Rounds::new(), stopping: stopping.clone() };
+    let connections = Connections::new(getrlimit(Resource::Nofile).current);
+    stopping.run_until_cancelled(accept(listener, &connections, Arc::new(http))).await;
+    connections.wait_until_closed().await;
+    Ok(())
 }
 
-/// Handshakes run side by side, so a silent client holds up no other. The port closes with the stream.
-fn accept(
-    listener: TcpListener,
-    tls: Option<Arc<ServerConfig>>,
-) -> ReceiverStream<io::Result<Accepted>> {
-    let (ready, accepted) = mpsc::channel(1);
-    let rounds = Rounds::new();
-    tokio::spawn(async move {
-        loop {
-            let next = tokio::select! {
-                next = listener.accept() => next,
-                () = ready.closed() => return,
-            };
-            let Ok((stream, address)) =
-                next.inspect_err(|error| warn!("cannot accept a connection: {error}"))
-            else {
+async fn accept(listener: TcpListener, connections: &Arc<Connections>, http: Arc<Http>) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, address)) => {
+                let admitted = connections.admit().await;
+                tokio::spawn(Arc::clone(&http).serve_within_limits(stream, address, admitted));
+            }
+            Err(error) => {
+                warn!("cannot accept a connection: {error}");
                 sleep(PAUSE_AFTER_FAILURE).await;
-                continue;
-            };
-            let (ready, tls, turn) = (ready.clone(), tls.clone(), rounds.turn());
-            tokio::spawn(async move {
-                match timeout(HANDSHAKE_TIMEOUT, greet(stream, address, turn, tls))
-                    .await
-                    .unwrap_or_else(|late| Err(late.into()))
-                {
-                    Ok(accepted) => drop(ready.send(Ok(accepted)).await),
-                    Err(error) => debug!("no handshake with {address}: {error}"),
+            }
+        }
+    }
+}
+
+impl Http {
+    async fn serve_within_limits(
+        self: Arc<Self>,
+        stream: TcpStream,
+        address: SocketAddr,
+        admitted: Admitted,
+    ) {
+        let (connection, deadline) = (&admitted.0, Instant::now() + ANONYMOUS_LIFE);
+        tokio::select! {
+            served = self.serve(stream, address, connection, deadline) => {
+                if let Err(error) = served {
+                    debug!("the connection from {address} has failed: {error}");
                 }
-            });
+            }
+            () = anonymous_at(connection, deadline + ANONYMOUS_DRAIN) => {}
+            () = connection.evicted.cancelled() => debug!("closed {address} to make room"),
         }
-    });
-    ReceiverStream::new(accepted)
-}
+    }
 
-async fn greet(
-    stream: TcpStream,
-    address: SocketAddr,
-    turn: Arc<Turn>,
-    tls: Option<Arc<ServerConfig>>,
-) -> io::Result<Accepted> {
-    stream.set_nodelay(true)?;
-    let mut first = [0];
-    stream.peek(&mut first).await?;
-    let peer = Peer { address, encrypted: first == [TLS_HANDSHAKE_RECORD], turn };
-    match (peer.encrypted, tls) {
-        (true, Some(tls)) => {
-            Ok(Accepted(Box::new(TlsAcceptor::from(tls).accept(stream).await?), peer))
+    async fn serve(
+        &self,
+        stream: TcpStream,
+        address: SocketAddr,
+        connection: &Arc<Connection>,
+        deadline: Instant,
+    ) -> Result<(), axum::BoxError> {
+        let turn = self.rounds.turn();
+        // The handshake's state is large, and boxed so that it is freed afterwards.
+        let handshake = Box::pin(socket::handshake(stream, self.tls.clone(), Arc::clone(&turn)));
+        let Some(greeted) = self.stopping.run_until_cancelled(handshake).await else {
+            return Ok(());
+        };
+        let (socket, encrypted) = greeted?;
+        let peer = Peer { address, encrypted, turn, connection: Arc::clone(connection) };
+        let service = self.router.clone().map_request(move |mut request: Request<_>| {
+            request.extensions_mut().insert(peer.clone());
+            request
+        });
+        let service = TowerToHyperService::new(service);
+        let mut serving = pin!(self.builder.serve_connection(TokioIo::new(socket), service));
+        tokio::select! {
+            served = &mut serving => return served,
+            () = anonymous_at(connection, deadline) => {}
+            () = self.stopping.cancelled() => {}
         }
-        (true, None) => Err(io::Error::other("TLS is off")),
-        (false, _) => Ok(Accepted(Box::new(stream), peer)),
+        serving.as_mut().graceful_shutdown();
+        serving.await
     }
 }
 
-impl Connected for Accepted {
-    type ConnectInfo = Peer;
-
-    fn connect_info(&self) -> Peer {
-        self.1.clone()
-    }
-}
-
-impl AsyncRead for Accepted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let waker = self.1.turn.waker(context);
-        Pin::new(&mut self.0).poll_read(&mut Context::from_waker(&waker), buffer)
-    }
-}
-
-impl AsyncWrite for Accepted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-        slices: &[IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.0).poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.0.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.0).poll_shutdown(context)
+/// Resolves at this time, or never if the connection has shown a token by then.
+async fn anonymous_at(connection: &Connection, time: Instant) {
+    sleep_until(time).await;
+    if !connection.is_anonymous() {
+        std::future::pending().await
     }
 }

@@ -33,6 +33,8 @@ const ROUTES: &[(&str, Audience)] = &[
     ("/gpuinv.v1.SchedulerService/Watch", READERS),
     ("/gpuinv.v1.SchedulerService/Place", READERS),
     ("/gpuinv.v1.SchedulerService/ListLeases", READERS),
+    ("/gpuinv.v1.SchedulerService/ListAllotments", READERS),
+    ("/gpuinv.v1.SchedulerService/ListWaiters", READERS),
     ("/gpuinv.v1.SchedulerService/", SCHEDULERS),
     ("/gpuinv.v1.AdminService/", ADMINS),
     ("/gpuinv.v1.TrustService/Identify", ANY_TOKEN),
@@ -48,4 +50,21 @@ pub(super) fn audience(path: &str) -> Option<Audience> {
 /// Whether a call may stay open for ever.
 pub(super) fn is_watch(path: &str) -> bool {
     path.ends_with("/Watch") || path.ends_with("/ListEvents")
+}
+
+pub(super) fn is_wait(path: &str) -> bool {
+    path.ends_with("/WaitForLease")
+}
+
+/// Whether a call that is no mere read chooses GPUs from the server's view.
+pub(super) fn is_placement(path: &str) -> bool {
+    is_wait(path) || path.ends_with("/AcquireLease")
+}
+
+pub(super) fn is_for_agents(path: &str) -> bool {
+    path.starts_with("/gpuinv.v1.AgentService/")
+}
+
+pub(super) fn is_health_check(path: &str) -> bool {
+    path.starts_with("/grpc.health.v1.Health/")
 }
