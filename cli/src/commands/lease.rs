@@ -3,12 +3,19 @@
 use clap::{Args, Subcommand};
 use gpuinv_model::Value;
 use gpuinv_proto::v1::{
-    AcquireLeaseRequest, ListLeasesRequest, ReleaseLeaseRequest, RenewLeaseRequest,
+    AcquireLeaseRequest, ListLeasesRequest, ListWaitersRequest, ReleaseLeaseRequest,
+    RenewLeaseRequest,
 };
-use gpuinv_terminal::Output;
+use gpuinv_terminal::{Output, program::NotFound};
 
 use super::wish::Wish;
-use crate::{client::Client, leasing, picking::parse_millis, render, user::user};
+use crate::{
+    client::Client,
+    leasing::{self, WaitArgs},
+    picking::parse_millis,
+    render,
+    user::user,
+};
 
 /// Hold GPUs, so that no other lease gets them
 #[derive(Args)]
@@ -16,7 +23,7 @@ use crate::{client::Client, leasing, picking::parse_millis, render, user::user};
 pub(super) struct Lease {
     #[command(subcommand)]
     action: Action,
-    /// Who holds the lease [default: your user name; for list, anyone]
+    /// Who holds the lease [default: your user name; for list and queue, anyone]
     #[arg(long, global = true, env = "GPUINV_OWNER", value_name = "NAME")]
     owner: Option<String>,
     #[command(flatten)]
@@ -44,9 +51,8 @@ enum Action {
         /// A note, such as a job id
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
-        /// Wait until the GPUs are free
-        #[arg(long)]
-        wait: bool,
+        #[command(flatten)]
+        wait: WaitArgs,
     },
     /// Make a lease last longer
     #[command(after_help = "Example:\n  gpuinv lease renew 812-5f3a9c --ttl 1h")]
@@ -69,6 +75,9 @@ enum Action {
     /// List the leases in force
     #[command(after_help = "Example:\n  gpuinv lease list --owner slurm")]
     List,
+    /// List the requests that wait for GPUs, first in line first
+    #[command(after_help = "Example:\n  gpuinv lease queue")]
+    Queue,
 }
 
 impl Lease {
@@ -84,12 +93,16 @@ impl Lease {
                     idempotency_key: key.unwrap_or_default(),
                     note: note.unwrap_or_default(),
                 };
-                render::print_lease(self.output, &leasing::acquire(client, request, wait).await?)
+                let mut lease = leasing::acquire(client, request, wait).await?;
+                leasing::complete(client, &mut lease).await?;
+                render::print_lease(self.output, &lease)
             }
             Action::Renew { id, ttl } => {
                 let request = RenewLeaseRequest { id, ttl_ms: ttl, owner };
                 let renewed = client.call(scheduler.renew_lease(request)).await?;
-                render::print_lease(self.output, &renewed.lease.unwrap_or_default())
+                let mut lease = renewed.lease.unwrap_or_default();
+                leasing::complete(client, &mut lease).await?;
+                render::print_lease(self.output, &lease)
             }
             Action::Release { id, force } => {
                 self.output.refuse_hostlist()?;
@@ -100,8 +113,23 @@ impl Lease {
             }
             Action::List => {
                 let request = ListLeasesRequest { owner: self.owner.unwrap_or_default() };
-                let leases = client.all(scheduler.list_leases(request), |part| part.leases).await?;
+                let mut leases = Vec::new();
+                for mut lease in client.all(scheduler.list_leases(request), |it| it.leases).await? {
+                    match leasing::complete(client, &mut lease).await {
+                        Ok(()) => leases.push(lease),
+                        // It has ended since it was listed.
+                        Err(error) if error.is::<NotFound>() => {}
+                        Err(error) => return Err(error),
+                    }
+                }
                 render::print_leases(self.output, &leases)
+            }
+            Action::Queue => {
+                self.output.refuse_hostlist()?;
+                let call = scheduler.list_waiters(ListWaitersRequest {});
+                let mut queue = Vec::from_iter((1..).zip(client.all(call, |it| it.waiters).await?));
+                queue.retain(|(_, it)| self.owner.as_ref().is_none_or(|owner| *owner == it.owner));
+                render::print_queue(self.output, &queue)
             }
         }
     }

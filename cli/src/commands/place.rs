@@ -1,11 +1,11 @@
 //! `gpuinv place`
 
 use clap::Args;
-use gpuinv_proto::v1::PlaceRequest;
+use gpuinv_proto::v1::list_allotments_request::Subject;
 use gpuinv_terminal::Output;
 
 use super::wish::Wish;
-use crate::{client::Client, render};
+use crate::{client::Client, leasing, render};
 
 /// Choose available GPUs for a job, without holding them
 #[derive(Args)]
@@ -21,8 +21,8 @@ pub(super) struct Place {
 
 impl Place {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let request = PlaceRequest { demand: self.wish.demand() };
-        let placed = client.call(client.scheduler().place(request)).await?;
-        render::print_placement(self.output, placed.revision, &placed.allotments)
+        let demand = Subject::Demand(self.wish.demand().unwrap_or_default());
+        let (revision, allotments) = leasing::list_allotments(client, demand).await?;
+        render::print_placement(self.output, revision, &allotments)
     }
 }

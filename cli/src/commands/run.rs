@@ -1,24 +1,23 @@
 //! `gpuinv run`
 
+mod this_node;
+
 use std::{ffi::OsString, process::ExitCode};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use clap::Args;
-use gpuinv_model::{limits::check_node_name, text::truncate};
-use gpuinv_proto::v1::{AcquireLeaseRequest, Demand, ListGpusRequest};
-use gpuinv_terminal::{
-    Workload,
-    program::{NotFound, hostname},
-};
+use gpuinv_model::text::truncate;
+use gpuinv_proto::v1::{AcquireLeaseRequest, Demand};
+use gpuinv_terminal::Workload;
 
 use crate::{
     client::Client,
-    leasing,
+    leasing::{self, WaitArgs},
     picking::{Where, parse_millis},
     user::user,
 };
 
-const LONGEST_NOTE: usize = 200;
+const MAX_NOTE_BYTES: usize = 200;
 
 /// Lease GPUs on this node, and run a command on them
 #[derive(Args)]
@@ -33,10 +32,9 @@ pub(super) struct Run {
     /// Ask for MIG devices of this profile, such as 1g.10gb, in place of whole GPUs
     #[arg(long, value_name = "PROFILE")]
     mig: Option<String>,
-    /// Wait until enough are free
-    #[arg(long)]
-    wait: bool,
-    /// This node's name, as its agent has it [default: the host name, without its domain]
+    #[command(flatten)]
+    wait: WaitArgs,
+    /// This node's name, as its agent has it [default: the node that has this machine's boot id or GPUs]
     #[arg(long, visible_alias = "name", env = "GPUINV_NAME", value_name = "NODE")]
     node: Option<String>,
     /// How long the GPUs stay held if this program is killed
@@ -53,25 +51,30 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<ExitCode> {
         let (program, arguments) = self.command.split_first().context("name a command after --")?;
-        let node = self.node.unwrap_or_else(hostname);
+        let node = this_node::find(client, self.node).await?;
         let request = AcquireLeaseRequest {
             demand: Some(Demand {
                 gpus_per_node: self.gpus,
-                filter: filter_on(client, &node, &self.filter).await?,
+                filter: self.filter.text(),
+                node: node.clone(),
                 mig_profile: self.mig.unwrap_or_default(),
                 ..Demand::default()
             }),
             ttl_ms: self.ttl,
             owner: self.owner.unwrap_or_else(user),
             // Only the program's name, since its arguments may hold secrets.
-            note: truncate(&program.to_string_lossy(), LONGEST_NOTE).to_owned(),
+            note: truncate(&program.to_string_lossy(), MAX_NOTE_BYTES).to_owned(),
             ..AcquireLeaseRequest::default()
         };
         let mut lease = leasing::acquire(client, request.clone(), self.wait).await?;
+        if lease.allotments.iter().any(|allotment| allotment.node != node) {
+            leasing::release(client, lease).await;
+            bail!("the server is older than this program, and chose another node; upgrade it");
+        }
         let mut environment: Vec<_> =
             lease.allotments.iter().flat_map(|allotment| allotment.environment.clone()).collect();
         environment.push(("GPUINV_LEASE".to_owned(), lease.id.clone()));
-        let status = match Workload::start(program, arguments, environment) {
+        let status = match Workload::start_supervised(program, arguments, environment) {
             Ok(mut workload) => tokio::select! {
                 status = workload.wait() => status,
                 never = leasing::keep(client, &mut lease, request) => match never {},
@@ -81,23 +84,4 @@ impl Run {
         leasing::release(client, lease).await;
         Ok(status?.into())
     }
-}
-
-/// A filter that is true of the GPUs of this node that match the user's own.
-async fn filter_on(client: &Client, node: &str, own: &Where) -> anyhow::Result<String> {
-    check_node_name(node)
-        .map_err(|rule| anyhow!("'{node}' will not do, since {rule}; give --node"))?;
-    // An unknown name would otherwise be told as "no GPU matches", and waited on for ever. This
-    // also checks the filter by itself, so that no stray bracket in it can reach other nodes.
-    let request = ListGpusRequest { selection: own.of(vec![node.to_owned()]) };
-    match client.call(client.fleet().list_gpus(request)).await {
-        Err(error) if error.is::<NotFound>() => {
-            bail!(NotFound(format!("{error}; give this node's name with --node")))
-        }
-        known => drop(known?),
-    }
-    Ok(match own.text() {
-        own if own.trim().is_empty() => format!("node = '{node}'"),
-        own => format!("({own}) and node = '{node}'"),
-    })
 }

@@ -32,6 +32,7 @@ impl Wish {
             filter: self.filter.text(),
             within: self.within.unwrap_or_default(),
             mig_profile: self.mig.unwrap_or_default(),
+            ..Demand::default()
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Placements and leases.
+//! Placements, leases, and the requests that wait for one.
 
 use std::slice;
 
@@ -7,10 +7,10 @@ use gpuinv_model::{
     fields::{self, Gpu, GpuRow, Subject},
     hostlist, time,
 };
-use gpuinv_proto::v1::{Allotment, Lease};
+use gpuinv_proto::v1::{Allotment, Lease, Waiter};
 use gpuinv_terminal::{Format, Output, escape, indented};
 
-use super::tables::{table_of, table_or};
+use super::tables::{narrowed, table_of, table_or};
 
 const GPU_SUMMARY: [&str; 6] = ["pci", "index", "model", "numa", "nics", "uuid"];
 
@@ -108,4 +108,36 @@ pub(crate) fn print_leases(output: Output, leases: &[Lease]) -> anyhow::Result<(
         _ => table_of(leases, brief),
     };
     table_or(output, table, "No leases.")
+}
+
+/// Each waiter comes with its position in the whole queue.
+pub(crate) fn print_queue(output: Output, queue: &[(u32, Waiter)]) -> anyhow::Result<()> {
+    const COLUMNS: [&str; 12] = [
+        "position", "owner", "since", "node", "gpus", "nodes", "filter", "within", "mig",
+        "targets", "note", "reason",
+    ];
+    let text = |text: &String| Value::from(Some(text).filter(|text| !text.is_empty()));
+    let record = |(position, waiter): &(u32, Waiter)| {
+        let demand = waiter.demand.as_ref();
+        let targets = Some(&waiter.targets).filter(|targets| !targets.is_empty());
+        let values: [Value; 12] = [
+            (*position).into(),
+            (&waiter.owner).into(),
+            Value::Time(waiter.since_ms),
+            demand.map(|demand| text(&demand.node)).into(),
+            demand.map(|demand| demand.gpus_per_node).into(),
+            demand.map(|demand| demand.node_count.max(1)).into(),
+            demand.map(|demand| text(&demand.filter)).into(),
+            demand.map(|demand| text(&demand.within)).into(),
+            demand.map(|demand| text(&demand.mig_profile)).into(),
+            targets.map(Value::from_iter).into(),
+            text(&waiter.note),
+            text(&waiter.reason),
+        ];
+        Value::record(COLUMNS.into_iter().zip(values))
+    };
+    let table = table_of(queue, record);
+    let table =
+        if output.for_people() && !queue.is_empty() { narrowed(table, &COLUMNS) } else { table };
+    table_or(output, table, "Nothing waits.")
 }

@@ -10,7 +10,7 @@ mod sparklines;
 mod tables;
 mod tokens;
 
-pub(crate) use allotments::{print_lease, print_leases, print_placement};
+pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
 pub(crate) use changed::print_changed;
 pub(crate) use dossier::Dossier;
 pub(crate) use events::{EventFeed, print_differences, print_events};

@@ -7,11 +7,26 @@ use gpuinv_proto::v1::{Selection, Subject};
 use super::choose;
 use crate::{
     fleet::{Draft, Ledger, Refusal, record::Hold},
-    placement,
+    placement::{self, Reserved},
 };
 
-/// Whoever names GPUs has chosen them already, so only another lease stands in the way.
-pub(super) fn claim(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refusal> {
+/// Whoever names GPUs has chosen them already, so no obstacle but a lease stands in the way.
+pub(super) fn claim(
+    draft: &Draft,
+    targets: &[String],
+    reserved: &Reserved,
+) -> Result<Vec<Hold>, Refusal> {
+    let holds = resolve(draft, targets)?;
+    check_unleased(draft.ledger(), &holds)?;
+    if let Some(hold) = holds.iter().find(|hold| reserved.covers(hold.key())) {
+        let why = format!("{} is reserved for an earlier request", locate(draft.ledger(), hold));
+        return Err(Refusal::NothingFits(why));
+    }
+    Ok(holds)
+}
+
+/// The holds are sorted.
+pub(super) fn resolve(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refusal> {
     let ledger = draft.ledger();
     let mig_devices = mig_devices(ledger, targets);
     let (mut holds, mut others) = (Vec::new(), Vec::new());
@@ -40,24 +55,29 @@ pub(super) fn claim(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Refu
         (&next.node, next.card) == (&kept.node, kept.card)
             && (kept.partition.is_none() || kept.partition == next.partition)
     });
-    if let Some((hold, lease)) =
-        holds.iter().find_map(|hold| Some((hold, placement::rival(ledger, hold)?)))
-    {
-        let slot = ledger
-            .node(&hold.node)
-            .and_then(|node| node.slot_of(hold.card))
-            .map(|slot| slot.place());
-        return Err(Refusal::NothingFits(format!(
-            "{} is held by lease {} of {}",
-            slot.unwrap_or_default(),
-            lease.id,
-            lease.owner
-        )));
-    }
     match holds.is_empty() {
         true => Err(Refusal::NotFound("the targets hold no GPU".to_owned())),
         false => Ok(holds),
     }
+}
+
+pub(super) fn check_unleased(ledger: &Ledger, holds: &[Hold]) -> Result<(), Refusal> {
+    if let Some((hold, lease)) =
+        holds.iter().find_map(|hold| Some((hold, placement::rival(ledger, hold)?)))
+    {
+        return Err(Refusal::NothingFits(format!(
+            "{} is held by lease {} of {}",
+            locate(ledger, hold),
+            lease.id,
+            lease.owner
+        )));
+    }
+    Ok(())
+}
+
+fn locate(ledger: &Ledger, hold: &Hold) -> String {
+    let slot = ledger.node(&hold.node).and_then(|node| node.slot_of(hold.card));
+    slot.map(|slot| slot.place()).unwrap_or_default()
 }
 
 /// By UUID in lower case. The fleet is searched only if a target looks like one.

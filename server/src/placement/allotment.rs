@@ -13,10 +13,14 @@ use crate::fleet::{
 };
 
 /// One for each node, from sorted holds.
-pub(crate) fn allotments(ledger: &Ledger, holds: &[Hold], now_ms: i64) -> Vec<Allotment> {
+pub(crate) fn allotments<'a>(
+    ledger: &Ledger,
+    holds: &'a [Hold],
+    now_ms: i64,
+) -> impl Iterator<Item = Allotment> + use<'a> {
     let fleet = Fleet::ledger_only(ledger.clone());
-    let of_node = |holds: &[Hold]| Some(allotment(fleet.view(&holds[0].node, now_ms)?, holds));
-    holds.chunk_by(|a, b| a.node == b.node).filter_map(of_node).collect()
+    let of_node = move |holds: &[Hold]| Some(allotment(fleet.view(&holds[0].node, now_ms)?, holds));
+    holds.chunk_by(|a, b| a.node == b.node).filter_map(of_node)
 }
 
 fn allotment(node: NodeView, holds: &[Hold]) -> Allotment {

@@ -4,19 +4,26 @@
 //! best connected set. Among nodes it takes those with the fewest warnings, then those whose worst
 //! connection is best, and of those the fullest, so that whole nodes stay free.
 
+mod abridge;
 mod allotment;
 mod choice;
+mod horizon;
 mod offers;
+mod reservation;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
+pub(crate) use abridge::allotments_within_limit;
 pub(crate) use allotment::allotments;
 use choice::{Quality, Tier};
 use gpuinv_model::limits::GPUS_PER_NODE;
 use gpuinv_proto::v1::Demand;
+use horizon::Horizon;
+pub(crate) use offers::is_free;
 use offers::{Offer, Survey, Unit};
+pub(crate) use reservation::{Reservation, Reserved};
 
 use crate::fleet::{
     Fleet, Ledger, Make, Refusal,
@@ -38,18 +45,45 @@ struct Cost {
 }
 
 /// The holds are sorted.
-pub(crate) fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<Hold>, Refusal> {
+pub(crate) fn place(
+    fleet: &Fleet,
+    demand: &Demand,
+    reserved: &Reserved,
+    now_ms: i64,
+) -> Result<Vec<Hold>, Refusal> {
     let count = demand.gpus_per_node as usize;
     if !(1..=GPUS_PER_NODE).contains(&count) {
         return Err(Refusal::Malformed(format!("ask for 1 to {GPUS_PER_NODE} GPUs on each node")));
     }
-    let survey = |fewest| Survey::of(fleet, demand, fewest, now_ms).map_err(Refusal::Malformed);
+    let survey = |fewest| Survey::of(fleet, demand, Horizon::Now(reserved), fewest, now_ms);
     // Nodes with too few free GPUs matter only for saying why nothing fits.
     let fewest = if demand.mig_profile.trim().is_empty() { count } else { 0 };
     match choose(&survey(fewest)?, demand) {
         Err(_) if fewest > 0 => choose(&survey(0)?, demand),
         chosen => chosen,
     }
+}
+
+/// What a demand that does not fit now keeps from later ones: all that it could use once the present jobs
+/// have ended. That is nothing while it also waits for a repair. A demand that can never fit is refused.
+pub(crate) fn reserve(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Reservation, Refusal> {
+    let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
+    let usable = |survey: &Survey| {
+        let mut pools = pools(&survey.offers, |make| make.vendor);
+        pools.iter_mut().for_each(|pool| pool.retain(|(_, units)| units.len() >= count));
+        pools.retain(|pool| pool.len() >= nodes);
+        let units = pools.iter().flatten().flat_map(|(_, units)| units);
+        (!pools.is_empty()).then(|| units.map(Unit::key).collect::<Reservation>())
+    };
+    if let Some(reservation) = usable(&Survey::of(fleet, demand, Horizon::AfterJobs, 0, now_ms)?) {
+        return Ok(reservation);
+    }
+    let ever = Survey::of(fleet, demand, Horizon::Ever, 0, now_ms)?;
+    if usable(&ever).is_none() {
+        // It fails too, and says why.
+        choose(&ever, demand)?;
+    }
+    Ok(Reservation::default())
 }
 
 fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
@@ -120,11 +154,10 @@ fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)>
 /// A lease that has all or part of what this hold would.
 pub(crate) fn rival<'a>(ledger: &'a Ledger, hold: &Hold) -> Option<&'a Lease> {
     let overlaps = |other: &Hold| {
-        other.card == hold.card
-            && (other.partition.is_none()
-                || hold.partition.is_none()
-                || other.partition == hold.partition)
+        other.card == hold.card && (other.partition.is_none() || other.partition == hold.partition)
     };
     let mut leases = ledger.leases_on(hold.card).iter().filter_map(|id| ledger.lease(id));
-    leases.find(|lease| lease.holds.iter().any(overlaps)).map(|lease| &**lease)
+    leases
+        .find(|lease| hold.partition.is_none() || lease.holds.iter().any(overlaps))
+        .map(|lease| &**lease)
 }

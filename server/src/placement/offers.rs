@@ -3,20 +3,20 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use gpuinv_model::{
-    Obstacles,
+    Obstacles, Value,
     text::{counted, truncate},
 };
 use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::rival;
+use super::{horizon::Horizon, rival};
 use crate::{
     fleet::{
-        Fleet, Make, Standing,
+        Fleet, Make, Refusal, Standing,
         record::{Hold, Slot},
         view::NodeView,
     },
-    query::{Catalogue, Filter, Row},
+    query::{Catalogue, Field, Filter, Row},
 };
 
 /// A GPU with no more memory of its own than this is built in, or there to drive a display.
@@ -31,7 +31,12 @@ pub(super) struct Unit<'a> {
     pub make: Make,
 }
 
-impl Unit<'_> {
+impl<'a> Unit<'a> {
+    /// Its card, and its UUID if it is a MIG device.
+    pub(super) fn key(&self) -> (u64, Option<&'a str>) {
+        (self.slot.card, self.partition.and_then(|partition| partition.uuid.as_deref()))
+    }
+
     pub(super) fn hold(&self) -> Hold {
         let partition = self.partition.and_then(|partition| partition.uuid.clone());
         Hold { node: self.slot.node.clone(), card: self.slot.card, partition }
@@ -67,11 +72,13 @@ pub(super) struct Offer<'a> {
 #[derive(Default)]
 pub(super) struct Survey<'a> {
     pub offers: Vec<Offer<'a>>,
+    horizon: Horizon<'a>,
     /// The field that the job must stay within.
     within: Option<String>,
     matching: usize,
     /// Each unit counts under its first obstacle.
     blocked: BTreeMap<Obstacle, usize>,
+    reserved: usize,
     without_domain: usize,
     for_display: usize,
 }
@@ -81,22 +88,32 @@ impl<'a> Survey<'a> {
     pub(super) fn of(
         fleet: &'a Fleet,
         demand: &'a Demand,
+        horizon: Horizon<'a>,
         fewest: usize,
         now_ms: i64,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, Refusal> {
         let ledger = &fleet.ledger;
         let catalogue = Catalogue::of_gpus(ledger);
-        let filter = Filter::parse(&demand.filter, catalogue)?;
+        let filter = Filter::parse(&demand.filter, catalogue).map_err(Refusal::Malformed)?;
         let within = Some(demand.within.trim()).filter(|name| !name.is_empty());
-        let within = within.map(|name| catalogue.find(name)).transpose()?;
+        let within =
+            within.map(|name| catalogue.find(name)).transpose().map_err(Refusal::Malformed)?;
         let needs_rows = !filter.is_empty() || within.is_some();
         let mut survey = Self {
+            horizon,
             within: within.as_ref().map(|field| field.column.name.clone()),
             ..Self::default()
         };
-        for (name, state) in
-            ledger.nodes().filter(|(_, node)| ledger.gpus_available(node) >= fewest)
-        {
+        let named = ledger.node(&demand.node).map(|state| (demand.node.as_str(), &**state));
+        let all = demand.node.is_empty().then(|| ledger.nodes()).into_iter().flatten();
+        for (name, state) in all.chain(named) {
+            // Making a node's rows costs far more than these two tests.
+            let name_only =
+                |field: &Field| (field.column.name == "node").then(|| Value::from(name));
+            if !filter.may_match(&name_only) || fewest > 0 && ledger.gpus_available(state) < fewest
+            {
+                continue;
+            }
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
@@ -111,7 +128,8 @@ impl<'a> Survey<'a> {
                         .then(|| xxh3_64(value.to_string().to_lowercase().as_bytes())),
                     None => Some(0),
                 };
-                Candidate { slot, standing, matches: filter.matches(row), domain }
+                let matches = horizon.matches(&filter, row, node.obstacles_of(standing));
+                Candidate { slot, standing, matches, domain }
             };
             survey.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
         }
@@ -124,7 +142,7 @@ impl<'a> Survey<'a> {
         let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
         for gpu @ Candidate { matches, domain, .. } in candidates {
             let passed_over = has_large && gpu.is_small();
-            for (unit, obstacle) in units(node, gpu, profile) {
+            for (unit, obstacle) in units(node, gpu, profile, self.horizon) {
                 offer.free += usize::from(obstacle.is_none() && !passed_over);
                 offer.untouched &= obstacle.is_none() || passed_over;
                 self.matching += usize::from(matches);
@@ -133,6 +151,9 @@ impl<'a> Survey<'a> {
                     _ if passed_over => self.for_display += 1,
                     (Some(obstacle), _) => *self.blocked.entry(obstacle).or_default() += 1,
                     (None, None) => self.without_domain += 1,
+                    _ if matches!(self.horizon, Horizon::Now(kept) if kept.covers(unit.key())) => {
+                        self.reserved += 1
+                    }
                     (None, Some(domain)) => offer.units.push((domain, unit)),
                 }
             }
@@ -142,10 +163,14 @@ impl<'a> Survey<'a> {
 
     /// The most units that one node could give the job, and the most nodes with enough that could serve together.
     pub(super) fn explain(&self, demand: &Demand, most_units: usize, most_nodes: usize) -> String {
+        let verdict = match self.horizon {
+            Horizon::Ever => "this can never fit",
+            _ => "nothing fits",
+        };
         let matching = match (self.matching, demand.mig_profile.trim()) {
-            (0, "") => return "nothing fits: no GPU matches".to_owned(),
+            (0, "") => return format!("{verdict}: no GPU matches"),
             (0, profile) => {
-                return format!("nothing fits: no {} MIG device matches", truncate(profile, 100));
+                return format!("{verdict}: no {} MIG device matches", truncate(profile, 100));
             }
             (1, _) => "1 matches".to_owned(),
             (many, _) => format!("{many} match"),
@@ -155,6 +180,7 @@ impl<'a> Survey<'a> {
             .iter()
             .map(|(obstacle, &count)| (count, obstacle.name().replace('_', " ")));
         let mut reasons: Vec<_> = blocked.collect();
+        reasons.push((self.reserved, "reserved for earlier requests".to_owned()));
         reasons.push((self.for_display, "only for a display".to_owned()));
         reasons.extend(
             self.within.iter().map(|field| (self.without_domain, format!("with no {field}"))),
@@ -179,7 +205,7 @@ impl<'a> Survey<'a> {
         };
         let mut parts = vec![matching, reasons.join(", "), shortfall + &divided];
         parts.retain(|part| !part.is_empty());
-        format!("nothing fits: {}", parts.join("; "))
+        format!("{verdict}: {}", parts.join("; "))
     }
 }
 
@@ -188,8 +214,10 @@ fn units<'a>(
     node: NodeView<'a>,
     Candidate { slot, standing, .. }: Candidate<'a>,
     profile: &'a str,
-) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> {
-    let obstacles = node.obstacles_of(standing);
+    horizon: Horizon,
+) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> + use<'a> {
+    let obstacles = node.obstacles_of(standing).iter();
+    let obstacles: Obstacles = obstacles.filter(|&it| horizon.is_blocked_by(it)).collect();
     let has_warning = standing.health == Health::Warning;
     let gpu = Unit { slot, partition: None, has_warning, make: standing.make };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
@@ -202,6 +230,20 @@ fn units<'a>(
         (unit, partition_obstacle(node, unit, obstacles))
     });
     whole.into_iter().chain(partitions)
+}
+
+/// Whether a GPU or a MIG device that was chosen a moment ago is still available.
+pub(crate) fn is_free(fleet: &Fleet, hold: &Hold, now_ms: i64) -> bool {
+    let Some(node) = fleet.view(&hold.node, now_ms) else { return false };
+    let Some(slot) = node.state.slot_of(hold.card) else { return false };
+    let standing = node.state.standing(slot);
+    let obstacles = node.obstacles_of(standing);
+    if hold.partition.is_none() {
+        return obstacles.is_empty();
+    }
+    let partition = slot.facts.partitions.iter().find(|device| device.uuid == hold.partition);
+    let unit = Unit { slot, partition, has_warning: false, make: standing.make };
+    partition.is_some() && partition_obstacle(node, unit, obstacles).is_none()
 }
 
 fn partition_obstacle(node: NodeView, unit: Unit, of_gpu: Obstacles) -> Option<Obstacle> {

@@ -1,8 +1,8 @@
 use gpuinv_proto::v1::*;
 
-use super::{allotments, place};
+use super::{Reserved, abridge::abridge, allotments};
 use crate::{
-    fleet::{Refusal, testing::*},
+    fleet::{Fleet, Refusal, record::Hold, testing::*},
     orders::{cordons, leases},
 };
 
@@ -85,12 +85,17 @@ fn gpus(gpus: u32) -> Demand {
     Demand { gpus_per_node: gpus, ..Demand::default() }
 }
 
+fn place(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Vec<Hold>, Refusal> {
+    super::place(fleet, demand, &Reserved::default(), now_ms)
+}
+
 fn placed(bench: &Bench, demand: Demand) -> Vec<Allotment> {
     allotments(
         &bench.fleet.ledger,
         &place(&bench.fleet, &demand, bench.now_ms).unwrap(),
         bench.now_ms,
     )
+    .collect()
 }
 
 fn indexes(allotment: &Allotment) -> Vec<u32> {
@@ -432,4 +437,32 @@ fn a_malformed_demand_is_not_taken_for_a_full_fleet() {
         let answer = place(&bench.fleet, &demand, bench.now_ms);
         assert!(matches!(answer, Err(Refusal::Malformed(_))), "{demand:?}: {answer:?}");
     }
+}
+
+#[test]
+fn a_demand_for_one_node_takes_its_exact_name() {
+    let bench = bench([pcie_node("GPU01"), pcie_node("gpu01")]);
+    let on = |node: &str| Demand { node: node.into(), ..gpus(1) };
+    assert_eq!([nodes(&bench, on("GPU01")), nodes(&bench, on("gpu01"))], [["GPU01"], ["gpu01"]]);
+    assert_eq!(why_not(&bench, on("Gpu01")), "no GPU matches");
+}
+
+#[test]
+fn allotments_lose_only_as_much_as_they_must_to_fit() {
+    let bench = bench([switched_node("a"), switched_node("b"), switched_node("c")]);
+    let whole = placed(&bench, Demand { node_count: 3, ..gpus(8) });
+    let size = |allotments: &[Allotment]| {
+        let message = PlaceResponse { allotments: allotments.to_vec(), ..Default::default() };
+        prost::Message::encoded_len(&message)
+    };
+    assert_eq!(abridge(whole.clone().into_iter(), size(&whole)), (whole.clone(), false));
+    let (mut last, mut steps) = (whole.clone(), Vec::new());
+    while !last.is_empty() {
+        let max_bytes = size(&last) - 1;
+        let (shorter, is_marked) = abridge(whole.clone().into_iter(), max_bytes);
+        assert!(size(&shorter) <= max_bytes && is_marked);
+        last = shorter;
+        steps.push(last.get(2).map(|it| (it.gpus.len(), it.environment.len(), it.uuids.len())));
+    }
+    assert_eq!(steps, [Some((8, 1, 8)), Some((0, 1, 8)), Some((0, 0, 8)), Some((0, 0, 0)), None]);
 }

@@ -26,7 +26,7 @@ pub(crate) struct Row<'a> {
 pub(crate) struct Field {
     pub column: Column,
     pub of_gpu: bool,
-    pub(super) origin: Origin,
+    pub origin: Origin,
     pub(super) get: Arc<dyn Fn(Row) -> Value + Send + Sync>,
 }
 

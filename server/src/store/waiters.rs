@@ -1,1 +1,92 @@
-//! The queues of requests for GPUs that the servers of a store share.
+//! Where the servers of one PostgreSQL tell each other which requests wait at each.
+
+use std::{collections::HashSet, sync::Arc};
+
+use gpuinv_proto::v1::AcquireLeaseRequest;
+use prost::Message;
+
+use super::{Pool, Store};
+use crate::{
+    orders::leases::queue::{Outlook, Waiter},
+    placement::Reservation,
+};
+
+/// A server that has not written its row for 10 s is gone, and its waiters have had time to move. The
+/// database's clock tells, so that those of the servers need not agree.
+const READ_OTHERS: &str = "
+    SELECT data FROM waiters WHERE server <> $1 AND abs(extract(epoch FROM now() - written)) < 10";
+const WRITE_OWN: &str = "
+    INSERT INTO waiters (server, written, data) VALUES ($1, now(), $2)
+    ON CONFLICT (server) DO UPDATE SET written = excluded.written, data = excluded.data";
+const DELETE_OWN_AND_OLD: &str =
+    "DELETE FROM waiters WHERE server = $1 OR written < now() - interval '1 hour'";
+
+#[derive(Clone, PartialEq, Message)]
+struct SharedQueue {
+    #[prost(message, repeated, tag = "1")]
+    waiters: Vec<SharedWaiter>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct SharedWaiter {
+    #[prost(message, required, tag = "1")]
+    request: AcquireLeaseRequest,
+    #[prost(int64, tag = "2")]
+    since_ms: i64,
+    #[prost(string, optional, tag = "3")]
+    reason: Option<String>,
+    /// Absent if an earlier waiter has the same.
+    #[prost(message, optional, tag = "4")]
+    reservation: Option<Reservation>,
+}
+
+impl Store {
+    pub(crate) async fn other_waiters(&self, server: i64) -> anyhow::Result<Vec<Waiter>> {
+        let Pool::Postgres(pool) = &self.readers else { return Ok(Vec::new()) };
+        let rows: Vec<Vec<u8>> =
+            sqlx::query_scalar(READ_OTHERS).bind(server).fetch_all(pool).await?;
+        let mut waiters = Vec::new();
+        for data in rows {
+            for shared in SharedQueue::decode(&data[..])?.waiters {
+                let SharedWaiter { request, since_ms, reason, reservation } = shared;
+                let outlook =
+                    Outlook { reason, reservation: reservation.unwrap_or_default().into() };
+                waiters.push(Waiter {
+                    request: request.into(),
+                    since_ms,
+                    is_remote: true,
+                    outlook,
+                });
+            }
+        }
+        Ok(waiters)
+    }
+
+    /// `waiters` are in order.
+    pub(crate) async fn publish_waiters(
+        &self,
+        server: i64,
+        waiters: &[Waiter],
+    ) -> anyhow::Result<()> {
+        let Pool::Postgres(pool) = &self.readers else { return Ok(()) };
+        let query = match waiters {
+            [] => sqlx::query(DELETE_OWN_AND_OLD).bind(server),
+            _ => sqlx::query(WRITE_OWN).bind(server).bind(encode(waiters)),
+        };
+        query.execute(pool).await?;
+        Ok(())
+    }
+}
+
+fn encode(waiters: &[Waiter]) -> Vec<u8> {
+    let mut seen = HashSet::new();
+    let share = |Waiter { request, since_ms, outlook, .. }: &Waiter| SharedWaiter {
+        request: AcquireLeaseRequest::clone(request),
+        since_ms: *since_ms,
+        reason: outlook.reason.clone(),
+        reservation: seen
+            .insert(Arc::as_ptr(&outlook.reservation))
+            .then(|| Reservation::clone(&outlook.reservation)),
+    };
+    SharedQueue { waiters: waiters.iter().map(share).collect() }.encode_to_vec()
+}

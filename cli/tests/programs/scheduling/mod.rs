@@ -1,9 +1,11 @@
 //! Watching, placing and leasing.
 
 mod commands;
+mod large;
 mod leases;
 mod other_clients;
 mod run;
+mod waiting;
 mod watch;
 
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use gpuinv_drivers::{has_program, nvidia_uuid, skip, wait_until};
+use gpuinv_drivers::{Machine, has_program, nvidia_uuid, skip, wait_until};
 use serde_json::Value;
 
 use super::Lab;
@@ -24,23 +24,26 @@ fn outsider(lab: &Lab, program: &str) -> Command {
     command
 }
 
-#[test]
-fn the_python_example_survives_a_restart_and_moves_a_job_off_a_failed_gpu() {
+/// Puts Python's stubs into the machine's folder. False if the test is to be skipped.
+pub(super) fn generate_stubs(machine: &Machine) -> bool {
     let import = Command::new("python3").args(["-c", "import grpc, grpc_tools"]).output();
     if !import.is_ok_and(|import| import.status.success()) {
-        return skip("Python's grpcio and grpcio-tools");
+        skip("Python's grpcio and grpcio-tools");
+        return false;
     }
-    let mut lab = Lab::new(2, None);
     let generate = "python3 -m grpc_tools.protoc -I \"$0\" --python_out=. --grpc_python_out=. \"$0\"/gpuinv/v1/*.proto";
-    assert!(
-        Command::new("sh")
-            .current_dir(lab.machine.path(""))
-            .args(["-c", generate])
-            .arg(repository().join("proto"))
-            .status()
-            .unwrap()
-            .success()
-    );
+    let mut shell = Command::new("sh");
+    shell.current_dir(machine.path("")).args(["-c", generate]).arg(repository().join("proto"));
+    assert!(shell.status().unwrap().success());
+    true
+}
+
+#[test]
+fn the_python_example_survives_a_restart_and_moves_a_job_off_a_failed_gpu() {
+    let mut lab = Lab::new(2, None);
+    if !generate_stubs(&lab.machine) {
+        return;
+    }
     fs::write(lab.machine.path("busy"), "").unwrap();
     let scheduler = Running::start(
         outsider(&lab, "python3")

@@ -1,12 +1,13 @@
 //! `gpuinv run`
 
-use std::{fs, process::Command};
+use std::{fs, os::unix::process::CommandExt, process::Command};
 
-use gpuinv_drivers::{nvidia_uuid, wait_for, wait_until};
+use gpuinv_drivers::{Machine, PciDevice, has_program, nvidia_uuid, wait_for, wait_until};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
 use super::Lab;
-use crate::support::{Running, complaint};
+use crate::support::{Running, Site, complaint, program};
 
 /// It lasts as long as the file `busy`, and so no longer than the test.
 const JOB: &str = "touch busy; echo \"holds $GPUINV_LEASE \"; while [ -e busy ]; do sleep 0.05; done; echo finished";
@@ -98,4 +99,106 @@ fn the_command_outlives_an_outage_and_a_lost_lease() {
     lab.site.server = None;
     finish(&lab, &job);
     wait_until("it to give up the release", || job.log().contains("will expire"));
+}
+
+const BOOT_ID: &str = "proc/sys/kernel/random/boot_id";
+
+fn machine_with_card(card: u32) -> Machine {
+    let machine = Machine::new();
+    machine.write(BOOT_ID, format!("5d0c7a4e-93b1-4f62-8a07-{card:012x}"));
+    machine.add_nvidia_card(PciDevice::nvidia("0000:3b:00.0"), card);
+    machine
+}
+
+#[test]
+fn it_gives_only_this_machines_gpus_whatever_the_nodes_are_called() {
+    let site = Site::with_server(None);
+    let host = gpuinv_terminal::program::hostname();
+    let names = ["gpu01.a", "gpu01.b", "GPU01", "gpu01", &host];
+    let machines = Vec::from_iter((0..=names.len() as u32).map(machine_with_card));
+    let _agents =
+        Vec::from_iter(machines.iter().zip(names).map(|(it, name)| site.start_agent(it, name)));
+    site.rows_when(&["gpus", "--where", "available"], |gpus| gpus.len() == names.len());
+    let run_on = |card: usize, options: &[&str]| {
+        let mut command = site.command_on(&machines[card], "gpuinv");
+        command
+            .arg("run")
+            .args(options)
+            .args(["printenv", "CUDA_VISIBLE_DEVICES"])
+            .output()
+            .unwrap()
+    };
+    let given = |card, options| String::from_utf8(run_on(card, options).stdout).unwrap();
+    let own = |card: usize| nvidia_uuid(card as u32) + "\n";
+    for card in 0..names.len() {
+        assert_eq!(given(card, &[]), own(card), "{}", names[card]);
+    }
+    assert_eq!(given(2, &["--node", "GPU01"]), own(2));
+    assert!(complaint(run_on(2, &["--node", "gpu01"]), 1).contains("this machine is GPU01"));
+    // The last machine has no node, though one has its host name.
+    for options in [&[][..], &["--node", "gpu01"]] {
+        assert!(complaint(run_on(names.len(), options), 1).contains("is another machine"));
+    }
+    // As in a container, where the boot id is not the agent's.
+    let container = machine_with_card(1);
+    container.write(BOOT_ID, "00000000-93b1-4f62-8a07-000000000000");
+    let mut command = site.command_on(&container, "gpuinv");
+    let output = command.args(["run", "printenv", "CUDA_VISIBLE_DEVICES"]).output().unwrap();
+    assert_eq!(output.stdout, own(1).as_bytes());
+}
+
+/// The field of /proc/PID/stat at this position after the name. `None` once the process is gone.
+fn stat(pid: &str, at: usize) -> Option<String> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    Some(stat.rsplit(')').next()?.split_whitespace().nth(at)?.to_owned())
+}
+
+#[test]
+fn killing_it_or_its_whole_job_ends_the_command_and_all_its_descendants() {
+    let lab = Lab::new(2, None);
+    let child = "sh -c 'echo \"$0 $$ \"; while [ -d \"$PWD\" ]; do sleep 0.05; done'";
+    let script = format!("{child} child & (setsid {child} daemon &); echo \"command $$ \"; wait");
+    for kill in [kill_process, kill_process_group] {
+        let mut job = Running::start(run(&lab, &[], &script).process_group(0));
+        let pids = ["command ", "child ", "daemon "].map(|name| job.word_after(name));
+        let group = stat(&pids[0], 2).unwrap();
+        let supervisor = stat(&pids[0], 1).unwrap();
+        wait_until("the supervisor to leave", || stat(&supervisor, 2).unwrap() != group);
+        kill(Pid::from_raw(group.parse().unwrap()).unwrap(), Signal::KILL).unwrap();
+        wait_until("all to end", || pids.iter().all(|pid| stat(pid, 0).is_none()));
+    }
+}
+
+#[test]
+fn the_terminal_and_its_keys_reach_the_command() {
+    if !has_program("tmux") {
+        return;
+    }
+    let lab = Lab::new(1, None);
+    let tmux = |arguments: &[&str]| {
+        let mut command = lab.site.machine.command("tmux");
+        command
+            .envs(lab.site.command("gpuinv").get_envs().filter_map(|(key, it)| Some((key, it?))));
+        command.current_dir(lab.machine.path("")).args(["-f", "/dev/null", "-S", "tmux"]);
+        String::from_utf8(command.args(arguments).output().unwrap().stdout).unwrap()
+    };
+    let press = |keys: &[&str], answer: &str| {
+        tmux(&[&["send-keys"], keys].concat());
+        wait_until(answer, || tmux(&["capture-pane", "-p"]).contains(answer));
+    };
+    let script = "trap 'echo interrupted; exit 9' INT; echo $$ > pid; echo started; while read line; do echo \"read $line\"; done";
+    fs::write(lab.machine.path("job.sh"), script).unwrap();
+    tmux(&["new-session", "-d", "-x", "200", "timeout", "--foreground", "300", "bash", "--norc"]);
+    press(&[&format!("{} run sh job.sh", program("gpuinv").display()), "Enter"], "started");
+    press(&["one", "Enter"], "read one");
+    press(&["C-z"], "Stopped");
+    let pid = fs::read_to_string(lab.machine.path("pid")).unwrap();
+    wait_until("the command to stop", || stat(pid.trim(), 0).unwrap() == "T");
+    tmux(&["send-keys", "fg", "Enter"]);
+    wait_until("the command to go on", || stat(pid.trim(), 0).unwrap() != "T");
+    press(&["two", "Enter"], "read two");
+    press(&["C-c"], "interrupted");
+    press(&["echo status $?", "Enter"], "status 9");
+    tmux(&["kill-server"]);
+    assert_eq!(leases(&lab).len(), 0);
 }

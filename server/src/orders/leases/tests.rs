@@ -38,7 +38,8 @@ fn extend(
     ttl_ms: Option<i64>,
 ) -> Result<v1::Lease, Refusal> {
     bench.change(|draft| {
-        renew(draft, RenewLeaseRequest { id: id.into(), owner: owner.into(), ttl_ms })
+        let lease = renew(draft, RenewLeaseRequest { id: id.into(), owner: owner.into(), ttl_ms })?;
+        Ok(message(draft.fleet(), &lease, draft.now_ms))
     })
 }
 
@@ -169,4 +170,16 @@ fn a_bad_request_leases_nothing() {
     }
     assert!(ask(&mut bench, named(&[""])).is_err());
     assert_eq!(count(&bench), 0);
+}
+
+#[test]
+fn what_was_chosen_on_a_snapshot_is_granted_only_while_it_is_free() {
+    let spoilers: [fn(&mut Bench); 2] =
+        [|bench| drop(ask(bench, named(&["n/0"])).unwrap()), |bench| bench.now_ms += 4 * INTERVAL];
+    for spoil in spoilers {
+        let (mut bench, _) = joined();
+        let holds = bench.change(|draft| choose(draft, &one_gpu("bo"), &Reserved::default()));
+        spoil(&mut bench);
+        assert_eq!(bench.change(|draft| grant(draft, one_gpu("bo"), holds.unwrap())), Ok(None));
+    }
 }

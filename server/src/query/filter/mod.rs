@@ -10,6 +10,7 @@ mod tests;
 
 use std::ops::Range;
 
+use gpuinv_model::Value;
 use test::Test;
 
 use super::{Catalogue, Field, Row};
@@ -59,6 +60,11 @@ impl Filter {
     pub(crate) fn matches(&self, row: Row) -> bool {
         self.0.as_ref().is_none_or(|expression| expression.holds(row) == Some(true))
     }
+
+    /// Whether it could match, if the fields for which `value` gives nothing may have any value.
+    pub(crate) fn may_match(&self, value: &impl Fn(&Field) -> Option<Value>) -> bool {
+        self.0.as_ref().is_none_or(|expression| expression.may_be(true, value))
+    }
 }
 
 impl Expression {
@@ -80,6 +86,21 @@ impl Expression {
             Self::Any(parts) => unless_one_is(true, parts),
             Self::Not(inner) => inner.holds(row).map(|holds| !holds),
             Self::Test(field, test) => test.passes(&field.column, &field.value(row)),
+        }
+    }
+
+    fn may_be(&self, wanted: bool, value: &impl Fn(&Field) -> Option<Value>) -> bool {
+        match (self, wanted) {
+            (Self::All(parts), true) | (Self::Any(parts), false) => {
+                parts.iter().all(|part| part.may_be(wanted, value))
+            }
+            (Self::All(parts) | Self::Any(parts), _) => {
+                parts.iter().any(|part| part.may_be(wanted, value))
+            }
+            (Self::Not(inner), _) => inner.may_be(!wanted, value),
+            (Self::Test(field, test), _) => {
+                value(field).is_none_or(|value| test.passes(&field.column, &value) == Some(wanted))
+            }
         }
     }
 

@@ -1,0 +1,67 @@
+//! The GPUs that earlier requests keep from later ones.
+
+use foldhash::{HashMap, HashSet};
+use prost::Message;
+
+use crate::fleet::record::Hold;
+
+/// A card, and the UUID of a MIG device if it means only that part of the card.
+type Key<'a> = (u64, Option<&'a str>);
+
+/// What one request keeps.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Reservation {
+    #[prost(uint64, repeated, tag = "1")]
+    cards: Vec<u64>,
+    #[prost(message, repeated, tag = "2")]
+    mig_devices: Vec<MigDevice>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+struct MigDevice {
+    #[prost(uint64, tag = "1")]
+    card: u64,
+    #[prost(string, tag = "2")]
+    uuid: String,
+}
+
+/// The union of reservations, for looking up.
+#[derive(Default)]
+pub(crate) struct Reserved {
+    cards: HashSet<u64>,
+    mig_devices: HashMap<u64, HashSet<String>>,
+}
+
+impl Hold {
+    pub(crate) fn key(&self) -> Key<'_> {
+        (self.card, self.partition.as_deref())
+    }
+}
+
+impl<'a> FromIterator<Key<'a>> for Reservation {
+    fn from_iter<I: IntoIterator<Item = Key<'a>>>(keys: I) -> Self {
+        let mut reservation = Self::default();
+        for (card, uuid) in keys {
+            match uuid {
+                Some(uuid) => reservation.mig_devices.push(MigDevice { card, uuid: uuid.into() }),
+                None => reservation.cards.push(card),
+            }
+        }
+        reservation
+    }
+}
+
+impl Reserved {
+    pub(crate) fn add(&mut self, reservation: &Reservation) {
+        self.cards.extend(&reservation.cards);
+        for MigDevice { card, uuid } in &reservation.mig_devices {
+            self.mig_devices.entry(*card).or_default().insert(uuid.clone());
+        }
+    }
+
+    /// Whether all or part of it is reserved.
+    pub(crate) fn covers(&self, (card, uuid): Key) -> bool {
+        let overlaps = |devices: &HashSet<String>| uuid.is_none_or(|uuid| devices.contains(uuid));
+        self.cards.contains(&card) || self.mig_devices.get(&card).is_some_and(overlaps)
+    }
+}
