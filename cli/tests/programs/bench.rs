@@ -38,3 +38,12 @@ fn both_peers_take_the_values_by_push_and_by_scrape() {
         }
     }
 }
+
+#[test]
+fn no_slow_reader_or_waiter_of_the_benchmark_is_refused() {
+    let rows = rows("pressure");
+    for case in ["waiters", "pollers", "slow_gpus", "slow_metrics", "slow_events", "slow_past"] {
+        assert_eq!(row(&rows, &format!("{case}_cut_off"))["gpuinv"].as_f64(), Some(0.0), "{case}");
+        assert!(row(&rows, &format!("{case}_write_max"))["gpuinv"].as_f64().unwrap() > 0.0);
+    }
+}

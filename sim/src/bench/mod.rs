@@ -8,6 +8,7 @@ mod history;
 mod http;
 mod peers;
 mod postgres;
+mod pressure;
 mod process;
 mod questions;
 mod retention;
@@ -81,6 +82,8 @@ enum Part {
     History,
     /// Disk and memory while old data expires
     Retention,
+    /// Slow readers, and requests that wait for GPUs
+    Pressure,
     /// The agent on this machine's NVIDIA GPUs
     Agent,
 }
@@ -158,6 +161,9 @@ impl Bench {
         }
         if self.wants(Part::Retention) {
             results.others.extend(retention::measure(load).await?);
+        }
+        if self.wants(Part::Pressure) {
+            results.pressure = pressure::measure(short).await?;
         }
         if self.wants(Part::Agent) && process::is_installed("nvidia-smi") {
             results.others.extend(agent::measure(load.window * 2).await?);

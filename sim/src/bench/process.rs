@@ -95,6 +95,10 @@ impl Process {
         mebibytes(self.child.id(), "status", "VmHWM:")
     }
 
+    pub(super) fn reset_peak_rss(&self) -> io::Result<()> {
+        fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5")
+    }
+
     /// With its children, and with shared pages counted once.
     pub(super) fn pss_mib(&self) -> f64 {
         self.family().into_iter().map(|id| mebibytes(id, "smaps", "Pss:")).sum()

@@ -106,6 +106,15 @@ impl Site {
         Ok(pages)
     }
 
+    /// Of the first server.
+    pub(super) fn metrics_url(&self) -> String {
+        format!("http://127.0.0.1:{}/metrics", self.ports[0])
+    }
+
+    pub(super) fn reset_peak_memory(&self) -> std::io::Result<()> {
+        self.servers.iter().try_for_each(Process::reset_peak_rss)
+    }
+
     /// Of the servers and the database together.
     pub(super) fn cpu_seconds(&self) -> f64 {
         let database = self.postgres.iter().map(|postgres| &postgres.process);

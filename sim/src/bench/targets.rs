@@ -60,6 +60,15 @@ const OTHERS: &[(&str, &str, Targets)] = &[
     ("nvidia_smi_and_clinfo", "ms", &[]),
 ];
 
+const UNDER_PRESSURE: &[(&str, &str, Targets)] = &[
+    ("memory", "MiB", &[AtMost(512.0)]),
+    ("cpu", "% of a core", &[]),
+    ("write_median", "ms", &[]),
+    ("write_max", "ms", &[AtMost(100.0)]),
+    ("answered", "clients", &[]),
+    ("cut_off", "clients", &[]),
+];
+
 /// What was not measured is empty.
 #[derive(Default)]
 pub(super) struct Results {
@@ -71,6 +80,8 @@ pub(super) struct Results {
     pub large: Figures,
     /// With one server, and with two.
     pub postgres: [Figures; 2],
+    /// Each case, with the prefix of its rows.
+    pub pressure: Vec<(&'static str, Figures)>,
     pub others: Figures,
 }
 
@@ -88,6 +99,11 @@ impl Results {
         for (prefix, figures) in ["postgres_", "postgres_two_"].into_iter().zip(&self.postgres) {
             for &(name, unit, targets, _) in OF_A_SITE {
                 let targets = if name == "unequal_nodes" { targets } else { &[] };
+                rows.extend(self.row(prefix, name, unit, targets, figures, [None; 2]));
+            }
+        }
+        for (prefix, figures) in &self.pressure {
+            for &(name, unit, targets) in UNDER_PRESSURE {
                 rows.extend(self.row(prefix, name, unit, targets, figures, [None; 2]));
             }
         }
