@@ -3,17 +3,13 @@
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
 use gpuinv_model::{
-    Table,
-    time::{self, now_ms, parse_time},
+    Column, Table, Value, ValueType,
+    time::{self, now_ms, parse_age, parse_time},
 };
 use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
 use gpuinv_terminal::{Format, Output, print};
 
-use crate::{
-    client::Client,
-    picking::{Picking, parse_millis},
-    render,
-};
+use crate::{client::Client, picking::Picking, render};
 
 /// Report on capacity, versions, utilisation, energy or idle GPUs
 #[derive(Args)]
@@ -46,7 +42,7 @@ pub(super) struct Report {
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
     /// For idle: how long a GPU must have done no work [default: 30m]
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse_millis, conflicts_with = "since")]
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_age, conflicts_with = "since")]
     idle_for: Option<i64>,
     #[command(flatten)]
     output: Output,
@@ -87,12 +83,16 @@ impl Report {
             period = part.since_ms.zip(part.until_ms);
             table.append(part.table.unwrap_or_default());
         }
-        if let Some((since_ms, until_ms)) = period
-            && self.output.is_summary()
-            && !table.rows.is_empty()
-        {
-            let [since, until] = [since_ms, until_ms].map(|time_ms| time::local(time_ms, false));
-            print(&format!("From {since} to {until}\n\n"))?;
+        if let Some(period) = period.map(<[i64; 2]>::from) {
+            if !self.output.is_summary() {
+                table
+                    .columns
+                    .extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
+                table.rows.iter_mut().for_each(|row| row.extend(period.map(Value::Time)));
+            } else if !table.rows.is_empty() {
+                let [since, until] = period.map(|time_ms| time::local(time_ms, false));
+                print(&format!("From {since} to {until}\n\n"))?;
+            }
         }
         let when_empty =
             if self.kind == Kind::Idle { "No GPU is held and idle." } else { "Nothing to report." };

@@ -1,14 +1,18 @@
 //! The service that reads the past.
 
-use gpuinv_model::time::{DAY, HOUR, MINUTE};
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{history_service_server::HistoryService, *};
 use tonic::{Request, Status};
 
 use super::{
     Api, events,
-    parts::{self, Answer, Parts},
-    periods::{empty_period, of_the_present},
-    samples, unreadable,
+    parts::{Answer, Lane, Parts},
+    periods::of_the_present,
+    samples,
 };
 use crate::{
     fleet::Refusal,
@@ -26,7 +30,7 @@ impl HistoryService for Api {
     type MakeReportStream = Parts<MakeReportResponse>;
 
     async fn list_events(&self, request: Request<ListEventsRequest>) -> Answer<ListEventsResponse> {
-        events::list(self, request.into_inner())
+        events::list(self, request.into_inner()).await
     }
 
     async fn diff(&self, request: Request<DiffRequest>) -> Answer<DiffResponse> {
@@ -38,9 +42,9 @@ impl HistoryService for Api {
                 "the first time is after the second; give the earlier one first",
             ));
         }
-        let (old, new) = (self.fleet_at(Some(from_ms)).await?, self.fleet_at(to_ms).await?);
-        let selection = Selection { at_ms: Some(from_ms), ..selection };
-        parts::computed(move || {
+        self.answer(Lane::Past, move |api, sink| async move {
+            let (old, new) = (api.fleet_at(Some(from_ms)).await?, api.fleet_at(to_ms).await?);
+            let selection = Selection { at_ms: Some(from_ms), ..selection };
             let [before, after] =
                 [&old, &new].map(|fleet| Chosen::by(fleet, &selection, Subject::Gpus, time_ms));
             let chosen: Vec<_> = match (before, after) {
@@ -51,21 +55,18 @@ impl HistoryService for Api {
             };
             let mut differences = query::diff(&old.ledger, &new.ledger, time_ms);
             differences.retain(|event| chosen.iter().any(|chosen| chosen.covers(event)));
-            Ok(parts::grouped(differences, |differences| DiffResponse { differences }))
+            sink.push_items(differences, |differences| DiffResponse { differences })
         })
         .await
     }
 
     async fn list_cards(&self, request: Request<ListCardsRequest>) -> Answer<ListCardsResponse> {
-        self.read(
-            Some(of_the_present(request.into_inner().selection)?),
-            Subject::Gpus,
-            |fleet, chosen, now_ms| {
-                Ok(parts::grouped(query::cards(fleet, chosen, now_ms), |cards| ListCardsResponse {
-                    cards,
-                }))
-            },
-        )
+        let selection = Some(of_the_present(request.into_inner().selection)?);
+        self.read_into(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
+            sink.push_items(query::cards(fleet, chosen, now_ms), |cards| ListCardsResponse {
+                cards,
+            })
+        })
         .await
     }
 
@@ -73,42 +74,40 @@ impl HistoryService for Api {
         &self,
         request: Request<ListSamplesRequest>,
     ) -> Answer<ListSamplesResponse> {
-        samples::list(self, request.into_inner())
+        samples::list(self, request.into_inner()).await
     }
 
     async fn make_report(&self, request: Request<MakeReportRequest>) -> Answer<MakeReportResponse> {
         let mut request = request.into_inner();
-        let (kind, now_ms) = (request.kind(), self.now_ms());
-        let (mut period, mut usage) = (None, Default::default());
-        if !matches!(kind, ReportKind::Summary | ReportKind::Versions) {
-            request.selection = Some(of_the_present(request.selection)?);
-        }
-        if matches!(kind, ReportKind::Utilization | ReportKind::Energy) {
-            let until_ms = request.until_ms.unwrap_or(now_ms).clamp(0, now_ms);
-            let since_ms = request.since_ms.unwrap_or(until_ms - DAY).max(0);
-            if since_ms >= until_ms {
-                return Err(empty_period());
+        let kind = request.kind();
+        let selection = match kind {
+            ReportKind::Utilization | ReportKind::Energy => {
+                return usage::report(self, request).await;
             }
-            let hours = since_ms / HOUR * HOUR..(until_ms + HOUR - 1) / HOUR * HOUR;
-            usage = self.store.usage(&self.writer.fleet(), &hours).await.map_err(unreadable)?;
-            period = Some((hours.start, hours.end.min(now_ms)));
-        }
-        self.read(request.selection.take(), Subject::Gpus, move |fleet, chosen, now_ms| {
-            let reporter = Reporter::new(fleet, chosen, &request.group_by, now_ms)
-                .map_err(Status::invalid_argument)?;
-            let table = match kind {
-                ReportKind::Summary => reporter.summary(),
-                ReportKind::Versions => reporter.versions().map_err(Status::internal)?,
-                ReportKind::Utilization => reporter.utilization(&usage),
-                ReportKind::Energy => reporter.energy(&usage),
-                ReportKind::Idle => reporter.idle(request.since_ms.unwrap_or(now_ms - IDLE_AFTER)),
-                ReportKind::Unspecified => {
-                    return Err(Status::invalid_argument("name a kind of report"));
-                }
-            };
-            let (since_ms, until_ms) = period.unzip();
-            Ok(parts::of_table(table, |table| MakeReportResponse { table, since_ms, until_ms }))
-        })
+            ReportKind::Summary | ReportKind::Versions => request.selection.take(),
+            ReportKind::Idle => Some(of_the_present(request.selection.take())?),
+            ReportKind::Unspecified => {
+                return Err(Status::invalid_argument("name a kind of report"));
+            }
+        };
+        self.read_into(
+            Lane::Tables,
+            selection,
+            Subject::Gpus,
+            move |fleet, chosen, now_ms, sink| {
+                let reporter = Reporter::new(fleet, chosen, &request.group_by, now_ms)
+                    .map_err(Status::invalid_argument)?;
+                let table = match kind {
+                    ReportKind::Versions => reporter.versions().map_err(Status::internal)?,
+                    ReportKind::Idle => {
+                        reporter.idle(request.since_ms.unwrap_or(now_ms - IDLE_AFTER))
+                    }
+                    _ => reporter.summary(),
+                };
+                let part = |table| MakeReportResponse { table, ..MakeReportResponse::default() };
+                sink.push_table(table.columns, table.rows, part)
+            },
+        )
         .await
     }
 }

@@ -46,15 +46,17 @@ pub(super) type Answer<T> = Result<Response<Parts<T>>, Status>;
 pub(super) trait Part: Message + Default + 'static {}
 impl<T: Message + Default + 'static> Part for T {}
 
-/// Cuts items into groups for one part each. There is at least one group, which may be empty.
+/// Cuts items into groups for one part each. A large item goes alone. There is at least one group, which
+/// may be empty.
 pub(super) fn cut<T: Message>(items: impl IntoIterator<Item = T>) -> impl Iterator<Item = Vec<T>> {
-    let (mut items, mut first) = (items.into_iter().fuse(), true);
+    let mut items = items.into_iter().map(|item| (item.encoded_len(), item)).fuse().peekable();
+    let mut first = true;
     std::iter::from_fn(move || {
         let (mut group, mut bytes) = (Vec::new(), 0);
-        while bytes < PART_BYTES
-            && let Some(item) = items.next()
+        while let Some((length, item)) =
+            items.next_if(|(length, _)| group.is_empty() || bytes + length <= PART_BYTES)
         {
-            bytes += item.encoded_len();
+            bytes += length;
             group.push(item);
         }
         (std::mem::take(&mut first) || !group.is_empty()).then_some(group)
@@ -244,7 +246,6 @@ impl<T: Part> Sink<T> {
     }
 
     /// Counts memory that the producer keeps between its turns.
-    #[allow(dead_code)]
     pub(super) fn retain(&self, bytes: usize) -> Result<(), Status> {
         self.backlog.retain(bytes)
     }
@@ -257,11 +258,6 @@ impl<T: Part> Sink<T> {
         }
         Ok(())
     }
-}
-
-pub(super) fn of_table<P>(table: Table, part: impl Fn(Option<TablePart>) -> P) -> Vec<P> {
-    let TablePart { mut columns, rows } = table.into();
-    grouped(rows, |rows| part(Some(TablePart { columns: std::mem::take(&mut columns), rows })))
 }
 
 /// Works an answer out whole.

@@ -1,7 +1,15 @@
-//! Refusals of the calls that cover a period.
+//! What the calls that cover a period share: their refusals, and the ledger's past.
 
-use gpuinv_proto::v1::Selection;
+use std::ops::Range;
+
+use gpuinv_proto::v1::{Selection, Subject};
 use tonic::Status;
+
+use super::{Api, unreadable};
+use crate::{
+    fleet::Fleet,
+    query::{Chosen, PastQuery, Timeline},
+};
 
 /// For calls that have times of their own.
 pub(super) fn of_the_present(selection: Option<Selection>) -> Result<Selection, Status> {
@@ -14,4 +22,48 @@ pub(super) fn empty_period() -> Status {
     Status::invalid_argument(
         "the period is empty; give a --since that is before --until, and not in the future",
     )
+}
+
+/// What the targets name now, and the filter, which is for the ledger of each time.
+pub(super) fn parse_selection(
+    fleet: &Fleet,
+    selection: &Selection,
+) -> Result<(Chosen, PastQuery), Status> {
+    let query =
+        PastQuery::new(&fleet.ledger, &selection.filter).map_err(Status::invalid_argument)?;
+    let targets = Selection { targets: selection.targets.clone(), ..Selection::default() };
+    Ok((Chosen::by(fleet, &targets, Subject::Gpus, 0)?, query))
+}
+
+impl Api {
+    /// Refuses a query whose fields are no longer known for a time.
+    pub(super) async fn check_kept(&self, query: &PastQuery, since_ms: i64) -> Result<(), Status> {
+        match self.store.has_pruned(query.detail(), since_ms, self.now_ms()).await {
+            Ok(false) => Ok(()),
+            Ok(true) => Err(Status::invalid_argument(
+                "whether a GPU was available, busy, leased or stale is kept for 30 days; give a later --since",
+            )),
+            Err(error) => Err(unreadable(error)),
+        }
+    }
+
+    /// Replays the ledger through a period. It needs a turn in the lane for the past.
+    pub(super) async fn timeline(
+        &self,
+        fleet: &Fleet,
+        targets: &Chosen,
+        query: PastQuery,
+        period: &Range<i64>,
+    ) -> Result<Timeline, Status> {
+        let replay = self.store.replay(&fleet.ledger, period, query.detail());
+        let mut replay = replay.await.map_err(unreadable)?;
+        let mut timeline = Timeline::new(query, &replay.fleet.ledger);
+        timeline.update(&replay.fleet, targets, period.start)?;
+        while let Some(time_ms) = replay.next_ms() {
+            let advance = replay.advance(time_ms, |ledger, record| timeline.touch(ledger, record));
+            advance.await.map_err(unreadable)?;
+            timeline.update(&replay.fleet, targets, time_ms)?;
+        }
+        Ok(timeline)
+    }
 }

@@ -2,31 +2,28 @@
 //!
 //! These types are stored in checkpoints. Tags are for ever: add new ones, and reuse none.
 
-use std::collections::BTreeMap;
+mod usage;
 
-use gpuinv_model::{
-    Metric, Readings,
-    time::{HOUR, MINUTE, SECOND},
-};
+use gpuinv_model::{Metric, Readings, time::MINUTE};
 use prost::Message;
+pub(crate) use usage::usage_by_hour;
+use usage::{Hour, Span};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::levels::{Level, SUSTAINED, Since, Throttle};
-use crate::series::{NodeUsage, Seat, Sums, Usage};
+use crate::series::Seat;
 
 const THERMAL_BITS: i64 = 0x20 | 0x40;
 const SLOWDOWN_BITS: i64 = 0x08 | 0x80;
 /// Energy is read once a minute, and stays the latest value in between.
 const ENERGY_LASTS: i64 = 3 * MINUTE;
-/// A tick speaks for the time since the last, unless that is both this long and unusual.
-const LONGEST_GAP: i64 = 10 * MINUTE;
 const LOADED_UTIL: i64 = 50;
 const IDLE_UTIL: i64 = 2;
 /// More than a desktop or a bare context takes.
 pub(super) const HELD_BYTES: i64 = 1 << 30;
 
-/// It holds nothing on the heap, since each commit copies it.
-#[derive(Clone, Copy, PartialEq, Message)]
+/// It seldom holds anything on the heap, since each commit copies it.
+#[derive(Clone, PartialEq, Message)]
 pub(crate) struct Vitals {
     /// A [`slot_key`].
     #[prost(fixed64, tag = "1")]
@@ -39,7 +36,7 @@ pub(crate) struct Vitals {
     last_gap_ms: i64,
     #[prost(message, optional, tag = "5")]
     energy: Option<Since>,
-    /// Usage since the last seal. A block spans an hour at most, and so touches one hour of each kind.
+    /// Usage since the last seal. A block overlaps at most two clock hours: one even, one odd.
     #[prost(message, optional, tag = "6")]
     even_hour: Option<Hour>,
     #[prost(message, optional, tag = "7")]
@@ -65,14 +62,18 @@ pub(crate) struct Vitals {
     /// The PCIe width while the link is not resting.
     #[prost(message, required, tag = "16")]
     pub width: Level,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-struct Hour {
-    #[prost(int64, tag = "1")]
-    start_ms: i64,
-    #[prost(message, required, tag = "2")]
-    usage: Usage,
+    /// Energy that was counted from power samples since the counter was read.
+    #[prost(int64, tag = "17")]
+    estimated_mj: i64,
+    /// Time since the counter was read for which no energy was counted.
+    #[prost(int64, tag = "18")]
+    unmetered_ms: i64,
+    /// The power when the counter was read.
+    #[prost(int64, optional, tag = "19")]
+    counter_power_mw: Option<i64>,
+    /// Usage since the last seal that belongs to no one hour, as that of a gap.
+    #[prost(message, repeated, tag = "20")]
+    spans: Vec<Span>,
 }
 
 pub(super) fn slot_key(slot: &str) -> u64 {
@@ -84,20 +85,17 @@ impl Vitals {
         Self { slot: slot_key(&seat.slot), card: seat.card, ..Self::default() }
     }
 
-    pub(super) fn forget_usage(&mut self) {
-        (self.even_hour, self.odd_hour) = (None, None);
-    }
-
     /// What a tick does not know changes nothing.
     pub(super) fn note(&mut self, time_ms: i64, readings: &Readings) {
         self.note_usage(time_ms, readings);
         if let Some(util) = readings[Metric::Util] {
             let holds_memory = readings[Metric::MemoryUsed] >= Some(HELD_BYTES);
-            self.idle_since_ms = self.idle_since_ms.or(Some(time_ms)).filter(|_| util <= IDLE_UTIL);
-            self.hoarding_since_ms = self
-                .hoarding_since_ms
-                .or(Some(time_ms))
-                .filter(|_| util <= IDLE_UTIL && holds_memory);
+            // After a clock was set back, the old start lies in the future.
+            let since = |old_ms: Option<i64>| old_ms.unwrap_or(time_ms).min(time_ms);
+            let is_idle = util <= IDLE_UTIL;
+            self.idle_since_ms = is_idle.then(|| since(self.idle_since_ms));
+            self.hoarding_since_ms =
+                (is_idle && holds_memory).then(|| since(self.hoarding_since_ms));
         }
         self.ecc_corrected_lifetime =
             readings[Metric::EccCorrectedLifetime].or(self.ecc_corrected_lifetime);
@@ -137,50 +135,8 @@ impl Vitals {
         }
     }
 
-    fn note_usage(&mut self, time_ms: i64, readings: &Readings) {
-        let gap_ms = self.last_ms.replace(time_ms).map_or(0, |last_ms| (time_ms - last_ms).max(0));
-        let usual = gap_ms <= LONGEST_GAP.max(2 * std::mem::replace(&mut self.last_gap_ms, gap_ms));
-        let length_ms = if usual { gap_ms } else { 0 };
-        let mut usage = Usage::default();
-        if let Some(util) = readings[Metric::Util] {
-            (usage.watched_ms, usage.percent_ms) = (length_ms, util.clamp(0, 100) * length_ms);
-        }
-        let counter = readings[Metric::Energy].map(|value| Since { value, since_ms: time_ms });
-        usage.energy_mj = match (self.energy, counter, readings[Metric::Power]) {
-            // A counter starts again with its driver.
-            (Some(old), Some(new), _) if new.value < old.value => new.value.max(0),
-            (Some(old), Some(new), _) => new.value.saturating_sub(old.value),
-            (None, None, Some(power_mw)) => power_mw.max(0).saturating_mul(length_ms) / SECOND,
-            _ => 0,
-        };
-        self.energy = counter.or(self.energy);
-        if readings[Metric::Power].is_some() || self.recent_energy().is_some() {
-            usage.metered_ms = if usual || usage.energy_mj > 0 { gap_ms } else { 0 };
-        }
-        let start_ms = time_ms - time_ms % HOUR;
-        let hour = if time_ms / HOUR % 2 == 0 { &mut self.even_hour } else { &mut self.odd_hour };
-        hour.get_or_insert(Hour { start_ms, usage: Usage::default() }).usage.add(&usage);
-    }
-
     pub(super) fn recent_energy(&self) -> Option<i64> {
         let energy = self.energy?;
         (self.last_ms? - energy.since_ms <= ENERGY_LASTS).then_some(energy.value)
     }
-}
-
-/// What a node's GPUs have used since its last seal.
-pub(crate) fn usage_by_hour(vitals: &[Vitals]) -> BTreeMap<i64, NodeUsage> {
-    let mut hours = BTreeMap::<_, NodeUsage>::new();
-    for vitals in vitals {
-        for hour in vitals.even_hour.iter().chain(&vitals.odd_hour) {
-            hours
-                .entry(hour.start_ms)
-                .or_default()
-                .cards
-                .entry(vitals.card)
-                .or_default()
-                .add(&hour.usage);
-        }
-    }
-    hours
 }

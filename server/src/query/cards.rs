@@ -7,12 +7,16 @@ use gpuinv_proto::v1::{self, GpuState};
 use super::Chosen;
 use crate::fleet::{Fleet, ledger::FaultOwner, record::Card};
 
-pub(crate) fn cards(fleet: &Fleet, chosen: &Chosen, now_ms: i64) -> Vec<v1::Card> {
+pub(crate) fn cards<'a>(
+    fleet: &'a Fleet,
+    chosen: &'a Chosen,
+    now_ms: i64,
+) -> impl Iterator<Item = v1::Card> {
     let seated = chosen.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
     let named = chosen.parts().flat_map(|(_, part)| part.cards.iter().copied());
     let mut seen = BTreeSet::new();
-    let ids = seated.chain(named).filter(|&id| seen.insert(id));
-    ids.filter_map(|id| Some(life(fleet, fleet.ledger.card(id)?, now_ms))).collect()
+    let ids = seated.chain(named).filter(move |&id| seen.insert(id));
+    ids.filter_map(move |id| Some(life(fleet, fleet.ledger.card(id)?, now_ms)))
 }
 
 fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {

@@ -7,6 +7,7 @@ mod field;
 mod filter;
 mod group;
 mod order;
+mod past;
 mod reports;
 mod select;
 mod source;
@@ -14,6 +15,7 @@ mod table;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod watch;
 
 pub(crate) use cards::cards;
@@ -22,8 +24,10 @@ pub(crate) use diff::diff;
 pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
 use group::groups;
-pub(crate) use reports::Reporter;
+pub(crate) use past::{Detail, PastQuery};
+pub(crate) use reports::{Reporter, UsageReport};
 pub(crate) use select::Chosen;
 pub(crate) use table::table;
 pub(crate) use targets::Part;
+pub(crate) use timeline::Timeline;
 pub(crate) use watch::Watched;

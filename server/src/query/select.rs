@@ -1,8 +1,8 @@
 //! Finds the nodes, slots and cards that targets and a filter choose.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
-use gpuinv_model::{fields::GpuRow, text::natural_order, time::HOUR};
+use gpuinv_model::{text::natural_order, time::HOUR};
 use gpuinv_proto::v1::{Event, EventKind, Selection, Subject};
 
 use super::{Catalogue, Filter, Part, Row, targets::targeted};
@@ -19,9 +19,6 @@ pub(crate) struct Chosen {
     parts: Vec<(String, Part)>,
     /// Nothing was left out, nor will be as the fleet grows.
     pub everything: bool,
-    /// Before the filter, and `None` for the whole fleet.
-    targeted: Option<BTreeMap<String, Part>>,
-    filter: Filter,
 }
 
 impl Chosen {
@@ -36,18 +33,12 @@ impl Chosen {
             Catalogue { ledger: &fleet.ledger, subject, ledger_only: selection.at_ms.is_some() };
         let filter = Filter::parse(&selection.filter, catalogue).map_err(Refusal::Malformed)?;
         let mut parts = targeted(fleet, &selection.targets)?;
-        let targeted = (!selection.targets.is_empty()).then(|| parts.iter().cloned().collect());
         if !filter.is_empty() {
             parts.retain_mut(|(name, part)| {
                 fleet.view(name, now_ms).is_some_and(|node| narrow(part, node, &filter))
             });
         }
-        Ok(Self {
-            parts,
-            everything: selection.targets.is_empty() && filter.is_empty(),
-            targeted,
-            filter,
-        })
+        Ok(Self { parts, everything: selection.targets.is_empty() && filter.is_empty() })
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, &Part)> {
@@ -110,10 +101,21 @@ impl Chosen {
         period: &Range<i64>,
         now_ms: i64,
     ) -> Result<(), Refusal> {
+        self.check_gpu_hours_by(fleet, period, now_ms, |_, known| known.end - known.start)
+    }
+
+    /// The same, where `wanted_ms` tells how much of a period is wanted of a GPU.
+    pub(crate) fn check_gpu_hours_by(
+        &self,
+        fleet: &Fleet,
+        period: &Range<i64>,
+        now_ms: i64,
+        wanted_ms: impl Fn(&Slot, Range<i64>) -> i64,
+    ) -> Result<(), Refusal> {
         let known_since_ms =
             |slot: &Slot| Some(fleet.ledger.card(slot.card)?.stays.first()?.since_ms);
         let lengths = self.gpus(fleet, now_ms).filter_map(|(_, slot)| {
-            Some(period.end.min(now_ms) - period.start.max(known_since_ms(slot)?))
+            Some(wanted_ms(slot, period.start.max(known_since_ms(slot)?)..period.end.min(now_ms)))
         });
         match lengths.map(|length_ms| length_ms.max(0) / HOUR).sum::<i64>() {
             ..=MOST_GPU_HOURS => Ok(()),
@@ -137,11 +139,13 @@ impl Chosen {
             || origin.is_some_and(has_left)
     }
 
-    /// Whether a card would be chosen in a node that it may have left.
-    pub(super) fn covers_row(&self, node: &str, gpu: &GpuRow, row: Row) -> bool {
-        let includes = |part: &Part| part.includes(&gpu.facts.slot, gpu.card.unwrap_or_default());
-        self.targeted.as_ref().is_none_or(|parts| parts.get(node).is_some_and(includes))
-            && self.filter.matches(row)
+    /// Whether anything of a node is chosen. The whole fleet includes nodes that have left it.
+    pub(crate) fn may_include(&self, node: &str) -> bool {
+        self.everything || self.part(node).is_some()
+    }
+
+    pub(super) fn includes(&self, node: &str, slot: &str, card: u64) -> bool {
+        self.everything || self.part(node).is_some_and(|part| part.includes(slot, card))
     }
 }
 

@@ -5,16 +5,23 @@ mod open;
 mod packed;
 mod rollup;
 mod sealed;
+mod shares;
 mod trend;
 mod usage;
 
-use gpuinv_model::{Metric, Readings};
+use std::ops::Range;
+
+use gpuinv_model::{
+    Metric, Readings,
+    time::{DAY, HOUR},
+};
 pub(crate) use open::OpenBlock;
 pub(crate) use packed::Packed;
 use prost::Message;
 pub(crate) use rollup::Rollup;
 pub(crate) use sealed::SealedBlock;
-pub(crate) use usage::{NodeUsage, Usage};
+pub(crate) use shares::Shares;
+pub(crate) use usage::{MAX_TICK_GAP, NodeUsage, Usage};
 
 /// What the cells of a node's ticks stand for: each metric of the first GPU, then of the next.
 #[derive(Clone, PartialEq, Message)]
@@ -61,6 +68,16 @@ pub(crate) trait Sums: Message + Default + Clone {
     fn from_row(row: &[u8]) -> Option<Self> {
         Self::decode(row).ok()
     }
+}
+
+/// The fewest rows that cover a period: hours, then the days that lie within it, then hours. Each part
+/// has its span.
+pub(crate) fn spans(period: &Range<i64>) -> impl Iterator<Item = (i64, Range<i64>)> + use<> {
+    let hours = period.start / HOUR * HOUR..(period.end + HOUR - 1) / HOUR * HOUR;
+    let first_day = ((period.start + DAY - 1) / DAY * DAY).min(hours.end);
+    let days = first_day..(period.end / DAY * DAY).max(first_day);
+    let parts = [(HOUR, hours.start..days.start), (DAY, days.clone()), (HOUR, days.end..hours.end)];
+    parts.into_iter().filter(|(_, part)| !part.is_empty())
 }
 
 /// A block, unpacked.
@@ -131,6 +148,8 @@ mod tests {
                 series: (0..9).map(|cell| ticks.iter().map(|tick| tick.1[cell]).collect()).collect(),
             };
             prop_assert_eq!(&open.samples(), &expected);
+            let last_metric = SealedBlock::of(&expected).unpack(|id| id == 999).unwrap().series;
+            prop_assert!(last_metric.iter().eq(expected.series.iter().skip(2).step_by(3)));
             prop_assert_eq!(SealedBlock::of(&expected).samples(), Some(expected));
         }
 

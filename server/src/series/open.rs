@@ -4,6 +4,9 @@
 //! bitmap of the cells that are known; a bitmap of the cells that changed; and their changes. The
 //! journal stores these same rows.
 
+use std::ops::Range;
+
+use gpuinv_model::time::HOUR;
 use prost::Message;
 
 use super::{
@@ -90,6 +93,13 @@ impl OpenBlock {
 
     pub(crate) fn latest_time_ms(&self) -> i64 {
         self.head.time_ms
+    }
+
+    /// A block's ticks are all within an hour of each other.
+    pub(crate) fn may_overlap(&self, period: &Range<i64>) -> bool {
+        let latest_ms = self.latest_time_ms();
+        latest_ms.saturating_add(HOUR) >= period.start
+            && latest_ms.saturating_sub(HOUR) < period.end
     }
 
     pub(crate) fn latest(&self, cell: usize) -> Option<i64> {

@@ -100,6 +100,12 @@ impl Rollup {
         steps
     }
 
+    /// How many values it sums up.
+    pub(crate) fn count(&self) -> u64 {
+        let summaries = self.gpus.iter().flat_map(|gpu| gpu.metrics.values());
+        summaries.fold(0, |count, summary| count.saturating_add(summary.count))
+    }
+
     fn gpu(&mut self, seat: &Seat) -> &mut GpuRollup {
         let at = self.gpus.iter().position(|gpu| gpu.seat == *seat).unwrap_or_else(|| {
             self.gpus.push(GpuRollup { seat: seat.clone(), metrics: BTreeMap::new() });

@@ -8,7 +8,7 @@ use prost::Message;
 use super::{
     Layout, Packed, Samples,
     numbers::{bitmap, set_bits, take_bitmap},
-    trend::{Parts, Reader},
+    trend::{Parts, Reader, skip_head},
 };
 
 /// No block comes near this; it bounds what a damaged one can claim.
@@ -73,7 +73,13 @@ impl SealedBlock {
     }
 
     /// `None` for a damaged block.
+    #[allow(dead_code)]
     pub(crate) fn samples(&self) -> Option<Samples> {
+        self.unpack(|_| true)
+    }
+
+    /// The samples of the metrics whose ids are wanted. `None` for a damaged block.
+    pub(crate) fn unpack(&self, is_wanted: impl Fn(u32) -> bool) -> Option<Samples> {
         let (ticks, gpus, count) =
             (self.ticks as usize, self.layout.gpus.len(), self.layout.metrics.len());
         if ticks > MOST_TICKS
@@ -86,17 +92,28 @@ impl SealedBlock {
         let heads = self.heads.unpack((gpus * count + 1) * (ticks + MOST_BYTES_A_VALUE))?;
         let (heads, (low, high)) = (&mut &heads[..], self.times.unpack(ticks)?);
         let times_ms = Reader { heads, low: &low, high: &high }.take(ticks)?;
-        let mut series = vec![vec![None; ticks]; gpus * count];
-        for (metric, residues) in self.metrics.iter().enumerate() {
+        let mut layout = self.layout.clone();
+        layout.metrics.retain(|&id| is_wanted(id));
+        let (mut series, mut metric) = (vec![vec![None; ticks]; layout.cells()], 0);
+        for (&id, residues) in self.layout.metrics.iter().zip(&self.metrics) {
+            if !is_wanted(id) {
+                for _ in 0..gpus {
+                    if set_bits(take_bitmap(heads, ticks)?).next().is_some() {
+                        skip_head(heads)?;
+                    }
+                }
+                continue;
+            }
             let (low, high) = residues.unpack(gpus * ticks)?;
             let mut reader = Reader { heads, low: &low, high: &high };
-            for series in series.iter_mut().skip(metric).step_by(count) {
+            for series in series.iter_mut().skip(metric).step_by(layout.metrics.len()) {
                 let known = set_bits(take_bitmap(reader.heads, ticks)?);
                 for (tick, value) in known.clone().zip(reader.take(known.count())?) {
                     *series.get_mut(tick)? = Some(value);
                 }
             }
+            metric += 1;
         }
-        Some(Samples { layout: self.layout.clone(), times_ms, series })
+        Some(Samples { layout, times_ms, series })
     }
 }

@@ -94,6 +94,15 @@ pub(super) struct Reader<'h, 'r> {
     pub high: &'r [u8],
 }
 
+/// Passes over the head of a series that has values. `None` for damaged heads.
+pub(super) fn skip_head(heads: &mut &[u8]) -> Option<()> {
+    let (_first, divisor) = (take(heads)?, take(heads)?);
+    if divisor != 0 {
+        let (_form, _level) = (take(heads)?, take(heads)?);
+    }
+    Some(())
+}
+
 impl Reader<'_, '_> {
     /// `None` for damaged parts.
     pub(super) fn take(&mut self, count: usize) -> Option<Vec<i64>> {

@@ -1,10 +1,14 @@
-//! How much cards were used in a period, weighted by time. Reports read nothing else.
+//! How much cards were used in a period, weighted by time.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
+use gpuinv_model::time::MINUTE;
 use prost::Message;
 
 use super::Sums;
+
+/// A tick stands for the time since the one before, up to this long.
+pub(crate) const MAX_TICK_GAP: i64 = 10 * MINUTE;
 
 #[derive(Clone, Copy, PartialEq, Message)]
 pub(crate) struct Usage {
@@ -27,12 +31,38 @@ pub(crate) struct NodeUsage {
     pub cards: BTreeMap<u64, Usage>,
 }
 
+impl Usage {
+    /// `amount` times `part / whole`, where `whole` is above 0.
+    pub(super) fn share(amount: i64, part: i64, whole: i64) -> i64 {
+        (i128::from(amount) * i128::from(part) / i128::from(whole)) as i64
+    }
+
+    /// What was used before a time, if all was used evenly in a period.
+    pub(crate) fn evenly_before(self, period: &Range<i64>, time_ms: i64) -> Self {
+        if time_ms >= period.end {
+            return self;
+        }
+        let (part, whole) = (time_ms.max(period.start) - period.start, period.end - period.start);
+        self.combine(self, |amount, _| Self::share(amount, part, whole.max(1)))
+    }
+
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.combine(other, i64::saturating_sub)
+    }
+
+    fn combine(self, other: Self, operation: impl Fn(i64, i64) -> i64) -> Self {
+        Self {
+            watched_ms: operation(self.watched_ms, other.watched_ms),
+            percent_ms: operation(self.percent_ms, other.percent_ms),
+            metered_ms: operation(self.metered_ms, other.metered_ms),
+            energy_mj: operation(self.energy_mj, other.energy_mj),
+        }
+    }
+}
+
 impl Sums for Usage {
     fn add(&mut self, other: &Self) {
-        self.watched_ms = self.watched_ms.saturating_add(other.watched_ms);
-        self.percent_ms = self.percent_ms.saturating_add(other.percent_ms);
-        self.metered_ms = self.metered_ms.saturating_add(other.metered_ms);
-        self.energy_mj = self.energy_mj.saturating_add(other.energy_mj);
+        *self = self.combine(*other, i64::saturating_add);
     }
 }
 

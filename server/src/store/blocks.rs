@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range};
 
 use anyhow::Context;
-use gpuinv_model::time::HOUR;
+use gpuinv_model::{Metric, time::HOUR};
 use prost::Message;
 
 use super::{Store, on_either};
@@ -12,14 +12,18 @@ use crate::{
     series::{Samples, SealedBlock},
 };
 
-const BLOCKS_PER_READ: i64 = 32;
+/// Few, since a slow reader keeps them in memory.
+const BLOCKS_PER_READ: i64 = 6;
 
 /// The blocks that may hold samples of a period, oldest first, ending with the open one.
 pub(crate) struct Blocks<'a> {
     store: &'a Store,
     node: &'a str,
-    /// `None` once the open block has been given.
+    /// `None` once the open block has been given, or if it holds nothing of the period.
     live: Option<&'a NodeLive>,
+    sealed_blocks: i64,
+    /// `None` for all.
+    metrics: Option<&'a [Metric]>,
     /// The first time and number of the last block read.
     after: (i64, i64),
     until_ms: i64,
@@ -32,15 +36,17 @@ impl Store {
     pub(crate) fn blocks<'a>(
         &'a self,
         node: &'a str,
-        live: &'a NodeLive,
+        live: impl Into<Option<&'a NodeLive>>,
         period: &Range<i64>,
     ) -> Blocks<'a> {
-        let after = (period.start.saturating_sub(HOUR), 0);
+        let live = live.into();
         Blocks {
             store: self,
             node,
-            live: Some(live),
-            after,
+            live: live.filter(|live| live.open.may_overlap(period)),
+            sealed_blocks: live.map_or(i64::MAX, |live| live.sealed_blocks as i64),
+            metrics: None,
+            after: (period.start.saturating_sub(HOUR), 0),
             until_ms: period.end,
             page: VecDeque::new(),
             last_page: false,
@@ -48,9 +54,24 @@ impl Store {
     }
 }
 
-impl Blocks<'_> {
+impl<'a> Blocks<'a> {
+    /// Spares the work of unpacking other metrics.
+    pub(crate) fn only(self, metrics: &'a [Metric]) -> Self {
+        Self { metrics: Some(metrics), ..self }
+    }
+
     pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Samples>> {
-        let Some(live) = self.live else { return Ok(None) };
+        self.next_sealed_ms().await?;
+        let Some((_, number, data)) = self.page.pop_front() else {
+            return Ok(self.live.take().map(|live| live.open.samples()));
+        };
+        let is_wanted = |id| self.metrics.is_none_or(|all| all.iter().any(|one| one.id() == id));
+        let samples = SealedBlock::decode(&data[..]).ok().and_then(|block| block.unpack(is_wanted));
+        samples.with_context(|| format!("block {number} of {} is damaged", self.node)).map(Some)
+    }
+
+    /// The first time of the next sealed block, if there is one.
+    pub(crate) async fn next_sealed_ms(&mut self) -> anyhow::Result<Option<i64>> {
         if self.page.is_empty() && !self.last_page {
             let sql = "
                 SELECT first_ms, number, data FROM blocks
@@ -59,22 +80,13 @@ impl Blocks<'_> {
             self.page = on_either!(&self.store.readers, |pool| {
                 let query =
                     sqlx::query_as(sql).bind(self.node).bind(self.after.0).bind(self.after.1);
-                query
-                    .bind(self.until_ms)
-                    .bind(live.sealed_blocks as i64)
-                    .bind(BLOCKS_PER_READ)
-                    .fetch_all(pool)
-                    .await
+                let query = query.bind(self.until_ms).bind(self.sealed_blocks);
+                query.bind(BLOCKS_PER_READ).fetch_all(pool).await
             })?
             .into();
             self.last_page = (self.page.len() as i64) < BLOCKS_PER_READ;
+            self.after = self.page.back().map_or(self.after, |last| (last.0, last.1));
         }
-        let Some((first_ms, number, data)) = self.page.pop_front() else {
-            self.live = None;
-            return Ok(Some(live.open.samples()));
-        };
-        self.after = (first_ms, number);
-        let samples = SealedBlock::decode(&data[..]).ok().and_then(|block| block.samples());
-        samples.with_context(|| format!("block {number} of {} is damaged", self.node)).map(Some)
+        Ok(self.page.front().map(|next| next.0))
     }
 }

@@ -40,6 +40,10 @@ impl Store {
 }
 
 impl EventPages<'_> {
+    pub(crate) fn is_done(&self) -> bool {
+        self.done
+    }
+
     pub(crate) async fn next(&mut self) -> anyhow::Result<Option<Vec<Event>>> {
         if self.done {
             return Ok(None);

@@ -1,9 +1,19 @@
-//! Reading the ledger's past: its state at a time, and its changes after a revision.
+//! Reading the ledger's past: its state at a time, its changes in a period, and those after a revision.
 
-use futures_util::TryStreamExt;
+use std::{collections::HashMap, ops::Range};
 
-use super::{Store, fold::read_version, on_either};
-use crate::fleet::{Ledger, record::Version};
+use futures_util::{TryStreamExt, stream::BoxStream};
+use gpuinv_model::time::MINUTE;
+use sqlx::AssertSqlSafe;
+
+use super::{Store, fold::read_version, on_either, retention::FLEETING_KEPT};
+use crate::{
+    fleet::{
+        Fleet, Ledger,
+        record::{Record, Version},
+    },
+    query::Detail,
+};
 
 /// The versions of one revision.
 pub(crate) struct Change {
@@ -11,24 +21,115 @@ pub(crate) struct Change {
     pub versions: Vec<Version>,
 }
 
+/// The ledger, moving forward through a period by the time of observation.
+pub(crate) struct Replay<'a> {
+    /// It has only a ledger.
+    pub fleet: Fleet,
+    rows: BoxStream<'a, sqlx::Result<ReplayRow>>,
+    next: Option<ReplayRow>,
+    /// Of each key's last applied version. A later revision can have an earlier time, and then wins.
+    revisions: HashMap<String, i64>,
+}
+
+/// The time, key, revision and data of a version.
+type ReplayRow = (i64, String, i64, Vec<u8>);
+
+/// The condition for the records that a detail needs.
+fn needed(detail: Detail) -> &'static str {
+    match detail {
+        Detail::Facts => "(key LIKE 'node/%' OR key LIKE 'slot/%')",
+        Detail::Lasting => "NOT fleeting",
+        Detail::Everything => "TRUE",
+    }
+}
+
+/// The condition that the current version of an ended version's record had not begun by a time.
+fn not_overruled(time: &str) -> String {
+    format!(
+        "NOT EXISTS (SELECT 1 FROM records AS newest
+            WHERE newest.key = records.key AND newest.until_revision IS NULL AND newest.since_ms <= {time})"
+    )
+}
+
 impl Store {
     /// The ledger by the time of observation, as far as `known` has it.
     pub(crate) async fn ledger_at(&self, time_ms: i64, known: &Ledger) -> anyhow::Result<Ledger> {
-        // Two ranges of one index, where one condition with OR would read the whole table.
-        let sql = "
-            SELECT since_revision, data FROM records WHERE until_ms IS NULL AND since_ms <= $1
-            UNION ALL SELECT since_revision, data FROM records WHERE until_ms > $1 AND since_ms <= $1";
-        let mut rows: Vec<(i64, Vec<u8>)> = on_either!(&self.readers, |pool| sqlx::query_as(sql)
-            .bind(time_ms)
-            .fetch_all(pool)
-            .await)?;
-        rows.sort_by_key(|(revision, _)| *revision);
-        let mut ledger = Ledger::default();
-        for (revision, data) in rows {
-            ledger.apply(read_version(&data)?);
-            ledger.revision = (revision as u64).min(known.revision);
-        }
+        let mut ledger = self.rewind(known, time_ms, Detail::Everything).await?;
+        let sql =
+            "SELECT max(since_revision) FROM records WHERE until_ms IS NULL AND since_ms <= $1";
+        let unchanged: Option<i64> = on_either!(&self.readers, |pool| {
+            sqlx::query_scalar(sql).bind(time_ms).fetch_one(pool).await
+        })?;
+        ledger.revision = ledger.revision.max(unchanged.unwrap_or(0) as u64).min(known.revision);
         Ok(ledger)
+    }
+
+    /// Takes out of `known` what began after a time, and puts back what ended after it. The two ledgers
+    /// share all else. The result has the highest revision that was put back.
+    async fn rewind(&self, known: &Ledger, time_ms: i64, detail: Detail) -> anyhow::Result<Ledger> {
+        let (needed, not_overruled) = (needed(detail), not_overruled("$1"));
+        // One statement, so that all four parts see one state of the store, which may be ahead of `known`.
+        // `+ 0` keeps SQLite from reading a whole index to spare itself the sorting.
+        let sql = format!(
+            "SELECT * FROM (SELECT FALSE AS kept, since_revision, data FROM records
+                WHERE until_ms IS NULL AND since_ms > $1 AND {needed}
+            UNION ALL SELECT FALSE, since_revision, data FROM records
+                WHERE since_revision > $2 AND {needed}
+            UNION ALL SELECT TRUE, since_revision, data FROM records
+                WHERE until_ms > $1 AND since_ms <= $1 AND {needed} AND {not_overruled}
+            UNION ALL SELECT TRUE, since_revision, data FROM records
+                WHERE since_revision > $2 AND until_revision IS NULL AND since_ms + 0 <= $1 AND {needed}
+            ) AS versions ORDER BY kept, since_revision + 0"
+        );
+        let mut ledger = known.clone();
+        ledger.revision = 0;
+        on_either!(&self.readers, |pool| {
+            let query = sqlx::query_as::<_, (bool, i64, Vec<u8>)>(AssertSqlSafe(sql));
+            let mut rows = query.bind(time_ms).bind(known.revision as i64).fetch(pool);
+            while let Some((kept, revision, data)) = rows.try_next().await? {
+                ledger.apply(Version { removed: !kept, ..read_version(&data)? });
+                if kept {
+                    ledger.revision = revision as u64;
+                }
+            }
+        });
+        Ok(ledger)
+    }
+
+    /// It stands at the start of the period. Records that `detail` leaves out stay as `known` has them.
+    pub(crate) async fn replay(
+        &self,
+        known: &Ledger,
+        period: &Range<i64>,
+        detail: Detail,
+    ) -> anyhow::Result<Replay<'_>> {
+        let fleet = Fleet::ledger_only(self.rewind(known, period.start, detail).await?);
+        let (needed, not_overruled) = (needed(detail), not_overruled("records.since_ms"));
+        let select = format!(
+            "SELECT since_ms, key, since_revision, data FROM records
+            WHERE since_ms > $1 AND since_ms < $2 AND {needed}"
+        );
+        // Two ranges of one index, where one condition with OR would read the whole table.
+        let sql = format!(
+            "{select} AND until_ms IS NULL UNION ALL {select} AND until_ms > $1 AND {not_overruled}
+            ORDER BY since_ms, since_revision"
+        );
+        let mut rows = on_either!(&self.readers, |pool| {
+            sqlx::query_as(AssertSqlSafe(sql)).bind(period.start).bind(period.end).fetch(pool)
+        });
+        Ok(Replay { fleet, next: rows.try_next().await?, rows, revisions: HashMap::new() })
+    }
+
+    /// Whether records that a detail needs may have been deleted since a time.
+    pub(crate) async fn has_pruned(
+        &self,
+        detail: Detail,
+        since_ms: i64,
+        now_ms: i64,
+    ) -> sqlx::Result<bool> {
+        // The client counted back from its own clock, a moment earlier.
+        let is_old = since_ms < now_ms - FLEETING_KEPT - MINUTE;
+        Ok(detail == Detail::Everything && is_old && self.pruned_revision().await? > 0)
     }
 
     /// The revisions after one, up to another. `None` if they hold more than `most` versions, or some
@@ -93,5 +194,31 @@ impl Store {
         let sql = "SELECT pruned_revision FROM head";
         on_either!(&self.readers, |pool| sqlx::query_scalar::<_, i64>(sql).fetch_one(pool).await)
             .map(|revision| revision as u64)
+    }
+}
+
+impl Replay<'_> {
+    /// When the ledger next changes.
+    pub(crate) fn next_ms(&self) -> Option<i64> {
+        self.next.as_ref().map(|row| row.0)
+    }
+
+    /// Applies the versions up to and at a time, and shows each to `before` first.
+    pub(crate) async fn advance(
+        &mut self,
+        time_ms: i64,
+        mut before: impl FnMut(&Ledger, &Record),
+    ) -> anyhow::Result<()> {
+        while let Some((_, key, revision, data)) = self.next.take_if(|row| row.0 <= time_ms) {
+            let applied = self.revisions.entry(key).or_default();
+            if revision > *applied {
+                *applied = revision;
+                let version = read_version(&data)?;
+                version.record.iter().for_each(|record| before(&self.fleet.ledger, record));
+                self.fleet.ledger.apply(version);
+            }
+            self.next = self.rows.try_next().await?;
+        }
+        Ok(())
     }
 }

@@ -1,17 +1,24 @@
 //! The hourly and daily rows of rollups and usage. A sealed block is added to those that it touches.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use gpuinv_model::time::{DAY, HOUR};
-use sqlx::AssertSqlSafe;
+use sqlx::{AssertSqlSafe, QueryBuilder};
 
 use super::{Store, on_either, transaction::Transaction};
 use crate::{
     fleet::{Additions, Fleet, live::NodeLive, vitals},
-    series::{NodeUsage, Rollup, Sums},
+    series::{NodeUsage, Rollup, Sums, spans},
 };
+
+const ROLLUPS_PER_READ: usize = 100;
+/// Each becomes a parameter of the query.
+const NODES_PER_READ: usize = 500;
 
 fn decode<T: Sums>(data: &[u8]) -> anyhow::Result<T> {
     T::from_row(data).context("a row of sums is damaged")
@@ -57,72 +64,97 @@ fn drop_included<T>(open: &mut BTreeMap<i64, T>, live: &NodeLive, row: Range<i64
 }
 
 impl Store {
-    /// A node's rollups by their start, for each span that begins in a period, with its open block's.
-    pub(crate) async fn rollups(
+    /// A node's first rollups in a period, with its open block's, by their start. It moves the start of
+    /// the period past them.
+    pub(crate) async fn next_rollups(
         &self,
         node: &str,
-        live: &NodeLive,
+        live: Option<&NodeLive>,
         span_ms: i64,
-        period: &Range<i64>,
+        period: &mut Range<i64>,
     ) -> anyhow::Result<Vec<(i64, Rollup)>> {
-        let sql = "SELECT start_ms, blocks, data FROM rollups WHERE node = $1 AND span_ms = $2 AND start_ms >= $3 AND start_ms < $4";
+        let sql = "
+            SELECT start_ms, blocks, data FROM rollups
+            WHERE node = $1 AND span_ms = $2 AND start_ms >= $3 AND start_ms < $4 ORDER BY start_ms LIMIT $5";
         let rows: Vec<(i64, i64, Vec<u8>)> = on_either!(&self.readers, |pool| {
-            sqlx::query_as(sql)
-                .bind(node)
-                .bind(span_ms)
-                .bind(period.start)
-                .bind(period.end)
-                .fetch_all(pool)
-                .await
+            let query = sqlx::query_as(sql).bind(node).bind(span_ms).bind(period.start);
+            query.bind(period.end).bind(ROLLUPS_PER_READ as i64).fetch_all(pool).await
         })?;
-        let mut open = Rollup::by_step(&live.open.samples(), span_ms, period);
-        let mut rollups = Vec::new();
+        let end_ms = rows.get(ROLLUPS_PER_READ - 1).map_or(period.end, |last| last.0 + span_ms);
+        let read = std::mem::replace(&mut period.start, end_ms)..end_ms;
+        let live = live.filter(|live| live.open.may_overlap(&read));
+        let open = live.map(|live| Rollup::by_step(&live.open.samples(), span_ms, &read));
+        let (mut open, mut rollups) = (open.unwrap_or_default(), Vec::new());
         for (start_ms, blocks, data) in rows {
-            drop_included(&mut open, live, start_ms..start_ms + span_ms, blocks);
+            if let Some(live) = live {
+                drop_included(&mut open, live, start_ms..start_ms + span_ms, blocks);
+            }
             rollups.push((start_ms, decode(&data)?));
         }
         rollups.extend(open);
         Ok(rollups)
     }
 
-    /// What each node's cards used in a period of whole hours. Whole days are read as days.
-    pub(crate) async fn usage(
+    /// Shows `visit` what each node's cards used in each day or hour that overlaps a period.
+    /// An hour can come twice, in two pieces. `by_hour` has, for the start of a day, the nodes whose day
+    /// must come as hours.
+    pub(crate) async fn visit_usage(
         &self,
         fleet: &Fleet,
         period: &Range<i64>,
-    ) -> anyhow::Result<BTreeMap<String, NodeUsage>> {
-        let first_day = (period.start + DAY - 1) / DAY * DAY;
-        let days =
-            first_day.min(period.end)..(period.end / DAY * DAY).max(first_day).min(period.end);
+        by_hour: &BTreeMap<i64, BTreeSet<String>>,
+        mut visit: impl FnMut(&str, Range<i64>, NodeUsage),
+    ) -> anyhow::Result<()> {
         let mut open: BTreeMap<_, _> = fleet
             .live
             .nodes()
             .map(|(name, live)| (name, (live, vitals::usage_by_hour(&live.vitals))))
             .collect();
-        let mut totals = BTreeMap::<String, NodeUsage>::new();
-        let sql = "SELECT node, start_ms, blocks, data FROM usage WHERE span_ms = $1 AND start_ms >= $2 AND start_ms < $3";
-        for (span_ms, part) in
-            [(HOUR, period.start..days.start), (DAY, days.clone()), (HOUR, days.end..period.end)]
-        {
+        let mut reads = Vec::new();
+        for (span_ms, part) in spans(period) {
+            for (&day_ms, nodes) in by_hour.range(part.clone()).filter(|_| span_ms == DAY) {
+                let nodes = Vec::from_iter(nodes);
+                let hours = |nodes: &[_]| (HOUR, day_ms..day_ms + DAY, nodes.to_vec());
+                reads.extend(nodes.chunks(NODES_PER_READ).map(hours));
+            }
+            reads.push((span_ms, part, Vec::new()));
+        }
+        for (span_ms, part, nodes) in reads {
             on_either!(&self.readers, |pool| {
-                let mut rows = sqlx::query_as::<_, (String, i64, i64, Vec<u8>)>(sql)
-                    .bind(span_ms)
-                    .bind(part.start)
-                    .bind(part.end)
-                    .fetch(pool);
+                let mut sql =
+                    QueryBuilder::<Db>::new("SELECT node, start_ms, blocks, data FROM usage");
+                sql.push(" WHERE span_ms = ").push_bind(span_ms);
+                if nodes.is_empty() {
+                    sql.push(" AND start_ms >= ").push_bind(part.start);
+                    sql.push(" AND start_ms < ").push_bind(part.end);
+                } else {
+                    // With each hour named, the index finds the rows of these nodes alone.
+                    let mut list = sql.push(" AND start_ms IN (").separated(", ");
+                    part.step_by(HOUR as usize).for_each(|hour_ms| _ = list.push_bind(hour_ms));
+                    let mut list = sql.push(") AND node IN (").separated(", ");
+                    nodes.iter().for_each(|&node| _ = list.push_bind(node));
+                    sql.push(")");
+                }
+                let query = sql.build_query_as::<(String, i64, i64, Vec<u8>)>();
+                let mut rows = query.persistent(false).fetch(pool);
                 while let Some((node, start_ms, blocks, data)) = rows.try_next().await? {
+                    if span_ms == DAY && by_hour.get(&start_ms).is_some_and(|it| it.contains(&node))
+                    {
+                        continue;
+                    }
                     if let Some((live, hours)) = open.get_mut(node.as_str()) {
                         drop_included(hours, live, start_ms..start_ms + span_ms, blocks);
                     }
-                    totals.entry(node).or_default().add(&decode(&data)?);
+                    visit(&node, start_ms..start_ms + span_ms, decode(&data)?);
                 }
             });
         }
+        let overlaps = |hour_ms| hour_ms + HOUR > period.start && hour_ms < period.end;
         for (node, (_, hours)) in open {
-            hours
-                .range(period.clone())
-                .for_each(|(_, usage)| totals.entry(node.to_owned()).or_default().add(usage));
+            for (hour_ms, usage) in hours.into_iter().filter(|(hour_ms, _)| overlaps(*hour_ms)) {
+                visit(node, hour_ms..hour_ms + HOUR, usage);
+            }
         }
-        Ok(totals)
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use gpuinv_test_postgres::Database;
 use serde_json::Value;
 
 use super::{column, join, log_xid};
-use crate::support::{Running, Site};
+use crate::support::{Running, Site, complaint};
 
 fn following_misses_and_repeats_nothing_across_a_restart(mut site: Site) {
     let (machine, _agent) = join(&site, "gpu1", 1);
@@ -65,4 +65,30 @@ fn a_card_that_is_in_no_slot_still_has_what_a_warranty_return_needs() {
         ["in no slot", "692-2G520", "Xid 48", "RMA 7"].iter().all(|part| text.contains(part)),
         "{text}"
     );
+}
+
+#[test]
+fn a_report_names_its_period_and_tells_the_past_as_it_was() {
+    let site = Site::with_server(None);
+    let (_machine, _agent) = join(&site, "gpu1", 1);
+    let watts = site.rows(&["gpus"])[0]["power"].as_f64().unwrap();
+    let by_rack =
+        ["report", "energy", "--by", "label.rack", "--since", "2020-01-01T05:30:00+05:30"];
+    for (count, rack) in [(1, "rack=r1"), (2, "rack=r2")] {
+        site.text(&["label", "gpu1", rack]);
+        site.rows_when(&by_rack, |rows| {
+            rows.get(count - 1).is_some_and(|row| {
+                row["label.rack"] == rack[5..] && row["energy_kwh"].as_f64() > Some(2e-5)
+            })
+        });
+    }
+    let rows = site.rows(&by_rack);
+    assert_eq!(column(&rows, "label.rack")[..2], ["r1", "r2"]);
+    assert_eq!(rows[0]["since"], "2020-01-01T00:00:00.000Z");
+    assert!(rows[0]["until"].as_str() > site.rows(&["events"])[0]["time"].as_str());
+    assert!((rows[0]["mean_power"].as_f64().unwrap() - watts).abs() < 1.0, "{rows:?}");
+    let csv = site.text(&["report", "utilization", "-o", "csv"]);
+    assert!(csv.starts_with("model,count,util,gpu_hours,busy_hours,since,until\n"), "{csv}");
+    let refusal = complaint(site.run(&["report", "energy", "--by", "processes"]), 2);
+    assert!(refusal.contains("kept only as its latest value"), "{refusal}");
 }

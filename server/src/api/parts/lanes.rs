@@ -19,7 +19,6 @@ pub(in crate::api) enum Lane {
     Placement,
     Metrics,
     /// A few pages of events, changes or samples.
-    #[allow(dead_code)]
     Pages,
     /// Whatever rebuilds a past ledger, or reads a long period.
     Past,

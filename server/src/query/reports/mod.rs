@@ -11,6 +11,7 @@ use gpuinv_model::{
     hostlist,
 };
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
+pub(crate) use usage::UsageReport;
 
 use super::{Catalogue, Chosen, Field, Row, field::keep_distinct, groups};
 use crate::fleet::Fleet;
@@ -30,6 +31,33 @@ fn number(name: &str) -> Column {
     Column::new(name, ValueType::Number)
 }
 
+pub(super) fn group_keys(catalogue: Catalogue, group_by: &[String]) -> Result<Vec<Field>, String> {
+    if group_by.len() > MOST_KEYS {
+        return Err(format!("a report groups by at most {MOST_KEYS} fields"));
+    }
+    let names = group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
+    let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
+    keep_distinct(&mut keys);
+    Ok(keys)
+}
+
+fn tabulate<T>(
+    keys: Vec<Column>,
+    items: impl IntoIterator<Item = (Vec<Value>, T)>,
+    cells: &[Cell<T>],
+) -> Table {
+    let is_key = |column: &Column| keys.iter().any(|key| key.name == column.name);
+    let cells: Vec<_> = cells.iter().filter(|(column, _)| !is_key(column)).collect();
+    let row = |(key, members): (Vec<Value>, Vec<T>)| {
+        key.into_iter().chain(cells.iter().map(|(_, cell)| cell(&members))).collect()
+    };
+    let rows = groups(&keys, items).into_iter().map(row).collect();
+    Table {
+        columns: keys.into_iter().chain(cells.iter().map(|(column, _)| column.clone())).collect(),
+        rows,
+    }
+}
+
 impl<'a> Reporter<'a> {
     pub(crate) fn new(
         fleet: &'a Fleet,
@@ -37,14 +65,7 @@ impl<'a> Reporter<'a> {
         group_by: &[String],
         now_ms: i64,
     ) -> Result<Self, String> {
-        if group_by.len() > MOST_KEYS {
-            return Err(format!("a report groups by at most {MOST_KEYS} fields"));
-        }
-        let catalogue = Catalogue::of_gpus(&fleet.ledger);
-        let names =
-            group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
-        let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
-        keep_distinct(&mut keys);
+        let keys = group_keys(Catalogue::of_gpus(&fleet.ledger), group_by)?;
         Ok(Self { fleet, chosen, keys, now_ms })
     }
 
@@ -53,23 +74,6 @@ impl<'a> Reporter<'a> {
             .iter()
             .map(|field| field.value(Row { ledger: &self.fleet.ledger, node, gpu: Some(gpu) }))
             .collect()
-    }
-
-    fn table<T>(&self, items: Vec<(Vec<Value>, T)>, cells: &[Cell<T>]) -> Table {
-        let keys: Vec<_> = self.keys.iter().map(|field| field.column.clone()).collect();
-        let is_key = |column: &Column| keys.iter().any(|key| key.name == column.name);
-        let cells: Vec<_> = cells.iter().filter(|(column, _)| !is_key(column)).collect();
-        let row = |(key, members): (Vec<Value>, Vec<T>)| {
-            key.into_iter().chain(cells.iter().map(|(_, cell)| cell(&members))).collect()
-        };
-        let rows = groups(&keys, items).into_iter().map(row).collect();
-        Table {
-            columns: keys
-                .into_iter()
-                .chain(cells.iter().map(|(column, _)| column.clone()))
-                .collect(),
-            rows,
-        }
     }
 
     fn of_gpus(&self, cells: &[Cell<GpuRow<'a>>]) -> Table {
@@ -83,7 +87,7 @@ impl<'a> Reporter<'a> {
                     .map(|gpu| (self.key(&node_row, &gpu), gpu)),
             );
         }
-        self.table(items, cells)
+        tabulate(self.keys.iter().map(|field| field.column.clone()).collect(), items, cells)
     }
 
     pub(crate) fn summary(&self) -> Table {

@@ -1,90 +1,126 @@
 //! Reports on a period: utilisation and energy.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use gpuinv_model::{
-    Table, Value,
-    fields::{GpuRow, NodeRow},
-    time::HOUR,
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    ops::Range,
 };
-use gpuinv_proto::v1::{GpuFacts, NodeFacts};
 
-use super::{Reporter, number};
+use gpuinv_model::{Table, Value, time::HOUR};
+
+use super::{Cell, number, tabulate};
 use crate::{
-    query::Row,
-    series::{NodeUsage, Sums, Usage},
+    fleet::{Fleet, Refusal},
+    query::{Chosen, Timeline},
+    series::{NodeUsage, Shares, Sums, Usage},
 };
 
 const MILLIJOULES_IN_KWH: f64 = 3.6e9;
+/// Each needs its samples read.
+const MAX_DIVIDED_HOURS: usize = 50_000;
 
-impl Reporter<'_> {
-    /// Each chosen card's usage in each node, under what the card and that node are now.
-    fn usage(&self, by_node: &BTreeMap<String, NodeUsage>) -> Vec<(Vec<Value>, (u64, Usage))> {
-        let (mut items, unknown_node, unknown_gpu) =
-            (Vec::new(), NodeFacts::default(), GpuFacts::default());
-        for (name, used) in by_node {
-            let node = self.fleet.view(name, self.now_ms);
-            let node_row =
-                node.map_or_else(|| NodeRow::new(name, &unknown_node), |node| node.row());
-            for (&id, &usage) in &used.cards {
-                let Some(card) = self.fleet.ledger.card(id) else { continue };
-                let here = node.and_then(|node| Some((node, &**node.state.slot_of(id)?)));
-                let gpu = here.map(|(node, slot)| node.gpu_row(slot)).unwrap_or_else(|| {
-                    let facts =
-                        card.parting.as_ref().map_or(&unknown_gpu, |parting| &parting.facts);
-                    GpuRow { card: Some(id), ..GpuRow::new(name, facts) }
-                });
-                if self.chosen.covers_row(
-                    name,
-                    &gpu,
-                    Row { ledger: &self.fleet.ledger, node: &node_row, gpu: Some(&gpu) },
-                ) {
-                    items.push((self.key(&node_row, &gpu), (id, usage)));
+/// Adds each card's usage to the group that it belonged to at the time.
+pub(crate) struct UsageReport<'a> {
+    fleet: &'a Fleet,
+    targets: &'a Chosen,
+    timeline: Timeline,
+    period: Range<i64>,
+    /// By group and card.
+    sums: HashMap<(u32, u64), Usage>,
+    /// The hours of nodes in which the period begins or ends, or a group changes.
+    undivided: BTreeMap<(String, i64), NodeUsage>,
+}
+
+impl<'a> UsageReport<'a> {
+    pub(crate) fn new(
+        fleet: &'a Fleet,
+        targets: &'a Chosen,
+        timeline: Timeline,
+        period: Range<i64>,
+    ) -> Self {
+        Self { fleet, targets, timeline, period, sums: HashMap::new(), undivided: BTreeMap::new() }
+    }
+
+    fn clip(&self, span: &Range<i64>) -> Range<i64> {
+        span.start.max(self.period.start)..span.end.min(self.period.end)
+    }
+
+    /// A span that is longer than an hour must need no dividing.
+    pub(crate) fn add(&mut self, node: &str, span: Range<i64>, used: NodeUsage) {
+        if !self.targets.may_include(node) {
+            return;
+        }
+        for (card, usage) in used.cards {
+            self.timeline.complete(self.fleet, self.targets, node, card);
+            match self.timeline.pieces(node, card, self.clip(&span)).next() {
+                Some((piece, group)) if piece == span => {
+                    self.sums.entry((group, card)).or_default().add(&usage)
+                }
+                Some(_) if self.undivided.len() <= MAX_DIVIDED_HOURS => {
+                    let hour = self.undivided.entry((node.to_owned(), span.start)).or_default();
+                    hour.cards.entry(card).or_default().add(&usage);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Each node and hour that must still be given to [`Self::divide`], with its usage.
+    pub(crate) fn take_undivided(&mut self) -> Result<BTreeMap<(String, i64), NodeUsage>, Refusal> {
+        if self.undivided.len() > MAX_DIVIDED_HOURS {
+            return Err(Refusal::Malformed(format!(
+                "these fields change within over {MAX_DIVIDED_HOURS} node-hours of that period; ask for a shorter one, or for fewer nodes"
+            )));
+        }
+        Ok(std::mem::take(&mut self.undivided))
+    }
+
+    pub(crate) fn divide(&mut self, node: &str, hour_ms: i64, used: NodeUsage, mut shares: Shares) {
+        let (hour, nothing) = (self.clip(&(hour_ms..hour_ms + HOUR)), Usage::default());
+        for (card, total) in used.cards {
+            let before = shares.divide(card, total);
+            for (piece, group) in self.timeline.pieces(node, card, hour.clone()) {
+                let usage = before(piece.end).minus(before(piece.start));
+                // A card that ticked and measured nothing is still listed.
+                if usage != nothing || total == nothing {
+                    self.sums.entry((group, card)).or_default().add(&usage);
                 }
             }
         }
-        items
     }
 
-    pub(crate) fn utilization(&self, by_node: &BTreeMap<String, NodeUsage>) -> Table {
-        self.table(
-            self.usage(by_node),
-            &[
-                (number("count"), cards),
-                (number("util").in_unit("%"), |used| {
-                    hundredths(total(used).percent_ms as f64 / total(used).watched_ms as f64)
-                }),
-                (number("gpu_hours"), |used| {
-                    hundredths(total(used).watched_ms as f64 / HOUR as f64)
-                }),
-                (number("busy_hours"), |used| {
-                    known(
-                        total(used).watched_ms,
-                        total(used).percent_ms as f64 / 100.0 / HOUR as f64,
-                    )
-                }),
-            ],
-        )
+    fn table(&self, cells: &[Cell<(u64, Usage)>]) -> Table {
+        // In one order, since values that differ only in letter case are shown as the first of them.
+        let sums = BTreeMap::from_iter(&self.sums).into_iter();
+        let keys = |group: u32| self.timeline.groups[group as usize].clone();
+        let items = sums.map(|(&(group, card), &usage)| (keys(group), (card, usage)));
+        tabulate(self.timeline.query.key_columns(), items, cells)
     }
 
-    pub(crate) fn energy(&self, by_node: &BTreeMap<String, NodeUsage>) -> Table {
-        self.table(
-            self.usage(by_node),
-            &[
-                (number("count"), cards),
-                (number("energy_kwh").in_unit("kWh"), |used| {
-                    let kwh =
-                        (total(used).energy_mj as f64 / MILLIJOULES_IN_KWH * 1e6).round() / 1e6;
-                    (total(used).metered_ms > 0).then_some(kwh).into()
-                }),
-                (number("mean_power").in_unit("W"), |used| {
-                    hundredths(total(used).energy_mj as f64 / total(used).metered_ms as f64)
-                }),
-                (number("gpu_hours"), |used| {
-                    hundredths(total(used).metered_ms as f64 / HOUR as f64)
-                }),
-            ],
-        )
+    pub(crate) fn utilization(&self) -> Table {
+        self.table(&[
+            (number("count"), cards),
+            (number("util").in_unit("%"), |used| {
+                hundredths(total(used).percent_ms as f64 / total(used).watched_ms as f64)
+            }),
+            (number("gpu_hours"), |used| hundredths(total(used).watched_ms as f64 / HOUR as f64)),
+            (number("busy_hours"), |used| {
+                known(total(used).watched_ms, total(used).percent_ms as f64 / 100.0 / HOUR as f64)
+            }),
+        ])
+    }
+
+    pub(crate) fn energy(&self) -> Table {
+        self.table(&[
+            (number("count"), cards),
+            (number("energy_kwh").in_unit("kWh"), |used| {
+                let kwh = (total(used).energy_mj as f64 / MILLIJOULES_IN_KWH * 1e6).round() / 1e6;
+                (total(used).metered_ms > 0).then_some(kwh).into()
+            }),
+            (number("mean_power").in_unit("W"), |used| {
+                hundredths(total(used).energy_mj as f64 / total(used).metered_ms as f64)
+            }),
+            (number("gpu_hours"), |used| hundredths(total(used).metered_ms as f64 / HOUR as f64)),
+        ])
     }
 }
 
@@ -95,7 +131,8 @@ fn cards(used: &[(u64, Usage)]) -> Value {
 fn total(used: &[(u64, Usage)]) -> Usage {
     let mut total = Usage::default();
     used.iter().for_each(|(_, usage)| total.add(usage));
-    total
+    // The counter can take back, just after the hour, a little of what was counted before it.
+    Usage { energy_mj: total.energy_mj.max(0), ..total }
 }
 
 /// What was never measured is unknown, not 0.

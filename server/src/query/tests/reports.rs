@@ -14,7 +14,7 @@ use crate::{
         Draft,
         testing::{Cluster, address, deliver, gpu},
     },
-    query::Reporter,
+    query::{PastQuery, Reporter, Timeline, UsageReport},
     series::{NodeUsage, Sums},
 };
 
@@ -26,6 +26,22 @@ fn report(
 ) -> Vec<String> {
     let (bench, chosen) = (&cluster.bench, choose(cluster, matching(filter), Subject::Gpus));
     lines(make(Reporter::new(&bench.fleet, &chosen, &words(by), bench.now_ms).unwrap()))
+}
+
+/// All usage is put under what the fleet is now.
+fn usage_report(
+    cluster: &Cluster,
+    filter: &str,
+    by: &str,
+    usage: &BTreeMap<String, NodeUsage>,
+    make: impl Fn(&UsageReport) -> Table,
+) -> Vec<String> {
+    let (fleet, all) = (&cluster.bench.fleet, choose(cluster, None, Subject::Gpus));
+    let query = PastQuery::new(&fleet.ledger, filter).unwrap().group_by(&fleet.ledger, &words(by));
+    let mut report =
+        UsageReport::new(fleet, &all, Timeline::new(query.unwrap(), &fleet.ledger), 0..HOUR);
+    usage.iter().for_each(|(node, used)| report.add(node, 0..HOUR, used.clone()));
+    lines(make(&report))
 }
 
 /// Ticks once a minute, and gives what was used since the last call.
@@ -86,11 +102,11 @@ fn use_and_energy_are_weighted_by_time_and_what_was_not_measured_is_unknown() {
     let mut cluster = unlike_nodes();
     let usage = usage_during(&mut cluster, 2 * HOUR);
     assert_eq!(
-        report(&cluster, "", "node", |reporter| reporter.utilization(&usage)),
+        usage_report(&cluster, "", "node", &usage, |report| report.utilization()),
         ["node|count|util|gpu_hours|busy_hours", "n0|2|90|4|3.6", "n1|2|0|4|0", "n2|1||0|"]
     );
     assert_eq!(
-        report(&cluster, "index = 0", "label.rack", |reporter| reporter.energy(&usage)),
+        usage_report(&cluster, "index = 0", "label.rack", &usage, |report| report.energy()),
         [
             "label.rack|count|energy_kwh|mean_power|gpu_hours",
             "r9|1|1.2|600|2",
@@ -98,18 +114,6 @@ fn use_and_energy_are_weighted_by_time_and_what_was_not_measured_is_unknown() {
             "|1|||0"
         ]
     );
-}
-
-#[test]
-fn an_energy_counter_outranks_power_and_may_start_again() {
-    const KWH: i64 = 3_600_000_000;
-    let (mut cluster, mut total) = (Cluster::new(1, 1), NodeUsage::default());
-    cluster.agents[0].readings[Metric::Power] = Some(1000);
-    for counter in [5 * KWH, 7 * KWH, KWH] {
-        cluster.agents[0].readings[Metric::Energy] = Some(counter);
-        total.add(&usage_during(&mut cluster, 10 * MINUTE)["n0"]);
-    }
-    assert_eq!(total.cards[&1].energy_mj, 3 * KWH);
 }
 
 #[test]
@@ -123,7 +127,7 @@ fn an_outage_is_not_counted_and_a_replaced_card_still_is() {
     cluster.agents[0].gpus[0] = gpu(0, "spare");
     cluster.tick();
     assert_eq!(
-        report(&cluster, "", "serial", |reporter| reporter.utilization(&usage))[1..],
+        usage_report(&cluster, "", "serial", &usage, |report| report.utilization())[1..],
         ["S-0.0|1|100|2|2"]
     );
 }

@@ -14,7 +14,7 @@ use crate::{
     fleet::{Draft, changes::node_event, testing::*},
     health,
     policy::Policy,
-    series::{Rollup, Sums},
+    series::{NodeUsage, Rollup, Sums, Usage},
     store::{EventQuery, Retention},
 };
 
@@ -51,7 +51,9 @@ impl Server {
     async fn mean_temperatures(&self, span_ms: i64, period: Range<i64>) -> Vec<Value> {
         let mut spans = BTreeMap::<_, Rollup>::new();
         let live = self.fleet.live.node("n").unwrap();
-        for (start_ms, rollup) in self.store.rollups("n", live, span_ms, &period).await.unwrap() {
+        for (start_ms, rollup) in
+            self.store.next_rollups("n", Some(live), span_ms, &mut period.clone()).await.unwrap()
+        {
             spans.entry(start_ms).or_default().add(&rollup);
         }
         let mean = |rollup: Rollup| rollup.gpus[0].metrics[&Metric::Temp.id()].value(Metric::Temp);
@@ -86,6 +88,18 @@ async fn the_ledger_of_a_time_is_what_was_observed_by_then(location: &Location) 
     }
     let present = server.store.ledger_at(NOW_MS, &server.fleet.ledger).await.unwrap();
     assert_eq!(present, server.fleet.ledger);
+
+    // The store may be ahead of the server that asks.
+    let behind = server.fleet.ledger.clone();
+    agent.gpus = vec![gpu(1, "b"), gpu(2, "c")];
+    server.hear(&mut agent, 30..31).await;
+    for (ticks, serials) in [(0, "S-a"), (29, "S-a"), (30, "S-b S-c")] {
+        for known in [&behind, &server.fleet.ledger] {
+            let past = server.store.ledger_at(START_MS + ticks * INTERVAL, known).await.unwrap();
+            let slots = past.node("n").unwrap().slots.iter();
+            assert_eq!(Vec::from_iter(slots.map(|slot| slot.facts.serial())).join(" "), serials);
+        }
+    }
 }
 
 async fn events_come_once_and_in_order_across_pages(location: &Location) {
@@ -142,7 +156,9 @@ async fn rollups_and_usage_equal_the_samples_whether_sealed_or_not(location: &Lo
             (START_MS - HOUR..START_MS + HOUR, 2 * HOUR),
             (START_MS + HOUR..START_MS + 2 * HOUR, HOUR),
         ] {
-            let used = server.store.usage(&server.fleet, &period).await.unwrap()["n"].cards[&1];
+            let (mut used, by_hour) = (Usage::default(), BTreeMap::new());
+            let add = |_: &str, _, node: NodeUsage| used.add(&node.cards[&1]);
+            server.store.visit_usage(&server.fleet, &period, &by_hour, add).await.unwrap();
             let sums = [used.watched_ms, used.percent_ms, used.metered_ms, used.energy_mj];
             assert_eq!(sums, [1, 50, 1, 200].map(|rate| rate * length_ms), "{period:?}");
         }

@@ -1,0 +1,129 @@
+//! A filter and group keys that are read from the ledger of a past time.
+
+use gpuinv_model::{
+    Column, Value,
+    fields::{GpuRow, NodeRow, Origin},
+};
+use gpuinv_proto::v1::{Event, EventKind, GpuFacts, NodeFacts, Subject};
+
+use super::{Catalogue, Field, Filter, Row, reports::group_keys};
+use crate::fleet::{Fleet, Ledger, view::NodeView};
+
+/// The fields that rest on stale, busy and lease records.
+const FLEETING_FIELDS: [&str; 7] =
+    ["available", "obstacles", "leased", "leases", "busy", "stale", "gpus_available"];
+
+/// How much of the ledger's past some fields need. Most of it is jobs that come and go.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Detail {
+    /// What nodes have told of themselves and their GPUs.
+    Facts,
+    /// Also labels, findings and cordons.
+    Lasting,
+    Everything,
+}
+
+pub(crate) struct PastQuery {
+    filter: Filter,
+    keys: Vec<Field>,
+}
+
+fn catalogue(ledger: &Ledger) -> Catalogue<'_> {
+    Catalogue { ledger, subject: Subject::Gpus, ledger_only: true }
+}
+
+impl PastQuery {
+    /// It refuses fields that have no past.
+    pub(crate) fn new(ledger: &Ledger, filter: &str) -> Result<Self, String> {
+        Ok(Self { filter: Filter::parse(filter, catalogue(ledger))?, keys: Vec::new() })
+    }
+
+    pub(crate) fn group_by(self, ledger: &Ledger, names: &[String]) -> Result<Self, String> {
+        Ok(Self { keys: group_keys(catalogue(ledger), names)?, ..self })
+    }
+
+    pub(crate) fn has_filter(&self) -> bool {
+        !self.filter.is_empty()
+    }
+
+    pub(super) fn key_columns(&self) -> Vec<Column> {
+        self.keys.iter().map(|field| field.column.clone()).collect()
+    }
+
+    pub(crate) fn detail(&self) -> Detail {
+        let names = |sought: fn(&Field) -> bool| self.keys.iter().any(sought) || self.has_filter();
+        if names(|field| FLEETING_FIELDS.contains(&field.column.name.as_str())) {
+            Detail::Everything
+        } else if names(|field| field.origin == Origin::Ledger || field.column.name == "labels") {
+            Detail::Lasting
+        } else {
+            Detail::Facts
+        }
+    }
+
+    /// The keys of a row that matches.
+    fn read(&self, row: Row) -> Option<Vec<Value>> {
+        self.filter.matches(row).then(|| self.keys.iter().map(|field| field.value(row)).collect())
+    }
+
+    /// Each card of a node, with its keys if it matches.
+    pub(super) fn read_cards(&self, node: NodeView) -> Vec<(u64, Option<Vec<Value>>)> {
+        let row = Row { ledger: node.ledger(), node: &node.row(), gpu: None };
+        let read = |slot| self.read(Row { gpu: Some(&node.gpu_row(slot)), ..row });
+        node.slots().map(|slot| (slot.card, read(slot))).collect()
+    }
+
+    /// For a card that the ledger did not have in a node at the time, as with a fault from before the
+    /// node joined. It reads what is known of the two now.
+    pub(super) fn read_last_known(
+        &self,
+        fleet: &Fleet,
+        name: &str,
+        card: Option<u64>,
+    ) -> Option<Vec<Value>> {
+        let (unknown_node, unknown_gpu) = (NodeFacts::default(), GpuFacts::default());
+        let node = fleet.view(name, 0);
+        let node_row = node.map_or_else(|| NodeRow::new(name, &unknown_node), |node| node.row());
+        let gpu =
+            card.map(|id| match node.and_then(|node| Some((node, node.state.slot_of(id)?))) {
+                Some((node, slot)) => node.gpu_row(slot),
+                None => {
+                    let parting = fleet.ledger.card(id).and_then(|card| card.parting.as_ref());
+                    let facts = parting.map_or(&unknown_gpu, |parting| &parting.facts);
+                    GpuRow { card, ..GpuRow::new(name, facts) }
+                }
+            });
+        self.read(Row { ledger: &fleet.ledger, node: &node_row, gpu: gpu.as_ref() })
+    }
+
+    /// Whether an event's node or card matches, or `None` if the fleet has neither. A move concerns both
+    /// its ends, and a replacement both cards.
+    pub(crate) fn matches_event(&self, fleet: &Fleet, event: &Event) -> Option<bool> {
+        let origin =
+            event.old_value().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
+        let names = [event.node.as_str()].into_iter().chain(origin.map(|(node, _)| node));
+        let in_node = |node: NodeView| {
+            let row = Row { ledger: &fleet.ledger, node: &node.row(), gpu: None };
+            if !self.filter.looks_at_gpus() {
+                return Some(self.filter.matches(row));
+            }
+            if event.card_id.is_none() {
+                // A filter on GPUs chooses GPUs, never a whole node, unless the node has none.
+                return Some(
+                    node.state.joined && node.state.slots.is_empty() && self.filter.matches(row),
+                );
+            }
+            let cards = [event.card_id, event.replaced_card_id];
+            let slots = node.slots().filter(|slot| cards.contains(&Some(slot.card)));
+            slots
+                .map(|slot| self.filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row }))
+                .max()
+        };
+        names.filter_map(|name| in_node(fleet.view(name, 0)?)).max()
+    }
+
+    /// For an event of which the ledger of its time knows nothing.
+    pub(crate) fn matches_last_known(&self, fleet: &Fleet, event: &Event) -> bool {
+        self.read_last_known(fleet, &event.node, event.card_id).is_some()
+    }
+}
