@@ -30,6 +30,8 @@ x-server: &server
   volumes:
     - database-secret:/secrets/database:ro
     - admin-secret:/secrets/admin
+    # For answers that slow clients have not taken. A tmpfs would count as memory.
+    - /tmp
   networks: [database, fleet]
   depends_on:
     postgres: {condition: service_healthy}
