@@ -15,6 +15,8 @@ use crate::{
     query::{self, Catalogue, Chosen},
 };
 
+const MAX_LIGHT_FIELDS: usize = 16;
+
 impl Api {
     /// The fleet as it is, or as the ledger has it for a time that has passed.
     pub(super) async fn fleet_at(&self, at_ms: Option<i64>) -> Result<Arc<Fleet>, Status> {
@@ -36,7 +38,7 @@ impl Api {
         let selection = selection.unwrap_or_default();
         let lane = match selection.at_ms {
             Some(_) => Lane::Past,
-            None if selection.targets.is_empty() => lane,
+            None if selection.targets.is_empty() || matches!(lane, Lane::Past) => lane,
             None => Lane::Targets,
         };
         self.answer(lane, move |api, sink| async move {
@@ -93,8 +95,15 @@ impl FleetService for Api {
         if subject == Subject::Unspecified {
             return Err(Status::invalid_argument("name a subject"));
         }
-        let has_every_field = request.columns.is_empty() && request.group_by.is_empty();
-        let lane = if has_every_field { Lane::Lists } else { Lane::Tables };
+        // Sorting and grouping hold their fields of all rows at once.
+        let summed = if request.group_by.is_empty() { 0 } else { request.columns.len() };
+        let lane = if request.sort.len() + request.group_by.len() + summed > MAX_LIGHT_FIELDS {
+            Lane::Past
+        } else if request.columns.is_empty() && request.group_by.is_empty() {
+            Lane::Lists
+        } else {
+            Lane::Tables
+        };
         self.read_into(lane, selection, subject, move |fleet, chosen, now_ms, sink| {
             let revision = fleet.ledger.revision;
             let (columns, rows) =
@@ -108,7 +117,9 @@ impl FleetService for Api {
         &self,
         _: Request<ListFieldsRequest>,
     ) -> Result<Response<ListFieldsResponse>, Status> {
-        let table = Catalogue::of_gpus(&self.writer.fleet().ledger).describe();
+        let writer = self.writer.clone();
+        let describe = move || Catalogue::of_gpus(&writer.fleet().ledger).describe();
+        let table = self.reads.compute(Lane::Tables, describe).await?;
         Ok(Response::new(ListFieldsResponse { table: Some(table.into()) }))
     }
 

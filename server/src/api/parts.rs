@@ -18,6 +18,7 @@ use std::{
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     task::Poll,
+    time::Duration,
 };
 
 use backlog::{Backlog, Backlogs};
@@ -30,7 +31,7 @@ use gpuinv_proto::v1::TablePart;
 pub(super) use lanes::Lane;
 use lanes::{Lanes, on_worker};
 use prost::Message;
-use tokio::{runtime::Handle, sync::OwnedSemaphorePermit};
+use tokio::{runtime::Handle, sync::OwnedSemaphorePermit, time::timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Response, Status};
 
@@ -38,6 +39,8 @@ use super::Api;
 
 /// Far below any client's limit on a message. HTTP/2 holds two parts for each stalled reader.
 pub(super) const PART_BYTES: usize = 32 << 10;
+/// A query on a connection that has gone silent must not hold its lane for ever.
+const MAX_TURN: Duration = Duration::from_secs(120);
 
 pub(super) type Parts<T> = BoxStream<'static, Result<T, Status>>;
 pub(super) type Answer<T> = Result<Response<Parts<T>>, Status>;
@@ -113,7 +116,6 @@ impl Reads {
     }
 
     /// Works out an answer that is one message.
-    #[allow(dead_code)]
     pub(super) async fn compute<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -166,8 +168,13 @@ impl Producer {
                 return result;
             }
             let runtime = Handle::current();
-            let (result, producer) =
-                on_worker(move || (runtime.block_on(self.poll_while(true)), self)).await?;
+            let turn = on_worker(move || (runtime.block_on(self.poll_while(true)), self));
+            // Ending the answer also ends the work, and so frees the lane.
+            let (result, producer) = timeout(MAX_TURN, turn).await.map_err(|_| {
+                Status::unavailable(
+                    "the answer took the server over 2 minutes; check its database, or ask for less",
+                )
+            })??;
             match result {
                 Some(result) => return result,
                 None => self = producer,
@@ -208,6 +215,8 @@ impl Drop for Turn {
 impl<T: Part> Sink<T> {
     /// Waits until the client has taken all parts so far, and then for a place in the lane.
     pub(super) async fn turn(&self, lane: Lane) -> Turn {
+        // The producer leaves its last worker at this point.
+        tokio::task::yield_now().await;
         self.backlog.drained().await;
         let permit = self.lanes.enter(lane).await;
         let turn = Turn { has_turn: Arc::clone(&self.has_turn), _permit: permit };

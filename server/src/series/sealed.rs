@@ -73,7 +73,7 @@ impl SealedBlock {
     }
 
     /// `None` for a damaged block.
-    #[allow(dead_code)]
+    #[cfg(test)]
     pub(crate) fn samples(&self) -> Option<Samples> {
         self.unpack(|_| true)
     }

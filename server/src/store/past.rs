@@ -37,7 +37,7 @@ type ReplayRow = (i64, String, i64, Vec<u8>);
 /// The condition for the records that a detail needs.
 fn needed(detail: Detail) -> &'static str {
     match detail {
-        Detail::Facts => "(key LIKE 'node/%' OR key LIKE 'slot/%')",
+        Detail::Facts => "NOT fleeting AND (key LIKE 'node/%' OR key LIKE 'slot/%')",
         Detail::Lasting => "NOT fleeting",
         Detail::Everything => "TRUE",
     }
@@ -69,27 +69,29 @@ impl Store {
     async fn rewind(&self, known: &Ledger, time_ms: i64, detail: Detail) -> anyhow::Result<Ledger> {
         let (needed, not_overruled) = (needed(detail), not_overruled("$1"));
         // One statement, so that all four parts see one state of the store, which may be ahead of `known`.
-        // `+ 0` keeps SQLite from reading a whole index to spare itself the sorting.
         let sql = format!(
-            "SELECT * FROM (SELECT FALSE AS kept, since_revision, data FROM records
-                WHERE until_ms IS NULL AND since_ms > $1 AND {needed}
-            UNION ALL SELECT FALSE, since_revision, data FROM records
-                WHERE since_revision > $2 AND {needed}
-            UNION ALL SELECT TRUE, since_revision, data FROM records
+            "SELECT TRUE, key, since_revision, data FROM records
                 WHERE until_ms > $1 AND since_ms <= $1 AND {needed} AND {not_overruled}
-            UNION ALL SELECT TRUE, since_revision, data FROM records
-                WHERE since_revision > $2 AND until_revision IS NULL AND since_ms + 0 <= $1 AND {needed}
-            ) AS versions ORDER BY kept, since_revision + 0"
+            UNION ALL SELECT TRUE, key, since_revision, data FROM records
+                WHERE since_revision > $2 AND until_revision IS NULL AND since_ms <= $1 AND {needed}
+            UNION ALL SELECT FALSE, key, since_revision, data FROM records
+                WHERE until_ms IS NULL AND since_ms > $1 AND {needed}
+            UNION ALL SELECT FALSE, key, since_revision, data FROM records
+                WHERE since_revision > $2 AND {needed}"
         );
-        let mut ledger = known.clone();
+        let (mut ledger, mut applied) = (known.clone(), HashMap::new());
         ledger.revision = 0;
         on_either!(&self.readers, |pool| {
-            let query = sqlx::query_as::<_, (bool, i64, Vec<u8>)>(AssertSqlSafe(sql));
+            let query = sqlx::query_as::<_, (bool, String, i64, Vec<u8>)>(AssertSqlSafe(sql));
             let mut rows = query.bind(time_ms).bind(known.revision as i64).fetch(pool);
-            while let Some((kept, revision, data)) = rows.try_next().await? {
-                ledger.apply(Version { removed: !kept, ..read_version(&data)? });
-                if kept {
-                    ledger.revision = revision as u64;
+            while let Some((held, key, revision, data)) = rows.try_next().await? {
+                // Rows come in any order. The highest revision that held at the time wins.
+                let rank = Some(if held { revision as u64 } else { 0 });
+                let best = applied.entry(key).or_default();
+                if rank > *best {
+                    *best = rank;
+                    ledger.apply(Version { removed: !held, ..read_version(&data)? });
+                    ledger.revision = ledger.revision.max(rank.unwrap_or(0));
                 }
             }
         });

@@ -15,12 +15,11 @@ pub(in crate::api) enum Lane {
     /// Tables, reports on the present, findings and leases.
     Tables,
     /// Searches for free GPUs.
-    #[allow(dead_code)]
     Placement,
     Metrics,
     /// A few pages of events, changes or samples.
     Pages,
-    /// Whatever rebuilds a past ledger, or reads a long period.
+    /// Whatever takes much memory: a past ledger, a long period, or sums of very many fields.
     Past,
 }
 
