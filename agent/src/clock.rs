@@ -1,28 +1,51 @@
 //! The clock that stamps one run's messages.
 
+use std::{fs, sync::LazyLock};
+
 use gpuinv_model::time::now_ms;
 use rustix::time::{ClockId, clock_gettime};
+use xxhash_rust::xxh3::xxh3_64;
 
 /// The wall clock as it was at the start, plus the time since. Setting the wall clock does not move
 /// it, so one measured offset corrects all of a run's messages.
 #[derive(Clone, Copy)]
 pub(crate) struct RunClock {
-    boot_time_ms: i64,
+    /// When the machine booted, by this clock.
+    pub boot_time_ms: i64,
 }
 
 impl RunClock {
     pub(crate) fn start() -> Self {
-        Self { boot_time_ms: now_ms() - read_ms(ClockId::Boottime) }
+        Self { boot_time_ms: now_ms() - since_boot_ms() }
     }
 
     pub(crate) fn now_ms(self) -> i64 {
-        self.boot_time_ms + read_ms(ClockId::Boottime)
+        self.boot_time_ms + since_boot_ms()
+    }
+
+    /// How far the wall clock has been set forward since the start.
+    pub(crate) fn wall_step_ms(self) -> i64 {
+        Self::start().boot_time_ms - self.boot_time_ms
     }
 
     /// The time of a kernel log record. One that claims to be from the future is from now.
     pub(crate) fn of_kernel_log(self, since_boot_us: i64) -> i64 {
         self.now_ms() - (read_ms(ClockId::Monotonic) - since_boot_us / 1000).max(0)
     }
+}
+
+/// The boot clock, which nobody can set.
+pub(crate) fn since_boot_ms() -> i64 {
+    read_ms(ClockId::Boottime)
+}
+
+/// Names the boot that the boot clock counts from, which a sysroot or a recording does not.
+/// Where the kernel does not tell, each process has a boot of its own.
+pub(crate) fn boot() -> u64 {
+    static BOOT: LazyLock<u64> = LazyLock::new(|| {
+        fs::read("/proc/sys/kernel/random/boot_id").map_or(fastrand::u64(..), |id| xxh3_64(&id))
+    });
+    *BOOT
 }
 
 fn read_ms(clock: ClockId) -> i64 {

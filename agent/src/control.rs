@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io,
-    os::{fd::AsRawFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsRawFd,
+        unix::{fs::PermissionsExt, net},
+    },
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -39,6 +42,11 @@ fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(state_dir)?;
     let path = format!("/proc/self/fd/{}/control.sock", folder.as_raw_fd());
     Ok((folder, path.into()))
+}
+
+/// Whether an agent on this machine takes orders in this folder.
+pub(crate) fn is_listening(state_dir: &Path) -> bool {
+    socket_path(state_dir).is_ok_and(|(_folder, path)| net::UnixStream::connect(path).is_ok())
 }
 
 /// Passes orders on until `orders` is closed.

@@ -68,7 +68,7 @@ impl Credential {
 
     pub(crate) async fn join(&self, hello: &Hello) -> anyhow::Result<()> {
         let secret = self.joining.token.as_ref().and(self.own.token.as_ref());
-        let secret = secret.context("the server does not take this node; give --token, from `gpuinv token create --role join`")?;
+        let secret = secret.context("the server does not take this node; set GPUINV_TOKEN or give --token-file, with a token from `gpuinv token create --role join`")?;
         let request = JoinRequest {
             node: hello.node.clone(),
             secret_hash: secret.hash().into(),

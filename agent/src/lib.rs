@@ -14,6 +14,7 @@ mod commands;
 mod control;
 mod correlate;
 mod credential;
+mod default_state;
 mod features;
 mod job;
 mod local;

@@ -1,11 +1,16 @@
 //! The flags that several commands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::Context;
 use clap::Args;
 use gpuinv_model::time::parse_duration;
-use gpuinv_terminal::program::data_home;
+use gpuinv_terminal::program::{data_home, hostname};
+
+use crate::default_state;
 
 /// How to read a machine, or a recording of one.
 #[derive(Args, Clone, Debug)]
@@ -39,15 +44,26 @@ pub(crate) struct StateOptions {
     /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent]
     #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
+    /// In place of `~/.local/share/gpuinv/agent`.
+    #[arg(skip)]
+    pub default: Option<PathBuf>,
 }
 
 impl StateOptions {
-    pub(crate) fn path(&self) -> anyhow::Result<PathBuf> {
-        let default = || Some(data_home()?.join("agent"));
-        self.state_dir
-            .clone()
-            .or_else(default)
-            .context("this user has no home folder; give --state-dir")
+    /// The folder that was named, or else what `choose` makes of the default one.
+    pub(crate) fn path(
+        &self,
+        choose: impl FnOnce(&Path) -> anyhow::Result<PathBuf>,
+    ) -> anyhow::Result<PathBuf> {
+        if let Some(named) = &self.state_dir {
+            return Ok(named.clone());
+        }
+        let default = self.default.clone().or_else(|| Some(data_home()?.join("agent")));
+        choose(&default.context("this user has no home folder; give --state-dir")?)
+    }
+
+    pub(crate) fn of_running_agent(&self) -> anyhow::Result<PathBuf> {
+        self.path(|default| default_state::of_running_agent(default, &hostname()))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Turns what was observed into numbered messages, and hands them to the uplink through the spool.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
-use gpuinv_model::{Readings, tick};
+use gpuinv_model::{Readings, limits, tick};
 use gpuinv_proto::{
     Access,
     v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
@@ -43,19 +43,24 @@ pub(crate) struct Reporter {
     sequence: u64,
     inventory: Inventory,
     inventory_is_new: bool,
+    /// What a limit has kept out of the inventory.
+    omissions: Vec<String>,
     status: Option<NodeStatus>,
 }
 
 impl Reporter {
     pub(crate) fn start(
-        credential: Credential,
+        mut credential: Credential,
         identity: Identity,
-        spool: Option<PathBuf>,
+        state: Option<&Path>,
         limit_bytes: u64,
     ) -> Self {
+        credential.own = credential.own.moving_within(limits::max_silence(identity.interval));
         let (run, clock) = (fastrand::u64(1..), RunClock::start());
-        let outbox =
-            Arc::new(Outbox::new(Spool::open(spool, limit_bytes, run), credential.own.clone()));
+        let outbox = Arc::new(Outbox::new(
+            Spool::open(state, limit_bytes, run, clock),
+            credential.own.clone(),
+        ));
         let uplink = tokio::spawn(uplink::run(
             credential,
             Hello {
@@ -76,6 +81,7 @@ impl Reporter {
             sequence: 0,
             inventory: Inventory::default(),
             inventory_is_new: false,
+            omissions: Vec::new(),
             status: None,
         }
     }
@@ -89,7 +95,7 @@ impl Reporter {
         self.inventory_is_new
     }
 
-    /// Writes what a failing disk has left in memory, if it now can.
+    /// Tries again what a failing disk has refused the spool.
     pub(crate) fn save(&self) {
         self.outbox.spool().try_disk_again();
     }
@@ -100,7 +106,8 @@ impl Reporter {
 
     /// Correlates anew. The inventory goes with the next tick if it has changed.
     pub(crate) fn observe(&mut self, seen: &Observations, paused: bool) {
-        let mut inventory = correlate::inventory(seen);
+        let (mut inventory, omissions) = correlate::inventory_and_omissions(seen);
+        self.omissions = omissions;
         let node = inventory.node.get_or_insert_default();
         node.labels = self.identity.labels.clone();
         node.interval_ms = self.identity.interval.as_millis().try_into().unwrap_or(u32::MAX);
@@ -120,6 +127,7 @@ impl Reporter {
         faults: Vec<Fault>,
     ) {
         let paused = self.inventory.node.as_ref().is_some_and(|node| node.paused);
+        let omitted_processes = correlate::omitted_processes(seen).filter(|_| !paused);
         let status = NodeStatus {
             processes: match paused {
                 true => Vec::new(),
@@ -128,7 +136,7 @@ impl Reporter {
             source_durations_ms: correlate::source_durations(seen),
             clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
             spool_problem: self.outbox.spool().disk_problem(),
-            omissions: Vec::new(),
+            omissions: self.omissions.iter().cloned().chain(omitted_processes).collect(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);
         let readings: Vec<_> = self.gpus().iter().map(readings).collect();

@@ -14,17 +14,25 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{credential, whole_file};
+use crate::{
+    credential,
+    spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
+    whole_file,
+};
 
-const INSTALLATION_FILE: &str = "installation.json";
+pub(crate) const INSTALLATION_FILE: &str = "installation.json";
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Installation {
-    node: String,
+    pub node: String,
     instance: u64,
 }
 
 impl Installation {
+    pub(crate) fn new(node: &str) -> Self {
+        Self { node: node.to_owned(), instance: fastrand::u64(1..) }
+    }
+
     /// A copy of the folder on another machine is another instance, for no two share a boot.
     pub(crate) fn instance(&self, boot_id: Option<&str>) -> u64 {
         self.instance ^ xxh3_64(boot_id.unwrap_or_default().as_bytes())
@@ -36,8 +44,12 @@ impl Installation {
     }
 }
 
-fn move_installation(from: &Path, to: &Path) {
-    for name in [INSTALLATION_FILE, credential::FILE, "spool"]
+pub(crate) fn set_aside_folder(state: &Path, node: &str) -> PathBuf {
+    state.join(format!("set-aside-{:016x}", xxh3_64(node.as_bytes())))
+}
+
+pub(crate) fn move_installation(from: &Path, to: &Path) {
+    for name in [INSTALLATION_FILE, credential::FILE, SEGMENTS_FOLDER, MANIFESTS_FOLDER]
         .into_iter()
         .filter(|name| from.join(name).exists())
     {
@@ -60,7 +72,7 @@ impl StateDir {
     /// mistake in the set-up, and stops the agent.
     pub(crate) fn claim(path: PathBuf) -> anyhow::Result<Self> {
         let create = || {
-            DirBuilder::new().recursive(true).mode(0o700).create(path.join("spool"))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(path.join(SEGMENTS_FOLDER))?;
             File::create(path.join("lock"))
         };
         let shown = path.display();
@@ -91,20 +103,18 @@ impl StateDir {
     pub(crate) fn installation(&self, node: &str) -> Installation {
         let known = || self.load::<Option<Installation>>(INSTALLATION_FILE);
         if let Some(other) = known().filter(|other| other.node != node) {
-            let aside =
-                |node: &str| self.path.join(format!("set-aside-{:016x}", xxh3_64(node.as_bytes())));
+            let aside = |node: &str| set_aside_folder(&self.path, node);
             move_installation(&self.path, &aside(&other.node));
             move_installation(&aside(node), &self.path);
             // A folder that cannot be written shows at the first tick.
-            let _ = fs::create_dir(self.path.join("spool"));
+            let _ = fs::create_dir(self.path.join(SEGMENTS_FOLDER));
             warn!(
                 "this state folder was {}'s; what it held is set aside in {}",
                 escape(&other.node),
                 aside(&other.node).display()
             );
         }
-        let new = || Installation { node: node.to_owned(), instance: fastrand::u64(1..) };
-        known().filter(|known| known.node == node).unwrap_or_else(new)
+        known().filter(|known| known.node == node).unwrap_or_else(|| Installation::new(node))
     }
 
     /// True once the folder has what a later run needs to be the same node.

@@ -9,7 +9,7 @@ use gpuinv_proto::v1::Fault;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::observations::Sighting;
+use crate::{clock::RunClock, observations::Sighting};
 
 /// The same fault after this much quiet is a new one.
 const QUIET: i64 = MINUTE;
@@ -23,6 +23,8 @@ pub(crate) struct Storms {
     /// Kernel log records before this one have been counted.
     next_sequence: u64,
     open: Vec<Storm>,
+    /// When the machine booted, by the clock that the storms' times are on.
+    boot_time_ms: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +52,20 @@ impl Storms {
         } else {
             Self { boot_id: boot_id.clone(), ..Self::default() }
         }
+    }
+
+    /// Puts the times on this run's clock. The wall clock may have been set since the last run began.
+    pub(crate) fn on_clock(mut self, clock: RunClock) -> Self {
+        let old_ms = self.boot_time_ms.replace(clock.boot_time_ms);
+        let step_ms = old_ms.map_or(0, |old_ms| clock.boot_time_ms.saturating_sub(old_ms));
+        for storm in &mut self.open {
+            for time_ms in
+                [&mut storm.first_time_ms, &mut storm.last_time_ms, &mut storm.next_report_ms]
+            {
+                *time_ms = time_ms.saturating_add(step_ms);
+            }
+        }
+        self
     }
 
     pub(crate) fn count(&mut self, seen: Sighting) {
@@ -193,6 +209,18 @@ mod tests {
         let mut storms = before_boot.in_boot(&None);
         storms.count(xid(79, 900, 0));
         assert_eq!(counts(&storms.due(0)), [(79, 1)]);
+    }
+
+    #[test]
+    fn a_storm_goes_on_across_a_restart_on_a_clock_that_was_put_right() {
+        let month = 30 * gpuinv_model::time::DAY;
+        let mut storms = Storms::default().on_clock(RunClock { boot_time_ms: 0 });
+        storms.count(xid(13, 1, 0));
+        storms.due(0);
+        let mut storms = storms.on_clock(RunClock { boot_time_ms: month });
+        storms.count(xid(13, 2, month + SECOND));
+        let faults = storms.due(month + SECOND);
+        assert_eq!((counts(&faults), faults[0].first_time_ms), (vec![(13, 2)], month));
     }
 
     #[test]

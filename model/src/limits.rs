@@ -48,6 +48,11 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
     allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
 }
 
+/// A node that ticks at this interval is stale after so long without a tick.
+pub fn max_silence(interval: Duration) -> Duration {
+    interval.saturating_mul(3).max(Duration::from_secs(3))
+}
+
 /// Reads `KEY=VALUE`.
 pub fn parse_label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write a label as KEY=VALUE")?;

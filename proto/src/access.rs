@@ -2,6 +2,7 @@
 
 use std::{
     fmt, io,
+    net::SocketAddr,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -12,8 +13,9 @@ use std::{
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     net::TcpStream,
+    task::JoinSet,
     time::timeout,
 };
 use tokio_rustls::TlsConnector;
@@ -28,8 +30,23 @@ use crate::{ServerUrl, Token, cause::root_cause, tls, url::Scheme};
 
 /// For each address.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
-const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
+/// With nowhere else to go, a connection is given up late.
+const ONE_SERVER: Keepalive =
+    Keepalive { interval: Duration::from_secs(30), timeout: Duration::from_secs(15) };
+const SEVERAL_SERVERS: Keepalive =
+    Keepalive { interval: Duration::from_secs(5), timeout: Duration::from_secs(5) };
+/// The longest that a server may be silent to a new connection before the next is tried as well.
+const MAX_HEAD_START: Duration = Duration::from_secs(1);
+/// What an HTTP/2 client opens with: a fixed text, and a SETTINGS frame that is empty.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+
+/// A connection is pinged after `interval` of silence, and closed if `timeout` brings no answer. A server
+/// answers pings while it waits for its database, so a slow commit closes nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Keepalive {
+    interval: Duration,
+    timeout: Duration,
+}
 
 /// It connects again by itself, to the next server.
 pub type Connection = InterceptedService<Channel, Bearer>;
@@ -41,6 +58,7 @@ pub struct Access {
     pub token: Option<Token>,
     /// Each try begins one further, so a server that connects and then fails is not stuck to.
     tries: Arc<AtomicUsize>,
+    keepalive: Keepalive,
 }
 
 /// No connection could be made.
@@ -68,7 +86,20 @@ impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
 impl Access {
     pub fn new(servers: Vec<ServerUrl>, token: Option<Token>) -> Self {
-        Self { servers: servers.into(), token, tries: Arc::default() }
+        let keepalive = if servers.len() > 1 { SEVERAL_SERVERS } else { ONE_SERVER };
+        Self { servers: servers.into(), token, tries: Arc::default(), keepalive }
+    }
+
+    /// Leaves a silent server in time to be heard by another within `limit`. Whoever gets an answer
+    /// three times within the limit sends no pings.
+    pub fn moving_within(mut self, limit: Duration) -> Self {
+        if self.servers.len() > 1 {
+            self.keepalive = Keepalive {
+                interval: (limit * 2 / 5).min(ONE_SERVER.interval),
+                timeout: (limit / 5).min(ONE_SERVER.timeout),
+            };
+        }
+        self
     }
 
     /// Begins with another server than the first, so that many agents spread over all.
@@ -101,31 +132,42 @@ impl Access {
         let authority = self.servers.first().map(ServerUrl::authority).unwrap_or_default();
         let channel = Endpoint::from_shared(format!("http://{authority}"))
             .map_err(unreachable)?
-            .http2_keep_alive_interval(KEEPALIVE_INTERVAL)
-            .keep_alive_timeout(KEEPALIVE_TIMEOUT)
+            .http2_keep_alive_interval(self.keepalive.interval)
+            .keep_alive_timeout(self.keepalive.timeout)
             .connect_with_connector(dial)
             .await
             .map_err(unreachable)?;
         Ok(InterceptedService::new(channel, Bearer(self.token.as_ref().and_then(authorization))))
     }
 
+    /// Takes the first server to answer. Each is tried once the one before has failed, or had its head start.
     async fn dial_any(self) -> io::Result<TokioIo<Box<dyn Stream>>> {
         let (first, count) = (self.tries.fetch_add(1, Relaxed), self.servers.len());
-        let mut causes = Vec::new();
+        let head_start = (self.keepalive.timeout / 2).min(MAX_HEAD_START);
+        let mut untried = (0..count).map(|step| first.wrapping_add(step) % count);
+        let (mut dials, mut causes) = (JoinSet::new(), Vec::new());
         let mut remedy = "check that it runs there, or name another with --server";
-        for at in (0..count).map(|step| first.wrapping_add(step) % count) {
-            match timeout(CONNECT_TIMEOUT, self.dial(&self.servers[at])).await {
-                Ok(Ok(stream)) => {
+        loop {
+            if let Some(at) = untried.next() {
+                let access = self.clone();
+                dials.spawn(async move {
+                    (at, timeout(CONNECT_TIMEOUT, access.dial(&access.servers[at])).await)
+                });
+            }
+            let Ok(ended) = timeout(head_start, dials.join_next()).await else { continue };
+            match ended.transpose()? {
+                Some((at, Ok(Ok(stream)))) => {
                     self.tries.store(at + 1, Relaxed);
                     return Ok(TokioIo::new(stream));
                 }
-                Ok(Err(error)) => {
+                Some((_, Ok(Err(error)))) => {
                     if error.kind() == io::ErrorKind::InvalidData {
                         remedy = "check that the address and the token belong together";
                     }
                     causes.push(error.to_string());
                 }
-                Err(_) => causes.push("it does not answer".to_owned()),
+                Some((_, Err(_))) => causes.push("it does not answer".to_owned()),
+                None => break,
             }
         }
         causes.sort();
@@ -144,6 +186,10 @@ impl Access {
             _ => self.token.is_none(),
         };
         if plain {
+            // The kernel accepts connections for a frozen server, and no handshake shows that it is one.
+            if self.servers.len() > 1 {
+                probe(stream.peer_addr()?).await?;
+            }
             return Ok(Box::new(stream));
         }
         let authority = self.token.as_ref().and_then(|token| token.authority);
@@ -153,6 +199,16 @@ impl Access {
         let stream =
             TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?;
         Ok(Box::new(stream))
+    }
+}
+
+/// Waits until the server speaks, on a connection of its own.
+async fn probe(address: SocketAddr) -> io::Result<()> {
+    let mut stream = TcpStream::connect(address).await?;
+    stream.write_all(HTTP2_PREFACE).await?;
+    match stream.read(&mut [0; 64]).await? {
+        0 => Err(io::Error::other("the connection was cut")),
+        _ => Ok(()),
     }
 }
 
@@ -176,5 +232,25 @@ fn explain_handshake(error: io::Error) -> io::Error {
 impl fmt::Display for Access {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(",").fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keepalive(servers: &str, limit_s: u64) -> Keepalive {
+        let servers = servers.split(',').map(|server| server.parse().unwrap()).collect();
+        Access::new(servers, None).moving_within(Duration::from_secs(limit_s)).keepalive
+    }
+
+    #[test]
+    fn a_silent_server_is_left_in_time_and_only_if_there_is_another() {
+        for limit_s in [3, 30, 45, 3600] {
+            let Keepalive { interval, timeout } = keepalive("a,b", limit_s);
+            assert!(interval + timeout <= Duration::from_secs(limit_s) * 3 / 5);
+            assert!(interval > Duration::from_secs(limit_s / 3) || interval == ONE_SERVER.interval);
+            assert_eq!(keepalive("a", limit_s), ONE_SERVER);
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod cause;
 mod codec;
+mod gaps;
 mod names;
 mod tls;
 mod token;

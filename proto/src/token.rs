@@ -37,7 +37,7 @@ impl Token {
     /// The token that a flag gives, or else that in a file.
     pub fn given(text: Option<&str>, file: Option<&Path>) -> Result<Option<Self>, String> {
         match (text.filter(|text| !text.is_empty()), file) {
-            (Some(text), _) => text.parse().map(Some).map_err(|why| format!("--token is {why}")),
+            (Some(text), _) => text.parse().map(Some).map_err(|why| format!("the token is {why}")),
             (None, file) => file.map(Self::read).transpose(),
         }
     }
@@ -45,7 +45,7 @@ impl Token {
     pub fn read(path: &Path) -> Result<Self, String> {
         if path.to_string_lossy().parse::<Self>().is_ok() {
             return Err(
-                "--token-file takes a file's name, and was given a token; use --token".to_owned()
+                "--token-file takes a file's name, and was given a token; set GPUINV_TOKEN to it instead".to_owned()
             );
         }
         let mut text = String::new();

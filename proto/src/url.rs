@@ -66,7 +66,7 @@ impl FromStr for ServerUrl {
         let malformed = || format!("write it as HOST or HOST:PORT, as in head:{DEFAULT_PORT}");
         let text = text.trim();
         if text.parse::<crate::Token>().is_ok() {
-            return Err("that is a token; give it with --token".to_owned());
+            return Err("that is a token; set GPUINV_TOKEN to it instead".to_owned());
         }
         let (scheme, authority) = match text.split_once("://") {
             None => (None, text),

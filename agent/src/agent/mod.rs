@@ -1,6 +1,7 @@
 //! The running agent: at each tick it collects, correlates and reports.
 
 mod options;
+mod pause;
 mod stamps;
 
 use std::time::Duration;
@@ -8,8 +9,9 @@ use std::time::Duration;
 use anyhow::{anyhow, ensure};
 use gpuinv_model::{limits, text::counted, time};
 use gpuinv_proto::Access;
-use gpuinv_terminal::escape;
+use gpuinv_terminal::{escape, program::hostname};
 pub use options::AgentOptions;
+use pause::Pause;
 use stamps::Stamps;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -22,7 +24,9 @@ use crate::{
     control::{self, Order, Request, Verdict},
     correlate,
     credential::{self, Credential},
+    default_state,
     observations::Samples,
+    recording,
     reporter::{Identity, Reporter},
     sources::sysfs,
     standing,
@@ -31,7 +35,6 @@ use crate::{
 };
 
 const STORMS_FILE: &str = "faults.json";
-const PAUSE_FILE: &str = "paused-until.json";
 /// However long the interval, a tick waits no longer than this for its samples.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Between ticks, a source in trouble is looked at this often, so that recovery does not wait on the interval.
@@ -51,7 +54,7 @@ pub struct Agent {
     reporter: Reporter,
     storms: Storms,
     orders: mpsc::Receiver<Request>,
-    paused_until_ms: Option<i64>,
+    pause: Option<Pause>,
     stamps: Stamps,
     /// The sources' trouble as it was last logged.
     troubles: Vec<String>,
@@ -61,7 +64,14 @@ impl Agent {
     pub async fn start(access: Access, options: AgentOptions) -> anyhow::Result<Self> {
         let most = limits::LABELS_PER_NODE;
         ensure!(options.labels.len() <= most, "a node may have at most {most} labels");
-        let state = StateDir::claim(options.state.path()?)?;
+        let recorded = options.machine.replay.as_deref().map(recording::load).transpose()?;
+        let host = recorded.as_ref().map_or_else(hostname, |seen| seen.hostname.clone());
+        let name = options.name.unwrap_or(host);
+        limits::check_node_name(&name).map_err(|rule| {
+            anyhow!("the host name '{name}' will not do, since {rule}; give --name")
+        })?;
+        let folder = options.state.path(|default| Ok(default_state::reserve(default, &name)))?;
+        let state = StateDir::claim(folder)?;
         let (send_order, orders) = mpsc::channel(8);
         if let Err(error) = control::listen(state.path(), send_order) {
             warn!(
@@ -70,13 +80,11 @@ impl Agent {
             );
         }
         // A driver upgrade may restart the agent, which must not take hold of the GPUs again.
-        let paused_until_ms =
-            state.load::<Option<i64>>(PAUSE_FILE).filter(|&until| until > time::now_ms());
-        let collector = Collector::start(&options.machine, paused_until_ms.is_some()).await?;
-        let name = options.name.unwrap_or_else(|| collector.seen.hostname.clone());
-        limits::check_node_name(&name).map_err(|rule| {
-            anyhow!("the host name '{name}' will not do, since {rule}; give --name")
-        })?;
+        let pause = Pause::load(&state);
+        let collector = match recorded {
+            Some(seen) => Collector::replay(seen),
+            None => Collector::start_live(&options.machine.live, pause.is_some()).await?,
+        };
 
         let labels = options.labels.into_iter().collect();
         let installation = state.installation(&name);
@@ -93,10 +101,9 @@ impl Agent {
             access.spread(fastrand::usize(..)),
             state.path().join(credential::FILE),
         )?;
-        let spool = Some(state.path().join("spool"));
-        let reporter =
-            Reporter::start(credential, identity, spool, u64::from(options.spool_limit) << 20);
-        let storms = state.load::<Storms>(STORMS_FILE).in_boot(boot_id);
+        let limit_bytes = u64::from(options.spool_limit) << 20;
+        let reporter = Reporter::start(credential, identity, Some(state.path()), limit_bytes);
+        let storms = state.load::<Storms>(STORMS_FILE).in_boot(boot_id).on_clock(reporter.clock);
         let mut agent = Self {
             name,
             interval: options.interval,
@@ -107,7 +114,7 @@ impl Agent {
             reporter,
             storms,
             orders,
-            paused_until_ms,
+            pause,
             troubles: Vec::new(),
         };
         agent.save();
@@ -165,8 +172,8 @@ impl Agent {
         if self.interval <= LOOK_EVERY || deadline + LOOK_TAKES >= next_tick {
             return;
         }
-        match self.paused_until_ms {
-            Some(until_ms) if until_ms <= time::now_ms() => self.tick(Instant::now()).await,
+        match self.pause {
+            Some(pause) if pause.is_over() => self.tick(Instant::now()).await,
             None if self.collector.is_unsettled() => {
                 let news = self.collector.tick(deadline, self.reporter.clock).await;
                 if news.facts {
@@ -182,8 +189,11 @@ impl Agent {
 
     async fn tick(&mut self, due: Instant) {
         let time_ms = self.stamps.tick(due, self.reporter.clock.now_ms());
-        let resumed = self.paused_until_ms.take_if(|until| *until <= time::now_ms()).is_some();
-        let mut news = if self.paused_until_ms.is_some() {
+        let resumed = self.pause.take_if(|pause| pause.is_over()).is_some();
+        if resumed {
+            Pause::save(None, &self.state);
+        }
+        let mut news = if self.pause.is_some() {
             News { facts: false, faults: self.collector.faults(self.reporter.clock) }
         } else {
             let deadline = Instant::now() + (self.interval * 4 / 5).min(LONGEST_WAIT);
@@ -199,7 +209,7 @@ impl Agent {
     }
 
     fn report(&mut self, time_ms: i64, news: News) {
-        let paused = self.paused_until_ms.is_some();
+        let paused = self.pause.is_some();
         if news.facts {
             self.reporter.observe(&self.collector.seen, paused);
             self.log_troubles();
@@ -236,8 +246,8 @@ impl Agent {
         match order {
             Order::Pause { until_ms } => {
                 info!("paused until {}", time::local(until_ms, false));
-                self.paused_until_ms = Some(until_ms);
-                self.state.save(PAUSE_FILE, &until_ms);
+                self.pause = Some(Pause::until(until_ms));
+                Pause::save(self.pause, &self.state);
                 self.report_out_of_turn(News { facts: true, faults: Vec::new() });
                 let released = self.collector.release();
                 tokio::spawn(async move {
@@ -250,11 +260,10 @@ impl Agent {
                 });
             }
             Order::Resume => {
-                if let Some(until_ms) = &mut self.paused_until_ms {
+                if let Some(pause) = &mut self.pause {
                     info!("resumed");
                     // The tick finds the pause over.
-                    *until_ms = 0;
-                    self.state.save(PAUSE_FILE, &None::<i64>);
+                    pause.end();
                     self.tick(Instant::now()).await;
                 }
                 let _ = tell.send(Ok(String::new()));

@@ -4,9 +4,10 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use gpuinv_model::limits;
+use gpuinv_terminal::program::hostname;
 
 use crate::{
-    credential,
+    credential, default_state,
     options::{MachineOptions, StateOptions},
 };
 
@@ -32,9 +33,9 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    /// Keeps the state in `folder`, unless a flag has named another.
+    /// Keeps the state in `folder`, unless a flag has named another or another node has it.
     pub fn default_state_dir(&mut self, folder: PathBuf) {
-        self.state.state_dir.get_or_insert(folder);
+        self.state.default = Some(folder);
     }
 
     /// Keeps the state in `folder`, whatever the flags say.
@@ -43,7 +44,9 @@ impl AgentOptions {
     }
 
     pub(crate) fn has_credential(&self) -> bool {
-        self.state.path().is_ok_and(|folder| folder.join(credential::FILE).exists())
+        let name = self.name.clone().unwrap_or_else(hostname);
+        let folder = self.state.path(|default| Ok(default_state::find(default, &name)));
+        folder.is_ok_and(|folder| folder.join(credential::FILE).exists())
     }
 }
 

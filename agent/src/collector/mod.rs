@@ -45,9 +45,13 @@ impl Collector {
     /// Loads the recording, or does what [`Collector::start_live`] does.
     pub(crate) async fn start(options: &MachineOptions, paused: bool) -> anyhow::Result<Self> {
         match &options.replay {
-            Some(path) => Ok(Self { seen: recording::load(path)?, machine: None }),
+            Some(path) => Ok(Self::replay(recording::load(path)?)),
             None => Self::start_live(&options.live, paused).await,
         }
+    }
+
+    pub(crate) fn replay(seen: Observations) -> Self {
+        Self { seen, machine: None }
     }
 
     /// Reads everything once. While `paused`, the vendor libraries are left alone.

@@ -26,7 +26,8 @@ pub(super) struct Health {
 
 impl Health {
     pub(super) async fn execute(self) -> ExitCode {
-        let asked = async { control::order(&self.state.path()?, &Order::Standing).await };
+        let asked =
+            async { control::order(&self.state.of_running_agent()?, &Order::Standing).await };
         let line = asked.await.unwrap_or_else(|error| format!("unknown: {error:#}"));
         // The status is the answer, even when nobody can read the line.
         let _ = print(&format!("{}\n", escape(&line)));

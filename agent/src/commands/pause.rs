@@ -33,7 +33,7 @@ pub(super) struct Resume {
 impl Pause {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let until_ms = time::now_ms() + time::millis(self.length);
-        control::order(&self.state.path()?, &Order::Pause { until_ms }).await?;
+        control::order(&self.state.of_running_agent()?, &Order::Pause { until_ms }).await?;
         let until = time::local(until_ms, false);
         Ok(print(&format!(
             "The agent has let go of the GPUs until {until}, or `gpuinv-agent resume`.\n"
@@ -43,7 +43,7 @@ impl Pause {
 
 impl Resume {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
-        control::order(&self.state.path()?, &Order::Resume).await?;
+        control::order(&self.state.of_running_agent()?, &Order::Resume).await?;
         Ok(print("The agent is reading the GPUs.\n")?)
     }
 }

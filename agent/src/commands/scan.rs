@@ -6,7 +6,7 @@ use gpuinv_model::{
     fields::{self, Field, Gpu, GpuRow, Node, NodeRow, Subject},
 };
 use gpuinv_proto::v1::NodeStatus;
-use gpuinv_terminal::{Output, details, escape, human};
+use gpuinv_terminal::{Output, details, escape, human, program::note};
 
 use super::topology;
 use crate::{collector::Collector, correlate, options::MachineOptions};
@@ -37,7 +37,10 @@ pub(super) struct Scan {
 impl Scan {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let seen = Collector::start(&self.machine, false).await?.seen;
-        let inventory = correlate::inventory(&seen);
+        let (inventory, omissions) = correlate::inventory_and_omissions(&seen);
+        for omission in omissions.into_iter().chain(correlate::omitted_processes(&seen)) {
+            note(&format!("Left out, because of a limit: {omission}"));
+        }
         if self.topology {
             return topology::print(&inventory.gpus, self.output);
         }

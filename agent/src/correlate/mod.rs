@@ -9,6 +9,7 @@ pub(crate) mod clean;
 mod kfd;
 mod node;
 mod nvml;
+mod omissions;
 mod opencl;
 mod samples;
 
@@ -17,12 +18,18 @@ use std::collections::BTreeMap;
 use gpuinv_model::{Metric, PciAddress, limits::GPUS_PER_NODE};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
 pub(crate) use node::source_durations;
+pub(crate) use omissions::omitted_processes;
 pub(crate) use samples::{pod, processes, readings, slurm_job};
 
 use crate::observations::Observations;
 
 /// The node's inventory, without what only a running agent knows: its labels, interval and hash.
 pub(crate) fn inventory(seen: &Observations) -> Inventory {
+    inventory_and_omissions(seen).0
+}
+
+/// The inventory, and what a limit has kept out of it.
+pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<String>) {
     let sysfs = &seen.sysfs.found;
     let mut gpus = bus::gpus(sysfs);
     kfd::join(&mut gpus, sysfs);
@@ -32,18 +39,20 @@ pub(crate) fn inventory(seen: &Observations) -> Inventory {
         opencl::join(&mut gpus, &seen.opencl.found, sysfs, &mut opencl_profiles);
 
     gpus.sort_by_key(|gpu| (gpu.pci.is_none(), address(gpu)));
+    let omissions = omissions::of_inventory(seen, gpus.len());
     gpus.truncate(GPUS_PER_NODE);
     name_slots(&mut gpus);
     let mut node = node::facts(seen);
     node.other_opencl_devices = other_opencl_devices;
     attachment::find_nearest_network_cards(&mut gpus, &node.network_cards);
-    Inventory {
+    let inventory = Inventory {
         node: Some(node),
         gpus,
         metrics: Metric::ALL.iter().map(|metric| metric.id()).collect(),
         opencl_profiles,
         ..Inventory::default()
-    }
+    };
+    (inventory, omissions)
 }
 
 pub(crate) fn address(gpu: &GpuFacts) -> Option<PciAddress> {

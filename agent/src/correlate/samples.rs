@@ -1,5 +1,7 @@
 //! Gives each GPU its samples and processes.
 
+use std::collections::BTreeMap;
+
 use gpuinv_model::{Readings, limits::PROCESSES_PER_NODE};
 use gpuinv_proto::v1::{GpuFacts, Process};
 
@@ -31,7 +33,17 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
             }
         })
     });
-    processes.take(PROCESSES_PER_NODE).collect()
+    let mut processes: Vec<_> = processes.collect();
+    if processes.len() > PROCESSES_PER_NODE {
+        // Each GPU and MIG device keeps its first processes, so that none that is in use looks free.
+        let mut counts = BTreeMap::new();
+        processes.sort_by_cached_key(|process| {
+            let place = (process.slot.clone(), process.gpu_instance, process.compute);
+            *counts.entry(place).and_modify(|count| *count += 1).or_insert(0)
+        });
+        processes.truncate(PROCESSES_PER_NODE);
+    }
+    processes
 }
 
 /// The parts of cgroup paths that lie below one that contains `manager`.

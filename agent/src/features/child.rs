@@ -52,13 +52,17 @@ pub(crate) fn serve() -> io::Result<()> {
 
 fn gpus(nvml: &Nvml, progress: &Progress) -> Result<Vec<Gpu>, (Status, String)> {
     let count = nvml.device_count().map_err(|error| (Status::Failed, library::describe(&error)))?;
+    if count as usize > GPUS_PER_NODE {
+        let reason = format!("NVML counts {count} GPUs, and the limit is {GPUS_PER_NODE}");
+        return Err((Status::Failed, reason));
+    }
     let gpu = |index| {
         progress.step();
         let device = nvml.device_by_index(index).ok();
         let pci = device.as_ref().and_then(|gpu| gpu.pci_info().ok()?.bus_id.parse().ok());
         Gpu { index, pci, uuid: device.and_then(|gpu| gpu.uuid().ok()) }
     };
-    Ok((0..count.min(GPUS_PER_NODE as u32)).map(gpu).collect())
+    Ok((0..count).map(gpu).collect())
 }
 
 fn perform(task: Task, nvml: &Nvml, index: u32, progress: &Progress) -> Result<Json, Refusal> {

@@ -143,6 +143,10 @@ pub(crate) struct Nvml {
     pub errors: BTreeMap<u32, String>,
     /// Facts that need more privilege.
     pub unreadable: Vec<String>,
+    /// How many GPUs it counts beyond a node's limit.
+    pub unopened_gpus: u32,
+    /// A GPU has more places for MIG devices than are read.
+    pub has_unread_mig_devices: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,37 +1,42 @@
 //! Holds messages until the server has committed them, through outages and restarts.
 //!
-//! Each segment opens with the inventory and status then in force, so it can be sent without the ones
-//! before it. The spool keeps no record of what was sent: the server says what it has.
+//! - Each segment opens with the inventory and status then in force, so it can be sent without the ones
+//!   before it.
+//! - The spool keeps no record of what was sent: the server says what it has.
+//! - Every message reaches the server or is counted there as lost. The manifests say how many there were.
+//! - A file that cannot be read is kept, and holds nothing up.
 
+mod batches;
+mod manifest;
 mod segment;
+mod thinning;
 
 use std::{
-    borrow::Cow,
-    collections::{BTreeMap, VecDeque},
+    collections::VecDeque,
     fs::{self, File},
-    io::{self, Write},
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
-use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, NodeStatus};
+use gpuinv_model::time::{SECOND, now_ms};
+use gpuinv_proto::v1::{AgentMessage, Inventory, NodeStatus};
+use manifest::Manifests;
+pub(crate) use manifest::Offsets;
 use rustix::io::Errno;
-use tracing::warn;
+use tracing::{debug, warn};
 
-use crate::whole_file;
+use crate::{clock::RunClock, whole_file};
 
+pub(crate) const SEGMENTS_FOLDER: &str = "spool";
+pub(crate) const MANIFESTS_FOLDER: &str = "runs";
 const SEGMENT_BYTES: usize = 256 << 10;
-/// A connection's buffers keep the size of its largest batch, and a server has thousands of them.
-const BATCH_BYTES: usize = 4 << 10;
-/// The most that is held in memory while the disk fails.
-const MEMORY_BYTES: u64 = 16 << 20;
-
-/// The highest committed sequence number of each run.
-pub(crate) type Marks = BTreeMap<u64, u64>;
+/// A read of a bad sector can take seconds, so after this many tries only one in this many is made.
+const QUICK_RETRIES: u32 = 16;
 
 pub(crate) struct Spool {
     folder: Option<PathBuf>,
     limit_bytes: u64,
-    run: u64,
+    manifests: Manifests,
     /// Oldest first.
     closed: VecDeque<Closed>,
     open: Option<Open>,
@@ -40,7 +45,10 @@ pub(crate) struct Spool {
     status: Option<NodeStatus>,
     /// Hash of the newest inventory that thinning has kept.
     thinned_inventory: Option<u64>,
-    disk_problem: Option<String>,
+    /// Why messages are held in memory only.
+    unwritten: Option<String>,
+    /// Why the segments of earlier runs are not known.
+    unlisted: Option<String>,
 }
 
 struct Open {
@@ -50,50 +58,87 @@ struct Open {
     file: Option<File>,
 }
 
+#[derive(Default)]
 struct Closed {
     number: u64,
     size: u64,
     /// The content, unless it is safely on disk.
     in_memory: Option<Vec<u8>>,
     thinned: bool,
+    /// Why it is passed over, and how often a retry has been due.
+    unreadable: Option<(String, u32)>,
+    stage: Stage,
+}
+
+/// How far a segment has come on the present connection.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Due,
+    /// All that the server lacks of it has to go in a late batch.
+    Late,
+    /// The server has had all of it since this time, by the boot clock.
+    Delivered(i64),
+}
+
+enum Content {
+    /// A segment's run and bytes.
+    Read(u64, Vec<u8>),
+    Unreadable,
+    /// A want of memory or descriptors, which passes.
+    Shortage,
 }
 
 impl Spool {
-    /// Takes over what earlier runs left in `folder`. Without one it holds everything in memory.
-    pub(crate) fn open(folder: Option<PathBuf>, limit_bytes: u64, run: u64) -> Self {
-        let entries = folder.iter().flat_map(fs::read_dir).flatten().flatten();
-        let mut closed: Vec<_> = entries
-            .filter_map(|entry| {
-                let number = entry.file_name().to_str()?.strip_suffix(".spool")?.parse().ok()?;
-                Some(Closed {
-                    number,
-                    size: entry.metadata().ok()?.len(),
-                    in_memory: None,
-                    thinned: false,
-                })
-            })
-            .collect();
-        closed.sort_by_key(|segment| segment.number);
+    /// Takes over what earlier runs left in the state folder. Without one it holds everything in memory.
+    pub(crate) fn open(state: Option<&Path>, limit_bytes: u64, run: u64, clock: RunClock) -> Self {
+        let folder = state.map(|state| state.join(SEGMENTS_FOLDER));
+        let listed = folder.as_deref().map_or(Ok(Vec::new()), list);
+        let first_number = match &listed {
+            Ok(segments) => segments.last().map_or(1, |last| last.number.saturating_add(1)),
+            Err(problem) => {
+                warn!("{problem}; what it holds is sent once it can be listed");
+                // Numbers rise by far less than one a second, so this is above all that are there.
+                (now_ms() / SECOND).unsigned_abs()
+            }
+        };
+        let manifests = state.map(|state| state.join(MANIFESTS_FOLDER));
+        let manifests = Manifests::open(manifests, run, first_number, clock);
         Self {
             folder,
             limit_bytes,
-            run,
-            next_number: closed.last().map_or(1, |last| last.number.saturating_add(1)),
-            closed: closed.into(),
+            next_number: manifests.current.first_segment,
+            manifests,
+            unlisted: listed.as_ref().err().cloned(),
+            closed: listed.unwrap_or_default().into(),
             open: None,
             inventory: None,
             status: None,
             thinned_inventory: None,
-            disk_problem: None,
+            unwritten: None,
         }
     }
 
-    /// Why messages are held in memory only.
+    /// Why messages are held in memory only, or cannot be read.
     pub(crate) fn disk_problem(&self) -> Option<String> {
-        self.disk_problem.clone()
+        let unreadable = || self.closed.iter().find_map(|it| Some(&it.unreadable.as_ref()?.0));
+        self.unwritten.as_ref().or(self.unlisted.as_ref()).or_else(unreadable).cloned()
     }
 
+    /// Keeps the measurement, for this run's messages that are sent after a reboot.
+    pub(crate) fn note_clock(&mut self, offsets: Offsets) {
+        let current = &mut self.manifests.current;
+        current.server_boot_time_ms = Some(current.boot_time_ms.saturating_add(offsets.run_ms));
+    }
+
+    /// What to add to a run's times to get the server's.
+    pub(crate) fn clock_offset_ms(&self, run: u64, offsets: Offsets) -> i64 {
+        self.manifests.clock_offset_ms(run, offsets)
+    }
+
+    /// A fault or a change may be the last thing before the node goes down, so it is synced.
     pub(crate) fn append(&mut self, mut message: AgentMessage) {
+        let sync = message.inventory.is_some() || !message.faults.is_empty();
         self.inventory = message.inventory.clone().or(self.inventory.take());
         self.status = message.status.clone().or(self.status.take());
         let mut open = self.open.take().unwrap_or_else(|| {
@@ -101,56 +146,77 @@ impl Spool {
             self.begin_segment()
         });
         let frame = segment::frame(&message);
-        if let Some(Err(error)) = open.file.as_mut().map(|file| file.write_all(&frame)) {
+        let write = |file: &mut File| {
+            file.write_all(&frame)?;
+            if sync { file.sync_data() } else { Ok(()) }
+        };
+        if let Some(Err(error)) = open.file.as_mut().map(write) {
             open.file = None;
-            self.note_disk_problem(&error);
+            self.note_unwritten(&error);
         }
         open.bytes.extend(frame);
+
+        let current = &mut self.manifests.current;
+        current.last_segment = open.number;
+        current.last_sequence = message.sequence;
+        current.last_time_ms = message.time_ms;
+        if let Err(error) = self.manifests.save(sync) {
+            debug!("cannot save the spool's manifest: {error}");
+        }
+
         if open.bytes.len() < SEGMENT_BYTES {
             self.open = Some(open);
             return;
         }
         let size = open.bytes.len() as u64;
         let in_memory = open.file.is_none().then_some(open.bytes);
-        self.closed.push_back(Closed { number: open.number, size, in_memory, thinned: false });
+        self.closed.push_back(Closed { number: open.number, size, in_memory, ..Closed::default() });
         self.keep_within_limit();
     }
 
-    /// The oldest messages that the server lacks. Segments that it has in full are deleted.
-    ///
-    /// With `with_context`, the first message carries the inventory and status in force, for a server
-    /// that may not have them.
-    pub(crate) fn next_batch(&mut self, committed: &Marks, with_context: bool) -> Option<Batch> {
-        while let Some(oldest) = self.closed.front() {
-            if let Some(batch) = uncommitted(&self.content(oldest)?, committed, with_context) {
-                return Some(Batch { more_follows: true, ..batch });
-            }
-            self.delete(0);
+    /// Lists, reads and writes what the disk has refused so far.
+    pub(crate) fn try_disk_again(&mut self) {
+        let Some(folder) = self.folder.clone() else { return };
+        if self.unlisted.is_some()
+            && let Ok(mut found) = list(&folder)
+        {
+            let is_open = |number| self.open.as_ref().is_some_and(|open| open.number == number);
+            found.retain(|new| {
+                !is_open(new.number) && self.closed.iter().all(|known| known.number != new.number)
+            });
+            self.closed.extend(found);
+            self.closed.make_contiguous().sort_by_key(|segment| segment.number);
+            self.unlisted = None;
         }
-        uncommitted(&self.open.as_ref()?.bytes, committed, with_context)
+        for segment in &mut self.closed {
+            segment.unreadable.take_if(|(_, retries)| {
+                *retries = retries.wrapping_add(1);
+                (*retries < QUICK_RETRIES || retries.is_multiple_of(QUICK_RETRIES))
+                    && read(&folder, segment.number).is_ok()
+            });
+        }
+        if self.unwritten.is_some() && self.write_from_memory(&folder).is_ok() {
+            self.unwritten = None;
+        }
     }
 
-    /// Writes the segments that are held in memory only.
-    pub(crate) fn try_disk_again(&mut self) {
-        let Some(folder) = self.folder.clone().filter(|_| self.disk_problem.is_some()) else {
-            return;
-        };
+    fn write_from_memory(&mut self, folder: &Path) -> io::Result<()> {
         let write = |number, bytes: &[u8]| {
-            let path = segment_path(&folder, number);
-            fs::create_dir_all(&folder).and_then(|()| whole_file::replace(&path, bytes))?;
+            let path = segment_path(folder, number);
+            fs::create_dir_all(folder).and_then(|()| whole_file::replace(&path, bytes))?;
+            sync_folder(folder);
             File::options().append(true).open(path)
         };
         for segment in &mut self.closed {
-            match &segment.in_memory {
-                Some(bytes) if write(segment.number, bytes).is_err() => return,
-                _ => segment.in_memory = None,
+            if let Some(bytes) = &segment.in_memory {
+                write(segment.number, bytes)?;
+                segment.in_memory = None;
             }
         }
         if let Some(open) = self.open.as_mut().filter(|open| open.file.is_none()) {
-            let Ok(file) = write(open.number, &open.bytes) else { return };
-            open.file = Some(file);
+            open.file = Some(write(open.number, &open.bytes)?);
         }
-        self.disk_problem = None;
+        Ok(())
     }
 
     fn path(&self, number: u64) -> Option<PathBuf> {
@@ -159,47 +225,54 @@ impl Spool {
 
     fn begin_segment(&mut self) -> Open {
         self.try_disk_again();
-        let (number, bytes) = (self.next_number, segment::header(self.run));
+        let is_free = |&number: &u64| self.path(number).is_none_or(|path| !path.exists());
+        let number = (self.next_number..u64::MAX).find(is_free).unwrap_or(u64::MAX);
         self.next_number = number.saturating_add(1);
-        let create = |path: PathBuf| {
-            let mut file = File::create(path)?;
+        let bytes = segment::header(self.manifests.current.run);
+        let create = |folder: &Path| {
+            let mut file = File::create_new(segment_path(folder, number))?;
+            sync_folder(folder);
             file.write_all(&bytes).map(|()| file)
         };
-        let file = self.path(number).map(create).and_then(|created| match created {
-            Ok(file) => Some(file),
-            Err(error) => {
-                self.note_disk_problem(&error);
-                None
-            }
-        });
+        let created = self.folder.as_deref().map(create);
+        let file =
+            created.and_then(|file| file.inspect_err(|error| self.note_unwritten(error)).ok());
         Open { number, bytes, file }
     }
 
-    fn note_disk_problem(&mut self, error: &io::Error) {
+    fn note_unwritten(&mut self, error: &io::Error) {
         let folder = self.folder.as_deref().unwrap_or(Path::new("")).display();
         let problem = format!("cannot write to {folder}: {error}");
-        if self.disk_problem.is_none() {
+        if self.unwritten.is_none() {
             warn!("{problem}; unsent data is held in memory until the folder can be written again");
         }
-        self.disk_problem = Some(problem);
+        self.unwritten = Some(problem);
     }
 
-    /// `None` while a shortage keeps it from being read. A broken file is empty, so that it holds nothing up.
-    fn content<'a>(&self, segment: &'a Closed) -> Option<Cow<'a, [u8]>> {
-        if let Some(bytes) = &segment.in_memory {
-            return Some(bytes.into());
-        }
-        match self.path(segment.number).map(fs::read).unwrap_or(Ok(Vec::new())) {
-            Ok(bytes) => Some(bytes.into()),
-            Err(error) if is_shortage(&error) => {
-                warn!("cannot read spool segment {} for now: {error}", segment.number);
-                None
-            }
+    /// Reads a closed segment, or marks it as unreadable.
+    fn read(&mut self, at: usize) -> Content {
+        let segment = &mut self.closed[at];
+        let number = segment.number;
+        let folder = self.folder.as_deref().unwrap_or(Path::new(""));
+        let bytes = match segment.in_memory.clone().map_or_else(|| read(folder, number), Ok) {
+            Ok(bytes) => bytes,
             Err(error) => {
-                warn!("spool segment {} is lost: {error}", segment.number);
-                Some(Cow::default())
+                let problem =
+                    format!("cannot read {}: {error}", segment_path(folder, number).display());
+                warn!("{problem}; it is sent once it can be read");
+                if is_shortage(&error) {
+                    return Content::Shortage;
+                }
+                segment.unreadable = Some((problem, 0));
+                return Content::Unreadable;
             }
-        }
+        };
+        segment.size = bytes.len() as u64;
+        // The header has no checksum, so a run that no manifest knows may be a damaged number.
+        let stated = segment::run(&bytes);
+        let known = self.manifests.all().find(|manifest| manifest.run == stated);
+        let manifest = known.or(self.manifests.of_segment(number));
+        Content::Read(manifest.map_or(stated, |manifest| manifest.run), bytes)
     }
 
     fn delete(&mut self, at: usize) {
@@ -208,94 +281,48 @@ impl Spool {
             let _ = fs::remove_file(path);
         }
     }
+}
 
-    /// The oldest samples go first. Changes and faults go only when nothing else is left.
-    fn keep_within_limit(&mut self) {
-        // During a shortage nothing is written either, so the disk can wait.
-        let mut can_read = true;
-        loop {
-            let in_memory = |segment: &&Closed| segment.in_memory.is_some();
-            let total: u64 = self.closed.iter().map(|segment| segment.size).sum();
-            let memory: u64 =
-                self.closed.iter().filter(in_memory).map(|segment| segment.size).sum();
-            let is_full = can_read && total > self.limit_bytes;
-            if !is_full && memory <= MEMORY_BYTES {
-                return;
-            }
-            // When only memory is short, what is on disk is in nobody's way.
-            let counts = |segment: &Closed| is_full || in_memory(&segment);
-            match self.closed.iter().position(|segment| counts(segment) && !segment.thinned) {
-                Some(at) => match self.content(&self.closed[at]).map(Cow::into_owned) {
-                    Some(content) => self.thin(at, &content),
-                    None => can_read = false,
-                },
-                None => self.delete(self.closed.iter().position(counts).unwrap_or(0)),
-            }
-        }
-    }
+/// The folder's segments, oldest first.
+fn list(folder: &Path) -> Result<Vec<Closed>, String> {
+    let entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+        Err(error) if is_absence(&error) => Vec::new(),
+        entries => entries.map_err(|error| format!("cannot list {}: {error}", folder.display()))?,
+    };
+    let segment = |entry: &fs::DirEntry| {
+        let number = entry.file_name().to_str()?.strip_suffix(".spool")?.parse().ok()?;
+        let size = entry.metadata().map_or(0, |metadata| metadata.len());
+        Some(Closed { number, size, ..Closed::default() })
+    };
+    let mut segments: Vec<_> = entries.iter().filter_map(segment).collect();
+    segments.sort_by_key(|segment| segment.number);
+    Ok(segments)
+}
 
-    fn thin(&mut self, at: usize, content: &[u8]) {
-        if at == 0 {
-            warn!(
-                "the spool is full, so its oldest samples are dropped; --spool-limit makes it larger"
-            );
-        }
-        let Some((run, frames)) = segment::read(content) else { return self.delete(at) };
-        let mut kept = Vec::new();
-        for mut message in frames.filter_map(|frame| frame.message()) {
-            message
-                .inventory
-                .take_if(|new| self.thinned_inventory.replace(new.hash) == Some(new.hash));
-            if message.inventory.is_some() || !message.faults.is_empty() {
-                kept.extend(segment::frame(&AgentMessage { tick: None, status: None, ..message }));
-            }
-        }
-        if kept.is_empty() {
-            return self.delete(at);
-        }
-        let bytes = [segment::header(run), kept].concat();
-        let number = self.closed[at].number;
-        let on_disk =
-            self.path(number).is_some_and(|path| whole_file::replace(&path, &bytes).is_ok());
-        self.closed[at] = Closed {
-            number,
-            size: bytes.len() as u64,
-            in_memory: (!on_disk).then_some(bytes),
-            thinned: true,
-        };
+/// A segment that is gone is empty.
+fn read(folder: &Path, number: u64) -> io::Result<Vec<u8>> {
+    match fs::read(segment_path(folder, number)) {
+        Err(error) if is_absence(&error) => Ok(Vec::new()),
+        read => read,
     }
 }
 
+/// Makes a new file's name outlast a power cut. Not every file system can, and the file is of use even so.
+fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
+fn is_absence(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
+}
+
 fn is_shortage(error: &io::Error) -> bool {
-    error.kind() == io::ErrorKind::OutOfMemory
+    error.kind() == ErrorKind::OutOfMemory
         || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }
 
 fn segment_path(folder: &Path, number: u64) -> PathBuf {
     folder.join(format!("{number:012}.spool"))
-}
-
-fn uncommitted(content: &[u8], committed: &Marks, with_context: bool) -> Option<Batch> {
-    let (run, frames) = segment::read(content)?;
-    let mark = committed.get(&run).copied().unwrap_or(0);
-    let (mut inventory, mut status) = (None, None);
-    let (mut messages, mut bytes, mut more) = (Vec::new(), 0, false);
-    for frame in frames {
-        if frame.sequence > mark {
-            bytes += frame.bytes();
-            more = bytes > BATCH_BYTES && !messages.is_empty();
-            if more {
-                break;
-            }
-            messages.extend(frame.message());
-        } else if with_context && let Some(earlier) = frame.message() {
-            (inventory, status) = (earlier.inventory.or(inventory), earlier.status.or(status));
-        }
-    }
-    let first = messages.first_mut()?;
-    first.inventory = first.inventory.take().or(inventory);
-    first.status = first.status.take().or(status);
-    Some(Batch { run, clock_offset_ms: 0, messages, more_follows: more })
 }
 
 #[cfg(test)]

@@ -4,9 +4,11 @@
 //! length, its CRC-32, its sequence number, and the encoded message. Numbers are little-endian.
 
 use gpuinv_proto::v1::AgentMessage;
-use prost::Message;
+use prost::{Message, encoding::decode_varint};
 
 const MAGIC: &[u8] = b"gpuinv spool 1\n";
+/// How protobuf names field 1, a varint.
+const SEQUENCE_KEY: u8 = 0x08;
 
 pub(super) fn header(run: u64) -> Vec<u8> {
     [MAGIC, &run.to_le_bytes()].concat()
@@ -29,26 +31,52 @@ impl Frame<'_> {
         self.body.len()
     }
 
-    /// `None` for a damaged frame.
     pub(super) fn message(&self) -> Option<AgentMessage> {
-        let message = AgentMessage::decode(self.body).ok()?;
-        (crc32fast::hash(self.body) == self.crc && message.sequence == self.sequence)
-            .then_some(message)
+        AgentMessage::decode(self.body).ok()
+    }
+
+    /// The checksum covers only the body, which begins with the sequence number again. That is compared
+    /// first, since it rules out at once nearly every place that is no frame.
+    fn is_whole(&self) -> bool {
+        let sequence = self.body.strip_prefix(&[SEQUENCE_KEY]);
+        sequence.is_some_and(|mut rest| decode_varint(&mut rest).ok() == Some(self.sequence))
+            && crc32fast::hash(self.body) == self.crc
     }
 }
 
-/// The run, and the frames up to a torn one. `None` if this is no segment.
-pub(super) fn read(bytes: &[u8]) -> Option<(u64, impl Iterator<Item = Frame<'_>>)> {
-    let (run, mut rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
-    let frames = std::iter::from_fn(move || {
-        let (length, after) = rest.split_first_chunk()?;
-        let (crc, after) = after.split_first_chunk()?;
-        let (sequence, after) = after.split_first_chunk()?;
-        let body;
-        (body, rest) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some(Frame { sequence: u64::from_le_bytes(*sequence), crc: u32::from_le_bytes(*crc), body })
-    });
-    Some((u64::from_le_bytes(*run), frames))
+/// The run that the header names, or 0 if the header is torn.
+pub(super) fn run(segment: &[u8]) -> u64 {
+    let run = segment.get(MAGIC.len()..).and_then(<[u8]>::first_chunk);
+    run.map_or(0, |run| u64::from_le_bytes(*run))
+}
+
+/// The frames of a segment that has never left memory.
+pub(super) fn frames(segment: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+    frames_where(segment, |_| true)
+}
+
+/// The frames that are whole. After damage, the next frame is searched for byte by byte.
+pub(super) fn checked_frames(segment: &[u8]) -> impl Iterator<Item = Frame<'_>> {
+    frames_where(segment, |frame| frame.is_whole())
+}
+
+fn frames_where(segment: &[u8], is_good: fn(&Frame) -> bool) -> impl Iterator<Item = Frame<'_>> {
+    let mut rest = segment.get(MAGIC.len() + size_of::<u64>()..).unwrap_or_default();
+    std::iter::from_fn(move || {
+        let mut candidates = (0..rest.len()).filter_map(|at| split_frame(&rest[at..]));
+        let (frame, after) = candidates.find(|(frame, _)| is_good(frame))?;
+        rest = after;
+        Some(frame)
+    })
+}
+
+fn split_frame(bytes: &[u8]) -> Option<(Frame<'_>, &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    let (crc, rest) = rest.split_first_chunk()?;
+    let (sequence, rest) = rest.split_first_chunk()?;
+    let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    let (sequence, crc) = (u64::from_le_bytes(*sequence), u32::from_le_bytes(*crc));
+    Some((Frame { sequence, crc, body }, rest))
 }
 
 #[cfg(test)]
@@ -66,11 +94,7 @@ mod tests {
     }
 
     fn readable(bytes: &[u8]) -> Vec<AgentMessage> {
-        read(bytes)
-            .into_iter()
-            .flat_map(|(_, frames)| frames)
-            .filter_map(|frame| frame.message())
-            .collect()
+        checked_frames(bytes).filter_map(|frame| frame.message()).collect()
     }
 
     #[test]
@@ -84,10 +108,13 @@ mod tests {
 
     proptest! {
         #[test]
-        fn damage_never_makes_up_a_message(at: prop::sample::Index, flip in 1..=255u8) {
-            let (messages, mut bytes) = segment();
+        fn a_damaged_byte_costs_its_own_message_and_makes_up_none(at: prop::sample::Index, flip in 1..=255u8) {
+            let (mut messages, mut bytes) = segment();
+            if let Some(at) = at.index(bytes.len()).checked_sub(header(7).len()) {
+                messages.remove(at / frame(&messages[0]).len());
+            }
             *at.get_mut(&mut bytes) ^= flip;
-            prop_assert!(readable(&bytes).iter().all(|message| messages.contains(message)));
+            prop_assert_eq!(readable(&bytes), messages);
         }
     }
 }

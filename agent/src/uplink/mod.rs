@@ -1,5 +1,6 @@
 //! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
 
+mod offsets;
 mod outbox;
 mod stream;
 
@@ -18,21 +19,19 @@ use gpuinv_proto::{
     },
 };
 use gpuinv_terminal::escape;
+use offsets::Meter;
 pub(crate) use outbox::Outbox;
 use prost::Message;
 use stream::{ANSWER_TIMEOUT, Stream};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 use tonic::Code;
 use tracing::{info, warn};
 
-use crate::{clock::RunClock, credential::Credential, spool::Marks};
+use crate::{clock::RunClock, credential::Credential};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 /// The server's grace after its own outage is longer than this.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
-const MEASURE_CLOCK_EVERY: Duration = Duration::from_secs(600);
-/// Clocks that agree this well are left alone, so that ticks keep their even spacing.
-const CLOCK_TOLERANCE_MS: i64 = 100;
 
 pub(crate) async fn run(
     credential: Credential,
@@ -45,8 +44,7 @@ pub(crate) async fn run(
         hello,
         clock,
         outbox,
-        run_offset_ms: 0,
-        wall_offset_ms: 0,
+        meter: Meter::default(),
         backoff: FIRST_BACKOFF,
         last_error: None,
     };
@@ -67,10 +65,7 @@ struct Uplink {
     hello: Hello,
     clock: RunClock,
     outbox: Arc<Outbox>,
-    /// The server's time less this run's clock.
-    run_offset_ms: i64,
-    /// The server's time less the wall clock, which is the best guess for earlier runs.
-    wall_offset_ms: i64,
+    meter: Meter,
     backoff: Duration,
     last_error: Option<String>,
 }
@@ -81,21 +76,17 @@ impl Uplink {
             .await
             .ok()
             .context("the server does not answer")??;
-        let Reply::Welcome(welcome) = stream.reply().await? else {
+        let Reply::Welcome(mut server) = stream.reply().await? else {
             bail!("the server sent no welcome")
         };
-        let mut committed: Marks =
-            welcome.committed.iter().map(|mark| (mark.run, mark.sequence)).collect();
-        let mut inventory_hash = welcome.inventory_hash;
         let mut first = true;
-        let mut next_measurement = Instant::now();
+        self.meter.restart();
         loop {
-            self.outbox.set_committed(committed.get(&self.hello.run).copied().unwrap_or(0));
-            if Instant::now() >= next_measurement {
+            self.outbox.set_committed(server.mark(self.hello.run));
+            while self.meter.is_due(self.clock.now_ms(), self.clock.wall_step_ms()) {
                 self.measure_clock(&mut stream).await?;
-                next_measurement = Instant::now() + MEASURE_CLOCK_EVERY;
             }
-            let batch = self.outbox.spool().next_batch(&committed, first);
+            let batch = self.outbox.spool().next_batch(&server, first);
             let Some(mut batch) = batch else {
                 tokio::select! {
                     () = self.outbox.appended() => continue,
@@ -104,11 +95,13 @@ impl Uplink {
             };
             for message in &mut batch.messages {
                 empty_if_too_large(message);
-                message.inventory.take_if(|new| inventory_hash.replace(new.hash) == Some(new.hash));
+                server.record(batch.run, message);
+                if !batch.late {
+                    let known = &mut server.inventory_hash;
+                    message.inventory.take_if(|new| known.replace(new.hash) == Some(new.hash));
+                }
             }
-            let mark = (batch.run, batch.messages.last().map_or(0, |last| last.sequence));
             self.send(&mut stream, batch).await?;
-            committed.extend([mark]);
             if std::mem::take(&mut first) {
                 info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
                 (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
@@ -147,8 +140,7 @@ impl Uplink {
     }
 
     async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
-        let clock_offset_ms =
-            if batch.run == self.hello.run { self.run_offset_ms } else { self.wall_offset_ms };
+        let clock_offset_ms = self.outbox.spool().clock_offset_ms(batch.run, self.meter.offsets);
         let Reply::Ack(ack) = stream.ask(Ask::Batch(Batch { clock_offset_ms, ..batch })).await?
         else {
             bail!("the server sent no acknowledgement")
@@ -160,22 +152,14 @@ impl Uplink {
     }
 
     async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
-        let asked = self.clock.now_ms();
+        let (asked_ms, wall_step_ms) = (self.clock.now_ms(), self.clock.wall_step_ms());
         let query = ClockQuery { wall_time_ms: Some(now_ms()) };
         let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(query)).await? else {
             bail!("the server did not tell its time")
         };
-        let answered = self.clock.now_ms();
-        let doubt = (answered - asked) / 2;
-        let adjust = |offset: &mut i64, our_time: i64| {
-            let measured = server.time_ms.saturating_sub(our_time - doubt);
-            if measured.abs_diff(*offset) > (doubt + CLOCK_TOLERANCE_MS).unsigned_abs() {
-                *offset = measured;
-            }
-        };
-        adjust(&mut self.run_offset_ms, answered);
-        adjust(&mut self.wall_offset_ms, now_ms());
-        self.outbox.set_clock_skew_s(self.wall_offset_ms / -SECOND);
+        self.meter.take(asked_ms, server.time_ms, self.clock.now_ms(), wall_step_ms);
+        self.outbox.spool().note_clock(self.meter.offsets);
+        self.outbox.set_clock_skew_s(self.meter.offsets.wall_ms / -SECOND);
         Ok(())
     }
 }

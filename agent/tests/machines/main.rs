@@ -3,11 +3,14 @@
 
 mod addresses;
 mod amd_and_intel;
+mod clocks;
 mod drivers;
 mod faults;
 mod identity;
+mod installations;
 mod node;
 mod nvidia;
+mod omissions;
 mod pause;
 mod recordings;
 mod recovery;

@@ -4,14 +4,14 @@ use nvml_wrapper::{Device, error::NvmlError};
 use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, field_id::*};
 
 use super::raw;
-use crate::observations::{MigDevice, NvLink, NvmlGpu};
+use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu};
 
 /// Far more than any GPU has.
 const MOST_MIG_DEVICES: u32 = 64;
 
-/// Names in `unreadable` what is refused for lack of privilege.
-pub(super) fn read(gpu: &Device, unreadable: &mut Vec<String>) -> NvmlGpu {
-    let mut reader = Reader { unreadable };
+/// Notes in `found` what is refused for lack of privilege, or left unread.
+pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
+    let mut reader = Reader { found };
     let count = |value: Option<i64>| u32::try_from(value?).ok();
     let flag = |value: Option<i64>| Some(value? != 0);
     let [correctable, uncorrectable, pending, failed, single_bit, double_bit, retiring, recovery] =
@@ -68,13 +68,13 @@ pub(super) fn read(gpu: &Device, unreadable: &mut Vec<String>) -> NvmlGpu {
 }
 
 struct Reader<'a> {
-    unreadable: &'a mut Vec<String>,
+    found: &'a mut Nvml,
 }
 
 impl Reader<'_> {
     fn known<T>(&mut self, fact: &str, answer: Result<T, NvmlError>) -> Option<T> {
         if matches!(answer, Err(NvmlError::NoPermission)) {
-            self.unreadable.push(format!("nvml {fact}"));
+            self.found.unreadable.push(format!("nvml {fact}"));
         }
         answer.ok()
     }
@@ -82,6 +82,7 @@ impl Reader<'_> {
     /// The count is of places for devices, and any of them may be empty.
     fn mig_devices(&mut self, gpu: &Device) -> Vec<MigDevice> {
         let places = self.known("partitions", gpu.mig_device_count()).unwrap_or(0);
+        self.found.has_unread_mig_devices |= places > MOST_MIG_DEVICES;
         let device = |index| {
             let mig = self.known("partitions", gpu.mig_device_by_index(index))?;
             let attributes = mig.attributes().ok();

@@ -37,6 +37,7 @@ struct Session {
     nvml: &'static Nvml,
     gpus: Vec<OpenGpu>,
     errors: BTreeMap<u32, String>,
+    unopened_gpus: u32,
 }
 
 struct OpenGpu {
@@ -54,7 +55,8 @@ impl Session {
     fn open(only: Option<&[PciAddress]>, progress: &Progress) -> Result<Self, (Status, String)> {
         let nvml = library::load()?;
         progress.step();
-        let mut session = Self { nvml, gpus: Vec::new(), errors: BTreeMap::new() };
+        let mut session =
+            Self { nvml, gpus: Vec::new(), errors: BTreeMap::new(), unopened_gpus: 0 };
         if let Some(addresses) = only {
             let devices =
                 addresses.iter().flat_map(|pci| nvml.device_by_pci_bus_id(pci.to_string()));
@@ -67,7 +69,8 @@ impl Session {
             return Ok(session);
         }
         let count = nvml.device_count().map_err(|error| (Status::Failed, describe(&error)))?;
-        for index in 0..count.min(GPUS_PER_NODE as u32) {
+        session.unopened_gpus = count.saturating_sub(GPUS_PER_NODE as u32);
+        for index in 0..count - session.unopened_gpus {
             session.add(index, nvml.device_by_index(index));
             progress.step();
         }
@@ -116,10 +119,11 @@ impl Session {
             driver_version: self.nvml.sys_driver_version().ok(),
             cuda_version: self.nvml.sys_cuda_driver_version().ok(),
             errors: self.errors.clone(),
+            unopened_gpus: self.unopened_gpus,
             ..observations::Nvml::default()
         };
         for gpu in &self.gpus {
-            let facts = facts::read(&gpu.device, &mut found.unreadable);
+            let facts = facts::read(&gpu.device, &mut found);
             let (index, bus_id, lost) = (gpu.index, gpu.bus_id.clone(), gpu.lost.clone());
             found.gpus.push(observations::NvmlGpu { index, bus_id, lost, ..facts });
             progress.step();

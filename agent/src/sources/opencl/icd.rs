@@ -72,6 +72,17 @@ fn vendors_folder() -> PathBuf {
 
 /// Every driver that a loader would try, once each. Never empty.
 pub(crate) fn installed() -> Vec<Icd> {
+    registered(MOST_DRIVERS)
+}
+
+/// Says so if [`installed`] leaves any out.
+pub(crate) fn excess() -> Option<String> {
+    (registered(MOST_DRIVERS + 1).len() > MOST_DRIVERS).then(|| {
+        format!("only the first {MOST_DRIVERS} OpenCL drivers are asked, and there are more")
+    })
+}
+
+fn registered(limit: usize) -> Vec<Icd> {
     let named = variable("OCL_ICD_FILENAMES").unwrap_or_default();
     let named = named.split(':').filter(|name| !name.is_empty()).map(str::to_owned);
     let registered = match variable("OCL_ICD_VENDORS") {
@@ -84,7 +95,7 @@ pub(crate) fn installed() -> Vec<Icd> {
     };
     let mut icds = Vec::new();
     for icd in named.chain(registered).map(Icd::Library) {
-        if !icds.contains(&icd) && icds.len() < MOST_DRIVERS {
+        if !icds.contains(&icd) && icds.len() < limit {
             icds.push(icd);
         }
     }

@@ -66,7 +66,9 @@ impl OpenclSource {
             *listing = Some(answer.unwrap_or_else(|error| error.outcome(&icd.to_string())));
         }))
         .await;
-        let listings = icds.iter().filter_map(|icd| self.drivers.get(icd)?.1.as_ref());
+        let excess = icd::excess().map(|reason| Listing::without_answer(Status::Failed, reason));
+        let listings =
+            icds.iter().filter_map(|icd| self.drivers.get(icd)?.1.as_ref()).chain(&excess);
         combine(listings, icd::unregistered_nvidia_hint(&icds)).timed_from(start)
     }
 }

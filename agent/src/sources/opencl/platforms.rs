@@ -45,6 +45,7 @@ impl Installation {
             answer.unwrap_or_else(|error| error.outcome(&driver.to_string()))
         }));
         let mut all = Self::default();
+        all.failures.extend(icd::excess());
         for (driver, Outcome { status, reason, found, .. }) in drivers.iter().zip(overviews.await) {
             if status.is_trouble() {
                 all.failures.extend(reason);

@@ -21,9 +21,12 @@ pub(crate) fn on_node(machine: &Machine, subcommand: &str) -> Command {
 
 impl RunningAgent {
     pub(crate) fn start(machine: &Machine, server: &Server, flags: &[&str]) -> Self {
-        let mut run = on_node(machine, "run");
-        run.env("GPUINV_INTERVAL", "100ms").args(["--name", "n1", "--server", &server.address()]);
-        Self(run.args(flags).stderr(Stdio::null()).spawn().unwrap())
+        Self::spawn(on_node(machine, "run").args(["--name", "n1"]).args(flags), server)
+    }
+
+    pub(crate) fn spawn(run: &mut Command, server: &Server) -> Self {
+        run.env("GPUINV_INTERVAL", "100ms").args(["--server", &server.address()]);
+        Self(run.stderr(Stdio::null()).spawn().unwrap())
     }
 
     /// The agent can open no file until `work` is done.

@@ -24,6 +24,8 @@ use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming
 #[derive(Default)]
 pub(crate) struct Received {
     pub nodes: Vec<String>,
+    pub installations: Vec<u64>,
+    pub wall_times_ms: Vec<i64>,
     pub messages: Vec<(u64, AgentMessage)>,
 }
 
@@ -64,14 +66,19 @@ impl Received {
         match ask {
             Ask::Hello(hello) => {
                 self.nodes.push(hello.node);
+                self.installations.push(hello.installation);
                 let marks = self.messages.iter().map(|(run, message)| (*run, message.sequence));
                 let marks = BTreeMap::from_iter(marks).into_iter();
                 Reply::Welcome(Welcome {
                     committed: marks.map(|(run, sequence)| Mark { run, sequence }).collect(),
                     inventory_hash: self.inventory().map(|inventory| inventory.hash),
+                    ..Welcome::default()
                 })
             }
-            Ask::ClockQuery(_) => Reply::ClockReading(ClockReading { time_ms: now_ms() }),
+            Ask::ClockQuery(query) => {
+                self.wall_times_ms.extend(query.wall_time_ms);
+                Reply::ClockReading(ClockReading { time_ms: now_ms() })
+            }
             Ask::Batch(batch) => {
                 self.messages.extend(batch.messages.into_iter().map(|each| (batch.run, each)));
                 Reply::Ack(Ack::default())

@@ -1,0 +1,76 @@
+//! Keeps the spool within its limits.
+
+use gpuinv_proto::v1::AgentMessage;
+use tracing::warn;
+
+use super::{Closed, Content, Spool, Stage, segment};
+use crate::whole_file;
+
+/// The most that is held in memory while the disk fails.
+const MEMORY_BYTES: u64 = 16 << 20;
+
+impl Spool {
+    /// What is delivered goes first, then the oldest samples. Changes and faults, and segments that cannot be read, go only when
+    /// nothing else is left.
+    pub(super) fn keep_within_limit(&mut self) {
+        // During a shortage nothing is written either, so the disk can wait.
+        let mut can_read = true;
+        loop {
+            let in_memory = |segment: &&Closed| segment.in_memory.is_some();
+            let total: u64 = self.closed.iter().map(|segment| segment.size).sum();
+            let memory: u64 =
+                self.closed.iter().filter(in_memory).map(|segment| segment.size).sum();
+            let is_full = can_read && total > self.limit_bytes;
+            if !is_full && memory <= MEMORY_BYTES {
+                return;
+            }
+            // When only memory is short, what is on disk is in nobody's way.
+            let counts = |segment: &Closed| is_full || in_memory(&segment);
+            let is_delivered = |segment: &Closed| matches!(segment.stage, Stage::Delivered(_));
+            if let Some(at) = self.closed.iter().position(|it| counts(it) && is_delivered(it)) {
+                self.delete(at);
+                continue;
+            }
+            let can_thin = |segment: &Closed| !segment.thinned && segment.unreadable.is_none();
+            match self.closed.iter().position(|segment| counts(segment) && can_thin(segment)) {
+                Some(at) => match self.read(at) {
+                    Content::Read(run, content) => self.thin(at, run, &content),
+                    Content::Unreadable => {}
+                    Content::Shortage => can_read = false,
+                },
+                None => self.delete(self.closed.iter().position(counts).unwrap_or(0)),
+            }
+        }
+    }
+
+    fn thin(&mut self, at: usize, run: u64, content: &[u8]) {
+        if at == 0 {
+            warn!(
+                "the spool is full, so its oldest samples are dropped; --spool-limit makes it larger"
+            );
+        }
+        let mut kept = Vec::new();
+        for mut message in segment::checked_frames(content).filter_map(|frame| frame.message()) {
+            message
+                .inventory
+                .take_if(|new| self.thinned_inventory.replace(new.hash) == Some(new.hash));
+            if message.inventory.is_some() || !message.faults.is_empty() {
+                kept.extend(segment::frame(&AgentMessage { tick: None, status: None, ..message }));
+            }
+        }
+        if kept.is_empty() {
+            return self.delete(at);
+        }
+        let bytes = [segment::header(run), kept].concat();
+        let number = self.closed[at].number;
+        let on_disk =
+            self.path(number).is_some_and(|path| whole_file::replace(&path, &bytes).is_ok());
+        self.closed[at] = Closed {
+            number,
+            size: bytes.len() as u64,
+            in_memory: (!on_disk).then_some(bytes),
+            thinned: true,
+            ..Closed::default()
+        };
+    }
+}
