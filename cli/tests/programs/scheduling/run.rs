@@ -130,8 +130,8 @@ fn it_gives_only_this_machines_gpus_whatever_the_nodes_are_called() {
     };
     let given = |card, options| String::from_utf8(run_on(card, options).stdout).unwrap();
     let own = |card: usize| nvidia_uuid(card as u32) + "\n";
-    for card in 0..names.len() {
-        assert_eq!(given(card, &[]), own(card), "{}", names[card]);
+    for (card, name) in names.iter().enumerate() {
+        assert_eq!(given(card, &[]), own(card), "{name}");
     }
     assert_eq!(given(2, &["--node", "GPU01"]), own(2));
     assert!(complaint(run_on(2, &["--node", "gpu01"]), 1).contains("this machine is GPU01"));
