@@ -50,11 +50,15 @@ impl Filter {
 
     /// Whether it can tell one of a node's GPUs from another.
     pub(crate) fn looks_at_gpus(&self) -> bool {
-        self.0.as_ref().is_some_and(|expression| expression.names(|field| field.of_gpu))
+        self.names(|field| field.of_gpu)
     }
 
     pub(super) fn needs_samples(&self) -> bool {
-        self.0.as_ref().is_some_and(|expression| expression.names(Field::needs_samples))
+        self.names(Field::needs_samples)
+    }
+
+    pub(super) fn names(&self, sought: fn(&Field) -> bool) -> bool {
+        self.0.as_ref().is_some_and(|expression| expression.names(sought))
     }
 
     pub(crate) fn matches(&self, row: Row) -> bool {
