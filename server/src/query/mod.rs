@@ -16,6 +16,7 @@ mod targets;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod touched;
 mod watch;
 
 pub(crate) use cards::cards;

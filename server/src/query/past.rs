@@ -51,7 +51,8 @@ impl PastQuery {
     }
 
     pub(crate) fn detail(&self) -> Detail {
-        let names = |sought: fn(&Field) -> bool| self.keys.iter().any(sought) || self.has_filter();
+        let names =
+            |sought: fn(&Field) -> bool| self.keys.iter().any(sought) || self.filter.names(sought);
         if names(|field| FLEETING_FIELDS.contains(&field.column.name.as_str())) {
             Detail::Everything
         } else if names(|field| field.origin == Origin::Ledger || field.column.name == "labels") {

@@ -7,7 +7,7 @@ use std::{
 
 use gpuinv_model::{Value, time::DAY};
 
-use super::{Chosen, PastQuery, watch::touched_nodes};
+use super::{Chosen, PastQuery, touched::touched_nodes};
 use crate::fleet::{Fleet, Ledger, Refusal, record::Record};
 
 const MAX_SEGMENTS: usize = 1_000_000;

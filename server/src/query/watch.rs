@@ -4,11 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_proto::v1::{Gpu, Subject, WatchResponse};
 
-use super::{Catalogue, Filter, Row};
-use crate::fleet::{
-    Fleet, Ledger,
-    record::{Record, Version},
-};
+use super::{Catalogue, Filter, Row, touched::touched_nodes};
+use crate::fleet::{Fleet, Ledger, record::Version};
 
 /// A filter that reads the ledger alone, so that its list changes only with a revision.
 pub(crate) struct Watched(Filter);
@@ -70,23 +67,4 @@ impl Watched {
             })
             .collect()
     }
-}
-
-/// The nodes whose GPUs a record can change.
-pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
-    let (node, cards) = match record {
-        Record::Node(node) => (Some(&node.name), Vec::new()),
-        Record::Slot(slot) => (Some(&slot.node), Vec::new()),
-        Record::Silence(silence) => (Some(&silence.node), Vec::new()),
-        Record::Declaration(declaration) => (Some(&declaration.node), Vec::new()),
-        Record::Finding(record) => (Some(&record.finding.node), Vec::new()),
-        Record::Busy(busy) => (Some(&busy.node), Vec::new()),
-        Record::Card(card) => (None, vec![card.id]),
-        Record::Fault(fault) => (None, Vec::from_iter(fault.card)),
-        Record::Cordon(cordon) => (Some(&cordon.node), Vec::from_iter(cordon.card)),
-        Record::Lease(lease) => (None, lease.holds.iter().map(|hold| hold.card).collect()),
-        Record::Profile(_) => (None, Vec::new()),
-    };
-    let of_cards = cards.into_iter().flat_map(|card| ledger.slots_of(card)).map(|slot| &slot.node);
-    node.into_iter().chain(of_cards).cloned().collect()
 }

@@ -39,6 +39,7 @@ macro_rules! on_both_databases {
 on_both_databases![
     usage_goes_under_the_value_that_held_at_the_time,
     a_field_without_a_past_is_refused,
+    jobs_divide_usage_for_as_long_as_they_are_kept,
     periods_add_up_with_samples_and_with_hourly_rows_alone,
     a_filter_on_events_reads_what_was_true_at_the_event,
     a_followed_filter_does_too,
@@ -92,12 +93,12 @@ impl World {
         assert_eq!(delivered.await.unwrap().unwrap(), [""; 0]);
     }
 
-    /// Leaves what a store has of a time that is over two weeks ago.
-    async fn expire_samples(&self) {
+    /// Deletes what is no longer kept at a time.
+    async fn expire(&self, time_ms: i64) {
         self.api.writer.write(Pace::Now, |draft| draft.seal("n")).await.unwrap();
         let [keep_samples, keep_rollups] = [14, 400].map(|days| Duration::from_secs(days * 86_400));
         let retention = Retention { keep_samples, keep_rollups };
-        while self.api.store.delete_expired(retention, START_MS + 20 * DAY).await.unwrap() {}
+        while self.api.store.delete_expired(retention, START_MS + time_ms).await.unwrap() {}
     }
 
     async fn report(
@@ -167,7 +168,6 @@ async fn usage_goes_under_the_value_that_held_at_the_time(mut world: World) {
     world.agent.gpus[0].driver_version = Some("570.1".into());
     world.run(10 * HOUR + 15 * MINUTE..10 * HOUR + 45 * MINUTE, 600).await;
     world.agent.node.labels.insert("rack".into(), "r2".into());
-    world.agent.status.processes = vec![Process { slot: address(1), ..Process::default() }];
     world.run(10 * HOUR + 45 * MINUTE..2 * DAY + MINUTE, 200).await;
 
     let days = -DAY..2 * DAY;
@@ -182,7 +182,7 @@ async fn usage_goes_under_the_value_that_held_at_the_time(mut world: World) {
     assert_eq!(world.energy("", "driver", -DAY..0).await, ["550.90|2.398333|23.98"]);
 
     // That hour's 0.373333 kWh are now divided by time.
-    world.expire_samples().await;
+    world.expire(20 * DAY).await;
     assert_eq!(world.energy(between, "node", days).await, ["n|0.186667|0.5"]);
 }
 
@@ -198,6 +198,23 @@ async fn a_field_without_a_past_is_refused(mut world: World) {
         assert_eq!(status.code(), Code::InvalidArgument);
         assert!(status.message().contains("'processes' is kept only as its latest value"));
     }
+}
+
+async fn jobs_divide_usage_for_as_long_as_they_are_kept(mut world: World) {
+    world.agent.readings[Metric::ProcessCount] = Some(0);
+    let job = Process { slot: address(1), compute: true, ..Process::default() };
+    for (minutes, watts, job) in [(0..6, 100, None), (6..18, 700, Some(job)), (18..30, 100, None)] {
+        world.agent.status.processes = Vec::from_iter(job);
+        let period = minutes.start * MINUTE..minutes.end * MINUTE;
+        world.run(period.start..period.start, watts).await;
+        world.run(period, watts).await;
+    }
+    assert_eq!(world.energy("", "busy", 0..DAY).await, ["false|0.03|0.3", "true|0.14|0.2"]);
+
+    world.expire(40 * DAY).await;
+    let refusal = world.report(ReportKind::Energy, "busy", "node", 0..DAY).await.unwrap_err();
+    assert!(refusal.message().contains("is kept for 30 days"), "{refusal}");
+    assert_eq!(world.energy("model ~ a100", "health", 0..DAY).await, ["ok|0.17|0.5"]);
 }
 
 async fn periods_add_up_with_samples_and_with_hourly_rows_alone(mut world: World) {
@@ -218,7 +235,7 @@ async fn periods_add_up_with_samples_and_with_hourly_rows_alone(mut world: World
             let sum = kwh(first).await + kwh(second).await;
             assert!((sum - both).abs() < 2e-6, "{sum} is not {both}");
         }
-        world.expire_samples().await;
+        world.expire(20 * DAY).await;
     }
 }
 
@@ -298,7 +315,7 @@ async fn steps_hold_only_the_samples_of_the_period(mut world: World) {
     assert_eq!(power(7 * MINUTE, kolkata..kolkata + 7 * HOUR).await, ["700"; 61]);
 
     // The hour in which the two periods meet is now in the first alone.
-    world.expire_samples().await;
+    world.expire(20 * DAY).await;
     assert_eq!(power(HOUR, kolkata - HOUR..kolkata).await, ["400"]);
     assert_eq!(power(HOUR, kolkata..kolkata + HOUR).await, ["700"]);
 }

@@ -1,0 +1,22 @@
+//! Which nodes a change of the ledger bears on.
+
+use crate::fleet::{Ledger, record::Record};
+
+/// The nodes whose GPUs a record can change.
+pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
+    let (node, cards) = match record {
+        Record::Node(node) => (Some(&node.name), Vec::new()),
+        Record::Slot(slot) => (Some(&slot.node), Vec::new()),
+        Record::Silence(silence) => (Some(&silence.node), Vec::new()),
+        Record::Declaration(declaration) => (Some(&declaration.node), Vec::new()),
+        Record::Finding(record) => (Some(&record.finding.node), Vec::new()),
+        Record::Busy(busy) => (Some(&busy.node), Vec::new()),
+        Record::Card(card) => (None, vec![card.id]),
+        Record::Fault(fault) => (None, Vec::from_iter(fault.card)),
+        Record::Cordon(cordon) => (Some(&cordon.node), Vec::from_iter(cordon.card)),
+        Record::Lease(lease) => (None, lease.holds.iter().map(|hold| hold.card).collect()),
+        Record::Profile(_) => (None, Vec::new()),
+    };
+    let of_cards = cards.into_iter().flat_map(|card| ledger.slots_of(card)).map(|slot| &slot.node);
+    node.into_iter().chain(of_cards).cloned().collect()
+}
