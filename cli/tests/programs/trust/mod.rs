@@ -1,5 +1,6 @@
 //! TLS, tokens, and who may speak for a node.
 
+mod arguments;
 mod joining;
 mod routes;
 mod tokens;
