@@ -24,3 +24,6 @@ CREATE TABLE waiters (
     written TIMESTAMPTZ NOT NULL,
     data BYTEA NOT NULL
 );
+
+-- Reports replay the ledger without the many entries of jobs.
+CREATE INDEX lasting_records_by_end ON records (until_ms, since_ms) WHERE NOT fleeting;

@@ -16,3 +16,6 @@ CREATE TABLE servers (
 CREATE TABLE write_probe (
     data BLOB NOT NULL
 );
+
+-- Reports replay the ledger without the many entries of jobs.
+CREATE INDEX lasting_records_by_end ON records (until_ms, since_ms) WHERE NOT fleeting;

@@ -7,7 +7,7 @@ use tonic::Status;
 
 use super::{
     Api,
-    parts::{self, Answer},
+    parts::{Answer, Lane},
 };
 use crate::health;
 
@@ -23,7 +23,7 @@ pub(super) async fn list(api: &Api, request: ListFindingsRequest) -> Answer<List
     if selection.as_ref().is_some_and(|selection| selection.at_ms.is_some()) {
         own.clear();
     }
-    api.read(selection, Subject::Gpus, move |fleet, chosen, now_ms| {
+    api.read(Lane::Tables, selection, Subject::Gpus, move |fleet, chosen, now_ms, sink| {
         let open = chosen.findings(fleet, &rules, now_ms).filter(|(_, record)| !record.closed);
         let (mut shown, muted): (Vec<_>, Vec<_>) = open
             .map(|(node, record)| node.finding(record))
@@ -33,11 +33,7 @@ pub(super) async fn list(api: &Api, request: ListFindingsRequest) -> Answer<List
             (finding.muting() != Muting::Unspecified, Reverse(finding.severity))
         });
         let (revision, muted_count) = (fleet.ledger.revision, muted.len() as u32);
-        Ok(parts::grouped(shown, |findings| ListFindingsResponse {
-            revision,
-            findings,
-            muted_count,
-        }))
+        sink.push_items(shown, |findings| ListFindingsResponse { revision, findings, muted_count })
     })
     .await
 }

@@ -28,7 +28,7 @@ impl Api {
 
     /// Answers from one moment of the fleet, with what a selection chooses of it. `lane` is for the
     /// whole fleet at present.
-    pub(super) async fn read_into<T: Part>(
+    pub(super) async fn read<T: Part>(
         &self,
         lane: Lane,
         selection: Option<Selection>,
@@ -47,19 +47,6 @@ impl Api {
         })
         .await
     }
-
-    /// The same, for an answer that is short enough to be made whole.
-    pub(super) async fn read<T: Part>(
-        &self,
-        selection: Option<Selection>,
-        subject: Subject,
-        answer: impl FnOnce(&Fleet, &Chosen, i64) -> Result<Vec<T>, Status> + Send + 'static,
-    ) -> Answer<T> {
-        self.read_into(Lane::Tables, selection, subject, |fleet, chosen, now_ms, sink| {
-            answer(fleet, chosen, now_ms)?.into_iter().try_for_each(|part| sink.push(part))
-        })
-        .await
-    }
 }
 
 #[tonic::async_trait]
@@ -71,7 +58,7 @@ impl FleetService for Api {
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
         let selection = request.into_inner().selection;
-        self.read_into(Lane::Lists, selection, Subject::Nodes, |fleet, chosen, now_ms, sink| {
+        self.read(Lane::Lists, selection, Subject::Nodes, |fleet, chosen, now_ms, sink| {
             let revision = fleet.ledger.revision;
             let nodes = chosen.nodes(fleet, now_ms).map(|(node, _)| node.message());
             sink.push_items(nodes, |nodes| ListNodesResponse { revision, nodes })
@@ -81,7 +68,7 @@ impl FleetService for Api {
 
     async fn list_gpus(&self, request: Request<ListGpusRequest>) -> Answer<ListGpusResponse> {
         let selection = request.into_inner().selection;
-        self.read_into(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
+        self.read(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
             let revision = fleet.ledger.revision;
             let gpus = chosen.gpus(fleet, now_ms).map(|(node, slot)| node.gpu_message(slot));
             sink.push_items(gpus, |gpus| ListGpusResponse { revision, gpus })
@@ -104,7 +91,7 @@ impl FleetService for Api {
         } else {
             Lane::Tables
         };
-        self.read_into(lane, selection, subject, move |fleet, chosen, now_ms, sink| {
+        self.read(lane, selection, subject, move |fleet, chosen, now_ms, sink| {
             let revision = fleet.ledger.revision;
             let (columns, rows) =
                 query::table(fleet, chosen, &request, now_ms).map_err(Status::invalid_argument)?;

@@ -62,7 +62,7 @@ impl HistoryService for Api {
 
     async fn list_cards(&self, request: Request<ListCardsRequest>) -> Answer<ListCardsResponse> {
         let selection = Some(of_the_present(request.into_inner().selection)?);
-        self.read_into(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
+        self.read(Lane::Lists, selection, Subject::Gpus, |fleet, chosen, now_ms, sink| {
             sink.push_items(query::cards(fleet, chosen, now_ms), |cards| ListCardsResponse {
                 cards,
             })
@@ -90,24 +90,17 @@ impl HistoryService for Api {
                 return Err(Status::invalid_argument("name a kind of report"));
             }
         };
-        self.read_into(
-            Lane::Tables,
-            selection,
-            Subject::Gpus,
-            move |fleet, chosen, now_ms, sink| {
-                let reporter = Reporter::new(fleet, chosen, &request.group_by, now_ms)
-                    .map_err(Status::invalid_argument)?;
-                let table = match kind {
-                    ReportKind::Versions => reporter.versions().map_err(Status::internal)?,
-                    ReportKind::Idle => {
-                        reporter.idle(request.since_ms.unwrap_or(now_ms - IDLE_AFTER))
-                    }
-                    _ => reporter.summary(),
-                };
-                let part = |table| MakeReportResponse { table, ..MakeReportResponse::default() };
-                sink.push_table(table.columns, table.rows, part)
-            },
-        )
+        self.read(Lane::Tables, selection, Subject::Gpus, move |fleet, chosen, now_ms, sink| {
+            let reporter = Reporter::new(fleet, chosen, &request.group_by, now_ms)
+                .map_err(Status::invalid_argument)?;
+            let table = match kind {
+                ReportKind::Versions => reporter.versions().map_err(Status::internal)?,
+                ReportKind::Idle => reporter.idle(request.since_ms.unwrap_or(now_ms - IDLE_AFTER)),
+                _ => reporter.summary(),
+            };
+            let part = |table| MakeReportResponse { table, ..MakeReportResponse::default() };
+            sink.push_table(table.columns, table.rows, part)
+        })
         .await
     }
 }

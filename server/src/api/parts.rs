@@ -66,14 +66,6 @@ pub(super) fn cut<T: Message>(items: impl IntoIterator<Item = T>) -> impl Iterat
     })
 }
 
-/// All parts at once, for a short answer.
-pub(super) fn grouped<T: Message, P>(
-    items: impl IntoIterator<Item = T>,
-    part: impl FnMut(Vec<T>) -> P,
-) -> Vec<P> {
-    cut(items).map(part).collect()
-}
-
 /// What all reads share.
 #[derive(Clone, Default)]
 pub(super) struct Reads {
@@ -217,7 +209,7 @@ impl<T: Part> Sink<T> {
     pub(super) async fn turn(&self, lane: Lane) -> Turn {
         // The producer leaves its last worker at this point.
         tokio::task::yield_now().await;
-        self.backlog.drained().await;
+        self.drained().await;
         let permit = self.lanes.enter(lane).await;
         let turn = Turn { has_turn: Arc::clone(&self.has_turn), _permit: permit };
         self.has_turn.store(true, Relaxed);
@@ -259,31 +251,8 @@ impl<T: Part> Sink<T> {
         self.backlog.retain(bytes)
     }
 
-    /// Pushes parts, and outside a turn waits until the client has taken them.
-    pub(super) async fn send_all(&self, parts: Vec<T>) -> Result<(), Status> {
-        parts.into_iter().try_for_each(|part| self.push(part))?;
-        if !self.has_turn.load(Relaxed) {
-            self.backlog.drained().await;
-        }
-        Ok(())
+    /// Waits until the client has taken all parts so far.
+    pub(super) async fn drained(&self) {
+        self.backlog.drained().await;
     }
-}
-
-/// Works an answer out whole.
-pub(super) async fn computed<T: Send + 'static>(
-    compute: impl FnOnce() -> Result<Vec<T>, Status> + Send + 'static,
-) -> Answer<T> {
-    let parts = on_worker(compute).await??;
-    Ok(Response::new(stream::iter(parts).map(Ok).boxed()))
-}
-
-/// An answer that shares no bound with others.
-pub(super) fn produced<T: Part, F>(
-    stopping: CancellationToken,
-    produce: impl FnOnce(Sink<T>) -> F,
-) -> Response<Parts<T>>
-where
-    F: Future<Output = Result<(), Status>> + Send + 'static,
-{
-    Response::new(Reads::default().start(stopping, produce))
 }

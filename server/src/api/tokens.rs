@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::{
     Api, Reply,
-    parts::{self, Answer, Parts},
+    parts::{Answer, Lane, Parts},
     unreadable, unwritable,
 };
 use crate::trust::{Caller, Key, Trust, issue};
@@ -112,12 +112,15 @@ impl TrustService for Api {
     }
 
     async fn list_tokens(&self, request: Request<ListTokensRequest>) -> Answer<ListTokensResponse> {
-        let keyring = &self.trust()?.keyring;
+        let (keyring, all) = (self.trust()?.keyring.clone(), request.into_inner().all);
         keyring.refresh().await.map_err(unreadable)?;
-        let (all, mut keys) = (request.into_inner().all, keyring.all());
-        keys.retain(|(_, key)| all || key.is_in_force() && key.info.role() != Role::Node);
-        let tokens = keys.into_iter().map(|(_, key)| TokenInfo::clone(&key.info));
-        parts::computed(|| Ok(parts::grouped(tokens, |tokens| ListTokensResponse { tokens }))).await
+        self.answer(Lane::Tables, move |_, sink| async move {
+            let mut keys = keyring.all();
+            keys.retain(|(_, key)| all || key.is_in_force() && key.info.role() != Role::Node);
+            let tokens = keys.into_iter().map(|(_, key)| TokenInfo::clone(&key.info));
+            sink.push_items(tokens, |tokens| ListTokensResponse { tokens })
+        })
+        .await
     }
 
     async fn revoke_token(

@@ -3,20 +3,21 @@
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use gpuinv_proto::v1::{ListRequest, ListResponse, WatchRequest, WatchResponse};
-use tokio::time::{Instant, timeout_at};
+use prost::Message;
+use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
     Api,
-    parts::{self, Answer, Sink},
+    parts::{Answer, Lane, PART_BYTES, Reads, Sink},
     unreadable,
 };
 use crate::{
-    fleet::{Ledger, presence},
+    fleet::{Fleet, Ledger, presence},
     query::Watched,
     store::{Change, Store},
     writer::{Pace, Writer},
@@ -25,6 +26,9 @@ use crate::{
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
 /// A watcher that is this many records behind is quicker off with a new list.
 const LONGEST_LAG: usize = 50_000;
+const MAX_SHORT_LAG: usize = 2_000;
+/// How long a client may take to read before its old ledger is dropped.
+const LEDGER_KEPT: Duration = Duration::from_secs(1);
 
 fn list_again(why: &str) -> Status {
     Status::out_of_range(format!("{why}; list again, and watch from that revision"))
@@ -35,16 +39,13 @@ pub(super) async fn list(api: &Api, request: ListRequest) -> Answer<ListResponse
     if presence::has_unrecorded_silence(&api.writer.fleet(), api.now_ms()) {
         api.writer.write(Pace::Now, presence::notice_silences).await?;
     }
-    let fleet = api.writer.fleet();
-    parts::computed(move || {
+    api.answer(Lane::Lists, move |api, sink| async move {
+        let current = api.writer.fleet();
+        let (revision, epoch) = (current.ledger.revision, current.epoch);
+        let fleet = Fleet::ledger_only(current.ledger.clone());
         let watched =
             Watched::new(&fleet.ledger, &request.filter).map_err(Status::invalid_argument)?;
-        let (revision, epoch) = (fleet.ledger.revision, fleet.epoch);
-        Ok(parts::grouped(watched.list(&fleet.ledger), |gpus| ListResponse {
-            revision,
-            gpus,
-            epoch,
-        }))
+        sink.push_items(watched.list(&fleet), |gpus| ListResponse { revision, gpus, epoch })
     })
     .await
 }
@@ -53,6 +54,7 @@ pub(super) async fn start(api: &Api, request: WatchRequest) -> Answer<WatchRespo
     let feed = Feed {
         store: api.store.clone(),
         writer: api.writer.clone(),
+        reads: api.reads.clone(),
         progress_every: PROGRESS_EVERY,
         longest_lag: LONGEST_LAG,
     };
@@ -64,6 +66,7 @@ pub(super) async fn start(api: &Api, request: WatchRequest) -> Answer<WatchRespo
 struct Feed {
     store: Store,
     writer: Writer,
+    reads: Reads,
     progress_every: Duration,
     longest_lag: usize,
 }
@@ -81,31 +84,32 @@ impl Feed {
             // The list may come from another server, which is a moment ahead.
             self.writer.write(Pace::Now, |_| ()).await?;
         }
-        let fleet = self.writer.fleet();
-        let (current, epoch) = (fleet.ledger.clone(), fleet.epoch);
-        if request.after_revision > current.revision || ![0, epoch].contains(&request.epoch) {
+        let (revision, fleet) = (request.after_revision, self.writer.fleet());
+        let epoch = fleet.epoch;
+        if revision > fleet.ledger.revision || ![0, epoch].contains(&request.epoch) {
             return Err(list_again(
                 "that revision is not of this store, which may have been restored",
             ));
         }
-        let missed = self.changes(request.after_revision, &current).await?;
-        let ledger =
-            self.store.undo(&current, &missed, request.after_revision).await.map_err(unreadable)?;
-        let ledger = ledger.ok_or_else(too_far_behind)?;
-        // What a label's name means depends on the labels that there are, so it is read as the list read it.
-        let watched = Watched::new(&ledger, &request.filter).map_err(Status::invalid_argument)?;
-        Ok(parts::produced(stopping, move |sink| async move {
-            let next_progress = Instant::now() + self.progress_every;
-            let mut watcher = Watcher { feed: self, sink, watched, ledger, next_progress };
-            watcher.advance(missed, current).await?;
-            watcher.mark_progress().await?;
-            watcher.follow(epoch).await
-        }))
-    }
-
-    async fn changes(&self, after: u64, current: &Ledger) -> Result<Vec<Change>, Status> {
-        let changes = self.store.changes(after, current.revision, self.longest_lag).await;
-        changes.map_err(unreadable)?.ok_or_else(too_far_behind)
+        drop(fleet);
+        let reads = self.reads.clone();
+        let produce = move |sink| async move {
+            let (filter, next_progress) = (request.filter, Instant::now());
+            let mut watcher = Watcher {
+                feed: self,
+                sink,
+                filter,
+                watched: None,
+                epoch,
+                revision,
+                ledger: None,
+                next_progress,
+            };
+            watcher.catch_up().await?;
+            watcher.send(WatchResponse { revision: watcher.revision, ..Default::default() })?;
+            watcher.follow().await
+        };
+        reads.stream(stopping, produce).await
     }
 }
 
@@ -122,71 +126,111 @@ fn too_far_behind() -> Status {
 struct Watcher {
     feed: Feed,
     sink: Sink<WatchResponse>,
-    watched: Watched,
-    /// As the client has it.
-    ledger: Ledger,
+    filter: String,
+    /// `None` until the filter is read.
+    watched: Option<Arc<Watched>>,
+    epoch: u64,
+    /// The last that was sent.
+    revision: u64,
+    /// The ledger at that revision. A slow client's is dropped, and later rebuilt from the store.
+    ledger: Option<Ledger>,
     next_progress: Instant,
 }
 
 impl Watcher {
-    async fn follow(&mut self, epoch: u64) -> Result<(), Status> {
+    async fn follow(&mut self) -> Result<(), Status> {
         loop {
-            let revision = self.ledger.revision;
-            let newer = tokio::select! {
+            if timeout(LEDGER_KEPT, self.sink.drained()).await.is_err() {
+                self.ledger = None;
+                self.sink.drained().await;
+            }
+            let writer = &self.feed.writer;
+            tokio::select! {
                 biased;
                 // Progress would claim that nothing has changed, while no silence can be recorded.
-                () = self.feed.writer.readiness.until(false) => return Err(cannot_write()),
-                newer = timeout_at(self.next_progress, self.feed.writer.fleet_after(revision)) => newer,
-            };
-            // Only the ledger is kept, so that a slow client holds no samples in memory.
-            let current = Some(newer.unwrap_or_else(|_| Ok(self.feed.writer.fleet()))?)
-                .filter(|fleet| fleet.epoch == epoch && fleet.ledger.revision >= revision)
-                .map(|fleet| fleet.ledger.clone())
-                .ok_or_else(|| list_again("the store was restored"))?;
-            if current.revision > revision {
-                let changes = self.feed.changes(revision, &current).await?;
-                self.advance(changes, current).await?;
+                () = writer.readiness.until(false) => return Err(cannot_write()),
+                newer = writer.fleet_after(self.revision) => drop(newer?),
+                () = sleep_until(self.next_progress) => {}
+            }
+            if self.current()?.revision > self.revision {
+                self.catch_up().await?;
             }
             if Instant::now() >= self.next_progress {
-                self.mark_progress().await?;
+                self.send(WatchResponse { revision: self.revision, ..Default::default() })?;
             }
         }
+    }
+
+    fn current(&self) -> Result<Ledger, Status> {
+        Some(self.feed.writer.fleet())
+            .filter(|fleet| fleet.epoch == self.epoch && fleet.ledger.revision >= self.revision)
+            .map(|fleet| fleet.ledger.clone())
+            .ok_or_else(|| list_again("the store was restored"))
+    }
+
+    /// Sends all changes up to now. Very many queue with the other reads that take much memory.
+    async fn catch_up(&mut self) -> Result<(), Status> {
+        let longest_lag = self.feed.longest_lag;
+        for (lane, lag) in
+            [(Lane::Watches, MAX_SHORT_LAG.min(longest_lag)), (Lane::Past, longest_lag)]
+        {
+            let _turn = self.sink.turn(lane).await;
+            let current = self.current()?;
+            let changes = self.feed.store.changes(self.revision, current.revision, lag).await;
+            if let Some(changes) = changes.map_err(unreadable)? {
+                return self.advance(changes, current).await;
+            }
+            self.ledger = None;
+        }
+        Err(too_far_behind())
     }
 
     async fn advance(&mut self, changes: Vec<Change>, current: Ledger) -> Result<(), Status> {
-        for Change { revision, versions } in changes {
-            let response = self.watched.advance(&mut self.ledger, revision, versions);
-            if !response.updated.is_empty() || !response.removed.is_empty() {
-                self.send(response).await?;
+        let mut ledger = match self.ledger.take() {
+            Some(ledger) => ledger,
+            None => {
+                let undone = self.feed.store.undo(&current, &changes, self.revision).await;
+                undone.map_err(unreadable)?.ok_or_else(too_far_behind)?
             }
-            tokio::task::coop::consume_budget().await;
+        };
+        // What a label's name means depends on the labels that there are, so it is read as the list read it.
+        let watched = match self.watched.clone() {
+            Some(watched) => watched,
+            None => Watched::new(&ledger, &self.filter).map_err(Status::invalid_argument)?.into(),
+        };
+        for Change { revision, versions } in changes {
+            self.send_revision(revision, watched.advance(&mut ledger, revision, versions))?;
         }
+        self.watched = Some(watched);
+        self.revision = current.revision;
         // It is equal to the one just made, and shares its memory with the server's own.
-        self.ledger = current;
+        self.ledger = Some(current);
         Ok(())
     }
 
-    async fn mark_progress(&mut self) -> Result<(), Status> {
-        self.send(WatchResponse { revision: self.ledger.revision, ..WatchResponse::default() })
-            .await
+    /// Only the last part names the revision. One that changes nothing in the list has no part.
+    fn send_revision(
+        &mut self,
+        revision: u64,
+        nodes: impl Iterator<Item = WatchResponse>,
+    ) -> Result<(), Status> {
+        let (mut part, mut bytes) = (WatchResponse::default(), 0);
+        for WatchResponse { updated, removed, .. } in nodes {
+            let updated = updated.into_iter().map(|gpu| (gpu, true));
+            for (gpu, is_listed) in updated.chain(removed.into_iter().map(|gpu| (gpu, false))) {
+                if bytes >= PART_BYTES {
+                    self.send(std::mem::take(&mut part))?;
+                    bytes = 0;
+                }
+                bytes += gpu.encoded_len();
+                if is_listed { part.updated.push(gpu) } else { part.removed.push(gpu) }
+            }
+        }
+        if bytes == 0 { Ok(()) } else { self.send(WatchResponse { revision, ..part }) }
     }
 
-    async fn send(
-        &mut self,
-        WatchResponse { revision, updated, removed }: WatchResponse,
-    ) -> Result<(), Status> {
-        let mut parts = parts::grouped(updated, |updated| WatchResponse {
-            updated,
-            ..WatchResponse::default()
-        });
-        let mut removals = parts::grouped(removed, |removed| removed).into_iter();
-        parts
-            .last_mut()
-            .into_iter()
-            .for_each(|last| last.removed = removals.next().unwrap_or_default());
-        parts.extend(removals.map(|removed| WatchResponse { removed, ..WatchResponse::default() }));
-        parts.last_mut().into_iter().for_each(|last| last.revision = revision);
+    fn send(&mut self, part: WatchResponse) -> Result<(), Status> {
         self.next_progress = Instant::now() + self.feed.progress_every;
-        self.sink.send_all(parts).await
+        self.sink.push(part)
     }
 }

@@ -16,19 +16,19 @@ impl Watched {
             .map(Self)
     }
 
-    pub(crate) fn list(&self, ledger: &Ledger) -> Vec<Gpu> {
-        let fleet = Fleet::ledger_only(ledger.clone());
-        let gpus = ledger.nodes().flat_map(|(name, _)| self.gpus(&fleet, name));
-        gpus.filter_map(|(gpu, matches)| matches.then_some(gpu)).collect()
+    /// `fleet` has only a ledger.
+    pub(crate) fn list(&self, fleet: &Fleet) -> impl Iterator<Item = Gpu> {
+        let gpus = fleet.ledger.nodes().flat_map(|(name, _)| self.gpus(fleet, name));
+        gpus.filter_map(|(gpu, matches)| matches.then_some(gpu))
     }
 
-    /// Applies one revision, and says what that changed in the list.
+    /// Applies one revision, and gives what that changed in the list, node by node.
     pub(crate) fn advance(
         &self,
         ledger: &mut Ledger,
         revision: u64,
         versions: Vec<Version>,
-    ) -> WatchResponse {
+    ) -> impl Iterator<Item = WatchResponse> + use<'_> {
         let before = Fleet::ledger_only(ledger.clone());
         let mut nodes = BTreeSet::new();
         for version in versions {
@@ -37,20 +37,22 @@ impl Watched {
         }
         ledger.revision = revision;
         let after = Fleet::ledger_only(ledger.clone());
-        let mut response = WatchResponse { revision, ..WatchResponse::default() };
+        nodes.into_iter().map(move |node| self.compare(&before, &after, &node))
+    }
+
+    fn compare(&self, before: &Fleet, after: &Fleet, node: &str) -> WatchResponse {
+        let mut response = WatchResponse::default();
         let slot = |gpu: &Gpu| gpu.facts.as_ref().map(|facts| facts.slot.clone());
-        for node in nodes {
-            let listed = self.gpus(&before, &node).into_iter().filter(|(_, matches)| *matches);
-            let mut listed: BTreeMap<_, _> = listed.map(|(gpu, _)| (slot(&gpu), gpu)).collect();
-            for (gpu, matches) in self.gpus(&after, &node) {
-                match (listed.remove(&slot(&gpu)), matches) {
-                    (Some(_), false) => response.removed.push(gpu),
-                    (old, true) if old.as_ref() != Some(&gpu) => response.updated.push(gpu),
-                    _ => {}
-                }
+        let listed = self.gpus(before, node).into_iter().filter(|(_, matches)| *matches);
+        let mut listed: BTreeMap<_, _> = listed.map(|(gpu, _)| (slot(&gpu), gpu)).collect();
+        for (gpu, matches) in self.gpus(after, node) {
+            match (listed.remove(&slot(&gpu)), matches) {
+                (Some(_), false) => response.removed.push(gpu),
+                (old, true) if old.as_ref() != Some(&gpu) => response.updated.push(gpu),
+                _ => {}
             }
-            response.removed.extend(listed.into_values());
         }
+        response.removed.extend(listed.into_values());
         response
     }
 

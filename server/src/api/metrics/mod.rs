@@ -15,12 +15,13 @@ use axum::{
     http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
+use gpuinv_proto::v1::Finding;
 
 use super::{
     Api,
     parts::{Lane, PART_BYTES},
 };
-use crate::fleet::Fleet;
+use crate::{fleet::Fleet, health};
 
 /// How the metrics are served.
 #[derive(clap::Args, Clone, Default)]
@@ -41,7 +42,9 @@ pub(super) async fn serve(State(api): State<Api>) -> Response {
     let page = api.answer(Lane::Metrics, |api, sink| async move {
         let fleet = api.writer.fleet();
         sink.push(own::page(&api.writer.statistics, api.sessions.count(), &fleet).into_bytes())?;
-        for part in parts(fleet, &api.metrics, api.now_ms()) {
+        let writer = &api.writer;
+        let own = health::server_findings(writer.readiness.trouble(), writer.clock.wrong_clock());
+        for part in parts(fleet, own, &api.metrics, api.now_ms()) {
             part().as_bytes().chunks(PART_BYTES).try_for_each(|bytes| sink.push(bytes.to_vec()))?;
         }
         Ok(())
@@ -57,8 +60,13 @@ pub(super) async fn serve(State(api): State<Api>) -> Response {
     }
 }
 
-fn parts(fleet: Arc<Fleet>, options: &MetricsOptions, now_ms: i64) -> Vec<Part> {
+fn parts(
+    fleet: Arc<Fleet>,
+    own_findings: Vec<Finding>,
+    options: &MetricsOptions,
+    now_ms: i64,
+) -> Vec<Part> {
     let mut parts = dcgm::parts(&fleet, options.dcgm_metrics, options.dcgm_host_label, now_ms);
-    parts.insert(0, Box::new(move || standing::page(&fleet, now_ms)));
+    parts.insert(0, Box::new(move || standing::page(&fleet, &own_findings, now_ms)));
     parts
 }

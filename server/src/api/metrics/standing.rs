@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use gpuinv_model::Obstacles;
-use gpuinv_proto::v1::{Health, Muting, Obstacle};
+use gpuinv_proto::v1::{Finding, Health, Muting, Obstacle};
 
 use super::exposition::{
     Kind::{self, Counter, Gauge},
@@ -38,7 +38,7 @@ const NODE_METRICS: &[NodeMetric] = &[
     ("gpuinv_node_lost_messages_total", Counter, "Messages of its agent that never arrived", |node| Some(node.view.live?.lost_messages as f64)),
 ];
 
-pub(super) fn page(fleet: &Fleet, now_ms: i64) -> String {
+pub(super) fn page(fleet: &Fleet, own_findings: &[Finding], now_ms: i64) -> String {
     let nodes: Vec<_> = fleet.views(now_ms).map(Node::of).collect();
     let mut page = Page::default();
     for &(name, kind, help, value) in NODE_METRICS {
@@ -46,7 +46,7 @@ pub(super) fn page(fleet: &Fleet, now_ms: i64) -> String {
         page.family(name, kind, help, samples);
     }
     write_gpus(&mut page, nodes.iter().flat_map(|node| &node.gpus));
-    write_findings(&mut page, &nodes);
+    write_findings(&mut page, &nodes, own_findings);
     let leases = fleet.ledger.leases().count() as f64;
     page.single("gpuinv_leases", Gauge, "Leases that are held", leases);
     page.0
@@ -96,22 +96,25 @@ fn write_gpus<'a>(page: &mut Page, gpus: impl Iterator<Item = &'a Gpu> + Clone) 
     write_counts(page, "gpuinv_gpus_unavailable", help, &counts);
 }
 
-fn write_findings(page: &mut Page, nodes: &[Node]) {
+fn write_findings(page: &mut Page, nodes: &[Node], own: &[Finding]) {
     let of_severity = |severity: Health| Labels::of([("severity", &severity.name())]);
     let mut totals =
         BTreeMap::from([Health::Warning, Health::Critical].map(|of| (of_severity(of), 0.0)));
     // Like findings share a series, for Prometheus takes none twice.
     let mut each = BTreeMap::new();
+    let mut count = |place: Labels, finding: &Finding| {
+        let labels = (place.and("rule", &finding.rule))
+            .and("severity", &finding.severity().name())
+            .and("summary", &finding.summary);
+        *each.entry(labels).or_default() += 1.0;
+        *totals.entry(of_severity(finding.severity())).or_default() += 1.0;
+    };
+    own.iter().for_each(|finding| count(Labels::default(), finding));
     for Node { labels, view, .. } in nodes {
         let open = view.state.findings.iter().filter(|record| record.counts());
         let findings = open.map(|record| view.finding(record));
         for finding in findings.filter(|finding| finding.muting() == Muting::Unspecified) {
-            let labels = (labels.clone().and("pci", finding.pci()))
-                .and("rule", &finding.rule)
-                .and("severity", &finding.severity().name())
-                .and("summary", &finding.summary);
-            *each.entry(labels).or_default() += 1.0;
-            *totals.entry(of_severity(finding.severity())).or_default() += 1.0;
+            count(labels.clone().and("pci", finding.pci()), &finding);
         }
     }
     write_counts(page, "gpuinv_finding", "An open finding that is not muted", &each);

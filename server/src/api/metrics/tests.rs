@@ -1,11 +1,11 @@
 use gpuinv_model::{Metric, time::MINUTE};
-use gpuinv_proto::v1::MemoryRepair;
+use gpuinv_proto::v1::{Health, MemoryRepair};
 
 use super::*;
 use crate::fleet::testing::{Agent, Bench, gpu};
 
 fn page(bench: &Bench, options: &MetricsOptions) -> String {
-    let parts = parts(Arc::new(bench.fleet.clone()), options, bench.now_ms);
+    let parts = parts(Arc::new(bench.fleet.clone()), Vec::new(), options, bench.now_ms);
     parts.into_iter().map(|part| part()).collect()
 }
 
@@ -78,6 +78,16 @@ fn the_flags_choose_the_metrics_and_the_host_label() {
     ));
     assert!(!usual.contains("FB_TOTAL"));
     assert!(!with(dcgm::Set::None, dcgm::HostLabel::Lower).contains("DCGM"));
+}
+
+#[test]
+fn the_servers_own_finding_has_no_node() {
+    let (rule, severity) = ("server_unwritable".to_owned(), Health::Critical.into());
+    let own = Finding { rule, severity, summary: "cannot write".into(), ..Finding::default() };
+    let page = standing::page(&Fleet::default(), &[own], 0);
+    let labels = r#"rule="server_unwritable",severity="critical",summary="cannot write""#;
+    assert!(page.contains(&format!("\ngpuinv_finding{{{labels}}} 1\n")), "{page}");
+    assert!(page.contains("\ngpuinv_findings{severity=\"critical\"} 1\n"), "{page}");
 }
 
 #[test]

@@ -25,6 +25,8 @@ use crate::series::Packed;
 const DECODED_FACTOR: usize = 10;
 /// What any part costs beside its content.
 const PART_OVERHEAD: usize = 128;
+/// This bounds the number of spilled parts, each of which has an entry in memory.
+const MIN_SPILLED_BYTES: usize = 4096;
 
 /// In bytes.
 #[derive(Clone, Copy)]
@@ -170,7 +172,7 @@ impl Backlog {
 
     /// `None` if the budget or the disk has no room, or there is no folder for temporary files.
     fn spill(&self, bytes: &[u8]) -> Option<Held> {
-        let more = self.all.spilled.take(bytes.len())?;
+        let more = self.all.spilled.take(bytes.len().max(MIN_SPILLED_BYTES))?;
         let existing = self.state.borrow().file.upgrade();
         let file = existing.or_else(|| {
             let (file, room) = (tempfile::tempfile().ok()?, self.all.spilled.take(0)?.into());

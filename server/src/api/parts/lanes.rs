@@ -17,15 +17,16 @@ pub(in crate::api) enum Lane {
     /// Searches for free GPUs.
     Placement,
     Metrics,
-    /// A few pages of events, changes or samples.
+    /// A few pages of events or samples.
     Pages,
+    /// A watch's latest changes.
+    Watches,
     /// Whatever takes much memory: a past ledger, a long period, or sums of very many fields.
     Past,
 }
 
-/// How many turns each lane runs at once. `Pages` and `Past` leave one of the store's four reading
-/// connections free.
-const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 1];
+/// How many turns each lane runs at once.
+const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 2, 1];
 
 pub(super) struct Lanes([Arc<Semaphore>; WIDTHS.len()]);
 

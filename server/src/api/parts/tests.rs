@@ -36,7 +36,7 @@ async fn read(answer: Parts<Vec<u8>>) -> Result<Vec<Vec<u8>>, Status> {
 
 #[tokio::test]
 async fn stalled_readers_hold_no_turn_and_later_get_every_part() {
-    let (reads, mut stalled) = (reads(5000 * KIB), Vec::new());
+    let (reads, mut stalled) = (reads(20_000 * KIB), Vec::new());
     for seed in 0..48 {
         stalled.push(unread(&reads, noise(seed, 100)).await);
     }
@@ -48,7 +48,7 @@ async fn stalled_readers_hold_no_turn_and_later_get_every_part() {
 #[tokio::test]
 async fn past_the_budgets_those_longest_behind_are_cut_off_and_told_why() {
     // The second case is that of a server without a folder for temporary files.
-    for (spilled, count, kept) in [(350 * KIB, 100, 3), (0, 8, 1)] {
+    for (spilled, count, kept) in [(1400 * KIB, 100, 3), (0, 8, 1)] {
         let (reads, mut stalled) = (reads(spilled), Vec::new());
         for seed in 0..20 {
             stalled.push(unread(&reads, noise(seed, count)).await);
@@ -66,7 +66,7 @@ async fn past_the_budgets_those_longest_behind_are_cut_off_and_told_why() {
 
 #[tokio::test]
 async fn a_reader_that_leaves_frees_its_room() {
-    let reads = reads(250 * KIB);
+    let reads = reads(1000 * KIB);
     let patient = unread(&reads, noise(0, 100)).await;
     for seed in 1..20 {
         drop(unread(&reads, noise(seed, 100)).await);
@@ -134,7 +134,9 @@ async fn what_producers_retain_is_taken_from_the_one_longest_behind() {
     let begin = async || {
         let answer = reads.stream(CancellationToken::new(), |sink| async move {
             sink.retain(60)?;
-            sink.send_all(vec![1u64, 2]).await
+            [1u64, 2].into_iter().try_for_each(|part| sink.push(part))?;
+            sink.drained().await;
+            Ok(())
         });
         answer.await.unwrap().into_inner()
     };

@@ -59,6 +59,7 @@ impl World {
         let feed = Feed {
             store,
             writer,
+            reads: Reads::default(),
             progress_every: Duration::from_millis(2),
             longest_lag: LONGEST_LAG,
         };
@@ -82,7 +83,8 @@ impl World {
 
     fn list(&self, filter: &str) -> List {
         let ledger = self.ledger();
-        Watched::new(&ledger, filter).unwrap().list(&ledger).iter().map(keyed).collect()
+        let watched = Watched::new(&ledger, filter).unwrap();
+        watched.list(&Fleet::ledger_only(ledger)).map(|gpu| keyed(&gpu)).collect()
     }
 
     async fn watch(&self, filter: &str, revision: u64) -> Result<Parts<WatchResponse>, Status> {
@@ -310,6 +312,24 @@ async fn a_watcher_that_lags_stalls_nobody_and_is_told_to_list_again() {
         }
     };
     assert_told_to_list_again(Some(end));
+}
+
+#[tokio::test]
+async fn a_stalled_watcher_frees_its_old_ledger_and_misses_nothing() {
+    let mut world = World::new(None).await;
+    world.hear(0).await;
+    let mut list = world.list("");
+    let old_node = Arc::downgrade(world.ledger().node("a").unwrap());
+    // Its first changes are made, and stay unread.
+    let mut stalled = world.watch("", 0).await.unwrap();
+    world.agents[0].gpus[0].driver_version = Some("570.1".into());
+    world.hear(0).await;
+    while old_node.strong_count() > 0 {
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+    let news = read(&mut stalled, world.ledger().revision).await;
+    apply(&mut list, news.last().unwrap());
+    assert_eq!(list, world.list(""));
 }
 
 #[tokio::test]
