@@ -41,7 +41,7 @@ pub(crate) struct ProbeOptions {
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct StateOptions {
-    /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent]
+    /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent, or agent-NODE if another node has that]
     #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
     /// In place of `~/.local/share/gpuinv/agent`.

@@ -21,7 +21,7 @@ use tracing::{debug, warn};
 use super::{Api, joining, parts::Parts, sessions::Session, standing};
 use crate::{
     fleet::{
-        Draft,
+        Draft, backfill,
         intake::{self, Sender},
     },
     health::MOST_SKEW_S,
@@ -82,11 +82,7 @@ impl AgentService for Api {
         };
         debug!("{} connected from {peer}", hello.node);
         let fleet = self.writer.fleet();
-        let welcome = fleet.live.node(&hello.node).map_or_else(Welcome::default, |live| Welcome {
-            committed: live.marks.clone(),
-            inventory_hash: live.inventory_hash,
-            ..Welcome::default()
-        });
+        let welcome = fleet.live.node(&hello.node).map_or_else(Welcome::default, backfill::welcome);
         let conversation = Conversation {
             api: self.clone(),
             session,

@@ -12,7 +12,7 @@ use super::{
     record::{Record, Version},
     vitals,
 };
-use crate::series::{NodeUsage, Rollup, SealedBlock, Sums};
+use crate::series::{NodeUsage, Rollup, Samples, SealedBlock, Sums};
 
 pub(crate) struct Draft {
     fleet: Fleet,
@@ -158,12 +158,23 @@ impl Draft {
     /// Moves the node's open block to the store, so that the journal no longer has to hold it.
     pub(crate) fn seal(&mut self, node: &str) {
         let Some(live) = self.fleet.live.node(node) else { return };
-        let samples = live.open.samples();
+        let (samples, usage) = (live.open.samples(), vitals::usage_by_hour(&live.vitals));
+        self.write_block(node, &samples, usage);
+    }
+
+    /// Stores samples that are older than the open block's. That is sealed first, since it has the next number.
+    pub(super) fn seal_late(&mut self, node: &str, samples: &Samples) {
+        self.seal(node);
+        self.write_block(node, samples, BTreeMap::new());
+    }
+
+    fn write_block(&mut self, node: &str, samples: &Samples, usage: BTreeMap<i64, NodeUsage>) {
+        let Some(live) = self.fleet.live.node(node) else { return };
         let mut number = live.sealed_blocks;
         if let Some(&first_ms) = samples.times_ms.iter().min()
             && !samples.series.is_empty()
         {
-            let data = SealedBlock::of(&samples).encode_to_vec();
+            let data = SealedBlock::of(samples).encode_to_vec();
             let values = samples.series.iter().flatten().flatten().count();
             let block = BlockRow { node: node.to_owned(), first_ms, number, values, data };
             self.writes.blocks.push(block);
@@ -172,9 +183,9 @@ impl Draft {
                 &mut self.writes.rollups,
                 node,
                 number,
-                Rollup::by_step(&samples, HOUR, &(i64::MIN..i64::MAX)),
+                Rollup::by_step(samples, HOUR, &(i64::MIN..i64::MAX)),
             );
-            add(&mut self.writes.usage, node, number, vitals::usage_by_hour(&live.vitals));
+            add(&mut self.writes.usage, node, number, usage);
         }
         self.log(node, Step::Sealed(number));
         self.checkpointed.insert(node.to_owned());

@@ -4,7 +4,7 @@ use gpuinv_proto::v1::{Event, EventKind, Fault, FaultKind};
 
 use super::{
     Draft, changes,
-    record::{FaultRecord, Record},
+    record::{FaultRecord, Record, Slot},
 };
 
 /// Older faults leave the current state, and stay in the history. Each code has room of its own, so
@@ -15,12 +15,19 @@ const KEPT_IN_ALL: usize = 256;
 pub(super) fn take(draft: &mut Draft, node: &str, fault: Fault) {
     let slot = draft.ledger().node(node).and_then(|node| node.slot(&fault.pci)).cloned();
     let boot_id = draft.ledger().node(node).and_then(|node| node.facts.boot_id.clone());
-    let mut record = FaultRecord {
-        node: node.to_owned(),
-        card: slot.as_ref().map(|slot| slot.card),
-        fault,
-        boot_id,
-    };
+    take_of(draft, node, slot.as_deref(), boot_id, fault);
+}
+
+/// Takes a fault of the card that `slot` held, in that boot.
+pub(super) fn take_of(
+    draft: &mut Draft,
+    node: &str,
+    slot: Option<&Slot>,
+    boot_id: Option<String>,
+    fault: Fault,
+) {
+    let mut record =
+        FaultRecord { node: node.to_owned(), card: slot.map(|slot| slot.card), fault, boot_id };
     let kept = draft.ledger().faults(&record.owner()).to_vec();
     let fault = &mut record.fault;
     if let Some(known) = kept.iter().find(|known| known.node == node && known.fault.id == fault.id)
@@ -49,7 +56,7 @@ pub(super) fn take(draft: &mut Draft, node: &str, fault: Fault) {
         }
         draft.remove(time_ms, Record::Fault(oldest.clone()));
     }
-    let event = match &slot {
+    let event = match slot {
         Some(slot) => changes::gpu_event(EventKind::Fault, slot, time_ms, describe(fault)),
         None => changes::node_event(EventKind::Fault, node, time_ms, describe(fault)),
     };

@@ -7,10 +7,10 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Draft, Refusal, admission, busy, faults, inventory, live::Step, presence};
+use super::{Draft, Refusal, admission, backfill, busy, faults, inventory, live::Step, presence};
 use crate::policy::Policy;
 
-const TICKS_PER_BLOCK: u32 = 360;
+pub(super) const TICKS_PER_BLOCK: u32 = 360;
 /// A corrected time may be this far ahead. Beyond it the correction is wrong, and the time is now.
 const LEEWAY: i64 = 2 * SECOND;
 const MOST_REFUSALS: usize = 8;
@@ -30,6 +30,9 @@ pub(crate) fn take(
     sender: &Sender,
     batch: Batch,
 ) -> Result<Vec<String>, Refusal> {
+    if batch.late {
+        return backfill::take(draft, sender, batch);
+    }
     let node = sender.node.as_str();
     let committed = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
     let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
@@ -46,6 +49,7 @@ pub(crate) fn take(
         draft.log(node, Step::Instance(sender.instance));
     }
 
+    backfill::note_gaps(draft, node, committed, &batch);
     let (mut sequence, mut lost, mut refusals) = (committed, 0u64, Vec::new());
     for message in batch.messages {
         if message.sequence <= sequence {
@@ -85,7 +89,8 @@ fn check_sender(
     let Some(node) =
         draft.fleet().view(&sender.node, draft.now_ms).filter(|node| node.state.joined)
     else {
-        return match live.last_seen_ms.is_some() && first.inventory.is_none() {
+        let lacks_inventory = first.inventory.is_none() && !first.is_placeholder();
+        return match live.last_seen_ms.is_some() && lacks_inventory {
             true => Err(Refusal::Conflict("the node was retired, and must join again".to_owned())),
             false => Ok(()),
         };
@@ -102,6 +107,14 @@ pub(crate) fn name_taken(node: &str) -> Refusal {
     ))
 }
 
+/// An agent's time by the server's clock.
+pub(super) fn corrected(time_ms: i64, offset_ms: i64, now_ms: i64) -> i64 {
+    match time_ms.saturating_add(offset_ms) {
+        future if future > now_ms + LEEWAY => now_ms,
+        time_ms => time_ms.max(0),
+    }
+}
+
 fn take_message(
     draft: &mut Draft,
     node: &str,
@@ -110,10 +123,7 @@ fn take_message(
 ) -> Result<(), String> {
     admission::check(&message)?;
     let now_ms = draft.now_ms;
-    let corrected = |time_ms: i64| match time_ms.saturating_add(offset_ms) {
-        future if future > now_ms + LEEWAY => now_ms,
-        time_ms => time_ms.max(0),
-    };
+    let corrected = |time_ms| corrected(time_ms, offset_ms, now_ms);
     let mut time_ms = corrected(message.time_ms);
     // Another machine had the name then. What this one is still counts, from when it took over.
     let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);

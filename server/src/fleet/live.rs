@@ -5,11 +5,12 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::{Mark, NodeStatus};
+use gpuinv_proto::v1::{Gap, Mark, NodeStatus};
 use prost::{Message, Oneof};
 
 use super::{
     Deadline, Map,
+    backfill::Gaps,
     view::MAX_CLOCK_SPREAD,
     vitals::{Vitals, slot_key},
 };
@@ -41,7 +42,7 @@ pub(crate) struct Steps {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct StoredStep {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10")]
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 15")]
     pub step: Option<Step>,
 }
 
@@ -74,6 +75,8 @@ pub(crate) enum Step {
     /// This installation of the agent now speaks for the node.
     #[prost(fixed64, tag = "10")]
     Instance(u64),
+    #[prost(message, tag = "15")]
+    Gaps(Gaps),
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -106,6 +109,12 @@ pub(crate) struct NodeLive {
     pub marks: Vec<Mark>,
     #[prost(uint64, tag = "3")]
     pub lost_messages: u64,
+    /// The newest stretches of lost messages, which a late batch can fill.
+    #[prost(message, repeated, tag = "20")]
+    pub missing: Vec<Gap>,
+    /// Those of `lost_messages` that came late.
+    #[prost(uint64, tag = "21")]
+    pub recovered_messages: u64,
     #[prost(fixed64, optional, tag = "4")]
     pub inventory_hash: Option<u64>,
     #[prost(message, optional, tag = "5")]
@@ -216,6 +225,7 @@ impl NodeLive {
                 self.reseat(&layout.gpus);
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
+            Step::Gaps(gaps) => gaps.apply(self),
             Step::Sealed(count) => {
                 self.open.start_anew();
                 self.vitals.iter_mut().for_each(Vitals::forget_usage);

@@ -4,6 +4,7 @@
 //! changes it only through a [`Draft`], which notes what must be written.
 
 mod admission;
+pub(crate) mod backfill;
 mod busy;
 pub(crate) mod changes;
 mod draft;

@@ -108,7 +108,9 @@ impl<'a> NodeView<'a> {
             status: self.live.and_then(|live| live.status.as_deref()),
             stale: self.stale,
             last_seen_ms: self.last_seen_ms(),
-            lost_messages: self.live.map_or(0, |live| live.lost_messages),
+            lost_messages: self
+                .live
+                .map_or(0, |live| live.lost_messages.saturating_sub(live.recovered_messages)),
             labels: &self.state.labels,
             expected_gpus: self.state.expected_gpus(),
             health: self.health(),

@@ -91,7 +91,7 @@ pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
 
 pub(super) fn spool_failing(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
     let problem = node.live?.status.as_ref()?.spool_problem.as_ref()?;
-    Some(Symptom::new(now_ms, "its agent holds unsent data in memory only", problem))
+    Some(Symptom::new(now_ms, "its agent cannot write or read its spool", problem))
 }
 
 pub(super) fn driver_differs<'a>(Case { node, peers, .. }: Case<'a>) -> Option<Symptom> {

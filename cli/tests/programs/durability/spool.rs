@@ -1,6 +1,6 @@
 //! What an agent spooled reaches a real server, at its true time, or is counted there as lost.
 
-use std::{fs, path::PathBuf};
+use std::{fs, os::unix::fs::symlink, path::PathBuf};
 
 use gpuinv_drivers::{WallClock, wait_until};
 use gpuinv_model::time::{DAY, now_ms, rfc3339};
@@ -73,6 +73,26 @@ fn a_damaged_inventory_and_a_lost_tail_are_counted() {
     fs::write(state(&site, FIRST_SEGMENT), bytes).unwrap();
     let _agent = start_online(&site);
     assert_eq!(arrived_and_lost(&site, start_ms), (sampled - 2, 2));
+}
+
+#[test]
+fn a_segment_that_cannot_be_read_for_one_start_is_sent_after_the_next() {
+    let (site, start_ms) = (site(), now_ms());
+    let sampled = sample_offline(&site, None);
+    // Unlike permissions, a link to itself keeps root out too.
+    let (segment, aside) = (state(&site, FIRST_SEGMENT), site.machine.path("aside"));
+    fs::rename(&segment, &aside).unwrap();
+    symlink(&segment, &segment).unwrap();
+    let agent = start_online(&site);
+    assert_eq!(arrived_and_lost(&site, start_ms), (0, sampled));
+    site.rows_when(&["health", "--all", "--rule", "spool_failing"], |found| found.len() == 1);
+    assert!(agent.stop().success());
+
+    fs::rename(&aside, &segment).unwrap();
+    let _agent = start_online(&site);
+    site.rows_when(&["nodes"], |nodes| nodes[0]["lost_messages"] == 0);
+    assert_eq!(arrived_and_lost(&site, start_ms), (sampled, 0));
+    assert_eq!(fault_count(&site, start_ms), 1);
 }
 
 #[test]
