@@ -9,6 +9,7 @@ pub mod fields;
 pub mod hostlist;
 pub mod limits;
 mod metric;
+pub mod names;
 mod obstacles;
 mod pci;
 pub mod ranges;

@@ -3,8 +3,8 @@
 use gpuinv_model::time::{HOUR, MINUTE};
 
 use crate::{
-    fleet::{Draft, presence},
-    orders::{cordons, expiry},
+    fleet::{Draft, presence, whereabouts},
+    orders::{cordons, expiry, rename},
 };
 
 /// A node that ticks has sealed its block by then. This is for one that has stopped.
@@ -14,6 +14,8 @@ const MOST_SEALS: usize = 200;
 
 pub(crate) fn run(draft: &mut Draft, _: i64) {
     presence::notice_silences(draft);
+    whereabouts::drop_departed(draft);
+    rename::adopt_declarations(draft);
     expiry::expire(draft);
     cordons::expire(draft);
     let (live, now_ms) = (draft.live().clone(), draft.now_ms);
@@ -21,4 +23,9 @@ pub(crate) fn run(draft: &mut Draft, _: i64) {
         node.unsealed.is_some_and(|first| (now_ms - first.time_ms).abs() > SEAL_AFTER)
     });
     overdue.take(MOST_SEALS).for_each(|(name, _)| draft.seal(name));
+    // A store from an earlier version holds the live state of each node that it has retired.
+    let ledger = draft.ledger().clone();
+    let retired =
+        live.nodes().filter(|(name, node)| !node.is_released() && ledger.node(name).is_none());
+    retired.take(MOST_SEALS).for_each(|(name, _)| draft.release(name));
 }

@@ -7,13 +7,13 @@ use gpuinv_proto::v1::LabelRequest;
 
 use crate::{client::Client, picking::Where, render::print_changed, user::user};
 
-/// Set and remove labels of nodes
+/// Set and remove labels of nodes and cards
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  gpuinv label 'gpu[01-16]' rack=a3 team=vision\n  gpuinv label gpu01 --remove team"
+    after_help = "Examples:\n  gpuinv label 'gpu[01-16]' rack=a3 team=vision\n  gpuinv label gpu01 --remove team\n  gpuinv label 1654123456789 asset=A-1"
 )]
 pub(super) struct Label {
-    /// Nodes, then KEY=VALUE to set a label, or KEY- to remove one
+    /// Nodes or cards, then KEY=VALUE to set a label, or KEY- to remove one
     #[arg(value_name = "TARGET|KEY=VALUE")]
     words: Vec<String>,
     /// Remove these labels

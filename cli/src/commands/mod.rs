@@ -13,6 +13,7 @@ mod lease;
 mod list;
 mod login;
 mod place;
+mod rename;
 mod report;
 mod resolve;
 mod retire;
@@ -73,6 +74,7 @@ enum Command {
     Expect(expect::Expect),
     Resolve(resolve::Resolve),
     Retire(retire::Retire),
+    Rename(rename::Rename),
     Token(token::Token),
     Login(login::Login),
     Ca(ca::Ca),
@@ -108,6 +110,7 @@ impl Arguments {
             Command::Expect(expect) => expect.execute(&client.await?).await?,
             Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
             Command::Retire(retire) => retire.execute(&client.await?).await?,
+            Command::Rename(rename) => rename.execute(&client.await?).await?,
             Command::Token(token) => token.execute(&client.await?).await?,
             Command::Login(login) => login.execute(&self.whereto).await?,
             Command::Ca(ca) => ca.execute(&client.await?).await?,

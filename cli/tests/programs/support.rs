@@ -10,7 +10,7 @@ use std::{
 use gpuinv_drivers::{Machine, wait_for};
 use gpuinv_proto::Access;
 use gpuinv_test_postgres::Database;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -65,6 +65,12 @@ impl Running {
 
     pub(crate) fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Its files cannot grow beyond this, as on a full disk. It must ignore SIGXFSZ.
+    pub(crate) fn limit_file_size(&self, bytes: Option<u64>) {
+        let limit = Rlimit { current: bytes, maximum: None };
+        prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit).unwrap();
     }
 
     pub(crate) fn stop(mut self) -> ExitStatus {

@@ -8,7 +8,9 @@ use gpuinv_proto::v1::{
 };
 
 use super::{Field, Origin, Subject, field_table, records};
-use crate::{Metric, Obstacles, Readings, Value, time::SECOND, topology::active_links};
+use crate::{
+    Metric, Obstacles, Readings, Value, names::Labels, time::SECOND, topology::active_links,
+};
 
 /// GPUs as a [`Subject`].
 pub struct Gpu;
@@ -31,6 +33,7 @@ pub struct GpuRow<'a> {
     /// Ids of the leases on it.
     pub leases: &'a [String],
     pub idle_since_ms: Option<i64>,
+    pub card_labels: Option<&'a Labels>,
 }
 
 impl<'a> GpuRow<'a> {
@@ -50,6 +53,7 @@ impl<'a> GpuRow<'a> {
             cordon: None,
             leases: &[],
             idle_since_ms: None,
+            card_labels: None,
         }
     }
 
@@ -74,6 +78,7 @@ impl<'a> GpuRow<'a> {
             cordon: gpu.cordon.as_ref(),
             leases: &gpu.lease_ids,
             idle_since_ms: gpu.idle_since_ms,
+            card_labels: Some(&gpu.card_labels).filter(|labels| !labels.is_empty()),
             ..Self::new(&gpu.node, gpu.facts.as_ref()?)
         })
     }
@@ -96,6 +101,7 @@ impl<'a> GpuRow<'a> {
             cordon: self.cordon.cloned(),
             lease_ids: self.leases.to_vec(),
             idle_since_ms: self.idle_since_ms,
+            card_labels: self.card_labels.cloned().unwrap_or_default(),
             ..v1::Gpu::default()
         }
     }
@@ -166,6 +172,7 @@ fn table() -> Vec<Field<Gpu>> {
             serial: Text, Detail, "Serial number of the board" => &gpu.facts.serial;
             pcie_serial: Text, Detail, "PCIe Device Serial Number" => &gpu.facts.pcie_serial;
             card: Number, Ledger, "The server's id for the card" => gpu.card;
+            card_labels: Records, Ledger, "The card's own labels, which follow it and go before its node's" => gpu.card_labels.map(|labels| Value::record(labels.iter().map(|(key, value)| (key.as_str(), value.into()))));
             index: Number, Detail, "NVML's index" => gpu.facts.index;
             minor: Number, Detail, "N in /dev/nvidiaN" => gpu.facts.minor;
             render_minor: Number, Detail, "N in /dev/dri/renderDN" => gpu.facts.render_minor;

@@ -152,7 +152,7 @@ fn table() -> Vec<Field<Node>> {
             unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
             clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);
             lost_messages: Number, Contact, "Messages that never reached the server" => node.lost_messages;
-            spool_problem: Text, Contact, "Why unsent data is held in memory only" => node.status.map(|status| &status.spool_problem);
+            spool_problem: Text, Contact, "Why unsent data is held in memory only, or cannot be read" => node.status.map(|status| &status.spool_problem);
             sources: Records, Detail, "How each source fared" => Value::from_iter(node.facts.sources.iter().map(|source| records::source(source, node.status)));
         }
     }

@@ -6,7 +6,7 @@ use tonic::{Request, Response, Status};
 use super::{Api, Reply};
 use crate::{
     fleet::{Draft, Refusal},
-    orders::{cordons, declarations, resolutions, retirement},
+    orders::{cordons, declarations, rename, resolutions, retirement},
     trust::Caller,
     writer::Pace,
 };
@@ -50,6 +50,12 @@ impl AdminService for Api {
             self.order(retirement::retire, signed(request, |request| &mut request.author)).await?,
         );
         Ok(Response::new(RetireResponse { changed }))
+    }
+
+    async fn rename(&self, request: Request<RenameRequest>) -> Reply<RenameResponse> {
+        let changed =
+            Some(self.order(rename::rename, signed(request, |request| &mut request.author)).await?);
+        Ok(Response::new(RenameResponse { changed }))
     }
 
     async fn resolve(&self, request: Request<ResolveRequest>) -> Reply<ResolveResponse> {

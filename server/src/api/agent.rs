@@ -23,6 +23,7 @@ use crate::{
     fleet::{
         Draft, backfill,
         intake::{self, Sender},
+        rivals,
     },
     health::MOST_SKEW_S,
     rounds::Turn,
@@ -45,7 +46,8 @@ impl AgentService for Api {
     type ReportStream = Parts<ReportResponse>;
 
     async fn join(&self, request: Request<JoinRequest>) -> Result<Response<JoinResponse>, Status> {
-        joining::join(self, Caller::of(&request), request.into_inner()).await?;
+        let (caller, peer) = (Caller::of(&request), peer_address(&request));
+        joining::join(self, caller, &peer, request.into_inner()).await?;
         Ok(Response::new(JoinResponse {}))
     }
 
@@ -62,11 +64,7 @@ impl AgentService for Api {
         &self,
         request: Request<Streaming<ReportRequest>>,
     ) -> Result<Response<Self::ReportStream>, Status> {
-        let peer = request
-            .extensions()
-            .get()
-            .map(|peer: &Peer| peer.address.ip().to_string())
-            .unwrap_or_default();
+        let peer = peer_address(&request);
         let turn = request.extensions().get().map(|peer: &Peer| Arc::clone(&peer.turn));
         let caller = Caller::of(&request);
         let mut requests = request.into_inner();
@@ -76,7 +74,8 @@ impl AgentService for Api {
         };
         check_node_name(&hello.node).map_err(Status::invalid_argument)?;
         caller.check_node(&hello.node)?;
-        let Some(session) = self.sessions.open(&hello.node, hello.run, &self.stopping) else {
+        let Some(session) = self.sessions.open(&hello, &self.stopping).await else {
+            self.note_rival(&hello.node, &peer).await;
             warn!("refused {peer}: another agent is connected as {}", hello.node);
             return Err(intake::name_taken(&hello.node).into());
         };
@@ -86,7 +85,12 @@ impl AgentService for Api {
         let conversation = Conversation {
             api: self.clone(),
             session,
-            instance: hello.instance,
+            sender: Sender {
+                node: hello.node,
+                instance: hello.instance,
+                installation: hello.installation,
+            },
+            peer,
             requests,
             turn,
             acknowledged: None,
@@ -104,10 +108,31 @@ impl AgentService for Api {
     }
 }
 
+fn peer_address<T>(request: &Request<T>) -> String {
+    let peer = request.extensions().get::<Peer>();
+    peer.map(|peer| peer.address.ip().to_canonical().to_string()).unwrap_or_default()
+}
+
+impl Api {
+    /// An agent at this address was refused a node's name.
+    pub(super) async fn note_rival(&self, node: &str, address: &str) {
+        if rivals::news(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
+            let (node, address) = (node.to_owned(), address.to_owned());
+            // The agent tries again, and so does this.
+            let _ = self
+                .writer
+                .write(Pace::Grouped, move |draft| rivals::note(draft, &node, &address))
+                .await;
+        }
+    }
+}
+
 struct Conversation {
     api: Api,
     session: Session,
-    instance: u64,
+    sender: Sender,
+    /// Its IP address.
+    peer: String,
     requests: Streaming<ReportRequest>,
     turn: Option<Arc<Turn>>,
     /// The end of the last batch.
@@ -183,7 +208,7 @@ impl Conversation {
     }
 
     async fn commit(&mut self, batch: Batch) -> Result<Ack, Status> {
-        let sender = Sender { node: self.session.node.clone(), instance: self.instance };
+        let (sender, peer) = (self.sender.clone(), self.peer.clone());
         let policy = Arc::clone(&self.api.policy);
         let count = batch.messages.len();
         if count > MOST_MESSAGES_IN_A_BATCH {
@@ -211,7 +236,11 @@ impl Conversation {
                     "the store has been put back to an earlier state",
                 ));
             }
-            Ok(intake::take(draft, &policy, &sender, batch)?)
+            let taken = intake::take(draft, &policy, &sender, batch);
+            if taken.as_ref().is_err_and(|refusal| *refusal == intake::name_taken(&sender.node)) {
+                rivals::note(draft, &sender.node, &peer);
+            }
+            Ok(taken?)
         };
         let refusals = self.api.writer.write(pace, take).await??;
         self.api.writer.statistics.messages.fetch_add(count as u64, Relaxed);

@@ -1,6 +1,6 @@
 //! How a node gets a credential of its own.
 
-use gpuinv_model::{hostlist, limits::check_node_name};
+use gpuinv_model::{hostlist, limits::check_node_name, names::NodeNames};
 use gpuinv_proto::{
     Sha256,
     v1::{JoinRequest, Role, TokenInfo},
@@ -14,7 +14,12 @@ use crate::{
     trust::{Caller, issue},
 };
 
-pub(super) async fn join(api: &Api, caller: Caller, request: JoinRequest) -> Result<(), Status> {
+pub(super) async fn join(
+    api: &Api,
+    caller: Caller,
+    peer: &str,
+    request: JoinRequest,
+) -> Result<(), Status> {
     let token = caller.0.ok_or_else(|| {
         Status::failed_precondition("this server runs with --insecure, and needs no joining")
     })?;
@@ -23,6 +28,9 @@ pub(super) async fn join(api: &Api, caller: Caller, request: JoinRequest) -> Res
         .map_err(|_| Status::invalid_argument("a secret's hash has 32 bytes"))?;
     if let Err(reason) = api.register(&token, &request, &hash).await.map_err(unwritable)? {
         warn!("refused a join as {} with the token {}: {reason}", request.node, token.id);
+        if token.host_list.is_empty() || is_made_for(&token, &request.node, &api.writer.fleet()) {
+            api.note_rival(&request.node, peer).await;
+        }
         return Err(Status::permission_denied(reason));
     }
     debug!("{} joined with the token {}", request.node, token.id);
@@ -66,6 +74,17 @@ impl Api {
     }
 }
 
+/// A token for `gpu01` serves `GPU01` or `gpu01.a` too, unless it could mean another node.
+fn is_made_for(token: &TokenInfo, name: &String, fleet: &Fleet) -> bool {
+    let listed = hostlist::expand(&token.host_list).unwrap_or_default();
+    if listed.is_empty() || listed.contains(name) {
+        return !listed.is_empty();
+    }
+    let nodes: NodeNames =
+        fleet.ledger.nodes().map(|(node, _)| node).chain([name.as_str()]).collect();
+    listed.iter().any(|typed| nodes.candidates(typed) == [name])
+}
+
 fn may_join(
     token: &TokenInfo,
     request: &JoinRequest,
@@ -75,7 +94,7 @@ fn may_join(
     now_ms: i64,
 ) -> Result<(), String> {
     let name = &request.node;
-    let made_for_it = hostlist::expand(&token.host_list).is_ok_and(|names| names.contains(name));
+    let made_for_it = is_made_for(token, name, fleet);
     if !token.host_list.is_empty() && !made_for_it {
         return Err(format!("this token is for other nodes than {name}"));
     }

@@ -3,15 +3,29 @@
 use std::{
     collections::HashMap,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
 };
 
+use gpuinv_proto::v1::Hello;
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
+
+/// An agent that loses its connection is back well within this.
+const RECONNECT_WAIT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Default)]
 pub(super) struct Sessions(Arc<Mutex<Speakers>>);
 
-/// For each node, the run that speaks for it and what ends its connection.
-type Speakers = HashMap<String, (u64, Arc<CancellationToken>)>;
+type Speakers = HashMap<String, Speaker>;
+
+struct Speaker {
+    run: u64,
+    installation: u64,
+    /// Ends its connection.
+    ended: Arc<CancellationToken>,
+    /// The run for whose sake it has last shown that it lives.
+    outlived: Option<u64>,
+}
 
 /// Dropping it frees the node's name.
 pub(super) struct Session {
@@ -35,28 +49,56 @@ impl Sessions {
     }
 
     /// `None` while another run has the name: two machines must never be merged into one.
-    pub(super) fn open(
+    ///
+    /// After a reboot the old connection may look open for long. So if the same installation has it, it is
+    /// closed, and the newcomer gets the name unless the old run connects again.
+    pub(super) async fn open(
         &self,
-        node: &str,
-        run: u64,
+        hello: &Hello,
         stopping: &CancellationToken,
     ) -> Option<Session> {
+        if self.close_if_suspect(hello) {
+            sleep(RECONNECT_WAIT).await;
+            if let Some(speaker) =
+                self.all().get_mut(&hello.node).filter(|speaker| speaker.run != hello.run)
+            {
+                speaker.outlived = Some(hello.run);
+            }
+        }
         let mut all = self.all();
-        match all.get(node) {
-            Some((other_run, _)) if *other_run != run => return None,
-            Some((_, earlier)) => earlier.cancel(),
+        match all.get(&hello.node) {
+            Some(speaker) if speaker.run != hello.run => return None,
+            Some(earlier) => earlier.ended.cancel(),
             None => {}
         }
         let ended = Arc::new(stopping.child_token());
-        all.insert(node.to_owned(), (run, Arc::clone(&ended)));
-        Some(Session { sessions: self.clone(), node: node.to_owned(), ended })
+        let speaker = Speaker {
+            run: hello.run,
+            installation: hello.installation,
+            ended: Arc::clone(&ended),
+            outlived: None,
+        };
+        all.insert(hello.node.clone(), speaker);
+        Some(Session { sessions: self.clone(), node: hello.node.clone(), ended })
+    }
+
+    fn close_if_suspect(&self, hello: &Hello) -> bool {
+        let mut all = self.all();
+        let is_suspect = all.get(&hello.node).is_some_and(|speaker| {
+            let is_same = hello.installation != 0 && hello.installation == speaker.installation;
+            is_same && speaker.run != hello.run && speaker.outlived != Some(hello.run)
+        });
+        if is_suspect && let Some(speaker) = all.remove(&hello.node) {
+            speaker.ended.cancel();
+        }
+        is_suspect
     }
 }
 
 impl Drop for Session {
     fn drop(&mut self) {
         let mut all = self.sessions.all();
-        if all.get(&self.node).is_some_and(|(_, ended)| Arc::ptr_eq(ended, &self.ended)) {
+        if all.get(&self.node).is_some_and(|speaker| Arc::ptr_eq(&speaker.ended, &self.ended)) {
             all.remove(&self.node);
         }
     }
@@ -66,15 +108,35 @@ impl Drop for Session {
 mod tests {
     use super::*;
 
-    #[test]
-    fn a_name_is_one_runs_until_its_last_connection_ends() {
-        let (sessions, stopping) = (Sessions::default(), CancellationToken::new());
-        let first = sessions.open("n", 1, &stopping).unwrap();
-        let again = sessions.open("n", 1, &stopping).unwrap();
+    async fn open(sessions: &Sessions, run: u64, installation: u64) -> Option<Session> {
+        let hello = Hello { node: "n".into(), run, installation, ..Hello::default() };
+        sessions.open(&hello, &CancellationToken::new()).await
+    }
+
+    #[tokio::test]
+    async fn a_name_is_one_runs_until_its_last_connection_ends() {
+        let sessions = Sessions::default();
+        let first = open(&sessions, 1, 7).await.unwrap();
+        let again = open(&sessions, 1, 7).await.unwrap();
         assert!(first.ended.is_cancelled());
         drop(first);
-        assert!(sessions.open("n", 2, &stopping).is_none());
+        assert!(open(&sessions, 2, 8).await.is_none());
         drop(again);
-        assert!(sessions.open("n", 2, &stopping).is_some());
+        assert!(open(&sessions, 2, 8).await.is_some());
+    }
+
+    #[tokio::test]
+    async fn a_reboot_takes_over_a_dead_connection_and_a_copy_disturbs_a_live_one_only_once() {
+        let sessions = Sessions::default();
+        let dead = open(&sessions, 1, 7).await.unwrap();
+        let rebooted = open(&sessions, 2, 7).await.unwrap();
+        assert!(dead.ended.is_cancelled());
+        let reconnect = async {
+            rebooted.ended.cancelled().await;
+            open(&sessions, 2, 7).await.unwrap()
+        };
+        let (copy, alive) = tokio::join!(open(&sessions, 3, 7), reconnect);
+        assert!(copy.is_none() && open(&sessions, 3, 7).await.is_none());
+        assert!(!alive.ended.is_cancelled());
     }
 }

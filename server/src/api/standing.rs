@@ -11,11 +11,20 @@ pub(super) fn of(fleet: &Fleet, name: &str, now_ms: i64) -> Result<GetStandingRe
     let node = fleet
         .view(name, now_ms)
         .ok_or_else(|| Status::not_found("the server does not know this node yet"))?;
-    let open = node.state.findings.iter().filter(|record| !record.closed);
+    // A retired card gets no work, so its troubles do not make the node unfit.
+    let in_service = |card: Option<u64>| !card.is_some_and(|card| fleet.ledger.is_retired(card));
+    let open = node
+        .state
+        .findings
+        .iter()
+        .filter(|record| !record.closed && in_service(record.finding.card_id));
     let mut findings: Vec<_> = open.map(|record| node.finding(record)).collect();
     findings.retain(|finding| finding.muting() == Muting::Unspecified);
     findings.sort_by_key(|finding| Reverse(finding.severity));
-    let of_cards = node.slots().filter_map(|slot| fleet.ledger.card_cordon(slot.card));
+    let of_cards = node
+        .slots()
+        .filter(|slot| in_service(Some(slot.card)))
+        .filter_map(|slot| fleet.ledger.card_cordon(slot.card));
     let cordons = node.cordon(None).into_iter().chain(of_cards).cloned().collect();
     Ok(GetStandingResponse { stale: node.stale, findings, cordons })
 }

@@ -11,6 +11,8 @@ use gpuinv_proto::v1::{AgentMessage, GpuFacts, GpuState, Inventory, NodeStatus};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
+const MAX_OMISSIONS: usize = 16;
+
 pub(super) fn check(message: &AgentMessage) -> Result<(), String> {
     if message.inventory.is_some() || message.status.is_some() {
         at_most(message.encoded_len(), MESSAGE_BYTES, "bytes")?;
@@ -41,7 +43,8 @@ fn check_status(status: &NodeStatus) -> Result<(), String> {
             [&process.name, &process.user, &process.slurm_job, &process.pod].into_iter().flatten(),
         )?;
     }
-    short(status.source_durations_ms.keys())
+    at_most(status.omissions.len(), MAX_OMISSIONS, "omissions")?;
+    short(status.source_durations_ms.keys().chain(&status.omissions))
 }
 
 fn check_inventory(inventory: &Inventory) -> Result<(), String> {

@@ -191,6 +191,14 @@ impl Draft {
         self.checkpointed.insert(node.to_owned());
     }
 
+    /// Frees the live state of a node that has left the ledger.
+    pub(crate) fn release(&mut self, node: &str) {
+        if self.fleet.live.node(node).is_some() {
+            self.seal(node);
+            self.log(node, Step::Release(()));
+        }
+    }
+
     pub(crate) fn finish(mut self) -> (Fleet, Writes) {
         let live = &mut self.fleet.live;
         if !self.journal.nodes.is_empty() {

@@ -19,8 +19,10 @@ const MOST_REFUSALS: usize = 8;
 #[derive(Clone)]
 pub(crate) struct Sender {
     pub node: String,
-    /// Tells installations of the agent apart.
+    /// Tells installations of the agent apart, and the boots of each.
     pub instance: u64,
+    /// The same across boots. 0 if unknown.
+    pub installation: u64,
 }
 
 /// Returns why messages were left out. A refusal of the whole batch leaves it with the agent.
@@ -47,6 +49,9 @@ pub(crate) fn take(
     check_sender(draft, sender, is_newcomer, first)?;
     if is_newcomer {
         draft.log(node, Step::Instance(sender.instance));
+    }
+    if draft.live().node(node).is_some_and(|live| live.installation != sender.installation) {
+        draft.log(node, Step::Installation(sender.installation));
     }
 
     backfill::note_gaps(draft, node, committed, &batch);
@@ -86,17 +91,29 @@ fn check_sender(
     first: &AgentMessage,
 ) -> Result<(), Refusal> {
     let Some(live) = draft.live().node(&sender.node) else { return Ok(()) };
+    let lacks_inventory = first.inventory.is_none() && !first.is_placeholder();
     let Some(node) =
         draft.fleet().view(&sender.node, draft.now_ms).filter(|node| node.state.joined)
     else {
-        let lacks_inventory = first.inventory.is_none() && !first.is_placeholder();
         return match live.last_seen_ms.is_some() && lacks_inventory {
             true => Err(Refusal::Conflict("the node was retired, and must join again".to_owned())),
             false => Ok(()),
         };
     };
-    if is_newcomer && node.is_heard(draft.now_ms) {
+    // A boot that has been superseded cannot come back, so one that does is a copy on another machine.
+    let has_rebooted = sender.installation != 0
+        && sender.installation == live.installation
+        && ![live.instance, live.former_instance].contains(&Some(sender.instance));
+    if is_newcomer && !has_rebooted && node.is_heard(draft.now_ms) {
         return Err(name_taken(&sender.node));
+    }
+    // On a new connection the agent sends its inventory.
+    let has_lost_card =
+        || live.open.layout.gpus.iter().any(|seat| node.state.slot(&seat.slot).is_none());
+    if live.inventory_hash.is_none() && lacks_inventory && has_lost_card() {
+        return Err(Refusal::Conflict(
+            "a card of this node has been seen elsewhere since".to_owned(),
+        ));
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use super::{
     Draft, changes, identity,
     live::Step,
     memory,
-    record::{Card, Node, Profile, Record, Slot},
+    record::{Card, Declaration, Node, Profile, Record, Slot},
     whereabouts,
 };
 use crate::series::{Layout, Seat};
@@ -36,6 +36,8 @@ pub(super) fn take(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inven
     for (count, slot) in absent.enumerate() {
         intake.take_absence(slot, count < GPUS_PER_NODE);
     }
+
+    intake.fill_vacancies();
 
     let layout = Layout { id: inventory.layout, gpus: seats, metrics: inventory.metrics };
     let open = draft.live().node(node).map(|live| &live.open);
@@ -105,6 +107,22 @@ impl Intake<'_> {
             }
         }
         seat
+    }
+
+    /// A replacement for a retired card is expected to stay, as that card was.
+    fn fill_vacancies(&mut self) {
+        let Some(node) = self.draft.ledger().node(self.node) else { return };
+        let Some(old) = node.declaration.as_deref() else { return };
+        let filled =
+            self.draft.ledger().gpus_in_service(node).saturating_sub(old.gpus()).min(old.vacancies);
+        if filled > 0 {
+            let new = Declaration {
+                gpus: Some(old.gpus() + filled),
+                vacancies: old.vacancies - filled,
+                ..old.clone()
+            };
+            self.draft.put(self.time_ms, Record::Declaration(new));
+        }
     }
 
     fn learn_names(&mut self, slot: &Slot) {

@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use gpuinv_model::{PciAddress, text::natural_order};
+use gpuinv_model::{
+    PciAddress,
+    names::{self, Labels, NodeNames},
+    text::natural_order,
+};
 use gpuinv_proto::v1::{Cordon, NodeFacts, OpenclProfile};
 use imbl::{OrdSet, Vector};
 use xxhash_rust::xxh3::xxh3_64;
@@ -30,6 +34,9 @@ pub(crate) struct Ledger {
     /// Oldest first.
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
     card_cordons: Map<u64, Arc<CordonRecord>>,
+    card_labels: Map<u64, Arc<Labels>>,
+    /// The present name of each node that had another.
+    renames: Map<String, String>,
     leases: Map<String, Arc<Lease>>,
     /// Sorted ids of the leases on each card that has any.
     leases_by_card: Map<u64, Vec<String>>,
@@ -88,8 +95,10 @@ impl NodeState {
     }
 
     fn merge_labels(&mut self) {
-        let declared = self.declaration.iter().flat_map(|declaration| declaration.labels.clone());
-        self.labels = Arc::new(self.facts.labels.clone().into_iter().chain(declared).collect());
+        self.labels = Arc::new(match &self.declaration {
+            Some(declaration) => names::merge_labels(&self.facts.labels, &declaration.labels),
+            None => self.facts.labels.clone(),
+        });
     }
 }
 
@@ -103,8 +112,35 @@ impl Ledger {
         self.in_order.iter().map(|(name, node)| (&**name, &**node))
     }
 
+    pub(crate) fn node_names(&self) -> NodeNames<'_> {
+        self.nodes().map(|(name, _)| name).collect()
+    }
+
+    /// Each former name with the present one. A name that is in use again is another node's.
+    pub(crate) fn renames(&self) -> impl Iterator<Item = (&str, &str)> {
+        let renames = self.renames.iter().filter(|(old, _)| self.node(old).is_none());
+        renames.map(|(old, new)| (old.as_str(), new.as_str()))
+    }
+
+    pub(crate) fn present_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renames.get(name).filter(|_| self.node(name).is_none()).map_or(name, String::as_str)
+    }
+
+    pub(crate) fn card_labels(&self, card: u64) -> Option<&Labels> {
+        self.card_labels.get(&card).map(|labels| &**labels)
+    }
+
+    pub(crate) fn all_card_labels(&self) -> impl Iterator<Item = &Labels> {
+        self.card_labels.values().map(|labels| &**labels)
+    }
+
     pub(crate) fn card(&self, id: u64) -> Option<&Arc<Card>> {
         self.cards.get(&id)
+    }
+
+    /// Missing ones count, and retired ones do not.
+    pub(crate) fn gpus_in_service(&self, node: &NodeState) -> u32 {
+        node.slots.iter().filter(|slot| !self.is_retired(slot.card)).count() as u32
     }
 
     pub(crate) fn is_retired(&self, card: u64) -> bool {
@@ -223,6 +259,12 @@ impl Ledger {
                 self.leases.remove(&lease.id);
                 self.leases.extend(kept.then(|| (lease.id.clone(), Arc::new(lease))));
             }
+            Record::CardLabels(record) if kept => {
+                drop(self.card_labels.insert(record.card, record.labels.into()))
+            }
+            Record::CardLabels(record) => drop(self.card_labels.remove(&record.card)),
+            Record::Rename(rename) if kept => drop(self.renames.insert(rename.old, rename.new)),
+            Record::Rename(rename) => drop(self.renames.remove(&rename.old)),
             Record::Busy(busy) => self.change_node(&busy.node, |node| {
                 node.busy = if kept { busy.places } else { Vec::new() }
             }),

@@ -11,6 +11,7 @@ use prost::{Message, Oneof};
 use super::{
     Deadline, Map,
     backfill::Gaps,
+    rivals::Rival,
     view::MAX_CLOCK_SPREAD,
     vitals::{Vitals, slot_key},
 };
@@ -21,6 +22,7 @@ use crate::{
 
 /// An agent deletes a run's messages once they are committed, so it resends only from its last few.
 const REMEMBERED_RUNS: usize = 32;
+const RELEASED_RUNS: usize = 4;
 /// Of cards that have gone missing, so many are remembered.
 const MOST_VITALS: usize = 512;
 
@@ -42,7 +44,7 @@ pub(crate) struct Steps {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct StoredStep {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 15")]
+    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15")]
     pub step: Option<Step>,
 }
 
@@ -75,6 +77,14 @@ pub(crate) enum Step {
     /// This installation of the agent now speaks for the node.
     #[prost(fixed64, tag = "10")]
     Instance(u64),
+    /// What stays the same across the boots of the agent that speaks for the node.
+    #[prost(fixed64, tag = "11")]
+    Installation(u64),
+    #[prost(message, tag = "12")]
+    Rival(Rival),
+    /// The node has left the ledger. Only what its stored past and a return need is kept.
+    #[prost(message, tag = "13")]
+    Release(()),
     #[prost(message, tag = "15")]
     Gaps(Gaps),
 }
@@ -145,6 +155,14 @@ pub(crate) struct NodeLive {
     /// The clock lead that goes with each of `renewals`.
     #[prost(btree_map = "string, sint64", tag = "15")]
     renewal_leads: BTreeMap<String, i64>,
+    /// 0 if its agent has not said.
+    #[prost(fixed64, tag = "16")]
+    pub installation: u64,
+    /// The one that `instance` took over from.
+    #[prost(fixed64, optional, tag = "17")]
+    pub former_instance: Option<u64>,
+    #[prost(message, optional, boxed, tag = "18")]
+    pub rival: Option<Box<Rival>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Message)]
@@ -225,6 +243,9 @@ impl NodeLive {
                 self.reseat(&layout.gpus);
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
+            Step::Installation(installation) => self.installation = *installation,
+            Step::Rival(rival) => self.rival = Some(Box::new(rival.clone())),
+            Step::Release(()) => *self = std::mem::take(self).released(),
             Step::Gaps(gaps) => gaps.apply(self),
             Step::Sealed(count) => {
                 self.open.start_anew();
@@ -243,7 +264,8 @@ impl NodeLive {
                 }
             }
             Step::Instance(instance) => {
-                self.instance = Some(*instance);
+                self.former_instance = self.instance.replace(*instance);
+                (self.installation, self.rival) = (0, None);
                 // A time in the future is from a wrong clock, and would lock the newcomer out.
                 self.taken_over_ms = self
                     .last_seen_ms
@@ -251,6 +273,26 @@ impl NodeLive {
             }
         }
         Some(())
+    }
+
+    /// Whether it holds no more than [`Step::Release`] leaves.
+    pub(crate) fn is_released(&self) -> bool {
+        self.open.layout.metrics.is_empty() && self.vitals.is_empty() && self.status.is_none()
+    }
+
+    fn released(mut self) -> Self {
+        // An agent's spool may still hold acknowledged messages of its last few runs.
+        let marks = self.marks.split_off(self.marks.len().saturating_sub(RELEASED_RUNS));
+        Self {
+            position: self.position,
+            marks,
+            last_seen_ms: self.last_seen_ms,
+            sealed_blocks: self.sealed_blocks,
+            renewals: self.renewals,
+            renewal_leads: self.renewal_leads,
+            instance: self.instance,
+            ..Self::default()
+        }
     }
 
     fn note_tick(&mut self) {

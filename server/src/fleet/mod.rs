@@ -19,6 +19,7 @@ mod memory;
 mod moment;
 pub(crate) mod presence;
 pub(crate) mod record;
+pub(crate) mod rivals;
 mod standing;
 #[cfg(test)]
 pub(crate) mod testing;

@@ -13,7 +13,7 @@ pub(crate) struct Version {
     /// The record has ended. It keeps its last content, which says which record it was.
     #[prost(bool, tag = "1")]
     pub removed: bool,
-    #[prost(oneof = "Record", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12")]
+    #[prost(oneof = "Record", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14")]
     pub record: Option<Record>,
 }
 
@@ -42,6 +42,10 @@ pub(crate) enum Record {
     Lease(Lease),
     #[prost(message, tag = "12")]
     Busy(Busy),
+    #[prost(message, tag = "13")]
+    CardLabels(CardLabels),
+    #[prost(message, tag = "14")]
+    Rename(Rename),
 }
 
 impl Record {
@@ -62,6 +66,8 @@ impl Record {
             Self::Cordon(record) => format!("cordon/{}/{}", record.node, record.card.unwrap_or(0)),
             Self::Lease(lease) => format!("lease/{}", lease.id),
             Self::Busy(busy) => format!("busy/{}", busy.node),
+            Self::CardLabels(labels) => format!("labels/{}", labels.card),
+            Self::Rename(rename) => format!("rename/{}", rename.old),
         }
     }
 
@@ -211,6 +217,28 @@ pub(crate) struct Declaration {
     /// When the node, or that number, was last declared.
     #[prost(int64, tag = "4")]
     pub since_ms: i64,
+    /// By how much retiring cards has lowered `gpus`. Each replacement raises it again.
+    #[prost(uint32, tag = "5")]
+    pub vacancies: u32,
+}
+
+/// What administrators have said of a card. It goes before its node's labels.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct CardLabels {
+    #[prost(uint64, tag = "1")]
+    pub card: u64,
+    #[prost(btree_map = "string, string", tag = "2")]
+    pub labels: BTreeMap<String, String>,
+}
+
+/// What is stored under `old` is the history of the node `new`.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Rename {
+    #[prost(string, tag = "1")]
+    pub old: String,
+    /// Its present name, however often it has been renamed.
+    #[prost(string, tag = "2")]
+    pub new: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -135,7 +135,7 @@ pub(crate) fn deliver(draft: &mut Draft, node: &str, batch: Batch) -> Result<Vec
 }
 
 pub(crate) fn sender(node: &str) -> Sender {
-    Sender { node: node.to_owned(), instance: 1 }
+    Sender { node: node.to_owned(), instance: 1, installation: 0 }
 }
 
 pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {

@@ -2,6 +2,7 @@
 
 use gpuinv_model::{
     fields::{GpuRow, NodeRow},
+    names::merge_labels,
     time::SECOND,
 };
 use gpuinv_proto::v1;
@@ -141,6 +142,7 @@ impl<'a> NodeView<'a> {
             cordon: self.cordon(Some(slot.card)),
             leases: self.ledger().leases_on(slot.card),
             idle_since_ms: current.and(self.vitals(slot)).and_then(|vitals| vitals.idle_since_ms),
+            card_labels: self.ledger().card_labels(slot.card),
             ..GpuRow::new(self.name, &slot.facts)
         }
     }
@@ -155,7 +157,10 @@ impl<'a> NodeView<'a> {
     pub(crate) fn gpu_message(&self, slot: &'a Slot) -> v1::Gpu {
         v1::Gpu {
             faults: self.faults(&FaultOwner::Card(slot.card)),
-            labels: (*self.state.labels).clone(),
+            labels: match self.ledger().card_labels(slot.card) {
+                Some(own) => merge_labels(&self.state.labels, own),
+                None => (*self.state.labels).clone(),
+            },
             ..self.gpu_row(slot).to_message()
         }
     }

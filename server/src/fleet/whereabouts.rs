@@ -5,12 +5,14 @@ use gpuinv_proto::v1::{EventKind, GpuState};
 use super::{
     Draft, changes,
     live::Step,
-    record::{Card, Parting, Record, Slot, Stay},
+    record::{Card, CordonRecord, Parting, Record, Slot, Stay},
     view::MAX_CLOCK_SPREAD,
 };
 
 /// The first stay is kept, and the last ones.
 const MOST_STAYS: usize = 256;
+/// A card that keeps dropping off the bus must not grow with each return. Its events tell of them all.
+const MAX_STAYS_IN_A_ROW: usize = 4;
 
 fn card(draft: &Draft, id: u64) -> Card {
     draft.ledger().card(id).map(|card| Card::clone(card)).unwrap_or_default()
@@ -104,6 +106,7 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     card.retired &= at + 1 < card.stays.len();
     let neighbours = card.stays.windows(2).nth(at.saturating_sub(1));
     let moved = neighbours.and_then(|pair| changes::moved(&card, &pair[0], &pair[1]));
+    merge_oldest_returns(&mut card.stays);
     if card.stays.len() > MOST_STAYS {
         card.stays.remove(1);
     }
@@ -119,12 +122,57 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     {
         match is_present(&other) {
             // Should that node come back with this card, its inventory would look unchanged.
-            true => draft.log(&other.node, Step::Doubt(())),
+            true => {
+                draft.log(&other.node, Step::Doubt(()));
+                inherit_cordon(draft, &other);
+            }
             false => draft.remove(time_ms, Record::Slot(Slot::clone(&other))),
         }
     }
     draft.put(time_ms, Record::Card(card));
     moved.map(|event| draft.emit(event)).is_some()
+}
+
+fn merge_oldest_returns(stays: &mut Vec<Stay>) {
+    let same_slot = |a: &Stay, b: &Stay| (&a.node, &a.slot) == (&b.node, &b.slot);
+    let in_a_row = stays.chunk_by(same_slot).last().map_or(0, <[_]>::len);
+    if in_a_row > MAX_STAYS_IN_A_ROW {
+        let first = stays.len() - in_a_row;
+        let merged = stays.drain(first + 1..=first + in_a_row - MAX_STAYS_IN_A_ROW).next_back();
+        stays[first].until_ms = merged.and_then(|last| last.until_ms);
+    }
+}
+
+/// The card's node has never missed it, so this may be the same machine under a new name.
+fn inherit_cordon(draft: &mut Draft, former: &Slot) {
+    let cordon = draft.ledger().node(&former.node).and_then(|node| node.cordon.clone());
+    if let Some(cordon) = cordon.filter(|_| draft.ledger().card_cordon(former.card).is_none()) {
+        let record = CordonRecord {
+            node: String::new(),
+            card: Some(former.card),
+            ..CordonRecord::clone(&cordon)
+        };
+        draft.put(draft.now_ms, Record::Cordon(record));
+    }
+}
+
+/// Takes out of stale nodes the cards that have turned up elsewhere, so that each counts once.
+pub(crate) fn drop_departed(draft: &mut Draft) {
+    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
+    draft.revise(|draft| {
+        for node in fleet.views(now_ms).filter(|node| node.stale) {
+            let is_elsewhere = |slot: &&Slot| {
+                let home = fleet.ledger.slots_of(slot.card).into_iter().next();
+                is_present(slot)
+                    && home.is_some_and(|home| home.node != slot.node && is_present(home))
+            };
+            for slot in node.slots().filter(is_elsewhere) {
+                end_stay(draft, node.last_seen_ms().unwrap_or(now_ms), slot);
+                draft.remove(now_ms, Record::Slot(slot.clone()));
+                draft.log(node.name, Step::Doubt(()));
+            }
+        }
+    });
 }
 
 /// Notes when the card left, and what was last known of it.

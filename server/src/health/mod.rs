@@ -14,6 +14,7 @@ mod tests;
 mod xids;
 
 pub(crate) use course::event;
+use gpuinv_model::names::NodeNames;
 use gpuinv_proto::v1::Health;
 pub(crate) use node_rules::MOST_SKEW_S;
 use peers::Peers;
@@ -32,6 +33,8 @@ struct Case<'a> {
     fleet: &'a Fleet,
     node: NodeView<'a>,
     peers: &'a Peers<'a>,
+    /// Of the nodes that are not stale.
+    fresh_names: &'a NodeNames<'a>,
     policy: &'a Policy,
     now_ms: i64,
 }
@@ -73,8 +76,11 @@ type Found<'a> = (&'static Rule, Option<&'a Slot>, Symptom);
 pub(crate) fn assess(draft: &mut Draft, policy: &Policy) {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     let peers = Peers::of(&fleet, now_ms);
+    let fresh_names =
+        fleet.views(now_ms).filter(|node| !node.stale).map(|node| node.name).collect();
     for node in fleet.views(now_ms) {
-        let case = Case { fleet: &fleet, node, peers: &peers, policy, now_ms };
+        let case =
+            Case { fleet: &fleet, node, peers: &peers, fresh_names: &fresh_names, policy, now_ms };
         let mut found = Vec::new();
         for rule in RULES {
             match rule.check {

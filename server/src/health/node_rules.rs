@@ -94,6 +94,27 @@ pub(super) fn spool_failing(Case { node, now_ms, .. }: Case) -> Option<Symptom> 
     Some(Symptom::new(now_ms, "its agent cannot write or read its spool", problem))
 }
 
+pub(super) fn truncated(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
+    let omissions = &node.live?.status.as_ref()?.omissions;
+    let evidence = format!("left out: {}", omissions.join(", "));
+    (!omissions.is_empty())
+        .then(|| Symptom::new(now_ms, "has more than its agent can report", evidence))
+}
+
+pub(super) fn name_conflict(Case { node, fresh_names, now_ms, .. }: Case) -> Option<Symptom> {
+    let (since_ms, evidence) = match node.live?.confirmed_rival(now_ms) {
+        Some(rival) => (
+            rival.since_ms,
+            format!("an agent at {} is being refused, and its GPUs are not listed", rival.address),
+        ),
+        None => (
+            now_ms,
+            format!("{} reports too", fresh_names.twin(node.name).filter(|_| !node.stale)?),
+        ),
+    };
+    Some(Symptom::new(since_ms, "two machines have this name", evidence))
+}
+
 pub(super) fn driver_differs<'a>(Case { node, peers, .. }: Case<'a>) -> Option<Symptom> {
     peers::one_of_each(node).find_map(|first: &'a Slot| {
         let driver = peers::driver(node, first)?;

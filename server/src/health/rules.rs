@@ -78,8 +78,14 @@ pub(super) const RULES: &[Rule] = rules! {
         "A node's clock is over 30 s from the server's",
         "Check NTP on the node. Stored times are corrected meanwhile.";
     "spool_failing": Warning, Node(node::spool_failing),
-        "An agent cannot keep unsent data on disk",
+        "An agent cannot write or read its spool",
         "Free space in the agent's state folder, or make it writable.";
+    "report_truncated": Warning, Node(node::truncated),
+        "A node has more GPUs, processes or the like than an agent may report",
+        "What is left out is not watched. `gpuinv-agent scan` on the node shows what is reported.";
+    "name_conflict": Warning, Node(node::name_conflict),
+        "A second machine is refused the node's name, or reports under it in another case",
+        "Give one of the two agents another --name.";
     "driver_differs": Warning, NodeAndItsGpus(node::driver_differs),
         "A node's driver is not its peers'",
         "Install the driver that its peers have.";

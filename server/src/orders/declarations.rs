@@ -1,19 +1,21 @@
-//! Labels, and nodes that are expected.
+//! Nodes that are expected.
 
 use std::collections::BTreeSet;
 
 use gpuinv_model::{
     hostlist,
-    limits::{GPUS_PER_NODE, LABELS_PER_NODE, check_label, check_node_name},
+    limits::{GPUS_PER_NODE, check_node_name},
     text::counted,
 };
-use gpuinv_proto::v1::{Changed, Event, EventKind, ExpectRequest, LabelRequest, Subject};
+use gpuinv_proto::v1::{Changed, Event, EventKind, ExpectRequest};
 
-use super::{by, carry_out, check_texts, choose};
+pub(crate) use super::labels::label;
+use super::{by, carry_out, check_texts};
 use crate::fleet::{
     Draft, Refusal, changes,
     record::{Declaration, Record},
 };
+use crate::query::LazyNames;
 
 pub(super) fn declaration(draft: &Draft, node: &str) -> Declaration {
     let declared = draft.ledger().node(node).and_then(|node| node.declaration.as_deref());
@@ -24,71 +26,31 @@ pub(super) fn declaration(draft: &Draft, node: &str) -> Declaration {
     })
 }
 
-pub(crate) fn label(draft: &mut Draft, request: LabelRequest) -> Result<Changed, Refusal> {
-    check_texts([&request.author])?;
-    request
-        .set
-        .iter()
-        .try_for_each(|(key, value)| check_label(key, value))
-        .map_err(Refusal::Malformed)?;
-    let chosen = choose(draft, request.selection, Subject::Nodes)?;
-    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
-    let mut declarations = Vec::new();
-    for (node, _) in chosen.nodes(&fleet, now_ms) {
-        let mut declared = declaration(draft, node.name);
-        for key in &request.remove {
-            if declared.labels.remove(key).is_none() && node.state.facts.labels.contains_key(key) {
-                return Err(Refusal::Conflict(format!(
-                    "{} has the label '{key}' from its agent; remove that --label there",
-                    node.name
-                )));
-            }
-        }
-        declared.labels.extend(request.set.clone());
-        if declared.labels.len() > LABELS_PER_NODE {
-            return Err(Refusal::Malformed(format!(
-                "a node may be given at most {LABELS_PER_NODE} labels"
-            )));
-        }
-        declarations
-            .extend((declared != declaration(draft, node.name)).then_some((node, declared)));
-    }
-    Ok(carry_out(draft, |draft, changed| {
-        for (node, declared) in declarations {
-            draft.put(now_ms, Record::Declaration(declared));
-            let new =
-                draft.ledger().node(node.name).map(|node| node.labels.clone()).unwrap_or_default();
-            for event in changes::of_labels(node.name, now_ms, &node.state.labels, &new) {
-                draft.emit(by(&request.author, event));
-            }
-            changed.nodes.push(node.name.to_owned());
-        }
-    }))
-}
-
 pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Changed, Refusal> {
     check_texts([&request.author])?;
     if request.gpus_per_node() as usize > GPUS_PER_NODE {
         return Err(Refusal::Malformed(format!("a node has at most {GPUS_PER_NODE} GPUs")));
     }
-    let names = BTreeSet::from_iter(
-        hostlist::expand(&request.nodes.join(",")).map_err(Refusal::Malformed)?,
-    );
-    for name in &names {
+    let typed = hostlist::expand(&request.nodes.join(",")).map_err(Refusal::Malformed)?;
+    let (known, mut names) = (LazyNames::new(draft.ledger(), None), BTreeSet::new());
+    for name in &typed {
         check_node_name(name)
             .map_err(|rule| Refusal::Malformed(format!("'{name}' will not do, since {rule}")))?;
+        names.insert(known.resolve(name)?.unwrap_or(name).to_owned());
     }
     let now_ms = draft.now_ms;
     Ok(carry_out(draft, |draft, changed| {
         for name in names {
-            let old =
-                draft.ledger().node(&name).and_then(|node| Some(node.declaration.as_ref()?.gpus));
-            if old == Some(request.gpus_per_node) {
+            let old = draft.ledger().node(&name).and_then(|node| node.declaration.clone());
+            let has_vacancies = old.as_ref().is_some_and(|old| old.vacancies > 0);
+            let old = old.map(|old| old.gpus);
+            if old == Some(request.gpus_per_node) && !has_vacancies {
                 continue;
             }
             let declared = Declaration {
                 gpus: request.gpus_per_node,
                 since_ms: now_ms,
+                vacancies: 0,
                 ..declaration(draft, &name)
             };
             draft.put(now_ms, Record::Declaration(declared));

@@ -6,7 +6,9 @@ mod claims;
 pub(crate) mod cordons;
 pub(crate) mod declarations;
 pub(crate) mod expiry;
+pub(crate) mod labels;
 pub(crate) mod leases;
+pub(crate) mod rename;
 pub(crate) mod resolutions;
 pub(crate) mod retirement;
 #[cfg(test)]

@@ -8,8 +8,7 @@ use super::{by, carry_out, check_texts, choose, declarations::declaration, with_
 use crate::{
     fleet::{
         Draft, Ledger, Refusal, changes,
-        live::Step,
-        record::{Busy, Card, CordonRecord, Declaration, Node, Record, Silence, Slot},
+        record::{Busy, Card, Declaration, Node, Record, Silence, Slot},
         view::NodeView,
         whereabouts,
     },
@@ -41,7 +40,9 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
                 changed.nodes.push(node.name.to_owned());
                 continue;
             }
+            let mut retired = 0;
             for slot in slots.into_iter().filter(|slot| !fleet.ledger.is_retired(slot.card)) {
+                retired += 1;
                 retire_card(draft, slot);
                 draft.emit(by(
                     author,
@@ -49,11 +50,13 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
                 ));
                 changed.gpus.push(slot.place());
             }
-            expect_no_more(draft, node.name);
+            expect_no_more(draft, node.name, retired);
         }
         let named = BTreeSet::from_iter(chosen.parts().flat_map(|(_, part)| &part.cards));
         for card in named.into_iter().filter_map(|&id| fleet.ledger.card(id)) {
-            if let Some(last) = last_slot_of_departed(&fleet.ledger, card) {
+            // A card is often replaced first, and retired when it is sent away.
+            let has_departed = !card.retired && fleet.ledger.slots_of(card.id).is_empty();
+            if let Some(last) = last_slot(&fleet.ledger, card.id).filter(|_| has_departed) {
                 draft.put(now_ms, Record::Card(Card { retired: true, ..Card::clone(card) }));
                 let event = changes::gpu_event(EventKind::Retired, &last, now_ms, summary.clone());
                 draft.emit(by(author, event));
@@ -63,15 +66,14 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
     }))
 }
 
-/// A card is often replaced first, and retired when it is sent away.
-fn last_slot_of_departed(ledger: &Ledger, card: &Card) -> Option<Slot> {
+/// Where a card is, or else where it last was.
+pub(super) fn last_slot(ledger: &Ledger, id: u64) -> Option<Slot> {
+    if let Some(slot) = ledger.slots_of(id).first() {
+        return Some(Slot::clone(slot));
+    }
+    let card = ledger.card(id)?;
     let (node, facts) = (card.stays.last()?.node.clone(), card.parting.as_ref()?.facts.clone());
-    (!card.retired && ledger.slots_of(card.id).is_empty()).then(|| Slot {
-        node,
-        card: card.id,
-        facts,
-        ..Slot::default()
-    })
+    Some(Slot { node, card: id, facts, ..Slot::default() })
 }
 
 fn mark_retired(draft: &mut Draft, slot: &Slot) {
@@ -91,23 +93,32 @@ fn retire_card(draft: &mut Draft, slot: &Slot) {
 }
 
 /// Otherwise the node would now have too few GPUs.
-fn expect_no_more(draft: &mut Draft, name: &str) {
+fn expect_no_more(draft: &mut Draft, name: &str, retired: u32) {
     let Some(node) = draft.ledger().node(name) else { return };
-    let kept = node.slots.iter().filter(|slot| !draft.ledger().is_retired(slot.card));
-    let count = kept.count() as u32;
-    if node.expected_gpus().is_none_or(|expected| expected > count) {
+    let count = draft.ledger().gpus_in_service(node);
+    let old = declaration(draft, name);
+    let expected = old.gpus.unwrap_or(count + retired);
+    // A node that was short before is still short by as many.
+    let gpus = expected.saturating_sub(retired).max(count.min(expected));
+    if gpus < expected {
+        let vacancies = old.vacancies + expected - gpus;
         draft.put(
             draft.now_ms,
-            Record::Declaration(Declaration { gpus: Some(count), ..declaration(draft, name) }),
+            Record::Declaration(Declaration { gpus: Some(gpus), vacancies, ..old }),
         );
     }
 }
 
 fn retire_node(draft: &mut Draft, node: NodeView, author: &str) {
+    node.slots().for_each(|slot| mark_retired(draft, slot));
+    remove_node(draft, node, author);
+}
+
+/// Takes all of a node's records out of the ledger, and frees its name.
+pub(super) fn remove_node(draft: &mut Draft, node: NodeView, author: &str) {
     let (now_ms, name, state) = (draft.now_ms, node.name.to_owned(), node.state);
     for slot in node.slots() {
         whereabouts::end_stay(draft, node.last_seen_ms().unwrap_or(now_ms), slot);
-        mark_retired(draft, slot);
     }
     for record in state.findings.iter().filter(|record| record.counts()) {
         draft.emit(by(author, health::event(EventKind::FindingClosed, node, record, now_ms)));
@@ -120,16 +131,12 @@ fn retire_node(draft: &mut Draft, node: NodeView, author: &str) {
         (!state.busy.is_empty())
             .then(|| Record::Busy(Busy { node: name.clone(), places: Vec::new() })),
         state.declaration.as_deref().cloned().map(Record::Declaration),
-        state.cordon.is_some().then(|| {
-            Record::Cordon(CordonRecord { node: name.clone(), ..CordonRecord::default() })
-        }),
+        state.cordon.as_deref().cloned().map(Record::Cordon),
     ];
     slots
         .chain(findings)
         .chain(others.into_iter().flatten())
         .for_each(|record| draft.remove(now_ms, record));
     draft.free_name(&name);
-    if node.live.is_some() {
-        draft.log(&name, Step::Doubt(()));
-    }
+    draft.release(&name);
 }

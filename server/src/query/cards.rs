@@ -43,6 +43,7 @@ fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
         facts: slot.map(|slot| &slot.facts).or(parting.map(|parting| &parting.facts)).cloned(),
         stays: card.stays.iter().enumerate().map(stay).collect(),
         retired: card.retired,
+        labels: fleet.ledger.card_labels(card.id).cloned().unwrap_or_default(),
         ecc_corrected_lifetime: vitals
             .and_then(|vitals| vitals.ecc_corrected_lifetime)
             .or_else(|| parting?.ecc_corrected_lifetime),

@@ -6,6 +6,7 @@ use gpuinv_model::{
     Column, Table, Value, ValueType,
     fields::{Gpu, Node, Origin, Subject as _},
     limits::check_label,
+    names::{label, label_key},
     text::{closest, did_you_mean, truncate},
 };
 use gpuinv_proto::v1::Subject;
@@ -84,7 +85,7 @@ impl<'a> Catalogue<'a> {
             .map(|field| field.name())
             .chain(Node::fields().iter().map(|field| field.name()));
         let usual = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(typed));
-        let label = || self.label_keys().contains(typed).then(|| format!("label.{typed}"));
+        let label = || label_key(self.label_keys(), typed).map(|key| format!("label.{key}"));
         match usual
             .map(|(_, name)| (*name).to_owned())
             .or_else(label)
@@ -95,27 +96,32 @@ impl<'a> Catalogue<'a> {
         }
     }
 
-    fn label_keys(&self) -> BTreeSet<&str> {
-        self.ledger.nodes().flat_map(|(_, node)| node.labels.keys()).map(String::as_str).collect()
+    fn node_label_keys(&self) -> impl Iterator<Item = &'a str> {
+        self.ledger.nodes().flat_map(|(_, node)| node.labels.keys()).map(String::as_str)
     }
 
-    /// A label that no node has yet may still be asked for, unless it looks like a slip.
+    fn card_label_keys(&self) -> impl Iterator<Item = &'a str> {
+        self.ledger.all_card_labels().flat_map(|labels| labels.keys()).map(String::as_str)
+    }
+
+    fn label_keys(&self) -> BTreeSet<&str> {
+        self.node_label_keys().chain(self.card_label_keys()).collect()
+    }
+
+    /// A label that nothing has is unknown everywhere, so that a filter does not break as the labels change.
     fn label(&self, typed: &str) -> Result<Field, String> {
-        let mut key = typed.to_owned();
-        if !self.ledger.nodes().any(|(_, node)| node.labels.contains_key(typed)) {
-            match closest(typed, self.label_keys()) {
-                Some(near) if near.eq_ignore_ascii_case(typed) => key = near.to_owned(),
-                Some(near) => {
-                    return Err(format!(
-                        "no node has the label '{typed}'; did you mean 'label.{near}'?"
-                    ));
-                }
-                None => check_label(typed, "")?,
-            }
-        }
+        check_label(typed, "")?;
+        let on_cards = label_key(self.card_label_keys(), typed);
+        let exact = self.node_label_keys().find(|key| *key == typed);
+        let on_nodes = exact.or_else(|| label_key(self.node_label_keys(), typed));
+        let key = on_nodes.or(on_cards).unwrap_or(typed).to_owned();
+        let of_gpu = on_cards.is_some() && (self.subject != Subject::Nodes || on_nodes.is_none());
         let column = Column::new(&format!("label.{key}"), ValueType::Unspecified);
-        let get = Arc::new(move |row: Row| row.node.labels.get(&key).into());
-        Ok(Field { column, of_gpu: false, origin: Origin::Ledger, get })
+        let get = Arc::new(move |row: Row| {
+            let own = row.gpu.and_then(|gpu| label(row.ledger.card_labels(gpu.card?)?, &key));
+            own.or_else(|| label(row.node.labels, &key)).into()
+        });
+        Ok(Field { column, of_gpu, origin: Origin::Ledger, get })
     }
 
     fn opencl_keys(&self) -> BTreeSet<&str> {

@@ -20,9 +20,16 @@ pub(crate) fn groups<T>(
             continue;
         }
         name.clear();
-        for value in &key {
+        for (column, value) in columns.iter().zip(&key) {
+            let known = u8::from(value.is_known());
             // Writing to a string cannot fail.
-            let _ = write!(name, "{}{value}\0", u8::from(value.is_known()));
+            let _ = match column.value_type {
+                // People type labels, and filters take any case for the same value.
+                ValueType::Unspecified => {
+                    write!(name, "{known}{}\0", value.to_string().to_lowercase())
+                }
+                _ => write!(name, "{known}{value}\0"),
+            };
         }
         at = places.get(&name).copied().unwrap_or_else(|| {
             places.insert(name.clone(), groups.len());

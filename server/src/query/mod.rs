@@ -29,6 +29,6 @@ pub(crate) use past::{Detail, PastQuery};
 pub(crate) use reports::{Reporter, UsageReport};
 pub(crate) use select::Chosen;
 pub(crate) use table::table;
-pub(crate) use targets::Part;
+pub(crate) use targets::{LazyNames, Part};
 pub(crate) use timeline::Timeline;
 pub(crate) use watch::Watched;

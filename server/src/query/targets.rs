@@ -1,13 +1,17 @@
 //! Finds the nodes, slots and cards that targets name.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use gpuinv_model::{
     Target, hostlist,
+    names::NodeNames,
     text::{did_you_mean, natural_order, truncate},
 };
 
-use crate::fleet::{Fleet, Ledger, Refusal, record::Slot, view::NodeView};
+use crate::fleet::{Fleet, Ledger, Live, Refusal, record::Slot, view::NodeView};
 
 /// What was chosen of one node.
 #[derive(Clone, Default, PartialEq)]
@@ -28,6 +32,50 @@ impl Part {
     }
 }
 
+/// Says which nodes a name means. Most names are exact, and need no index of the others.
+pub(crate) struct LazyNames<'a> {
+    ledger: &'a Ledger,
+    /// With it, retired nodes count too, for the sake of their past.
+    live: Option<&'a Live>,
+    present: OnceCell<NodeNames<'a>>,
+    former: OnceCell<NodeNames<'a>>,
+}
+
+impl<'a> LazyNames<'a> {
+    pub(crate) fn new(ledger: &'a Ledger, live: Option<&'a Live>) -> Self {
+        Self { ledger, live, present: OnceCell::new(), former: OnceCell::new() }
+    }
+
+    fn is_exact(&self, typed: &str) -> bool {
+        self.ledger.node(typed).is_some()
+            || self.live.is_some_and(|live| live.node(typed).is_some())
+    }
+
+    /// The present nodes' names, unless the name means none of those.
+    fn index_for(&self, typed: &str) -> &NodeNames<'a> {
+        let present = self.present.get_or_init(|| self.ledger.node_names());
+        if !present.candidates(typed).is_empty() {
+            return present;
+        }
+        self.former.get_or_init(|| {
+            self.live.iter().flat_map(|live| live.nodes()).map(|(name, _)| name).collect()
+        })
+    }
+
+    pub(super) fn candidates<'b>(&'b self, typed: &'b str) -> Vec<&'b str> {
+        if self.is_exact(typed) { vec![typed] } else { self.index_for(typed).candidates(typed) }
+    }
+
+    /// A former name gives the present one.
+    pub(crate) fn resolve<'b>(&'b self, typed: &'b str) -> Result<Option<&'b str>, Refusal> {
+        let name = match self.is_exact(typed) {
+            true => Some(typed),
+            false => self.index_for(typed).resolve(typed).map_err(Refusal::Malformed)?,
+        };
+        Ok(name.map(|name| self.ledger.present_name(name)))
+    }
+}
+
 /// No targets choose the whole fleet.
 pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String, Part)>, Refusal> {
     if targets.is_empty() {
@@ -38,7 +86,7 @@ pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String,
             .map(|(name, _)| (name.to_owned(), whole.clone()))
             .collect());
     }
-    let mut parts = BTreeMap::new();
+    let (mut parts, names) = (BTreeMap::new(), LazyNames::new(&fleet.ledger, Some(&fleet.live)));
     let mut room = hostlist::MOST_HOSTS;
     for text in targets {
         let shown = truncate(text, 100);
@@ -47,8 +95,16 @@ pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String,
         room = room
             .checked_sub(target.names.len())
             .ok_or_else(|| malformed("the targets name too many nodes"))?;
-        if !choose(fleet, text, &target, &mut parts) {
-            return Err(Refusal::NotFound(not_found(&fleet.ledger, shown, &target)));
+        if !choose(&names, text, &target, &mut parts)? {
+            return Err(Refusal::NotFound(not_found(&names, shown, &target)));
+        }
+    }
+    for (old, new) in fleet.ledger.renames() {
+        if let Some(part) =
+            parts.get(new).filter(|part| part.whole || !part.slots.is_empty()).cloned()
+        {
+            let former = parts.entry(old.to_owned()).or_default();
+            (former.whole, former.slots) = (part.whole, part.slots);
         }
     }
     let mut parts: Vec<_> = parts.into_iter().collect();
@@ -57,48 +113,47 @@ pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String,
 }
 
 /// Whether the target named anything. Names in a host list that do not exist are passed over.
-fn choose(fleet: &Fleet, text: &str, target: &Target, parts: &mut BTreeMap<String, Part>) -> bool {
-    let (ledger, mut found) = (&fleet.ledger, false);
+fn choose(
+    names: &LazyNames,
+    text: &str,
+    target: &Target,
+    parts: &mut BTreeMap<String, Part>,
+) -> Result<bool, Refusal> {
+    let (ledger, mut found) = (names.ledger, false);
     // A serial number may hold characters that would part a host list.
     let whole_text = Some(text.trim()).filter(|_| target.names.len() > 1);
-    for name in target.names.iter().map(String::as_str).chain(whole_text) {
-        match (ledger.node(name), target.place) {
-            // A retired node still has its past.
-            (node, None) if node.is_some() || fleet.live.node(name).is_some() => {
-                parts.entry(name.to_owned()).or_default().whole = true;
-                found = true;
+    for typed in target.names.iter().map(String::as_str).chain(whole_text) {
+        let cards: Vec<_> = ledger.cards_named(typed).collect();
+        if target.place.is_none() && !names.is_exact(typed) && !cards.is_empty() {
+            for (card, stay) in
+                cards.iter().flat_map(|card| card.stays.iter().map(move |stay| (card.id, stay)))
+            {
+                parts.entry(stay.node.clone()).or_default().cards.insert(card);
             }
-            (Some(node), Some(place)) => {
-                let Some(at) = place.find(node.slots.iter().map(|slot| &slot.facts)) else {
-                    continue;
-                };
-                parts
-                    .entry(name.to_owned())
-                    .or_default()
-                    .slots
-                    .insert(node.slots[at].facts.slot.clone());
-                found = true;
-            }
-            (_, None) => {
-                for card in ledger.cards_named(name) {
-                    for stay in &card.stays {
-                        parts.entry(stay.node.clone()).or_default().cards.insert(card.id);
-                    }
-                    found = true;
-                }
-            }
-            (None, Some(_)) => {}
+            found = true;
+            continue;
         }
+        let Some(name) = names.resolve(typed)? else { continue };
+        if let Some(place) = target.place {
+            let slots = ledger.node(name).map_or(&[][..], |node| &node.slots);
+            let Some(at) = place.find(slots.iter().map(|slot| &slot.facts)) else { continue };
+            parts.entry(name.to_owned()).or_default().slots.insert(slots[at].facts.slot.clone());
+        } else {
+            parts.entry(name.to_owned()).or_default().whole = true;
+        }
+        found = true;
     }
-    found
+    Ok(found)
 }
 
-fn not_found(ledger: &Ledger, shown: &str, target: &Target) -> String {
+fn not_found(names: &LazyNames, shown: &str, target: &Target) -> String {
+    let ledger = names.ledger;
     let hint = || match &target.names[..] {
         [name] => did_you_mean(name, ledger.nodes().map(|(name, _)| name)),
         _ => String::new(),
     };
-    match (target.place, target.names.iter().find(|name| ledger.node(name).is_some())) {
+    let mut known = target.names.iter().filter_map(|name| names.resolve(name).ok()?);
+    match (target.place, known.find(|name| ledger.node(name).is_some())) {
         (Some(place), Some(node)) => {
             format!("{node} has no GPU {place}; `gpuinv gpus {node}` lists its GPUs")
         }

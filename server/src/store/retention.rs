@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::Args;
-use gpuinv_model::time::{DAY, HOUR, millis, parse_duration};
+use gpuinv_model::time::{DAY, HOUR, millis, parse_retention};
 use gpuinv_proto::v1::EventKind;
 
 use super::Store;
@@ -16,10 +16,10 @@ const MOST_AT_ONCE: i64 = HOUR;
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Retention {
     /// How long each sample is kept
-    #[arg(long, env = "GPUINV_KEEP_SAMPLES", value_name = "DURATION", default_value = "14d", value_parser = parse_duration)]
+    #[arg(long, env = "GPUINV_KEEP_SAMPLES", value_name = "DURATION", default_value = "14d", value_parser = parse_retention)]
     pub keep_samples: Duration,
     /// How long hourly and daily rollups are kept
-    #[arg(long, env = "GPUINV_KEEP_ROLLUPS", value_name = "DURATION", default_value = "400d", value_parser = parse_duration)]
+    #[arg(long, env = "GPUINV_KEEP_ROLLUPS", value_name = "DURATION", default_value = "400d", value_parser = parse_retention)]
     pub keep_rollups: Duration,
 }
 

@@ -1,9 +1,12 @@
-//! A piece of network that can be cut and stalled.
+//! A piece of network that can be cut, stalled and silenced.
 
 use std::{
     io::{Read, Write},
     net::{Shutdown, TcpListener, TcpStream},
-    sync::{Arc, Condvar, Mutex},
+    sync::{
+        Arc, Condvar, Mutex,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
     thread,
 };
 
@@ -21,6 +24,8 @@ pub(super) enum Wire {
 struct Shared {
     state: Mutex<(Wire, Vec<TcpStream>)>,
     changed: Condvar,
+    /// How often it has been silenced.
+    silenced: AtomicU32,
 }
 
 pub(super) struct Proxy {
@@ -56,6 +61,11 @@ impl Proxy {
         proxy
     }
 
+    /// The open connections lose all that is sent on them from now on, even their end. New ones work.
+    pub(super) fn silence(&self) {
+        self.shared.silenced.fetch_add(1, SeqCst);
+    }
+
     pub(super) fn set(&self, wire: Wire) {
         let mut state = self.shared.state.lock().unwrap();
         state.0 = wire;
@@ -67,16 +77,19 @@ impl Proxy {
 }
 
 fn carry(mut from: TcpStream, mut to: TcpStream, shared: &Shared) {
-    let mut buffer = [0; 16 << 10];
+    let (mut buffer, silenced) = ([0; 16 << 10], shared.silenced.load(SeqCst));
+    let is_silent = || shared.silenced.load(SeqCst) != silenced;
     while let Ok(count @ 1..) = from.read(&mut buffer) {
         drop(
             shared
                 .changed
                 .wait_while(shared.state.lock().unwrap(), |state| state.0 == Wire::Stalled),
         );
-        if to.write_all(&buffer[..count]).is_err() {
+        if !is_silent() && to.write_all(&buffer[..count]).is_err() {
             break;
         }
     }
-    let _ = to.shutdown(Shutdown::Both);
+    if !is_silent() {
+        let _ = to.shutdown(Shutdown::Both);
+    }
 }

@@ -21,6 +21,7 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.AdminService/Cordon", "admin"),
     ("gpuinv.v1.AdminService/Expect", "admin"),
     ("gpuinv.v1.AdminService/Label", "admin"),
+    ("gpuinv.v1.AdminService/Rename", "admin"),
     ("gpuinv.v1.AdminService/Resolve", "admin"),
     ("gpuinv.v1.AdminService/Retire", "admin"),
     ("gpuinv.v1.AdminService/Uncordon", "admin"),

@@ -165,7 +165,7 @@ fn two_machines_with_one_name_are_never_merged() {
     second.run = 2;
     let mut spooled = second.batch([START_MS]);
     let send = |bench: &mut Bench, batch: Batch| {
-        let sender = Sender { node: "n".into(), instance: 2 };
+        let sender = Sender { instance: 2, ..sender("n") };
         bench.change(|draft| intake::take(draft, &Policy::default(), &sender, batch))
     };
     (0..5).for_each(|_| bench.hear(&mut first));

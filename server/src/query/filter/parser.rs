@@ -10,7 +10,7 @@ use super::{
     quantity,
     test::Test,
 };
-use crate::query::{Catalogue, Field};
+use crate::query::{Catalogue, Field, targets::LazyNames};
 
 const DEEPEST: usize = 32;
 const MOST_TESTS: usize = 256;
@@ -27,7 +27,9 @@ pub(super) fn parse(
     if tokens.is_empty() {
         return Ok(None);
     }
+    let nodes = LazyNames::new(catalogue.ledger, None);
     let mut parser = Parser {
+        nodes: &nodes,
         tokens,
         end: length..length,
         catalogue,
@@ -50,6 +52,7 @@ struct Parser<'a> {
     depth: usize,
     tests: usize,
     host_room: usize,
+    nodes: &'a LazyNames<'a>,
 }
 
 impl<'a> Parser<'a> {
@@ -160,8 +163,8 @@ impl<'a> Parser<'a> {
         if self.take(&["unknown", "null"]) {
             return Ok(Test::Unknown);
         }
-        let mut room = self.host_room;
-        let test = self.value(field, |text| Test::equal(field, text, &mut room));
+        let (mut room, nodes) = (self.host_room, self.nodes);
+        let test = self.value(field, |text| Test::equal(field, text, &mut room, nodes));
         self.host_room = room;
         test
     }

@@ -41,14 +41,15 @@ pub(super) fn number(column: &Column, text: &str) -> Result<f64, String> {
             split(text).ok_or_else(|| format!("'{name}' is a size, such as 80GiB"))?;
         return Ok(number * bytes_in(&unit, number)?[0]);
     }
+    if column.unit == "s" && split(text).is_some_and(|(_, _, unit)| !unit.is_empty()) {
+        let length_ms = time::parse_age(text.trim_start_matches('-'))
+            .map_err(|why| format!("'{name}' is a length of time; {why}"))?;
+        return Ok(length_ms as f64 / if text.starts_with('-') { -1000.0 } else { 1000.0 });
+    }
     let units =
         UNITS.iter().find(|(unit, _)| *unit == column.unit).map_or(&[][..], |(_, units)| units);
     let read = split(text).and_then(|(_, number, unit)| match unit.as_str() {
         "" => Some(number),
-        _ if column.unit == "s" => {
-            let length = time::parse_duration(text.trim_start_matches('-')).ok()?;
-            Some(length.as_secs_f64().copysign(number))
-        }
         _ => units.iter().find(|(name, _)| *name == unit).map(|(_, scale)| number * scale),
     });
     read.ok_or_else(|| match column.unit.as_str() {
@@ -104,6 +105,6 @@ fn bytes_in(unit: &str, number: f64) -> Result<[f64; 2], String> {
 pub(super) fn moment(text: &str) -> Result<i64, String> {
     match time::parse_duration(text) {
         Ok(_) => Err(format!("write '{text} ago'; < then means before that, and > since")),
-        Err(_) => time::parse_time(&text.to_ascii_lowercase()),
+        Err(_) => time::parse_time(text),
     }
 }

@@ -8,7 +8,9 @@ use gpuinv_model::{
 };
 
 use super::quantity;
-use crate::query::{Field, order::order};
+use crate::query::{Field, order::order, targets::LazyNames};
+
+const TOO_MANY_HOSTS: &str = "the filter's host lists name too many nodes";
 
 /// Texts are in lower case.
 pub(super) enum Test {
@@ -16,7 +18,10 @@ pub(super) enum Test {
     Flag(bool),
     Within(Vec<RangeInclusive<f64>>),
     Text(String),
+    /// Any of these names.
     Hosts(HashSet<String>),
+    /// Any of these nodes, spelt exactly.
+    Nodes(HashSet<String>),
     Contains(String),
     /// The value is on this side of the version, or equal to it.
     Version(Ordering, String),
@@ -27,7 +32,12 @@ pub(super) enum Test {
 
 impl Test {
     /// `host_room` is how many more names the filter's host lists may have.
-    pub(super) fn equal(field: &Field, text: &str, host_room: &mut usize) -> Result<Self, String> {
+    pub(super) fn equal(
+        field: &Field,
+        text: &str,
+        host_room: &mut usize,
+        nodes: &LazyNames,
+    ) -> Result<Self, String> {
         let (column, lower) = (&field.column, text.to_lowercase());
         match column.value_type {
             ValueType::Flag => match lower.as_str() {
@@ -46,7 +56,7 @@ impl Test {
                 column.name,
                 text.replace('*', "")
             )),
-            ValueType::Host => Self::hosts(hostlist::expand(&lower)?, host_room),
+            ValueType::Host => Self::nodes(hostlist::expand(text)?, host_room, nodes),
             ValueType::Time => Err(format!("'{}' is a time; compare it with < or >", column.name)),
             ValueType::Version | ValueType::Address => Self::beyond(field, Ordering::Equal, text),
             // Racks and rows are numbered as nodes are.
@@ -60,9 +70,22 @@ impl Test {
         }
     }
 
+    /// A name that means no node yet matches one that joins later, in any case.
+    fn nodes(typed: Vec<String>, room: &mut usize, nodes: &LazyNames) -> Result<Self, String> {
+        *room = room.checked_sub(typed.len()).ok_or(TOO_MANY_HOSTS)?;
+        let (mut known, mut unknown) = (HashSet::new(), HashSet::new());
+        for name in typed {
+            let meant = nodes.candidates(&name);
+            if meant.is_empty() {
+                unknown.insert(name.to_lowercase());
+            }
+            known.extend(meant.into_iter().map(str::to_owned));
+        }
+        Ok(Self::OneOf(vec![Self::Nodes(known), Self::Hosts(unknown)]))
+    }
+
     fn hosts(names: Vec<String>, room: &mut usize) -> Result<Self, String> {
-        *room =
-            room.checked_sub(names.len()).ok_or("the filter's host lists name too many nodes")?;
+        *room = room.checked_sub(names.len()).ok_or(TOO_MANY_HOSTS)?;
         Ok(Self::Hosts(names.into_iter().collect()))
     }
 
@@ -128,6 +151,7 @@ impl Test {
                 .as_number()
                 .is_some_and(|number| ranges.iter().any(|range| range.contains(&number))),
             (Self::Text(text), _) => lower() == *text,
+            (Self::Nodes(nodes), _) => matches!(value, Value::Text(name) if nodes.contains(name)),
             (Self::Hosts(hosts), _) => hosts.contains(&lower()),
             (Self::Contains(text), _) => lower().contains(text),
             (Self::Version(side, typed), _) => version_order(&value.to_string(), typed) == *side,

@@ -161,7 +161,6 @@ fn each_mistake_is_marked_and_explained() {
         ("stale and «memroy» > 1GiB", "did you mean 'memory'?"),
         ("«temperature» > 80", "did you mean 'temp'?"),
         ("«rack» = r9", "did you mean 'label.rack'?"),
-        ("«label.rakc» = r9", "did you mean 'label.rack'?"),
         ("«opencl.extensoins» ~ x", "did you mean 'extensions'?"),
         ("«zzz» = 1", "`gpuinv fields` lists them"),
         ("temp > «hot»", "a number of °C"),

@@ -9,6 +9,8 @@ use crate::fleet::{
     testing::{Agent, Cluster, gpu, targets},
 };
 
+mod names;
+
 const NOTHING: [&str; 0] = [];
 
 fn matching(filter: &str) -> Option<Selection> {
