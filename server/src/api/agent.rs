@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use gpuinv_model::limits::check_node_name;
 use gpuinv_proto::v1::{
     Ack, Batch, ClockQuery, ClockReading, GetStandingRequest, GetStandingResponse, JoinRequest,
-    JoinResponse, Mark, ReportRequest, ReportResponse, Welcome, agent_service_server::AgentService,
+    JoinResponse, ReportRequest, ReportResponse, Welcome, agent_service_server::AgentService,
     report_request::Body as Ask, report_response::Body as Reply,
 };
 use gpuinv_terminal::escape;
@@ -93,7 +93,7 @@ impl AgentService for Api {
             peer,
             requests,
             turn,
-            acknowledged: None,
+            epoch: fleet.epoch,
             has_backlog: false,
             leap: self.writer.clock.next_leap(),
             window: (Instant::now(), 0),
@@ -135,8 +135,8 @@ struct Conversation {
     peer: String,
     requests: Streaming<ReportRequest>,
     turn: Option<Arc<Turn>>,
-    /// The end of the last batch.
-    acknowledged: Option<Mark>,
+    /// Of the store that the welcome told of.
+    epoch: u64,
     has_backlog: bool,
     /// Cancelled once the time that the agent was told no longer holds.
     leap: CancellationToken,
@@ -216,22 +216,17 @@ impl Conversation {
                 "a batch has at most {MOST_MESSAGES_IN_A_BATCH} messages"
             )));
         }
-        let end =
-            batch.messages.last().map(|last| Mark { run: batch.run, sequence: last.sequence });
         let pace = if batch.more_follows { Pace::Backlog } else { Pace::Grouped };
         self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more_follows));
         self.has_backlog = batch.more_follows;
-        let earlier = std::mem::replace(&mut self.acknowledged, end);
-        let leap = self.leap.clone();
+        let (leap, epoch) = (self.leap.clone(), self.epoch);
         let take = move |draft: &mut Draft| {
             // On a new connection the agent measures its clock again, and sends the batch with the new offset.
             if leap.is_cancelled() {
                 return Err(Status::unavailable("the server's clock was set"));
             }
-            let committed =
-                |run| draft.live().node(&sender.node).map_or(0, |live| live.committed(run));
             // On a new connection the agent learns what the store lacks, and sends that again.
-            if earlier.is_some_and(|earlier| committed(earlier.run) < earlier.sequence) {
+            if draft.fleet().epoch != epoch {
                 return Err(Status::failed_precondition(
                     "the store has been put back to an earlier state",
                 ));

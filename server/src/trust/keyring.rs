@@ -108,14 +108,16 @@ impl Keyring {
         let mut mark = self.refreshing.lock().await;
         let changes = self.store.tokens_after(*mark).await?;
         let stored = &mut self.known().stored;
-        if changes.from_the_start {
-            stored.drain().for_each(|(_, key)| key.ended.cancel());
-        }
+        let mut replaced = if changes.from_the_start { std::mem::take(stored) } else { HashMap::new() };
         for (hash, info) in changes.tokens {
-            let key = self.key(info);
-            // A token changes only in when it ends.
-            stored.insert(hash, key).into_iter().for_each(|old| old.ended.cancel());
+            let mut key = self.key(info);
+            // The calls of a token that is still in force go on.
+            if let Some(old) = stored.remove(&hash).or_else(|| replaced.remove(&hash)) {
+                if key.is_in_force() { key.ended = old.ended } else { old.ended.cancel() }
+            }
+            stored.insert(hash, key);
         }
+        replaced.values().for_each(|key| key.ended.cancel());
         *mark = changes.mark;
         Ok(())
     }

@@ -53,9 +53,7 @@ impl Node {
 
     pub(super) fn kill(&mut self) {
         if let Some((agent, clock_error_ms)) = self.agent.take() {
-            let log = agent.kill();
-log.lines().filter(|line| !line.contains("\"time_ms\"")).for_each(|line| eprintln!("{}: {line}", self.name));
-add_logged(&mut self.sampled_before, &log, clock_error_ms);
+add_logged(&mut self.sampled_before, &agent.kill(), clock_error_ms);
             self.kills += 1;
         }
     }
