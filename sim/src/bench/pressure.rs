@@ -16,7 +16,7 @@ use gpuinv_proto::{
 };
 use gpuinv_terminal::program::note;
 use tokio::{
-    sync::mpsc,
+    sync::{mpsc, oneshot},
     task::{JoinSet, spawn_blocking},
     time::{Instant, sleep},
 };
@@ -37,6 +37,8 @@ const MAX_READERS: usize = 1020;
 const WAITERS: usize = 50;
 /// With 2,000 nodes this makes as many events as one answer can have.
 const RELABELLINGS: usize = 50;
+/// A case goes on until all its clients have had an answer, but for this many windows at most.
+const MAX_WINDOWS: u32 = 10;
 const READ_EVERY: Duration = Duration::from_secs(1);
 const WRITE_EVERY: Duration = Duration::from_millis(100);
 
@@ -127,25 +129,34 @@ async fn measure_case(
     site.reset_peak_memory()?;
     let (start, cpu_seconds) = (Instant::now(), site.cpu_seconds());
     // On a runtime of their own, so that the other clients' work is not counted as the server's delay.
-    let own_scene = scene.clone();
+    let (own_scene, (stop, stopped)) = (scene.clone(), oneshot::channel());
     let writes = spawn_blocking(move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(time_writes(&own_scene, window))
+        runtime.block_on(time_writes(&own_scene, stopped))
     });
     let (mut clients, (begun, answered)) = (JoinSet::new(), mpsc::unbounded_channel());
     for (number, &kind) in kinds.iter().cycle().take(count).enumerate() {
         clients.spawn(kind.run(scene.clone(), number, begun.clone()));
     }
+    let mut cut_off = 0;
+    for _ in 0..MAX_WINDOWS {
+        sleep(window).await;
+        while let Some(ended) = clients.try_join_next() {
+            cut_off += usize::from(ended?.is_err());
+        }
+        if answered.len() == count || clients.is_empty() {
+            break;
+        }
+    }
+    drop(stop);
     let times = writes.await??;
     let cpu = (site.cpu_seconds() - cpu_seconds) / start.elapsed().as_secs_f64() * 100.0;
-    let mut cut_off = 0;
-    while let Some(ended) = clients.try_join_next() {
-        cut_off += usize::from(ended?.is_err());
-    }
     Ok(Figures::from([
+        ("length", start.elapsed().as_secs_f64()),
         ("memory", site.memory_mib(Process::peak_rss_mib)),
         ("cpu", cpu),
         ("write_median", percentile(times.clone(), 50)),
+        ("write_p99", percentile(times.clone(), 99)),
         ("write_max", percentile(times, 100)),
         ("answered", answered.len() as f64),
         ("cut_off", cut_off as f64),
@@ -153,10 +164,13 @@ async fn measure_case(
 }
 
 /// A renewal is a write that passes the queue, the lock and the disk, and makes no other work.
-async fn time_writes(scene: &Scene, window: Duration) -> anyhow::Result<Vec<f64>> {
+async fn time_writes(
+    scene: &Scene,
+    mut stopped: oneshot::Receiver<()>,
+) -> anyhow::Result<Vec<f64>> {
     let mut scheduler = SchedulerServiceClient::new(scene.admin.connect().await?);
-    let (end, mut times) = (Instant::now() + window, Vec::new());
-    while Instant::now() < end {
+    let mut times = Vec::new();
+    while times.is_empty() || stopped.try_recv() == Err(oneshot::error::TryRecvError::Empty) {
         let request = RenewLeaseRequest { id: scene.lease.clone(), ..Default::default() };
         let start = Instant::now();
         scheduler.renew_lease(request).await?;

@@ -61,9 +61,11 @@ const OTHERS: &[(&str, &str, Targets)] = &[
 ];
 
 const UNDER_PRESSURE: &[(&str, &str, Targets)] = &[
+    ("length", "s", &[]),
     ("memory", "MiB", &[AtMost(512.0)]),
     ("cpu", "% of a core", &[]),
     ("write_median", "ms", &[]),
+    ("write_p99", "ms", &[]),
     ("write_max", "ms", &[AtMost(100.0)]),
     ("answered", "clients", &[]),
     ("cut_off", "clients", &[]),
