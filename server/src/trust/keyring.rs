@@ -108,7 +108,8 @@ impl Keyring {
         let mut mark = self.refreshing.lock().await;
         let changes = self.store.tokens_after(*mark).await?;
         let stored = &mut self.known().stored;
-        let mut replaced = if changes.from_the_start { std::mem::take(stored) } else { HashMap::new() };
+        let mut replaced =
+            if changes.from_the_start { std::mem::take(stored) } else { HashMap::new() };
         for (hash, info) in changes.tokens {
             let mut key = self.key(info);
             // The calls of a token that is still in force go on.

@@ -53,7 +53,7 @@ impl Node {
 
     pub(super) fn kill(&mut self) {
         if let Some((agent, clock_error_ms)) = self.agent.take() {
-add_logged(&mut self.sampled_before, &agent.kill(), clock_error_ms);
+            add_logged(&mut self.sampled_before, &agent.kill(), clock_error_ms);
             self.kills += 1;
         }
     }
