@@ -7,15 +7,11 @@
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
 
-mod agent;
 mod clock;
 mod collector;
 mod commands;
-mod control;
 mod correlate;
-mod credential;
-mod default_state;
-mod features;
+mod daemon;
 mod job;
 mod local;
 mod observations;
@@ -23,20 +19,14 @@ mod options;
 mod probe;
 mod probe_roles;
 mod recording;
-mod reporter;
-mod selection;
+mod report;
 mod simulated;
 mod sources;
-mod spool;
-mod standing;
-mod state_dir;
-mod storms;
-mod trace;
-mod uplink;
+mod tools;
 mod whole_file;
 
-pub use agent::{Agent, AgentOptions};
 pub use commands::{definition, main};
+pub use daemon::{Agent, AgentOptions};
 pub use local::{local_boot_id, local_gpu_uuids};
 pub use probe_roles::serve_probe_if_asked;
 pub use simulated::SimulatedNode;

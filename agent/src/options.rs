@@ -1,16 +1,9 @@
 //! The flags that several commands share.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{path::PathBuf, time::Duration};
 
-use anyhow::Context;
 use clap::Args;
 use gpuinv_model::time::parse_duration;
-use gpuinv_terminal::program::{data_home, hostname};
-
-use crate::default_state;
 
 /// How to read a machine, or a recording of one.
 #[derive(Args, Clone, Debug)]
@@ -37,34 +30,6 @@ pub(crate) struct ProbeOptions {
     /// Give up on a driver that is silent for this long
     #[arg(long = "probe-timeout", env = "GPUINV_PROBE_TIMEOUT", value_name = "DURATION", default_value = "10s", value_parser = parse_bounded_duration)]
     pub time_limit: Duration,
-}
-
-#[derive(Args, Clone, Debug)]
-pub(crate) struct StateOptions {
-    /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent, or agent-NODE if another node has that]
-    #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
-    pub state_dir: Option<PathBuf>,
-    /// In place of `~/.local/share/gpuinv/agent`.
-    #[arg(skip)]
-    pub default: Option<PathBuf>,
-}
-
-impl StateOptions {
-    /// The folder that was named, or else what `choose` makes of the default one.
-    pub(crate) fn path(
-        &self,
-        choose: impl FnOnce(&Path) -> anyhow::Result<PathBuf>,
-    ) -> anyhow::Result<PathBuf> {
-        if let Some(named) = &self.state_dir {
-            return Ok(named.clone());
-        }
-        let default = self.default.clone().or_else(|| Some(data_home()?.join("agent")));
-        choose(&default.context("this user has no home folder; give --state-dir")?)
-    }
-
-    pub(crate) fn of_running_agent(&self) -> anyhow::Result<PathBuf> {
-        self.path(|default| default_state::of_running_agent(default, &hostname()))
-    }
 }
 
 pub(crate) fn parse_bounded_duration(text: &str) -> Result<Duration, String> {

@@ -1,15 +1,15 @@
 //! Everything that runs in a probe.
 
 use crate::{
-    features,
     probe::{self, Serve},
     sources::{nvml, opencl},
+    tools::{features, opencl_probe},
 };
 
 const ROLES: &[(&str, Serve)] = &[
     (nvml::ROLE, nvml::serve),
     (opencl::ROLE, opencl::serve),
-    (opencl::inspection::ROLE, opencl::inspection::serve),
+    (opencl_probe::ROLE, opencl_probe::serve),
     (features::ROLE, features::serve),
 ];
 

@@ -7,12 +7,10 @@ use gpuinv_proto::{Access, v1::GpuFacts};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
-    credential::Credential,
     observations::Observations,
     recording,
-    reporter::{Identity, Reporter},
+    report::{Identity, Reporter, credential::Credential, fault_dedup::Storms},
     sources::kmsg,
-    storms::Storms,
 };
 
 /// Reports as an agent does, always marked as simulated.

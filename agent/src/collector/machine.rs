@@ -6,11 +6,11 @@ use gpuinv_model::PciAddress;
 use tokio::time::Instant;
 
 use super::{
-    bus::BusPoller,
     nvml::{self, NvmlPoller},
     opencl::OpenclPoller,
     owners::OwnerPoller,
     sensors::SensorPoller,
+    sysfs::BusPoller,
 };
 use crate::{
     clock::RunClock,

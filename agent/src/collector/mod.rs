@@ -2,12 +2,12 @@
 //!
 //! Each source has a poller here, which decides when to read it again. `machine` runs them together.
 
-mod bus;
 mod machine;
 mod nvml;
 mod opencl;
 mod owners;
 mod sensors;
+mod sysfs;
 
 use std::time::Duration;
 

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use clap::Args;
 use gpuinv_terminal::{escape, print};
 
-use crate::{
+use crate::daemon::{
     control::{self, Order},
-    options::StateOptions,
+    state::StateOptions,
 };
 
 /// The exit status when there is no verdict. The usual status of a failure would mean "critical".

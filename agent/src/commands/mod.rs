@@ -1,21 +1,18 @@
 //! The `gpuinv-agent` command line.
 
-mod check;
-mod features;
 mod health;
-mod opencl;
-mod opencl_platforms;
 mod pause;
 mod record;
 mod run;
 mod scan;
 mod topology;
-mod trace;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use gpuinv_terminal::{program, progress};
+
+use crate::tools::{check, features, opencl, trace};
 
 /// Finds this machine's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server
 #[derive(Parser)]
@@ -33,8 +30,8 @@ enum Command {
     Run(run::Run),
     Opencl(opencl::Opencl),
     Check(check::Check),
-    Features(features::Features),
-    Trace(trace::Trace),
+    Features(features::command::Features),
+    Trace(trace::command::Trace),
     Record(record::Record),
     Health(health::Health),
     Pause(pause::Pause),

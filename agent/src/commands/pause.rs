@@ -7,8 +7,11 @@ use gpuinv_model::time;
 use gpuinv_terminal::print;
 
 use crate::{
-    control::{self, Order},
-    options::{StateOptions, parse_bounded_duration},
+    daemon::{
+        control::{self, Order},
+        state::StateOptions,
+    },
+    options::parse_bounded_duration,
 };
 
 /// Make the running agent close every GPU device file, for a reset, a MIG change or a driver upgrade

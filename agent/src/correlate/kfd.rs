@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::{GpuFacts, GpuState, LinkEnd, LinkKind, Partition, PeerLink, Source};
 
-use super::{bus, clean, position};
+use super::{clean, position, sysfs};
 use crate::observations::{AMD, KfdNode, Sysfs};
 
 impl KfdNode {
@@ -60,8 +60,8 @@ fn known_to_kfd_alone(address: PciAddress, node: &KfdNode) -> GpuFacts {
     GpuFacts {
         pci: Some(address.to_string()),
         vendor: Some("amd".to_owned()),
-        model: ids.and_then(bus::listed_name),
-        pci_id: ids.map(bus::pci_id),
+        model: ids.and_then(sysfs::listed_name),
+        pci_id: ids.map(sysfs::pci_id),
         state: GpuState::Ok.into(),
         sources: vec![Source::Sysfs.into()],
         ..GpuFacts::default()
@@ -70,7 +70,7 @@ fn known_to_kfd_alone(address: PciAddress, node: &KfdNode) -> GpuFacts {
 
 fn describe(gpu: &mut GpuFacts, nodes: &[&KfdNode], mode: Option<&str>) {
     let first = nodes[0];
-    gpu.uuid = gpu.uuid.take().or_else(|| bus::amd_uuid(*first.properties.get("unique_id")?));
+    gpu.uuid = gpu.uuid.take().or_else(|| sysfs::amd_uuid(*first.properties.get("unique_id")?));
     gpu.render_minor = gpu.render_minor.or(first.property("drm_render_minor"));
     gpu.architecture =
         first.property("gfx_target_version").filter(|&version| version > 0).map(|version| {

@@ -4,7 +4,6 @@
 //! their own only where sysfs cannot see one.
 
 mod attachment;
-mod bus;
 pub(crate) mod clean;
 mod kfd;
 mod node;
@@ -12,6 +11,7 @@ mod nvml;
 mod omissions;
 mod opencl;
 mod samples;
+mod sysfs;
 
 use std::collections::BTreeMap;
 
@@ -31,7 +31,7 @@ pub(crate) fn inventory(seen: &Observations) -> Inventory {
 /// The inventory, and what a limit has kept out of it.
 pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<String>) {
     let sysfs = &seen.sysfs.found;
-    let mut gpus = bus::gpus(sysfs);
+    let mut gpus = sysfs::gpus(sysfs);
     kfd::join(&mut gpus, sysfs);
     nvml::join(&mut gpus, &seen.nvml, sysfs);
     let mut opencl_profiles = BTreeMap::new();

@@ -7,7 +7,7 @@ use gpuinv_proto::v1::{
     GpuFacts, GpuState, LinkEnd, LinkKind, MemoryRepair, Partition, PeerLink, PowerLimits, Source,
 };
 
-use super::{bus, clean, position};
+use super::{clean, position, sysfs};
 use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Role, Status, Sysfs};
 
 /// From NVML's number 2 up.
@@ -87,8 +87,8 @@ fn describe(gpu: &mut GpuFacts, seen: &NvmlGpu, nvml: &Nvml, sysfs: &Sysfs) {
     *gpu = GpuFacts {
         uuid: clean::identifier(seen.uuid.as_ref()),
         serial: clean::identifier(seen.serial.as_ref()),
-        model: clean::text(seen.name.as_ref()).or(known.model).or_else(|| bus::listed_name(ids?)),
-        pci_id: known.pci_id.or(ids.map(bus::pci_id)),
+        model: clean::text(seen.name.as_ref()).or(known.model).or_else(|| sysfs::listed_name(ids?)),
+        pci_id: known.pci_id.or(ids.map(sysfs::pci_id)),
         state: if seen.lost.is_some() { GpuState::Unresponsive } else { GpuState::Ok }.into(),
         state_reason: clean::text(seen.lost.as_ref()),
         index: Some(seen.index),

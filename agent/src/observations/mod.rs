@@ -3,16 +3,16 @@
 //! A recording is this file's types as JSON, and old recordings must stay readable: give every new field a
 //! default, and never rename one.
 
+mod fault_event;
 pub(crate) mod link;
 mod pci_device;
-mod sighting;
 
 use std::collections::BTreeMap;
 
+pub(crate) use fault_event::{Sighting, Witness};
 use gpuinv_model::{PciAddress, Readings};
 pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role, vendor_name};
 use serde::{Deserialize, Serialize};
-pub(crate) use sighting::{Sighting, Witness};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,19 +1,19 @@
 //! NVIDIA's account, from one child process that stays. This file is the agent's side of it.
 
+mod child;
 mod facts;
 pub(crate) mod library;
 mod raw;
 mod samples;
-mod session;
 
 use std::{
     collections::BTreeMap,
     time::{Duration, Instant},
 };
 
+pub(crate) use child::serve;
 use gpuinv_model::PciAddress;
 use serde::{Deserialize, Serialize};
-pub(crate) use session::serve;
 
 use crate::{
     observations::{Nvml, NvmlSample, Outcome, Status},

@@ -1,11 +1,7 @@
 //! OpenCL's account, from a short child process for each driver. This file is the agent's side of it.
 
+mod child;
 pub(crate) mod icd;
-pub(crate) mod inspection;
-pub(crate) mod kernels;
-mod listing;
-mod loader;
-pub(crate) mod platforms;
 pub(crate) mod properties;
 
 use std::{
@@ -13,9 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+pub(crate) use child::{list_platforms, serve};
 use futures_util::future::join_all;
 use icd::Icd;
-pub(crate) use listing::serve;
 
 use crate::{
     observations::{OpenclPlatform, Outcome, Status},

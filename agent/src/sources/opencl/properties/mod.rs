@@ -61,7 +61,7 @@ pub(crate) type Answer = Result<Vec<u8>, String>;
 pub(crate) struct Answers(BTreeMap<String, Answer>);
 
 impl Answers {
-    pub(super) fn of_platform(platform: &Platform) -> Self {
+    pub(crate) fn of_platform(platform: &Platform) -> Self {
         let ask = |id| platform.get_data(id).map_err(describe);
         let offer = Offer::read(
             ask(cl_platform::CL_PLATFORM_VERSION),
@@ -70,7 +70,7 @@ impl Answers {
         Self::read(PLATFORM, &offer, ask)
     }
 
-    pub(super) fn of_device(device: &Device) -> Self {
+    pub(crate) fn of_device(device: &Device) -> Self {
         let ask = |id| match id {
             // Where there is no LUID, NVIDIA reports success and writes nothing. These two getters
             // start from zeros, and `get_data` from whatever the heap held.
@@ -85,7 +85,7 @@ impl Answers {
         Self::read(DEVICE, &offer, ask)
     }
 
-    pub(super) fn of_loader(ask: impl Fn(u32) -> Answer) -> Self {
+    pub(crate) fn of_loader(ask: impl Fn(u32) -> Answer) -> Self {
         Self::read(LOADER, &Offer::default(), ask)
     }
 
@@ -96,14 +96,14 @@ impl Answers {
     }
 
     /// The ids of the properties that a kernel must be built for. None without a compiler.
-    pub(super) fn kernel_queries(&self) -> Vec<(&'static str, u32)> {
+    pub(crate) fn kernel_queries(&self) -> Vec<(&'static str, u32)> {
         let compiles = self.raw(DEVICE, "CL_DEVICE_COMPILER_AVAILABLE");
         let rows = DEVICE.iter().filter(|row| row.nature == Nature::OfKernel);
         let rows = rows.filter(|_| compiles.as_deref() == Some("CL_TRUE"));
         rows.map(|row| (row.name, row.id)).collect()
     }
 
-    pub(super) fn insert(&mut self, name: &str, answer: Answer) {
+    pub(crate) fn insert(&mut self, name: &str, answer: Answer) {
         self.0.insert(name.to_owned(), answer);
     }
 
@@ -136,7 +136,7 @@ impl Answers {
     }
 }
 
-pub(super) fn describe(error: ClError) -> String {
+pub(crate) fn describe(error: ClError) -> String {
     format!("{error}: error {}", error.0)
 }
 

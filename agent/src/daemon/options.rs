@@ -1,0 +1,56 @@
+//! The flags of a running agent, which `gpuinv up` has too.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use gpuinv_model::limits;
+use gpuinv_terminal::program::hostname;
+
+use crate::{
+    daemon::state::{StateOptions, default_dir},
+    options::MachineOptions,
+    report::credential,
+};
+
+/// How an agent runs.
+#[derive(Args, Clone, Debug)]
+pub struct AgentOptions {
+    /// This node's name [default: the host name, without its domain]
+    #[arg(long, env = "GPUINV_NAME", value_name = "NODE", value_parser = parse_name)]
+    pub(super) name: Option<String>,
+    /// Time between samples, from 100ms to 24h
+    #[arg(long, env = "GPUINV_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = limits::parse_interval)]
+    pub(super) interval: Duration,
+    /// Label this node; give it again, or use commas, for more
+    #[arg(long = "label", env = "GPUINV_LABEL", value_name = "KEY=VALUE", value_delimiter = ',', value_parser = limits::parse_label)]
+    pub(super) labels: Vec<(String, String)>,
+    #[command(flatten)]
+    pub(super) state: StateOptions,
+    /// The most unsent data to keep, in MiB
+    #[arg(long, env = "GPUINV_SPOOL_LIMIT", value_name = "MIB", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
+    pub(super) spool_limit: u32,
+    #[command(flatten)]
+    pub(super) machine: MachineOptions,
+}
+
+impl AgentOptions {
+    /// Keeps the state in `folder`, unless a flag has named another or another node has it.
+    pub fn default_state_dir(&mut self, folder: PathBuf) {
+        self.state.default = Some(folder);
+    }
+
+    /// Keeps the state in `folder`, whatever the flags say.
+    pub fn force_state_dir(&mut self, folder: PathBuf) {
+        self.state.state_dir = Some(folder);
+    }
+
+    pub(crate) fn has_credential(&self) -> bool {
+        let name = self.name.clone().unwrap_or_else(hostname);
+        let folder = self.state.path(|default| Ok(default_dir::find(default, &name)));
+        folder.is_ok_and(|folder| folder.join(credential::FILE).exists())
+    }
+}
+
+fn parse_name(name: &str) -> Result<String, String> {
+    limits::check_node_name(name).map(|()| name.to_owned())
+}

@@ -1,0 +1,174 @@
+//! The folder in which an agent keeps its spool and the little else that outlives it.
+
+pub(crate) mod default_dir;
+mod options;
+
+use std::{
+    fs::{self, DirBuilder, File, TryLockError},
+    io::{self, ErrorKind},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::bail;
+use gpuinv_proto::Token;
+use gpuinv_terminal::{escape, program::write_secret};
+pub(crate) use options::StateOptions;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tracing::{debug, warn};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    report::{
+        credential,
+        spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
+    },
+    whole_file,
+};
+
+pub(crate) const INSTALLATION_FILE: &str = "installation.json";
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(crate) struct Installation {
+    pub node: String,
+    instance: u64,
+}
+
+impl Installation {
+    pub(crate) fn new(node: &str) -> Self {
+        Self { node: node.to_owned(), instance: fastrand::u64(1..) }
+    }
+
+    /// A copy of the folder on another machine is another instance, for no two share a boot.
+    pub(crate) fn instance(&self, boot_id: Option<&str>) -> u64 {
+        self.instance ^ xxh3_64(boot_id.unwrap_or_default().as_bytes())
+    }
+
+    /// The same in every boot of this machine, and never 0.
+    pub(crate) fn id(&self, hardware_id: &str) -> u64 {
+        (self.instance ^ xxh3_64(hardware_id.as_bytes())).max(1)
+    }
+}
+
+pub(crate) fn set_aside_folder(state: &Path, node: &str) -> PathBuf {
+    state.join(format!("set-aside-{:016x}", xxh3_64(node.as_bytes())))
+}
+
+pub(crate) fn move_installation(from: &Path, to: &Path) {
+    for name in [INSTALLATION_FILE, credential::FILE, SEGMENTS_FOLDER, MANIFESTS_FOLDER]
+        .into_iter()
+        .filter(|name| from.join(name).exists())
+    {
+        if let Err(error) =
+            fs::create_dir_all(to).and_then(|()| fs::rename(from.join(name), to.join(name)))
+        {
+            warn!("cannot move {name} to {}: {error}", to.display());
+        }
+    }
+}
+
+/// A state folder that no other agent is using.
+pub(crate) struct StateDir {
+    path: PathBuf,
+    _lock: Option<File>,
+}
+
+impl StateDir {
+    /// A full or read-only disk is the node's trouble and must not silence it. Any other failure is a
+    /// mistake in the set-up, and stops the agent.
+    pub(crate) fn claim(path: PathBuf) -> anyhow::Result<Self> {
+        let create = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(path.join(SEGMENTS_FOLDER))?;
+            File::create(path.join("lock"))
+        };
+        let shown = path.display();
+        let lock = match create() {
+            Ok(lock) if matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) => {
+                bail!(
+                    "another agent is using {shown}; stop it, or give this one its own --state-dir"
+                )
+            }
+            Ok(lock) => Some(lock),
+            Err(error) if is_disk_trouble(&error) => {
+                warn!("cannot write to {shown}: {error}; name another folder with --state-dir");
+                None
+            }
+            Err(error) => {
+                bail!("cannot write to {shown}: {error}; name another folder with --state-dir")
+            }
+        };
+        Ok(Self { path, _lock: lock })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Who this folder belongs to. What was kept under another name, as in a cloned image, is set aside,
+    /// and comes back if that name does.
+    pub(crate) fn installation(&self, node: &str) -> Installation {
+        let known = || self.load::<Option<Installation>>(INSTALLATION_FILE);
+        if let Some(other) = known().filter(|other| other.node != node) {
+            let aside = |node: &str| set_aside_folder(&self.path, node);
+            move_installation(&self.path, &aside(&other.node));
+            move_installation(&aside(node), &self.path);
+            // A folder that cannot be written shows at the first tick.
+            let _ = fs::create_dir(self.path.join(SEGMENTS_FOLDER));
+            warn!(
+                "this state folder was {}'s; what it held is set aside in {}",
+                escape(&other.node),
+                aside(&other.node).display()
+            );
+        }
+        known().filter(|known| known.node == node).unwrap_or_else(|| Installation::new(node))
+    }
+
+    /// True once the folder has what a later run needs to be the same node.
+    pub(crate) fn keep(&self, installation: &Installation, secret: Option<&Token>) -> bool {
+        let is_saved =
+            || self.load::<Option<Installation>>(INSTALLATION_FILE).as_ref() == Some(installation);
+        if !is_saved() {
+            self.save(INSTALLATION_FILE, installation);
+        }
+        let file = self.path.join(credential::FILE);
+        let is_kept = |secret: &Token| {
+            Token::read(&file).as_ref() == Ok(secret)
+                || write_secret(&file, &secret.reveal()).is_ok()
+        };
+        secret.is_none_or(is_kept) && is_saved()
+    }
+
+    /// The default if the file is absent or damaged.
+    pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> T {
+        let bytes = fs::read(self.path.join(name)).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    /// The agent goes on without what it cannot save; the spool has already warned of the disk.
+    pub(crate) fn save(&self, name: &str, value: &impl Serialize) {
+        let saved = serde_json::to_vec(value).map_err(io::Error::from);
+        if let Err(error) =
+            saved.and_then(|bytes| whole_file::replace(&self.path.join(name), &bytes))
+        {
+            debug!("cannot save {name}: {error}");
+        }
+    }
+}
+
+fn is_disk_trouble(error: &io::Error) -> bool {
+    use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::io::Errno;
+
+    use super::*;
+
+    #[test]
+    fn a_used_up_quota_is_a_full_disk_and_a_closed_folder_is_not() {
+        let errors = [Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::ACCESS];
+        assert_eq!(errors.map(|errno| is_disk_trouble(&errno.into())), [true, true, true, false]);
+    }
+}

@@ -1,0 +1,37 @@
+//! The `--state-dir` flag.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::Args;
+use gpuinv_terminal::program::{data_home, hostname};
+
+use super::default_dir;
+
+#[derive(Args, Clone, Debug)]
+pub(crate) struct StateOptions {
+    /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent, or agent-NODE if another node has that]
+    #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+    /// In place of `~/.local/share/gpuinv/agent`.
+    #[arg(skip)]
+    pub default: Option<PathBuf>,
+}
+
+impl StateOptions {
+    /// The folder that was named, or else what `choose` makes of the default one.
+    pub(crate) fn path(
+        &self,
+        choose: impl FnOnce(&Path) -> anyhow::Result<PathBuf>,
+    ) -> anyhow::Result<PathBuf> {
+        if let Some(named) = &self.state_dir {
+            return Ok(named.clone());
+        }
+        let default = self.default.clone().or_else(|| Some(data_home()?.join("agent")));
+        choose(&default.context("this user has no home folder; give --state-dir")?)
+    }
+
+    pub(crate) fn of_running_agent(&self) -> anyhow::Result<PathBuf> {
+        self.path(|default| default_dir::of_running_agent(default, &hostname()))
+    }
+}

@@ -1,0 +1,167 @@
+//! Turns what was observed into numbered messages, and hands them to the uplink through the spool.
+
+pub(crate) mod credential;
+pub(crate) mod fault_dedup;
+pub(crate) mod spool;
+mod uplink;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+
+use credential::Credential;
+use gpuinv_model::{Readings, limits, tick};
+use gpuinv_proto::{
+    Access,
+    v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
+};
+use prost::Message;
+use spool::Spool;
+use tokio::task::JoinHandle;
+use tracing::trace;
+use uplink::Outbox;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{clock::RunClock, correlate, observations::Observations};
+
+/// What the operator says of the node.
+pub(crate) struct Identity {
+    pub name: String,
+    /// Tells this installation, in this boot, from another that has the same name.
+    pub instance: u64,
+    /// Like `instance`, but the same in every boot.
+    pub installation: u64,
+    pub labels: BTreeMap<String, String>,
+    pub interval: Duration,
+    pub simulated: bool,
+}
+
+pub(crate) struct Reporter {
+    pub clock: RunClock,
+    identity: Identity,
+    outbox: Arc<Outbox>,
+    uplink: JoinHandle<()>,
+    /// For a made-up node, in place of the measured one.
+    pub pretended_skew_s: Option<i64>,
+    sequence: u64,
+    inventory: Inventory,
+    inventory_is_new: bool,
+    /// What a limit has kept out of the inventory.
+    omissions: Vec<String>,
+    status: Option<NodeStatus>,
+}
+
+impl Reporter {
+    pub(crate) fn start(
+        mut credential: Credential,
+        identity: Identity,
+        state: Option<&Path>,
+        limit_bytes: u64,
+    ) -> Self {
+        credential.own = credential.own.moving_within(limits::max_silence(identity.interval));
+        let (run, clock) = (fastrand::u64(1..), RunClock::start());
+        let outbox = Arc::new(Outbox::new(
+            Spool::open(state, limit_bytes, run, clock),
+            credential.own.clone(),
+        ));
+        let uplink = tokio::spawn(uplink::run(
+            credential,
+            Hello {
+                node: identity.name.clone(),
+                run,
+                instance: identity.instance,
+                installation: identity.installation,
+            },
+            clock,
+            Arc::clone(&outbox),
+        ));
+        Self {
+            clock,
+            identity,
+            outbox,
+            uplink,
+            pretended_skew_s: None,
+            sequence: 0,
+            inventory: Inventory::default(),
+            inventory_is_new: false,
+            omissions: Vec::new(),
+            status: None,
+        }
+    }
+
+    /// With the credential that the node has now.
+    pub(crate) fn access(&self) -> Access {
+        self.outbox.access()
+    }
+
+    pub(crate) fn has_new_inventory(&self) -> bool {
+        self.inventory_is_new
+    }
+
+    /// Tries again what a failing disk has refused the spool.
+    pub(crate) fn save(&self) {
+        self.outbox.spool().try_disk_again();
+    }
+
+    pub(crate) fn gpus(&self) -> &[GpuFacts] {
+        &self.inventory.gpus
+    }
+
+    /// Correlates anew. The inventory goes with the next tick if it has changed.
+    pub(crate) fn observe(&mut self, seen: &Observations, paused: bool) {
+        let (mut inventory, omissions) = correlate::inventory_and_omissions(seen);
+        self.omissions = omissions;
+        let node = inventory.node.get_or_insert_default();
+        node.labels = self.identity.labels.clone();
+        node.interval_ms = self.identity.interval.as_millis().try_into().unwrap_or(u32::MAX);
+        (node.simulated, node.paused) = (self.identity.simulated, paused);
+        let slots: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.slot.as_str()).collect();
+        inventory.layout = xxh3_64(format!("{slots:?} {:?}", inventory.metrics).as_bytes()) as u32;
+        inventory.hash = xxh3_64(&inventory.encode_to_vec());
+        self.inventory_is_new |= inventory.hash != self.inventory.hash;
+        self.inventory = inventory;
+    }
+
+    pub(crate) fn tick(
+        &mut self,
+        time_ms: i64,
+        seen: &Observations,
+        readings: impl FnMut(&GpuFacts) -> Readings,
+        faults: Vec<Fault>,
+    ) {
+        let paused = self.inventory.node.as_ref().is_some_and(|node| node.paused);
+        let omitted_processes = correlate::omitted_processes(seen).filter(|_| !paused);
+        let status = NodeStatus {
+            processes: match paused {
+                true => Vec::new(),
+                false => correlate::processes(self.gpus(), &seen.samples),
+            },
+            source_durations_ms: correlate::source_durations(seen),
+            clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
+            spool_problem: self.outbox.spool().disk_problem(),
+            omissions: self.omissions.iter().cloned().chain(omitted_processes).collect(),
+        };
+        let status_is_new = self.status.as_ref() != Some(&status);
+        let readings: Vec<_> = self.gpus().iter().map(readings).collect();
+        self.sequence += 1;
+        self.outbox.append(AgentMessage {
+            sequence: self.sequence,
+            time_ms,
+            inventory: std::mem::take(&mut self.inventory_is_new).then(|| self.inventory.clone()),
+            status: status_is_new.then(|| status.clone()),
+            faults,
+            tick: Some(tick::pack(self.inventory.layout, &readings)),
+        });
+        trace!(time_ms, readings = serde_json::to_string(&readings).ok(), "sampled");
+        self.status = Some(status);
+    }
+
+    /// Resolves once the server has committed every tick so far.
+    pub(crate) async fn delivered(&self) {
+        self.outbox.committed_up_to(self.sequence).await;
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.uplink.abort();
+    }
+}

@@ -1,0 +1,174 @@
+//! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
+
+mod offsets;
+mod outbox;
+mod stream;
+
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use anyhow::{Context, anyhow, bail};
+use gpuinv_model::{
+    limits::MESSAGE_BYTES,
+    time::{SECOND, now_ms},
+};
+use gpuinv_proto::{
+    status_cause,
+    v1::{
+        AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Ask,
+        report_response::Body as Reply,
+    },
+};
+use gpuinv_terminal::escape;
+use offsets::Meter;
+pub(crate) use outbox::Outbox;
+use prost::Message;
+use stream::{ANSWER_TIMEOUT, Stream};
+use tokio::time::{sleep, timeout};
+use tonic::Code;
+use tracing::{info, warn};
+
+use crate::{clock::RunClock, report::credential::Credential};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+/// The server's grace after its own outage is longer than this.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+
+pub(crate) async fn run(
+    credential: Credential,
+    hello: Hello,
+    clock: RunClock,
+    outbox: Arc<Outbox>,
+) {
+    let mut uplink = Uplink {
+        credential,
+        hello,
+        clock,
+        outbox,
+        meter: Meter::default(),
+        backoff: FIRST_BACKOFF,
+        last_error: None,
+    };
+    loop {
+        let Err(error) = uplink.converse().await;
+        let error = format!("{error:#}");
+        if uplink.last_error.as_ref() != Some(&error) {
+            warn!("{}; data is kept until the server takes it", escape(&error));
+        }
+        uplink.last_error = Some(error);
+        sleep(uplink.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        uplink.backoff = (uplink.backoff * 2).min(LONGEST_BACKOFF);
+    }
+}
+
+struct Uplink {
+    credential: Credential,
+    hello: Hello,
+    clock: RunClock,
+    outbox: Arc<Outbox>,
+    meter: Meter,
+    backoff: Duration,
+    last_error: Option<String>,
+}
+
+impl Uplink {
+    async fn converse(&mut self) -> anyhow::Result<Infallible> {
+        let mut stream = timeout(ANSWER_TIMEOUT, self.open())
+            .await
+            .ok()
+            .context("the server does not answer")??;
+        let Reply::Welcome(mut server) = stream.reply().await? else {
+            bail!("the server sent no welcome")
+        };
+        let mut first = true;
+        self.meter.restart();
+        loop {
+            self.outbox.set_committed(server.mark(self.hello.run));
+            while self.meter.is_due(self.clock.now_ms(), self.clock.wall_step_ms()) {
+                self.measure_clock(&mut stream).await?;
+            }
+            let batch = self.outbox.spool().next_batch(&server, first);
+            let Some(mut batch) = batch else {
+                tokio::select! {
+                    () = self.outbox.appended() => continue,
+                    unasked = stream.next() => unasked.and(Err(anyhow!("the server spoke out of turn")))?,
+                }
+            };
+            for message in &mut batch.messages {
+                empty_if_too_large(message);
+                server.record(batch.run, message);
+                if !batch.late {
+                    let known = &mut server.inventory_hash;
+                    message.inventory.take_if(|new| known.replace(new.hash) == Some(new.hash));
+                }
+            }
+            self.send(&mut stream, batch).await?;
+            if std::mem::take(&mut first) {
+                info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
+                (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
+            }
+        }
+    }
+
+    /// Joins first, if the server does not take the node's own secret.
+    async fn open(&mut self) -> anyhow::Result<Stream> {
+        let mut opened = match Stream::open(&self.credential.own, &self.hello).await {
+            Ok(opened) => opened,
+            Err(unreachable) => return self.open_in_the_clear().await.ok_or(unreachable),
+        };
+        self.outbox.set_access(self.credential.own.clone());
+        if let Err(status) = &opened
+            && let code @ (Code::Unauthenticated | Code::PermissionDenied) = status.code()
+        {
+            // A secret that was revoked is never offered again.
+            if code == Code::PermissionDenied {
+                self.credential.renew()?;
+                self.outbox.set_access(self.credential.own.clone());
+            }
+            self.credential.join(&self.hello).await?;
+            opened = Stream::open(&self.credential.own, &self.hello).await?;
+        }
+        opened.map_err(|status| {
+            anyhow!("{} does not take this agent: {}", self.credential.own, status_cause(&status))
+        })
+    }
+
+    async fn open_in_the_clear(&self) -> Option<Stream> {
+        let access = self.credential.in_the_clear()?;
+        let stream = Stream::open(&access, &self.hello).await.ok()?.ok()?;
+        self.outbox.set_access(access);
+        Some(stream)
+    }
+
+    async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
+        let clock_offset_ms = self.outbox.spool().clock_offset_ms(batch.run, self.meter.offsets);
+        let Reply::Ack(ack) = stream.ask(Ask::Batch(Batch { clock_offset_ms, ..batch })).await?
+        else {
+            bail!("the server sent no acknowledgement")
+        };
+        for refusal in ack.refusals {
+            warn!("the server refused a message: {}", escape(&refusal));
+        }
+        Ok(())
+    }
+
+    async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
+        let (asked_ms, wall_step_ms) = (self.clock.now_ms(), self.clock.wall_step_ms());
+        let query = ClockQuery { wall_time_ms: Some(now_ms()) };
+        let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(query)).await? else {
+            bail!("the server did not tell its time")
+        };
+        self.meter.take(asked_ms, server.time_ms, self.clock.now_ms(), wall_step_ms);
+        self.outbox.spool().note_clock(self.meter.offsets);
+        self.outbox.set_clock_skew_s(self.meter.offsets.wall_ms / -SECOND);
+        Ok(())
+    }
+}
+
+/// The server could not even read such a message, and so not refuse it, and the spool would be stuck.
+fn empty_if_too_large(message: &mut AgentMessage) {
+    if message.encoded_len() > MESSAGE_BYTES {
+        warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");
+        let (sequence, time_ms) = (message.sequence, message.time_ms);
+        *message = AgentMessage { sequence, time_ms, ..AgentMessage::default() };
+    }
+}

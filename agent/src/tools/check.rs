@@ -1,0 +1,172 @@
+//! `gpuinv-agent check`
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use gpuinv_model::{Table, Value, text::counted};
+use gpuinv_terminal::{
+    Output, escape, indented,
+    program::{NotFound, note},
+    progress,
+};
+
+use super::opencl_probe::options::PlatformOptions;
+use crate::tools::opencl_probe::{
+    Installation,
+    kernels::{Source, Verdict},
+};
+
+const LONGEST_SOURCE: u64 = 16 << 20;
+
+/// Build and run a kernel on every OpenCL device, and verify its result
+#[derive(Args)]
+#[command(after_help = "Examples:\n  gpuinv-agent check\n  \
+                        gpuinv-agent check --source blur.cl --options '-D RADIUS=3'\n\n\
+                        The exit status is 2 if any device fails, and 1 if there is none.")]
+pub(crate) struct Check {
+    /// Also build this OpenCL C file on each device, and show its kernels. They are not run
+    #[arg(long, short, value_name = "FILE")]
+    source: Option<PathBuf>,
+    /// Options for the compiler of that file
+    #[arg(long, value_name = "TEXT", requires = "source", allow_hyphen_values = true)]
+    options: Option<String>,
+    #[command(flatten)]
+    platforms: PlatformOptions,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// One device's result, or that of a driver or platform that did not get as far as devices.
+#[derive(Default)]
+struct Checked {
+    platform: Option<String>,
+    index: Option<usize>,
+    device: Option<String>,
+    verdict: Verdict,
+}
+
+impl Check {
+    pub(crate) async fn execute(self) -> anyhow::Result<()> {
+        let options = self.options.as_deref().unwrap_or_default();
+        let source = self.source.as_deref().map(|path| read_source(path, options)).transpose()?;
+        let mut found = self.platforms.find().await?;
+        let results = check_all(&mut found, source).await;
+        if results.is_empty() {
+            found.remarks.push("`gpuinv-agent opencl` shows what is installed".to_owned());
+            bail!(NotFound(format!("there is no OpenCL device; {}", found.remarks.join("; "))));
+        }
+        let records = || results.iter().map(Checked::record);
+        let printed = self.output.document(
+            || results.iter().map(Checked::text).collect::<Vec<_>>().join("\n"),
+            || records().collect(),
+            || Table::of_records(records()),
+        );
+        found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
+        let errors: Vec<_> = results.iter().filter_map(|it| it.verdict.error.as_ref()).collect();
+        let Some(first) = errors.first() else { return printed };
+        bail!(
+            "{} of {} failed, the first because {first}",
+            errors.len(),
+            counted(results.len(), "check")
+        )
+    }
+}
+
+/// One device after the other, because two platforms may drive the same GPU.
+async fn check_all(found: &mut Installation, source: Option<Source>) -> Vec<Checked> {
+    let mut results = Vec::new();
+    for platform in &mut found.platforms {
+        let name = Some(platform.name.clone());
+        match platform.device_count.clone() {
+            Err(error) => {
+                let verdict = Verdict::failure(format!("listing devices gave {error}"));
+                results.push(Checked { platform: name, verdict, ..Checked::default() });
+            }
+            Ok(count) => {
+                for index in 0..count {
+                    progress::show(&format!("Checking device {index} of {}", platform.name));
+                    let (device, verdict) = platform.check(index, source.clone()).await;
+                    let (platform, index) = (name.clone(), Some(index));
+                    results.push(Checked { platform, index, device, verdict });
+                }
+            }
+        }
+    }
+    let of_drivers = found.failures.drain(..).map(Verdict::failure);
+    results.extend(of_drivers.map(|verdict| Checked { verdict, ..Checked::default() }));
+    results
+}
+
+fn read_source(path: &Path, options: &str) -> anyhow::Result<Source> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(LONGEST_SOURCE + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("--source takes a file of OpenCL C, but {name} cannot be read"))?;
+    ensure!(bytes.len() as u64 <= LONGEST_SOURCE, "{name} is over 16 MiB; name a file of OpenCL C");
+    // A compiler would stop at the first one, and pass a file that it had not read.
+    ensure!(!bytes.contains(&0), "{name} has NUL bytes; save it as UTF-8 text");
+    let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
+    ensure!(!text.trim().is_empty(), "{name} is empty; name a file of OpenCL C");
+
+    // Headers beside the file are found as a C compiler finds them. Drivers agree on no quoting.
+    let folder =
+        path.canonicalize().ok().and_then(|path| Some(path.parent()?.to_str()?.to_owned()));
+    let plain =
+        |folder: &String| !folder.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c));
+    let include = folder.filter(plain).map(|folder| format!("-I {folder}")).unwrap_or_default();
+    Ok(Source { text, options: format!("{include} {options}").trim().to_owned() })
+}
+
+impl Checked {
+    fn kernels(&self) -> impl Iterator<Item = Value> {
+        self.verdict.kernels.iter().map(|kernel| {
+            Value::record([
+                ("name", (&kernel.name).into()),
+                ("work_group_size", kernel.work_group_size.into()),
+                ("work_group_multiple", kernel.work_group_multiple.into()),
+                ("local_memory", kernel.local_memory.into()),
+                ("private_memory", kernel.private_memory.into()),
+            ])
+        })
+    }
+
+    fn record(&self) -> Value {
+        Value::record([
+            ("platform", (&self.platform).into()),
+            ("index", self.index.into()),
+            ("device", (&self.device).into()),
+            ("passed", self.verdict.error.is_none().into()),
+            ("verified", self.verdict.verified.into()),
+            ("error", (&self.verdict.error).into()),
+            ("build_log", Some(&self.verdict.build_log).filter(|log| !log.is_empty()).into()),
+            ("kernels", self.kernels().collect()),
+        ])
+    }
+
+    fn text(&self) -> String {
+        let Verdict { error, verified, build_log, kernels } = &self.verdict;
+        let mut subject = self.platform.clone().unwrap_or_else(|| "A driver".to_owned());
+        subject.extend(self.index.map(|index| format!(":{index}")));
+        subject.extend(self.device.as_ref().map(|device| format!(", {device}")));
+        let result = error.as_ref().map_or("success".to_owned(), |why| format!("failure: {why}"));
+        let mut text = format!("{}: {}\n", escape(&subject), escape(&result));
+        if *verified {
+            text += "  The built-in kernel ran and its results are right.\n";
+        }
+        if error.is_none() && kernels.is_empty() {
+            text += "  The source builds, but has no kernel.\n";
+        }
+        text += &indented("Kernels", Table::of_records(self.kernels()));
+        if !build_log.is_empty() {
+            let line = |line: &str| format!("    {}\n", escape(&line.replace('\t', "    ")));
+            text += &format!("  Build log\n{}", build_log.lines().map(line).collect::<String>());
+        }
+        text
+    }
+}

@@ -1,0 +1,232 @@
+//! The child's side: builds kernels on one device, and runs the built-in one.
+//!
+//! Nothing here is released. opencl3 panics when a release fails, as it does on the very devices that
+//! a check is for, so the parent ends the process after each device instead.
+#![allow(unsafe_code)]
+
+use std::{ffi::CString, ptr};
+
+use opencl3::{
+    command_queue::CommandQueue,
+    context::Context,
+    device::Device,
+    error_codes::ClError,
+    kernel::{self as cl, Kernel},
+    memory::{Buffer, CL_MEM_READ_WRITE, ClMem},
+    program::{CL_PROGRAM_BUILD_LOG, Program, build_program, get_program_build_data},
+    types::CL_BLOCKING,
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    probe::Progress,
+    sources::opencl::properties::{Answer, describe, text},
+};
+
+const SELF_TEST_SOURCE: &str = include_str!("self_test.cl");
+const SELF_TEST_KERNEL: &str = "self_test";
+/// The size of that kernel's local array.
+const LARGEST_GROUP: u64 = 64;
+/// Enough work-groups to reach every compute unit of a large GPU many times.
+const WORK_ITEMS: u32 = 1 << 20;
+const LONGEST_LOG: usize = 1 << 20;
+
+/// A user's OpenCL C.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Source {
+    pub text: String,
+    pub options: String,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    /// The step that failed, and how. `None` if the device passed.
+    pub error: Option<String>,
+    /// Whether the built-in kernel ran and every result was right.
+    pub verified: bool,
+    /// This and the kernels are of the last program built: the user's, if it came to that.
+    pub build_log: String,
+    pub kernels: Vec<KernelAttributes>,
+}
+
+impl Verdict {
+    pub(crate) fn failure(error: String) -> Self {
+        Self { error: Some(error), ..Self::default() }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct KernelAttributes {
+    pub name: String,
+    pub work_group_size: Option<u64>,
+    pub work_group_multiple: Option<u64>,
+    pub local_memory: Option<u64>,
+    pub private_memory: Option<u64>,
+}
+
+pub(super) fn check(device: Device, source: Option<&Source>, progress: &Progress) -> Verdict {
+    let mut verdict = Verdict::default();
+    let mut steps = || {
+        let bench = Bench::new(device)?;
+        let program = bench.build(SELF_TEST_SOURCE, "", &mut verdict.build_log)?;
+        let kernel = kernel(program, SELF_TEST_KERNEL)?;
+        verdict.kernels = vec![bench.attributes(SELF_TEST_KERNEL, kernel)];
+        progress.step();
+        bench.run_self_test(kernel)?;
+        verdict.verified = true;
+        if let Some(source) = source {
+            progress.step();
+            verdict.kernels.clear();
+            let program = bench.build(&source.text, &source.options, &mut verdict.build_log)?;
+            verdict.kernels = bench.attributes_of_all(program)?;
+        }
+        Ok(())
+    };
+    let error = steps().err();
+    Verdict { error, ..verdict }
+}
+
+/// Builds the built-in kernel, and asks one of its work-group properties.
+pub(super) fn query(device: Device, id: u32) -> Answer {
+    let program = Bench::new(device)?.build(SELF_TEST_SOURCE, "", &mut String::new())?;
+    kernel(program, SELF_TEST_KERNEL)?.get_work_group_data(device.id(), id).map_err(describe)
+}
+
+/// A device with its context.
+struct Bench {
+    device: Device,
+    context: &'static Context,
+}
+
+impl Bench {
+    fn new(device: Device) -> Result<Self, String> {
+        Ok(Self { device, context: kept("creating a context", Context::from_device(&device))? })
+    }
+
+    fn build(
+        &self,
+        source: &str,
+        options: &str,
+        log: &mut String,
+    ) -> Result<&'static Program, String> {
+        let id = self.device.id();
+        let program =
+            kept("loading the source", Program::create_from_source(self.context, source))?;
+        let options =
+            CString::new(options).map_err(|error| format!("the options have a {error}"))?;
+        // opencl3's own method also asks for the kernels' names, which OpenCL 1.1 cannot tell.
+        let built = build_program(program.get(), &[id], &options, None, ptr::null_mut());
+        let bytes = get_program_build_data(program.get(), id, CL_PROGRAM_BUILD_LOG);
+        *log = gpuinv_model::text::truncate(text(&bytes.unwrap_or_default()).trim(), LONGEST_LOG)
+            .to_owned();
+        built.map_err(|error| failure("building", ClError(error)))?;
+        Ok(program)
+    }
+
+    fn attributes_of_all(&self, program: &Program) -> Result<Vec<KernelAttributes>, String> {
+        // Where there are none, PoCL leaves the list of names unwritten.
+        if matches!(program.get_num_kernels(), Ok(0)) {
+            return Ok(Vec::new());
+        }
+        let names =
+            program.get_kernel_names().map_err(|error| failure("listing kernels", error))?;
+        let names = names.split(';').map(str::trim).filter(|name| !name.is_empty());
+        names.map(|name| Ok(self.attributes(name, kernel(program, name)?))).collect()
+    }
+
+    fn attributes(&self, name: &str, kernel: &Kernel) -> KernelAttributes {
+        KernelAttributes {
+            name: name.to_owned(),
+            work_group_size: self.size(kernel, cl::CL_KERNEL_WORK_GROUP_SIZE),
+            work_group_multiple: self
+                .size(kernel, cl::CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE),
+            local_memory: self.size(kernel, cl::CL_KERNEL_LOCAL_MEM_SIZE),
+            private_memory: self.size(kernel, cl::CL_KERNEL_PRIVATE_MEM_SIZE),
+        }
+    }
+
+    fn size(&self, kernel: &Kernel, id: u32) -> Option<u64> {
+        let bytes = kernel.get_work_group_data(self.device.id(), id).ok()?;
+        Some(u64::from_ne_bytes(bytes.try_into().ok()?))
+    }
+
+    fn run_self_test(&self, kernel: &Kernel) -> Result<(), String> {
+        let allowed = self.size(kernel, cl::CL_KERNEL_WORK_GROUP_SIZE).unwrap_or(1);
+        // A power of two divides the work evenly.
+        let group = 1 << allowed.clamp(1, LARGEST_GROUP).ilog2();
+        // Fresh numbers, so that what an earlier check left in the device's memory cannot pass.
+        let input: Vec<_> = (0..WORK_ITEMS).map(|_| fastrand::u32(..)).collect();
+        verify(&input, &self.run(kernel, &input, group)?, group)
+    }
+
+    fn run(&self, kernel: &Kernel, input: &[u32], group: usize) -> Result<Vec<u32>, String> {
+        let queue = kept("creating a queue", CommandQueue::create_default(self.context, 0))?;
+        let count = input.len();
+        let mut output = vec![0; count];
+        // SAFETY: both buffers and both slices hold `count` numbers, the copies block, and the kernel
+        // takes two buffers and touches one number of each for each of `count` work-items.
+        unsafe {
+            let buffer = || Buffer::create(self.context, CL_MEM_READ_WRITE, count, ptr::null_mut());
+            let from = kept("allocating memory", buffer())?;
+            let to = kept("allocating memory", buffer())?;
+            let copied = queue.enqueue_write_buffer(from, CL_BLOCKING, 0, input, &[]);
+            kept("copying to the device", copied)?;
+            kept("setting arguments", kernel.set_arg(0, &from.get()))?;
+            kept("setting arguments", kernel.set_arg(1, &to.get()))?;
+            let started =
+                queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &count, &group, &[]);
+            kept("starting the kernel", started)?;
+            kept("running the kernel", queue.finish())?;
+            let copied = queue.enqueue_read_buffer(to, CL_BLOCKING, 0, &mut output, &[]);
+            kept("copying from the device", copied)?;
+        }
+        Ok(output)
+    }
+}
+
+fn kernel(program: &Program, name: &str) -> Result<&'static Kernel, String> {
+    Ok(kept(&format!("creating the kernel {name}"), Kernel::create(program, name))?)
+}
+
+/// The result of a step, which is never dropped, or the step's failure in words.
+fn kept<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
+    result.map(|made| Box::leak(Box::new(made))).map_err(|error| failure(step, error))
+}
+
+fn failure(step: &str, error: ClError) -> String {
+    format!("{step} gave {}", describe(error))
+}
+
+/// What `self_test.cl` computes.
+fn expected(input: &[u32], group: usize) -> impl Iterator<Item = u32> {
+    let reversed = input.chunks(group).flat_map(|numbers| numbers.iter().rev());
+    reversed.map(|number| (number ^ number >> 15).wrapping_mul(2_654_435_761))
+}
+
+fn verify(input: &[u32], output: &[u32], group: usize) -> Result<(), String> {
+    let pairs = expected(input, group).zip(output).enumerate();
+    let mut wrong = pairs.filter(|(_, (expected, got))| expected != *got);
+    let Some((at, (expected, got))) = wrong.next() else { return Ok(()) };
+    Err(format!(
+        "{} of {} results are wrong; number {at} is {got:#010x} and should be {expected:#010x}",
+        1 + wrong.count(),
+        input.len()
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_flipped_bit_fails_the_check() {
+        let input = [0, 1, 0, 0];
+        let mut output = [2_654_435_761, 0, 0, 0];
+        assert_eq!(verify(&input, &output, 2), Ok(()));
+        output[3] ^= 0x100;
+        assert_eq!(
+            verify(&input, &output, 2).unwrap_err(),
+            "1 of 4 results are wrong; number 3 is 0x00000100 and should be 0x00000000"
+        );
+    }
+}

@@ -1,0 +1,114 @@
+//! The agent's side of the `opencl` and `check` commands: the installed platforms, and what can be
+//! asked of their devices.
+
+mod child;
+pub(crate) mod kernels;
+mod loader;
+pub(crate) mod options;
+
+use std::time::Duration;
+
+use child::{Overview, Request, Task};
+pub(crate) use child::{ROLE, serve};
+use futures_util::future::join_all;
+use kernels::{Source, Verdict};
+use serde::de::DeserializeOwned;
+
+use crate::{
+    observations::Outcome,
+    probe::Probe,
+    sources::opencl::{
+        icd::{self, Icd},
+        properties::{Answer, Answers, PLATFORM},
+    },
+};
+
+#[derive(Default)]
+pub(crate) struct Installation {
+    pub platforms: Vec<Platform>,
+    pub loader: Answers,
+    /// Drivers that crashed, hung or failed.
+    pub failures: Vec<String>,
+    /// Why other drivers offer nothing.
+    pub remarks: Vec<String>,
+}
+
+pub(crate) struct Platform {
+    pub name: String,
+    pub properties: Answers,
+    /// Or why the devices could not be listed.
+    pub device_count: Result<usize, String>,
+    pub driver: Icd,
+    /// Its position among its own driver's platforms.
+    position: usize,
+    probe: Probe,
+}
+
+impl Installation {
+    pub(crate) async fn read(time_limit: Duration) -> Self {
+        let drivers = icd::installed();
+        let overviews = join_all(drivers.iter().map(|driver| async move {
+            let mut probe = driver.probe(ROLE, time_limit);
+            let answer = probe.ask::<Outcome<Overview>>(&Request::Overview).await;
+            probe.close();
+            answer.unwrap_or_else(|error| error.outcome(&driver.to_string()))
+        }));
+        let mut all = Self::default();
+        all.failures.extend(icd::excess());
+        for (driver, Outcome { status, reason, found, .. }) in drivers.iter().zip(overviews.await) {
+            if status.is_trouble() {
+                all.failures.extend(reason);
+                continue;
+            }
+            all.remarks.extend(reason.filter(|reason| !all.remarks.contains(reason)));
+            all.loader = found.loader;
+            let platforms = found.platforms.into_iter().enumerate();
+            all.platforms.extend(platforms.map(|(position, platform)| {
+                Platform {
+                    name: (platform.properties.raw(PLATFORM, "CL_PLATFORM_NAME"))
+                        .map_or("unnamed".to_owned(), |name| name.trim().to_owned()),
+                    properties: platform.properties,
+                    device_count: platform.device_count,
+                    driver: driver.clone(),
+                    position,
+                    probe: driver.probe(ROLE, time_limit),
+                }
+            }));
+        }
+        all.remarks.extend(icd::unregistered_nvidia_hint(&drivers));
+        all
+    }
+}
+
+impl Platform {
+    pub(crate) async fn device_properties(&mut self, device: usize) -> Result<Answers, String> {
+        let mut answers: Answers = self.ask(device, Task::Properties).await?;
+        for (name, id) in answers.kernel_queries() {
+            let answer = self.ask::<Answer>(device, Task::KernelProperty(id)).await;
+            answers.insert(name, answer.flatten());
+        }
+        // Only the child's end frees the context.
+        self.probe.close();
+        Ok(answers)
+    }
+
+    /// The device's name, and how it fared.
+    pub(crate) async fn check(
+        &mut self,
+        device: usize,
+        source: Option<Source>,
+    ) -> (Option<String>, Verdict) {
+        let (name, verdict) = match self.ask(device, Task::Name).await {
+            Ok(name) => (name, self.ask(device, Task::Check(source)).await),
+            Err(error) => (None, Err(error)),
+        };
+        self.probe.close();
+        (name, verdict.unwrap_or_else(Verdict::failure))
+    }
+
+    async fn ask<A: DeserializeOwned>(&mut self, device: usize, task: Task) -> Result<A, String> {
+        let request = Request::Device { platform: self.position, device, task };
+        let answer = self.probe.ask(&request).await;
+        answer.unwrap_or_else(|error| Err(format!("{} {error}", self.driver)))
+    }
+}

@@ -1,0 +1,112 @@
+//! Reads one GPU: NVIDIA's through NVML, any other through the kernel's sensors.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use gpuinv_model::{Metric, PciAddress, Value};
+use tokio::time::Instant;
+
+use super::Sample;
+use crate::{
+    job::Job,
+    sources::sysfs::{self, Sensors},
+    tools::features::{Driver, Feature, Refusal},
+};
+
+/// In the order of preference, because `power_usage` is a mean over a second on recent GPUs.
+const NVML_POWER: [&str; 2] = ["power_instant", "power_usage"];
+/// How often to look for the sensors of a GPU that was asleep.
+const SEARCH_EVERY: Duration = Duration::from_secs(1);
+
+pub(crate) enum Meter {
+    Nvml(Box<NvmlMeter>),
+    Kernel(KernelMeter),
+}
+
+impl Meter {
+    /// An error is a failure to answer; a sleeping GPU gives an empty sample. NVML's energy counter is
+    /// dear, and is read only `with_energy`.
+    pub(crate) async fn read(&mut self, with_energy: bool) -> Result<Sample, String> {
+        match self {
+            Self::Nvml(meter) => meter.read(with_energy).await,
+            Self::Kernel(meter) => meter.read().await,
+        }
+    }
+}
+
+pub(crate) struct NvmlMeter {
+    driver: Driver,
+    index: u32,
+    power: &'static str,
+}
+
+impl NvmlMeter {
+    /// Settles on one kind of power reading, so that a trace never mixes the two.
+    pub(crate) async fn new(driver: Driver, index: u32) -> Self {
+        let [instant, mean] = NVML_POWER;
+        let mut meter = Self { driver, index, power: instant };
+        if !meter.read(false).await.is_ok_and(|sample| sample.watts.is_some()) {
+            meter.power = mean;
+        }
+        meter
+    }
+
+    async fn read(&mut self, with_energy: bool) -> Result<Sample, String> {
+        let names = [self.power, "temp_gpu_cur"].into_iter().chain(with_energy.then_some("energy"));
+        let features: Vec<_> = names.map(Feature::named).collect::<Result<_, _>>()?;
+        let answers = self.driver.get(self.index, &features).await.map_err(|it| it.to_string())?;
+        let number = |at: usize| Value::from(answers.get(at)?.clone().ok()?).as_number();
+        let sample = Sample { watts: number(0), celsius: number(1), joules: number(2) };
+        let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
+        match refusals.find(|refusal| !matches!(refusal, Refusal::Unsupported)) {
+            Some(refusal) if sample == Sample::default() => Err(refusal.to_string()),
+            _ => Ok(sample),
+        }
+    }
+}
+
+pub(crate) struct KernelMeter {
+    root: Arc<Path>,
+    pci: PciAddress,
+    time_limit: Duration,
+    /// Away while a read runs, and lost if that read never ends.
+    found: Option<FoundSensors>,
+    job: Job<(FoundSensors, Sample)>,
+}
+
+struct FoundSensors {
+    /// `None` for a GPU that was asleep.
+    sensors: Option<Sensors>,
+    when: Instant,
+}
+
+impl KernelMeter {
+    pub(crate) fn new(root: &Path, pci: PciAddress, time_limit: Duration) -> Self {
+        Self { root: root.into(), pci, time_limit, found: None, job: Job::default() }
+    }
+
+    async fn read(&mut self) -> Result<Sample, String> {
+        // What a stuck read gives at last is too old to log.
+        self.job.finished().await;
+        let (root, pci, found) = (Arc::clone(&self.root), self.pci, self.found.take());
+        self.job.start_blocking(move || {
+            let mut found = found.unwrap_or_else(|| FoundSensors::search(&root, pci));
+            let readings = found.sensors.as_mut().and_then(Sensors::read).unwrap_or_default();
+            let value = |metric: Metric| Some(metric.to_unit(readings[metric]?));
+            let [watts, celsius, joules] = [Metric::Power, Metric::Temp, Metric::Energy].map(value);
+            (found, Sample { watts, celsius, joules })
+        });
+        let answer = self.job.finish_by(Instant::now() + self.time_limit).await;
+        let (found, sample) =
+            answer.ok_or_else(|| format!("sysfs gave no answer within {:?}", self.time_limit))?;
+        let is_worth_keeping = sample != Sample::default() || found.when.elapsed() < SEARCH_EVERY;
+        self.found = is_worth_keeping.then_some(found);
+        Ok(sample)
+    }
+}
+
+impl FoundSensors {
+    fn search(root: &Path, pci: PciAddress) -> Self {
+        let seen = sysfs::observe(root).0.found;
+        Self { sensors: Sensors::find_all(root, &seen).remove(&pci), when: Instant::now() }
+    }
+}
