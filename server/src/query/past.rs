@@ -1,5 +1,7 @@
 //! A filter and group keys that are read from the ledger of a past time.
 
+use std::collections::HashMap;
+
 use gpuinv_model::{
     Column, Value,
     fields::{GpuRow, NodeRow, Origin},
@@ -26,6 +28,8 @@ pub(crate) enum Detail {
 pub(crate) struct PastQuery {
     filter: Filter,
     keys: Vec<Field>,
+    /// The present name of each node that had another.
+    renames: HashMap<String, String>,
 }
 
 fn catalogue(ledger: &Ledger) -> Catalogue<'_> {
@@ -35,7 +39,8 @@ fn catalogue(ledger: &Ledger) -> Catalogue<'_> {
 impl PastQuery {
     /// It refuses fields that have no past.
     pub(crate) fn new(ledger: &Ledger, filter: &str) -> Result<Self, String> {
-        Ok(Self { filter: Filter::parse(filter, catalogue(ledger))?, keys: Vec::new() })
+        let renames = ledger.renames().map(|(old, new)| (old.to_owned(), new.to_owned())).collect();
+        Ok(Self { filter: Filter::parse(filter, catalogue(ledger))?, keys: Vec::new(), renames })
     }
 
     pub(crate) fn group_by(self, ledger: &Ledger, names: &[String]) -> Result<Self, String> {
@@ -62,6 +67,15 @@ impl PastQuery {
         }
     }
 
+    fn present_name<'a>(&'a self, name: &'a str) -> &'a str {
+        self.renames.get(name).map_or(name, String::as_str)
+    }
+
+    /// A renamed node's past goes under its present name.
+    fn node_row<'a>(&'a self, node: NodeView<'a>) -> NodeRow<'a> {
+        NodeRow { name: self.present_name(node.name), ..node.row() }
+    }
+
     /// The keys of a row that matches.
     fn read(&self, row: Row) -> Option<Vec<Value>> {
         self.filter.matches(row).then(|| self.keys.iter().map(|field| field.value(row)).collect())
@@ -69,7 +83,7 @@ impl PastQuery {
 
     /// Each card of a node, with its keys if it matches.
     pub(super) fn read_cards(&self, node: NodeView) -> Vec<(u64, Option<Vec<Value>>)> {
-        let row = Row { ledger: node.ledger(), node: &node.row(), gpu: None };
+        let row = Row { ledger: node.ledger(), node: &self.node_row(node), gpu: None };
         let read = |slot| self.read(Row { gpu: Some(&node.gpu_row(slot)), ..row });
         node.slots().map(|slot| (slot.card, read(slot))).collect()
     }
@@ -83,6 +97,7 @@ impl PastQuery {
         card: Option<u64>,
     ) -> Option<Vec<Value>> {
         let (unknown_node, unknown_gpu) = (NodeFacts::default(), GpuFacts::default());
+        let name = self.present_name(name);
         let node = fleet.view(name, 0);
         let node_row = node.map_or_else(|| NodeRow::new(name, &unknown_node), |node| node.row());
         let gpu =
@@ -104,21 +119,19 @@ impl PastQuery {
             event.old_value().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
         let names = [event.node.as_str()].into_iter().chain(origin.map(|(node, _)| node));
         let in_node = |node: NodeView| {
-            let row = Row { ledger: &fleet.ledger, node: &node.row(), gpu: None };
-            if !self.filter.looks_at_gpus() {
-                return Some(self.filter.matches(row));
-            }
-            if event.card_id.is_none() {
-                // A filter on GPUs chooses GPUs, never a whole node, unless the node has none.
-                return Some(
-                    node.state.joined && node.state.slots.is_empty() && self.filter.matches(row),
-                );
-            }
+            let row = Row { ledger: &fleet.ledger, node: &self.node_row(node), gpu: None };
             let cards = [event.card_id, event.replaced_card_id];
             let slots = node.slots().filter(|slot| cards.contains(&Some(slot.card)));
-            slots
-                .map(|slot| self.filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row }))
-                .max()
+            let matches = |slot| self.filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row });
+            slots.map(matches).max().or_else(|| {
+                // A filter on GPUs chooses GPUs, never a whole node, unless the node has none.
+                let has_none = node.state.joined && node.state.slots.is_empty();
+                match (self.filter.looks_at_gpus(), event.card_id) {
+                    (false, _) => Some(self.filter.matches(row)),
+                    (true, None) => Some(has_none && self.filter.matches(row)),
+                    (true, Some(_)) => None,
+                }
+            })
         };
         names.filter_map(|name| in_node(fleet.view(name, 0)?)).max()
     }

@@ -7,6 +7,7 @@ use gpuinv_model::{
     Metric, Table, Value,
     time::{DAY, HOUR},
 };
+use gpuinv_proto::v1::admin_service_server::AdminService;
 use gpuinv_test_postgres::Database;
 use tempfile::TempDir;
 use tonic::Code;
@@ -43,6 +44,7 @@ on_both_databases![
     periods_add_up_with_samples_and_with_hourly_rows_alone,
     a_filter_on_events_reads_what_was_true_at_the_event,
     a_followed_filter_does_too,
+    a_renamed_nodes_past_is_under_its_present_name,
     a_filter_on_samples_reads_what_was_true_at_each_sample,
     steps_hold_only_the_samples_of_the_period,
 ];
@@ -284,6 +286,17 @@ async fn a_followed_filter_does_too(mut world: World) {
         }
     }
     assert_eq!(summaries, ["Xid 48"]);
+}
+
+async fn a_renamed_nodes_past_is_under_its_present_name(mut world: World) {
+    world.agent.log_xid(1, 48, START_MS);
+    world.run(0..30 * MINUTE, 100).await;
+    let request =
+        RenameRequest { old_name: "n".into(), new_name: "m".into(), ..Default::default() };
+    world.api.rename(Request::new(request)).await.unwrap();
+    assert_eq!(world.energy("node = m", "node", 0..DAY).await, ["m|0.05|0.5"]);
+    assert_eq!(world.events("node = m", &[EventKind::Fault]).await, ["Xid 48"]);
+    assert_eq!(world.samples("node = m", None, 0..DAY).await.unwrap().rows.len(), 31);
 }
 
 async fn a_filter_on_samples_reads_what_was_true_at_each_sample(mut world: World) {
