@@ -49,11 +49,14 @@ impl EventPages<'_> {
             return Ok(None);
         }
         let query = self.query;
+        // The index is by time alone. Without this bound, each page would pass over all pages before it.
+        let last_read = self.last.filter(|_| query.newest_first);
+        let end_ms = last_read.map_or(query.period.end, |(time_ms, ..)| time_ms + 1);
         let rows: Vec<(i64, i64, i64, Vec<u8>)> = on_either!(&self.store.readers, |pool| {
             let mut sql = QueryBuilder::<Db>::new(
                 "SELECT time_ms, revision, ordinal, data FROM events WHERE time_ms >= ",
             );
-            sql.push_bind(query.period.start).push(" AND time_ms < ").push_bind(query.period.end);
+            sql.push_bind(query.period.start).push(" AND time_ms < ").push_bind(end_ms);
             sql.push(" AND revision > ").push_bind(query.revisions.0 as i64);
             sql.push(" AND revision <= ").push_bind(query.revisions.1 as i64);
             if !query.kinds.is_empty() {
