@@ -86,12 +86,12 @@ impl Store {
             let mut rows = query.bind(time_ms).bind(known.revision as i64).fetch(pool);
             while let Some((held, key, revision, data)) = rows.try_next().await? {
                 // Rows come in any order. The highest revision that held at the time wins.
-                let rank = Some(if held { revision as u64 } else { 0 });
+                let rank = if held { revision as u64 } else { 0 };
                 let best = applied.entry(key).or_default();
-                if rank > *best {
-                    *best = rank;
+                if Some(rank) > *best {
+                    *best = Some(rank);
                     ledger.apply(Version { removed: !held, ..read_version(&data)? });
-                    ledger.revision = ledger.revision.max(rank.unwrap_or(0));
+                    ledger.revision = ledger.revision.max(rank);
                 }
             }
         });
