@@ -29,7 +29,7 @@ impl RunClock {
     }
 
     /// The time of a kernel log record. One that claims to be from the future is from now.
-    pub(crate) fn of_kernel_log(self, since_boot_us: i64) -> i64 {
+    pub(crate) fn convert_kernel_time(self, since_boot_us: i64) -> i64 {
         self.now_ms() - (read_ms(ClockId::Monotonic) - since_boot_us / 1000).max(0)
     }
 }

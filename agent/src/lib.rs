@@ -7,12 +7,13 @@
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
 
+mod background;
 mod clock;
 mod collector;
 mod commands;
 mod correlate;
 mod daemon;
-mod job;
+
 mod local;
 mod observations;
 mod options;

@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{
     observations::Observations,
     recording,
-    report::{Identity, Reporter, credential::Credential, fault_dedup::Storms},
+    report::{NodeConfig, Reporter, credential::Credential, fault_dedup::FaultDedup},
     sources::kmsg,
 };
 
@@ -17,7 +17,7 @@ use crate::{
 pub struct SimulatedNode {
     reporter: Reporter,
     seen: Observations,
-    storms: Storms,
+    dedup: FaultDedup,
     log_lines: u64,
 }
 
@@ -29,7 +29,7 @@ impl SimulatedNode {
         interval: Duration,
     ) -> Self {
         let credential = Credential::derived(access, &name);
-        let identity = Identity {
+        let config = NodeConfig {
             instance: xxh3_64(name.as_bytes()),
             installation: xxh3_64(name.as_bytes()),
             name,
@@ -38,9 +38,9 @@ impl SimulatedNode {
             simulated: true,
         };
         Self {
-            reporter: Reporter::start(credential, identity, None, u64::MAX),
+            reporter: Reporter::start(credential, config, None, u64::MAX),
             seen: Observations::default(),
-            storms: Storms::default(),
+            dedup: FaultDedup::default(),
             log_lines: 0,
         }
     }
@@ -55,19 +55,19 @@ impl SimulatedNode {
     /// Adds a line to the node's kernel log.
     pub fn log(&mut self, time_ms: i64, line: &str) {
         self.log_lines += 1;
-        if let Some(mut sighting) = kmsg::parse_record(line, self.log_lines, self.reporter.clock) {
-            sighting.time_ms = time_ms;
-            self.storms.count(sighting);
+        if let Some(mut event) = kmsg::parse_record(line, self.log_lines, self.reporter.clock) {
+            event.time_ms = time_ms;
+            self.dedup.add(event);
         }
     }
 
     /// Makes the node say that its clock is this far ahead.
     pub fn skew_clock(&mut self, seconds: i64) {
-        self.reporter.pretended_skew_s = Some(seconds);
+        self.reporter.simulated_skew_s = Some(seconds);
     }
 
     pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(&GpuFacts) -> Readings) {
-        self.reporter.tick(time_ms, &self.seen, readings, self.storms.due(time_ms));
+        self.reporter.tick(time_ms, &self.seen, readings, self.dedup.drain_due(time_ms));
     }
 
     /// Resolves once the server has committed every tick so far.

@@ -16,7 +16,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const PAST_STEP: i64 = 5 * MINUTE;
 
 #[derive(Clone, Copy)]
-enum Happening {
+enum Event {
     Trouble(Trouble),
     /// The card is swapped for a new one.
     Replacement,
@@ -27,29 +27,29 @@ enum Happening {
 }
 
 /// How many hours ago, to which node of which shape, and in which seat.
-const STORY: &[(i64, &Shape, usize, usize, Happening)] = &[
-    (24, &HGX, 1, 7, Happening::Trouble(Trouble::Gone)),
-    (24, &HGX, 2, 0, Happening::Trouble(Trouble::OldDriver)),
-    (24, &HGX, 3, 4, Happening::Trouble(Trouble::OldVbios)),
-    (24, &PAIRS, 1, 0, Happening::Trouble(Trouble::SkewedClock)),
-    (20, &PAIRS, 0, 0, Happening::Upgrade("570.124.06")),
-    (17, &HGX, 0, 2, Happening::Trouble(Trouble::Xid(13))),
-    (15, &HGX, 0, 5, Happening::Replacement),
-    (12, &HGX, 12, 1, Happening::Exchange),
-    (9, &HGX, 4, 6, Happening::Trouble(Trouble::NarrowLink)),
-    (9, &HGX, 5, 2, Happening::Trouble(Trouble::NvLinkDown)),
-    (7, &PAIRS, 0, 3, Happening::Trouble(Trouble::IdleJob)),
-    (6, &HGX, 6, 3, Happening::Trouble(Trouble::UncorrectedErrors)),
-    (6, &HGX, 6, 3, Happening::Trouble(Trouble::RemapPending)),
-    (5, &HGX, 7, 0, Happening::Trouble(Trouble::RemapFailed)),
-    (4, &HGX, 8, 5, Happening::Trouble(Trouble::Xid(79))),
-    (4, &HGX, 8, 5, Happening::Trouble(Trouble::Gone)),
-    (3, &HGX, 9, 1, Happening::Trouble(Trouble::Unanswering)),
-    (3, &PAIRS, 2, 0, Happening::Trouble(Trouble::FailingSource)),
-    (2, &HGX, 10, 4, Happening::Trouble(Trouble::Overheating)),
-    (2, &PAIRS, 2, 2, Happening::Trouble(Trouble::PowerBrake)),
-    (2, &PAIRS, 1, 1, Happening::Trouble(Trouble::SlowLink)),
-    (1, &HGX, 11, 0, Happening::Trouble(Trouble::Silent)),
+const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
+    (24, &HGX, 1, 7, Event::Trouble(Trouble::Gone)),
+    (24, &HGX, 2, 0, Event::Trouble(Trouble::OldDriver)),
+    (24, &HGX, 3, 4, Event::Trouble(Trouble::OldVbios)),
+    (24, &PAIRS, 1, 0, Event::Trouble(Trouble::SkewedClock)),
+    (20, &PAIRS, 0, 0, Event::Upgrade("570.124.06")),
+    (17, &HGX, 0, 2, Event::Trouble(Trouble::Xid(13))),
+    (15, &HGX, 0, 5, Event::Replacement),
+    (12, &HGX, 12, 1, Event::Exchange),
+    (9, &HGX, 4, 6, Event::Trouble(Trouble::NarrowLink)),
+    (9, &HGX, 5, 2, Event::Trouble(Trouble::NvLinkDown)),
+    (7, &PAIRS, 0, 3, Event::Trouble(Trouble::IdleJob)),
+    (6, &HGX, 6, 3, Event::Trouble(Trouble::UncorrectedErrors)),
+    (6, &HGX, 6, 3, Event::Trouble(Trouble::RemapPending)),
+    (5, &HGX, 7, 0, Event::Trouble(Trouble::RemapFailed)),
+    (4, &HGX, 8, 5, Event::Trouble(Trouble::Xid(79))),
+    (4, &HGX, 8, 5, Event::Trouble(Trouble::Gone)),
+    (3, &HGX, 9, 1, Event::Trouble(Trouble::Unanswering)),
+    (3, &PAIRS, 2, 0, Event::Trouble(Trouble::FailingSource)),
+    (2, &HGX, 10, 4, Event::Trouble(Trouble::Overheating)),
+    (2, &PAIRS, 2, 2, Event::Trouble(Trouble::PowerBrake)),
+    (2, &PAIRS, 1, 1, Event::Trouble(Trouble::SlowLink)),
+    (1, &HGX, 11, 0, Event::Trouble(Trouble::Silent)),
 ];
 
 /// A fleet whose last day the server has been told. What would befall a node that a small fleet lacks
@@ -58,11 +58,11 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     let mut simulation = Simulation::mixed(server, nodes, INTERVAL);
     let end_ms = now_ms();
     for time_ms in (end_ms - DAY..end_ms).step_by(PAST_STEP as usize) {
-        let due = STORY.iter().filter(|(hours_ago, ..)| end_ms - hours_ago * HOUR == time_ms);
-        for &(_, shape, nth, seat, happening) in due.clone() {
+        let due = TIMELINE.iter().filter(|(hours_ago, ..)| end_ms - hours_ago * HOUR == time_ms);
+        for &(_, shape, nth, seat, event) in due.clone() {
             let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;
             let alike: Vec<_> = (0..simulation.nodes.len()).filter(of_shape).skip(nth).collect();
-            happening.befall(&mut simulation, &alike, seat, time_ms);
+            event.apply(&mut simulation, &alike, seat, time_ms);
         }
         simulation.tick(time_ms)?;
         if due.count() > 0 {
@@ -74,9 +74,9 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     Ok(simulation)
 }
 
-impl Happening {
+impl Event {
     /// `nodes` begins with the one that is meant.
-    fn befall(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
+    fn apply(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
         let mut install = |node: usize, card: Option<Card>| {
             let machine = simulation.nodes[node].machine_mut();
             machine.reboot();

@@ -18,5 +18,5 @@ mod workload;
 
 pub use bench::Bench;
 pub use demo::demo;
-pub use simulation::{MOST_NODES, Simulation};
+pub use simulation::{MAX_NODES, Simulation};
 pub use trouble::Trouble;

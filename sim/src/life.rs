@@ -12,14 +12,14 @@ pub(crate) struct Life {
 }
 
 impl Life {
-    pub(crate) fn of(machine: Machine) -> Self {
+    pub(crate) fn new(machine: Machine) -> Self {
         let rng = Rng::with_seed(Card::new(&machine.name).identity as u64);
         Self { machine, scheduler: Scheduler::new(), rng }
     }
 
     /// Like machines of 8 GPUs each.
     pub(crate) fn uniform(prefix: &str, count: u32) -> impl Iterator<Item = Self> {
-        (1..=count).map(move |number| Self::of(Machine::new(format!("{prefix}{number:05}"), &HGX)))
+        (1..=count).map(move |number| Self::new(Machine::new(format!("{prefix}{number:05}"), &HGX)))
     }
 
     /// Whether its jobs have changed, and the readings of its cards in the order of their addresses.

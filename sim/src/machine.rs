@@ -47,7 +47,7 @@ impl Machine {
             .filter_map(|(number, seat)| Some((number, seat, seat.card.as_ref()?)))
     }
 
-    pub(crate) fn suffer(&mut self, trouble: Trouble, seat: usize) {
+    pub(crate) fn inject(&mut self, trouble: Trouble, seat: usize) {
         let card = self.seats.get_mut(seat).map(|seat| &mut seat.card);
         match (trouble, card) {
             // The agent is told of these directly.
@@ -63,7 +63,8 @@ impl Machine {
     pub(crate) fn reboot(&mut self) {
         self.boots += 1;
         for seat in &mut self.seats {
-            (seat.job, seat.sensors) = (None, Sensors::default());
+            seat.job = None;
+            seat.sensors = Sensors::default();
         }
     }
 }

@@ -13,7 +13,7 @@ use gpuinv_proto::{
     Access, ServerUrl, status_cause,
     v1::{IdentifyRequest, Role, trust_service_client::TrustServiceClient},
 };
-use gpuinv_sim::{Bench, MOST_NODES, Simulation};
+use gpuinv_sim::{Bench, MAX_NODES, Simulation};
 use gpuinv_terminal::{
     TokenOptions,
     program::{self, LogOptions},
@@ -59,7 +59,7 @@ struct Fleet {
     #[command(flatten)]
     token: TokenOptions,
     /// How many nodes
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_NODES)))]
     nodes: u32,
     /// Time between samples
     #[arg(long, env = "GPUINV_INTERVAL", value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
@@ -70,7 +70,7 @@ struct Fleet {
 }
 
 fn parse_prefix(prefix: &str) -> Result<String, String> {
-    check_node_name(&format!("{prefix}{MOST_NODES}")).map(|()| prefix.to_owned())
+    check_node_name(&format!("{prefix}{MAX_NODES}")).map(|()| prefix.to_owned())
 }
 
 #[tokio::main]

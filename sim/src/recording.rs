@@ -17,7 +17,7 @@ const NVSWITCHES: [&str; 4] = ["0000:05:00.0", "0000:06:00.0", "0000:07:00.0", "
 const MIG_PROFILES: [(&str, u64, u32); 3] =
     [("3g.40gb", 40_192, 42), ("2g.20gb", 19_968, 28), ("1g.10gb", 9728, 14)];
 
-pub(crate) fn of(machine: &Machine) -> String {
+pub(crate) fn render(machine: &Machine) -> String {
     let nvidia = machine.shape.model.nvidia.is_some();
     let absent = json!({ "status": "absent", "reason": "it is not installed" });
     json!({

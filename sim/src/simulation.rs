@@ -18,10 +18,10 @@ use crate::{
     shapes::{MIX, Shape},
 };
 
-pub const MOST_NODES: u32 = 50_000;
+pub const MAX_NODES: u32 = 50_000;
 const NODES_PER_RACK: usize = 8;
 /// Real nodes do not tick in step, so an interval is cut into this many turns.
-const MOST_TURNS: usize = 100;
+const MAX_PHASES: usize = 100;
 
 pub struct Simulation {
     pub(crate) nodes: Vec<Node>,
@@ -38,7 +38,7 @@ pub(crate) struct Node {
 impl Simulation {
     /// Like nodes of 8 GPUs each.
     pub fn uniform(server: &Access, prefix: &str, count: u32, interval: Duration) -> Self {
-        Self::of(server, Life::uniform(prefix, count), interval)
+        Self::new(server, Life::uniform(prefix, count), interval)
     }
 
     /// Nodes of every shape, named for their shapes.
@@ -46,12 +46,12 @@ impl Simulation {
         let (mut counts, digits) = (BTreeMap::new(), count.to_string().len().max(2));
         let machine = |&shape: &&'static Shape| {
             let number = counts.entry(shape.name).and_modify(|count| *count += 1).or_insert(1);
-            Life::of(Machine::new(format!("sim-{}-{number:0digits$}", shape.name), shape))
+            Life::new(Machine::new(format!("sim-{}-{number:0digits$}", shape.name), shape))
         };
-        Self::of(server, MIX.iter().cycle().take(count as usize).map(machine), interval)
+        Self::new(server, MIX.iter().cycle().take(count as usize).map(machine), interval)
     }
 
-    fn of(server: &Access, lives: impl Iterator<Item = Life>, interval: Duration) -> Self {
+    fn new(server: &Access, lives: impl Iterator<Item = Life>, interval: Duration) -> Self {
         let node = |(number, life): (usize, Life)| {
             let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
             let name = life.machine.name.clone();
@@ -82,8 +82,8 @@ impl Simulation {
         if trouble == Trouble::SkewedClock {
             node.agent.skew_clock(420);
         }
-        node.machine_mut().suffer(trouble, seat);
-        node.life.scheduler.hurry();
+        node.machine_mut().inject(trouble, seat);
+        node.life.scheduler.reschedule_now();
     }
 
     /// Every node reports once, as of this time.
@@ -100,21 +100,21 @@ impl Simulation {
 
     /// Ticks in real time until `stop` resolves.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let turns = self.nodes.len().clamp(1, MOST_TURNS);
-        let step = self.interval / turns as u32;
+        let phases = self.nodes.len().clamp(1, MAX_PHASES);
+        let step = self.interval / phases as u32;
         let (start, start_ms) = (Instant::now(), now_ms());
-        let tick_for_ever = async {
+        let tick_forever = async {
             let mut elapsed = Duration::ZERO;
-            for turn in (0..turns).cycle() {
+            for phase in (0..phases).cycle() {
                 elapsed += step;
                 sleep_until(start + elapsed).await;
-                let mut due = self.nodes.iter_mut().skip(turn).step_by(turns);
+                let mut due = self.nodes.iter_mut().skip(phase).step_by(phases);
                 due.try_for_each(|node| node.tick(start_ms + millis(elapsed)).map(drop))?;
             }
             Ok(())
         };
         tokio::select! {
-            ticked = tick_for_ever => ticked,
+            ticked = tick_forever => ticked,
             () = stop => Ok(()),
         }
     }
@@ -137,7 +137,7 @@ impl Node {
         }
         let (jobs_changed, readings) = self.life.tick(time_ms);
         if jobs_changed | std::mem::take(&mut self.changed) {
-            self.agent.observe(&recording::of(&self.life.machine))?;
+            self.agent.observe(&recording::render(&self.life.machine))?;
         }
         // The agent lists GPUs in the order of their addresses too.
         let mut cards = readings.iter().copied();

@@ -19,7 +19,7 @@ impl Scheduler {
     }
 
     /// Troubles that show only under load must have a job at once.
-    pub(crate) fn hurry(&mut self) {
+    pub(crate) fn reschedule_now(&mut self) {
         self.next_change_ms = i64::MIN;
     }
 

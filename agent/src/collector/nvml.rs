@@ -6,17 +6,17 @@ use gpuinv_model::{Metric, PciAddress};
 use gpuinv_proto::v1::FaultKind;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{OLDEST_SAMPLE, RETRY_EVERY};
+use super::{MAX_SAMPLE_AGE, RETRY_INTERVAL};
 use crate::{
+    background::BackgroundTask,
     clock::RunClock,
-    job::Job,
-    observations::{Nvml, Observations, Sighting, Status, Sysfs, Witness},
+    observations::{FaultEvent, FaultOrigin, Nvml, Observations, Status, Sysfs},
     sources::nvml::{Answer, NvmlSource},
 };
 
 pub(super) struct NvmlPoller {
     source: Arc<Mutex<NvmlSource>>,
-    job: Job<Answer>,
+    task: BackgroundTask<Answer>,
     /// What NVML was last started for, and when. It lists GPUs only as it starts.
     opened: Option<(NvidiaGpus, Instant)>,
     xids: Vec<(String, u32)>,
@@ -30,7 +30,7 @@ struct NvidiaGpus {
 }
 
 impl NvidiaGpus {
-    fn of(sysfs: &Sysfs) -> Self {
+    fn find(sysfs: &Sysfs) -> Self {
         let all = || sysfs.gpus().filter(|(_, gpu)| gpu.driver_name() == Some("nvidia"));
         Self {
             awake: all().filter(|(_, gpu)| !gpu.is_asleep()).map(|(&address, _)| address).collect(),
@@ -38,7 +38,7 @@ impl NvidiaGpus {
         }
     }
 
-    fn are_not_all_in(&self, nvml: &Nvml) -> bool {
+    fn any_missing_from(&self, nvml: &Nvml) -> bool {
         let answering = nvml.gpus.iter().filter(|gpu| gpu.lost.is_none()).count();
         answering < self.awake.len().max(nvml.gpus.len() + nvml.errors.len())
     }
@@ -47,12 +47,12 @@ impl NvidiaGpus {
 impl NvmlPoller {
     pub(super) fn new(time_limit: Duration) -> Self {
         let source = Arc::new(NvmlSource::new(time_limit).into());
-        Self { source, job: Job::default(), opened: None, xids: Vec::new() }
+        Self { source, task: BackgroundTask::default(), opened: None, xids: Vec::new() }
     }
 
     /// One answer, from a fresh start if the GPUs on the bus have changed.
     pub(super) fn read(&mut self, sysfs: &Sysfs) -> impl Future<Output = Answer> + use<> {
-        let gpus = NvidiaGpus::of(sysfs);
+        let gpus = NvidiaGpus::find(sysfs);
         let only = gpus.any_asleep.then(|| gpus.awake.clone());
         let reopen = self.opened.as_ref().is_none_or(|(known, _)| *known != gpus);
         if reopen {
@@ -71,26 +71,26 @@ impl NvmlPoller {
     /// Whether facts were read again.
     pub(super) async fn poll(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
         let mut facts = false;
-        let fresh = self.job.age() <= Some(OLDEST_SAMPLE);
-        if let Some(mut late) = self.job.finished().await {
+        let fresh = self.task.age() <= Some(MAX_SAMPLE_AGE);
+        if let Some(mut late) = self.task.finished().await {
             late.samples.retain(|_, _| fresh);
-            facts |= self.take(seen, late);
+            facts |= self.apply(seen, late);
         }
-        if self.job.is_late() {
+        if self.task.is_late() {
             return facts;
         }
         self.opened.take_if(|(gpus, at)| {
-            let lacking = seen.nvml.status == Status::Ok && gpus.are_not_all_in(&seen.nvml.found);
-            lacking && at.elapsed() >= RETRY_EVERY
+            let lacking = seen.nvml.status == Status::Ok && gpus.any_missing_from(&seen.nvml.found);
+            lacking && at.elapsed() >= RETRY_INTERVAL
         });
         let read = self.read(&seen.sysfs.found);
-        self.job.start(read);
-        let answer = self.job.finish_by(deadline).await;
-        facts | answer.is_some_and(|answer| self.take(seen, answer))
+        self.task.start(read);
+        let answer = self.task.finish_by(deadline).await;
+        facts | answer.is_some_and(|answer| self.apply(seen, answer))
     }
 
     /// Whether the answer had facts.
-    pub(super) fn take(&mut self, seen: &mut Observations, mut answer: Answer) -> bool {
+    pub(super) fn apply(&mut self, seen: &mut Observations, mut answer: Answer) -> bool {
         // Energy comes with the slow reads, which are the ones that miss a short tick.
         for (index, sample) in &mut answer.samples {
             let energy = &mut sample.readings[Metric::Energy];
@@ -102,20 +102,21 @@ impl NvmlPoller {
     }
 
     /// Whether an answer is overdue, or lacks a GPU that the bus has.
-    pub(super) fn is_unsettled(&self, seen: &Observations) -> bool {
-        self.job.is_late() || NvidiaGpus::of(&seen.sysfs.found).are_not_all_in(&seen.nvml.found)
+    pub(super) fn needs_recheck(&self, seen: &Observations) -> bool {
+        self.task.is_late()
+            || NvidiaGpus::find(&seen.sysfs.found).any_missing_from(&seen.nvml.found)
     }
 
-    pub(super) fn take_xids(&mut self, clock: RunClock) -> impl Iterator<Item = Sighting> {
+    pub(super) fn drain_xids(&mut self, clock: RunClock) -> impl Iterator<Item = FaultEvent> {
         self.xids.drain(..).filter_map(move |(bus_id, code)| {
-            Some(Sighting {
+            Some(FaultEvent {
                 kind: FaultKind::Xid,
                 code,
                 pci: bus_id.parse().ok()?,
                 time_ms: clock.now_ms(),
                 message: None,
                 fatal: false,
-                witness: Witness::Nvml,
+                origin: FaultOrigin::Nvml,
                 sequence: None,
             })
         })

@@ -5,26 +5,26 @@ use std::{sync::Arc, time::Duration};
 use gpuinv_model::PciAddress;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::RETRY_EVERY;
+use super::RETRY_INTERVAL;
 use crate::{
-    job::Job,
+    background::BackgroundTask,
     observations::{MigDevice, Observations, Outcome, Status, Sysfs},
     sources::opencl::{Listing, OpenclSource, icd},
 };
 
-const LIST_EVERY: Duration = Duration::from_secs(3600);
+const LIST_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub(super) struct OpenclPoller {
     source: Arc<Mutex<OpenclSource>>,
-    job: Job<Listing>,
+    task: BackgroundTask<Listing>,
     asked_at: Instant,
     /// `None` when every driver is to be asked, whatever the machine looks like.
-    listed_for: Option<Circumstances>,
+    listed_for: Option<DeviceFingerprint>,
 }
 
 /// What decides which devices the drivers list.
 #[derive(PartialEq)]
-struct Circumstances {
+struct DeviceFingerprint {
     kernel_drivers: Vec<(PciAddress, Option<String>)>,
     kfd_nodes: usize,
     icds: Vec<icd::Icd>,
@@ -32,8 +32,8 @@ struct Circumstances {
     nvidia_gpus: Vec<(Option<String>, Vec<MigDevice>)>,
 }
 
-impl Circumstances {
-    fn of(seen: &Observations) -> Self {
+impl DeviceFingerprint {
+    fn new(seen: &Observations) -> Self {
         let (sysfs, nvml) = (&seen.sysfs.found, &seen.nvml.found);
         let answering = nvml.gpus.iter().filter(|gpu| gpu.lost.is_none());
         Self {
@@ -51,7 +51,7 @@ impl Circumstances {
 impl OpenclPoller {
     pub(super) fn new(time_limit: Duration) -> Self {
         let source = Arc::new(OpenclSource::new(time_limit).into());
-        Self { source, job: Job::default(), asked_at: Instant::now(), listed_for: None }
+        Self { source, task: BackgroundTask::default(), asked_at: Instant::now(), listed_for: None }
     }
 
     /// The first listing, or else the sleeping GPU that it would wake.
@@ -63,8 +63,8 @@ impl OpenclPoller {
     }
 
     /// Takes what [`OpenclPoller::read`] gave, once the other sources have answered too.
-    pub(super) fn take(&mut self, seen: &mut Observations, listing: Result<Listing, PciAddress>) {
-        self.listed_for = listing.is_ok().then(|| Circumstances::of(seen));
+    pub(super) fn apply(&mut self, seen: &mut Observations, listing: Result<Listing, PciAddress>) {
+        self.listed_for = listing.is_ok().then(|| DeviceFingerprint::new(seen));
         seen.opencl = listing.unwrap_or_else(|gpu| {
             let reason = format!("not listed, because that would wake the sleeping GPU at {gpu}");
             Outcome::without_answer(Status::Absent, reason)
@@ -73,26 +73,26 @@ impl OpenclPoller {
 
     /// Whether a new listing has come.
     pub(super) async fn poll(&mut self, seen: &mut Observations) -> bool {
-        let listed = self.job.finished().await.map(|listing| seen.opencl = listing).is_some();
-        let (now, since) = (Circumstances::of(seen), self.asked_at.elapsed());
+        let listed = self.task.finished().await.map(|listing| seen.opencl = listing).is_some();
+        let (now, since) = (DeviceFingerprint::new(seen), self.asked_at.elapsed());
         let changed = self.listed_for.as_ref().is_none_or(|before| {
             // NVML's own failure is no change of the devices, and no time to ask more of its driver.
-            let nvml_failed = seen.nvml.status.is_trouble();
+            let nvml_failed = seen.nvml.status.is_failure();
             if nvml_failed { before.kernel_drivers != now.kernel_drivers } else { *before != now }
         });
-        let ask_all = changed || since >= LIST_EVERY;
-        let retry = seen.opencl.status.is_trouble() && since >= RETRY_EVERY;
-        let idle = self.job.age().is_none();
+        let ask_all = changed || since >= LIST_INTERVAL;
+        let retry = seen.opencl.status.is_failure() && since >= RETRY_INTERVAL;
+        let idle = self.task.age().is_none();
         if (ask_all || retry) && idle && would_wake(&seen.sysfs.found).is_none() {
             self.asked_at = Instant::now();
             if ask_all {
                 self.listed_for = Some(now);
             }
             let source = Arc::clone(&self.source);
-            self.job.start(async move {
+            self.task.start(async move {
                 let mut source = source.lock().await;
                 if ask_all {
-                    source.forget();
+                    source.invalidate();
                 }
                 source.read().await
             });
@@ -101,7 +101,7 @@ impl OpenclPoller {
     }
 
     pub(super) fn is_listing(&self) -> bool {
-        self.job.age().is_some()
+        self.task.age().is_some()
     }
 
     pub(super) fn release(&mut self) -> impl Future<Output = bool> + use<> {

@@ -5,19 +5,19 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use tokio::time::Instant;
 
 use crate::{
-    job::Job,
+    background::BackgroundTask,
     observations::{ProcessOwner, Samples},
     sources::processes,
 };
 
 pub(super) struct OwnerPoller {
     root: Arc<Path>,
-    job: Job<BTreeMap<u32, ProcessOwner>>,
+    task: BackgroundTask<BTreeMap<u32, ProcessOwner>>,
 }
 
 impl OwnerPoller {
     pub(super) fn new(root: Arc<Path>) -> Self {
-        Self { root, job: Job::default() }
+        Self { root, task: BackgroundTask::default() }
     }
 
     pub(super) async fn read(&mut self, samples: &mut Samples, deadline: Instant) {
@@ -25,9 +25,9 @@ impl OwnerPoller {
         let pids: Vec<_> = running.map(|process| process.pid).collect();
         if pids.iter().any(|pid| !samples.owners.contains_key(pid)) {
             let (root, pids) = (Arc::clone(&self.root), pids.clone());
-            self.job.start_blocking(move || processes::owners(&root, &pids));
+            self.task.start_blocking(move || processes::owners(&root, &pids));
         }
-        samples.owners.extend(self.job.finish_by(deadline).await.unwrap_or_default());
+        samples.owners.extend(self.task.finish_by(deadline).await.unwrap_or_default());
         // A tick that NVML missed does not show that a process has ended.
         if !samples.nvml.is_empty() {
             samples.owners.retain(|pid, _| pids.contains(pid));

@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use gpuinv_model::{PciAddress, Readings};
 use tokio::{sync::Mutex, time::Instant};
 
-use super::OLDEST_SAMPLE;
+use super::MAX_SAMPLE_AGE;
 use crate::{
-    job::Job,
+    background::BackgroundTask,
     sources::sysfs::{Sensors, SensorsByGpu},
 };
 
@@ -15,7 +15,7 @@ use crate::{
 pub(super) struct SensorPoller {
     gpus: BTreeMap<PciAddress, Arc<Mutex<Sensors>>>,
     /// These outlive a new survey, so that a stuck GPU holds one thread and no more.
-    jobs: BTreeMap<PciAddress, Job<Option<Readings>>>,
+    tasks: BTreeMap<PciAddress, BackgroundTask<Option<Readings>>>,
     readings: BTreeMap<PciAddress, Readings>,
 }
 
@@ -27,16 +27,16 @@ impl SensorPoller {
 
     /// Collects what missed the last deadline, and asks again of every GPU but these.
     pub(super) async fn start(&mut self, except: &[PciAddress]) {
-        for (&address, job) in &mut self.jobs {
-            let fresh = job.age() <= Some(OLDEST_SAMPLE);
-            if let Some(readings) = job.finished().await.flatten().filter(|_| fresh) {
+        for (&address, task) in &mut self.tasks {
+            let fresh = task.age() <= Some(MAX_SAMPLE_AGE);
+            if let Some(readings) = task.finished().await.flatten().filter(|_| fresh) {
                 self.readings.insert(address, readings);
             }
         }
-        self.jobs.retain(|_, job| job.age().is_some());
+        self.tasks.retain(|_, task| task.age().is_some());
         for (&address, gpu) in self.gpus.iter().filter(|(address, _)| !except.contains(address)) {
             let gpu = Arc::clone(gpu);
-            self.jobs
+            self.tasks
                 .entry(address)
                 .or_default()
                 .start_blocking(move || gpu.blocking_lock().read());
@@ -44,8 +44,8 @@ impl SensorPoller {
     }
 
     pub(super) async fn finish(&mut self, deadline: Instant) -> BTreeMap<PciAddress, Readings> {
-        for (&address, job) in self.jobs.iter_mut().filter(|(_, job)| !job.is_late()) {
-            if let Some(readings) = job.finish_by(deadline).await.flatten() {
+        for (&address, task) in self.tasks.iter_mut().filter(|(_, task)| !task.is_late()) {
+            if let Some(readings) = task.finish_by(deadline).await.flatten() {
                 self.readings.insert(address, readings);
             }
         }
@@ -54,7 +54,9 @@ impl SensorPoller {
 
     /// The GPUs on the bus whose read began at least this long ago.
     pub(super) fn stuck_for(&self, time: Duration) -> Vec<PciAddress> {
-        let stuck = |address: &PciAddress| self.jobs.get(address).and_then(Job::age) >= Some(time);
+        let stuck = |address: &PciAddress| {
+            self.tasks.get(address).and_then(BackgroundTask::age) >= Some(time)
+        };
         self.gpus.keys().copied().filter(stuck).collect()
     }
 }

@@ -6,7 +6,7 @@ use clap::Args;
 use gpuinv_terminal::{escape, print};
 
 use crate::daemon::{
-    control::{self, Order},
+    control::{self, Command},
     state::StateOptions,
 };
 
@@ -27,7 +27,7 @@ pub(super) struct Health {
 impl Health {
     pub(super) async fn execute(self) -> ExitCode {
         let asked =
-            async { control::order(&self.state.of_running_agent()?, &Order::Standing).await };
+            async { control::send(&self.state.find_running_agent()?, &Command::Health).await };
         let line = asked.await.unwrap_or_else(|error| format!("unknown: {error:#}"));
         // The status is the answer, even when nobody can read the line.
         let _ = print(&format!("{}\n", escape(&line)));

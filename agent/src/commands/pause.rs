@@ -8,7 +8,7 @@ use gpuinv_terminal::print;
 
 use crate::{
     daemon::{
-        control::{self, Order},
+        control::{self, Command},
         state::StateOptions,
     },
     options::parse_bounded_duration,
@@ -36,7 +36,7 @@ pub(super) struct Resume {
 impl Pause {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let until_ms = time::now_ms() + time::millis(self.length);
-        control::order(&self.state.of_running_agent()?, &Order::Pause { until_ms }).await?;
+        control::send(&self.state.find_running_agent()?, &Command::Pause { until_ms }).await?;
         let until = time::local(until_ms, false);
         Ok(print(&format!(
             "The agent has let go of the GPUs until {until}, or `gpuinv-agent resume`.\n"
@@ -46,7 +46,7 @@ impl Pause {
 
 impl Resume {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
-        control::order(&self.state.of_running_agent()?, &Order::Resume).await?;
+        control::send(&self.state.find_running_agent()?, &Command::Resume).await?;
         Ok(print("The agent is reading the GPUs.\n")?)
     }
 }

@@ -22,9 +22,9 @@ SYS   the link between NUMA nodes
 
 /// GPUs are numbered in the order of their addresses, as nvidia-smi numbers them.
 pub(super) fn print(gpus: &[GpuFacts], output: Output) -> anyhow::Result<()> {
-    let place = ["pci", "numa", "cpus", "nics", "nic_distance"];
-    let place = fields::select::<Gpu>(&place).map_err(anyhow::Error::msg)?;
-    let mut table = fields::table(&place, gpus.iter().map(|gpu| GpuRow::new("", gpu)));
+    let locality = ["pci", "numa", "cpus", "nics", "nic_distance"];
+    let locality = fields::select::<Gpu>(&locality).map_err(anyhow::Error::msg)?;
+    let mut table = fields::table(&locality, gpus.iter().map(|gpu| GpuRow::new("", gpu)));
     let names = (0..gpus.len()).map(|number| format!("gpu{number}"));
     let columns =
         ["gpu".to_owned()].into_iter().chain(names).map(|name| Column::new(&name, ValueType::Text));

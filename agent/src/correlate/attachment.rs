@@ -7,20 +7,20 @@ use gpuinv_proto::v1::{Attachment, GpuFacts, NearNetworkCard, NetworkCard};
 
 use crate::observations::{
     Host, PciDevice, Sysfs,
-    link::{self, LinkPlace},
+    link::{self, LinkLocation},
 };
 
 /// Sockets and cores numbered from 0 without gaps, socket by socket, as hwloc and Slurm number them.
 pub(super) struct CpuNumbers {
     /// The socket and core of each CPU.
-    pub places: BTreeMap<u32, (u32, u32)>,
+    pub by_cpu: BTreeMap<u32, (u32, u32)>,
     pub sockets: usize,
     pub cores: usize,
 }
 
 impl CpuNumbers {
     /// Both go in the order of their lowest CPU, not of the ids that the firmware gave them.
-    pub(super) fn of(host: &Host) -> Self {
+    pub(super) fn new(host: &Host) -> Self {
         let mut sockets = BTreeMap::new();
         let mut first_cpus = BTreeMap::new();
         for (&cpu, &(package, core)) in &host.cpus {
@@ -30,24 +30,24 @@ impl CpuNumbers {
         }
         let cores: BTreeSet<_> = first_cpus.values().collect();
         let core_numbers: BTreeMap<_, _> = cores.into_iter().zip(0..).collect();
-        let place = |(&cpu, ids)| {
+        let number_cpu = |(&cpu, ids)| {
             let first = first_cpus.get(ids)?;
             Some((cpu, (first.0, *core_numbers.get(first)?)))
         };
-        let places = host.cpus.iter().filter_map(place).collect();
-        Self { places, sockets: sockets.len(), cores: first_cpus.len() }
+        let by_cpu = host.cpus.iter().filter_map(number_cpu).collect();
+        Self { by_cpu, sockets: sockets.len(), cores: first_cpus.len() }
     }
 }
 
-pub(super) fn of(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> Attachment {
+pub(super) fn build(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> Attachment {
     let mut path = device.path.clone();
-    if let Some(LinkPlace::CardSwitch(_)) = link::place(sysfs, address) {
+    if let Some(LinkLocation::CardSwitch(_)) = link::locate(sysfs, address) {
         path.truncate(path.len().saturating_sub(2));
     }
     let cpus = device.file("local_cpulist").and_then(ranges::parse);
-    let numbers = CpuNumbers::of(&sysfs.host);
+    let numbers = CpuNumbers::new(&sysfs.host);
     let (sockets, cores): (BTreeSet<_>, BTreeSet<_>) =
-        cpus.iter().flatten().filter_map(|cpu| numbers.places.get(cpu).copied()).unzip();
+        cpus.iter().flatten().filter_map(|cpu| numbers.by_cpu.get(cpu).copied()).unzip();
     Attachment {
         path,
         numa: device.number("numa_node"),
@@ -62,13 +62,13 @@ pub(super) fn find_nearest_network_cards(gpus: &mut [GpuFacts], cards: &[Network
         let distance = |card: &NetworkCard| {
             topology::distance(gpu.attachment.as_ref()?, card.attachment.as_ref()?)
         };
-        let Some(least) = cards.iter().filter_map(distance).min() else { continue };
+        let Some(min_distance) = cards.iter().filter_map(distance).min() else { continue };
         let near = |card: &NetworkCard| NearNetworkCard {
             name: card.name.clone().unwrap_or_else(|| card.pci.clone()),
-            distance: least.to_string(),
+            distance: min_distance.to_string(),
         };
         gpu.nearest_network_cards =
-            cards.iter().filter(|card| distance(card) == Some(least)).map(near).collect();
+            cards.iter().filter(|card| distance(card) == Some(min_distance)).map(near).collect();
     }
 }
 
@@ -80,9 +80,9 @@ mod tests {
     fn cores_are_numbered_socket_by_socket_whatever_the_kernel_calls_them() {
         // Even CPUs on one socket and odd on the other, with gaps in the core ids and two threads each.
         let cpus = (0..8).map(|cpu| (cpu, (i64::from(cpu % 2) * 3, i64::from(cpu % 4 / 2) * 8)));
-        let numbers = CpuNumbers::of(&Host { cpus: cpus.collect(), ..Host::default() });
+        let numbers = CpuNumbers::new(&Host { cpus: cpus.collect(), ..Host::default() });
         assert_eq!((numbers.sockets, numbers.cores), (2, 4));
         let first_threads = [(0, 0), (1, 2), (0, 1), (1, 3)];
-        assert_eq!(Vec::from_iter(numbers.places.into_values()), [first_threads; 2].concat());
+        assert_eq!(Vec::from_iter(numbers.by_cpu.into_values()), [first_threads; 2].concat());
     }
 }

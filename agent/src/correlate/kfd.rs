@@ -42,7 +42,7 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, sysfs: &Sysfs) {
     }
     for (address, nodes) in nodes_by_gpu {
         let at = position(gpus, address).unwrap_or_else(|| {
-            gpus.push(known_to_kfd_alone(address, nodes[0]));
+            gpus.push(build_from_kfd(address, nodes[0]));
             gpus.len() - 1
         });
         let mode =
@@ -55,7 +55,7 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, sysfs: &Sysfs) {
     }
 }
 
-fn known_to_kfd_alone(address: PciAddress, node: &KfdNode) -> GpuFacts {
+fn build_from_kfd(address: PciAddress, node: &KfdNode) -> GpuFacts {
     let ids = node.property("device_id").and_then(|id| Some((AMD, id.try_into().ok()?)));
     GpuFacts {
         pci: Some(address.to_string()),

@@ -39,7 +39,7 @@ pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<St
         opencl::join(&mut gpus, &seen.opencl.found, sysfs, &mut opencl_profiles);
 
     gpus.sort_by_key(|gpu| (gpu.pci.is_none(), address(gpu)));
-    let omissions = omissions::of_inventory(seen, gpus.len());
+    let omissions = omissions::list_for_inventory(seen, gpus.len());
     gpus.truncate(GPUS_PER_NODE);
     name_slots(&mut gpus);
     let mut node = node::facts(seen);
@@ -64,7 +64,7 @@ fn position(gpus: &[GpuFacts], pci: PciAddress) -> Option<usize> {
 }
 
 /// The address of the GPU that a kernel log line means, for it gives no function number.
-pub(crate) fn fault_address(gpus: &[GpuFacts], logged: PciAddress) -> PciAddress {
+pub(crate) fn resolve_fault_address(gpus: &[GpuFacts], logged: PciAddress) -> PciAddress {
     let fitting: Vec<_> =
         gpus.iter().filter_map(address).filter(|gpu| gpu.same_device(logged)).collect();
     if let [only] = fitting[..] { only } else { logged }

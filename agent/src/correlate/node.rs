@@ -13,7 +13,7 @@ use crate::observations::{Observations, Role, Status, Sysfs};
 pub(super) fn facts(seen: &Observations) -> NodeFacts {
     let sysfs = &seen.sysfs.found;
     let host = &sysfs.host;
-    let cpus = CpuNumbers::of(host);
+    let cpus = CpuNumbers::new(host);
     let count = |count: usize| u32::try_from(count).ok().filter(|&count| count > 0);
     let closed_log = seen.kmsg.reason.as_ref().is_some_and(|reason| reason.contains("CAP_SYSLOG"));
     let unreadable = sysfs.unreadable.iter().chain(&seen.nvml.found.unreadable).map(String::as_str);
@@ -24,7 +24,7 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
         cpu: clean::text(host.cpu_model.as_ref()),
         socket_count: count(cpus.sockets),
         core_count: count(cpus.cores),
-        thread_count: count(cpus.places.len()),
+        thread_count: count(cpus.by_cpu.len()),
         memory_bytes: host.memory_bytes,
         boot_id: clean::text(host.boot_id.as_ref()),
         machine_id: clean::identifier(host.machine_id.as_ref()),
@@ -76,7 +76,7 @@ fn network_cards(sysfs: &Sysfs) -> Vec<NetworkCard> {
         NetworkCard {
             pci: address.to_string(),
             name: clean::text(named("infiniband/").or_else(|| named("net/"))),
-            attachment: Some(attachment::of(sysfs, address, card)),
+            attachment: Some(attachment::build(sysfs, address, card)),
         }
     });
     cards.collect()

@@ -36,8 +36,8 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, nvml: &Outcome<Nvml>, sysfs: &Sysfs
         let at = position(gpus, address).unwrap_or_else(|| add(gpus, Some(address)));
         describe(&mut gpus[at], seen, &nvml.found, sysfs);
     }
-    let awaited: Vec<_> = (0..gpus.len()).filter(|&at| is_awaited(&gpus[at])).collect();
-    match (&unaddressed[..], &awaited[..]) {
+    let missing: Vec<_> = (0..gpus.len()).filter(|&at| is_missing_from_nvml(&gpus[at])).collect();
+    match (&unaddressed[..], &missing[..]) {
         ([seen], &[at]) if nvml.found.errors.is_empty() => {
             describe(&mut gpus[at], seen, &nvml.found, sysfs)
         }
@@ -51,7 +51,7 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, nvml: &Outcome<Nvml>, sysfs: &Sysfs
         _ => {}
     }
     if nvml.status != Status::Absent {
-        for gpu in gpus.iter_mut().filter(|gpu| is_awaited(gpu)) {
+        for gpu in gpus.iter_mut().filter(|gpu| is_missing_from_nvml(gpu)) {
             gpu.set_state(GpuState::Unresponsive);
             gpu.state_reason = clean::text(Some(match &nvml.reason {
                 Some(reason) => format!("NVML does not report it: {reason}"),
@@ -66,7 +66,7 @@ fn bus_address(bus_id: &Option<String>) -> Option<PciAddress> {
     bus_id.as_ref()?.parse().ok()
 }
 
-fn is_awaited(gpu: &GpuFacts) -> bool {
+fn is_missing_from_nvml(gpu: &GpuFacts) -> bool {
     gpu.kernel_driver.as_deref() == Some("nvidia")
         && gpu.state() == GpuState::Ok
         && gpu.index.is_none()

@@ -4,20 +4,23 @@ use gpuinv_model::limits::{GPUS_PER_NODE, PROCESSES_PER_NODE};
 
 use crate::observations::Observations;
 
-fn beyond(limit: usize, count: usize, things: &str) -> Option<String> {
+fn describe_excess(limit: usize, count: usize, things: &str) -> Option<String> {
     (count > limit).then(|| format!("{} of {count} {things}", count - limit))
 }
 
 /// `gpu_count` is that of all sources together. NVML's own count includes those that it left unopened.
-pub(super) fn of_inventory(seen: &Observations, gpu_count: usize) -> Vec<String> {
+pub(super) fn list_for_inventory(seen: &Observations, gpu_count: usize) -> Vec<String> {
     let nvml = &seen.nvml.found;
     let by_nvml = nvml.gpus.len() + nvml.errors.len() + nvml.unopened_gpus as usize;
-    let gpus = beyond(GPUS_PER_NODE, gpu_count.max(by_nvml), "GPUs");
-    let mig = nvml.has_unread_mig_devices.then(|| "some MIG devices".to_owned());
-    gpus.into_iter().chain(mig).collect()
+    let mut omissions =
+        Vec::from_iter(describe_excess(GPUS_PER_NODE, gpu_count.max(by_nvml), "GPUs"));
+    if nvml.has_unread_mig_devices {
+        omissions.push("some MIG devices".to_owned());
+    }
+    omissions
 }
 
 pub(crate) fn omitted_processes(seen: &Observations) -> Option<String> {
     let count = seen.samples.nvml.values().map(|sample| sample.processes.len()).sum();
-    beyond(PROCESSES_PER_NODE, count, "processes")
+    describe_excess(PROCESSES_PER_NODE, count, "processes")
 }

@@ -38,8 +38,8 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
         // Each GPU and MIG device keeps its first processes, so that none that is in use looks free.
         let mut counts = BTreeMap::new();
         processes.sort_by_cached_key(|process| {
-            let place = (process.slot.clone(), process.gpu_instance, process.compute);
-            *counts.entry(place).and_modify(|count| *count += 1).or_insert(0)
+            let key = (process.slot.clone(), process.gpu_instance, process.compute);
+            *counts.entry(key).and_modify(|count| *count += 1).or_insert(0)
         });
         processes.truncate(PROCESSES_PER_NODE);
     }

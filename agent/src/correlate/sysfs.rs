@@ -27,8 +27,8 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
     let (state, state_reason) = state(device, sysfs.stuck_gpus.contains(&address));
     // amdgpu puts the board's serial where the kernel puts the PCIe one for other devices.
     let serial = clean::identifier(device.file("serial_number"));
-    let link = link::place(sysfs, address)
-        .and_then(|place| link::most(sysfs.devices.get(&place.address())?));
+    let link = link::locate(sysfs, address)
+        .and_then(|location| link::max_supported(sysfs.devices.get(&location.address())?));
     GpuFacts {
         pci: Some(address.to_string()),
         uuid: device.file("unique_id").and_then(|id| amd_uuid(u64::from_str_radix(id, 16).ok()?)),
@@ -56,7 +56,7 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
         driver_version: clean::text(device.driver_version.as_ref())
             .filter(|_| !device.is_passed_through()),
         power_limits: power_limits(device),
-        attachment: Some(attachment::of(sysfs, address, device)),
+        attachment: Some(attachment::build(sysfs, address, device)),
         pcie_max_gen: link.map(|(generation, _)| generation),
         pcie_max_width: link.map(|(_, width)| width),
         ..GpuFacts::default()

@@ -20,22 +20,25 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const LONGEST_MESSAGE: u64 = 64 << 10;
+const MAX_MESSAGE_BYTES: u64 = 64 << 10;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
-const ACCEPT_AGAIN_AFTER: Duration = Duration::from_millis(200);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Pause { until_ms: i64 },
+pub(crate) enum Command {
+    Pause {
+        until_ms: i64,
+    },
     Resume,
-    Standing,
+    #[serde(rename = "Standing")]
+    Health,
 }
 
 /// What there is to say when it is done, or why it is not.
-pub(crate) type Verdict = Result<String, String>;
+pub(crate) type Response = Result<String, String>;
 
 /// An order, and where its verdict goes.
-pub(crate) type Request = (Order, oneshot::Sender<Verdict>);
+pub(crate) type PendingCommand = (Command, oneshot::Sender<Response>);
 
 /// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
 fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
@@ -49,8 +52,8 @@ pub(crate) fn is_listening(state_dir: &Path) -> bool {
     socket_path(state_dir).is_ok_and(|(_folder, path)| net::UnixStream::connect(path).is_ok())
 }
 
-/// Passes orders on until `orders` is closed.
-pub(crate) fn listen(state_dir: &Path, orders: mpsc::Sender<Request>) -> io::Result<()> {
+/// Passes orders on until `commands` is closed.
+pub(crate) fn listen(state_dir: &Path, commands: mpsc::Sender<PendingCommand>) -> io::Result<()> {
     let (_folder, path) = socket_path(state_dir)?;
     // The folder's lock shows that a socket found here is a dead agent's.
     let _ = fs::remove_file(&path);
@@ -60,29 +63,32 @@ pub(crate) fn listen(state_dir: &Path, orders: mpsc::Sender<Request>) -> io::Res
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
-                () = orders.closed() => return,
+                () = commands.closed() => return,
             };
             match accepted {
                 Ok((socket, _)) => {
-                    tokio::spawn(timeout(ANSWER_TIMEOUT, pass_on(socket, orders.clone())));
+                    tokio::spawn(timeout(ANSWER_TIMEOUT, forward(socket, commands.clone())));
                 }
                 // A want of descriptors or memory passes.
-                Err(_) => sleep(ACCEPT_AGAIN_AFTER).await,
+                Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     });
     Ok(())
 }
 
-async fn pass_on(mut socket: UnixStream, orders: mpsc::Sender<Request>) -> anyhow::Result<()> {
-    let order = serde_json::from_slice(&read_all(&mut socket).await?)?;
-    let (tell, verdict) = oneshot::channel();
-    orders.send((order, tell)).await?;
-    Ok(socket.write_all(&serde_json::to_vec(&verdict.await?)?).await?)
+async fn forward(
+    mut socket: UnixStream,
+    commands: mpsc::Sender<PendingCommand>,
+) -> anyhow::Result<()> {
+    let command = serde_json::from_slice(&read_all(&mut socket).await?)?;
+    let (respond, response) = oneshot::channel();
+    commands.send((command, respond)).await?;
+    Ok(socket.write_all(&serde_json::to_vec(&response.await?)?).await?)
 }
 
 /// Gives the running agent an order, and waits until it is carried out.
-pub(crate) async fn order(state_dir: &Path, order: &Order) -> anyhow::Result<String> {
+pub(crate) async fn send(state_dir: &Path, command: &Command) -> anyhow::Result<String> {
     let connect = async {
         let (_folder, path) = socket_path(state_dir)?;
         UnixStream::connect(path).await
@@ -93,16 +99,16 @@ pub(crate) async fn order(state_dir: &Path, order: &Order) -> anyhow::Result<Str
             state_dir.display()
         )
     })?;
-    socket.write_all(&serde_json::to_vec(order)?).await?;
+    socket.write_all(&serde_json::to_vec(command)?).await?;
     socket.shutdown().await?;
     let answer = timeout(ANSWER_TIMEOUT, read_all(&mut socket)).await;
-    let verdict: Option<Verdict> =
+    let response: Option<Response> =
         answer.ok().and_then(|bytes| serde_json::from_slice(&bytes.ok()?).ok());
-    verdict.context("the agent did not answer; see its log")?.map_err(anyhow::Error::msg)
+    response.context("the agent did not answer; see its log")?.map_err(anyhow::Error::msg)
 }
 
 async fn read_all(socket: &mut UnixStream) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    socket.take(LONGEST_MESSAGE).read_to_end(&mut bytes).await?;
+    socket.take(MAX_MESSAGE_BYTES).read_to_end(&mut bytes).await?;
     Ok(bytes)
 }

@@ -7,23 +7,23 @@ use tokio::time::Instant;
 const ON_TIME_MS: i64 = 25;
 
 /// No two are the same, and none goes back, although a late tick may fall on the next one's due time.
-pub(super) struct Stamps {
+pub(super) struct Timestamps {
     /// The first tick's moment, and its stamp.
     pub first: (Instant, i64),
     last_ms: i64,
 }
 
-impl Stamps {
+impl Timestamps {
     pub(super) fn begin(now_ms: i64) -> Self {
         Self { first: (Instant::now(), now_ms), last_ms: now_ms }
     }
 
-    pub(super) fn tick(&mut self, due: Instant, now_ms: i64) -> i64 {
+    pub(super) fn next_for_tick(&mut self, due: Instant, now_ms: i64) -> i64 {
         let due_ms = self.first.1 + millis(due - self.first.0);
-        self.at(if (now_ms - due_ms).abs() <= ON_TIME_MS { due_ms } else { now_ms })
+        self.next(if (now_ms - due_ms).abs() <= ON_TIME_MS { due_ms } else { now_ms })
     }
 
-    pub(super) fn at(&mut self, time_ms: i64) -> i64 {
+    pub(super) fn next(&mut self, time_ms: i64) -> i64 {
         self.last_ms = time_ms.max(self.last_ms + 1);
         self.last_ms
     }
@@ -37,8 +37,10 @@ mod tests {
 
     /// Each tick is given by when it was due and when it began, in ms after the first.
     fn stamped<const N: usize>(ticks: [(u64, i64); N]) -> [i64; N] {
-        let mut stamps = Stamps::begin(0);
-        ticks.map(|(due, began)| stamps.tick(stamps.first.0 + Duration::from_millis(due), began))
+        let mut timestamps = Timestamps::begin(0);
+        ticks.map(|(due, began)| {
+            timestamps.next_for_tick(timestamps.first.0 + Duration::from_millis(due), began)
+        })
     }
 
     #[test]
@@ -53,9 +55,12 @@ mod tests {
     }
 
     #[test]
-    fn reports_out_of_turn_keep_their_order() {
-        let mut stamps = Stamps::begin(0);
-        assert_eq!([0, 110, 110].map(|now_ms| stamps.at(now_ms)), [1, 110, 111]);
-        assert_eq!(stamps.tick(stamps.first.0 + Duration::from_millis(100), 112), 112);
+    fn reports_between_ticks_keep_their_order() {
+        let mut timestamps = Timestamps::begin(0);
+        assert_eq!([0, 110, 110].map(|now_ms| timestamps.next(now_ms)), [1, 110, 111]);
+        assert_eq!(
+            timestamps.next_for_tick(timestamps.first.0 + Duration::from_millis(100), 112),
+            112
+        );
     }
 }

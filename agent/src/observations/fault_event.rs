@@ -5,21 +5,21 @@ use gpuinv_proto::v1::FaultKind;
 
 /// Who saw a fault. Several see the same one, so a storm's count is the highest of theirs.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Witness {
+pub(crate) enum FaultOrigin {
     Log,
     LogWithoutCode,
     Nvml,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Sighting {
+pub(crate) struct FaultEvent {
     pub kind: FaultKind,
     pub code: u32,
     pub pci: PciAddress,
     pub time_ms: i64,
     pub message: Option<String>,
     pub fatal: bool,
-    pub witness: Witness,
+    pub origin: FaultOrigin,
     /// Its number in the kernel log.
     pub sequence: Option<u64>,
 }

@@ -11,12 +11,12 @@ use super::{AMD, INTEL, PciDevice, Sysfs};
 const INSTINCT_BRIDGES: [(u16, u16); 3] = [(0x1022, 0x14c7), (0x1022, 0x1500), (0x1022, 0x1501)];
 
 #[derive(Clone, Copy)]
-pub(crate) enum LinkPlace {
+pub(crate) enum LinkLocation {
     Endpoint(PciAddress),
     CardSwitch(PciAddress),
 }
 
-impl LinkPlace {
+impl LinkLocation {
     pub(crate) fn address(self) -> PciAddress {
         match self {
             Self::Endpoint(address) | Self::CardSwitch(address) => address,
@@ -25,7 +25,7 @@ impl LinkPlace {
 }
 
 /// `None` when the real link is out of sight, as in a virtual machine that was given an Arc.
-pub(crate) fn place(sysfs: &Sysfs, address: PciAddress) -> Option<LinkPlace> {
+pub(crate) fn locate(sysfs: &Sysfs, address: PciAddress) -> Option<LinkLocation> {
     let gpu = sysfs.devices.get(&address)?;
     let on_card = |bridge: &String| {
         let address: PciAddress = bridge.parse().ok()?;
@@ -40,14 +40,14 @@ pub(crate) fn place(sysfs: &Sysfs, address: PciAddress) -> Option<LinkPlace> {
     if let [.., upstream, downstream] = &gpu.path[..]
         && let (Some(upstream), Some(_)) = (on_card(upstream), on_card(downstream))
     {
-        return Some(LinkPlace::CardSwitch(upstream));
+        return Some(LinkLocation::CardSwitch(upstream));
     }
-    let inner_link = gpu.vendor() == Some(INTEL) && most(gpu) == Some((1, 1));
-    (!inner_link).then_some(LinkPlace::Endpoint(address))
+    let inner_link = gpu.vendor() == Some(INTEL) && max_supported(gpu) == Some((1, 1));
+    (!inner_link).then_some(LinkLocation::Endpoint(address))
 }
 
 /// The highest generation and width that a device's link supports.
-pub(crate) fn most(device: &PciDevice) -> Option<(u32, u32)> {
+pub(crate) fn max_supported(device: &PciDevice) -> Option<(u32, u32)> {
     parse(device.file("max_link_speed")?, device.file("max_link_width")?)
 }
 

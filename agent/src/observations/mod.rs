@@ -9,7 +9,7 @@ mod pci_device;
 
 use std::collections::BTreeMap;
 
-pub(crate) use fault_event::{Sighting, Witness};
+pub(crate) use fault_event::{FaultEvent, FaultOrigin};
 use gpuinv_model::{PciAddress, Readings};
 pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role, vendor_name};
 use serde::{Deserialize, Serialize};
@@ -27,8 +27,8 @@ pub(crate) struct Observations {
 
 impl Observations {
     /// The reason of each source that has failed or timed out.
-    pub(crate) fn troubles(&self) -> impl Iterator<Item = &str> {
-        [self.sysfs.trouble(), self.nvml.trouble(), self.opencl.trouble()].into_iter().flatten()
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &str> {
+        [self.sysfs.failure(), self.nvml.failure(), self.opencl.failure()].into_iter().flatten()
     }
 }
 
@@ -43,7 +43,7 @@ pub(crate) enum Status {
 }
 
 impl Status {
-    pub(crate) fn is_trouble(self) -> bool {
+    pub(crate) fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::TimedOut)
     }
 }
@@ -68,8 +68,8 @@ impl<T: Default> Outcome<T> {
     }
 
     /// The reason, if the source has failed or timed out.
-    pub(crate) fn trouble(&self) -> Option<&str> {
-        self.reason.as_deref().filter(|_| self.status.is_trouble())
+    pub(crate) fn failure(&self) -> Option<&str> {
+        self.reason.as_deref().filter(|_| self.status.is_failure())
     }
 
     pub(crate) fn timed_from(self, start: std::time::Instant) -> Self {

@@ -29,8 +29,8 @@ use crate::observations::{Outcome, Status};
 /// The first argument that makes the executable a probe. The second is its role.
 const PROBE_ARGUMENT: &str = "__probe";
 /// Time that a probe gets to end by itself, and then again after SIGTERM.
-const GRACE: Duration = Duration::from_secs(1);
-const LONGEST_REPLY: u64 = 16 << 20;
+const EXIT_GRACE_PERIOD: Duration = Duration::from_secs(1);
+const MAX_REPLY_BYTES: u64 = 16 << 20;
 
 /// Each of these would hide GPUs from a probe.
 const DEVICE_MASKS: [&str; 5] = [
@@ -134,7 +134,7 @@ impl Probe {
     }
 
     async fn exit_status(&mut self) -> Option<ExitStatus> {
-        let status = timeout(3 * GRACE, self.ending.as_mut()?).await.ok()?;
+        let status = timeout(3 * EXIT_GRACE_PERIOD, self.ending.as_mut()?).await.ok()?;
         self.ending = None;
         status.ok()?
     }
@@ -166,7 +166,7 @@ impl Probe {
         timeout(self.time_limit, socket.write_all(&line)).await??;
         loop {
             line.clear();
-            let mut bounded = (&mut *socket).take(LONGEST_REPLY);
+            let mut bounded = (&mut *socket).take(MAX_REPLY_BYTES);
             timeout(self.time_limit, bounded.read_until(b'\n', &mut line)).await??;
             if let Reply::Answer(answer) = serde_json::from_slice(&line)? {
                 return Ok(answer);
@@ -178,7 +178,7 @@ impl Probe {
 /// The closed socket ends a healthy child. SIGTERM comes before SIGKILL so that a driver may clean up.
 async fn end(mut child: Child) -> Option<ExitStatus> {
     for signal in [Signal::TERM, Signal::KILL] {
-        if let Ok(status) = timeout(GRACE, child.wait()).await {
+        if let Ok(status) = timeout(EXIT_GRACE_PERIOD, child.wait()).await {
             return status.ok();
         }
         if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::{observations::Observations, whole_file};
 
 const FORMAT: u32 = 1;
-const MOST_BYTES: u64 = 32 << 20;
+const MAX_BYTES: u64 = 32 << 20;
 
 #[derive(Deserialize)]
 struct Header {
@@ -59,12 +59,8 @@ pub(crate) fn save(path: &Path, observations: &Observations) -> anyhow::Result<(
 pub(crate) fn load(path: &Path) -> anyhow::Result<Observations> {
     let read = || {
         let mut bytes = Vec::new();
-        File::open(path)?.take(MOST_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(
-            bytes.len() as u64 <= MOST_BYTES,
-            "a recording has at most {} MiB",
-            MOST_BYTES >> 20
-        );
+        File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "a recording has at most {} MiB", MAX_BYTES >> 20);
         from_json(&String::from_utf8(bytes).context("it is not UTF-8; save it as UTF-8")?)
     };
     read().with_context(|| format!("cannot replay {}", path.display()))

@@ -44,7 +44,7 @@ impl Credential {
 
     /// The way to a server that runs without tokens, for a node that has a secret from before. Only
     /// `http://` allows it, so that nobody can talk an agent out of TLS.
-    pub(crate) fn in_the_clear(&self) -> Option<Access> {
+    pub(crate) fn plaintext_access(&self) -> Option<Access> {
         let asked_for =
             self.joining.token.is_none() && self.joining.servers().iter().all(ServerUrl::is_plain);
         (asked_for && self.own.token.is_some()).then(|| self.joining.clone())

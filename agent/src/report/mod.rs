@@ -23,7 +23,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::{clock::RunClock, correlate, observations::Observations};
 
 /// What the operator says of the node.
-pub(crate) struct Identity {
+pub(crate) struct NodeConfig {
     pub name: String,
     /// Tells this installation, in this boot, from another that has the same name.
     pub instance: u64,
@@ -36,11 +36,11 @@ pub(crate) struct Identity {
 
 pub(crate) struct Reporter {
     pub clock: RunClock,
-    identity: Identity,
+    config: NodeConfig,
     outbox: Arc<Outbox>,
     uplink: JoinHandle<()>,
     /// For a made-up node, in place of the measured one.
-    pub pretended_skew_s: Option<i64>,
+    pub simulated_skew_s: Option<i64>,
     sequence: u64,
     inventory: Inventory,
     inventory_is_new: bool,
@@ -52,11 +52,11 @@ pub(crate) struct Reporter {
 impl Reporter {
     pub(crate) fn start(
         mut credential: Credential,
-        identity: Identity,
+        config: NodeConfig,
         state: Option<&Path>,
         limit_bytes: u64,
     ) -> Self {
-        credential.own = credential.own.moving_within(limits::max_silence(identity.interval));
+        credential.own = credential.own.moving_within(limits::max_silence(config.interval));
         let (run, clock) = (fastrand::u64(1..), RunClock::start());
         let outbox = Arc::new(Outbox::new(
             Spool::open(state, limit_bytes, run, clock),
@@ -65,20 +65,20 @@ impl Reporter {
         let uplink = tokio::spawn(uplink::run(
             credential,
             Hello {
-                node: identity.name.clone(),
+                node: config.name.clone(),
                 run,
-                instance: identity.instance,
-                installation: identity.installation,
+                instance: config.instance,
+                installation: config.installation,
             },
             clock,
             Arc::clone(&outbox),
         ));
         Self {
             clock,
-            identity,
+            config,
             outbox,
             uplink,
-            pretended_skew_s: None,
+            simulated_skew_s: None,
             sequence: 0,
             inventory: Inventory::default(),
             inventory_is_new: false,
@@ -98,7 +98,7 @@ impl Reporter {
 
     /// Tries again what a failing disk has refused the spool.
     pub(crate) fn save(&self) {
-        self.outbox.spool().try_disk_again();
+        self.outbox.spool().retry_disk();
     }
 
     pub(crate) fn gpus(&self) -> &[GpuFacts] {
@@ -110,9 +110,10 @@ impl Reporter {
         let (mut inventory, omissions) = correlate::inventory_and_omissions(seen);
         self.omissions = omissions;
         let node = inventory.node.get_or_insert_default();
-        node.labels = self.identity.labels.clone();
-        node.interval_ms = self.identity.interval.as_millis().try_into().unwrap_or(u32::MAX);
-        (node.simulated, node.paused) = (self.identity.simulated, paused);
+        node.labels = self.config.labels.clone();
+        node.interval_ms = self.config.interval.as_millis().try_into().unwrap_or(u32::MAX);
+        node.simulated = self.config.simulated;
+        node.paused = paused;
         let slots: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.slot.as_str()).collect();
         inventory.layout = xxh3_64(format!("{slots:?} {:?}", inventory.metrics).as_bytes()) as u32;
         inventory.hash = xxh3_64(&inventory.encode_to_vec());
@@ -135,7 +136,7 @@ impl Reporter {
                 false => correlate::processes(self.gpus(), &seen.samples),
             },
             source_durations_ms: correlate::source_durations(seen),
-            clock_skew_s: self.pretended_skew_s.or(self.outbox.clock_skew_s()),
+            clock_skew_s: self.simulated_skew_s.or(self.outbox.clock_skew_s()),
             spool_problem: self.outbox.spool().disk_problem(),
             omissions: self.omissions.iter().cloned().chain(omitted_processes).collect(),
         };

@@ -12,13 +12,13 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::{
     clock::RunClock,
-    observations::{Outcome, Sighting, Status, Witness},
+    observations::{FaultEvent, FaultOrigin, Outcome, Status},
 };
 
 /// The kernel refuses a read that its record, at most 8 KiB, does not fit.
 const RECORD_BYTES: usize = 16 << 10;
 /// Keeps a flooded log from holding up a tick.
-const MOST_READS: usize = 20_000;
+const MAX_READS: usize = 20_000;
 const FELL_OFF_THE_BUS: u32 = 79;
 
 pub(crate) struct KernelLog {
@@ -52,10 +52,10 @@ impl KernelLog {
     }
 
     /// The faults logged since the last call; at first, all that the kernel still has.
-    pub(crate) fn read(&mut self, clock: RunClock) -> Vec<Sighting> {
-        let mut sightings = Vec::new();
+    pub(crate) fn read(&mut self, clock: RunClock) -> Vec<FaultEvent> {
+        let mut events = Vec::new();
         let mut buffer = [0; RECORD_BYTES];
-        for round in 0..MOST_READS {
+        for round in 0..MAX_READS {
             match self.file.read(&mut buffer) {
                 // A saved log may lack its last newline. It has had a tick's time to come.
                 Ok(0) if round == 0 && !self.partial.is_empty() => self.partial.push(b'\n'),
@@ -67,18 +67,18 @@ impl KernelLog {
             let whole = self.partial.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
             for line in String::from_utf8_lossy(&self.partial[..whole]).lines() {
                 self.lines_read += 1;
-                sightings.extend(parse_record(line, self.lines_read, clock));
+                events.extend(parse_record(line, self.lines_read, clock));
             }
             self.partial.drain(..whole);
             self.partial.truncate(RECORD_BYTES);
         }
-        sightings
+        events
     }
 }
 
 /// A record is `priority,sequence,microseconds,flags;text`. A line without that header, as in saved
 /// `dmesg` output, is known by its number.
-pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Option<Sighting> {
+pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Option<FaultEvent> {
     let with_header = line.split_once(';').and_then(|(header, text)| {
         let mut fields = header.split(',').map(|field| field.parse::<i64>().ok());
         Some((fields.next()??, fields.next()??, fields.next()??, text))
@@ -87,41 +87,41 @@ pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Opt
         // Only facility 0 is the kernel's own; programs can write to the log under the others.
         Some((8.., ..)) => return None,
         Some((_, sequence, micros, text)) => {
-            (sequence.try_into().ok()?, clock.of_kernel_log(micros), text)
+            (sequence.try_into().ok()?, clock.convert_kernel_time(micros), text)
         }
         None => (line_number, clock.now_ms(), line),
     };
-    let (kind, pci, code, message, witness) = match parse_xid(text) {
-        Some((kind, pci, code, message)) => (kind, pci, code, message, Witness::Log),
+    let (kind, pci, code, message, origin) = match parse_xid(text) {
+        Some((kind, pci, code, message)) => (kind, pci, code, message, FaultOrigin::Log),
         None => {
             let (pci, message) = parse_lost_gpu(text)?;
-            (FaultKind::Xid, pci, FELL_OFF_THE_BUS, message, Witness::LogWithoutCode)
+            (FaultKind::Xid, pci, FELL_OFF_THE_BUS, message, FaultOrigin::LogWithoutCode)
         }
     };
     let fatal = message.split([' ', ',']).any(|word| word == "Fatal");
     let message = Some(message.trim().to_owned()).filter(|message| !message.is_empty());
-    Some(Sighting { kind, code, pci, time_ms, message, fatal, witness, sequence: Some(sequence) })
+    Some(FaultEvent { kind, code, pci, time_ms, message, fatal, origin, sequence: Some(sequence) })
 }
 
 /// `NVRM: Xid (PCI:0000:9b:00): 119, …` or `nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, …`.
 fn parse_xid(text: &str) -> Option<(FaultKind, PciAddress, u32, &str)> {
-    let (speaker, rest) = text.split_once("Xid (")?;
-    let kind = match speaker {
-        _ if speaker.ends_with("NVRM: ") => FaultKind::Xid,
-        _ if speaker.ends_with(": S") && speaker.contains("nvidia-nvswitch") => FaultKind::Sxid,
+    let (prefix, rest) = text.split_once("Xid (")?;
+    let kind = match prefix {
+        _ if prefix.ends_with("NVRM: ") => FaultKind::Xid,
+        _ if prefix.ends_with(": S") && prefix.contains("nvidia-nvswitch") => FaultKind::Sxid,
         _ => return None,
     };
-    let (place, rest) = rest.split_once("): ")?;
+    let (address, rest) = rest.split_once("): ")?;
     // Under MIG the address is followed by the instance, as in `GPU-I:01`.
-    let pci = place.split(' ').next()?.parse().ok()?;
+    let pci = address.split(' ').next()?.parse().ok()?;
     let (code, message) = rest.split_once(',').unwrap_or((rest, ""));
     Some((kind, pci, code.trim().parse().ok()?, message))
 }
 
 /// `NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.`, which can come without its Xid.
 fn parse_lost_gpu(text: &str) -> Option<(PciAddress, &str)> {
-    let (place, message) = text.split_once("NVRM: GPU ")?.1.split_once(": ")?;
-    message.contains("fallen off the bus").then_some((place.parse().ok()?, message))
+    let (address, message) = text.split_once("NVRM: GPU ")?.1.split_once(": ")?;
+    message.contains("fallen off the bus").then_some((address.parse().ok()?, message))
 }
 
 #[cfg(test)]
@@ -149,7 +149,7 @@ mod tests {
     }
 
     #[test]
-    fn other_speakers_are_not_believed() {
+    fn lines_from_other_writers_are_ignored() {
         assert_eq!(parse("12,7,100,-;NVRM: Xid (PCI:0000:9b:00): 79, written by a program"), None);
         assert_eq!(parse("6,7,100,-;r8169: Xid (PCI:0000:9b:00): 541"), None);
         assert_eq!(parse("4,7,100,-;NVRM: GPU 0000:9b:00.0: GPU serial number is 1."), None);

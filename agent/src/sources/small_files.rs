@@ -7,11 +7,11 @@ use std::{
 };
 
 /// Far more than the start of any file that is read this way.
-const MOST_BYTES: u64 = 64 << 10;
+const MAX_BYTES: u64 = 64 << 10;
 
 pub(super) fn try_read(path: impl AsRef<Path>) -> io::Result<String> {
     let mut bytes = Vec::with_capacity(256);
-    File::open(path)?.take(MOST_BYTES).read_to_end(&mut bytes)?;
+    File::open(path)?.take(MAX_BYTES).read_to_end(&mut bytes)?;
     Ok(String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 

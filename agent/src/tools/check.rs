@@ -17,11 +17,11 @@ use gpuinv_terminal::{
 
 use super::opencl_probe::options::PlatformOptions;
 use crate::tools::opencl_probe::{
-    Installation,
-    kernels::{Source, Verdict},
+    InstalledPlatforms,
+    kernels::{CheckResult, KernelSource},
 };
 
-const LONGEST_SOURCE: u64 = 16 << 20;
+const MAX_SOURCE_BYTES: u64 = 16 << 20;
 
 /// Build and run a kernel on every OpenCL device, and verify its result
 #[derive(Args)]
@@ -47,7 +47,7 @@ struct Checked {
     platform: Option<String>,
     index: Option<usize>,
     device: Option<String>,
-    verdict: Verdict,
+    outcome: CheckResult,
 }
 
 impl Check {
@@ -57,8 +57,8 @@ impl Check {
         let mut found = self.platforms.find().await?;
         let results = check_all(&mut found, source).await;
         if results.is_empty() {
-            found.remarks.push("`gpuinv-agent opencl` shows what is installed".to_owned());
-            bail!(NotFound(format!("there is no OpenCL device; {}", found.remarks.join("; "))));
+            found.notes.push("`gpuinv-agent opencl` shows what is installed".to_owned());
+            bail!(NotFound(format!("there is no OpenCL device; {}", found.notes.join("; "))));
         }
         let records = || results.iter().map(Checked::record);
         let printed = self.output.document(
@@ -66,8 +66,8 @@ impl Check {
             || records().collect(),
             || Table::of_records(records()),
         );
-        found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
-        let errors: Vec<_> = results.iter().filter_map(|it| it.verdict.error.as_ref()).collect();
+        found.notes.iter().for_each(|remark| note(&format!("note: {remark}")));
+        let errors: Vec<_> = results.iter().filter_map(|it| it.outcome.error.as_ref()).collect();
         let Some(first) = errors.first() else { return printed };
         bail!(
             "{} of {} failed, the first because {first}",
@@ -78,37 +78,40 @@ impl Check {
 }
 
 /// One device after the other, because two platforms may drive the same GPU.
-async fn check_all(found: &mut Installation, source: Option<Source>) -> Vec<Checked> {
+async fn check_all(found: &mut InstalledPlatforms, source: Option<KernelSource>) -> Vec<Checked> {
     let mut results = Vec::new();
     for platform in &mut found.platforms {
         let name = Some(platform.name.clone());
         match platform.device_count.clone() {
             Err(error) => {
-                let verdict = Verdict::failure(format!("listing devices gave {error}"));
-                results.push(Checked { platform: name, verdict, ..Checked::default() });
+                let outcome = CheckResult::failure(format!("listing devices gave {error}"));
+                results.push(Checked { platform: name, outcome, ..Checked::default() });
             }
             Ok(count) => {
                 for index in 0..count {
                     progress::show(&format!("Checking device {index} of {}", platform.name));
-                    let (device, verdict) = platform.check(index, source.clone()).await;
+                    let (device, outcome) = platform.check(index, source.clone()).await;
                     let (platform, index) = (name.clone(), Some(index));
-                    results.push(Checked { platform, index, device, verdict });
+                    results.push(Checked { platform, index, device, outcome });
                 }
             }
         }
     }
-    let of_drivers = found.failures.drain(..).map(Verdict::failure);
-    results.extend(of_drivers.map(|verdict| Checked { verdict, ..Checked::default() }));
+    let of_drivers = found.failures.drain(..).map(CheckResult::failure);
+    results.extend(of_drivers.map(|outcome| Checked { outcome, ..Checked::default() }));
     results
 }
 
-fn read_source(path: &Path, options: &str) -> anyhow::Result<Source> {
+fn read_source(path: &Path, options: &str) -> anyhow::Result<KernelSource> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(LONGEST_SOURCE + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_SOURCE_BYTES + 1).read_to_end(&mut bytes))
         .with_context(|| format!("--source takes a file of OpenCL C, but {name} cannot be read"))?;
-    ensure!(bytes.len() as u64 <= LONGEST_SOURCE, "{name} is over 16 MiB; name a file of OpenCL C");
+    ensure!(
+        bytes.len() as u64 <= MAX_SOURCE_BYTES,
+        "{name} is over 16 MiB; name a file of OpenCL C"
+    );
     // A compiler would stop at the first one, and pass a file that it had not read.
     ensure!(!bytes.contains(&0), "{name} has NUL bytes; save it as UTF-8 text");
     let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
@@ -120,12 +123,12 @@ fn read_source(path: &Path, options: &str) -> anyhow::Result<Source> {
     let plain =
         |folder: &String| !folder.contains(|c: char| c.is_whitespace() || "\"'\\".contains(c));
     let include = folder.filter(plain).map(|folder| format!("-I {folder}")).unwrap_or_default();
-    Ok(Source { text, options: format!("{include} {options}").trim().to_owned() })
+    Ok(KernelSource { text, options: format!("{include} {options}").trim().to_owned() })
 }
 
 impl Checked {
     fn kernels(&self) -> impl Iterator<Item = Value> {
-        self.verdict.kernels.iter().map(|kernel| {
+        self.outcome.kernels.iter().map(|kernel| {
             Value::record([
                 ("name", (&kernel.name).into()),
                 ("work_group_size", kernel.work_group_size.into()),
@@ -141,19 +144,23 @@ impl Checked {
             ("platform", (&self.platform).into()),
             ("index", self.index.into()),
             ("device", (&self.device).into()),
-            ("passed", self.verdict.error.is_none().into()),
-            ("verified", self.verdict.verified.into()),
-            ("error", (&self.verdict.error).into()),
-            ("build_log", Some(&self.verdict.build_log).filter(|log| !log.is_empty()).into()),
+            ("passed", self.outcome.error.is_none().into()),
+            ("verified", self.outcome.verified.into()),
+            ("error", (&self.outcome.error).into()),
+            ("build_log", Some(&self.outcome.build_log).filter(|log| !log.is_empty()).into()),
             ("kernels", self.kernels().collect()),
         ])
     }
 
     fn text(&self) -> String {
-        let Verdict { error, verified, build_log, kernels } = &self.verdict;
+        let CheckResult { error, verified, build_log, kernels } = &self.outcome;
         let mut subject = self.platform.clone().unwrap_or_else(|| "A driver".to_owned());
-        subject.extend(self.index.map(|index| format!(":{index}")));
-        subject.extend(self.device.as_ref().map(|device| format!(", {device}")));
+        if let Some(index) = self.index {
+            subject += &format!(":{index}");
+        }
+        if let Some(device) = &self.device {
+            subject += &format!(", {device}");
+        }
         let result = error.as_ref().map_or("success".to_owned(), |why| format!("failure: {why}"));
         let mut text = format!("{}: {}\n", escape(&subject), escape(&result));
         if *verified {

@@ -93,6 +93,6 @@ fn intels_power_comes_from_its_energy_counter() {
     wait_until("some power", || {
         microjoules += 1_000_000;
         machine.write_device_file("0000:09:00.0", counter, microjoules);
-        server.look(|got| got.latest(Metric::Power).unwrap()[0] > Some(0))
+        server.inspect(|got| got.latest(Metric::Power).unwrap()[0] > Some(0))
     });
 }

@@ -10,7 +10,7 @@ fn start(machine: &Machine, server: &Server, clock: &WallClock) -> RunningAgent 
 }
 
 fn is_paused(server: &Server) -> bool {
-    server.look(|got| got.inventory().unwrap().node.as_ref().unwrap().paused)
+    server.inspect(|got| got.inventory().unwrap().node.as_ref().unwrap().paused)
 }
 
 #[test]
@@ -19,9 +19,9 @@ fn a_step_is_measured_without_a_new_connection() {
     let _agent = start(&machine, &server, &clock);
     server.wait_for_ticks(2);
     clock.set_offset_ms(-DAY);
-    let skew_s = || server.look(|got| got.status()?.clock_skew_s).unwrap_or(0);
+    let skew_s = || server.inspect(|got| got.status()?.clock_skew_s).unwrap_or(0);
     wait_until("the skew", || skew_s().abs_diff(-DAY / SECOND) < 60);
-    server.look(|got| {
+    server.inspect(|got| {
         assert!(got.wall_times_ms[0] - got.wall_times_ms.last().unwrap() > DAY / 2);
         assert_eq!(got.nodes.len(), 1);
     });
@@ -39,7 +39,7 @@ fn a_step_forward_ends_no_pause_and_a_step_back_prolongs_none() {
     assert!(is_paused(&server));
     agent.stop();
     let _agent = start(&machine, &server, &clock);
-    wait_until("the second run", || server.look(Received::sequences).len() == 2);
+    wait_until("the second run", || server.inspect(Received::sequences).len() == 2);
     assert!(is_paused(&server));
 
     printed(clock.give_to(on_node(&machine, "pause").args(["--for", "1s"])));

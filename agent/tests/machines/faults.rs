@@ -11,7 +11,7 @@ use crate::support::*;
 #[track_caller]
 fn wait_for_faults(server: &Server, expected: &[(&str, u32, u32)]) -> Vec<Fault> {
     let faults = || {
-        let by_id = server.look(Received::faults).into_iter().map(|fault| (fault.id, fault));
+        let by_id = server.inspect(Received::faults).into_iter().map(|fault| (fault.id, fault));
         let mut faults: Vec<_> = BTreeMap::from_iter(by_id).into_values().collect();
         faults.sort_by_key(|fault| (fault.pci.clone(), fault.code));
         faults
@@ -65,11 +65,11 @@ fn what_nvml_and_the_log_both_tell_is_one_fault() {
     machine.set("/nvml/gpus/0/xids", vec![63, 43]);
     wait_for_faults(&server, &[("0000:10:00.0", 43, 1), ("0000:10:00.0", 63, 1)]);
     server.wait_for_ticks(15);
-    assert_eq!(server.look(Received::faults).len(), 2);
+    assert_eq!(server.inspect(Received::faults).len(), 2);
 }
 
 #[test]
-fn a_storm_is_one_fault_with_a_count_and_a_restart_does_not_repeat_it() {
+fn a_burst_is_one_fault_with_a_count_and_a_restart_does_not_repeat_it() {
     let (machine, server) = (nvidia_machine(1), Server::start());
     let xid = "NVRM: Xid (PCI:0000:10:00): 13, an address is out of range\n";
     machine.log(&xid.repeat(629));
@@ -78,9 +78,9 @@ fn a_storm_is_one_fault_with_a_count_and_a_restart_does_not_repeat_it() {
     first.stop();
 
     let _second = RunningAgent::start(&machine, &server, &[]);
-    wait_until("the second run", || server.look(Received::sequences).len() == 2);
+    wait_until("the second run", || server.inspect(Received::sequences).len() == 2);
     server.wait_for_ticks(3);
-    assert_eq!(server.look(Received::faults).len(), 1);
+    assert_eq!(server.inspect(Received::faults).len(), 1);
     machine.log(xid);
     wait_for_faults(&server, &[("0000:10:00.0", 13, 630)]);
 }

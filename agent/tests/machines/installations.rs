@@ -30,7 +30,7 @@ fn nodes_that_share_a_home_have_a_folder_each_and_find_it_again() {
 
     let _agents = [1, 0].map(start);
     for server in &servers {
-        server.look(|got| assert_eq!(got.installations[0], got.installations[1]));
+        server.inspect(|got| assert_eq!(got.installations[0], got.installations[1]));
     }
     let home = machine.path("home/gpuinv");
     assert!(home.join("agent/spool").exists() && home.join("agent-n1/spool").exists());
@@ -44,8 +44,8 @@ fn an_installation_outlasts_a_reboot_and_not_a_move_to_other_hardware() {
         let server = Server::start();
         let agent = RunningAgent::start(&machine, &server, &[]);
         let installation =
-            wait_for("a hello", || server.look(|got| got.installations.first().copied()));
-        wait_until("a tick", || server.look(|got| !got.messages.is_empty()));
+            wait_for("a hello", || server.inspect(|got| got.installations.first().copied()));
+        wait_until("a tick", || server.inspect(|got| !got.messages.is_empty()));
         agent.stop();
         installation
     };

@@ -11,13 +11,13 @@ fn status_with_omissions(machine: &Machine) -> NodeStatus {
     let _agent = RunningAgent::start(machine, &server, &[]);
     wait_for("omissions", || {
         let mut statuses =
-            server.look(|got| got.messages.clone()).into_iter().filter_map(|it| it.1.status);
+            server.inspect(|got| got.messages.clone()).into_iter().filter_map(|it| it.1.status);
         statuses.find(|status| !status.omissions.is_empty())
     })
 }
 
 #[test]
-fn gpus_beyond_the_limit_are_told_of() {
+fn gpus_beyond_the_limit_are_reported() {
     let machine = Machine::new();
     (0..300).for_each(|n| machine.plug(instinct(&format!("{n:04x}:05:00.0"))));
     assert_eq!(status_with_omissions(&machine).omissions, ["44 of 300 GPUs"]);
@@ -37,7 +37,7 @@ fn processes_beyond_the_limit_are_told_of_and_each_gpu_keeps_some() {
 }
 
 #[test]
-fn opencl_drivers_beyond_the_limit_are_told_of() {
+fn opencl_drivers_beyond_the_limit_are_reported() {
     let machine = Machine::new();
     (0..33).for_each(|n| machine.install_opencl_driver(&format!("lib{n}.so"), "Any", json!([])));
     let found = scan(&machine);

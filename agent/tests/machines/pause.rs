@@ -26,9 +26,9 @@ fn a_pause_closes_the_device_and_resuming_finds_what_changed_meanwhile() {
     let calls = machine.journal();
     assert_eq!(server.wait_for_inventory(is_paused).gpus[0].sources.len(), 3);
     machine.log("NVRM: Xid (PCI:0000:10:00): 45, a reset");
-    wait_until("the fault", || server.look(Received::faults).len() == 1);
+    wait_until("the fault", || server.inspect(Received::faults).len() == 1);
     server.wait_for_ticks(3);
-    server.look(|got| {
+    server.inspect(|got| {
         assert_eq!(got.latest(Metric::Temp).unwrap(), [None]);
         assert_eq!(got.status().unwrap().processes, []);
     });
@@ -61,9 +61,9 @@ fn a_pause_outlives_a_restart() {
     let calls = machine.journal();
 
     let _second = RunningAgent::start(&machine, &server, &[]);
-    wait_until("the second run", || server.look(Received::sequences).len() == 2);
+    wait_until("the second run", || server.inspect(Received::sequences).len() == 2);
     server.wait_for_ticks(3);
-    assert!(server.look(|got| is_paused(got.inventory().unwrap())));
+    assert!(server.inspect(|got| is_paused(got.inventory().unwrap())));
     assert_eq!(machine.journal(), calls);
     printed(&mut on_node(&machine, "resume"));
     server.wait_for_inventory(|all| !is_paused(all) && all.gpus[0].sources.len() == 3);
@@ -81,7 +81,7 @@ fn a_pause_takes_the_device_from_a_hung_probe() {
 }
 
 #[test]
-fn orders_are_taken_again_after_a_want_of_descriptors() {
+fn commands_are_accepted_again_after_running_out_of_descriptors() {
     let (machine, server) = (Machine::new(), Server::start());
     let agent = RunningAgent::start(&machine, &server, &[]);
     server.wait_for_ticks(1);

@@ -17,7 +17,7 @@ fn samples_follow_the_gpu_and_an_unchanged_inventory_is_sent_once() {
     server.wait_for_samples(Metric::Util, &[Some(0), Some(97)]);
     server.wait_for_ticks(3);
     agent.stop();
-    server.look(|got| {
+    server.inspect(|got| {
         assert_eq!(got.nodes, ["n1"]);
         assert_eq!(got.inventory().unwrap().node.as_ref().unwrap().labels["rack"], "a3");
         assert_eq!(got.messages.iter().filter(|(_, each)| each.inventory.is_some()).count(), 1);
@@ -86,12 +86,12 @@ fn log_a_fault_and_wait_until_it_is_spooled(machine: &Machine) {
 
 #[track_caller]
 fn assert_each_message_came_once(server: &Server, runs: usize) {
-    let sequences = server.look(Received::sequences);
+    let sequences = server.inspect(Received::sequences);
     assert_eq!(sequences.len(), runs);
     for run in sequences {
         assert_eq!(run, Vec::from_iter(1..=run.len() as u64));
     }
-    assert_eq!(server.look(Received::faults).len(), 1);
+    assert_eq!(server.inspect(Received::faults).len(), 1);
 }
 
 #[test]
@@ -141,12 +141,12 @@ fn the_spool_outlives_a_want_of_descriptors() {
     wait_until("a call and a tick", || server.has_caller() && second_segment.exists());
     agent.without_descriptors(|| {
         server.come_back();
-        wait_until("the greeting", || server.look(|got| !got.nodes.is_empty()));
+        wait_until("the greeting", || server.inspect(|got| !got.nodes.is_empty()));
         for _ in 0..3 {
             let before = second_segment.metadata().unwrap().len();
             wait_until("a tick", || second_segment.metadata().unwrap().len() > before);
         }
     });
-    wait_until("both runs", || server.look(Received::sequences).len() == 2);
+    wait_until("both runs", || server.inspect(Received::sequences).len() == 2);
     assert_each_message_came_once(&server, 2);
 }

@@ -23,7 +23,7 @@ unsafe extern "C" {
 }
 
 /// Acts out the fault that the object at `pointer` has for `function`. `Err` is the code to return.
-pub(crate) fn act_out(pointer: &str, function: &str) -> Result<(), i64> {
+pub(crate) fn inject_fault(pointer: &str, function: &str) -> Result<(), i64> {
     let fault = || {
         let scenario = scenario::current();
         let faults = &scenario::at(&scenario, pointer)["faults"];

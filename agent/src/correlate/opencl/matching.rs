@@ -17,14 +17,14 @@ pub(super) enum Match {
 
 /// An address that a device may have. The vendors' own queries often lack the domain.
 #[derive(Clone, Copy)]
-struct Claim {
+struct ClaimedAddress {
     domain: Option<u32>,
     bus: u32,
     device: u32,
     function: u32,
 }
 
-impl Claim {
+impl ClaimedAddress {
     fn in_domain(self, domain: u32) -> Option<PciAddress> {
         PciAddress::new(self.domain.unwrap_or(domain), self.bus, self.device, self.function)
     }
@@ -49,24 +49,29 @@ impl OpenclDevice {
     }
 
     /// Most trusted first.
-    fn claims(&self) -> Vec<Claim> {
+    fn claims(&self) -> Vec<ClaimedAddress> {
         let mut claims = Vec::new();
         // Drivers for GPUs that are not on the PCI bus answer with zeros.
         if let Some([domain, bus, device, function]) = self.khr_address.filter(|&all| all != [0; 4])
         {
-            claims.push(Claim { domain: Some(domain), bus: bus & 0xff, device, function });
+            claims.push(ClaimedAddress { domain: Some(domain), bus: bus & 0xff, device, function });
         }
         if let Some((bus, slot)) = self.nvidia_bus.zip(self.nvidia_slot) {
             // Drivers give the plain device number, though much code takes it for device and function.
-            let plain =
-                Claim { domain: self.nvidia_domain, bus: bus & 0xff, device: slot, function: 0 };
-            claims.extend([plain, Claim { device: slot >> 3, function: slot & 7, ..plain }]);
+            let plain = ClaimedAddress {
+                domain: self.nvidia_domain,
+                bus: bus & 0xff,
+                device: slot,
+                function: 0,
+            };
+            claims
+                .extend([plain, ClaimedAddress { device: slot >> 3, function: slot & 7, ..plain }]);
         }
         const PCIE_TOPOLOGY: [u8; 4] = 1u32.to_ne_bytes();
         if let Some(topology @ [.., bus, device, function]) = self.amd_topology
             && topology.starts_with(&PCIE_TOPOLOGY)
         {
-            claims.push(Claim {
+            claims.push(ClaimedAddress {
                 domain: None,
                 bus: bus.into(),
                 device: device.into(),

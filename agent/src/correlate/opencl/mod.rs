@@ -29,7 +29,7 @@ pub(super) fn join(
     devices.sort_by_key(|(_, _, device)| device.whole_address().is_none());
 
     let mut others = Vec::new();
-    let mut founders = BTreeMap::new();
+    let mut created_by = BTreeMap::new();
     for (number, index, device) in devices {
         let view = view(platforms[number], index, device, profiles);
         if view.device_type != "gpu" {
@@ -42,7 +42,7 @@ pub(super) fn join(
         let has_twin = platforms[number].devices.iter().filter(alike).count() > 1;
         // Two devices of one platform are two GPUs, unless they give one address, as partitions do.
         let candidate = |&(at, gpu): &(usize, &GpuFacts)| {
-            founders.get(&at) != Some(&number) || gpu.pci.is_some()
+            created_by.get(&at) != Some(&number) || gpu.pci.is_some()
         };
         let candidates: Vec<_> = gpus.iter().enumerate().filter(candidate).collect();
         match matching::find(device, &candidates, has_twin, sysfs) {
@@ -58,7 +58,7 @@ pub(super) fn join(
                     ..GpuFacts::default()
                 };
                 describe(&mut gpu, view, device);
-                founders.insert(gpus.len(), number);
+                created_by.insert(gpus.len(), number);
                 gpus.push(gpu);
             }
         }
@@ -112,7 +112,8 @@ fn describe(gpu: &mut GpuFacts, view: OpenclView, device: &OpenclDevice) {
         gpu.push_sources(Source::Opencl);
     }
     if gpu.state() == GpuState::NoDriver {
-        (gpu.state, gpu.state_reason) = (GpuState::Ok.into(), None);
+        gpu.set_state(GpuState::Ok);
+        gpu.state_reason = None;
     }
     let whole_and_unmeasured = gpu.partitions.is_empty() && gpu.index.is_none();
     if whole_and_unmeasured && device.shares_host_memory != Some(true) {

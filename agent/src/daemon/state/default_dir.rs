@@ -80,7 +80,7 @@ fn install(folder: &Path, node: &str) -> io::Result<()> {
 
 /// The folder of the agent that runs on this machine, whatever `--name` it has. A socket in a shared
 /// folder answers only on the machine that listens to it.
-pub(crate) fn of_running_agent(first: &Path, hostname: &str) -> anyhow::Result<PathBuf> {
+pub(crate) fn find_running_agent(first: &Path, hostname: &str) -> anyhow::Result<PathBuf> {
     let likely = find(first, hostname);
     if control::is_listening(&likely) {
         return Ok(likely);

@@ -89,7 +89,7 @@ impl StateDir {
                 )
             }
             Ok(lock) => Some(lock),
-            Err(error) if is_disk_trouble(&error) => {
+            Err(error) if is_full_or_read_only(&error) => {
                 warn!("cannot write to {shown}: {error}; name another folder with --state-dir");
                 None
             }
@@ -124,7 +124,11 @@ impl StateDir {
     }
 
     /// True once the folder has what a later run needs to be the same node.
-    pub(crate) fn keep(&self, installation: &Installation, secret: Option<&Token>) -> bool {
+    pub(crate) fn save_identity(
+        &self,
+        installation: &Installation,
+        secret: Option<&Token>,
+    ) -> bool {
         let is_saved =
             || self.load::<Option<Installation>>(INSTALLATION_FILE).as_ref() == Some(installation);
         if !is_saved() {
@@ -155,7 +159,7 @@ impl StateDir {
     }
 }
 
-fn is_disk_trouble(error: &io::Error) -> bool {
+fn is_full_or_read_only(error: &io::Error) -> bool {
     use ErrorKind::{QuotaExceeded, ReadOnlyFilesystem, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | ReadOnlyFilesystem)
 }
@@ -169,6 +173,9 @@ mod tests {
     #[test]
     fn a_used_up_quota_is_a_full_disk_and_a_closed_folder_is_not() {
         let errors = [Errno::NOSPC, Errno::DQUOT, Errno::ROFS, Errno::ACCESS];
-        assert_eq!(errors.map(|errno| is_disk_trouble(&errno.into())), [true, true, true, false]);
+        assert_eq!(
+            errors.map(|errno| is_full_or_read_only(&errno.into())),
+            [true, true, true, false]
+        );
     }
 }

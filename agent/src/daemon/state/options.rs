@@ -31,7 +31,7 @@ impl StateOptions {
         choose(&default.context("this user has no home folder; give --state-dir")?)
     }
 
-    pub(crate) fn of_running_agent(&self) -> anyhow::Result<PathBuf> {
-        self.path(|default| default_dir::of_running_agent(default, &hostname()))
+    pub(crate) fn find_running_agent(&self) -> anyhow::Result<PathBuf> {
+        self.path(|default| default_dir::find_running_agent(default, &hostname()))
     }
 }

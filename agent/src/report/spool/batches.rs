@@ -7,13 +7,13 @@ use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{AgentMessage, Batch, Welcome};
 
 use super::{
-    Content, SEGMENT_BYTES, Spool, Stage,
+    Delivery, ReadResult, SEGMENT_BYTES, Spool,
     segment::{self, Frame},
 };
 use crate::clock::since_boot_ms;
 
 /// A connection's buffers keep the size of its largest batch, and a server has thousands of them.
-const BATCH_BYTES: usize = 4 << 10;
+const MAX_BATCH_BYTES: usize = 4 << 10;
 /// A database that fails over may forget its last commits, so delivered segments are kept this long.
 const KEEP_DELIVERED_MS: i64 = 5 * MINUTE;
 /// Each may be of another run, and a server remembers only 32 runs.
@@ -26,9 +26,9 @@ impl Spool {
     /// carries the inventory and status in force.
     pub(crate) fn next_batch(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
         if with_context {
-            self.closed.iter_mut().for_each(|segment| segment.stage = Stage::Due);
+            self.closed.iter_mut().for_each(|segment| segment.delivery = Delivery::Pending);
         }
-        let batch = self.oldest_lacking(server, with_context);
+        let batch = self.find_next_batch(server, with_context);
         self.delete_delivered(since_boot_ms());
         let mut batch = batch?;
         if server.inventory_hash.is_none()
@@ -43,7 +43,7 @@ impl Spool {
         Some(batch)
     }
 
-    fn oldest_lacking(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
+    fn find_next_batch(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
         let run = self.manifests.current.run;
         // The server takes late messages only from the agent that speaks for the node.
         let may_send_late = !with_context && server.mark(run) > 0;
@@ -54,42 +54,43 @@ impl Spool {
                 self.delete(at);
                 continue;
             }
-            let is_due =
-                segment.stage == Stage::Due || segment.stage == Stage::Late && may_send_late;
-            if !is_due || segment.unreadable.is_some() {
+            let is_pending = segment.delivery == Delivery::Pending
+                || segment.delivery == Delivery::Late && may_send_late;
+            if !is_pending || segment.unreadable.is_some() {
                 at += 1;
                 continue;
             }
-            let (of_run, content) = match self.read(at) {
-                Content::Read(of_run, content) => (of_run, content),
-                Content::Unreadable => continue,
-                Content::Shortage => return None,
+            let (segment_run, content) = match self.read(at) {
+                ReadResult::Read(segment_run, content) => (segment_run, content),
+                ReadResult::Unreadable => continue,
+                ReadResult::OutOfResources => return None,
             };
             let frames = || segment::checked_frames(&content);
-            if !self.is_superseded(of_run, number, server) {
-                let batch = self.lost_tail(of_run, number, server);
-                let batch = batch.or_else(|| in_order(of_run, frames(), server, with_context));
+            if !self.is_superseded(segment_run, number, server) {
+                let batch = self.lost_tail_batch(segment_run, number, server);
+                let batch =
+                    batch.or_else(|| in_order_batch(segment_run, frames(), server, with_context));
                 if let Some(batch) = batch {
                     return Some(Batch { more_follows: true, ..batch });
                 }
             }
-            match late(of_run, frames(), server) {
+            match late_batch(segment_run, frames(), server) {
                 Some(batch) if may_send_late => return Some(batch),
-                Some(_) => self.closed[at].stage = Stage::Late,
-                None => self.closed[at].stage = Stage::Delivered(since_boot_ms()),
+                Some(_) => self.closed[at].delivery = Delivery::Late,
+                None => self.closed[at].delivery = Delivery::Delivered(since_boot_ms()),
             }
         }
         self.delete_finished_manifests(server);
         let open = self.open.as_ref().map_or(&[][..], |open| &open.bytes);
-        let batch = self.lost_tail(run, u64::MAX, server);
-        batch.or_else(|| in_order(run, segment::frames(open), server, with_context))
+        let batch = self.lost_tail_batch(run, u64::MAX, server);
+        batch.or_else(|| in_order_batch(run, segment::frames(open), server, with_context))
     }
 
     pub(super) fn delete_delivered(&mut self, now_ms: i64) {
         // A simulated fleet has thousands of spools in memory.
         let mut room = if self.folder.is_some() { MAX_DELIVERED } else { 1 };
         for at in (0..self.closed.len()).rev() {
-            let Stage::Delivered(since_ms) = self.closed[at].stage else { continue };
+            let Delivery::Delivered(since_ms) = self.closed[at].delivery else { continue };
             if room > 0 && now_ms - since_ms < KEEP_DELIVERED_MS {
                 room -= 1;
             } else {
@@ -100,11 +101,11 @@ impl Spool {
 
     /// Whether the server has the whole of the earlier run that wrote this segment.
     fn is_delivered(&self, number: u64, server: &Welcome) -> bool {
-        self.manifests.of_segment(number).is_some_and(|of| {
+        self.manifests.find_by_segment(number).is_some_and(|manifest| {
             // After a power cut a segment may have more than its manifest says, until a later run has gone.
-            self.is_superseded(of.run, number, server)
-                && server.mark(of.run) >= of.last_sequence
-                && !server.has_gaps(of.run)
+            self.is_superseded(manifest.run, number, server)
+                && server.mark(manifest.run) >= manifest.last_sequence
+                && !server.has_gaps(manifest.run)
         })
     }
 
@@ -117,20 +118,20 @@ impl Spool {
 
     /// The server sees a gap only before a later message of the same run. So a run that ended before
     /// segment `number` of run `next`, and whose end has not been sent, gets a placeholder for its last message.
-    fn lost_tail(&self, next: u64, number: u64, server: &Welcome) -> Option<Batch> {
-        let short = self.manifests.earlier.iter().find(|it| {
+    fn lost_tail_batch(&self, next: u64, number: u64, server: &Welcome) -> Option<Batch> {
+        let unfinished = self.manifests.earlier.iter().find(|it| {
             it.run != next
                 && it.first_segment < number
                 && server.mark(it.run) < it.last_sequence
                 && !self.is_superseded(it.run, it.last_segment, server)
         })?;
-        let (sequence, time_ms) = (short.last_sequence, short.last_time_ms);
+        let (sequence, time_ms) = (unfinished.last_sequence, unfinished.last_time_ms);
         let messages = vec![AgentMessage { sequence, time_ms, ..AgentMessage::default() }];
-        Some(Batch { run: short.run, messages, more_follows: true, ..Batch::default() })
+        Some(Batch { run: unfinished.run, messages, more_follows: true, ..Batch::default() })
     }
 
     fn delete_finished_manifests(&mut self, server: &Welcome) {
-        if self.unlisted.is_some() {
+        if self.list_error.is_some() {
             return;
         }
         for manifest in self.manifests.earlier.clone() {
@@ -145,24 +146,29 @@ impl Spool {
 }
 
 /// The next messages above the server's mark.
-fn in_order<'a>(
+fn in_order_batch<'a>(
     run: u64,
     frames: impl Iterator<Item = Frame<'a>>,
     server: &Welcome,
     with_context: bool,
 ) -> Option<Batch> {
     let mark = server.mark(run);
-    collect(run, frames, |sequence| sequence > mark, BATCH_BYTES, with_context)
+    collect_batch(run, frames, |sequence| sequence > mark, MAX_BATCH_BYTES, with_context)
 }
 
 /// The server makes a block of each late batch, so it gets as much at once as a segment holds.
-fn late<'a>(run: u64, frames: impl Iterator<Item = Frame<'a>>, server: &Welcome) -> Option<Batch> {
-    let batch = collect(run, frames, |sequence| server.lacks(run, sequence), SEGMENT_BYTES, true)?;
+fn late_batch<'a>(
+    run: u64,
+    frames: impl Iterator<Item = Frame<'a>>,
+    server: &Welcome,
+) -> Option<Batch> {
+    let batch =
+        collect_batch(run, frames, |sequence| server.lacks(run, sequence), SEGMENT_BYTES, true)?;
     Some(Batch { late: true, more_follows: true, ..batch })
 }
 
 /// The first stretch of wanted messages.
-fn collect<'a>(
+fn collect_batch<'a>(
     run: u64,
     frames: impl Iterator<Item = Frame<'a>>,
     is_wanted: impl Fn(u64) -> bool,
@@ -170,7 +176,9 @@ fn collect<'a>(
     with_context: bool,
 ) -> Option<Batch> {
     let (mut inventory, mut status) = (None, None);
-    let (mut messages, mut bytes, mut more_follows) = (Vec::new(), 0, false);
+    let mut messages = Vec::new();
+    let mut bytes = 0;
+    let mut more_follows = false;
     for frame in frames {
         if is_wanted(frame.sequence) {
             bytes += frame.bytes();
@@ -182,7 +190,8 @@ fn collect<'a>(
         } else if !messages.is_empty() {
             break;
         } else if with_context && let Some(earlier) = frame.message() {
-            (inventory, status) = (earlier.inventory.or(inventory), earlier.status.or(status));
+            inventory = earlier.inventory.or(inventory);
+            status = earlier.status.or(status);
         }
     }
     let first = messages.first_mut()?;

@@ -140,7 +140,7 @@ impl Manifests {
         }
     }
 
-    pub(super) fn of_segment(&self, number: u64) -> Option<&Manifest> {
+    pub(super) fn find_by_segment(&self, number: u64) -> Option<&Manifest> {
         self.all().rfind(|it| (it.first_segment..=it.last_segment).contains(&number))
     }
 

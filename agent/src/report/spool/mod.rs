@@ -38,20 +38,20 @@ pub(crate) struct Spool {
     limit_bytes: u64,
     manifests: Manifests,
     /// Oldest first.
-    closed: VecDeque<Closed>,
-    open: Option<Open>,
+    closed: VecDeque<ClosedSegment>,
+    open: Option<OpenSegment>,
     next_number: u64,
     inventory: Option<Inventory>,
     status: Option<NodeStatus>,
     /// Hash of the newest inventory that thinning has kept.
     thinned_inventory: Option<u64>,
     /// Why messages are held in memory only.
-    unwritten: Option<String>,
+    write_error: Option<String>,
     /// Why the segments of earlier runs are not known.
-    unlisted: Option<String>,
+    list_error: Option<String>,
 }
 
-struct Open {
+struct OpenSegment {
     number: u64,
     bytes: Vec<u8>,
     /// `None` once a write has failed.
@@ -59,7 +59,7 @@ struct Open {
 }
 
 #[derive(Default)]
-struct Closed {
+struct ClosedSegment {
     number: u64,
     size: u64,
     /// The content, unless it is safely on disk.
@@ -67,26 +67,26 @@ struct Closed {
     thinned: bool,
     /// Why it is passed over, and how often a retry has been due.
     unreadable: Option<(String, u32)>,
-    stage: Stage,
+    delivery: Delivery,
 }
 
 /// How far a segment has come on the present connection.
 #[derive(Clone, Copy, Default, PartialEq)]
-enum Stage {
+enum Delivery {
     #[default]
-    Due,
+    Pending,
     /// All that the server lacks of it has to go in a late batch.
     Late,
     /// The server has had all of it since this time, by the boot clock.
     Delivered(i64),
 }
 
-enum Content {
+enum ReadResult {
     /// A segment's run and bytes.
     Read(u64, Vec<u8>),
     Unreadable,
     /// A want of memory or descriptors, which passes.
-    Shortage,
+    OutOfResources,
 }
 
 impl Spool {
@@ -109,24 +109,24 @@ impl Spool {
             limit_bytes,
             next_number: manifests.current.first_segment,
             manifests,
-            unlisted: listed.as_ref().err().cloned(),
+            list_error: listed.as_ref().err().cloned(),
             closed: listed.unwrap_or_default().into(),
             open: None,
             inventory: None,
             status: None,
             thinned_inventory: None,
-            unwritten: None,
+            write_error: None,
         }
     }
 
     /// Why messages are held in memory only, or cannot be read.
     pub(crate) fn disk_problem(&self) -> Option<String> {
         let unreadable = || self.closed.iter().find_map(|it| Some(&it.unreadable.as_ref()?.0));
-        self.unwritten.as_ref().or(self.unlisted.as_ref()).or_else(unreadable).cloned()
+        self.write_error.as_ref().or(self.list_error.as_ref()).or_else(unreadable).cloned()
     }
 
     /// Keeps the measurement, for this run's messages that are sent after a reboot.
-    pub(crate) fn note_clock(&mut self, offsets: Offsets) {
+    pub(crate) fn record_clock_offset(&mut self, offsets: Offsets) {
         let current = &mut self.manifests.current;
         current.server_boot_time_ms = Some(current.boot_time_ms.saturating_add(offsets.run_ms));
     }
@@ -142,7 +142,8 @@ impl Spool {
         self.inventory = message.inventory.clone().or(self.inventory.take());
         self.status = message.status.clone().or(self.status.take());
         let mut open = self.open.take().unwrap_or_else(|| {
-            (message.inventory, message.status) = (self.inventory.clone(), self.status.clone());
+            message.inventory = self.inventory.clone();
+            message.status = self.status.clone();
             self.begin_segment()
         });
         let frame = segment::frame(&message);
@@ -152,7 +153,7 @@ impl Spool {
         };
         if let Some(Err(error)) = open.file.as_mut().map(write) {
             open.file = None;
-            self.note_unwritten(&error);
+            self.record_write_error(&error);
         }
         open.bytes.extend(frame);
 
@@ -170,14 +171,19 @@ impl Spool {
         }
         let size = open.bytes.len() as u64;
         let in_memory = open.file.is_none().then_some(open.bytes);
-        self.closed.push_back(Closed { number: open.number, size, in_memory, ..Closed::default() });
+        self.closed.push_back(ClosedSegment {
+            number: open.number,
+            size,
+            in_memory,
+            ..ClosedSegment::default()
+        });
         self.keep_within_limit();
     }
 
     /// Lists, reads and writes what the disk has refused so far.
-    pub(crate) fn try_disk_again(&mut self) {
+    pub(crate) fn retry_disk(&mut self) {
         let Some(folder) = self.folder.clone() else { return };
-        if self.unlisted.is_some()
+        if self.list_error.is_some()
             && let Ok(mut found) = list(&folder)
         {
             let is_open = |number| self.open.as_ref().is_some_and(|open| open.number == number);
@@ -186,7 +192,7 @@ impl Spool {
             });
             self.closed.extend(found);
             self.closed.make_contiguous().sort_by_key(|segment| segment.number);
-            self.unlisted = None;
+            self.list_error = None;
         }
         for segment in &mut self.closed {
             segment.unreadable.take_if(|(_, retries)| {
@@ -195,8 +201,8 @@ impl Spool {
                     && read(&folder, segment.number).is_ok()
             });
         }
-        if self.unwritten.is_some() && self.write_from_memory(&folder).is_ok() {
-            self.unwritten = None;
+        if self.write_error.is_some() && self.write_from_memory(&folder).is_ok() {
+            self.write_error = None;
         }
     }
 
@@ -223,8 +229,8 @@ impl Spool {
         Some(segment_path(self.folder.as_ref()?, number))
     }
 
-    fn begin_segment(&mut self) -> Open {
-        self.try_disk_again();
+    fn begin_segment(&mut self) -> OpenSegment {
+        self.retry_disk();
         let is_free = |&number: &u64| self.path(number).is_none_or(|path| !path.exists());
         let number = (self.next_number..u64::MAX).find(is_free).unwrap_or(u64::MAX);
         self.next_number = number.saturating_add(1);
@@ -236,21 +242,21 @@ impl Spool {
         };
         let created = self.folder.as_deref().map(create);
         let file =
-            created.and_then(|file| file.inspect_err(|error| self.note_unwritten(error)).ok());
-        Open { number, bytes, file }
+            created.and_then(|file| file.inspect_err(|error| self.record_write_error(error)).ok());
+        OpenSegment { number, bytes, file }
     }
 
-    fn note_unwritten(&mut self, error: &io::Error) {
+    fn record_write_error(&mut self, error: &io::Error) {
         let folder = self.folder.as_deref().unwrap_or(Path::new("")).display();
         let problem = format!("cannot write to {folder}: {error}");
-        if self.unwritten.is_none() {
+        if self.write_error.is_none() {
             warn!("{problem}; unsent data is held in memory until the folder can be written again");
         }
-        self.unwritten = Some(problem);
+        self.write_error = Some(problem);
     }
 
     /// Reads a closed segment, or marks it as unreadable.
-    fn read(&mut self, at: usize) -> Content {
+    fn read(&mut self, at: usize) -> ReadResult {
         let segment = &mut self.closed[at];
         let number = segment.number;
         let folder = self.folder.as_deref().unwrap_or(Path::new(""));
@@ -260,19 +266,19 @@ impl Spool {
                 let problem =
                     format!("cannot read {}: {error}", segment_path(folder, number).display());
                 warn!("{problem}; it is sent once it can be read");
-                if is_shortage(&error) {
-                    return Content::Shortage;
+                if is_out_of_resources(&error) {
+                    return ReadResult::OutOfResources;
                 }
                 segment.unreadable = Some((problem, 0));
-                return Content::Unreadable;
+                return ReadResult::Unreadable;
             }
         };
         segment.size = bytes.len() as u64;
         // The header has no checksum, so a run that no manifest knows may be a damaged number.
         let stated = segment::run(&bytes);
         let known = self.manifests.all().find(|manifest| manifest.run == stated);
-        let manifest = known.or(self.manifests.of_segment(number));
-        Content::Read(manifest.map_or(stated, |manifest| manifest.run), bytes)
+        let manifest = known.or(self.manifests.find_by_segment(number));
+        ReadResult::Read(manifest.map_or(stated, |manifest| manifest.run), bytes)
     }
 
     fn delete(&mut self, at: usize) {
@@ -284,15 +290,15 @@ impl Spool {
 }
 
 /// The folder's segments, oldest first.
-fn list(folder: &Path) -> Result<Vec<Closed>, String> {
+fn list(folder: &Path) -> Result<Vec<ClosedSegment>, String> {
     let entries = match fs::read_dir(folder).and_then(Iterator::collect::<io::Result<Vec<_>>>) {
-        Err(error) if is_absence(&error) => Vec::new(),
+        Err(error) if is_not_found(&error) => Vec::new(),
         entries => entries.map_err(|error| format!("cannot list {}: {error}", folder.display()))?,
     };
     let segment = |entry: &fs::DirEntry| {
         let number = entry.file_name().to_str()?.strip_suffix(".spool")?.parse().ok()?;
         let size = entry.metadata().map_or(0, |metadata| metadata.len());
-        Some(Closed { number, size, ..Closed::default() })
+        Some(ClosedSegment { number, size, ..ClosedSegment::default() })
     };
     let mut segments: Vec<_> = entries.iter().filter_map(segment).collect();
     segments.sort_by_key(|segment| segment.number);
@@ -302,7 +308,7 @@ fn list(folder: &Path) -> Result<Vec<Closed>, String> {
 /// A segment that is gone is empty.
 fn read(folder: &Path, number: u64) -> io::Result<Vec<u8>> {
     match fs::read(segment_path(folder, number)) {
-        Err(error) if is_absence(&error) => Ok(Vec::new()),
+        Err(error) if is_not_found(&error) => Ok(Vec::new()),
         read => read,
     }
 }
@@ -312,11 +318,11 @@ fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
-fn is_absence(error: &io::Error) -> bool {
+fn is_not_found(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)
 }
 
-fn is_shortage(error: &io::Error) -> bool {
+fn is_out_of_resources(error: &io::Error) -> bool {
     error.kind() == ErrorKind::OutOfMemory
         || matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

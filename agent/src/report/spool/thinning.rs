@@ -3,11 +3,11 @@
 use gpuinv_proto::v1::AgentMessage;
 use tracing::warn;
 
-use super::{Closed, Content, Spool, Stage, segment};
+use super::{ClosedSegment, Delivery, ReadResult, Spool, segment};
 use crate::whole_file;
 
 /// The most that is held in memory while the disk fails.
-const MEMORY_BYTES: u64 = 16 << 20;
+const MAX_MEMORY_BYTES: u64 = 16 << 20;
 
 impl Spool {
     /// What is delivered goes first, then the oldest samples. Changes and faults, and segments that cannot be read, go only when
@@ -16,27 +16,29 @@ impl Spool {
         // During a shortage nothing is written either, so the disk can wait.
         let mut can_read = true;
         loop {
-            let in_memory = |segment: &&Closed| segment.in_memory.is_some();
+            let in_memory = |segment: &&ClosedSegment| segment.in_memory.is_some();
             let total: u64 = self.closed.iter().map(|segment| segment.size).sum();
             let memory: u64 =
                 self.closed.iter().filter(in_memory).map(|segment| segment.size).sum();
             let is_full = can_read && total > self.limit_bytes;
-            if !is_full && memory <= MEMORY_BYTES {
+            if !is_full && memory <= MAX_MEMORY_BYTES {
                 return;
             }
             // When only memory is short, what is on disk is in nobody's way.
-            let counts = |segment: &Closed| is_full || in_memory(&segment);
-            let is_delivered = |segment: &Closed| matches!(segment.stage, Stage::Delivered(_));
+            let counts = |segment: &ClosedSegment| is_full || in_memory(&segment);
+            let is_delivered =
+                |segment: &ClosedSegment| matches!(segment.delivery, Delivery::Delivered(_));
             if let Some(at) = self.closed.iter().position(|it| counts(it) && is_delivered(it)) {
                 self.delete(at);
                 continue;
             }
-            let can_thin = |segment: &Closed| !segment.thinned && segment.unreadable.is_none();
+            let can_thin =
+                |segment: &ClosedSegment| !segment.thinned && segment.unreadable.is_none();
             match self.closed.iter().position(|segment| counts(segment) && can_thin(segment)) {
                 Some(at) => match self.read(at) {
-                    Content::Read(run, content) => self.thin(at, run, &content),
-                    Content::Unreadable => {}
-                    Content::Shortage => can_read = false,
+                    ReadResult::Read(run, content) => self.thin(at, run, &content),
+                    ReadResult::Unreadable => {}
+                    ReadResult::OutOfResources => can_read = false,
                 },
                 None => self.delete(self.closed.iter().position(counts).unwrap_or(0)),
             }
@@ -65,12 +67,12 @@ impl Spool {
         let number = self.closed[at].number;
         let on_disk =
             self.path(number).is_some_and(|path| whole_file::replace(&path, &bytes).is_ok());
-        self.closed[at] = Closed {
+        self.closed[at] = ClosedSegment {
             number,
             size: bytes.len() as u64,
             in_memory: (!on_disk).then_some(bytes),
             thinned: true,
-            ..Closed::default()
+            ..ClosedSegment::default()
         };
     }
 }

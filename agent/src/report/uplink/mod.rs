@@ -1,12 +1,13 @@
 //! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
 
-mod offsets;
+mod clock_sync;
 mod outbox;
 mod stream;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use clock_sync::ClockSync;
 use gpuinv_model::{
     limits::MESSAGE_BYTES,
     time::{SECOND, now_ms},
@@ -14,12 +15,11 @@ use gpuinv_model::{
 use gpuinv_proto::{
     status_cause,
     v1::{
-        AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Ask,
+        AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Request,
         report_response::Body as Reply,
     },
 };
 use gpuinv_terminal::escape;
-use offsets::Meter;
 pub(crate) use outbox::Outbox;
 use prost::Message;
 use stream::{ANSWER_TIMEOUT, Stream};
@@ -29,9 +29,9 @@ use tracing::{info, warn};
 
 use crate::{clock::RunClock, report::credential::Credential};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(200);
+const MIN_BACKOFF: Duration = Duration::from_millis(200);
 /// The server's grace after its own outage is longer than this.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(8);
+const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
 pub(crate) async fn run(
     credential: Credential,
@@ -44,19 +44,19 @@ pub(crate) async fn run(
         hello,
         clock,
         outbox,
-        meter: Meter::default(),
-        backoff: FIRST_BACKOFF,
+        clock_sync: ClockSync::default(),
+        backoff: MIN_BACKOFF,
         last_error: None,
     };
     loop {
-        let Err(error) = uplink.converse().await;
+        let Err(error) = uplink.run_connection().await;
         let error = format!("{error:#}");
         if uplink.last_error.as_ref() != Some(&error) {
             warn!("{}; data is kept until the server takes it", escape(&error));
         }
         uplink.last_error = Some(error);
         sleep(uplink.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        uplink.backoff = (uplink.backoff * 2).min(LONGEST_BACKOFF);
+        uplink.backoff = (uplink.backoff * 2).min(MAX_BACKOFF);
     }
 }
 
@@ -65,13 +65,13 @@ struct Uplink {
     hello: Hello,
     clock: RunClock,
     outbox: Arc<Outbox>,
-    meter: Meter,
+    clock_sync: ClockSync,
     backoff: Duration,
     last_error: Option<String>,
 }
 
 impl Uplink {
-    async fn converse(&mut self) -> anyhow::Result<Infallible> {
+    async fn run_connection(&mut self) -> anyhow::Result<Infallible> {
         let mut stream = timeout(ANSWER_TIMEOUT, self.open())
             .await
             .ok()
@@ -80,10 +80,10 @@ impl Uplink {
             bail!("the server sent no welcome")
         };
         let mut first = true;
-        self.meter.restart();
+        self.clock_sync.restart();
         loop {
             self.outbox.set_committed(server.mark(self.hello.run));
-            while self.meter.is_due(self.clock.now_ms(), self.clock.wall_step_ms()) {
+            while self.clock_sync.is_due(self.clock.now_ms(), self.clock.wall_step_ms()) {
                 self.measure_clock(&mut stream).await?;
             }
             let batch = self.outbox.spool().next_batch(&server, first);
@@ -104,7 +104,8 @@ impl Uplink {
             self.send(&mut stream, batch).await?;
             if std::mem::take(&mut first) {
                 info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
-                (self.backoff, self.last_error) = (FIRST_BACKOFF, None);
+                self.backoff = MIN_BACKOFF;
+                self.last_error = None;
             }
         }
     }
@@ -113,7 +114,7 @@ impl Uplink {
     async fn open(&mut self) -> anyhow::Result<Stream> {
         let mut opened = match Stream::open(&self.credential.own, &self.hello).await {
             Ok(opened) => opened,
-            Err(unreachable) => return self.open_in_the_clear().await.ok_or(unreachable),
+            Err(unreachable) => return self.open_plaintext().await.ok_or(unreachable),
         };
         self.outbox.set_access(self.credential.own.clone());
         if let Err(status) = &opened
@@ -132,16 +133,18 @@ impl Uplink {
         })
     }
 
-    async fn open_in_the_clear(&self) -> Option<Stream> {
-        let access = self.credential.in_the_clear()?;
+    async fn open_plaintext(&self) -> Option<Stream> {
+        let access = self.credential.plaintext_access()?;
         let stream = Stream::open(&access, &self.hello).await.ok()?.ok()?;
         self.outbox.set_access(access);
         Some(stream)
     }
 
     async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
-        let clock_offset_ms = self.outbox.spool().clock_offset_ms(batch.run, self.meter.offsets);
-        let Reply::Ack(ack) = stream.ask(Ask::Batch(Batch { clock_offset_ms, ..batch })).await?
+        let clock_offset_ms =
+            self.outbox.spool().clock_offset_ms(batch.run, self.clock_sync.offsets);
+        let Reply::Ack(ack) =
+            stream.ask(Request::Batch(Batch { clock_offset_ms, ..batch })).await?
         else {
             bail!("the server sent no acknowledgement")
         };
@@ -154,12 +157,12 @@ impl Uplink {
     async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
         let (asked_ms, wall_step_ms) = (self.clock.now_ms(), self.clock.wall_step_ms());
         let query = ClockQuery { wall_time_ms: Some(now_ms()) };
-        let Reply::ClockReading(server) = stream.ask(Ask::ClockQuery(query)).await? else {
+        let Reply::ClockReading(server) = stream.ask(Request::ClockQuery(query)).await? else {
             bail!("the server did not tell its time")
         };
-        self.meter.take(asked_ms, server.time_ms, self.clock.now_ms(), wall_step_ms);
-        self.outbox.spool().note_clock(self.meter.offsets);
-        self.outbox.set_clock_skew_s(self.meter.offsets.wall_ms / -SECOND);
+        self.clock_sync.record(asked_ms, server.time_ms, self.clock.now_ms(), wall_step_ms);
+        self.outbox.spool().record_clock_offset(self.clock_sync.offsets);
+        self.outbox.set_clock_skew_s(self.clock_sync.offsets.wall_ms / -SECOND);
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use gpuinv_proto::{
     Access, status_cause,
     v1::{
         Hello, ReportRequest, ReportResponse, agent_service_client::AgentServiceClient,
-        report_request::Body as Ask, report_response::Body as Reply,
+        report_request::Body as Request, report_response::Body as Reply,
     },
 };
 use tokio::{sync::mpsc, time::timeout};
@@ -28,14 +28,14 @@ impl Stream {
         hello: &Hello,
     ) -> anyhow::Result<Result<Self, Status>> {
         let (requests, outgoing) = mpsc::channel(1);
-        requests.send(ReportRequest { body: Some(Ask::Hello(hello.clone())) }).await?;
+        requests.send(ReportRequest { body: Some(Request::Hello(hello.clone())) }).await?;
         let call = AgentServiceClient::new(access.connect().await?)
             .report(ReceiverStream::new(outgoing))
             .await;
         Ok(call.map(|replies| Self { requests, replies: replies.into_inner() }))
     }
 
-    pub(super) async fn ask(&mut self, body: Ask) -> anyhow::Result<Reply> {
+    pub(super) async fn ask(&mut self, body: Request) -> anyhow::Result<Reply> {
         // A broken stream tells its cause through the reply.
         let _ = self.requests.try_send(ReportRequest { body: Some(body) });
         self.reply().await

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// A storm beyond this waits for the next tick.
-const MOST_EVENTS_PER_READ: usize = 1000;
+const MAX_EVENTS_PER_READ: usize = 1000;
 
 pub(crate) fn serve() -> io::Result<()> {
     let mut session = None;
@@ -101,7 +101,9 @@ impl Session {
             let lost = sample.as_ref().err().map(describe);
             facts_changed |= lost != gpu.lost;
             gpu.lost = lost;
-            answer.samples.extend(sample.ok().map(|sample| (gpu.index, sample)));
+            if let Ok(sample) = sample {
+                answer.samples.insert(gpu.index, sample);
+            }
             answer.xids.extend(gpu.xids());
             if slow_reads {
                 progress.step();
@@ -142,7 +144,7 @@ impl Session {
 impl OpenGpu {
     fn xids(&self) -> impl Iterator<Item = (String, u32)> {
         let events = std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok());
-        events.take(MOST_EVENTS_PER_READ).filter_map(|event| match event.event_data? {
+        events.take(MAX_EVENTS_PER_READ).filter_map(|event| match event.event_data? {
             XidError::Value(code) => Some((self.bus_id.clone()?, code.try_into().ok()?)),
             XidError::Unknown => None,
         })

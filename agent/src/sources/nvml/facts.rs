@@ -7,7 +7,7 @@ use super::raw;
 use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu};
 
 /// Far more than any GPU has.
-const MOST_MIG_DEVICES: u32 = 64;
+const MAX_MIG_DEVICES: u32 = 64;
 
 /// Notes in `found` what is refused for lack of privilege, or left unread.
 pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
@@ -28,27 +28,27 @@ pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
                 NVML_FI_DEV_GET_GPU_RECOVERY_ACTION,
             ],
         );
-    let mig_enabled = reader.known("mig", gpu.mig_mode()).map(|mode| mode.current == 1);
+    let mig_enabled = reader.optional("mig", gpu.mig_mode()).map(|mode| mode.current == 1);
     NvmlGpu {
         pci_device_id: gpu.pci_info().ok().map(|pci| pci.pci_device_id),
-        name: reader.known("model", gpu.name()),
-        uuid: reader.known("uuid", gpu.uuid()),
-        serial: reader.known("serial", gpu.serial()),
-        minor: reader.known("minor", gpu.minor_number()),
-        memory_bytes: reader.known("memory", raw::memory(gpu)).map(|memory| memory.total),
+        name: reader.optional("model", gpu.name()),
+        uuid: reader.optional("uuid", gpu.uuid()),
+        serial: reader.optional("serial", gpu.serial()),
+        minor: reader.optional("minor", gpu.minor_number()),
+        memory_bytes: reader.optional("memory", raw::memory(gpu)).map(|memory| memory.total),
         architecture: raw::architecture(gpu).ok(),
         compute_capability: gpu.cuda_compute_capability().ok().map(|cc| (cc.major, cc.minor)),
-        cuda_cores: reader.known("sm_count", gpu.num_cores()),
-        vbios: reader.known("vbios", gpu.vbios_version()),
-        part_number: reader.known("part_number", gpu.board_part_number()),
-        power_limit_mw: reader.known("power_limit", gpu.enforced_power_limit()),
+        cuda_cores: reader.optional("sm_count", gpu.num_cores()),
+        vbios: reader.optional("vbios", gpu.vbios_version()),
+        part_number: reader.optional("part_number", gpu.board_part_number()),
+        power_limit_mw: reader.optional("power_limit", gpu.enforced_power_limit()),
         power_limit_default_mw: gpu.power_management_limit_default().ok(),
         power_limit_range_mw: gpu
             .power_management_limit_constraints()
             .ok()
             .map(|range| (range.min_limit, range.max_limit)),
         ecc_enabled: reader
-            .known("ecc", gpu.is_ecc_enabled())
+            .optional("ecc", gpu.is_ecc_enabled())
             .map(|ecc| (ecc.currently_enabled, ecc.pending_enabled)),
         remapped_correctable: count(correctable),
         remapped_uncorrectable: count(uncorrectable),
@@ -62,7 +62,7 @@ pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
         mig_enabled,
         mig_devices: if mig_enabled == Some(true) { reader.mig_devices(gpu) } else { Vec::new() },
         nvlinks: nvlinks(gpu),
-        fabric: reader.known("clique", raw::fabric(gpu)).flatten(),
+        fabric: reader.optional("clique", raw::fabric(gpu)).flatten(),
         ..NvmlGpu::default()
     }
 }
@@ -72,7 +72,7 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn known<T>(&mut self, fact: &str, answer: Result<T, NvmlError>) -> Option<T> {
+    fn optional<T>(&mut self, fact: &str, answer: Result<T, NvmlError>) -> Option<T> {
         if matches!(answer, Err(NvmlError::NoPermission)) {
             self.found.unreadable.push(format!("nvml {fact}"));
         }
@@ -81,10 +81,10 @@ impl Reader<'_> {
 
     /// The count is of places for devices, and any of them may be empty.
     fn mig_devices(&mut self, gpu: &Device) -> Vec<MigDevice> {
-        let places = self.known("partitions", gpu.mig_device_count()).unwrap_or(0);
-        self.found.has_unread_mig_devices |= places > MOST_MIG_DEVICES;
+        let slot_count = self.optional("partitions", gpu.mig_device_count()).unwrap_or(0);
+        self.found.has_unread_mig_devices |= slot_count > MAX_MIG_DEVICES;
         let device = |index| {
-            let mig = self.known("partitions", gpu.mig_device_by_index(index))?;
+            let mig = self.optional("partitions", gpu.mig_device_by_index(index))?;
             let attributes = mig.attributes().ok();
             let stated_memory =
                 attributes.as_ref().and_then(|all| all.memory_size_mb.checked_mul(1 << 20));
@@ -98,7 +98,7 @@ impl Reader<'_> {
                 sm_count: attributes.map(|all| all.multiprocessor_count),
             })
         };
-        (0..places.min(MOST_MIG_DEVICES)).filter_map(device).collect()
+        (0..slot_count.min(MAX_MIG_DEVICES)).filter_map(device).collect()
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
 
 pub(crate) const ROLE: &str = "nvml";
 /// Facts and energy cost milliseconds to read, where a tick's samples cost less than one.
-const SLOW_READS_EVERY: Duration = Duration::from_secs(60);
+const SLOW_READ_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const RETRY_WHILE_ABSENT: Duration = Duration::from_secs(20);
 
@@ -81,12 +81,12 @@ impl NvmlSource {
         };
         answer.facts = answer.facts.map(|facts| facts.timed_from(start));
         match answer.facts.as_ref().map(|facts| facts.status) {
-            Some(Status::Ok) if slow_reads => self.next_slow_read = start + SLOW_READS_EVERY,
+            Some(Status::Ok) if slow_reads => self.next_slow_read = start + SLOW_READ_INTERVAL,
             Some(Status::Ok) | None => {}
             Some(status) => {
                 self.probe.close();
                 let wait =
-                    if status.is_trouble() { RETRY_AFTER_FAILURE } else { RETRY_WHILE_ABSENT };
+                    if status.is_failure() { RETRY_AFTER_FAILURE } else { RETRY_WHILE_ABSENT };
                 self.next_slow_read = Instant::now() + wait;
             }
         }

@@ -112,7 +112,7 @@ fn device(device: &Device) -> OpenclDevice {
         registers: u32(cl::CL_DEVICE_REGISTERS_PER_BLOCK_NV),
         local_memory_bytes: u64(cl::CL_DEVICE_LOCAL_MEM_SIZE),
         work_group_size: u64(cl::CL_DEVICE_MAX_WORK_GROUP_SIZE),
-        properties: Answers::of_device(device).shared(),
+        properties: Answers::read_device(device).shared(),
     }
 }
 

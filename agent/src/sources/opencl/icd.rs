@@ -13,7 +13,7 @@ use crate::{
 };
 
 const NVIDIA_LIBRARY: &str = "libnvidia-opencl.so.1";
-const MOST_DRIVERS: usize = 32;
+const MAX_DRIVERS: usize = 32;
 /// Part of a library's name, and the vendors whose GPUs it opens.
 const DRIVER_VENDORS: [(&str, &[u16]); 5] = [
     ("nvidia-opencl", &[NVIDIA]),
@@ -72,13 +72,13 @@ fn vendors_folder() -> PathBuf {
 
 /// Every driver that a loader would try, once each. Never empty.
 pub(crate) fn installed() -> Vec<Icd> {
-    registered(MOST_DRIVERS)
+    registered(MAX_DRIVERS)
 }
 
 /// Says so if [`installed`] leaves any out.
 pub(crate) fn excess() -> Option<String> {
-    (registered(MOST_DRIVERS + 1).len() > MOST_DRIVERS).then(|| {
-        format!("only the first {MOST_DRIVERS} OpenCL drivers are asked, and there are more")
+    (registered(MAX_DRIVERS + 1).len() > MAX_DRIVERS).then(|| {
+        format!("only the first {MAX_DRIVERS} OpenCL drivers are asked, and there are more")
     })
 }
 

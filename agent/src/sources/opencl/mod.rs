@@ -33,7 +33,7 @@ impl OpenclSource {
     }
 
     /// Makes the next read ask every driver again.
-    pub(crate) fn forget(&mut self) {
+    pub(crate) fn invalidate(&mut self) {
         self.drivers.values_mut().for_each(|(_, listing)| *listing = None);
     }
 
@@ -54,7 +54,7 @@ impl OpenclSource {
                 .or_insert_with(|| (icd.probe(ROLE, self.time_limit), None));
         }
         let unanswered = self.drivers.iter_mut().filter(|(_, (_, listing))| {
-            listing.as_ref().is_none_or(|listing| listing.status.is_trouble())
+            listing.as_ref().is_none_or(|listing| listing.status.is_failure())
         });
         join_all(unanswered.map(|(icd, (probe, listing))| async move {
             let answer = probe.ask(&()).await;
@@ -74,10 +74,14 @@ fn combine<'a>(listings: impl Iterator<Item = &'a Listing>, hint: Option<String>
     let mut all = Listing::default();
     let mut reasons = Vec::new();
     for listing in listings {
-        if !all.status.is_trouble() && listing.status != Status::Absent {
+        if !all.status.is_failure() && listing.status != Status::Absent {
             all.status = listing.status;
         }
-        reasons.extend(listing.reason.clone().filter(|reason| !reasons.contains(reason)));
+        if let Some(reason) = &listing.reason
+            && !reasons.contains(reason)
+        {
+            reasons.push(reason.clone());
+        }
         all.found.extend(listing.found.iter().cloned());
     }
     reasons.extend(hint);

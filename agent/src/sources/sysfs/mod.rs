@@ -36,7 +36,7 @@ enum Depth {
 }
 
 /// Reads everything, and says what a glance would have shown at that moment. `root` stands for `/`.
-pub(crate) fn observe(root: &Path) -> (Outcome<Sysfs>, Glance) {
+pub(crate) fn observe(root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     observe_to(Depth::Drivers, root)
 }
 
@@ -45,17 +45,18 @@ pub(crate) fn observe_bus(root: &Path) -> Sysfs {
     observe_to(Depth::Bus, root).0.found
 }
 
-fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Glance) {
+fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     let start = Instant::now();
     let folder = devices_folder(root);
-    let mut glance = Glance { kfd_nodes: list(kfd::nodes_folder(root)), ..Glance::default() };
+    let mut fingerprint =
+        Fingerprint { kfd_nodes: list(kfd::nodes_folder(root)), ..Fingerprint::default() };
     let kfd = if depth == Depth::Drivers { kfd::nodes(root) } else { Vec::new() };
     let mut found = Sysfs { kfd, host: host::observe(root), ..Sysfs::default() };
     let outcome = match try_list(&folder) {
         Ok(names) => {
             pci::observe(root, depth, &names, &mut found);
-            glance.devices = names;
-            glance.gpus = found
+            fingerprint.devices = names;
+            fingerprint.gpus = found
                 .gpus()
                 .map(|(&address, gpu)| (address, (gpu.driver.clone(), gpu.is_asleep())))
                 .collect();
@@ -68,25 +69,25 @@ fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Glance) {
             Outcome { found, ..Outcome::without_answer(status, reason) }
         }
     };
-    (outcome.timed_from(start), glance)
+    (outcome.timed_from(start), fingerprint)
 }
 
 /// The little that is cheap enough to read at every tick. When it changes, everything is read again.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Glance {
+pub(crate) struct Fingerprint {
     devices: Vec<String>,
     kfd_nodes: Vec<String>,
     /// Each GPU's driver, and whether it sleeps.
     gpus: BTreeMap<PciAddress, (Option<String>, bool)>,
 }
 
-pub(crate) fn glance(root: &Path, sysfs: &Sysfs) -> Glance {
+pub(crate) fn fingerprint(root: &Path, sysfs: &Sysfs) -> Fingerprint {
     let folder = devices_folder(root);
     let gpu = |(&address, _): (&PciAddress, _)| {
         let device = folder.join(address.to_string());
         (address, (link_name(device.join("driver")), is_asleep(&device)))
     };
-    Glance {
+    Fingerprint {
         devices: list(&folder),
         kfd_nodes: list(kfd::nodes_folder(root)),
         gpus: sysfs.gpus().map(gpu).collect(),

@@ -12,7 +12,7 @@ use crate::{
 
 /// Enough to tell what a device is. `uevent` repeats the others, and stands in for them.
 const ID_FILES: &[&str] = &["class", "vendor", "device", "uevent"];
-const PLACE_FILES: &[&str] = &["numa_node", "local_cpulist"];
+const LOCALITY_FILES: &[&str] = &["numa_node", "local_cpulist"];
 const GPU_FILES: &[&str] = &["subsystem_vendor", "subsystem_device", "power/runtime_status"];
 const LINK_FILES: &[&str] = &["max_link_speed", "max_link_width"];
 /// Reading these would wake a sleeping GPU.
@@ -80,7 +80,7 @@ impl Reader<'_> {
             let children = list(folder.join(kind));
             device.children.extend(children.iter().map(|child| format!("{kind}/{child}")));
         }
-        self.read_files(name, "", PLACE_FILES, device);
+        self.read_files(name, "", LOCALITY_FILES, device);
         if device.role() != Role::Gpu {
             return;
         }

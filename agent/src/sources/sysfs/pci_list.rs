@@ -7,7 +7,7 @@ use std::{
 
 use crate::observations::{PciDevice, Role};
 
-const PLACES: [&str; 3] =
+const PATHS: [&str; 3] =
     ["/usr/share/misc/pci.ids", "/usr/share/hwdata/pci.ids", "/usr/share/pci.ids"];
 
 pub(super) fn name_gpus<'a>(devices: impl Iterator<Item = &'a mut PciDevice>) {
@@ -16,7 +16,7 @@ pub(super) fn name_gpus<'a>(devices: impl Iterator<Item = &'a mut PciDevice>) {
         let Some(ids) = gpu.ids() else { continue };
         // A node's GPUs are mostly alike, so one pass over the list serves them all.
         if last.as_ref().is_none_or(|(last_ids, _)| *last_ids != ids) {
-            let list = PLACES.iter().find_map(|place| File::open(place).ok());
+            let list = PATHS.iter().find_map(|path| File::open(path).ok());
             last = Some((ids, list.and_then(|list| find(BufReader::new(list), ids))));
         }
         gpu.listed_name = last.as_ref().and_then(|(_, name)| name.clone());

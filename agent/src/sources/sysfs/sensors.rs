@@ -12,13 +12,13 @@ use super::{devices_folder, is_asleep};
 use crate::{
     observations::{
         Sysfs,
-        link::{self, LinkPlace},
+        link::{self, LinkLocation},
     },
     sources::small_files::{list, read},
 };
 
 /// Where a driver may put a value.
-enum Place {
+enum SensorPath {
     Device(&'static str),
     DrmCard(&'static str),
     Hwmon(&'static str),
@@ -29,29 +29,29 @@ enum Place {
 }
 
 /// A metric, a place, and how many of the file's units make a stored one. The first place that exists wins.
-const SENSORS: &[(Metric, Place, f64)] = &[
-    (Metric::Util, Place::Device("gpu_busy_percent"), 1.0),
-    (Metric::MemoryUtil, Place::Device("mem_busy_percent"), 1.0),
-    (Metric::MemoryUsed, Place::Device("mem_info_vram_used"), 1.0),
-    (Metric::Temp, Place::Labelled("temp", "edge"), 1e3),
-    (Metric::Temp, Place::Labelled("temp", "junction"), 1e3),
-    (Metric::Temp, Place::Labelled("temp", "pkg"), 1e3),
-    (Metric::Temp, Place::Hwmon("temp1_input"), 1e3),
-    (Metric::MemoryTemp, Place::Labelled("temp", "mem"), 1e3),
-    (Metric::MemoryTemp, Place::Labelled("temp", "vram"), 1e3),
-    (Metric::Power, Place::Hwmon("power1_average"), 1e3),
-    (Metric::Power, Place::Hwmon("power1_input"), 1e3),
-    (Metric::Energy, Place::Hwmon("energy1_input"), 1e3),
-    (Metric::SmClock, Place::Labelled("freq", "sclk"), 1e6),
-    (Metric::SmClock, Place::Device("tile0/gt0/freq0/act_freq"), 1.0),
-    (Metric::SmClock, Place::DrmCard("gt_act_freq_mhz"), 1.0),
-    (Metric::MemoryClock, Place::Labelled("freq", "mclk"), 1e6),
+const SENSORS: &[(Metric, SensorPath, f64)] = &[
+    (Metric::Util, SensorPath::Device("gpu_busy_percent"), 1.0),
+    (Metric::MemoryUtil, SensorPath::Device("mem_busy_percent"), 1.0),
+    (Metric::MemoryUsed, SensorPath::Device("mem_info_vram_used"), 1.0),
+    (Metric::Temp, SensorPath::Labelled("temp", "edge"), 1e3),
+    (Metric::Temp, SensorPath::Labelled("temp", "junction"), 1e3),
+    (Metric::Temp, SensorPath::Labelled("temp", "pkg"), 1e3),
+    (Metric::Temp, SensorPath::Hwmon("temp1_input"), 1e3),
+    (Metric::MemoryTemp, SensorPath::Labelled("temp", "mem"), 1e3),
+    (Metric::MemoryTemp, SensorPath::Labelled("temp", "vram"), 1e3),
+    (Metric::Power, SensorPath::Hwmon("power1_average"), 1e3),
+    (Metric::Power, SensorPath::Hwmon("power1_input"), 1e3),
+    (Metric::Energy, SensorPath::Hwmon("energy1_input"), 1e3),
+    (Metric::SmClock, SensorPath::Labelled("freq", "sclk"), 1e6),
+    (Metric::SmClock, SensorPath::Device("tile0/gt0/freq0/act_freq"), 1.0),
+    (Metric::SmClock, SensorPath::DrmCard("gt_act_freq_mhz"), 1.0),
+    (Metric::MemoryClock, SensorPath::Labelled("freq", "mclk"), 1e6),
     // Intel's pwm1 stays 0 while the firmware runs the fans.
-    (Metric::Fan, Place::HwmonOf("amdgpu", "pwm1"), 2.55),
-    (Metric::FanRpm, Place::Hwmon("fan1_input"), 1.0),
+    (Metric::Fan, SensorPath::HwmonOf("amdgpu", "pwm1"), 2.55),
+    (Metric::FanRpm, SensorPath::Hwmon("fan1_input"), 1.0),
 ];
 
-impl Place {
+impl SensorPath {
     fn find(&self, device: &Path) -> Option<PathBuf> {
         let folders = |kind: &str| {
             let parent = device.join(kind);
@@ -102,13 +102,11 @@ impl Sensors {
         let folder = folder_of(address);
         let mut files: Vec<_> = SENSORS
             .iter()
-            .filter_map(|(metric, place, per_unit)| {
-                Some((*metric, place.find(&folder)?, *per_unit))
-            })
+            .filter_map(|(metric, path, per_unit)| Some((*metric, path.find(&folder)?, *per_unit)))
             .collect();
         files.dedup_by_key(|(metric, ..)| *metric);
-        let link = link::place(sysfs, address);
-        let link_levels = matches!(link, Some(LinkPlace::Endpoint(_)))
+        let link = link::locate(sysfs, address);
+        let link_levels = matches!(link, Some(LinkLocation::Endpoint(_)))
             .then(|| folder.join("pp_dpm_pcie"))
             .filter(|levels| levels.exists());
         let link_port = link.map(|link| folder_of(link.address()));

@@ -10,7 +10,7 @@ use crate::sources::nvml::library::call;
 pub(super) type Answer<T> = Result<T, NvmlError>;
 
 /// Far more than the few hundred clocks that a GPU offers.
-const MOST_CLOCKS: usize = 4096;
+const MAX_CLOCKS: usize = 4096;
 
 /// `name(arguments) -> answers = function;`, where every argument is a `u32`.
 macro_rules! getters {
@@ -44,7 +44,7 @@ getters! {
     gpu_max_pcie_generation() -> generation: u32 = nvmlDeviceGetGpuMaxPcieLinkGeneration;
     jpeg_usage() -> percent: u32, period: u32 = nvmlDeviceGetJpgUtilization;
     max_pcie_speed() -> code: u32 = nvmlDeviceGetPcieLinkMaxSpeed;
-    memory_errors(kind, counter, place) -> count: u64 = nvmlDeviceGetMemoryErrorCounter;
+    memory_errors(kind, counter, location) -> count: u64 = nvmlDeviceGetMemoryErrorCounter;
     multi_gpu_board() -> flag: u32 = nvmlDeviceGetMultiGpuBoard;
     operation_mode() -> current: u32, pending: u32 = nvmlDeviceGetGpuOperationMode;
     optical_flow_usage() -> percent: u32, period: u32 = nvmlDeviceGetOfaUtilization;
@@ -99,7 +99,7 @@ pub(super) fn graphics_clocks(gpu: &Device, memory: u32) -> Answer<Vec<u32>> {
 
 /// From the lowest up, and never empty.
 fn clock_list(call: impl FnOnce(*mut u32, *mut u32) -> Answer<()>) -> Answer<Vec<u32>> {
-    let (mut count, mut clocks) = (MOST_CLOCKS as u32, vec![0; MOST_CLOCKS]);
+    let (mut count, mut clocks) = (MAX_CLOCKS as u32, vec![0; MAX_CLOCKS]);
     call(&raw mut count, clocks.as_mut_ptr())?;
     clocks.truncate(count as usize);
     clocks.sort_unstable();

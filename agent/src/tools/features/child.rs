@@ -7,7 +7,7 @@ use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
-use super::{Feature, Getter, Gpu, Reading, Refusal, Setting, Target};
+use super::{Feature, FeatureError, Getter, Gpu, Reading, Setting, Target};
 use crate::{
     observations::Status,
     probe::{self, Progress},
@@ -20,13 +20,13 @@ pub(crate) const ROLE: &str = "nvml-features";
 pub(super) enum Request {
     /// Answered by the GPUs, or by the status and reason of a library that failed.
     Gpus,
-    /// Answered by what the task names, or by a `Refusal`.
+    /// Answered by what the task names, or by a `FeatureError`.
     Gpu { index: u32, task: Task },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Task {
-    /// Gives a `Reading` or a `Refusal` for each name.
+    /// Gives a `Reading` or a `FeatureError` for each name.
     Get(Vec<String>),
     /// Gives `Allowed`.
     Allowed(Setting),
@@ -43,7 +43,7 @@ pub(crate) fn serve() -> io::Result<()> {
         match request {
             Request::Gpus => json!(nvml.and_then(|nvml| gpus(nvml, progress))),
             Request::Gpu { index, task } => {
-                let nvml = nvml.map_err(|(_, reason)| Refusal::Failed(reason));
+                let nvml = nvml.map_err(|(_, reason)| FeatureError::Failed(reason));
                 json!(nvml.and_then(|nvml| perform(task, nvml, index, progress)))
             }
         }
@@ -65,8 +65,8 @@ fn gpus(nvml: &Nvml, progress: &Progress) -> Result<Vec<Gpu>, (Status, String)> 
     Ok((0..count).map(gpu).collect())
 }
 
-fn perform(task: Task, nvml: &Nvml, index: u32, progress: &Progress) -> Result<Json, Refusal> {
-    let gpu = nvml.device_by_index(index).map_err(Refusal::from);
+fn perform(task: Task, nvml: &Nvml, index: u32, progress: &Progress) -> Result<Json, FeatureError> {
+    let gpu = nvml.device_by_index(index).map_err(FeatureError::from);
     Ok(match task {
         Task::Get(names) => {
             let readings = names.iter().map(|name| {
@@ -80,10 +80,14 @@ fn perform(task: Task, nvml: &Nvml, index: u32, progress: &Progress) -> Result<J
     })
 }
 
-fn read(name: &str, nvml: &Nvml, gpu: Result<&Device, &Refusal>) -> Result<Reading, Refusal> {
-    match Feature::named(name).map_err(Refusal::Failed)?.getter {
-        Getter::Unreadable => Err(Refusal::Unsupported),
+fn read(
+    name: &str,
+    nvml: &Nvml,
+    gpu: Result<&Device, &FeatureError>,
+) -> Result<Reading, FeatureError> {
+    match Feature::named(name).map_err(FeatureError::Failed)?.getter {
+        Getter::Unreadable => Err(FeatureError::Unsupported),
         Getter::Node(read) => Ok(read(nvml)?),
-        Getter::Gpu(read) => Ok(read(gpu.map_err(Refusal::clone)?)?),
+        Getter::Gpu(read) => Ok(read(gpu.map_err(FeatureError::clone)?)?),
     }
 }

@@ -50,7 +50,7 @@ impl Feature {
         !matches!(self.getter, Getter::Unreadable)
     }
 
-    pub(crate) fn is_of_node(&self) -> bool {
+    pub(crate) fn is_node_feature(&self) -> bool {
         matches!(self.getter, Getter::Node(_))
     }
 
@@ -85,7 +85,7 @@ impl From<Reading> for Value {
 
 /// Why NVML did not do something.
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub(crate) enum Refusal {
+pub(crate) enum FeatureError {
     #[error("not supported")]
     Unsupported,
     #[error("not permitted; run it as root")]
@@ -94,7 +94,7 @@ pub(crate) enum Refusal {
     Failed(String),
 }
 
-impl From<NvmlError> for Refusal {
+impl From<NvmlError> for FeatureError {
     fn from(error: NvmlError) -> Self {
         const DEPRECATED: u32 = 26;
         match error {
@@ -140,7 +140,7 @@ impl Driver {
         &mut self,
         gpu: u32,
         features: &[&Feature],
-    ) -> Result<Vec<Result<Reading, Refusal>>, Refusal> {
+    ) -> Result<Vec<Result<Reading, FeatureError>>, FeatureError> {
         let names = features.iter().map(|feature| feature.name.to_owned()).collect();
         self.ask(gpu, Task::Get(names)).await
     }
@@ -149,7 +149,11 @@ impl Driver {
         self.get(gpu, &[feature]).await.ok()?.pop()?.ok()
     }
 
-    pub(crate) async fn allowed(&mut self, gpu: u32, setting: Setting) -> Result<Allowed, Refusal> {
+    pub(crate) async fn allowed(
+        &mut self,
+        gpu: u32,
+        setting: Setting,
+    ) -> Result<Allowed, FeatureError> {
         self.ask(gpu, Task::Allowed(setting)).await
     }
 
@@ -158,12 +162,16 @@ impl Driver {
         gpu: u32,
         setting: Setting,
         target: Target,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), FeatureError> {
         self.ask(gpu, Task::Set(setting, target)).await
     }
 
-    async fn ask<A: DeserializeOwned>(&mut self, index: u32, task: Task) -> Result<A, Refusal> {
+    async fn ask<A: DeserializeOwned>(
+        &mut self,
+        index: u32,
+        task: Task,
+    ) -> Result<A, FeatureError> {
         let answer = self.0.ask(&Request::Gpu { index, task }).await;
-        answer.unwrap_or_else(|error| Err(Refusal::Failed(format!("NVML {error}"))))
+        answer.unwrap_or_else(|error| Err(FeatureError::Failed(format!("NVML {error}"))))
     }
 }

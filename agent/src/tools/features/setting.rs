@@ -10,7 +10,7 @@ use super::{
 };
 
 /// NVML states no range for the shutdown threshold. No GPU is rated for more than this.
-const HOTTEST_SHUTDOWN: u32 = 110;
+const MAX_SHUTDOWN_CELSIUS: u32 = 110;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Setting {
@@ -211,8 +211,8 @@ fn threshold_range(gpu: &Device, kind: u32) -> Answer<(u32, u32)> {
     threshold(kind)?;
     Ok(match kind {
         ACOUSTIC => (threshold(ACOUSTIC_MIN)?, threshold(ACOUSTIC_MAX)?),
-        SHUTDOWN => (threshold(SLOWDOWN).unwrap_or(1), HOTTEST_SHUTDOWN),
-        _ => (1, threshold(SHUTDOWN).unwrap_or(HOTTEST_SHUTDOWN)),
+        SHUTDOWN => (threshold(SLOWDOWN).unwrap_or(1), MAX_SHUTDOWN_CELSIUS),
+        _ => (1, threshold(SHUTDOWN).unwrap_or(MAX_SHUTDOWN_CELSIUS)),
     })
 }
 

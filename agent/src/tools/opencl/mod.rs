@@ -60,7 +60,7 @@ impl Opencl {
             || structured::document(&report),
             || structured::table(&report),
         );
-        found.remarks.iter().for_each(|remark| note(&format!("note: {remark}")));
+        found.notes.iter().for_each(|remark| note(&format!("note: {remark}")));
         ensure!(report.failures.is_empty(), "not all was read: {}", report.failures.join("; "));
         printed
     }
@@ -81,11 +81,11 @@ impl PlatformReport {
 
     fn failures(&self) -> impl Iterator<Item = String> {
         let name = &self.platform.name;
-        let unlisted = self.platform.device_count.as_ref().err();
-        let of_devices = (self.devices.iter().enumerate()).filter_map(move |(index, device)| {
+        let list_error = self.platform.device_count.as_ref().err();
+        let device_errors = (self.devices.iter().enumerate()).filter_map(move |(index, device)| {
             Some(format!("{name}:{index}: {}", device.error.as_ref()?))
         });
-        let unlisted = unlisted.map(|error| format!("{name}: listing devices gave {error}"));
-        unlisted.into_iter().chain(of_devices)
+        let list_error = list_error.map(|error| format!("{name}: listing devices gave {error}"));
+        list_error.into_iter().chain(device_errors)
     }
 }

@@ -8,7 +8,7 @@ use crate::sources::opencl::properties::{Answers, DEVICE, LOADER, PLATFORM, Prop
 
 const LABEL_WIDTH: usize = 42;
 /// A longer list gets a line for each item.
-const WIDEST_LIST: usize = 52;
+const MAX_LIST_WIDTH: usize = 52;
 
 pub(super) fn text(report: &Report) -> String {
     let mut blocks = Vec::new();
@@ -71,7 +71,7 @@ fn value(value: &Value, unit: &str) -> String {
         Value::List(items) => {
             let items: Vec<_> = items.iter().map(|item| self::value(item, unit)).collect();
             let one_line = items.join(", ");
-            if one_line.len() <= WIDEST_LIST { one_line } else { items.join("\n") }
+            if one_line.len() <= MAX_LIST_WIDTH { one_line } else { items.join("\n") }
         }
         Value::Record(entries) => {
             entries.iter().map(|(_, part)| self::value(part, "")).collect::<Vec<_>>().join(" ")

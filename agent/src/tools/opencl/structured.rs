@@ -44,10 +44,10 @@ fn entries(answers: &Answers, table: &'static [Property]) -> [(&'static str, Val
 pub(super) fn table(report: &Report) -> Table {
     let mut rows = Vec::new();
     for PlatformReport { platform, devices } in &report.platforms {
-        let of_devices = (devices.iter().enumerate())
+        let device_rows = (devices.iter().enumerate())
             .map(|(index, device)| (Some(index), &device.properties, DEVICE));
-        let of_platform = (None, &platform.properties, PLATFORM);
-        for (index, answers, table) in [of_platform].into_iter().chain(of_devices) {
+        let platform_row = (None, &platform.properties, PLATFORM);
+        for (index, answers, table) in [platform_row].into_iter().chain(device_rows) {
             rows.extend(answers.decoded(table).map(|(property, decoded)| {
                 let error = decoded.as_ref().err().into();
                 vec![

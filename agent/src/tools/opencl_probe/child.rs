@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value as Json, json};
 
 use super::{
-    kernels::{self, Source},
+    kernels::{self, KernelSource},
     loader,
 };
 use crate::{
@@ -38,8 +38,8 @@ pub(super) enum Task {
     Properties,
     /// Gives the `Answer` for the property of this id.
     KernelProperty(u32),
-    /// Gives a `Verdict`.
-    Check(Option<Source>),
+    /// Gives a `CheckResult`.
+    Check(Option<KernelSource>),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -71,7 +71,7 @@ fn overview(progress: &Progress) -> Outcome<Overview> {
                 progress.step();
                 let devices = platform.get_devices(CL_DEVICE_TYPE_ALL).map_err(describe);
                 PlatformOverview {
-                    properties: Answers::of_platform(platform),
+                    properties: Answers::read_platform(platform),
                     device_count: devices.map(|ids| ids.len()),
                 }
             });
@@ -94,7 +94,7 @@ fn find(platform: usize, device: usize) -> Result<Device, String> {
 fn perform(task: Task, device: Device, progress: &Progress) -> Json {
     match task {
         Task::Name => json!(device.get_data(CL_DEVICE_NAME).ok().map(|name| text(&name))),
-        Task::Properties => json!(Answers::of_device(&device)),
+        Task::Properties => json!(Answers::read_device(&device)),
         Task::KernelProperty(id) => json!(kernels::query(device, id)),
         Task::Check(source) => json!(kernels::check(device, source.as_ref(), progress)),
     }

@@ -26,20 +26,20 @@ use crate::{
 const SELF_TEST_SOURCE: &str = include_str!("self_test.cl");
 const SELF_TEST_KERNEL: &str = "self_test";
 /// The size of that kernel's local array.
-const LARGEST_GROUP: u64 = 64;
+const MAX_GROUP_SIZE: u64 = 64;
 /// Enough work-groups to reach every compute unit of a large GPU many times.
 const WORK_ITEMS: u32 = 1 << 20;
-const LONGEST_LOG: usize = 1 << 20;
+const MAX_LOG_BYTES: usize = 1 << 20;
 
 /// A user's OpenCL C.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Source {
+pub(crate) struct KernelSource {
     pub text: String,
     pub options: String,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct CheckResult {
     /// The step that failed, and how. `None` if the device passed.
     pub error: Option<String>,
     /// Whether the built-in kernel ran and every result was right.
@@ -49,7 +49,7 @@ pub(crate) struct Verdict {
     pub kernels: Vec<KernelAttributes>,
 }
 
-impl Verdict {
+impl CheckResult {
     pub(crate) fn failure(error: String) -> Self {
         Self { error: Some(error), ..Self::default() }
     }
@@ -64,43 +64,47 @@ pub(crate) struct KernelAttributes {
     pub private_memory: Option<u64>,
 }
 
-pub(super) fn check(device: Device, source: Option<&Source>, progress: &Progress) -> Verdict {
-    let mut verdict = Verdict::default();
+pub(super) fn check(
+    device: Device,
+    source: Option<&KernelSource>,
+    progress: &Progress,
+) -> CheckResult {
+    let mut outcome = CheckResult::default();
     let mut steps = || {
-        let bench = Bench::new(device)?;
-        let program = bench.build(SELF_TEST_SOURCE, "", &mut verdict.build_log)?;
+        let bench = DeviceContext::new(device)?;
+        let program = bench.build(SELF_TEST_SOURCE, "", &mut outcome.build_log)?;
         let kernel = kernel(program, SELF_TEST_KERNEL)?;
-        verdict.kernels = vec![bench.attributes(SELF_TEST_KERNEL, kernel)];
+        outcome.kernels = vec![bench.attributes(SELF_TEST_KERNEL, kernel)];
         progress.step();
         bench.run_self_test(kernel)?;
-        verdict.verified = true;
+        outcome.verified = true;
         if let Some(source) = source {
             progress.step();
-            verdict.kernels.clear();
-            let program = bench.build(&source.text, &source.options, &mut verdict.build_log)?;
-            verdict.kernels = bench.attributes_of_all(program)?;
+            outcome.kernels.clear();
+            let program = bench.build(&source.text, &source.options, &mut outcome.build_log)?;
+            outcome.kernels = bench.attributes_of_all(program)?;
         }
         Ok(())
     };
     let error = steps().err();
-    Verdict { error, ..verdict }
+    CheckResult { error, ..outcome }
 }
 
 /// Builds the built-in kernel, and asks one of its work-group properties.
 pub(super) fn query(device: Device, id: u32) -> Answer {
-    let program = Bench::new(device)?.build(SELF_TEST_SOURCE, "", &mut String::new())?;
+    let program = DeviceContext::new(device)?.build(SELF_TEST_SOURCE, "", &mut String::new())?;
     kernel(program, SELF_TEST_KERNEL)?.get_work_group_data(device.id(), id).map_err(describe)
 }
 
 /// A device with its context.
-struct Bench {
+struct DeviceContext {
     device: Device,
     context: &'static Context,
 }
 
-impl Bench {
+impl DeviceContext {
     fn new(device: Device) -> Result<Self, String> {
-        Ok(Self { device, context: kept("creating a context", Context::from_device(&device))? })
+        Ok(Self { device, context: leak("creating a context", Context::from_device(&device))? })
     }
 
     fn build(
@@ -111,13 +115,13 @@ impl Bench {
     ) -> Result<&'static Program, String> {
         let id = self.device.id();
         let program =
-            kept("loading the source", Program::create_from_source(self.context, source))?;
+            leak("loading the source", Program::create_from_source(self.context, source))?;
         let options =
             CString::new(options).map_err(|error| format!("the options have a {error}"))?;
         // opencl3's own method also asks for the kernels' names, which OpenCL 1.1 cannot tell.
         let built = build_program(program.get(), &[id], &options, None, ptr::null_mut());
         let bytes = get_program_build_data(program.get(), id, CL_PROGRAM_BUILD_LOG);
-        *log = gpuinv_model::text::truncate(text(&bytes.unwrap_or_default()).trim(), LONGEST_LOG)
+        *log = gpuinv_model::text::truncate(text(&bytes.unwrap_or_default()).trim(), MAX_LOG_BYTES)
             .to_owned();
         built.map_err(|error| failure("building", ClError(error)))?;
         Ok(program)
@@ -153,43 +157,43 @@ impl Bench {
     fn run_self_test(&self, kernel: &Kernel) -> Result<(), String> {
         let allowed = self.size(kernel, cl::CL_KERNEL_WORK_GROUP_SIZE).unwrap_or(1);
         // A power of two divides the work evenly.
-        let group = 1 << allowed.clamp(1, LARGEST_GROUP).ilog2();
+        let group = 1 << allowed.clamp(1, MAX_GROUP_SIZE).ilog2();
         // Fresh numbers, so that what an earlier check left in the device's memory cannot pass.
         let input: Vec<_> = (0..WORK_ITEMS).map(|_| fastrand::u32(..)).collect();
         verify(&input, &self.run(kernel, &input, group)?, group)
     }
 
     fn run(&self, kernel: &Kernel, input: &[u32], group: usize) -> Result<Vec<u32>, String> {
-        let queue = kept("creating a queue", CommandQueue::create_default(self.context, 0))?;
+        let queue = leak("creating a queue", CommandQueue::create_default(self.context, 0))?;
         let count = input.len();
         let mut output = vec![0; count];
         // SAFETY: both buffers and both slices hold `count` numbers, the copies block, and the kernel
         // takes two buffers and touches one number of each for each of `count` work-items.
         unsafe {
             let buffer = || Buffer::create(self.context, CL_MEM_READ_WRITE, count, ptr::null_mut());
-            let from = kept("allocating memory", buffer())?;
-            let to = kept("allocating memory", buffer())?;
+            let from = leak("allocating memory", buffer())?;
+            let to = leak("allocating memory", buffer())?;
             let copied = queue.enqueue_write_buffer(from, CL_BLOCKING, 0, input, &[]);
-            kept("copying to the device", copied)?;
-            kept("setting arguments", kernel.set_arg(0, &from.get()))?;
-            kept("setting arguments", kernel.set_arg(1, &to.get()))?;
+            leak("copying to the device", copied)?;
+            leak("setting arguments", kernel.set_arg(0, &from.get()))?;
+            leak("setting arguments", kernel.set_arg(1, &to.get()))?;
             let started =
                 queue.enqueue_nd_range_kernel(kernel.get(), 1, ptr::null(), &count, &group, &[]);
-            kept("starting the kernel", started)?;
-            kept("running the kernel", queue.finish())?;
+            leak("starting the kernel", started)?;
+            leak("running the kernel", queue.finish())?;
             let copied = queue.enqueue_read_buffer(to, CL_BLOCKING, 0, &mut output, &[]);
-            kept("copying from the device", copied)?;
+            leak("copying from the device", copied)?;
         }
         Ok(output)
     }
 }
 
 fn kernel(program: &Program, name: &str) -> Result<&'static Kernel, String> {
-    Ok(kept(&format!("creating the kernel {name}"), Kernel::create(program, name))?)
+    Ok(leak(&format!("creating the kernel {name}"), Kernel::create(program, name))?)
 }
 
 /// The result of a step, which is never dropped, or the step's failure in words.
-fn kept<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
+fn leak<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
     result.map(|made| Box::leak(Box::new(made))).map_err(|error| failure(step, error))
 }
 

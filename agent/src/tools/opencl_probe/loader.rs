@@ -21,7 +21,7 @@ unsafe extern "C" {
 /// Empty for a loader that does not tell.
 pub(super) fn properties() -> Answers {
     let Some(get_info) = find_query() else { return Answers::default() };
-    Answers::of_loader(|id| {
+    Answers::read_loader(|id| {
         let mut text = vec![0u8; 1024];
         // SAFETY: the loader writes no more than the size that it is given.
         match unsafe { get_info(id, text.len(), text.as_mut_ptr().cast(), &mut 0) } {

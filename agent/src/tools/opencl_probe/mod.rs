@@ -11,7 +11,7 @@ use std::time::Duration;
 use child::{Overview, Request, Task};
 pub(crate) use child::{ROLE, serve};
 use futures_util::future::join_all;
-use kernels::{Source, Verdict};
+use kernels::{CheckResult, KernelSource};
 use serde::de::DeserializeOwned;
 
 use crate::{
@@ -24,13 +24,13 @@ use crate::{
 };
 
 #[derive(Default)]
-pub(crate) struct Installation {
+pub(crate) struct InstalledPlatforms {
     pub platforms: Vec<Platform>,
     pub loader: Answers,
     /// Drivers that crashed, hung or failed.
     pub failures: Vec<String>,
     /// Why other drivers offer nothing.
-    pub remarks: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 pub(crate) struct Platform {
@@ -44,7 +44,7 @@ pub(crate) struct Platform {
     probe: Probe,
 }
 
-impl Installation {
+impl InstalledPlatforms {
     pub(crate) async fn read(time_limit: Duration) -> Self {
         let drivers = icd::installed();
         let overviews = join_all(drivers.iter().map(|driver| async move {
@@ -56,11 +56,15 @@ impl Installation {
         let mut all = Self::default();
         all.failures.extend(icd::excess());
         for (driver, Outcome { status, reason, found, .. }) in drivers.iter().zip(overviews.await) {
-            if status.is_trouble() {
+            if status.is_failure() {
                 all.failures.extend(reason);
                 continue;
             }
-            all.remarks.extend(reason.filter(|reason| !all.remarks.contains(reason)));
+            if let Some(reason) = reason
+                && !all.notes.contains(&reason)
+            {
+                all.notes.push(reason);
+            }
             all.loader = found.loader;
             let platforms = found.platforms.into_iter().enumerate();
             all.platforms.extend(platforms.map(|(position, platform)| {
@@ -75,7 +79,7 @@ impl Installation {
                 }
             }));
         }
-        all.remarks.extend(icd::unregistered_nvidia_hint(&drivers));
+        all.notes.extend(icd::unregistered_nvidia_hint(&drivers));
         all
     }
 }
@@ -96,14 +100,14 @@ impl Platform {
     pub(crate) async fn check(
         &mut self,
         device: usize,
-        source: Option<Source>,
-    ) -> (Option<String>, Verdict) {
-        let (name, verdict) = match self.ask(device, Task::Name).await {
+        source: Option<KernelSource>,
+    ) -> (Option<String>, CheckResult) {
+        let (name, outcome) = match self.ask(device, Task::Name).await {
             Ok(name) => (name, self.ask(device, Task::Check(source)).await),
             Err(error) => (None, Err(error)),
         };
         self.probe.close();
-        (name, verdict.unwrap_or_else(Verdict::failure))
+        (name, outcome.unwrap_or_else(CheckResult::failure))
     }
 
     async fn ask<A: DeserializeOwned>(&mut self, device: usize, task: Task) -> Result<A, String> {

@@ -6,7 +6,7 @@ use anyhow::bail;
 use clap::Args;
 use gpuinv_terminal::program::{NotFound, note};
 
-use crate::{options::parse_bounded_duration, tools::opencl_probe::Installation};
+use crate::{options::parse_bounded_duration, tools::opencl_probe::InstalledPlatforms};
 
 #[derive(Args)]
 pub(crate) struct PlatformOptions {
@@ -19,8 +19,8 @@ pub(crate) struct PlatformOptions {
 }
 
 impl PlatformOptions {
-    pub(crate) async fn find(&self) -> anyhow::Result<Installation> {
-        let mut found = Installation::read(self.probe_timeout).await;
+    pub(crate) async fn find(&self) -> anyhow::Result<InstalledPlatforms> {
+        let mut found = InstalledPlatforms::read(self.probe_timeout).await;
         let Some(wanted) = &self.platform else { return Ok(found) };
         let part = wanted.trim().to_lowercase();
         let others: Vec<_> = (found.platforms)
@@ -30,12 +30,12 @@ impl PlatformOptions {
         if !found.platforms.is_empty() {
             // The platform asked for is there, so other drivers' trouble is no failure of the command.
             found.failures.drain(..).for_each(|failure| note(&format!("note: {failure}")));
-            found.remarks.clear();
+            found.notes.clear();
             return Ok(found);
         }
         let choice = (!others.is_empty()).then(|| format!("choose from: {}", others.join(", ")));
         let missing = [format!("no OpenCL platform has '{wanted}' in its name")];
-        let parts = missing.iter().chain(&found.failures).chain(&found.remarks).chain(&choice);
+        let parts = missing.iter().chain(&found.failures).chain(&found.notes).chain(&choice);
         let message = parts.cloned().collect::<Vec<_>>().join("; ");
         if found.failures.is_empty() { bail!(NotFound(message)) } else { bail!(message) }
     }

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// How long a stuck driver may hold up the end, once the command is over.
-const LAST_SAMPLE_WITHIN: Duration = Duration::from_secs(2);
+const LAST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Log one GPU's power and temperature while a command runs, and sum up its energy
 #[derive(Args)]
@@ -82,7 +82,7 @@ impl Trace {
             Err(status) => return Ok(status.into()),
         };
         let run = self.follow(workload, &mut meter, &mut log).await?;
-        output::tell(&gpu, &run, &log, &self.csv);
+        output::print_summary(&gpu, &run, &log, &self.csv);
         let mut failure = log.write_error.take().map(|error| (error, "--csv", &self.csv));
         if let Some((mut file, path)) = summary_file.zip(self.summary.as_ref()) {
             let summary = json::pretty(&output::document(&gpu, &run, &log))?;
@@ -106,7 +106,7 @@ impl Trace {
             opencl: gpu.opencl.iter().map(|view| (view.platform.clone(), view.index)).collect(),
         };
         let found = self.device.find(&gpus.iter().map(candidate).collect::<Vec<_>>());
-        let found = match (found, collector.seen.nvml.trouble()) {
+        let found = match (found, collector.seen.nvml.failure()) {
             (Err(error), Some(reason)) => bail!("{error}; {reason}"),
             (found, _) => Vec::from_iter(found?),
         };
@@ -126,8 +126,8 @@ impl Trace {
                 None => {
                     let listed = driver.gpus().await.map_err(|error| anyhow!("{error}"))?;
                     let found = listed.into_iter().find(|listed| listed.pci == pci);
-                    let unlisted = || format!("NVML lacks {}; see `gpuinv-agent scan`", gpu.slot);
-                    found.with_context(unlisted)?.index
+                    let not_listed = || format!("NVML lacks {}; see `gpuinv-agent scan`", gpu.slot);
+                    found.with_context(not_listed)?.index
                 }
             };
             return Ok(Meter::Nvml(Box::new(NvmlMeter::new(driver, index).await)));
@@ -149,7 +149,7 @@ impl Trace {
         let waiting = async {
             run = Some((workload.wait().await, start.elapsed().as_secs_f64()));
             ended.notify_one();
-            sleep(LAST_SAMPLE_WITHIN).await;
+            sleep(LAST_SAMPLE_TIMEOUT).await;
         };
         let is_stuck = tokio::select! {
             () = log.follow(meter, self.every, ended.notified()) => false,

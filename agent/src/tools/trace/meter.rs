@@ -7,15 +7,15 @@ use tokio::time::Instant;
 
 use super::Sample;
 use crate::{
-    job::Job,
+    background::BackgroundTask,
     sources::sysfs::{self, Sensors},
-    tools::features::{Driver, Feature, Refusal},
+    tools::features::{Driver, Feature, FeatureError},
 };
 
 /// In the order of preference, because `power_usage` is a mean over a second on recent GPUs.
 const NVML_POWER: [&str; 2] = ["power_instant", "power_usage"];
 /// How often to look for the sensors of a GPU that was asleep.
-const SEARCH_EVERY: Duration = Duration::from_secs(1);
+const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) enum Meter {
     Nvml(Box<NvmlMeter>),
@@ -51,14 +51,17 @@ impl NvmlMeter {
     }
 
     async fn read(&mut self, with_energy: bool) -> Result<Sample, String> {
-        let names = [self.power, "temp_gpu_cur"].into_iter().chain(with_energy.then_some("energy"));
-        let features: Vec<_> = names.map(Feature::named).collect::<Result<_, _>>()?;
+        let mut names = vec![self.power, "temp_gpu_cur"];
+        if with_energy {
+            names.push("energy");
+        }
+        let features: Vec<_> = names.into_iter().map(Feature::named).collect::<Result<_, _>>()?;
         let answers = self.driver.get(self.index, &features).await.map_err(|it| it.to_string())?;
         let number = |at: usize| Value::from(answers.get(at)?.clone().ok()?).as_number();
         let sample = Sample { watts: number(0), celsius: number(1), joules: number(2) };
-        let mut refusals = answers.iter().filter_map(|answer| answer.as_ref().err());
-        match refusals.find(|refusal| !matches!(refusal, Refusal::Unsupported)) {
-            Some(refusal) if sample == Sample::default() => Err(refusal.to_string()),
+        let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
+        match errors.find(|error| !matches!(error, FeatureError::Unsupported)) {
+            Some(error) if sample == Sample::default() => Err(error.to_string()),
             _ => Ok(sample),
         }
     }
@@ -70,7 +73,7 @@ pub(crate) struct KernelMeter {
     time_limit: Duration,
     /// Away while a read runs, and lost if that read never ends.
     found: Option<FoundSensors>,
-    job: Job<(FoundSensors, Sample)>,
+    task: BackgroundTask<(FoundSensors, Sample)>,
 }
 
 struct FoundSensors {
@@ -81,24 +84,25 @@ struct FoundSensors {
 
 impl KernelMeter {
     pub(crate) fn new(root: &Path, pci: PciAddress, time_limit: Duration) -> Self {
-        Self { root: root.into(), pci, time_limit, found: None, job: Job::default() }
+        Self { root: root.into(), pci, time_limit, found: None, task: BackgroundTask::default() }
     }
 
     async fn read(&mut self) -> Result<Sample, String> {
         // What a stuck read gives at last is too old to log.
-        self.job.finished().await;
+        self.task.finished().await;
         let (root, pci, found) = (Arc::clone(&self.root), self.pci, self.found.take());
-        self.job.start_blocking(move || {
+        self.task.start_blocking(move || {
             let mut found = found.unwrap_or_else(|| FoundSensors::search(&root, pci));
             let readings = found.sensors.as_mut().and_then(Sensors::read).unwrap_or_default();
             let value = |metric: Metric| Some(metric.to_unit(readings[metric]?));
             let [watts, celsius, joules] = [Metric::Power, Metric::Temp, Metric::Energy].map(value);
             (found, Sample { watts, celsius, joules })
         });
-        let answer = self.job.finish_by(Instant::now() + self.time_limit).await;
+        let answer = self.task.finish_by(Instant::now() + self.time_limit).await;
         let (found, sample) =
             answer.ok_or_else(|| format!("sysfs gave no answer within {:?}", self.time_limit))?;
-        let is_worth_keeping = sample != Sample::default() || found.when.elapsed() < SEARCH_EVERY;
+        let is_worth_keeping =
+            sample != Sample::default() || found.when.elapsed() < SEARCH_INTERVAL;
         self.found = is_worth_keeping.then_some(found);
         Ok(sample)
     }

@@ -14,7 +14,7 @@ pub(super) struct Run {
     pub exit_status: u8,
 }
 
-pub(super) fn tell(gpu: &GpuFacts, run: &Run, log: &Log, csv: &Path) {
+pub(super) fn print_summary(gpu: &GpuFacts, run: &Run, log: &Log, csv: &Path) {
     let summary = &log.summary;
     let series = |series: &Series, unit| match series.mean().zip(series.peak) {
         Some((mean, peak)) => format!("mean {mean:.1} {unit}, peak {peak:.1} {unit}"),

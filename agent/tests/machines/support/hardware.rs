@@ -34,7 +34,8 @@ pub(crate) fn instinct(place: &str) -> PciDevice {
 
 /// An OpenCL GPU device of a vendor, with more properties.
 pub(crate) fn opencl_gpu(vendor_id: u16, mut properties: Value) -> Value {
-    (properties["type"], properties["vendor_id"]) = (4.into(), vendor_id.into());
+    properties["type"] = 4.into();
+    properties["vendor_id"] = vendor_id.into();
     properties
 }
 

@@ -58,14 +58,14 @@ pub(crate) fn noted(machine: &Machine, text: &str) -> Vec<u32> {
 impl Server {
     #[track_caller]
     pub(crate) fn wait_for_ticks(&self, more: usize) {
-        let count = || self.look(|got| got.messages.len());
+        let count = || self.inspect(|got| got.messages.len());
         let enough = count() + more;
         wait_until("more ticks", || count() >= enough);
     }
 
     #[track_caller]
     pub(crate) fn wait_for_inventory(&self, fits: impl Fn(&Inventory) -> bool) -> Inventory {
-        let fitting = || self.look(|got| got.inventory().filter(|all| fits(all)).cloned());
+        let fitting = || self.inspect(|got| got.inventory().filter(|all| fits(all)).cloned());
         wait_for("a fitting inventory", fitting)
     }
 
@@ -88,7 +88,7 @@ impl Server {
     #[track_caller]
     pub(crate) fn wait_for_samples(&self, metric: Metric, of_each_gpu: &[Option<i64>]) {
         wait_until(&format!("{metric:?} to be {of_each_gpu:?}"), || {
-            self.look(|got| got.latest(metric).as_deref() == Some(of_each_gpu))
+            self.inspect(|got| got.latest(metric).as_deref() == Some(of_each_gpu))
         });
     }
 }

@@ -161,7 +161,7 @@ impl Server {
         self.runtime = Some(runtime);
     }
 
-    pub(crate) fn look<T>(&self, look: impl FnOnce(&Received) -> T) -> T {
-        look(&self.received.lock().unwrap())
+    pub(crate) fn inspect<T>(&self, inspect: impl FnOnce(&Received) -> T) -> T {
+        inspect(&self.received.lock().unwrap())
     }
 }

@@ -31,7 +31,7 @@ gpu_function!(nvmlDeviceRegisterEvents(gpu, _types: u64, set: usize) {
 
 system_function!(nvmlEventSetWait_v2(set: usize, event: Out<sys::nvmlEventData_t>, _timeout_ms: u32) {
     for (handle, past) in sets().get_mut(set.wrapping_sub(1)).ok_or(INVALID_ARGUMENT)? {
-        let gpu = Gpu::called(*handle, "nvmlEventSetWait_v2")?;
+        let gpu = Gpu::enter_call(*handle, "nvmlEventSetWait_v2")?;
         let Ok(code) = gpu.number(&format!("xids/{past}")) else { continue };
         *past += 1;
         event.put(sys::nvmlEventData_t {

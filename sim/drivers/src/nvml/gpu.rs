@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::{Done, INVALID_ARGUMENT, NOT_SUPPORTED, act_out, number};
+use super::{Done, INVALID_ARGUMENT, NOT_SUPPORTED, inject_fault, number};
 use crate::scenario;
 
 /// A handle is the GPU's index plus 1, and above these bits a MIG device's index plus 1.
@@ -17,14 +17,14 @@ pub(super) struct Gpu {
 }
 
 impl Gpu {
-    pub(super) fn handle_of(index: usize) -> usize {
+    pub(super) fn index_to_handle(index: usize) -> usize {
         index + 1
     }
 
     /// The GPU on which `function` was called, once its fault is acted out.
-    pub(super) fn called(handle: usize, function: &str) -> Result<Self, u32> {
+    pub(super) fn enter_call(handle: usize, function: &str) -> Result<Self, u32> {
         let mut pointer = format!("/nvml/gpus/{}", index(handle));
-        act_out(&pointer, function)?;
+        inject_fault(&pointer, function)?;
         if let Some(mig) = (handle >> INDEX_BITS).checked_sub(1) {
             pointer += &format!("/mig_devices/{mig}");
         }

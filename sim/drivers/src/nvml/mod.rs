@@ -23,7 +23,7 @@ macro_rules! system_function {
 macro_rules! gpu_function {
     ($name:ident($gpu:ident $(, $argument:ident: $type:ty)*) $body:block) => {
         system_function!($name(handle: usize $(, $argument: $type)*) {
-            let $gpu = $crate::nvml::gpu::Gpu::called(handle, stringify!($name))?;
+            let $gpu = $crate::nvml::gpu::Gpu::enter_call(handle, stringify!($name))?;
             $body
         });
     };
@@ -77,12 +77,12 @@ const INSUFFICIENT_SIZE: u32 = sys::nvmlReturn_enum_NVML_ERROR_INSUFFICIENT_SIZE
 /// Success, or NVML's error code.
 type Done = Result<(), u32>;
 
-fn act_out(pointer: &str, function: &str) -> Done {
-    faults::act_out(pointer, function).map_err(|code| code as u32)
+fn inject_fault(pointer: &str, function: &str) -> Done {
+    faults::inject_fault(pointer, function).map_err(|code| code as u32)
 }
 
 fn call(function: &str, body: impl FnOnce() -> Done) -> u32 {
-    act_out("/nvml", function).and_then(|()| body()).err().unwrap_or(0)
+    inject_fault("/nvml", function).and_then(|()| body()).err().unwrap_or(0)
 }
 
 /// A number, or a flag as 0 or 1.

@@ -57,7 +57,7 @@ fn text(argument: &Out<u8>) -> String {
 }
 
 fn open(index: usize, function: &str, handle: &Out<usize>) -> Done {
-    let gpu = Gpu::called(Gpu::handle_of(index), function)?;
+    let gpu = Gpu::enter_call(Gpu::index_to_handle(index), function)?;
     traces::note(&format!("nvml open {}", gpu.value("bus_id").as_str().unwrap_or_default()));
     handle.put(gpu.handle);
     Ok(())

@@ -56,7 +56,7 @@ function!(clGetPlatformIDs(room: u32, platforms: Out<usize>, count: Out<u32>) {
         if libraries.iter().any(|other| Some(other.as_str()) == rival) {
             faults::crash();
         }
-        act_out(&driver, "clGetPlatformIDs")?;
+        inject_fault(&driver, "clGetPlatformIDs")?;
         let listed = items(&scenario["opencl"][library]["platforms"]).len();
         handles.extend((0..listed).map(|at| handle(format!("{driver}/platforms/{at}"))));
     }
@@ -64,7 +64,7 @@ function!(clGetPlatformIDs(room: u32, platforms: Out<usize>, count: Out<u32>) {
 });
 
 function!(clGetDeviceIDs(platform: usize, types: u64, room: u32, devices: Out<usize>, count: Out<u32>) {
-    let platform = called(platform, "clGetDeviceIDs")?;
+    let platform = enter_call(platform, "clGetDeviceIDs")?;
     traces::open_device();
     let scenario = scenario::current();
     let masked = DEVICE_MASKS.iter().any(|mask| env::var_os(mask).is_some());
@@ -77,11 +77,11 @@ function!(clGetDeviceIDs(platform: usize, types: u64, room: u32, devices: Out<us
 });
 
 function!(clGetPlatformInfo(platform: usize, query: u32, room: usize, value: Out<u8>, size: Out<usize>) {
-    put_property(&called(platform, "clGetPlatformInfo")?, query, room, &value, &size)
+    put_property(&enter_call(platform, "clGetPlatformInfo")?, query, room, &value, &size)
 });
 
 function!(clGetDeviceInfo(device: usize, query: u32, room: usize, value: Out<u8>, size: Out<usize>) {
-    put_property(&called(device, "clGetDeviceInfo")?, query, room, &value, &size)
+    put_property(&enter_call(device, "clGetDeviceInfo")?, query, room, &value, &size)
 });
 
 #[unsafe(no_mangle)]
@@ -98,8 +98,8 @@ unsafe extern "C" fn clCreateContext(
     0
 }
 
-fn act_out(pointer: &str, function: &str) -> Done {
-    faults::act_out(pointer, function).map_err(|code| code as i32)
+fn inject_fault(pointer: &str, function: &str) -> Done {
+    faults::inject_fault(pointer, function).map_err(|code| code as i32)
 }
 
 fn handle(pointer: String) -> usize {
@@ -112,12 +112,12 @@ fn handle(pointer: String) -> usize {
 
 /// The JSON pointer of a handle's object, once the faults of its driver, its platform and its own are
 /// acted out.
-fn called(handle: usize, function: &str) -> Result<String, i32> {
+fn enter_call(handle: usize, function: &str) -> Result<String, i32> {
     let objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let pointer = objects.get(handle.wrapping_sub(1)).ok_or(INVALID_VALUE)?;
     let parts: Vec<_> = pointer.split('/').collect();
     for length in (3..=parts.len()).step_by(2) {
-        act_out(&parts[..length].join("/"), function)?;
+        inject_fault(&parts[..length].join("/"), function)?;
     }
     Ok(pointer.clone())
 }

@@ -7,7 +7,7 @@ use super::*;
 /// Counts as a server does, and with no help from the agent's own account.
 #[derive(Default)]
 struct Server {
-    account: Welcome,
+    welcome: Welcome,
     /// The newest run's last.
     marks: Vec<(u64, u64)>,
     arrived: BTreeSet<(u64, u64)>,
@@ -15,9 +15,9 @@ struct Server {
 
 impl Server {
     /// One connection, which breaks after `batches`.
-    fn hear(&mut self, spool: &mut Spool, batches: usize) {
+    fn receive(&mut self, spool: &mut Spool, batches: usize) {
         for count in 0..batches {
-            let Some(batch) = spool.next_batch(&self.account, count == 0) else {
+            let Some(batch) = spool.next_batch(&self.welcome, count == 0) else {
                 // The next tick would come with no context.
                 if count == 0 { continue } else { return }
             };
@@ -37,13 +37,13 @@ impl Server {
                     assert_eq!(message.time_ms, time_ms(batch.run, message.sequence));
                     assert!(self.arrived.insert((batch.run, message.sequence)), "it came twice");
                 }
-                self.account.record(batch.run, message);
+                self.welcome.record(batch.run, message);
             }
         }
     }
 
-    fn hear_all(&mut self, spool: &mut Spool) {
-        self.hear(spool, usize::MAX);
+    fn receive_all(&mut self, spool: &mut Spool) {
+        self.receive(spool, usize::MAX);
     }
 
     /// How many have arrived, and how many are counted as lost.
@@ -129,11 +129,11 @@ fn arrived_and_counted_as_lost_add_up_to_sampled_after_random_damage() {
             let count = random.u64(1..20);
             let mut spool = sample(state, run, count);
             sampled += count;
-            server.hear(&mut spool, [0, 3, 1000][random.usize(..3)]);
+            server.receive(&mut spool, [0, 3, 1000][random.usize(..3)]);
             if random.bool() {
                 hidden.drain(..).for_each(Hidden::restore);
-                spool.try_disk_again();
-                server.hear(&mut spool, random.usize(..4));
+                spool.retry_disk();
+                server.receive(&mut spool, random.usize(..4));
             }
             let folder = state.join(SEGMENTS_FOLDER);
             if folder.is_symlink() {
@@ -151,15 +151,15 @@ fn arrived_and_counted_as_lost_add_up_to_sampled_after_random_damage() {
                 }
             }
         }
-        server.hear_all(&mut sample(state, 5, 1));
+        server.receive_all(&mut sample(state, 5, 1));
         let (arrived, lost) = server.counts();
         assert_eq!(arrived + lost, sampled + 1, "seed {seed}");
 
         hidden.into_iter().for_each(Hidden::restore);
         let mut last = sample(state, 6, 1);
-        server.hear_all(&mut last);
+        server.receive_all(&mut last);
         last.delete_delivered(i64::MAX);
-        server.hear_all(&mut last);
+        server.receive_all(&mut last);
         let (arrived, lost) = server.counts();
         assert_eq!(arrived + lost, sampled + 2, "seed {seed}");
         assert!(lost <= max_lost, "seed {seed}: {lost} were lost, for {max_lost} damaged");
@@ -178,7 +178,7 @@ fn damaged_manifests_lose_nothing() {
         for path in files(state.path().join(MANIFESTS_FOLDER)) {
             damage(&path, &mut random);
         }
-        server.hear_all(&mut sample(state.path(), 3, 1));
+        server.receive_all(&mut sample(state.path(), 3, 1));
         assert_eq!(server.counts(), (21, 0), "seed {seed}");
     }
 }
@@ -195,14 +195,14 @@ fn what_cannot_be_read_is_counted_as_lost_until_it_is_sent() {
             }
             let file = Hidden::hide(state, &state.join(closed));
             let mut spool = sample(state, 2, 1);
-            server.hear_all(&mut spool);
+            server.receive_all(&mut spool);
             assert!(spool.disk_problem().unwrap().contains(closed));
             assert_eq!(server.counts().0, 21 - lost);
             assert!(!has_manifest || server.counts().1 == lost);
 
             file.restore();
-            spool.try_disk_again();
-            server.hear_all(&mut spool);
+            spool.retry_disk();
+            server.receive_all(&mut spool);
             assert_eq!((server.counts(), spool.disk_problem()), ((21, 0), None));
         }
     }

@@ -101,7 +101,7 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
 }
 
 #[test]
-fn a_want_of_descriptors_puts_thinning_off() {
+fn running_out_of_descriptors_puts_thinning_off() {
     // The limit on open files would strike the other tests too, so this one gets a process.
     if env::var_os("ALONE").is_none() {
         let mut alone = Command::new(env::current_exe().unwrap());
@@ -141,11 +141,11 @@ fn what_a_failing_disk_left_in_memory_is_written_as_soon_as_it_can_be() {
     std::fs::write(&blocker, "").unwrap();
     let mut spool = open(&blocker, u64::MAX, 1);
     spool.append(tick(1));
-    spool.try_disk_again();
+    spool.retry_disk();
     assert!(spool.disk_problem().is_some());
 
     std::fs::remove_file(&blocker).unwrap();
-    spool.try_disk_again();
+    spool.retry_disk();
     spool.append(tick(2));
     assert_eq!(spool.disk_problem(), None);
     assert_eq!(numbers(&drain(&mut open(&blocker, u64::MAX, 2), marked(0))), [(1, 1), (1, 2)]);

@@ -180,8 +180,11 @@ fn queue_family(item: &[u8; QUEUE_FAMILY_BYTES]) -> Option<Decoded> {
 fn flags(bits: u64, names: Names) -> Decoded {
     let named = names.iter().filter(|(mask, _)| bits & mask != 0);
     let unnamed = names.iter().fold(bits, |left, (mask, _)| left & !mask);
-    let names = named.map(|(_, name)| (*name).to_owned());
-    Decoded::list(names.chain((unnamed != 0).then(|| hex(unnamed))).map(Decoded::text), " | ")
+    let mut names: Vec<_> = named.map(|(_, name)| (*name).to_owned()).collect();
+    if unnamed != 0 {
+        names.push(hex(unnamed));
+    }
+    Decoded::list(names.into_iter().map(Decoded::text), " | ")
 }
 
 fn hex_groups(bytes: &[u8], lengths: &[usize]) -> Option<Decoded> {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use table::{DEVICE, LOADER, PLATFORM};
 
 /// Extension lists are far longer than any other text of a node.
-const LONGEST_SHARED_VALUE: usize = 8 * TEXT_BYTES;
+const MAX_SHARED_VALUE_BYTES: usize = 8 * TEXT_BYTES;
 
 pub(crate) struct Property {
     id: u32,
@@ -27,22 +27,22 @@ pub(crate) struct Property {
     pub label: &'static str,
     pub unit: &'static str,
     decoder: Decoder,
-    need: Need,
-    nature: Nature,
+    requirement: Requirement,
+    scope: Scope,
 }
 
 /// What a platform or device must offer before a property is asked of it.
 #[derive(Clone, Copy)]
-enum Need {
+enum Requirement {
     Nothing,
     Since(u32, u32),
     Before(u32, u32),
     Extension(&'static str),
-    Either(&'static Need, &'static Need),
+    Either(&'static Requirement, &'static Requirement),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Nature {
+enum Scope {
     /// The same on like devices, and from run to run.
     Shared,
     /// It belongs to one card, or to one moment.
@@ -61,16 +61,16 @@ pub(crate) type Answer = Result<Vec<u8>, String>;
 pub(crate) struct Answers(BTreeMap<String, Answer>);
 
 impl Answers {
-    pub(crate) fn of_platform(platform: &Platform) -> Self {
+    pub(crate) fn read_platform(platform: &Platform) -> Self {
         let ask = |id| platform.get_data(id).map_err(describe);
-        let offer = Offer::read(
+        let capabilities = Capabilities::read(
             ask(cl_platform::CL_PLATFORM_VERSION),
             ask(cl_platform::CL_PLATFORM_EXTENSIONS),
         );
-        Self::read(PLATFORM, &offer, ask)
+        Self::read(PLATFORM, &capabilities, ask)
     }
 
-    pub(crate) fn of_device(device: &Device) -> Self {
+    pub(crate) fn read_device(device: &Device) -> Self {
         let ask = |id| match id {
             // Where there is no LUID, NVIDIA reports success and writes nothing. These two getters
             // start from zeros, and `get_data` from whatever the heap held.
@@ -81,24 +81,25 @@ impl Answers {
             _ => device.get_data(id),
         };
         let ask = |id| ask(id).map_err(describe);
-        let offer = Offer::read(ask(cl::CL_DEVICE_VERSION), ask(cl::CL_DEVICE_EXTENSIONS));
-        Self::read(DEVICE, &offer, ask)
+        let capabilities =
+            Capabilities::read(ask(cl::CL_DEVICE_VERSION), ask(cl::CL_DEVICE_EXTENSIONS));
+        Self::read(DEVICE, &capabilities, ask)
     }
 
-    pub(crate) fn of_loader(ask: impl Fn(u32) -> Answer) -> Self {
-        Self::read(LOADER, &Offer::default(), ask)
+    pub(crate) fn read_loader(ask: impl Fn(u32) -> Answer) -> Self {
+        Self::read(LOADER, &Capabilities::default(), ask)
     }
 
-    fn read(table: &[Property], offer: &Offer, ask: impl Fn(u32) -> Answer) -> Self {
-        let asked = table.iter().filter(|row| row.nature != Nature::OfKernel);
-        let asked = asked.filter(|row| offer.meets(row.need));
+    fn read(table: &[Property], capabilities: &Capabilities, ask: impl Fn(u32) -> Answer) -> Self {
+        let asked = table.iter().filter(|row| row.scope != Scope::OfKernel);
+        let asked = asked.filter(|row| capabilities.meets(row.requirement));
         Self(asked.map(|row| (row.name.to_owned(), ask(row.id))).collect())
     }
 
     /// The ids of the properties that a kernel must be built for. None without a compiler.
     pub(crate) fn kernel_queries(&self) -> Vec<(&'static str, u32)> {
         let compiles = self.raw(DEVICE, "CL_DEVICE_COMPILER_AVAILABLE");
-        let rows = DEVICE.iter().filter(|row| row.nature == Nature::OfKernel);
+        let rows = DEVICE.iter().filter(|row| row.scope == Scope::OfKernel);
         let rows = rows.filter(|_| compiles.as_deref() == Some("CL_TRUE"));
         rows.map(|row| (row.name, row.id)).collect()
     }
@@ -126,11 +127,11 @@ impl Answers {
     pub(super) fn shared(&self) -> BTreeMap<String, String> {
         let is_cpu = self.raw(DEVICE, "CL_DEVICE_TYPE").is_some_and(|kind| kind.contains("CPU"));
         let shared = self.decoded(DEVICE).filter(|(row, _)| {
-            row.nature == Nature::Shared || row.nature == Nature::IndividualOnCpus && !is_cpu
+            row.scope == Scope::Shared || row.scope == Scope::IndividualOnCpus && !is_cpu
         });
         let entry = |(row, decoded): (&Property, Result<Decoded, _>)| {
             let raw = decoded.ok()?.raw;
-            Some((row.name.to_owned(), truncate(raw.trim(), LONGEST_SHARED_VALUE).to_owned()))
+            Some((row.name.to_owned(), truncate(raw.trim(), MAX_SHARED_VALUE_BYTES).to_owned()))
         };
         shared.filter_map(entry).collect()
     }
@@ -142,12 +143,12 @@ pub(crate) fn describe(error: ClError) -> String {
 
 /// The OpenCL version and the extensions of a platform or device.
 #[derive(Default)]
-struct Offer {
+struct Capabilities {
     version: (u32, u32),
     extensions: String,
 }
 
-impl Offer {
+impl Capabilities {
     fn read(version: Answer, extensions: Answer) -> Self {
         let parse = |version: String| {
             let (major, minor) = version.split_whitespace().nth(1)?.split_once('.')?;
@@ -159,13 +160,15 @@ impl Offer {
         }
     }
 
-    fn meets(&self, need: Need) -> bool {
-        match need {
-            Need::Nothing => true,
-            Need::Since(major, minor) => self.version >= (major, minor),
-            Need::Before(major, minor) => self.version < (major, minor),
-            Need::Extension(name) => self.extensions.split_whitespace().any(|has| has == name),
-            Need::Either(one, other) => self.meets(*one) || self.meets(*other),
+    fn meets(&self, requirement: Requirement) -> bool {
+        match requirement {
+            Requirement::Nothing => true,
+            Requirement::Since(major, minor) => self.version >= (major, minor),
+            Requirement::Before(major, minor) => self.version < (major, minor),
+            Requirement::Extension(name) => {
+                self.extensions.split_whitespace().any(|has| has == name)
+            }
+            Requirement::Either(one, other) => self.meets(*one) || self.meets(*other),
         }
     }
 }
@@ -177,8 +180,8 @@ mod tests {
     use super::*;
 
     fn asked(version: &str, extensions: &str) -> Answers {
-        let offer = Offer::read(Ok(version.into()), Ok(extensions.into()));
-        Answers::read(DEVICE, &offer, |_| Ok(vec![0; 4]))
+        let capabilities = Capabilities::read(Ok(version.into()), Ok(extensions.into()));
+        Answers::read(DEVICE, &capabilities, |_| Ok(vec![0; 4]))
     }
 
     #[test]
@@ -205,10 +208,10 @@ mod tests {
     fn shared_properties_leave_out_the_card_and_are_bounded() {
         let mut answers = asked("OpenCL 3.0", "cl_khr_device_uuid cl_nv_device_attribute_query");
         answers.insert("CL_DEVICE_UUID_KHR", Ok(vec![7; 16]));
-        answers.insert("CL_DEVICE_EXTENSIONS", Ok("é".repeat(LONGEST_SHARED_VALUE).into()));
+        answers.insert("CL_DEVICE_EXTENSIONS", Ok("é".repeat(MAX_SHARED_VALUE_BYTES).into()));
         let shared = answers.shared();
         assert_eq!(shared["CL_DEVICE_WARP_SIZE_NV"], "0");
-        assert_eq!(shared["CL_DEVICE_EXTENSIONS"].len(), LONGEST_SHARED_VALUE);
+        assert_eq!(shared["CL_DEVICE_EXTENSIONS"].len(), MAX_SHARED_VALUE_BYTES);
         let of_the_card =
             |name: &&String| ["UUID", "LUID", "_PCI_"].iter().any(|part| name.contains(part));
         assert_eq!(shared.keys().find(of_the_card), None);

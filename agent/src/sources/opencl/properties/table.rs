@@ -6,9 +6,9 @@
 
 use super::{
     Decoder::*,
-    Nature,
-    Need::{self, *},
     Property,
+    Requirement::{self, *},
+    Scope,
     names::*,
 };
 
@@ -16,8 +16,8 @@ macro_rules! properties {
     (@or $default:expr) => { $default };
     (@or $default:expr, $given:expr) => { $given };
     ($($section:literal {$(
-        $id:literal $name:ident $label:literal $(in $unit:literal)? $([$nature:ident])?:
-        $decoder:expr $(, $need:expr)?;
+        $id:literal $name:ident $label:literal $(in $unit:literal)? $([$scope:ident])?:
+        $decoder:expr $(, $requirement:expr)?;
     )*})*) => {
         &[$($(Property {
             id: $id,
@@ -26,35 +26,35 @@ macro_rules! properties {
             label: $label,
             unit: properties!(@or "" $(, $unit)?),
             decoder: $decoder,
-            need: properties!(@or Nothing $(, $need)?),
-            nature: properties!(@or Nature::Shared $(, Nature::$nature)?),
+            requirement: properties!(@or Nothing $(, $requirement)?),
+            scope: properties!(@or Scope::Shared $(, Scope::$scope)?),
         },)*)*]
     };
 }
 
-const V1_1: Need = Since(1, 1);
-const V1_2: Need = Since(1, 2);
-const V2_0: Need = Since(2, 0);
-const V2_1: Need = Since(2, 1);
-const V3_0: Need = Since(3, 0);
-const AMD: Need = Extension("cl_amd_device_attribute_query");
-const INTEL: Need = Extension("cl_intel_device_attribute_query");
-const NVIDIA: Need = Extension("cl_nv_device_attribute_query");
-const ARM_SCHEDULING: Need = Extension("cl_arm_scheduling_controls");
-const COMMAND_BUFFER: Need = Extension("cl_khr_command_buffer");
-const DOT_PRODUCT: Need = Extension("cl_khr_integer_dot_product");
-const EXTENDED_VERSIONING: Need = Extension("cl_khr_extended_versioning");
-const EXTERNAL_MEMORY: Need = Extension("cl_khr_external_memory");
-const EXTERNAL_SEMAPHORE: Need = Extension("cl_khr_external_semaphore");
-const IMAGE_FROM_BUFFER: Need = Either(&V2_0, &Extension("cl_khr_image2d_from_buffer"));
-const INTEL_AVC: Need = Extension("cl_intel_device_side_avc_motion_estimation");
-const INTEL_SHARING: Need = Extension("cl_intel_simultaneous_sharing");
-const INTEL_USM: Need = Extension("cl_intel_unified_shared_memory");
-const INTEL_YUV: Need = Extension("cl_intel_planar_yuv");
-const QUALCOMM: Need = Extension("cl_qcom_ext_host_ptr");
-const SEMAPHORE: Need = Extension("cl_khr_semaphore");
-const UUID: Need = Extension("cl_khr_device_uuid");
-const VERSIONED: Need = Either(&V3_0, &EXTENDED_VERSIONING);
+const V1_1: Requirement = Since(1, 1);
+const V1_2: Requirement = Since(1, 2);
+const V2_0: Requirement = Since(2, 0);
+const V2_1: Requirement = Since(2, 1);
+const V3_0: Requirement = Since(3, 0);
+const AMD: Requirement = Extension("cl_amd_device_attribute_query");
+const INTEL: Requirement = Extension("cl_intel_device_attribute_query");
+const NVIDIA: Requirement = Extension("cl_nv_device_attribute_query");
+const ARM_SCHEDULING: Requirement = Extension("cl_arm_scheduling_controls");
+const COMMAND_BUFFER: Requirement = Extension("cl_khr_command_buffer");
+const DOT_PRODUCT: Requirement = Extension("cl_khr_integer_dot_product");
+const EXTENDED_VERSIONING: Requirement = Extension("cl_khr_extended_versioning");
+const EXTERNAL_MEMORY: Requirement = Extension("cl_khr_external_memory");
+const EXTERNAL_SEMAPHORE: Requirement = Extension("cl_khr_external_semaphore");
+const IMAGE_FROM_BUFFER: Requirement = Either(&V2_0, &Extension("cl_khr_image2d_from_buffer"));
+const INTEL_AVC: Requirement = Extension("cl_intel_device_side_avc_motion_estimation");
+const INTEL_SHARING: Requirement = Extension("cl_intel_simultaneous_sharing");
+const INTEL_USM: Requirement = Extension("cl_intel_unified_shared_memory");
+const INTEL_YUV: Requirement = Extension("cl_intel_planar_yuv");
+const QUALCOMM: Requirement = Extension("cl_qcom_ext_host_ptr");
+const SEMAPHORE: Requirement = Extension("cl_khr_semaphore");
+const UUID: Requirement = Extension("cl_khr_device_uuid");
+const VERSIONED: Requirement = Either(&V3_0, &EXTENDED_VERSIONING);
 
 pub(crate) const LOADER: &[Property] = properties! {
     "Loader" {

@@ -5,11 +5,11 @@ use clap::Args;
 use gpuinv_model::Value;
 use gpuinv_terminal::Output;
 
-use super::{no_gpu, open, place, print, unit};
+use super::{gpu_columns, no_gpu, open, print, unit};
 use crate::{
     options::ProbeOptions,
     tools::{
-        features::{FEATURES, Feature, Refusal},
+        features::{FEATURES, Feature, FeatureError},
         selection::Selection,
     },
 };
@@ -34,7 +34,7 @@ pub(super) struct Get {
 impl Get {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         let (of_node, of_gpus): (Vec<_>, Vec<_>) =
-            self.features()?.into_iter().partition(|feature| feature.is_of_node());
+            self.features()?.into_iter().partition(|feature| feature.is_node_feature());
         let (mut driver, gpus) = open(self.probe, &self.device).await?;
         ensure!(!gpus.is_empty() || !of_node.is_empty(), no_gpu());
         let subjects =
@@ -43,20 +43,19 @@ impl Get {
         let mut first_failure = None;
         for (gpu, features) in subjects.filter(|(_, features)| !features.is_empty()) {
             let answers = driver.get(gpu.map_or(0, |gpu| gpu.index), features).await;
-            let answers = answers.unwrap_or_else(|refusal| vec![Err(refusal); features.len()]);
+            let answers = answers.unwrap_or_else(|error| vec![Err(error); features.len()]);
             // In a list of everything, some values are always closed to this user or this model.
             let is_failure = !self.features.is_empty() || answers.iter().all(Result::is_err);
             for (feature, answer) in features.iter().zip(answers) {
-                if let Err(refusal @ (Refusal::Forbidden | Refusal::Failed(_))) = &answer
+                if let Err(error @ (FeatureError::Forbidden | FeatureError::Failed(_))) = &answer
                     && is_failure
                 {
                     let subject =
                         gpu.map_or("the node".to_owned(), |gpu| format!("GPU {}", gpu.index));
-                    first_failure
-                        .get_or_insert(format!("{} of {subject}: {refusal}", feature.name));
+                    first_failure.get_or_insert(format!("{} of {subject}: {error}", feature.name));
                 }
-                let error = answer.as_ref().err().map(Refusal::to_string);
-                rows.push(Value::record(place(gpu).into_iter().chain([
+                let error = answer.as_ref().err().map(FeatureError::to_string);
+                rows.push(Value::record(gpu_columns(gpu).into_iter().chain([
                     ("feature", feature.name.into()),
                     ("value", answer.ok().into()),
                     ("unit", unit(feature)),
@@ -71,7 +70,7 @@ impl Get {
 
     fn features(&self) -> anyhow::Result<Vec<&'static Feature>> {
         if self.features.is_empty() {
-            let wanted = |feature: &&Feature| self.device.is_empty() || !feature.is_of_node();
+            let wanted = |feature: &&Feature| self.device.is_empty() || !feature.is_node_feature();
             return Ok(FEATURES.iter().filter(|it| it.is_readable()).filter(wanted).collect());
         }
         let named = |name: &String| {

@@ -56,7 +56,7 @@ fn row(feature: &Feature) -> Value {
         ("feature", feature.name.into()),
         ("unit", unit(feature)),
         ("access", feature.access().into()),
-        ("scope", if feature.is_of_node() { "node" } else { "gpu" }.into()),
+        ("scope", if feature.is_node_feature() { "node" } else { "gpu" }.into()),
         ("description", feature.help.into()),
     ])
 }
@@ -94,7 +94,7 @@ fn no_gpu() -> NotFound {
 }
 
 /// The entries that begin each row. They are unknown for a feature of the node.
-fn place(gpu: Option<&Gpu>) -> [(&'static str, Value); 2] {
+fn gpu_columns(gpu: Option<&Gpu>) -> [(&'static str, Value); 2] {
     let pci = gpu.and_then(|gpu| gpu.pci).map(String::from);
     [("index", gpu.map(|gpu| gpu.index).into()), ("pci", pci.into())]
 }

@@ -5,7 +5,7 @@ use clap::Args;
 use gpuinv_model::Value;
 use gpuinv_terminal::Output;
 
-use super::{open, place, print, unit};
+use super::{gpu_columns, open, print, unit};
 use crate::{
     options::ProbeOptions,
     tools::{
@@ -71,7 +71,7 @@ impl Set {
                 None if self.dry_run => "dry_run",
                 None => "set",
             };
-            rows.push(Value::record(place(Some(gpu)).into_iter().chain([
+            rows.push(Value::record(gpu_columns(Some(gpu)).into_iter().chain([
                 ("feature", feature.name.into()),
                 ("old", old.into()),
                 ("requested", requested.clone()),

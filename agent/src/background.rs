@@ -8,7 +8,7 @@ use tokio::{
 };
 
 /// At most one piece of background work, so that a stuck source never piles up more.
-pub(crate) struct Job<T>(Option<Work<T>>);
+pub(crate) struct BackgroundTask<T>(Option<Work<T>>);
 
 struct Work<T> {
     task: JoinHandle<T>,
@@ -22,19 +22,19 @@ impl<T> From<JoinHandle<T>> for Work<T> {
     }
 }
 
-impl<T> Default for Job<T> {
+impl<T> Default for BackgroundTask<T> {
     fn default() -> Self {
         Self(None)
     }
 }
 
-impl<T: Send + 'static> Job<T> {
+impl<T: Send + 'static> BackgroundTask<T> {
     /// Does nothing while earlier work is uncollected.
     pub(crate) fn start(&mut self, work: impl Future<Output = T> + Send + 'static) {
         self.0.get_or_insert_with(|| tokio::spawn(work).into());
     }
 
-    /// As [`Job::start`], for reads that the kernel may block.
+    /// As [`BackgroundTask::start`], for reads that the kernel may block.
     pub(crate) fn start_blocking(&mut self, work: impl FnOnce() -> T + Send + 'static) {
         self.0.get_or_insert_with(|| tokio::task::spawn_blocking(work).into());
     }
@@ -76,14 +76,14 @@ mod tests {
     #[tokio::test]
     async fn stuck_work_is_not_doubled_or_awaited_again_and_is_collected_later() {
         let (release, released) = oneshot::channel();
-        let mut job = Job::default();
-        job.start(async { released.await.unwrap() });
-        assert_eq!(job.finish_by(Instant::now()).await, None);
-        job.start(async { "second" });
-        assert_eq!(job.finish_by(Instant::now() + Duration::from_secs(3600)).await, None);
+        let mut task = BackgroundTask::default();
+        task.start(async { released.await.unwrap() });
+        assert_eq!(task.finish_by(Instant::now()).await, None);
+        task.start(async { "second" });
+        assert_eq!(task.finish_by(Instant::now() + Duration::from_secs(3600)).await, None);
         release.send("first").unwrap();
         tokio::task::yield_now().await;
-        assert_eq!(job.finished().await, Some("first"));
-        assert_eq!(job.age(), None);
+        assert_eq!(task.finished().await, Some("first"));
+        assert_eq!(task.age(), None);
     }
 }

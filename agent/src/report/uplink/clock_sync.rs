@@ -4,7 +4,7 @@ use gpuinv_model::time::{MINUTE, SECOND};
 
 use crate::report::spool::Offsets;
 
-const MEASURE_EVERY_MS: i64 = 10 * MINUTE;
+const MEASURE_INTERVAL_MS: i64 = 10 * MINUTE;
 /// An answer that takes longer says too little of when the server read its clock.
 const MAX_ROUND_TRIP_MS: i64 = 500;
 /// After this many slow answers in a row, batches go on before the next try.
@@ -16,7 +16,7 @@ const MAX_WALL_STEP_MS: u64 = 1000;
 
 /// All times but the server's are by the run's clock.
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct ClockSync {
     pub offsets: Offsets,
     /// `None` when it is due at once.
     next_ms: Option<i64>,
@@ -25,10 +25,11 @@ pub(super) struct Meter {
     slow_answers: u32,
 }
 
-impl Meter {
+impl ClockSync {
     /// Each connection measures anew.
     pub(super) fn restart(&mut self) {
-        (self.next_ms, self.slow_answers) = (None, 0);
+        self.next_ms = None;
+        self.slow_answers = 0;
     }
 
     pub(super) fn is_due(&self, now_ms: i64, wall_step_ms: i64) -> bool {
@@ -37,7 +38,7 @@ impl Meter {
     }
 
     /// The server said `server_ms` between `asked_ms` and `answered_ms`.
-    pub(super) fn take(
+    pub(super) fn record(
         &mut self,
         asked_ms: i64,
         server_ms: i64,
@@ -49,11 +50,11 @@ impl Meter {
         // A server that holds an answer back reads its clock at the end.
         let way_back_ms = if is_slow { 0 } else { round_trip_ms / 2 };
         let adjust = |offset: &mut i64, step_ms: i64| {
-            let least = server_ms.saturating_sub(answered_ms + step_ms);
-            let possible = least.saturating_sub(TOLERANCE_MS)
-                ..=least.saturating_add(round_trip_ms + TOLERANCE_MS);
+            let min_offset = server_ms.saturating_sub(answered_ms + step_ms);
+            let possible = min_offset.saturating_sub(TOLERANCE_MS)
+                ..=min_offset.saturating_add(round_trip_ms + TOLERANCE_MS);
             if !possible.contains(offset) {
-                *offset = least.saturating_add(way_back_ms);
+                *offset = min_offset.saturating_add(way_back_ms);
             }
         };
         let old = self.offsets;
@@ -62,7 +63,7 @@ impl Meter {
         self.wall_step_ms = wall_step_ms;
         self.slow_answers = if is_slow { self.slow_answers + 1 } else { 0 };
         self.next_ms = match self.slow_answers {
-            0 => Some(answered_ms + MEASURE_EVERY_MS),
+            0 => Some(answered_ms + MEASURE_INTERVAL_MS),
             1..MAX_TRIES => None,
             _ => Some(answered_ms + RETRY_AFTER_MS),
         };
@@ -76,42 +77,47 @@ impl Meter {
 mod tests {
     use super::*;
 
-    fn offsets(meter: &Meter) -> (i64, i64) {
-        (meter.offsets.run_ms, meter.offsets.wall_ms)
+    fn offsets(clock_sync: &ClockSync) -> (i64, i64) {
+        (clock_sync.offsets.run_ms, clock_sync.offsets.wall_ms)
     }
 
     #[test]
     fn a_step_of_the_wall_clock_makes_a_measurement_due() {
-        let mut meter = Meter::default();
-        meter.take(0, 60_010, 20, 0);
-        assert_eq!(offsets(&meter), (60_000, 60_000));
+        let mut clock_sync = ClockSync::default();
+        clock_sync.record(0, 60_010, 20, 0);
+        assert_eq!(offsets(&clock_sync), (60_000, 60_000));
         assert_eq!(
-            [0, 900, 1100, -1100].map(|ms| meter.is_due(30, ms)),
+            [0, 900, 1100, -1100].map(|ms| clock_sync.is_due(30, ms)),
             [false, false, true, true]
         );
-        meter.take(100, 60_130, 140, 60_000);
-        assert_eq!(offsets(&meter), (60_000, 10));
-        assert!(!meter.is_due(150, 60_000) && meter.is_due(11 * MINUTE, 60_000));
+        clock_sync.record(100, 60_130, 140, 60_000);
+        assert_eq!(offsets(&clock_sync), (60_000, 10));
+        assert!(!clock_sync.is_due(150, 60_000) && clock_sync.is_due(11 * MINUTE, 60_000));
     }
 
     #[test]
     fn a_slow_answer_is_not_believed_and_the_question_is_asked_again() {
-        let mut meter = Meter::default();
-        meter.take(0, 70_000, 10_000, 0);
-        assert!(offsets(&meter) == (0, 0) && meter.is_due(10_000, 0));
-        meter.take(10_000, 70_001, 10_002, 0);
-        assert_eq!(offsets(&meter), (60_000, 60_000));
+        let mut clock_sync = ClockSync::default();
+        clock_sync.record(0, 70_000, 10_000, 0);
+        assert!(offsets(&clock_sync) == (0, 0) && clock_sync.is_due(10_000, 0));
+        clock_sync.record(10_000, 70_001, 10_002, 0);
+        assert_eq!(offsets(&clock_sync), (60_000, 60_000));
     }
 
     #[test]
     fn answers_that_stay_slow_hold_no_batch_back_and_spoil_no_offset() {
         for (ahead_ms, read_after_ms) in [(0, 0), (0, 10_000), (60_000, 10_000)] {
-            let mut meter = Meter::default();
+            let mut clock_sync = ClockSync::default();
             for asked_ms in [0, 10_000] {
-                meter.take(asked_ms, asked_ms + read_after_ms + ahead_ms, asked_ms + 10_000, 0);
+                clock_sync.record(
+                    asked_ms,
+                    asked_ms + read_after_ms + ahead_ms,
+                    asked_ms + 10_000,
+                    0,
+                );
             }
-            assert_eq!(offsets(&meter), (ahead_ms, ahead_ms));
-            assert!(!meter.is_due(20_000, 0) && meter.is_due(30_000, 0));
+            assert_eq!(offsets(&clock_sync), (ahead_ms, ahead_ms));
+            assert!(!clock_sync.is_due(20_000, 0) && clock_sync.is_due(30_000, 0));
         }
     }
 }
