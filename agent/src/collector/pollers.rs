@@ -33,11 +33,10 @@ impl Pollers {
     pub(super) fn new(options: &LiveOptions, seen: &mut Observations) -> Self {
         let root: Arc<Path> = options.sysroot.as_path().into();
         let time_limit = options.probe.time_limit;
-        let (kernel_log, outcome) = KernelLog::open(&root);
-        seen.kmsg = outcome;
+
         Self {
             time_limit,
-            kernel_log,
+            kernel_log: KernelLog::open(&root, seen),
             sysfs: SysfsPoller::new(Arc::clone(&root)),
             sensors: SensorPoller::default(),
             nvml: NvmlPoller::new(time_limit),

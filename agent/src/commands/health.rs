@@ -7,6 +7,7 @@ use gpuinv_terminal::{escape, print};
 
 use crate::daemon::{
     control::{self, Command},
+    health::Level,
     state::StateOptions,
 };
 
@@ -28,14 +29,14 @@ impl Health {
     pub(super) async fn execute(self) -> ExitCode {
         let asked =
             async { control::send(&self.state.find_running_agent()?, &Command::Health).await };
-        let line = asked.await.unwrap_or_else(|error| format!("unknown: {error:#}"));
+        let line = asked.await.unwrap_or_else(|error| Level::Unknown.encode(&format!("{error:#}")));
         // The status is the answer, even when nobody can read the line.
         let _ = print(&format!("{}\n", escape(&line)));
-        ExitCode::from(match line.split(':').next() {
-            Some("ok") => 0,
-            Some("warning") => 1,
-            Some("critical" | "cordoned") => 2,
-            _ => UNKNOWN,
+        ExitCode::from(match Level::decode(&line) {
+            Level::Ok => 0,
+            Level::Warning => 1,
+            Level::Critical | Level::Cordoned => 2,
+            Level::Unknown => UNKNOWN,
         })
     }
 }

@@ -15,8 +15,10 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
     let host = &sysfs.host;
     let cpus = CpuNumbers::new(host);
     let count = |count: usize| u32::try_from(count).ok().filter(|&count| count > 0);
-    let closed_log = seen.kmsg.reason.as_ref().is_some_and(|reason| reason.contains("CAP_SYSLOG"));
-    let unreadable = sysfs.unreadable.iter().chain(&seen.nvml.found.unreadable).map(String::as_str);
+    let mut unreadable = [&sysfs.unreadable[..], &seen.nvml.found.unreadable].concat();
+    if seen.kmsg_denied {
+        unreadable.push("kernel log".to_owned());
+    }
     NodeFacts {
         kernel: clean::text(host.kernel.as_ref()),
         os: clean::text(host.os.as_ref()),
@@ -35,10 +37,7 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
             .with_role(Role::NvSwitch)
             .map(|(address, _)| address.to_string())
             .collect(),
-        unreadable: unreadable
-            .chain(closed_log.then_some("kernel log"))
-            .map(str::to_owned)
-            .collect(),
+        unreadable,
         ..NodeFacts::default()
     }
 }
@@ -72,10 +71,10 @@ fn outcomes(seen: &Observations) -> [(SourceReport, u32); 4] {
 
 fn network_cards(sysfs: &Sysfs) -> Vec<NetworkCard> {
     let cards = sysfs.with_role(Role::NetworkCard).map(|(&address, card)| {
-        let named = |kind| card.children.iter().find_map(|child| child.strip_prefix(kind));
+        let first = |folder| card.entries(folder).next();
         NetworkCard {
             pci: address.to_string(),
-            name: clean::text(named("infiniband/").or_else(|| named("net/"))),
+            name: clean::text(first("infiniband").or_else(|| first("net"))),
             attachment: Some(attachment::build(sysfs, address, card)),
         }
     });

@@ -46,9 +46,8 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
         state_reason,
         sources: vec![Source::Sysfs.into()],
         render_minor: device
-            .children
-            .iter()
-            .find_map(|child| child.strip_prefix("drm/renderD")?.parse().ok()),
+            .entries("drm")
+            .find_map(|name| name.strip_prefix("renderD")?.parse().ok()),
         memory_bytes: memory(device),
         vbios: clean::text(device.file("vbios_version")),
         part_number: clean::identifier(device.file("product_number")),
@@ -65,7 +64,7 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
 
 fn state(device: &PciDevice, stuck: bool) -> (GpuState, Option<String>) {
     // Only a driver makes these, so they tell of one whose link cannot be read.
-    let has_drm_nodes = device.children.iter().any(|child| child.starts_with("drm/"));
+    let has_drm_nodes = device.entries("drm").next().is_some();
     match device.driver_name() {
         None if !has_drm_nodes => {
             (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned()))

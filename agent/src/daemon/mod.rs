@@ -1,7 +1,7 @@
 //! The running agent: at each tick it collects, correlates and reports.
 
 pub(crate) mod control;
-mod health;
+pub(crate) mod health;
 mod options;
 mod pause;
 pub(crate) mod state;

@@ -22,6 +22,9 @@ pub(crate) struct Observations {
     pub nvml: Outcome<Nvml>,
     pub opencl: Outcome<Vec<OpenclPlatform>>,
     pub kmsg: Outcome<()>,
+    /// The kernel log exists, but this user may not read it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub kmsg_denied: bool,
     pub samples: Samples,
 }
 

@@ -47,6 +47,11 @@ impl PciDevice {
         self.file(name)?.parse().ok()
     }
 
+    /// The names in the device's `drm`, `infiniband` or `net` folder.
+    pub(crate) fn entries(&self, folder: &str) -> impl Iterator<Item = &str> {
+        self.children.iter().filter_map(move |child| child.strip_prefix(folder)?.strip_prefix('/'))
+    }
+
     fn uevent(&self, key: &str) -> Option<&str> {
         self.file("uevent")?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }

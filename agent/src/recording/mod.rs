@@ -42,7 +42,11 @@ pub(crate) fn from_json(json: &str) -> anyhow::Result<Observations> {
     if format > FORMAT {
         bail!("a newer gpuinv made it (format {format}); upgrade this one");
     }
-    serde_json::from_str(json).context(REMEDY)
+    let mut seen: Observations = serde_json::from_str(json).context(REMEDY)?;
+    // Recordings from 0.1.0 have no `kmsg_denied`. They have this fixed text instead.
+    let reason = seen.kmsg.reason.as_deref().unwrap_or_default();
+    seen.kmsg_denied |= reason.ends_with("; give the agent CAP_SYSLOG");
+    Ok(seen)
 }
 
 /// An earlier file stays until the new one is whole. A pipe or a device is written to, not replaced.
@@ -64,4 +68,24 @@ pub(crate) fn load(path: &Path) -> anyhow::Result<Observations> {
         from_json(&String::from_utf8(bytes).context("it is not UTF-8; save it as UTF-8")?)
     };
     read().with_context(|| format!("cannot replay {}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_denied_kernel_log_is_read_from_old_and_new_recordings() {
+        let is_denied = |reason: &str| {
+            let old = json!({ "gpuinv_recording": 1, "kmsg": { "reason": reason } });
+            from_json(&old.to_string()).unwrap().kmsg_denied
+        };
+        assert!(is_denied("cannot read /dev/kmsg: Permission denied; give the agent CAP_SYSLOG"));
+        assert!(!is_denied("cannot read /dev/kmsg: No such file or directory"));
+
+        let new = Observations { kmsg_denied: true, ..Observations::default() };
+        assert_eq!(from_json(&to_json(&new).unwrap()).unwrap(), new);
+    }
 }

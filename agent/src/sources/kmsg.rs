@@ -12,7 +12,7 @@ use rustix::fs::{Mode, OFlags};
 
 use crate::{
     clock::RunClock,
-    observations::{FaultEvent, FaultOrigin, Outcome, Status},
+    observations::{FaultEvent, FaultOrigin, Observations, Outcome, Status},
 };
 
 /// The kernel refuses a read that its record, at most 8 KiB, does not fit.
@@ -29,24 +29,21 @@ pub(crate) struct KernelLog {
 }
 
 impl KernelLog {
-    pub(crate) fn open(root: &Path) -> (Option<Self>, Outcome<()>) {
+    /// Opens the kernel log, and records in `seen` whether that worked.
+    pub(crate) fn open(root: &Path, seen: &mut Observations) -> Option<Self> {
         let path = root.join("dev/kmsg");
-        match rustix::fs::open(
-            &path,
-            OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC,
-            Mode::empty(),
-        ) {
-            Ok(fd) => (
-                Some(Self { file: fd.into(), partial: Vec::new(), lines_read: 0 }),
-                Outcome::ok(()),
-            ),
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        match rustix::fs::open(&path, flags, Mode::empty()) {
+            Ok(fd) => {
+                seen.kmsg = Outcome::ok(());
+                Some(Self { file: fd.into(), partial: Vec::new(), lines_read: 0 })
+            }
             Err(error) => {
-                let remedy = match error.kind() {
-                    ErrorKind::PermissionDenied => "; give the agent CAP_SYSLOG",
-                    _ => "",
-                };
+                seen.kmsg_denied = error.kind() == ErrorKind::PermissionDenied;
+                let remedy = if seen.kmsg_denied { "; give the agent CAP_SYSLOG" } else { "" };
                 let reason = format!("cannot read {}: {error}{remedy}", path.display());
-                (None, Outcome::without_answer(Status::Absent, reason))
+                seen.kmsg = Outcome::without_answer(Status::Absent, reason);
+                None
             }
         }
     }

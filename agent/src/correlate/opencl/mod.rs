@@ -32,12 +32,12 @@ pub(super) fn join(
     let mut created_by = BTreeMap::new();
     for (number, index, device) in devices {
         let view = view(platforms[number], index, device, profiles);
-        if view.device_type != "gpu" {
+        if device_type(device) != DeviceType::Gpu {
             others.push(view);
             continue;
         }
         let alike = |other: &&OpenclDevice| {
-            device_type(other) == "gpu" && other.vendor() == device.vendor()
+            device_type(other) == DeviceType::Gpu && other.vendor() == device.vendor()
         };
         let has_twin = platforms[number].devices.iter().filter(alike).count() > 1;
         // Two devices of one platform are two GPUs, unless they give one address, as partitions do.
@@ -77,10 +77,30 @@ fn distinct(platforms: &[OpenclPlatform]) -> Vec<&OpenclPlatform> {
     distinct
 }
 
-fn device_type(device: &OpenclDevice) -> &'static str {
-    const TYPES: [(u64, &str); 3] = [(2, "cpu"), (4, "gpu"), (8, "accelerator")];
+#[derive(Clone, Copy, PartialEq)]
+enum DeviceType {
+    Cpu,
+    Gpu,
+    Accelerator,
+    Other,
+}
+
+impl DeviceType {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Gpu => "gpu",
+            Self::Accelerator => "accelerator",
+            Self::Other => "other",
+        }
+    }
+}
+
+fn device_type(device: &OpenclDevice) -> DeviceType {
+    const BITS: [(u64, DeviceType); 3] =
+        [(2, DeviceType::Cpu), (4, DeviceType::Gpu), (8, DeviceType::Accelerator)];
     let bits = device.device_type.unwrap_or(0);
-    TYPES.iter().find(|(bit, _)| bits & bit != 0).map_or("other", |(_, name)| name)
+    BITS.iter().find(|(bit, _)| bits & bit != 0).map_or(DeviceType::Other, |&(_, kind)| kind)
 }
 
 fn view(
@@ -96,7 +116,7 @@ fn view(
         platform: clean::text(platform.name.as_ref()).unwrap_or_else(|| "unnamed".to_owned()),
         index,
         name: clean::text(device.name.as_ref()),
-        device_type: device_type(device).to_owned(),
+        device_type: device_type(device).name().to_owned(),
         memory_bytes: device.memory_bytes,
         profile: hash,
         unmatched_reason: None,

@@ -139,7 +139,7 @@ pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(before_nul).trim_start().to_owned()
 }
 
-fn unsigned(bytes: &[u8]) -> Option<u64> {
+pub(super) fn unsigned(bytes: &[u8]) -> Option<u64> {
     let narrow = bytes.try_into().map(|bytes| u32::from_ne_bytes(bytes).into());
     narrow.or_else(|_| bytes.try_into().map(u64::from_ne_bytes)).ok()
 }

@@ -98,9 +98,9 @@ impl Answers {
 
     /// The ids of the properties that a kernel must be built for. None without a compiler.
     pub(crate) fn kernel_queries(&self) -> Vec<(&'static str, u32)> {
-        let compiles = self.raw(DEVICE, "CL_DEVICE_COMPILER_AVAILABLE");
+        let compiles = self.number("CL_DEVICE_COMPILER_AVAILABLE").is_some_and(|flag| flag != 0);
         let rows = DEVICE.iter().filter(|row| row.scope == Scope::OfKernel);
-        let rows = rows.filter(|_| compiles.as_deref() == Some("CL_TRUE"));
+        let rows = rows.filter(|_| compiles);
         rows.map(|row| (row.name, row.id)).collect()
     }
 
@@ -119,13 +119,18 @@ impl Answers {
         })
     }
 
+    fn number(&self, name: &str) -> Option<u64> {
+        decode::unsigned(self.0.get(name)?.as_ref().ok()?)
+    }
+
     pub(crate) fn raw(&self, table: &'static [Property], name: &str) -> Option<String> {
         Some(self.decoded(table).find(|(row, _)| row.name == name)?.1.ok()?.raw)
     }
 
     /// The properties that like devices share and that stay the same from run to run.
     pub(super) fn shared(&self) -> BTreeMap<String, String> {
-        let is_cpu = self.raw(DEVICE, "CL_DEVICE_TYPE").is_some_and(|kind| kind.contains("CPU"));
+        let is_cpu =
+            self.number("CL_DEVICE_TYPE").is_some_and(|bits| bits & cl::CL_DEVICE_TYPE_CPU != 0);
         let shared = self.decoded(DEVICE).filter(|(row, _)| {
             row.scope == Scope::Shared || row.scope == Scope::IndividualOnCpus && !is_cpu
         });
