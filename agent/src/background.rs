@@ -1,4 +1,4 @@
-//! Work that may outlast a tick. The tick waits until its deadline and then goes on without it.
+//! Background work that may take longer than a tick. The tick waits only until its deadline.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// At most one piece of background work, so that a stuck source never piles up more.
+/// Holds at most one running task, so that tasks do not pile up behind a stuck source.
 pub(crate) struct BackgroundTask<T>(Option<Work<T>>);
 
 struct Work<T> {
@@ -29,33 +29,33 @@ impl<T> Default for BackgroundTask<T> {
 }
 
 impl<T: Send + 'static> BackgroundTask<T> {
-    /// Does nothing while earlier work is uncollected.
+    /// Starts `work`, unless the result of an earlier task has not been collected yet.
     pub(crate) fn start(&mut self, work: impl Future<Output = T> + Send + 'static) {
         self.0.get_or_insert_with(|| tokio::spawn(work).into());
     }
 
-    /// As [`BackgroundTask::start`], for reads that the kernel may block.
+    /// Like [`BackgroundTask::start`], for reads that may block in the kernel.
     pub(crate) fn start_blocking(&mut self, work: impl FnOnce() -> T + Send + 'static) {
         self.0.get_or_insert_with(|| tokio::task::spawn_blocking(work).into());
     }
 
-    /// How long ago uncollected work began.
+    /// How long ago the task started. `None` if there is no uncollected task.
     pub(crate) fn age(&self) -> Option<Duration> {
         self.0.as_ref().map(|work| work.started.elapsed())
     }
 
-    /// Whether uncollected work has missed a deadline.
+    /// Whether the uncollected task has missed a deadline.
     pub(crate) fn is_late(&self) -> bool {
         self.0.as_ref().is_some_and(|work| work.late)
     }
 
-    /// The result, if it is there already.
+    /// Collects the result if the task has finished, without waiting.
     pub(crate) async fn finished(&mut self) -> Option<T> {
         self.0.take_if(|work| work.task.is_finished())?.task.await.ok()
     }
 
-    /// The result, if it comes by the deadline. Work that has missed one deadline is not waited for
-    /// again, so that a stuck source costs the others no time.
+    /// Waits for the result until `deadline`. A task that missed one deadline is not waited for
+    /// again, so that a stuck source does not delay the others.
     pub(crate) async fn finish_by(&mut self, deadline: Instant) -> Option<T> {
         let work = self.0.as_mut()?;
         if std::mem::replace(&mut work.late, true) {

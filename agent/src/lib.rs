@@ -1,8 +1,18 @@
 //! Finds a node's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server.
 //!
-//! Data flows one way: `sources` give raw `observations`, `correlate` turns those into an inventory,
-//! the `reporter` numbers messages into the `spool`, and the `uplink` sends them. The `collector` decides
-//! when to read each source, the `agent` drives all this at each tick, and the `commands` are on top.
+//! Data flows one way, and `daemon` drives it at each tick:
+//!
+//! ```text
+//! sources -> collector -> correlate -> report (spool -> uplink) -> server
+//! ```
+//!
+//! - `sources` read the machine and return raw `observations`. Vendor libraries run in a `probe`.
+//! - `collector` decides when each source is read.
+//! - `correlate` joins the observations into one inventory.
+//! - `report` numbers the messages, stores them and sends them.
+//!
+//! `tools` are one-shot commands, which this pipeline never imports. `commands` is the command
+//! line.
 //!
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]

@@ -1,16 +1,16 @@
-//! What tells a command on a node which of the fleet's nodes it runs on.
+//! Identifies this machine, so that a command can find its own node in the fleet.
 
 use clap::{Args, Command, FromArgMatches};
 
 use crate::{collector::Collector, correlate, options::MachineOptions, sources::sysfs};
 
-/// The defaults, and whatever the environment sets.
+/// The default options, with the environment variables applied.
 fn options() -> anyhow::Result<MachineOptions> {
     let command = MachineOptions::augment_args(Command::new("gpuinv").no_binary_name(true));
     Ok(MachineOptions::from_arg_matches(&command.try_get_matches_from([""; 0])?)?)
 }
 
-/// This machine's boot id, as an agent here reports it. It starts no probe.
+/// This machine's boot id, as its agent reports it. No probe is started.
 pub fn local_boot_id() -> Option<String> {
     sysfs::boot_id(&options().ok()?.live.sysroot)
 }

@@ -1,4 +1,4 @@
-//! Everything that runs in a probe.
+//! The list of probe roles, for both the daemon's sources and the tools.
 
 use crate::{
     probe::{self, Serve},
@@ -13,8 +13,8 @@ const ROLES: &[(&str, Serve)] = &[
     (features::ROLE, features::serve),
 ];
 
-/// Becomes a probe and never returns, if that is why the process was started. Every program that runs
-/// an agent calls this first.
+/// If the process was started as a probe, serves its role and exits. Every program that runs an
+/// agent must call this first.
 pub fn serve_probe_if_asked() {
     probe::serve_if_asked(ROLES);
 }

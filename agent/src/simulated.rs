@@ -1,4 +1,4 @@
-//! A made-up node that goes through the real correlation, spool and uplink.
+//! A simulated node that uses the real correlation, spool and uplink.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::{
     sources::kmsg,
 };
 
-/// Reports as an agent does, always marked as simulated.
+/// A node that reports as an agent does, and is always marked as simulated.
 pub struct SimulatedNode {
     reporter: Reporter,
     seen: Observations,
@@ -45,7 +45,7 @@ impl SimulatedNode {
         }
     }
 
-    /// Makes the node what a recording, as JSON, says.
+    /// Replaces the node's observations with those of a recording, given as JSON.
     pub fn observe(&mut self, recording: &str) -> anyhow::Result<()> {
         self.seen = recording::from_json(recording)?;
         self.reporter.observe(&self.seen, false);
@@ -61,7 +61,7 @@ impl SimulatedNode {
         }
     }
 
-    /// Makes the node say that its clock is this far ahead.
+    /// Makes the node report that its clock is `seconds` ahead.
     pub fn skew_clock(&mut self, seconds: i64) {
         self.reporter.simulated_skew_s = Some(seconds);
     }

@@ -1,4 +1,4 @@
-//! One simulated card, which keeps its names and troubles wherever it is put.
+//! One simulated card. It keeps its ids and its troubles when it moves to another slot.
 
 use xxhash_rust::xxh3::xxh3_128;
 
@@ -6,7 +6,7 @@ use crate::Trouble;
 
 #[derive(Clone)]
 pub(crate) struct Card {
-    /// All of its names are made from this.
+    /// The card's UUID and serial are derived from this.
     pub identity: u128,
     pub troubles: Vec<Trouble>,
 }

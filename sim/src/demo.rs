@@ -12,7 +12,7 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// The past is told in coarser steps, so that the demonstration starts at once.
+/// The time between ticks of the history. It is long, so that the demonstration starts quickly.
 const PAST_STEP: i64 = 5 * MINUTE;
 
 #[derive(Clone, Copy)]
@@ -20,13 +20,13 @@ enum Event {
     Trouble(Trouble),
     /// The card is swapped for a new one.
     Replacement,
-    /// The card changes places with its like in the next node.
+    /// The card is swapped with the one in the same slot of the next node of this shape.
     Exchange,
     /// Every node of this shape reboots into this driver.
     Upgrade(&'static str),
 }
 
-/// How many hours ago, to which node of which shape, and in which seat.
+/// Each row is: hours ago, shape, the node's number within that shape, slot, and event.
 const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (24, &HGX, 1, 7, Event::Trouble(Trouble::Gone)),
     (24, &HGX, 2, 0, Event::Trouble(Trouble::OldDriver)),
@@ -52,8 +52,8 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (1, &HGX, 11, 0, Event::Trouble(Trouble::Silent)),
 ];
 
-/// A fleet whose last day the server has been told. What would befall a node that a small fleet lacks
-/// is left out.
+/// Builds the fleet, and reports its last day to the server. Events for nodes that a small fleet
+/// lacks are skipped.
 pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     let mut simulation = Simulation::mixed(server, nodes, INTERVAL);
     let end_ms = now_ms();
@@ -75,7 +75,7 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
 }
 
 impl Event {
-    /// `nodes` begins with the one that is meant.
+    /// Applies the event. `nodes` is the target node, followed by the later nodes of its shape.
     fn apply(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
         let mut install = |node: usize, card: Option<Card>| {
             let machine = simulation.nodes[node].machine_mut();

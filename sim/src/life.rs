@@ -1,4 +1,4 @@
-//! A machine at work. One name always gives the same jobs and readings.
+//! A machine with its workload. The same name always gives the same jobs and readings.
 
 use fastrand::Rng;
 use gpuinv_model::Readings;
@@ -17,12 +17,13 @@ impl Life {
         Self { machine, scheduler: Scheduler::new(), rng }
     }
 
-    /// Like machines of 8 GPUs each.
+    /// Identical machines with 8 GPUs each.
     pub(crate) fn uniform(prefix: &str, count: u32) -> impl Iterator<Item = Self> {
         (1..=count).map(move |number| Self::new(Machine::new(format!("{prefix}{number:05}"), &HGX)))
     }
 
-    /// Whether its jobs have changed, and the readings of its cards in the order of their addresses.
+    /// Advances to `time_ms`. Returns whether the jobs changed, and each card's readings in address
+    /// order.
     pub(crate) fn tick(&mut self, time_ms: i64) -> (bool, Vec<Readings>) {
         let Self { machine, scheduler, rng } = self;
         let (changed, shape) = (scheduler.advance(machine, time_ms, rng), machine.shape);

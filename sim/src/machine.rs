@@ -14,7 +14,7 @@ pub(crate) struct Machine {
     pub troubles: Vec<Trouble>,
 }
 
-/// A place for a GPU.
+/// A slot for a GPU.
 pub(crate) struct Seat {
     pub address: PciAddress,
     pub card: Option<Card>,
@@ -50,7 +50,7 @@ impl Machine {
     pub(crate) fn inject(&mut self, trouble: Trouble, seat: usize) {
         let card = self.seats.get_mut(seat).map(|seat| &mut seat.card);
         match (trouble, card) {
-            // The agent is told of these directly.
+            // `Simulation::plant` passes these to the agent directly.
             (Trouble::SkewedClock | Trouble::Xid(_), _) => {}
             (Trouble::FailingSource | Trouble::Silent, _) => self.troubles.push(trouble),
             (Trouble::OldDriver, _) => self.driver = "535.161.08",

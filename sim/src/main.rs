@@ -84,7 +84,7 @@ async fn main() -> ExitCode {
 
 impl Fleet {
     async fn execute(self) -> anyhow::Result<ExitCode> {
-        // Each node would otherwise say the same of the server.
+        // Log errors only, or every node would repeat the same message about the server.
         LogOptions::default().start(LevelFilter::ERROR)?;
         program::raise_open_file_limit();
         let access = Access::new(self.servers, self.token.read()?);
@@ -99,7 +99,7 @@ impl Fleet {
     }
 }
 
-/// The nodes themselves would try again for ever.
+/// Checks the token first, because the nodes would retry a wrong one forever.
 async fn check_may_join(access: &Access) -> anyhow::Result<()> {
     let mut trust = TrustServiceClient::new(access.connect().await?);
     let identity = trust.identify(IdentifyRequest {}).await;

@@ -1,4 +1,4 @@
-//! The readings that a job causes. They move as an H100's do: about a quarter change at each tick.
+//! Simulated sensor readings. As on an H100, about a quarter of them change at each tick.
 
 use fastrand::Rng;
 use gpuinv_model::{Metric, Readings, time::MINUTE};

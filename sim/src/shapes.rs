@@ -3,7 +3,7 @@
 const MIB: u64 = 1 << 20;
 
 pub(crate) struct Shape {
-    /// Part of its nodes' names.
+    /// The shape's name, which is part of each node's name.
     pub name: &'static str,
     pub product: &'static str,
     pub gpus: usize,
@@ -35,7 +35,7 @@ pub(crate) struct Model {
     pub driver: &'static str,
     pub power_limit_w: i64,
     pub pcie_gen: i64,
-    /// Of the compute units and of the memory.
+    /// The clocks of the compute units and of the memory.
     pub clocks_mhz: (i64, i64),
 }
 
@@ -121,6 +121,6 @@ pub(crate) const DESKTOP: Shape = Shape {
     },
 };
 
-/// A mixed fleet repeats this.
+/// A mixed fleet repeats this sequence of shapes.
 pub(crate) const MIX: [&Shape; 12] =
     [&HGX, &PAIRS, &HGX, &INSTINCT, &HGX, &MIG, &HGX, &DESKTOP, &HGX, &PAIRS, &HGX, &HGX];

@@ -20,7 +20,8 @@ use crate::{
 
 pub const MAX_NODES: u32 = 50_000;
 const NODES_PER_RACK: usize = 8;
-/// Real nodes do not tick in step, so an interval is cut into this many turns.
+/// Real nodes do not tick together, so the nodes are spread over up to this many phases of the
+/// interval.
 const MAX_PHASES: usize = 100;
 
 pub struct Simulation {
@@ -31,12 +32,12 @@ pub struct Simulation {
 pub(crate) struct Node {
     life: Life,
     agent: SimulatedNode,
-    /// The agent has not yet seen the machine as it is.
+    /// Whether the machine has changed since the agent last observed it.
     changed: bool,
 }
 
 impl Simulation {
-    /// Like nodes of 8 GPUs each.
+    /// Identical nodes with 8 GPUs each.
     pub fn uniform(server: &Access, prefix: &str, count: u32, interval: Duration) -> Self {
         Self::new(server, Life::uniform(prefix, count), interval)
     }
@@ -69,7 +70,8 @@ impl Simulation {
         })
     }
 
-    /// `node` and `seat` count as in [`Simulation::seats`]. The next tick shows it.
+    /// Injects a trouble, which shows at the next tick. `node` and `seat` are positions in
+    /// [`Simulation::seats`].
     pub fn plant(&mut self, node: usize, seat: usize, trouble: Trouble, time_ms: i64) {
         let Some(node) = self.nodes.get_mut(node) else { return };
         if let (Trouble::Xid(code), Some(seat)) = (trouble, node.life.machine.seats.get(seat)) {

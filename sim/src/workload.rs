@@ -18,12 +18,13 @@ impl Scheduler {
         Self { next_change_ms: i64::MIN }
     }
 
-    /// Troubles that show only under load must have a job at once.
+    /// Makes the next tick choose new jobs. Some troubles show only under load.
     pub(crate) fn reschedule_now(&mut self) {
         self.next_change_ms = i64::MIN;
     }
 
-    /// Ends the machine's job and perhaps starts another, when the time has come. True if it has.
+    /// When a change is due, ends the machine's job and may start another. Returns whether it was
+    /// due.
     pub(crate) fn advance(&mut self, machine: &mut Machine, time_ms: i64, rng: &mut Rng) -> bool {
         if time_ms < self.next_change_ms {
             return false;

@@ -1,6 +1,6 @@
-//! Keeps the observations current, and never waits past a tick's deadline for any of them.
+//! Keeps the observations up to date, and never waits for a source past the tick's deadline.
 //!
-//! Each source has a poller here, which decides when to read it again. `pollers` runs them together.
+//! Each source has a poller, which decides when to read it again. `pollers` runs them together.
 
 mod nvml;
 mod opencl;
@@ -22,15 +22,15 @@ use crate::{
     recording,
 };
 
-/// How soon a failed OpenCL driver, or a GPU that NVML left out, is tried again.
+/// The time between retries of a failed OpenCL driver, or of a GPU that NVML did not list.
 const RETRY_INTERVAL: Duration = Duration::from_secs(8);
-/// Samples that were asked for longer than this before a tick are not that tick's.
+/// A late sample is dropped if its read started longer ago than this.
 const MAX_SAMPLE_AGE: Duration = Duration::from_secs(1);
 
 /// What one tick found, besides the samples.
 #[derive(Default)]
 pub(crate) struct Changes {
-    /// Facts were read again, and may differ.
+    /// Whether facts were read again. They may be the same as before.
     pub facts: bool,
     pub faults: Vec<FaultEvent>,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Collector {
 }
 
 impl Collector {
-    /// Loads the recording, or does what [`Collector::start_live`] does.
+    /// Replays the recording if `--replay` was given, or else calls [`Collector::start_live`].
     pub(crate) async fn start(options: &MachineOptions, paused: bool) -> anyhow::Result<Self> {
         match &options.replay {
             Some(path) => Ok(Self::replay(recording::load(path)?)),
@@ -54,7 +54,7 @@ impl Collector {
         Self { seen, pollers: None }
     }
 
-    /// Reads everything once. While `paused`, the vendor libraries are left alone.
+    /// Reads every source once. If `paused`, no vendor library is loaded.
     pub(crate) async fn start_live(options: &LiveOptions, paused: bool) -> anyhow::Result<Self> {
         let root = &options.sysroot;
         ensure!(
@@ -69,24 +69,25 @@ impl Collector {
         Ok(Self { seen, pollers: Some(pollers) })
     }
 
-    /// Renews the samples, and whichever facts are due.
+    /// Reads new samples, and the facts that are due.
     pub(crate) async fn tick(&mut self, deadline: Instant, clock: RunClock) -> Changes {
         let Some(pollers) = &mut self.pollers else { return Changes::default() };
         let facts = pollers.tick(&mut self.seen, deadline).await;
         Changes { facts, faults: pollers.faults(clock) }
     }
 
-    /// Whether a source is in trouble or still at work, so that there may be news before the next tick.
+    /// Whether a source has failed or is still being read, so that it may change before the next
+    /// tick.
     pub(crate) fn needs_recheck(&self) -> bool {
         self.pollers.as_ref().is_some_and(|pollers| pollers.needs_recheck(&self.seen))
     }
 
-    /// The faults that have come since the last call, for when there is no tick to bring them.
+    /// Returns the fault events since the last call, without reading any other source.
     pub(crate) fn faults(&mut self, clock: RunClock) -> Vec<FaultEvent> {
         self.pollers.as_mut().map(|pollers| pollers.faults(clock)).unwrap_or_default()
     }
 
-    /// Closes every GPU device file, until the next tick. The future is false if a driver is stuck.
+    /// Closes every GPU device file until the next tick. Resolves to false if a driver is stuck.
     pub(crate) fn release(&mut self) -> impl Future<Output = bool> + use<> {
         let released = self.pollers.as_mut().map(Pollers::release);
         async move {

@@ -1,4 +1,4 @@
-//! Asks NVML at each tick, and starts it afresh when the GPUs that it should have are not the ones it has.
+//! Reads NVML at each tick, and restarts it when its GPUs differ from those on the PCI bus.
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +17,8 @@ use crate::{
 pub(super) struct NvmlPoller {
     source: Arc<Mutex<NvmlSource>>,
     task: BackgroundTask<Answer>,
-    /// What NVML was last started for, and when. It lists GPUs only as it starts.
+    /// The GPUs on the bus when NVML last started, and that time. NVML lists GPUs only at its
+    /// start.
     opened: Option<(NvidiaGpus, Instant)>,
     xids: Vec<(String, u32)>,
 }
@@ -50,7 +51,7 @@ impl NvmlPoller {
         Self { source, task: BackgroundTask::default(), opened: None, xids: Vec::new() }
     }
 
-    /// One answer, from a fresh start if the GPUs on the bus have changed.
+    /// Reads NVML once. Restarts it first if the GPUs on the bus have changed.
     pub(super) fn read(&mut self, sysfs: &Sysfs) -> impl Future<Output = Answer> + use<> {
         let gpus = NvidiaGpus::find(sysfs);
         let only = gpus.any_asleep.then(|| gpus.awake.clone());
@@ -68,7 +69,7 @@ impl NvmlPoller {
         }
     }
 
-    /// Whether facts were read again.
+    /// Collects a late answer and starts the next read. Returns whether facts were read again.
     pub(super) async fn poll(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
         let mut facts = false;
         let fresh = self.task.age() <= Some(MAX_SAMPLE_AGE);
@@ -89,9 +90,10 @@ impl NvmlPoller {
         facts | answer.is_some_and(|answer| self.apply(seen, answer))
     }
 
-    /// Whether the answer had facts.
+    /// Stores an answer in `seen`. Returns whether it contained facts.
     pub(super) fn apply(&mut self, seen: &mut Observations, mut answer: Answer) -> bool {
-        // Energy comes with the slow reads, which are the ones that miss a short tick.
+        // Energy is part of the slow reads, which often finish after a short tick. Keep the value
+        // from such a late answer.
         for (index, sample) in &mut answer.samples {
             let energy = &mut sample.readings[Metric::Energy];
             *energy = energy.or_else(|| seen.samples.nvml.get(index)?.readings[Metric::Energy]);
@@ -101,7 +103,7 @@ impl NvmlPoller {
         answer.facts.map(|facts| seen.nvml = facts).is_some()
     }
 
-    /// Whether an answer is overdue, or lacks a GPU that the bus has.
+    /// Whether NVML is late, or does not report a GPU that is on the bus.
     pub(super) fn needs_recheck(&self, seen: &Observations) -> bool {
         self.task.is_late()
             || NvidiaGpus::find(&seen.sysfs.found).any_missing_from(&seen.nvml.found)

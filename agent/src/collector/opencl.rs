@@ -1,4 +1,5 @@
-//! Lists OpenCL's devices again when the other sources show a change. That is slow, so no tick waits.
+//! Lists the OpenCL devices again when the other sources show a change. Listing is slow, so ticks
+//! do not wait for it.
 
 use std::{sync::Arc, time::Duration};
 
@@ -18,11 +19,11 @@ pub(super) struct OpenclPoller {
     source: Arc<Mutex<OpenclSource>>,
     task: BackgroundTask<Listing>,
     asked_at: Instant,
-    /// `None` when every driver is to be asked, whatever the machine looks like.
+    /// The fingerprint at the last listing. `None` forces a new listing from every driver.
     listed_for: Option<DeviceFingerprint>,
 }
 
-/// What decides which devices the drivers list.
+/// The state that decides which devices the OpenCL drivers list.
 #[derive(PartialEq)]
 struct DeviceFingerprint {
     kernel_drivers: Vec<(PciAddress, Option<String>)>,
@@ -54,7 +55,7 @@ impl OpenclPoller {
         Self { source, task: BackgroundTask::default(), asked_at: Instant::now(), listed_for: None }
     }
 
-    /// The first listing, or else the sleeping GPU that it would wake.
+    /// Makes the first listing. The error is a sleeping GPU that listing would wake.
     pub(super) async fn read(&self, sysfs: &Sysfs) -> Result<Listing, PciAddress> {
         match would_wake(sysfs) {
             Some(gpu) => Err(gpu),
@@ -62,7 +63,7 @@ impl OpenclPoller {
         }
     }
 
-    /// Takes what [`OpenclPoller::read`] gave, once the other sources have answered too.
+    /// Stores the result of [`OpenclPoller::read`]. Call it after the other sources have been read.
     pub(super) fn apply(&mut self, seen: &mut Observations, listing: Result<Listing, PciAddress>) {
         self.listed_for = listing.is_ok().then(|| DeviceFingerprint::new(seen));
         seen.opencl = listing.unwrap_or_else(|gpu| {
@@ -71,12 +72,13 @@ impl OpenclPoller {
         });
     }
 
-    /// Whether a new listing has come.
+    /// Collects a finished listing, and starts one if it is due. Returns whether one was collected.
     pub(super) async fn poll(&mut self, seen: &mut Observations) -> bool {
         let listed = self.task.finished().await.map(|listing| seen.opencl = listing).is_some();
         let (now, since) = (DeviceFingerprint::new(seen), self.asked_at.elapsed());
         let changed = self.listed_for.as_ref().is_none_or(|before| {
-            // NVML's own failure is no change of the devices, and no time to ask more of its driver.
+            // A failure of NVML does not mean that the devices changed, and a failing driver should
+            // get no more requests.
             let nvml_failed = seen.nvml.status.is_failure();
             if nvml_failed { before.kernel_drivers != now.kernel_drivers } else { *before != now }
         });
@@ -111,7 +113,7 @@ impl OpenclPoller {
     }
 }
 
-/// A sleeping GPU that one of the installed drivers may open.
+/// Finds a sleeping GPU that one of the installed OpenCL drivers may open.
 fn would_wake(sysfs: &Sysfs) -> Option<PciAddress> {
     let mut asleep = sysfs.gpus().filter(|(_, gpu)| {
         gpu.is_asleep() && gpu.driver_name().is_some() && !gpu.is_passed_through()

@@ -28,7 +28,7 @@ impl OwnerPoller {
             self.task.start_blocking(move || processes::owners(&root, &pids));
         }
         samples.owners.extend(self.task.finish_by(deadline).await.unwrap_or_default());
-        // A tick that NVML missed does not show that a process has ended.
+        // Without NVML's samples we cannot tell which processes have ended.
         if !samples.nvml.is_empty() {
             samples.owners.retain(|pid, _| pids.contains(pid));
         }

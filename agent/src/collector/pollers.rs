@@ -1,4 +1,4 @@
-//! Runs the pollers in order, and tells each what the others have noticed.
+//! Runs the pollers in order, and passes each one what the earlier ones found.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -45,7 +45,7 @@ impl Pollers {
         }
     }
 
-    /// Gives each source its full time limit.
+    /// The first read, in which each source gets its full time limit.
     pub(super) async fn read_everything(&mut self, seen: &mut Observations, paused: bool) {
         let time_limit = self.time_limit;
         let deadline = || Instant::now() + time_limit;
@@ -69,10 +69,10 @@ impl Pollers {
         self.update_sysfs_status(&mut seen.sysfs);
     }
 
-    /// Whether facts were read again.
+    /// Polls every source. Returns whether facts were read again.
     pub(super) async fn tick(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
         seen.samples.nvml.clear();
-        // The others depend on the survey, but a slow one must leave them some of the time.
+        // The other pollers depend on sysfs, but a slow sysfs read may use only half of the time.
         let halfway = Instant::now() + deadline.saturating_duration_since(Instant::now()) / 2;
         self.sysfs.start();
         let mut facts = self.finish_full_read(seen, halfway).await;
@@ -90,14 +90,16 @@ impl Pollers {
         has_failure || self.nvml.needs_recheck(seen) || self.opencl.is_listing()
     }
 
-    /// The log comes first, so that a storm takes its id and its words from there.
+    /// Returns the kernel log's events before NVML's, so that a fault gets its id and message from
+    /// the log.
     pub(super) fn faults(&mut self, clock: RunClock) -> Vec<FaultEvent> {
         let mut faults = self.kernel_log.as_mut().map(|log| log.read(clock)).unwrap_or_default();
         faults.extend(self.nvml.drain_xids(clock));
         faults
     }
 
-    /// Anything may change before the next tick, so that reads everything again.
+    /// Closes the GPUs. The hardware may change while they are closed, so the next tick reads
+    /// everything again.
     pub(super) fn release(&mut self) -> impl Future<Output = bool> + use<> {
         self.sysfs.invalidate();
         let (nvml, opencl) = (self.nvml.release(), self.opencl.release());
@@ -111,7 +113,8 @@ impl Pollers {
         true
     }
 
-    /// What was found before is kept: the GPUs have not gone because a file is slow. True on a change.
+    /// Marks sysfs as timed out while a read is stuck, and returns whether that changed anything.
+    /// The GPUs found earlier are kept, because a slow file does not mean that they are gone.
     fn update_sysfs_status(&self, sysfs: &mut Outcome<Sysfs>) -> bool {
         let gpus = self.sensors.stuck_for(self.time_limit);
         let timed_out = |what: &str| {

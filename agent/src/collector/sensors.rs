@@ -1,4 +1,4 @@
-//! Reads each GPU's sysfs sensors on its own, so that one hung card does not silence the others.
+//! Reads each GPU's sysfs sensors in its own task, so that one hung card does not block the others.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -14,7 +14,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct SensorPoller {
     gpus: BTreeMap<PciAddress, Arc<Mutex<Sensors>>>,
-    /// These outlive a new survey, so that a stuck GPU holds one thread and no more.
+    /// The tasks are kept when the sensors are replaced, so that a stuck GPU blocks only one
+    /// thread.
     tasks: BTreeMap<PciAddress, BackgroundTask<Option<Readings>>>,
     readings: BTreeMap<PciAddress, Readings>,
 }
@@ -25,7 +26,8 @@ impl SensorPoller {
         self.gpus = sensors.into_iter().map(shared).collect();
     }
 
-    /// Collects what missed the last deadline, and asks again of every GPU but these.
+    /// Collects the reads that missed the last deadline, and starts one for each GPU not in
+    /// `except`.
     pub(super) async fn start(&mut self, except: &[PciAddress]) {
         for (&address, task) in &mut self.tasks {
             let fresh = task.age() <= Some(MAX_SAMPLE_AGE);
@@ -52,7 +54,7 @@ impl SensorPoller {
         std::mem::take(&mut self.readings)
     }
 
-    /// The GPUs on the bus whose read began at least this long ago.
+    /// The GPUs whose sensor read has been running for at least `time`.
     pub(super) fn stuck_for(&self, time: Duration) -> Vec<PciAddress> {
         let stuck = |address: &PciAddress| {
             self.tasks.get(address).and_then(BackgroundTask::age) >= Some(time)

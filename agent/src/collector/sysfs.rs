@@ -1,4 +1,5 @@
-//! Glances at sysfs at each tick, and surveys it in full when that shows a change or the time has come.
+//! Checks a cheap fingerprint of sysfs at each tick, and reads sysfs in full when the fingerprint
+//! changes or `FULL_READ_INTERVAL` has passed.
 
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -19,7 +20,7 @@ struct FullRead {
 
 pub(super) struct SysfsPoller {
     root: Arc<Path>,
-    /// Its result is `None` when the glance showed no change.
+    /// The task's result is `None` if the fingerprint had not changed.
     task: BackgroundTask<Option<(FullRead, SensorsByGpu)>>,
     last: Option<Arc<FullRead>>,
     next_full_read: Instant,
@@ -50,7 +51,7 @@ impl SysfsPoller {
         });
     }
 
-    /// A new survey, if there is one by the deadline.
+    /// Returns the result of a full read, if one finishes by the deadline.
     pub(super) async fn finish(
         &mut self,
         deadline: Instant,
@@ -60,7 +61,8 @@ impl SysfsPoller {
         Some((self.last.insert(full_read.into()).sysfs.clone(), sensors))
     }
 
-    /// For when the very first survey is stuck, so that the node does not seem to have no GPUs.
+    /// Reads only the files that a hung driver cannot block. It is used when the first full read is
+    /// stuck, so that the node does not appear to have no GPUs.
     pub(super) async fn read_without_drivers(&self, deadline: Instant) -> Sysfs {
         let (mut task, root) = (BackgroundTask::default(), Arc::clone(&self.root));
         task.start_blocking(move || sysfs::observe_bus(&root));
@@ -71,7 +73,7 @@ impl SysfsPoller {
         self.task.age() >= Some(time)
     }
 
-    /// The status and reason of the last survey that ended.
+    /// The status and reason of the last full read that finished.
     pub(super) fn last_status(&self) -> (Status, Option<String>) {
         let status = |last: &FullRead| (last.sysfs.status, last.sysfs.reason.clone());
         self.last.as_deref().map(status).unwrap_or_default()

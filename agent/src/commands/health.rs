@@ -11,7 +11,7 @@ use crate::daemon::{
     state::StateOptions,
 };
 
-/// The exit status when there is no verdict. The usual status of a failure would mean "critical".
+/// The exit status when the health is not known. The usual status for errors, 2, means "critical".
 pub(super) const UNKNOWN: u8 = 3;
 
 /// Print the server's verdict on this node, asked through the running agent
@@ -30,7 +30,7 @@ impl Health {
         let asked =
             async { control::send(&self.state.find_running_agent()?, &Command::Health).await };
         let line = asked.await.unwrap_or_else(|error| Level::Unknown.encode(&format!("{error:#}")));
-        // The status is the answer, even when nobody can read the line.
+        // The exit status must be right even if standard output is closed.
         let _ = print(&format!("{}\n", escape(&line)));
         ExitCode::from(match Level::decode(&line) {
             Level::Ok => 0,

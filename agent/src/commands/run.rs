@@ -36,7 +36,7 @@ pub(super) struct Run {
 impl Run {
     pub(super) async fn execute(self) -> anyhow::Result<()> {
         self.log.start(LevelFilter::INFO)?;
-        // A join token has done its work after the first start, and careful sites then delete it.
+        // The join token is needed only at the first start, and some sites delete it afterwards.
         let token = match self.token.read() {
             Err(error) if self.agent.has_credential() => {
                 warn!("{error:#}; going on with this node's own credential");

@@ -20,7 +20,7 @@ SYS   the link between NUMA nodes
 -     not known
 ";
 
-/// GPUs are numbered in the order of their addresses, as nvidia-smi numbers them.
+/// Prints the matrix. GPUs are numbered in the order of their addresses, as in nvidia-smi.
 pub(super) fn print(gpus: &[GpuFacts], output: Output) -> anyhow::Result<()> {
     let locality = ["pci", "numa", "cpus", "nics", "nic_distance"];
     let locality = fields::select::<Gpu>(&locality).map_err(anyhow::Error::msg)?;

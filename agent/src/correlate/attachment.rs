@@ -19,7 +19,7 @@ pub(super) struct CpuNumbers {
 }
 
 impl CpuNumbers {
-    /// Both go in the order of their lowest CPU, not of the ids that the firmware gave them.
+    /// Numbers sockets and cores by their lowest CPU, and not by their firmware ids.
     pub(super) fn new(host: &Host) -> Self {
         let mut sockets = BTreeMap::new();
         let mut first_cpus = BTreeMap::new();

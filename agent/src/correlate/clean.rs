@@ -1,4 +1,4 @@
-//! Telling values from the placeholders that drivers give in their stead.
+//! Filters out the placeholders that drivers return when they have no value.
 
 use gpuinv_model::{limits::TEXT_BYTES, text::truncate};
 
@@ -12,7 +12,7 @@ const PLACEHOLDERS: [&str; 7] = [
     "system product name",
 ];
 
-/// Trimmed and within the limit; `None` when it says nothing.
+/// Trims a text and cuts it to the limit. `None` if it is empty or a placeholder.
 pub(super) fn text(raw: Option<impl AsRef<str>>) -> Option<String> {
     let raw = raw?;
     let text = raw.as_ref().trim_matches(|c: char| c.is_whitespace() || c == '\0');
@@ -20,7 +20,8 @@ pub(super) fn text(raw: Option<impl AsRef<str>>) -> Option<String> {
     (!text.is_empty() && !placeholder).then(|| truncate(text, TEXT_BYTES).to_owned())
 }
 
-/// A serial or UUID. One of all zeros or all ones would make unrelated cards one.
+/// Cleans a serial or UUID. All zeros or all `f` is a placeholder, which would merge unrelated
+/// cards.
 pub(crate) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
     text(raw).filter(|id| {
         let digits = ["GPU-", "MIG-", "0x"]
@@ -32,7 +33,7 @@ pub(crate) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
     })
 }
 
-/// Eight bytes with dashes between, as the kernel prints a PCIe Device Serial Number.
+/// Whether this is a PCIe Device Serial Number, which the kernel prints as eight bytes with dashes.
 pub(crate) fn is_pcie_serial(serial: &str) -> bool {
     serial.len() == 23 && serial.split('-').count() == 8
 }

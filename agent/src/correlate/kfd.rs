@@ -24,7 +24,8 @@ impl KfdNode {
     }
 }
 
-/// The GPU that an address belongs to. Partitions report functions 1 to 7, which are no PCI devices.
+/// Returns the physical GPU for an address. Partitions report PCI functions 1 to 7, which do not
+/// exist on the bus.
 pub(super) fn whole_gpu(sysfs: &Sysfs, address: PciAddress) -> PciAddress {
     let is_partition = !sysfs.devices.contains_key(&address)
         && sysfs.kfd.iter().any(|node| node.location() == Some(address));

@@ -1,7 +1,7 @@
-//! Joins the sources' accounts into one inventory. Everything here is a plain function of its input.
+//! Joins the observations of all sources into one inventory. Every function here is pure.
 //!
-//! sysfs says which GPUs exist. NVML and OpenCL add to them, joined by PCI address, and add a GPU of
-//! their own only where sysfs cannot see one.
+//! sysfs decides which GPUs exist. NVML and OpenCL add facts to them, matched by PCI address. They
+//! add a new GPU only if sysfs cannot see it.
 
 mod attachment;
 pub(crate) mod clean;
@@ -23,12 +23,12 @@ pub(crate) use samples::{pod, processes, readings, slurm_job};
 
 use crate::observations::Observations;
 
-/// The node's inventory, without what only a running agent knows: its labels, interval and hash.
+/// Builds the node's inventory. The reporter adds the labels, the interval and the hash later.
 pub(crate) fn inventory(seen: &Observations) -> Inventory {
     inventory_and_omissions(seen).0
 }
 
-/// The inventory, and what a limit has kept out of it.
+/// Builds the inventory, and lists what was left out because of a limit.
 pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<String>) {
     let sysfs = &seen.sysfs.found;
     let mut gpus = sysfs::gpus(sysfs);
@@ -63,7 +63,7 @@ fn position(gpus: &[GpuFacts], pci: PciAddress) -> Option<usize> {
     gpus.iter().position(|gpu| address(gpu) == Some(pci))
 }
 
-/// The address of the GPU that a kernel log line means, for it gives no function number.
+/// Finds the GPU that a kernel log line refers to. The log gives no PCI function number.
 pub(crate) fn resolve_fault_address(gpus: &[GpuFacts], logged: PciAddress) -> PciAddress {
     let fitting: Vec<_> =
         gpus.iter().filter_map(address).filter(|gpu| gpu.same_device(logged)).collect();

@@ -1,4 +1,4 @@
-//! What NVML adds, and which GPUs it should have reported and did not.
+//! Adds NVML's facts to the GPUs, and marks those that NVML should report but does not.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use gpuinv_proto::v1::{
 use super::{clean, position, sysfs};
 use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Role, Status, Sysfs};
 
-/// From NVML's number 2 up.
+/// Architecture names. The first one has NVML's number 2.
 const ARCHITECTURES: [&str; 9] = [
     "Kepler",
     "Maxwell",
@@ -47,7 +47,7 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, nvml: &Outcome<Nvml>, sysfs: &Sysfs
                 describe(&mut gpus[at], seen, &nvml.found, sysfs);
             }
         }
-        // They are among the GPUs on the bus, but which is which cannot be told.
+        // The GPUs without an address are among those on the bus, but they cannot be matched.
         _ => {}
     }
     if nvml.status != Status::Absent {
@@ -61,7 +61,7 @@ pub(super) fn join(gpus: &mut Vec<GpuFacts>, nvml: &Outcome<Nvml>, sysfs: &Sysfs
     }
 }
 
-/// GPUs that are no PCI device give nothing, or an address of all ones.
+/// Parses NVML's bus id. A GPU that is not a PCI device has none, or one with all bits set.
 fn bus_address(bus_id: &Option<String>) -> Option<PciAddress> {
     bus_id.as_ref()?.parse().ok()
 }
@@ -118,7 +118,8 @@ fn describe(gpu: &mut GpuFacts, seen: &NvmlGpu, nvml: &Nvml, sysfs: &Sysfs) {
         mig_enabled: seen.mig_enabled,
         partitions: seen.mig_devices.iter().map(partition).collect(),
         links: links(&seen.nvlinks, sysfs),
-        // Boards that are a fabric to themselves all say zeros, which would make them one clique.
+        // A standalone board reports a zero cluster UUID. Using it would put all such boards in one
+        // clique.
         clique: seen
             .fabric
             .filter(|(cluster, _)| *cluster != [0; 16])
@@ -183,7 +184,7 @@ fn partition(mig: &MigDevice) -> Partition {
     }
 }
 
-/// The links, counted by far end.
+/// Groups the NVLinks by their far end, and counts them.
 fn links(nvlinks: &[NvLink], sysfs: &Sysfs) -> Vec<PeerLink> {
     let stated_end = |link: &NvLink| {
         let peer = bus_address(&link.remote_bus_id).and_then(|peer| sysfs.devices.get(&peer));
@@ -194,7 +195,7 @@ fn links(nvlinks: &[NvLink], sysfs: &Sysfs) -> Vec<PeerLink> {
             _ => LinkEnd::Unspecified,
         }
     };
-    // A board with NVSwitches leads every link to one.
+    // On a board with NVSwitches, every link goes to a switch.
     let switched = nvlinks.iter().any(|link| stated_end(link) == LinkEnd::Switch);
     let mut counts = BTreeMap::new();
     for link in nvlinks {

@@ -1,4 +1,4 @@
-//! Says what a limit has kept out of a node's reports.
+//! Describes what was left out of a node's reports because of a limit.
 
 use gpuinv_model::limits::{GPUS_PER_NODE, PROCESSES_PER_NODE};
 
@@ -8,7 +8,7 @@ fn describe_excess(limit: usize, count: usize, things: &str) -> Option<String> {
     (count > limit).then(|| format!("{} of {count} {things}", count - limit))
 }
 
-/// `gpu_count` is that of all sources together. NVML's own count includes those that it left unopened.
+/// `gpu_count` is the number of GPUs from all sources. NVML may count more GPUs than it opened.
 pub(super) fn list_for_inventory(seen: &Observations, gpu_count: usize) -> Vec<String> {
     let nvml = &seen.nvml.found;
     let by_nvml = nvml.gpus.len() + nvml.errors.len() + nvml.unopened_gpus as usize;

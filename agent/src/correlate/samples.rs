@@ -35,7 +35,8 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
     });
     let mut processes: Vec<_> = processes.collect();
     if processes.len() > PROCESSES_PER_NODE {
-        // Each GPU and MIG device keeps its first processes, so that none that is in use looks free.
+        // Keep the first processes of every GPU and MIG device, so that no used device appears
+        // free.
         let mut counts = BTreeMap::new();
         processes.sort_by_cached_key(|process| {
             let key = (process.slot.clone(), process.gpu_instance, process.compute);
@@ -46,7 +47,7 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
     processes
 }
 
-/// The parts of cgroup paths that lie below one that contains `manager`.
+/// The components of each cgroup path, starting at the first one that contains `manager`.
 fn parts_below<'a>(cgroup: &'a str, manager: &'a str) -> impl Iterator<Item = &'a str> {
     cgroup
         .lines()
@@ -58,7 +59,7 @@ pub(crate) fn slurm_job(cgroup: &str) -> Option<&str> {
     parts_below(cgroup, "slurm").find_map(|part| part.strip_prefix("job_").filter(is_id))
 }
 
-/// systemd's cgroup driver writes the pod's UID with underscores.
+/// Finds the Kubernetes pod's UID. systemd's cgroup driver writes it with underscores.
 pub(crate) fn pod(cgroup: &str) -> Option<String> {
     parts_below(cgroup, "kubepods").find_map(|part| {
         let uid = part.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");

@@ -1,4 +1,4 @@
-//! The GPUs as the PCI bus alone describes them.
+//! The facts that sysfs gives about each GPU.
 
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::{GpuFacts, GpuState, PowerLimits, Source};
@@ -25,7 +25,7 @@ pub(super) fn amd_uuid(unique_id: u64) -> Option<String> {
 
 fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
     let (state, state_reason) = state(device, sysfs.stuck_gpus.contains(&address));
-    // amdgpu puts the board's serial where the kernel puts the PCIe one for other devices.
+    // `serial_number` holds the board's serial under amdgpu, and the PCIe serial for other devices.
     let serial = clean::identifier(device.file("serial_number"));
     let link = link::locate(sysfs, address)
         .and_then(|location| link::max_supported(sysfs.devices.get(&location.address())?));
@@ -63,7 +63,8 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
 }
 
 fn state(device: &PciDevice, stuck: bool) -> (GpuState, Option<String>) {
-    // Only a driver makes these, so they tell of one whose link cannot be read.
+    // Only a driver creates DRM nodes. They prove that one is bound, even if the `driver` link
+    // cannot be read.
     let has_drm_nodes = device.entries("drm").next().is_some();
     match device.driver_name() {
         None if !has_drm_nodes => {

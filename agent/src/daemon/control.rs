@@ -1,4 +1,7 @@
-//! The socket in the state folder through which commands on the node reach the running agent.
+//! The control socket, through which `pause`, `resume` and `health` reach the running agent.
+//!
+//! It is `control.sock` in the state folder. A client writes one [`Command`] as JSON, closes its
+//! writing side, and reads one [`Response`] as JSON.
 
 use std::{
     fs::{self, File},
@@ -34,28 +37,29 @@ pub(crate) enum Command {
     Health,
 }
 
-/// What there is to say when it is done, or why it is not.
+/// The command's output, or the reason why it failed.
 pub(crate) type Response = Result<String, String>;
 
-/// An order, and where its verdict goes.
+/// A received command, and the channel for its response.
 pub(crate) type PendingCommand = (Command, oneshot::Sender<Response>);
 
-/// A socket's path may have only 107 bytes, so it goes through a descriptor of its folder.
+/// A socket's path is limited to 107 bytes, so this path goes through a descriptor of the folder.
+/// The path is valid only while the returned file is open.
 fn socket_path(state_dir: &Path) -> io::Result<(File, PathBuf)> {
     let folder = File::open(state_dir)?;
     let path = format!("/proc/self/fd/{}/control.sock", folder.as_raw_fd());
     Ok((folder, path.into()))
 }
 
-/// Whether an agent on this machine takes orders in this folder.
+/// Whether an agent on this machine listens on this folder's socket.
 pub(crate) fn is_listening(state_dir: &Path) -> bool {
     socket_path(state_dir).is_ok_and(|(_folder, path)| net::UnixStream::connect(path).is_ok())
 }
 
-/// Passes orders on until `commands` is closed.
+/// Forwards each received command to `commands`, until that channel is closed.
 pub(crate) fn listen(state_dir: &Path, commands: mpsc::Sender<PendingCommand>) -> io::Result<()> {
     let (_folder, path) = socket_path(state_dir)?;
-    // The folder's lock shows that a socket found here is a dead agent's.
+    // We hold the folder's lock, so an existing socket was left by an agent that has ended.
     let _ = fs::remove_file(&path);
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600))?;
@@ -69,7 +73,7 @@ pub(crate) fn listen(state_dir: &Path, commands: mpsc::Sender<PendingCommand>) -
                 Ok((socket, _)) => {
                     tokio::spawn(timeout(ANSWER_TIMEOUT, forward(socket, commands.clone())));
                 }
-                // A want of descriptors or memory passes.
+                // Running out of descriptors or memory is temporary.
                 Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
@@ -87,7 +91,7 @@ async fn forward(
     Ok(socket.write_all(&serde_json::to_vec(&response.await?)?).await?)
 }
 
-/// Gives the running agent an order, and waits until it is carried out.
+/// Sends a command to the running agent, and waits for the response.
 pub(crate) async fn send(state_dir: &Path, command: &Command) -> anyhow::Result<String> {
     let connect = async {
         let (_folder, path) = socket_path(state_dir)?;

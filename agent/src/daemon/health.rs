@@ -74,7 +74,7 @@ fn summarize(response: &GetStandingResponse) -> Result<String, String> {
         return Err("the server has no fresh report of this node".to_owned());
     }
     let cordon = response.cordons.first();
-    // A cordon weighs more than a warning, and less than a critical finding.
+    // A cordon ranks above a warning, and below a critical finding.
     let worst = response.findings.first();
     if let Some(finding) = worst.filter(|it| cordon.is_none() || it.severity() == Health::Critical)
     {

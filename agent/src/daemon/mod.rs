@@ -38,11 +38,13 @@ use crate::{
 };
 
 const FAULTS_FILE: &str = "faults.json";
-/// However long the interval, a tick waits no longer than this for its samples.
+/// The longest time that a tick waits for its samples, even if the interval is longer.
 const MAX_SAMPLE_WAIT: Duration = Duration::from_secs(2);
-/// Between ticks, a source in trouble is looked at this often, so that recovery does not wait on the interval.
+/// How often a failed source is checked between ticks, so that a long interval does not delay
+/// recovery.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// How long such a look waits. None begins within twice that of the next tick.
+/// How long a recheck waits for the sources. No recheck starts within twice this time of the next
+/// tick.
 const RECHECK_TIMEOUT: Duration = Duration::from_millis(300);
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -51,7 +53,7 @@ pub struct Agent {
     name: String,
     interval: Duration,
     state: StateDir,
-    /// Until the state folder has it.
+    /// The installation, until it has been saved in the state folder.
     unsaved: Option<Installation>,
     collector: Collector,
     reporter: Reporter,
@@ -59,7 +61,7 @@ pub struct Agent {
     commands: mpsc::Receiver<PendingCommand>,
     pause: Option<Pause>,
     timestamps: Timestamps,
-    /// The sources' trouble as it was last logged.
+    /// The source failures that were logged last, so that each is logged once.
     failures: Vec<String>,
 }
 
@@ -82,7 +84,7 @@ impl Agent {
                 state.path().display()
             );
         }
-        // A driver upgrade may restart the agent, which must not take hold of the GPUs again.
+        // A driver upgrade may restart the agent during a pause. It must not open the GPUs again.
         let pause = Pause::load(&state);
         let collector = match recorded {
             Some(seen) => Collector::replay(seen),
@@ -139,7 +141,8 @@ impl Agent {
         self.reporter.delivered().await;
     }
 
-    /// Ticks until `stop` resolves, then gives the server a moment to take what is left.
+    /// Ticks until `stop` resolves, then waits up to `FLUSH_TIMEOUT` for the last reports to be
+    /// sent.
     pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let mut next_tick = self.timestamps.first.0 + self.interval;
         let mut ticks = interval_at(next_tick, self.interval);
@@ -163,7 +166,7 @@ impl Agent {
         self.save();
     }
 
-    /// Tries again what a full or read-only disk has refused.
+    /// Retries the writes that failed because the disk was full or read-only.
     fn save(&mut self) {
         self.reporter.save();
         self.unsaved.take_if(|installation| {
@@ -171,7 +174,7 @@ impl Agent {
         });
     }
 
-    /// Reports out of turn if a pause has ended, or a source has failed or recovered.
+    /// Reports between ticks if a pause has ended, or if a source has failed or recovered.
     async fn recheck(&mut self, next_tick: Instant) {
         self.save();
         let deadline = Instant::now() + RECHECK_TIMEOUT;
@@ -230,7 +233,8 @@ impl Agent {
         let nothing = Samples::default();
         let samples = if paused { &nothing } else { &seen.samples };
         self.reporter.tick(time_ms, seen, |gpu| correlate::readings(gpu, samples), faults);
-        // Saved after the spool has them: a crash between the two repeats a fault's id, and loses nothing.
+        // Save the dedup state only after the faults are in the spool. A crash in between then
+        // reports a fault again with the same id, and loses nothing.
         if self.dedup != before {
             self.state.save(FAULTS_FILE, &self.dedup);
         }
@@ -248,7 +252,7 @@ impl Agent {
     }
 
     async fn handle_command(&mut self, command: Command, respond: oneshot::Sender<Response>) {
-        // Whoever gave the order may have left; it holds even so.
+        // The command takes effect even if the client has already disconnected.
         match command {
             Command::Pause { until_ms } => {
                 info!("paused until {}", time::local(until_ms, false));
@@ -268,7 +272,7 @@ impl Agent {
             Command::Resume => {
                 if let Some(pause) = &mut self.pause {
                     info!("resumed");
-                    // The tick finds the pause over.
+                    // The tick sees that the pause is over, and clears it.
                     pause.end();
                     self.tick(Instant::now()).await;
                 }

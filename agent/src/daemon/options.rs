@@ -34,12 +34,12 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
-    /// Keeps the state in `folder`, unless a flag has named another or another node has it.
+    /// Uses `folder` for the state, unless `--state-dir` was given or another node owns the folder.
     pub fn default_state_dir(&mut self, folder: PathBuf) {
         self.state.default = Some(folder);
     }
 
-    /// Keeps the state in `folder`, whatever the flags say.
+    /// Uses `folder` for the state, even if `--state-dir` was given.
     pub fn force_state_dir(&mut self, folder: PathBuf) {
         self.state.state_dir = Some(folder);
     }

@@ -1,11 +1,11 @@
-//! When a pause ends, whatever happens to the wall clock meanwhile.
+//! Tracks the end of a pause on the boot clock, so that setting the wall clock does not move it.
 
 use gpuinv_model::time::{DAY, now_ms};
 use serde::{Deserialize, Serialize};
 
 use crate::{clock, daemon::state::StateDir};
 
-/// When it ends by the wall clock, which is all that outlasts a reboot.
+/// Holds the end of the pause by the wall clock, the only clock that survives a reboot.
 const UNTIL_FILE: &str = "paused-until.json";
 const PAUSE_FILE: &str = "pause.json";
 const MAX_LENGTH_MS: i64 = DAY;
@@ -13,13 +13,13 @@ const MAX_LENGTH_MS: i64 = DAY;
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Pause {
     boot: u64,
-    /// By that boot's clock.
+    /// The end of the pause, by the boot clock of `boot`.
     end_ms: i64,
     length_ms: i64,
 }
 
 impl Pause {
-    /// `until_ms` is by the wall clock as it is now.
+    /// A pause that ends at `until_ms`, by the current wall clock.
     pub(super) fn until(until_ms: i64) -> Self {
         Self::lasting(until_ms.saturating_sub(now_ms()).min(MAX_LENGTH_MS))
     }
@@ -36,7 +36,7 @@ impl Pause {
         self.end_ms = 0;
     }
 
-    /// The pause that an earlier run left, unless it is over.
+    /// Loads the pause that an earlier run saved, unless it is over.
     pub(super) fn load(state: &StateDir) -> Option<Self> {
         let by_wall = Self::until(state.load::<Option<i64>>(UNTIL_FILE)?);
         let pause = match state.load::<Option<Self>>(PAUSE_FILE) {

@@ -1,14 +1,14 @@
-//! Gives each of a run's reports its time.
+//! Chooses the timestamp of each report.
 
 use gpuinv_model::time::millis;
 use tokio::time::Instant;
 
-/// A tick that is this near its due time is stamped with that time, because even steps compress well.
+/// A tick that starts this close to its due time gets that time, because even steps compress well.
 const ON_TIME_MS: i64 = 25;
 
-/// No two are the same, and none goes back, although a late tick may fall on the next one's due time.
+/// Timestamps strictly increase, even when a late tick starts at the next tick's due time.
 pub(super) struct Timestamps {
-    /// The first tick's moment, and its stamp.
+    /// When the first tick started, and its timestamp.
     pub first: (Instant, i64),
     last_ms: i64,
 }
@@ -35,7 +35,7 @@ mod tests {
 
     use super::*;
 
-    /// Each tick is given by when it was due and when it began, in ms after the first.
+    /// Each tick is a pair of its due time and its start time, in ms after the first tick.
     fn stamped<const N: usize>(ticks: [(u64, i64); N]) -> [i64; N] {
         let mut timestamps = Timestamps::begin(0);
         ticks.map(|(due, began)| {

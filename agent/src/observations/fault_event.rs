@@ -1,9 +1,10 @@
-//! One report of a fault, before those of a storm are counted together.
+//! One occurrence of a fault, before deduplication.
 
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::FaultKind;
 
-/// Who saw a fault. Several see the same one, so a storm's count is the highest of theirs.
+/// Where an event came from. Several origins report the same fault, so a burst's count is the
+/// highest count of any origin, and not their sum. `faults.json` stores the counts in this order.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FaultOrigin {
     Log,
@@ -20,6 +21,6 @@ pub(crate) struct FaultEvent {
     pub message: Option<String>,
     pub fatal: bool,
     pub origin: FaultOrigin,
-    /// Its number in the kernel log.
+    /// The record's sequence number in the kernel log.
     pub sequence: Option<u64>,
 }

@@ -7,7 +7,8 @@ use gpuinv_model::PciAddress;
 
 use super::{AMD, INTEL, PciDevice, Sysfs};
 
-/// Instinct cards' switches carry the vendor id of AMD's CPUs, as chipsets do, so they go by device id.
+/// The switches on Instinct cards. They share their vendor id with AMD's chipsets, so they are
+/// recognised by device id.
 const INSTINCT_BRIDGES: [(u16, u16); 3] = [(0x1022, 0x14c7), (0x1022, 0x1500), (0x1022, 0x1501)];
 
 #[derive(Clone, Copy)]
@@ -24,7 +25,8 @@ impl LinkLocation {
     }
 }
 
-/// `None` when the real link is out of sight, as in a virtual machine that was given an Arc.
+/// Finds the device that has the card's real link. `None` if that device is not visible, as for an
+/// Arc in a virtual machine.
 pub(crate) fn locate(sysfs: &Sysfs, address: PciAddress) -> Option<LinkLocation> {
     let gpu = sysfs.devices.get(&address)?;
     let on_card = |bridge: &String| {
@@ -59,7 +61,7 @@ pub(crate) fn parse(speed: &str, width: &str) -> Option<(u32, u32)> {
     Some((generation, width.parse().ok().filter(|width| (1..=32).contains(width))?))
 }
 
-/// The starred line of amdgpu's `pp_dpm_pcie`, such as `1: 16.0GT/s, x16 1143Mhz *`.
+/// Parses the line with a star in amdgpu's `pp_dpm_pcie`, such as `1: 16.0GT/s, x16 1143Mhz *`.
 pub(crate) fn current_level(levels: &str) -> Option<(u32, u32)> {
     let current = levels.lines().find(|line| line.trim_end().ends_with('*'))?;
     let (speed, rest) = current.split_once(':')?.1.split_once(", x")?;

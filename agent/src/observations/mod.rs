@@ -1,7 +1,7 @@
-//! What the sources saw, before anything is concluded from it.
+//! The raw data from the sources, before correlation.
 //!
-//! A recording is this file's types as JSON, and old recordings must stay readable: give every new field a
-//! default, and never rename one.
+//! A recording is these types as JSON, and old recordings must stay readable: give every new field
+//! a default, and never rename one.
 
 mod fault_event;
 pub(crate) mod link;
@@ -51,7 +51,7 @@ impl Status {
     }
 }
 
-/// How one source fared, and what it found even so.
+/// The status of one source, and its data. A source that failed may still have partial data.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Outcome<T: Default> {
@@ -87,9 +87,9 @@ pub(crate) struct Sysfs {
     pub devices: BTreeMap<PciAddress, PciDevice>,
     pub kfd: Vec<KfdNode>,
     pub host: Host,
-    /// Files that exist but are closed to this user.
+    /// Files that exist, but that this user may not read.
     pub unreadable: Vec<String>,
-    /// GPUs of which a sensor's file blocks its reader.
+    /// GPUs whose sensor files block when they are read.
     pub stuck_gpus: Vec<PciAddress>,
 }
 
@@ -102,9 +102,9 @@ pub(crate) struct PciDevice {
     pub driver_version: Option<String>,
     /// The physical function, for a virtual one.
     pub physfn: Option<String>,
-    /// Entries of its `drm`, `infiniband` and `net` folders, as `drm/renderD128`.
+    /// The entries of the device's `drm`, `infiniband` and `net` folders, such as `drm/renderD128`.
     pub children: Vec<String>,
-    /// Its name in the machine's own PCI id list.
+    /// The device's name in the machine's own PCI id list.
     pub listed_name: Option<String>,
     /// Contents of small files, trimmed, by name. An absent or unreadable file has no entry.
     pub files: BTreeMap<String, String>,
@@ -117,7 +117,7 @@ pub(crate) struct KfdNode {
     pub id: u64,
     pub properties: BTreeMap<String, u64>,
     pub memory_bytes: Option<u64>,
-    /// Ids of the nodes that it reaches over XGMI.
+    /// The ids of the KFD nodes that this one reaches over XGMI.
     pub xgmi_peers: Vec<u64>,
 }
 
@@ -142,13 +142,13 @@ pub(crate) struct Nvml {
     /// 1000 × major + 10 × minor.
     pub cuda_version: Option<i32>,
     pub gpus: Vec<NvmlGpu>,
-    /// Why each GPU that NVML counts but cannot open was refused, by index.
+    /// The error for each GPU that NVML counts but cannot open, by index.
     pub errors: BTreeMap<u32, String>,
     /// Facts that need more privilege.
     pub unreadable: Vec<String>,
-    /// How many GPUs it counts beyond a node's limit.
+    /// The number of GPUs that were not opened because the node has more than the limit.
     pub unopened_gpus: u32,
-    /// A GPU has more places for MIG devices than are read.
+    /// Whether a GPU has more MIG device slots than the agent reads.
     pub has_unread_mig_devices: bool,
 }
 
@@ -157,7 +157,7 @@ pub(crate) struct Nvml {
 pub(crate) struct NvmlGpu {
     pub index: u32,
     pub bus_id: Option<String>,
-    /// Why it no longer answers, though it could be opened.
+    /// Why the GPU stopped answering after it was opened.
     pub lost: Option<String>,
     /// Device id in the high half, vendor id in the low.
     pub pci_device_id: Option<u32>,
@@ -174,7 +174,7 @@ pub(crate) struct NvmlGpu {
     pub power_limit_mw: Option<u32>,
     pub power_limit_default_mw: Option<u32>,
     pub power_limit_range_mw: Option<(u32, u32)>,
-    /// Now, and after the next reset.
+    /// Whether ECC is on now, and after the next reset.
     pub ecc_enabled: Option<(bool, bool)>,
     pub remapped_correctable: Option<u32>,
     pub remapped_uncorrectable: Option<u32>,
@@ -218,7 +218,7 @@ pub(crate) struct NvLink {
 pub(crate) struct OpenclPlatform {
     pub name: Option<String>,
     pub version: Option<String>,
-    /// Why its devices could not be listed.
+    /// Why the platform's devices could not be listed.
     pub error: Option<String>,
     pub devices: Vec<OpenclDevice>,
 }
@@ -227,7 +227,7 @@ pub(crate) struct OpenclPlatform {
 #[serde(default)]
 pub(crate) struct OpenclDevice {
     pub name: Option<String>,
-    /// AMD's marketing name; its `name` is the instruction set.
+    /// AMD's marketing name. On AMD, `name` is the instruction set.
     pub board_name: Option<String>,
     pub device_type: Option<u64>,
     pub vendor_id: Option<u32>,
@@ -247,11 +247,11 @@ pub(crate) struct OpenclDevice {
     pub registers: Option<u32>,
     pub local_memory_bytes: Option<u64>,
     pub work_group_size: Option<u64>,
-    /// The properties that like devices share and that stay the same, by symbolic name.
+    /// The properties that are constant and equal on devices of one model, by symbolic name.
     pub properties: BTreeMap<String, String>,
 }
 
-/// The values of one moment.
+/// The samples of one tick.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Samples {

@@ -1,4 +1,4 @@
-//! What a PCI device's files say that it is.
+//! Interprets a PCI device's sysfs files: its ids, its kind and its driver.
 
 use gpuinv_model::PciAddress;
 
@@ -8,7 +8,7 @@ pub(crate) const NVIDIA: u16 = 0x10de;
 pub(crate) const AMD: u16 = 0x1002;
 pub(crate) const INTEL: u16 = 0x8086;
 
-/// Makers of GPUs. Other makers' display devices are management consoles or emulated.
+/// GPU vendors. Display devices of other vendors are management consoles or emulated devices.
 const GPU_VENDORS: [(u16, &str); 8] = [
     (NVIDIA, "nvidia"),
     (AMD, "amd"),
@@ -56,7 +56,7 @@ impl PciDevice {
         self.file("uevent")?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('='))
     }
 
-    /// One id of a pair, from its own file or else from its half of the pair in `uevent`.
+    /// Reads an id from its own file, or else from one half of a `VENDOR:DEVICE` pair in `uevent`.
     fn id(&self, file: &str, uevent_key: &str, half: usize) -> Option<u16> {
         let from_uevent = || hex(self.uevent(uevent_key)?.split(':').nth(half)?);
         self.file(file).and_then(hex).or_else(from_uevent)?.try_into().ok()
@@ -82,7 +82,7 @@ impl PciDevice {
         let gpu_maker = self.vendor().and_then(vendor_name).is_some();
         match (class.map(|class| class >> 8), self.vendor()) {
             (Some(0x0300 | 0x0302 | 0x0380), _) if gpu_maker && !console => Role::Gpu,
-            // Instinct cards call themselves accelerators; Intel's devices of this class are NPUs.
+            // Instinct cards have the accelerator class. Intel's devices of this class are NPUs.
             (Some(0x1200), Some(AMD)) => Role::Gpu,
             (Some(0x0680), Some(NVIDIA)) => Role::NvSwitch,
             (Some(0x0200 | 0x0207 | 0x0208 | 0x0c06), _) => Role::NetworkCard,
@@ -106,7 +106,8 @@ impl PciDevice {
 }
 
 impl Sysfs {
-    /// The devices of one role, without virtual functions, which are parts of another.
+    /// The devices with this role. Virtual functions are left out, because they are part of another
+    /// device.
     pub(crate) fn with_role(&self, role: Role) -> impl Iterator<Item = (&PciAddress, &PciDevice)> {
         self.devices
             .iter()
@@ -117,7 +118,7 @@ impl Sysfs {
         self.with_role(Role::Gpu)
     }
 
-    /// The address itself, or for a virtual function that of its card.
+    /// Returns the physical function of a virtual function, and any other address unchanged.
     pub(crate) fn physical(&self, address: PciAddress) -> PciAddress {
         let parent = || self.devices.get(&address)?.physfn.as_ref()?.parse().ok();
         parent().unwrap_or(address)

@@ -1,4 +1,4 @@
-//! The probe's own side of the socket.
+//! The child's side of the probe protocol, which the parent module describes.
 
 use std::{
     env,
@@ -12,17 +12,17 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{PROBE_ARGUMENT, Reply};
 
-/// What a probe does, until its socket is closed.
+/// The main loop of a probe. It returns when the socket is closed.
 pub(crate) type Serve = fn() -> io::Result<()>;
 
-/// Takes one of these roles and never returns, if that is why the process was started.
+/// If the process was started as a probe, serves its role and exits. Otherwise it returns at once.
 pub(crate) fn serve_if_asked(roles: &[(&str, Serve)]) {
     let mut arguments = env::args_os().skip(1);
     if arguments.next().is_none_or(|first| first != PROBE_ARGUMENT) {
         return;
     }
-    // These are niceties that a sandbox may refuse: no orphan, no core file at each retry of a
-    // crashing driver, and a name in `top`.
+    // Die with the parent, write no core file when a driver crashes, and show a name in `top`. A
+    // sandbox may refuse these calls, and the probe works without them.
     let _ = set_parent_process_death_signal(Some(Signal::KILL));
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let _ = rustix::thread::set_name(c"gpuinv-probe");
@@ -33,7 +33,7 @@ pub(crate) fn serve_if_asked(roles: &[(&str, Serve)]) {
     process::exit(if served { 0 } else { 2 })
 }
 
-/// Tells the parent that a step is done, so that the time limit holds for each step and not for all.
+/// Tells the parent that a step is done, which restarts the time limit.
 pub(crate) struct Progress<'a>(&'a UnixStream);
 
 impl Progress<'_> {

@@ -1,7 +1,30 @@
-//! Child processes for the vendor libraries, which crash and hang.
+//! Probes: child processes that run the vendor libraries, because those can crash and hang.
 //!
-//! A probe is this same executable. It takes requests and gives answers as lines of JSON on a socket
-//! that is its standard input; its standard output is no use, because drivers print to it.
+//! # Invariants
+//!
+//! - The agent's own process never loads a vendor library.
+//! - A [`Probe`] has at most one child. No new child starts until the old one has exited, so a hung
+//!   driver cannot make processes pile up.
+//! - One request is in flight at a time. Replies carry no id, so a caller must not cancel
+//!   [`Probe::ask`] and then use the same child again.
+//! - After a timeout, a crash or an unreadable reply the child is ended. The next request starts a
+//!   new one.
+//!
+//! # Protocol
+//!
+//! The child is this executable, started as `gpuinv-agent __probe ROLE`; `probe_roles` lists the
+//! roles. Its standard input is a Unix socket, used in both directions. Its standard output is
+//! discarded, because drivers print to it. Each message is one line of JSON:
+//!
+//! ```text
+//! parent: REQUEST             the role defines the type
+//! child:  "Working"           zero or more times; each restarts the time limit
+//! child:  {"Answer": ANSWER}  once; at most MAX_REPLY_BYTES
+//! ```
+//!
+//! To end a child, the parent closes the socket, then sends SIGTERM, then SIGKILL, with
+//! `EXIT_GRACE_PERIOD` between the steps. Both sides are the same build, so the protocol has no
+//! versions.
 
 mod child;
 
@@ -28,11 +51,11 @@ use crate::observations::{Outcome, Status};
 
 /// The first argument that makes the executable a probe. The second is its role.
 const PROBE_ARGUMENT: &str = "__probe";
-/// Time that a probe gets to end by itself, and then again after SIGTERM.
+/// How long a probe gets to exit after its socket is closed, and again after SIGTERM.
 const EXIT_GRACE_PERIOD: Duration = Duration::from_secs(1);
 const MAX_REPLY_BYTES: u64 = 16 << 20;
 
-/// Each of these would hide GPUs from a probe.
+/// Environment variables that would hide GPUs from a probe.
 const DEVICE_MASKS: [&str; 5] = [
     "CUDA_VISIBLE_DEVICES",
     "HIP_VISIBLE_DEVICES",
@@ -69,13 +92,13 @@ impl ProbeError {
     }
 }
 
-/// Room for one child process, which is started when it is first asked something.
+/// A handle to one child process, which starts at the first request.
 pub(crate) struct Probe {
     role: &'static str,
     environment: Vec<(&'static str, OsString)>,
     time_limit: Duration,
     running: Option<(Child, BufReader<UnixStream>)>,
-    /// A child that was told to end. No other starts until it has.
+    /// Waits for a child that is exiting. No new child starts until this is done.
     ending: Option<JoinHandle<Option<ExitStatus>>>,
 }
 
@@ -127,7 +150,7 @@ impl Probe {
         }
     }
 
-    /// Waits a moment for a closed child. False if it is stuck in the kernel.
+    /// Waits briefly for a closed child to exit. Returns false if it is stuck in the kernel.
     pub(crate) async fn has_ended(&mut self) -> bool {
         self.exit_status().await;
         self.ending.is_none()
@@ -151,7 +174,7 @@ impl Probe {
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())
-            // Ctrl-C is for the agent, which would otherwise report its probes as crashed.
+            // Keep Ctrl-C from reaching the probe, or the agent would report it as crashed.
             .process_group(0);
         for mask in DEVICE_MASKS {
             command.env_remove(mask);
@@ -175,14 +198,15 @@ impl Probe {
     }
 }
 
-/// The closed socket ends a healthy child. SIGTERM comes before SIGKILL so that a driver may clean up.
+/// Ends a child whose socket is closed. A healthy one exits by itself. SIGTERM comes before SIGKILL
+/// so that a driver can clean up.
 async fn end(mut child: Child) -> Option<ExitStatus> {
     for signal in [Signal::TERM, Signal::KILL] {
         if let Ok(status) = timeout(EXIT_GRACE_PERIOD, child.wait()).await {
             return status.ok();
         }
         if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
-            // It can only fail because the child has just ended.
+            // The signal can fail only if the child has just exited.
             let _ = kill_process(pid, signal);
         }
     }

@@ -1,6 +1,6 @@
-//! Takes out of a recording all that names a machine, a card or a person, so that it can be shared.
+//! Removes the names of machines, cards and people from a recording, so that it can be shared.
 //!
-//! What is left correlates as the original does.
+//! The result correlates in the same way as the original.
 
 use super::pseudonyms::Pseudonyms;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     observations::{NvmlGpu, Observations, PciDevice, ProcessOwner, Sysfs},
 };
 
-/// Paths that start so are the same on every machine.
+/// Paths in these folders are the same on every machine, so they are kept.
 const SYSTEM_FOLDERS: [&str; 6] = ["/dev/", "/etc/", "/lib/", "/proc/", "/sys/", "/usr/"];
 
 pub(crate) fn anonymize(seen: &mut Observations) {
@@ -70,7 +70,7 @@ fn nvml_gpu(gpu: &mut NvmlGpu, names: &mut Pseudonyms) {
     }
 }
 
-/// A cgroup's path can name anything, so a new one is made that only tells of a job and a pod.
+/// A cgroup path can contain any name, so it is replaced by one that holds only a job and a pod.
 fn owner(owner: &mut ProcessOwner, names: &mut Pseudonyms) {
     replace(&mut owner.name, |name| names.name("process", name));
     replace(&mut owner.user, |user| names.name("user", user));
@@ -81,7 +81,7 @@ fn owner(owner: &mut ProcessOwner, names: &mut Pseudonyms) {
     });
 }
 
-/// A sysroot or a driver may lie in somebody's home.
+/// Shortens the paths in a message. A sysroot or a driver may be in a user's home folder.
 fn without_private_folders(reason: &str) -> String {
     let word = |word: &str| match word.rsplit_once('/') {
         Some((folder, file))

@@ -49,7 +49,7 @@ pub(crate) fn from_json(json: &str) -> anyhow::Result<Observations> {
     Ok(seen)
 }
 
-/// An earlier file stays until the new one is whole. A pipe or a device is written to, not replaced.
+/// Saves a recording. A regular file is replaced atomically; a pipe or a device is written to.
 pub(crate) fn save(path: &Path, observations: &Observations) -> anyhow::Result<()> {
     let json = to_json(observations)?;
     let saved = match fs::metadata(path) {

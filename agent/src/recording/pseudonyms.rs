@@ -1,7 +1,7 @@
-//! Made-up values in the form of real ones.
+//! Pseudonyms that have the same format as the real values.
 //!
-//! They are drawn at random and not derived, so nothing leads back to the real value, and two anonymized
-//! machines do not claim the same card. Equal values get equal pseudonyms, and placeholders stay.
+//! They are random, so the real value cannot be recovered, and two anonymized machines do not share
+//! a card. Equal values get equal pseudonyms. Placeholders are not changed.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ impl Pseudonyms {
         *self.0.entry(real.to_string()).or_insert_with(|| fastrand::u128(..))
     }
 
-    /// As `user-3fa9c2`.
+    /// A pseudonym such as `user-3fa9c2`.
     pub(super) fn name(&mut self, kind: &str, real: &str) -> String {
         format!("{kind}-{:06x}", self.number(format!("{kind} {real}")) % (1 << 24))
     }
@@ -29,7 +29,7 @@ impl Pseudonyms {
         id.map_or(real, |id| self.number(id).to_be_bytes())
     }
 
-    /// Agrees with [`Pseudonyms::uuid_bytes`], and keeps NVML's prefix.
+    /// Gives the same pseudonym as [`Pseudonyms::uuid_bytes`], and keeps NVML's prefix.
     pub(super) fn uuid(&mut self, real: &str) -> String {
         let prefix = ["GPU-", "MIG-"].into_iter().find(|prefix| real.starts_with(prefix));
         let prefix = prefix.unwrap_or_default();
@@ -57,7 +57,7 @@ impl Pseudonyms {
         if matches!(real, 0 | u64::MAX) { real } else { self.number(real) as u64 }
     }
 
-    /// AMD's unique id, as its file in sysfs gives it. What is no such id is dropped.
+    /// AMD's unique id, as its sysfs file gives it. Text that is not a valid id is dropped.
     pub(super) fn amd_id_text(&mut self, real: &str) -> String {
         u64::from_str_radix(real, 16)
             .map(|id| format!("{:016x}", self.amd_id(id)))

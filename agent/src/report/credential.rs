@@ -1,4 +1,4 @@
-//! The secret that speaks for this node, and how the server comes to know it.
+//! The node's own secret, and how it is registered with the server by joining.
 
 use std::path::PathBuf;
 
@@ -14,15 +14,16 @@ pub(crate) const FILE: &str = "credential";
 
 #[derive(Clone)]
 pub(crate) struct Credential {
-    /// With the node's own secret, or with none for a server that runs without tokens.
+    /// Access with the node's own secret. It has no secret if the server runs without tokens.
     pub own: Access,
-    /// With the token that the operator gave.
+    /// Access with the join token that the operator gave.
     joining: Access,
     file: Option<PathBuf>,
 }
 
 impl Credential {
-    /// A new secret is saved before any server hears of it, so that a crash cannot lock the node out.
+    /// Loads the node's secret, or creates one. A new secret is saved before it is registered, so
+    /// that a crash cannot lock the node out.
     pub(crate) fn load(given: Access, file: PathBuf) -> anyhow::Result<Self> {
         let mut saved = Token::read(&file).ok();
         if let Some((saved, given)) = saved.as_mut().zip(given.token.as_ref()) {
@@ -36,21 +37,22 @@ impl Credential {
         Ok(credential)
     }
 
-    /// For a node that has no disk, and is the same node each time that it is given this token.
+    /// Derives the secret from the token and the node's name, for a simulated node that has no
+    /// disk.
     pub(crate) fn derived(given: Access, node: &str) -> Self {
         let own = given.with_token(given.token.as_ref().map(|token| token.derive(node)));
         Self { own, joining: given, file: None }
     }
 
-    /// The way to a server that runs without tokens, for a node that has a secret from before. Only
-    /// `http://` allows it, so that nobody can talk an agent out of TLS.
+    /// Access without a secret, for a node that has one from before its server turned tokens off.
+    /// It needs `http://` addresses, so that an attacker cannot downgrade an agent from TLS.
     pub(crate) fn plaintext_access(&self) -> Option<Access> {
         let asked_for =
             self.joining.token.is_none() && self.joining.servers().iter().all(ServerUrl::is_plain);
         (asked_for && self.own.token.is_some()).then(|| self.joining.clone())
     }
 
-    /// Does nothing without a token to join with.
+    /// Creates and saves a new secret. Does nothing if there is no join token.
     pub(crate) fn renew(&mut self) -> anyhow::Result<()> {
         let Some(given) = &self.joining.token else { return Ok(()) };
         let secret = Token::generate(given.authority).map_err(anyhow::Error::msg)?;

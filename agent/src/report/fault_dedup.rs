@@ -1,4 +1,7 @@
-//! Turns sightings of faults into reports: each at once, none twice, and a storm as one with a count.
+//! Fault deduplication: turns fault events into the faults that are reported.
+//!
+//! Events with the same kind, code and address form a burst, which is one fault with a count. A new
+//! fault is reported at once. A burst that grows is reported again with the same id.
 
 use gpuinv_model::{
     PciAddress, limits,
@@ -11,19 +14,20 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{clock::RunClock, observations::FaultEvent};
 
-/// The same fault after this much quiet is a new one.
+/// An event that comes later than this after the previous one starts a new burst.
 const MAX_BURST_GAP_MS: i64 = MINUTE;
 const MAX_REPORT_GAP_MS: i64 = 10 * MINUTE;
 
-/// Kept in the state folder, so that a restarted agent goes on where it stopped.
+/// Saved as `faults.json`, so that a restarted agent does not report old faults again. The field
+/// names are that file's keys: do not rename them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct FaultDedup {
     boot_id: Option<String>,
-    /// Kernel log records before this one have been counted.
+    /// Kernel log records with a lower sequence number have been counted.
     next_sequence: u64,
     open: Vec<Burst>,
-    /// When the machine booted, by the clock that the storms' times are on.
+    /// When the machine booted, by the clock that the bursts' times use.
     boot_time_ms: Option<i64>,
 }
 
@@ -33,7 +37,7 @@ struct Burst {
     kind: i32,
     code: u32,
     pci: PciAddress,
-    /// By witness.
+    /// The number of events from each `FaultOrigin`.
     counts: [u32; 3],
     first_time_ms: i64,
     last_time_ms: i64,
@@ -44,8 +48,8 @@ struct Burst {
 }
 
 impl FaultDedup {
-    /// These storms, or none if the machine may have been booted since. A boot numbers the kernel log
-    /// anew, so the old position would hide its faults.
+    /// Clears the state unless the boot id is known and unchanged. Kernel log numbers restart at
+    /// each boot, so the old position would hide new faults.
     pub(crate) fn reset_if_rebooted(self, boot_id: &Option<String>) -> Self {
         if boot_id.is_some() && self.boot_id == *boot_id {
             self
@@ -54,7 +58,8 @@ impl FaultDedup {
         }
     }
 
-    /// Puts the times on this run's clock. The wall clock may have been set since the last run began.
+    /// Converts the saved times to this run's clock. The wall clock may have been set since the
+    /// last run started.
     pub(crate) fn shift_to_clock(mut self, clock: RunClock) -> Self {
         let old_ms = self.boot_time_ms.replace(clock.boot_time_ms);
         let step_ms = old_ms.map_or(0, |old_ms| clock.boot_time_ms.saturating_sub(old_ms));
@@ -85,7 +90,8 @@ impl FaultDedup {
         self.open[at].add(event);
     }
 
-    /// New faults, and storms that have grown. A long storm is reported ever less often.
+    /// Returns the new faults and the bursts that have grown. The longer a burst lasts, the less
+    /// often it is reported.
     pub(crate) fn drain_due(&mut self, now_ms: i64) -> Vec<Fault> {
         let over = |burst: &Burst| now_ms.saturating_sub(burst.last_time_ms) > MAX_BURST_GAP_MS;
         let unreported = |burst: &Burst| burst.count() > burst.reported_count;
@@ -101,8 +107,8 @@ impl FaultDedup {
 }
 
 impl Burst {
-    /// The id comes from the log where it can, so even an agent that lost its state repeats it and the
-    /// server knows the fault again.
+    /// Starts a burst. The id uses the kernel log's sequence number if there is one. An agent that
+    /// lost its state then computes the same id, and the server recognises the duplicate.
     fn begin(event: &FaultEvent, boot_id: &Option<String>) -> Self {
         let FaultEvent { kind, code, pci, time_ms, .. } = *event;
         let start = event.sequence.unwrap_or(time_ms as u64);

@@ -1,4 +1,7 @@
-//! Turns what was observed into numbered messages, and hands them to the uplink through the spool.
+//! Turns observations into numbered messages, and delivers them to the server.
+//!
+//! The [`Reporter`] appends one message for each tick to the `spool`. The `uplink` task sends from
+//! the spool, so a tick never waits for the network.
 
 pub(crate) mod credential;
 pub(crate) mod fault_dedup;
@@ -22,10 +25,10 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{clock::RunClock, correlate, observations::Observations};
 
-/// What the operator says of the node.
+/// The node's identity and settings, which are fixed for a run.
 pub(crate) struct NodeConfig {
     pub name: String,
-    /// Tells this installation, in this boot, from another that has the same name.
+    /// Identifies this installation in this boot, among others that use the same name.
     pub instance: u64,
     /// Like `instance`, but the same in every boot.
     pub installation: u64,
@@ -39,12 +42,12 @@ pub(crate) struct Reporter {
     config: NodeConfig,
     outbox: Arc<Outbox>,
     uplink: JoinHandle<()>,
-    /// For a made-up node, in place of the measured one.
+    /// Replaces the measured clock skew on a simulated node.
     pub simulated_skew_s: Option<i64>,
     sequence: u64,
     inventory: Inventory,
     inventory_is_new: bool,
-    /// What a limit has kept out of the inventory.
+    /// What was left out of the inventory because of a limit.
     omissions: Vec<String>,
     status: Option<NodeStatus>,
 }
@@ -87,7 +90,7 @@ impl Reporter {
         }
     }
 
-    /// With the credential that the node has now.
+    /// The access to the server, with the node's current credential.
     pub(crate) fn access(&self) -> Access {
         self.outbox.access()
     }
@@ -96,7 +99,7 @@ impl Reporter {
         self.inventory_is_new
     }
 
-    /// Tries again what a failing disk has refused the spool.
+    /// Retries the spool's failed disk operations.
     pub(crate) fn save(&self) {
         self.outbox.spool().retry_disk();
     }
@@ -105,7 +108,7 @@ impl Reporter {
         &self.inventory.gpus
     }
 
-    /// Correlates anew. The inventory goes with the next tick if it has changed.
+    /// Rebuilds the inventory. If it has changed, the next tick's message carries it.
     pub(crate) fn observe(&mut self, seen: &Observations, paused: bool) {
         let (mut inventory, omissions) = correlate::inventory_and_omissions(seen);
         self.omissions = omissions;

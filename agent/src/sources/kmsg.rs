@@ -15,9 +15,10 @@ use crate::{
     observations::{FaultEvent, FaultOrigin, Observations, Outcome, Status},
 };
 
-/// The kernel refuses a read that its record, at most 8 KiB, does not fit.
+/// The read buffer's size. A record has at most 8 KiB, and the kernel fails a read that it does not
+/// fit in.
 const RECORD_BYTES: usize = 16 << 10;
-/// Keeps a flooded log from holding up a tick.
+/// The limit on reads in one tick, so that a flooded log cannot delay the tick.
 const MAX_READS: usize = 20_000;
 const FELL_OFF_THE_BUS: u32 = 79;
 
@@ -54,7 +55,8 @@ impl KernelLog {
         let mut buffer = [0; RECORD_BYTES];
         for round in 0..MAX_READS {
             match self.file.read(&mut buffer) {
-                // A saved log may lack its last newline. It has had a tick's time to come.
+                // A saved log may lack its last newline. None has come for a whole tick, so end the
+                // line.
                 Ok(0) if round == 0 && !self.partial.is_empty() => self.partial.push(b'\n'),
                 Ok(count @ 1..) => self.partial.extend_from_slice(&buffer[..count]),
                 // Records were overwritten unread; the next read gives the oldest that is left.
@@ -73,8 +75,8 @@ impl KernelLog {
     }
 }
 
-/// A record is `priority,sequence,microseconds,flags;text`. A line without that header, as in saved
-/// `dmesg` output, is known by its number.
+/// Parses a record, `priority,sequence,microseconds,flags;text`. A line without that header, as in
+/// saved `dmesg` output, uses `line_number` as its sequence number.
 pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Option<FaultEvent> {
     let with_header = line.split_once(';').and_then(|(header, text)| {
         let mut fields = header.split(',').map(|field| field.parse::<i64>().ok());

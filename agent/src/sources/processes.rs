@@ -5,7 +5,8 @@ use std::{collections::BTreeMap, path::Path};
 use super::small_files::{entry, read};
 use crate::observations::ProcessOwner;
 
-/// Reads `comm` and not `cmdline`, which can hold secrets and blocks on a process stuck in the driver.
+/// Looks up each process's name, user and cgroup. The name comes from `comm`, because `cmdline` can
+/// hold secrets, and blocks if the process is stuck in the driver.
 pub(crate) fn owners(root: &Path, pids: &[u32]) -> BTreeMap<u32, ProcessOwner> {
     let owner = |&pid: &u32| {
         let file = |name: &str| read(root.join(format!("proc/{pid}/{name}")));
@@ -18,7 +19,8 @@ pub(crate) fn owners(root: &Path, pids: &[u32]) -> BTreeMap<u32, ProcessOwner> {
     pids.iter().map(owner).collect()
 }
 
-/// Under another root this system's user database would name the wrong people.
+/// Looks up a user's name. Under `--sysroot` it reads that root's `passwd`, because this system's
+/// user database would give wrong names.
 fn user_name(root: &Path, uid: u32) -> Option<String> {
     if root == Path::new("/") {
         return Some(uzers::get_user_by_uid(uid)?.name().to_string_lossy().into_owned());

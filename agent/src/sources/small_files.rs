@@ -1,4 +1,4 @@
-//! Reading the kernel's small files, any of which may be absent, closed to us, or not UTF-8.
+//! Reads the kernel's small files, any of which may be absent, unreadable or not UTF-8.
 
 use std::{
     fs::{self, File},
@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-/// Far more than the start of any file that is read this way.
+/// Only this much of a file is read. The values that we need come far earlier.
 const MAX_BYTES: u64 = 64 << 10;
 
 pub(super) fn try_read(path: impl AsRef<Path>) -> io::Result<String> {

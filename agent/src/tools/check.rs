@@ -41,7 +41,7 @@ pub(crate) struct Check {
     output: Output,
 }
 
-/// One device's result, or that of a driver or platform that did not get as far as devices.
+/// The result for one device, or for a driver or platform that failed before it listed devices.
 #[derive(Default)]
 struct Checked {
     platform: Option<String>,
@@ -77,7 +77,7 @@ impl Check {
     }
 }
 
-/// One device after the other, because two platforms may drive the same GPU.
+/// Checks the devices one at a time, because two platforms may drive the same GPU.
 async fn check_all(found: &mut InstalledPlatforms, source: Option<KernelSource>) -> Vec<Checked> {
     let mut results = Vec::new();
     for platform in &mut found.platforms {
@@ -112,12 +112,13 @@ fn read_source(path: &Path, options: &str) -> anyhow::Result<KernelSource> {
         bytes.len() as u64 <= MAX_SOURCE_BYTES,
         "{name} is over 16 MiB; name a file of OpenCL C"
     );
-    // A compiler would stop at the first one, and pass a file that it had not read.
+    // A compiler would stop at the first NUL, and accept a file that it had not read in full.
     ensure!(!bytes.contains(&0), "{name} has NUL bytes; save it as UTF-8 text");
     let text = String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned();
     ensure!(!text.trim().is_empty(), "{name} is empty; name a file of OpenCL C");
 
-    // Headers beside the file are found as a C compiler finds them. Drivers agree on no quoting.
+    // Add the file's folder to the include path, as a C compiler does. A path that needs quoting is
+    // skipped, because drivers disagree on how to quote.
     let folder =
         path.canonicalize().ok().and_then(|path| Some(path.parent()?.to_str()?.to_owned()));
     let plain =

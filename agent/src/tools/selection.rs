@@ -34,10 +34,10 @@ struct Item {
 #[derive(Clone, Debug)]
 enum Name {
     All,
-    /// The first and the last.
+    /// A range of indices, with both ends included.
     Indices(u32, u32),
     Pci(PciAddress),
-    /// Its start, in lower case and without `GPU-`.
+    /// The start of a UUID, in lower case and without `GPU-`.
     Uuid(String),
     /// Part of a platform's name in lower case, and an index there.
     Opencl(String, u32),
@@ -78,7 +78,7 @@ impl Item {
         Some(Self { typed: typed.to_owned(), vendor, name })
     }
 
-    /// Positions in `gpus`. Every index of a range must exist.
+    /// Returns the positions in `gpus` that this item selects. Every index of a range must exist.
     fn find(&self, gpus: &[Candidate]) -> anyhow::Result<Vec<usize>> {
         let of_vendor =
             |gpu: &Candidate| self.vendor.is_none_or(|it| gpu.vendor.as_deref() == Some(it));
@@ -89,7 +89,8 @@ impl Item {
         let found = match &self.name {
             Name::All => pool.clone(),
             Name::Indices(first, last) => {
-                // NVIDIA's GPUs go by NVML's index only. Others have none, and go by their order.
+                // NVIDIA GPUs are selected by NVML's index. Other GPUs have none, so their position
+                // is used.
                 let by_nvml = !those(&|gpu| gpu.vendor.as_deref() == Some("nvidia")).is_empty();
                 let one = |index| match by_nvml {
                     true => those(&|gpu| gpu.index == Some(index)).pop(),
@@ -136,7 +137,7 @@ impl Name {
         let uuid = || {
             let bare = bare_uuid(text);
             let is_hex = bare.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
-            // Without its prefix, only a whole one is told from other names.
+            // Without `GPU-`, a short UUID could be confused with other kinds of name.
             let long_enough = bare.len() >= if bare.len() < text.len() { 1 } else { 16 };
             (is_hex && long_enough).then_some(Self::Uuid(bare))
         };
@@ -155,7 +156,7 @@ impl Name {
 }
 
 impl Selection {
-    /// The positions in `gpus` of those that are named, in order and once each.
+    /// Returns the positions in `gpus` of the selected GPUs.
     pub(crate) fn find(&self, gpus: &[Candidate]) -> anyhow::Result<BTreeSet<usize>> {
         let each: Vec<_> = self.0.iter().map(|item| item.find(gpus)).collect::<Result<_, _>>()?;
         Ok(each.into_iter().flatten().collect())

@@ -205,7 +205,7 @@ fn a_gpu_with_values_that_cannot_be_read_is_kept_and_healthy() {
 }
 
 #[test]
-fn a_file_that_blocks_the_first_survey_does_not_hide_the_gpus() {
+fn a_file_that_blocks_the_first_full_read_does_not_hide_the_gpus() {
     let machine = nvidia_machine(1);
     machine.plug(radeon("0000:20:00.0"));
     BlockedFile::new(&machine, "0000:20:00.0", "vbios_version");

@@ -7,7 +7,7 @@ use gpuinv_proto::v1::{Fault, FaultKind};
 
 use crate::support::*;
 
-/// Waits until the faults, each as its newest report has it, are these addresses, codes and counts.
+/// Waits until the newest report of each fault has these addresses, codes and counts.
 #[track_caller]
 fn wait_for_faults(server: &Server, expected: &[(&str, u32, u32)]) -> Vec<Fault> {
     let faults = || {

@@ -1,4 +1,4 @@
-//! The depth of an NVIDIA GPU's inventory.
+//! The detailed facts of an NVIDIA GPU.
 
 use gpuinv_drivers::{Machine, nvidia_uuid};
 use serde_json::json;

@@ -1,4 +1,4 @@
-//! Nothing is cut to a limit in silence.
+//! The agent reports everything that it leaves out because of a limit.
 
 use gpuinv_drivers::{Machine, wait_for};
 use gpuinv_proto::v1::NodeStatus;

@@ -15,7 +15,7 @@ use crate::support::*;
 const POD: &str = "0a1b2c3d-1111-2222-3333-444455556666";
 const AMD_ID: u64 = 0x12ab_34cd_56ef_7890;
 
-/// It has every kind of name and identifier.
+/// A machine with every kind of name and identifier.
 fn named_machine() -> Machine {
     let machine = nvidia_machine(2);
     machine.write("etc/machine-id", "00112233445566778899aabbccddeeff");
@@ -29,7 +29,7 @@ fn named_machine() -> Machine {
         machine.push(&format!("{gpu}/processes"), json!({"pid": 40 + index}));
         machine.set(&format!("{gpu}/fabric"), json!({"cluster": vec![0xab; 16], "clique": 9}));
         machine.set(&format!("{gpu}/serial"), "1650000000001");
-        // Only the UUID can join these.
+        // Only the UUID can match these devices to their GPUs.
         machine.unset(&format!("{NVIDIA_DEVICES}/{index}/khr_address"));
         machine.unset(&format!("{NVIDIA_DEVICES}/{index}/nvidia_slot"));
     }
@@ -60,7 +60,7 @@ fn replay(recording: &Path) -> Scan {
     Scan::by(agent(&Machine::new()).args(["scan", "--replay"]).arg(recording))
 }
 
-/// Keeps of these fields, at any depth, only whether they are known.
+/// Replaces the values of these fields, at any depth, with whether they are known.
 fn blur(value: &mut Value, fields: &[&str]) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(|item| blur(item, fields)),

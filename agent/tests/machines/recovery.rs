@@ -37,7 +37,7 @@ fn a_hung_probe_gets_sigterm_then_sigkill_and_only_then_a_successor() {
     assert_eq!(reason, "NVML gave no answer within 1s");
     server.wait_for_states(&[GpuState::Unresponsive]);
 
-    // A change on the bus asks for a new probe at once.
+    // A change on the bus starts a new probe at once.
     machine.add_nvidia_gpu("0000:11:00.0");
     wait_until("a new probe", || noted(&machine, "nvml init").last() != Some(&stuck));
     assert!(!Path::new(&format!("/proc/{stuck}")).exists());
@@ -97,7 +97,7 @@ fn a_lost_gpu_is_unresponsive_until_it_answers_again() {
     server.wait_for_states(&[GpuState::Ok; 2]);
     machine.set("/nvml/gpus/0/faults/*", GPU_IS_LOST);
     server.wait_for_states(&[GpuState::Unresponsive, GpuState::Ok]);
-    // The next probe cannot even open it.
+    // The next probe cannot even open the GPU.
     server.wait_for_inventory(|all| all.gpus[0].index.is_none());
     server.wait_for_samples(Metric::Temp, &[None, Some(35)]);
     machine.unset("/nvml/gpus/0/faults");
@@ -127,7 +127,7 @@ fn a_hung_sensor_is_told_and_heals_and_the_other_gpu_is_sampled_throughout() {
 }
 
 #[test]
-fn a_hung_survey_keeps_the_gpus_and_their_samples_and_heals() {
+fn a_hung_full_read_keeps_the_gpus_and_their_samples_and_heals() {
     let (machine, server) = (Machine::new(), Server::start());
     let gpu = "0000:03:00.0";
     machine.plug(radeon(gpu).file("gpu_busy_percent", 1));

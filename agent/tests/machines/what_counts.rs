@@ -1,4 +1,4 @@
-//! What is a GPU, what is part of one, and what is none.
+//! Which devices count as a GPU, as part of one, or as neither.
 
 use std::fs;
 

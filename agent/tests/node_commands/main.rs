@@ -28,7 +28,7 @@ fn run(machine: &Machine, words: &str) -> Ran {
     agent(machine, words).output().unwrap().into()
 }
 
-/// An output whose reader has left.
+/// A pipe whose reading end is closed.
 fn closed_pipe() -> Stdio {
     io::pipe().unwrap().1.into()
 }
@@ -59,7 +59,7 @@ impl Ran {
         serde_json::from_str(&self.out).unwrap()
     }
 
-    /// It said one line on standard error, which has this part.
+    /// Asserts that standard error is one line, which contains this text.
     #[track_caller]
     fn says(self, part: &str) -> Self {
         assert!(self.err.contains(part) && self.err.lines().count() == 1, "{}", self.err);

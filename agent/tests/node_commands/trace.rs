@@ -25,7 +25,8 @@ impl<'a> Tracing<'a> {
         let script = format!("{setup}\n: > started\nread line\nexit 0");
         command.args("trace --summary summary.json".split(' ')).args(options.split(' '));
         command.args(["--", "sh", "-c", &script]);
-        // In a group of its own it is never in a terminal's foreground, wherever the tests run.
+        // Its own process group keeps the trace out of a terminal's foreground, wherever the tests
+        // run.
         command
             .process_group(0)
             .stdin(Stdio::piped())

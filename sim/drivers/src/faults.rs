@@ -22,7 +22,7 @@ unsafe extern "C" {
     safe fn raise(number: c_int) -> c_int;
 }
 
-/// Acts out the fault that the object at `pointer` has for `function`. `Err` is the code to return.
+/// Injects the fault that the object at `pointer` has for `function`. `Err` is the code to return.
 pub(crate) fn inject_fault(pointer: &str, function: &str) -> Result<(), i64> {
     let fault = || {
         let scenario = scenario::current();
@@ -44,7 +44,7 @@ pub(crate) fn inject_fault(pointer: &str, function: &str) -> Result<(), i64> {
 }
 
 pub(crate) fn crash() {
-    // SAFETY: this restores the default action. Rust's own handler would let a raised signal pass.
+    // SAFETY: this restores the default action. Rust's own handler would ignore a raised signal.
     unsafe { signal(SIGSEGV, None) };
     raise(SIGSEGV);
 }

@@ -1,8 +1,8 @@
 //! The pointers through which C functions answer.
 #![allow(unsafe_code)]
 
-/// Null, or room that a C caller has given. Only an exported function's arguments are of this type, and
-/// its caller vouches for them.
+/// A C caller's output pointer, which may be null. Only arguments of exported functions have this
+/// type, and the caller guarantees that they are valid.
 #[repr(transparent)]
 pub(crate) struct Out<T>(*mut T);
 

@@ -40,7 +40,7 @@ pub(crate) fn notes(folder: &Path) -> Vec<Note> {
     journal.split_inclusive('\n').filter_map(note).collect()
 }
 
-/// The lock lets a test tell that the file is open, and ends when it is closed.
+/// Opens and locks the device file. The lock lets a test see that the file is open.
 pub(crate) fn open_device() {
     let device = File::open(scenario::folder().join(DEVICE)).ok();
     *OPEN_DEVICE.lock().unwrap_or_else(PoisonError::into_inner) =

@@ -1,4 +1,4 @@
-//! Which GPU an OpenCL device is. Order is never evidence.
+//! Matches an OpenCL device to a GPU, by UUID or PCI address. The order of devices is never used.
 
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::GpuFacts;
@@ -10,7 +10,7 @@ use crate::{
 
 pub(super) enum Match {
     Gpu(usize),
-    /// No other source sees it.
+    /// The device is a GPU that no other source sees.
     New(Option<PciAddress>),
     Unclear(String),
 }
@@ -31,13 +31,14 @@ impl ClaimedAddress {
 }
 
 impl OpenclDevice {
-    /// A vendor's private query tells the vendor even when the id is missing.
+    /// The device's vendor. If the id is missing, a vendor-specific query that works identifies it.
     pub(super) fn vendor(&self) -> Option<&'static str> {
         let by_query = || self.nvidia_bus.map(|_| NVIDIA).or(self.amd_topology.map(|_| AMD));
         vendor_name(self.vendor_id.and_then(|id| id.try_into().ok()).or_else(by_query)?)
     }
 
-    /// Only NVIDIA's is the card's own; others build theirs from the PCI address.
+    /// The card's UUID, from NVIDIA's driver only. Other drivers derive their UUID from the PCI
+    /// address.
     pub(super) fn card_uuid(&self) -> Option<String> {
         let from_nvidias_driver = self.nvidia_bus.is_some() || self.compute_capability.is_some();
         let uuid = self.uuid.filter(|_| from_nvidias_driver)?;
@@ -48,7 +49,7 @@ impl OpenclDevice {
         self.claims().into_iter().find_map(|claim| claim.in_domain(claim.domain?))
     }
 
-    /// Most trusted first.
+    /// The addresses that the device reports, the most reliable first.
     fn claims(&self) -> Vec<ClaimedAddress> {
         let mut claims = Vec::new();
         // Drivers for GPUs that are not on the PCI bus answer with zeros.
@@ -57,7 +58,8 @@ impl OpenclDevice {
             claims.push(ClaimedAddress { domain: Some(domain), bus: bus & 0xff, device, function });
         }
         if let Some((bus, slot)) = self.nvidia_bus.zip(self.nvidia_slot) {
-            // Drivers give the plain device number, though much code takes it for device and function.
+            // Drivers report the plain device number, but many programs read it as device and
+            // function. Try both.
             let plain = ClaimedAddress {
                 domain: self.nvidia_domain,
                 bus: bus & 0xff,
@@ -82,8 +84,8 @@ impl OpenclDevice {
     }
 }
 
-/// `candidates` are the GPUs that the device could be, with their positions. `has_twin` says that its
-/// platform has another GPU device of the same vendor.
+/// Finds the GPU that `device` is among `candidates`, which are GPUs with their positions.
+/// `has_twin` means that the device's platform has another GPU of the same vendor.
 pub(super) fn find(
     device: &OpenclDevice,
     candidates: &[(usize, &GpuFacts)],

@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::clean;
 use crate::observations::{OpenclDevice, OpenclPlatform, Sysfs};
 
-/// Returns the devices that are tied to no GPU.
+/// Adds the OpenCL devices to `gpus`. Returns the devices that match no GPU.
 pub(super) fn join(
     gpus: &mut Vec<GpuFacts>,
     platforms: &[OpenclPlatform],
@@ -25,7 +25,8 @@ pub(super) fn join(
             (0..).zip(&platform.devices).map(move |(index, device)| (number, index, device))
         })
         .collect();
-    // Where OpenCL alone knows a GPU, the view with the whole address must found it.
+    // If only OpenCL sees a GPU, the device with the complete PCI address must be the one that
+    // creates it.
     devices.sort_by_key(|(_, _, device)| device.whole_address().is_none());
 
     let mut others = Vec::new();
@@ -40,7 +41,8 @@ pub(super) fn join(
             device_type(other) == DeviceType::Gpu && other.vendor() == device.vendor()
         };
         let has_twin = platforms[number].devices.iter().filter(alike).count() > 1;
-        // Two devices of one platform are two GPUs, unless they give one address, as partitions do.
+        // Two devices of one platform are two GPUs, unless they have the same address, as
+        // partitions do.
         let candidate = |&(at, gpu): &(usize, &GpuFacts)| {
             created_by.get(&at) != Some(&number) || gpu.pci.is_some()
         };
@@ -66,7 +68,7 @@ pub(super) fn join(
     others
 }
 
-/// A driver that is registered twice lists the same platform twice.
+/// Removes duplicates. A driver that is registered twice lists the same platform twice.
 fn distinct(platforms: &[OpenclPlatform]) -> Vec<&OpenclPlatform> {
     let mut distinct = Vec::new();
     for platform in platforms {
@@ -123,7 +125,8 @@ fn view(
     }
 }
 
-/// Fills in only what no other source gave: OpenCL sees a partition, or what is left for programs.
+/// Fills in only the facts that no other source gave. OpenCL's values may describe one partition,
+/// or only the memory that programs can use.
 fn describe(gpu: &mut GpuFacts, view: OpenclView, device: &OpenclDevice) {
     fn fill<T>(fact: &mut Option<T>, value: Option<T>) {
         *fact = fact.take().or(value);
@@ -142,7 +145,8 @@ fn describe(gpu: &mut GpuFacts, view: OpenclView, device: &OpenclDevice) {
     if gpu.partitions.is_empty() {
         fill(&mut gpu.sm_count, device.compute_units);
     }
-    // Under MIG the UUID is an instance's, and without NVML only the name gives that away.
+    // Under MIG the UUID belongs to an instance. Without NVML, only the driver's device name shows
+    // that MIG is on.
     if whole_and_unmeasured && !view.name.as_ref().is_some_and(|name| name.contains(" MIG ")) {
         fill(&mut gpu.uuid, device.card_uuid());
     }

@@ -1,6 +1,6 @@
-//! The default state folder, where nodes may share a home folder.
+//! Chooses the default state folder. Several nodes may share one home folder, as on NFS.
 //!
-//! The first node has `agent`, and each other one has `agent-NODE` beside it.
+//! The first node gets `agent`. Each other node gets `agent-NODE` next to it.
 
 use std::{
     fs::{self, DirBuilder},
@@ -20,7 +20,7 @@ use crate::daemon::{
     state::{INSTALLATION_FILE, Installation, move_installation, set_aside_folder},
 };
 
-/// A file's name has at most 255 bytes, and a node's nearly as many.
+/// A file name is limited to 255 bytes, so a longer node name is cut and gets a hash.
 const MAX_NAME_BYTES: usize = 200;
 
 fn beside(first: &Path, node: &str) -> PathBuf {
@@ -37,16 +37,17 @@ fn owner(folder: &Path) -> Option<String> {
     Some(serde_json::from_slice::<Installation>(&bytes).ok()?.node)
 }
 
-/// The folder that `node` has, or would get.
+/// Returns the folder that `node` owns or would get. `first` is the path of `agent`.
 pub(crate) fn find(first: &Path, node: &str) -> PathBuf {
     let own = beside(first, node);
     if own.exists() || owner(first).is_some_and(|owner| owner != node) { own } else { first.into() }
 }
 
-/// Like [`find`], but of nodes that start together only one gets the first folder.
+/// Like [`find`], but also reserves the folder. If nodes start together, only one gets `first`.
 pub(crate) fn reserve(first: &Path, node: &str) -> PathBuf {
     if find(first, node) == first && !first.join(INSTALLATION_FILE).exists() {
-        // Another node has won, or the folder cannot be written, which shows when it is claimed.
+        // This fails if another node was faster, or if the folder cannot be written.
+        // `StateDir::claim` reports the second case.
         let _ = install(first, node);
     }
     let folder = find(first, node);
@@ -69,7 +70,8 @@ fn create(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-/// A link is made whole or not at all, and by one caller only. That holds on NFS too.
+/// Writes the installation file unless it exists. Creating a hard link is atomic and succeeds for
+/// only one caller, also on NFS.
 fn install(folder: &Path, node: &str) -> io::Result<()> {
     create(folder)?;
     let draft = folder.join(format!("{:016x}.unfinished", fastrand::u64(..)));
@@ -78,8 +80,8 @@ fn install(folder: &Path, node: &str) -> io::Result<()> {
     fs::remove_file(draft).and(linked)
 }
 
-/// The folder of the agent that runs on this machine, whatever `--name` it has. A socket in a shared
-/// folder answers only on the machine that listens to it.
+/// Finds the folder of the agent that runs on this machine, whatever its `--name` is. In a shared
+/// folder, a socket accepts connections only on the machine that listens on it.
 pub(crate) fn find_running_agent(first: &Path, hostname: &str) -> anyhow::Result<PathBuf> {
     let likely = find(first, hostname);
     if control::is_listening(&likely) {

@@ -1,4 +1,15 @@
-//! The folder in which an agent keeps its spool and the little else that outlives it.
+//! The state folder, which holds everything that survives a restart of the agent.
+//!
+//! | Entry | Content |
+//! | --- | --- |
+//! | `lock` | locked while an agent runs |
+//! | `control.sock` | the control socket |
+//! | `installation.json` | the node's name and a random number: see [`Installation`] |
+//! | `credential` | the node's secret |
+//! | `spool/`, `runs/` | the spool's segments and manifests |
+//! | `faults.json` | the state of fault deduplication |
+//! | `pause.json`, `paused-until.json` | the current pause |
+//! | `set-aside-HASH/` | the installation, credential and spool of an earlier node name |
 
 pub(crate) mod default_dir;
 mod options;
@@ -39,12 +50,13 @@ impl Installation {
         Self { node: node.to_owned(), instance: fastrand::u64(1..) }
     }
 
-    /// A copy of the folder on another machine is another instance, for no two share a boot.
+    /// Identifies this installation in this boot. A copy of the folder on another machine gets
+    /// another value, because boot ids differ.
     pub(crate) fn instance(&self, boot_id: Option<&str>) -> u64 {
         self.instance ^ xxh3_64(boot_id.unwrap_or_default().as_bytes())
     }
 
-    /// The same in every boot of this machine, and never 0.
+    /// Identifies this installation on this machine, across reboots. It is never 0.
     pub(crate) fn id(&self, hardware_id: &str) -> u64 {
         (self.instance ^ xxh3_64(hardware_id.as_bytes())).max(1)
     }
@@ -74,8 +86,10 @@ pub(crate) struct StateDir {
 }
 
 impl StateDir {
-    /// A full or read-only disk is the node's trouble and must not silence it. Any other failure is a
-    /// mistake in the set-up, and stops the agent.
+    /// Creates and locks the folder.
+    ///
+    /// A full or read-only disk only causes a warning, so that the node still reports. Any other
+    /// error is a configuration mistake, and stops the agent.
     pub(crate) fn claim(path: PathBuf) -> anyhow::Result<Self> {
         let create = || {
             DirBuilder::new().recursive(true).mode(0o700).create(path.join(SEGMENTS_FOLDER))?;
@@ -104,15 +118,17 @@ impl StateDir {
         &self.path
     }
 
-    /// Who this folder belongs to. What was kept under another name, as in a cloned image, is set aside,
-    /// and comes back if that name does.
+    /// Returns the installation of `node`, or a new one.
+    ///
+    /// If the folder belongs to another node name, as in a cloned image, that node's files are set
+    /// aside. They are restored if that name is used again.
     pub(crate) fn installation(&self, node: &str) -> Installation {
         let known = || self.load::<Option<Installation>>(INSTALLATION_FILE);
         if let Some(other) = known().filter(|other| other.node != node) {
             let aside = |node: &str| set_aside_folder(&self.path, node);
             move_installation(&self.path, &aside(&other.node));
             move_installation(&aside(node), &self.path);
-            // A folder that cannot be written shows at the first tick.
+            // If this fails, the spool reports the error at the first tick.
             let _ = fs::create_dir(self.path.join(SEGMENTS_FOLDER));
             warn!(
                 "this state folder was {}'s; what it held is set aside in {}",
@@ -123,7 +139,8 @@ impl StateDir {
         known().filter(|known| known.node == node).unwrap_or_else(|| Installation::new(node))
     }
 
-    /// True once the folder has what a later run needs to be the same node.
+    /// Saves the installation and the secret, which a later run needs to be the same node. Returns
+    /// whether both are on disk.
     pub(crate) fn save_identity(
         &self,
         installation: &Installation,
@@ -142,13 +159,13 @@ impl StateDir {
         secret.is_none_or(is_kept) && is_saved()
     }
 
-    /// The default if the file is absent or damaged.
+    /// Reads a JSON file. Returns the default value if the file is absent or damaged.
     pub(crate) fn load<T: DeserializeOwned + Default>(&self, name: &str) -> T {
         let bytes = fs::read(self.path.join(name)).unwrap_or_default();
         serde_json::from_slice(&bytes).unwrap_or_default()
     }
 
-    /// The agent goes on without what it cannot save; the spool has already warned of the disk.
+    /// Writes a JSON file. A failure is only logged: the spool already warns about a failing disk.
     pub(crate) fn save(&self, name: &str, value: &impl Serialize) {
         let saved = serde_json::to_vec(value).map_err(io::Error::from);
         if let Err(error) =

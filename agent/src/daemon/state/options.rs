@@ -13,13 +13,14 @@ pub(crate) struct StateOptions {
     /// Where the agent keeps its credential and unsent data [default: ~/.local/share/gpuinv/agent, or agent-NODE if another node has that]
     #[arg(long, env = "GPUINV_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// In place of `~/.local/share/gpuinv/agent`.
+    /// Replaces the default `~/.local/share/gpuinv/agent`.
     #[arg(skip)]
     pub default: Option<PathBuf>,
 }
 
 impl StateOptions {
-    /// The folder that was named, or else what `choose` makes of the default one.
+    /// Returns `--state-dir` if it was given, or else the result of `choose` for the default
+    /// folder.
     pub(crate) fn path(
         &self,
         choose: impl FnOnce(&Path) -> anyhow::Result<PathBuf>,

@@ -1,7 +1,8 @@
-//! Chooses what to send next, and deletes what the server has had in full for a while.
+//! Chooses the next batch to send, and deletes delivered segments.
 //!
-//! Runs go in order. Messages that cannot be read are skipped, and the server counts the gap as lost.
-//! If they can be read later, they go in a late batch, which fills the gap.
+//! The server's *mark* for a run is the highest sequence number that it has. Runs are sent in
+//! order, from the mark on. Unreadable messages are skipped, and the server counts the gap as lost.
+//! If they become readable, a *late* batch fills the gap.
 
 use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{AgentMessage, Batch, Welcome};
@@ -12,18 +13,20 @@ use super::{
 };
 use crate::clock::since_boot_ms;
 
-/// A connection's buffers keep the size of its largest batch, and a server has thousands of them.
+/// Batches are small, because a connection's buffers keep the size of its largest batch, and a
+/// server has thousands of connections.
 const MAX_BATCH_BYTES: usize = 4 << 10;
 /// A database that fails over may forget its last commits, so delivered segments are kept this long.
 const KEEP_DELIVERED_MS: i64 = 5 * MINUTE;
-/// Each may be of another run, and a server remembers only 32 runs.
+/// The number of delivered segments to keep. Each may be from a different run, and a server
+/// remembers only 32 runs.
 const MAX_DELIVERED: usize = 16;
 
 impl Spool {
-    /// The oldest messages that the server lacks.
+    /// Returns the oldest messages that the server lacks.
     ///
-    /// `with_context` is for a new connection, whose server may have less than the last. Its first message
-    /// carries the inventory and status in force.
+    /// Set `with_context` for the first batch of a connection, because this server may have less
+    /// than the previous one. The first message then carries the inventory and status of its time.
     pub(crate) fn next_batch(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
         if with_context {
             self.closed.iter_mut().for_each(|segment| segment.delivery = Delivery::Pending);
@@ -37,7 +40,7 @@ impl Spool {
             && first.inventory.is_none()
             && !first.is_placeholder()
         {
-            // The one in force is lost, and the server takes nothing before an inventory.
+            // The original inventory is lost, and the server accepts nothing without one.
             first.inventory = self.inventory.clone();
         }
         Some(batch)
@@ -45,7 +48,8 @@ impl Spool {
 
     fn find_next_batch(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
         let run = self.manifests.current.run;
-        // The server takes late messages only from the agent that speaks for the node.
+        // The server accepts late batches only after it has accepted a message from the current
+        // run.
         let may_send_late = !with_context && server.mark(run) > 0;
         let mut at = 0;
         while let Some(segment) = self.closed.get(at) {
@@ -87,7 +91,7 @@ impl Spool {
     }
 
     pub(super) fn delete_delivered(&mut self, now_ms: i64) {
-        // A simulated fleet has thousands of spools in memory.
+        // Keep only one without a disk: a simulated fleet has thousands of spools in memory.
         let mut room = if self.folder.is_some() { MAX_DELIVERED } else { 1 };
         for at in (0..self.closed.len()).rev() {
             let Delivery::Delivered(since_ms) = self.closed[at].delivery else { continue };
@@ -102,22 +106,25 @@ impl Spool {
     /// Whether the server has the whole of the earlier run that wrote this segment.
     fn is_delivered(&self, number: u64, server: &Welcome) -> bool {
         self.manifests.find_by_segment(number).is_some_and(|manifest| {
-            // After a power cut a segment may have more than its manifest says, until a later run has gone.
+            // After a power cut a segment may hold more than its manifest says. So the manifest is
+            // trusted only after the server has a later run.
             self.is_superseded(manifest.run, number, server)
                 && server.mark(manifest.run) >= manifest.last_sequence
                 && !server.has_gaps(manifest.run)
         })
     }
 
-    /// Whether the server has heard a later run than this one, which wrote segment `number`.
+    /// Whether the server has a message from a run after `run`, which wrote segment `number`.
     fn is_superseded(&self, run: u64, number: u64, server: &Welcome) -> bool {
         let mut later =
             self.manifests.all().filter(|it| it.run != run && it.first_segment > number);
         later.any(|later| server.mark(later.run) > 0)
     }
 
-    /// The server sees a gap only before a later message of the same run. So a run that ended before
-    /// segment `number` of run `next`, and whose end has not been sent, gets a placeholder for its last message.
+    /// Builds a placeholder for the last message of an earlier run whose end is lost.
+    ///
+    /// The server detects a gap only when a later message of the same run arrives. Only runs that
+    /// came before segment `number` of run `next` are considered.
     fn lost_tail_batch(&self, next: u64, number: u64, server: &Welcome) -> Option<Batch> {
         let unfinished = self.manifests.earlier.iter().find(|it| {
             it.run != next
@@ -156,7 +163,8 @@ fn in_order_batch<'a>(
     collect_batch(run, frames, |sequence| sequence > mark, MAX_BATCH_BYTES, with_context)
 }
 
-/// The server makes a block of each late batch, so it gets as much at once as a segment holds.
+/// Builds a batch of messages that fill a gap. It may be as large as a segment, because the server
+/// stores each late batch as a block of its own.
 fn late_batch<'a>(
     run: u64,
     frames: impl Iterator<Item = Frame<'a>>,
@@ -167,7 +175,7 @@ fn late_batch<'a>(
     Some(Batch { late: true, more_follows: true, ..batch })
 }
 
-/// The first stretch of wanted messages.
+/// Collects the first consecutive messages that `is_wanted` accepts, up to `max_bytes`.
 fn collect_batch<'a>(
     run: u64,
     frames: impl Iterator<Item = Frame<'a>>,

@@ -1,7 +1,7 @@
-//! A small file for each run, which says what the run put into the spool and by which clock.
+//! The manifest: a small file for each run, with the run's segments, last message and clock.
 //!
-//! The manifests have a folder of their own, so that they tell what is missing when segments are
-//! cut short, gone or out of reach. A manifest is nine little-endian 64-bit numbers and their CRC-32.
+//! Manifests have their own folder, so that they still show what is missing when segments are
+//! truncated, deleted or unreadable. The parent module describes the format.
 
 use std::{
     fs::{self, File},
@@ -12,7 +12,7 @@ use std::{
 
 use crate::clock::{self, RunClock};
 
-/// Stands for a time that was never measured.
+/// The stored value of a time that was never measured.
 const UNKNOWN: i64 = i64::MIN;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +25,7 @@ pub(super) struct Manifest {
     pub boot: u64,
     /// When the machine booted, by the clock that stamped the run's messages.
     pub boot_time_ms: i64,
-    /// The same by the wall clock at the last message, and by the server's clock.
+    /// When the machine booted, by the wall clock at the last message, and by the server's clock.
     pub wall_boot_time_ms: i64,
     pub server_boot_time_ms: Option<i64>,
 }
@@ -68,7 +68,7 @@ impl Manifest {
     }
 }
 
-/// What to add to this run's clock, and to the wall clock, to get the server's time.
+/// The offsets to add to this run's clock, and to the wall clock, to get the server's time.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Offsets {
     pub run_ms: i64,
@@ -84,7 +84,8 @@ pub(super) struct Manifests {
 }
 
 impl Manifests {
-    /// The current run's segments are numbered from `first_segment`, or after all earlier runs'.
+    /// Loads the earlier manifests, and starts the current one. Its segments are numbered from
+    /// `first_segment`, or after those of all earlier runs if that is higher.
     pub(super) fn open(
         folder: Option<PathBuf>,
         run: u64,
@@ -115,7 +116,7 @@ impl Manifests {
         self.earlier.iter().chain([&self.current])
     }
 
-    /// It is overwritten in place, which works on a full disk too.
+    /// Saves the current manifest. It is overwritten in place, which works on a full disk too.
     pub(super) fn save(&mut self, sync: bool) -> io::Result<()> {
         let Some(folder) = &self.folder else { return Ok(()) };
         let file = match &mut self.file {
@@ -135,7 +136,7 @@ impl Manifests {
     pub(super) fn delete(&mut self, run: u64) {
         self.earlier.retain(|manifest| manifest.run != run);
         if let Some(folder) = &self.folder {
-            // One that stays is deleted by a later run.
+            // If this fails, a later run deletes the file.
             let _ = fs::remove_file(manifest_path(folder, run));
         }
     }
@@ -144,8 +145,10 @@ impl Manifests {
         self.all().rfind(|it| (it.first_segment..=it.last_segment).contains(&number))
     }
 
-    /// What to add to a run's times to get the server's. All runs of one boot share the boot clock, so
-    /// the best knowledge of when that boot was dates them all.
+    /// The offset to add to a run's timestamps to get the server's time.
+    ///
+    /// All runs of one boot share the boot clock. So the best estimate of that boot's time corrects
+    /// all of them.
     pub(super) fn clock_offset_ms(&self, run: u64, offsets: Offsets) -> i64 {
         let Some(of_run) = self.all().find(|manifest| manifest.run == run) else {
             return offsets.wall_ms;
@@ -166,7 +169,7 @@ fn manifest_path(folder: &Path, run: u64) -> PathBuf {
     folder.join(format!("{run:016x}"))
 }
 
-/// A damaged one is deleted. Its run's segments can do without it.
+/// Reads a manifest, and deletes it if it is damaged. Its segments can be sent without it.
 fn load(path: &Path) -> Option<Manifest> {
     let manifest = Manifest::decode(&fs::read(path).ok()?);
     if manifest.is_none() {

@@ -1,10 +1,36 @@
-//! Holds messages until the server has committed them, through outages and restarts.
+//! The spool: a queue on disk that holds messages until the server has committed them.
 //!
-//! - Each segment opens with the inventory and status then in force, so it can be sent without the ones
-//!   before it.
-//! - The spool keeps no record of what was sent: the server says what it has.
-//! - Every message reaches the server or is counted there as lost. The manifests say how many there were.
-//! - A file that cannot be read is kept, and holds nothing up.
+//! A *run* lasts from the agent's start to its exit, and has a random id. A message is identified
+//! by its run and its sequence number, which starts at 1.
+//!
+//! # Invariants
+//!
+//! - Every message reaches the server, or the server counts it as lost. Runs are sent oldest first,
+//!   and the manifests record how many messages each run had.
+//! - The spool stores no record of what was sent. On each connection the server says what it has.
+//! - A segment belongs to one run. Its first message carries the current inventory and status, so
+//!   it can be sent without earlier segments.
+//! - A message with an inventory or a fault is synced to disk. One with only samples is not.
+//! - Appending never fails. While the disk fails, segments are kept in memory.
+//! - A segment that cannot be read is kept and retried, and does not block the others.
+//! - A full spool drops delivered segments first, then the oldest samples, and inventories and
+//!   faults last.
+//!
+//! # Format on disk
+//!
+//! All numbers are little-endian. Released agents wrote this format, so it must stay readable.
+//!
+//! ```text
+//! spool/NUMBER.spool   a segment. NUMBER has 12 decimal digits. It is closed at SEGMENT_BYTES.
+//!   header             "gpuinv spool 1\n", run: u64
+//!   frame, repeated    body length: u32, CRC-32 of the body: u32, sequence: u64,
+//!                      body: an AgentMessage in protobuf
+//!
+//! runs/RUN             a manifest. RUN has 16 hex digits. It is overwritten at each append.
+//!                      run, first_segment, last_segment, last_sequence, last_time_ms, boot,
+//!                      boot_time_ms, wall_boot_time_ms, server_boot_time_ms: 8 bytes each,
+//!                      then their CRC-32: u32
+//! ```
 
 mod batches;
 mod manifest;
@@ -30,14 +56,15 @@ use crate::{clock::RunClock, whole_file};
 pub(crate) const SEGMENTS_FOLDER: &str = "spool";
 pub(crate) const MANIFESTS_FOLDER: &str = "runs";
 const SEGMENT_BYTES: usize = 256 << 10;
-/// A read of a bad sector can take seconds, so after this many tries only one in this many is made.
+/// An unreadable segment is retried at every chance this many times, and then only once in this
+/// many chances. Reading a bad sector can take seconds.
 const QUICK_RETRIES: u32 = 16;
 
 pub(crate) struct Spool {
     folder: Option<PathBuf>,
     limit_bytes: u64,
     manifests: Manifests,
-    /// Oldest first.
+    /// The closed segments, oldest first.
     closed: VecDeque<ClosedSegment>,
     open: Option<OpenSegment>,
     next_number: u64,
@@ -47,7 +74,7 @@ pub(crate) struct Spool {
     thinned_inventory: Option<u64>,
     /// Why messages are held in memory only.
     write_error: Option<String>,
-    /// Why the segments of earlier runs are not known.
+    /// Why the folder could not be listed. The segments of earlier runs are then unknown.
     list_error: Option<String>,
 }
 
@@ -65,19 +92,19 @@ struct ClosedSegment {
     /// The content, unless it is safely on disk.
     in_memory: Option<Vec<u8>>,
     thinned: bool,
-    /// Why it is passed over, and how often a retry has been due.
+    /// Why the segment could not be read, and how many chances to retry there have been.
     unreadable: Option<(String, u32)>,
     delivery: Delivery,
 }
 
-/// How far a segment has come on the present connection.
+/// A segment's delivery state on the current connection.
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Delivery {
     #[default]
     Pending,
-    /// All that the server lacks of it has to go in a late batch.
+    /// The messages that the server lacks from this segment must go in a late batch.
     Late,
-    /// The server has had all of it since this time, by the boot clock.
+    /// The server has had the whole segment since this time, by the boot clock.
     Delivered(i64),
 }
 
@@ -85,12 +112,13 @@ enum ReadResult {
     /// A segment's run and bytes.
     Read(u64, Vec<u8>),
     Unreadable,
-    /// A want of memory or descriptors, which passes.
+    /// The process is out of memory or descriptors, which is temporary.
     OutOfResources,
 }
 
 impl Spool {
-    /// Takes over what earlier runs left in the state folder. Without one it holds everything in memory.
+    /// Opens the spool, with the segments that earlier runs left. Without a state folder,
+    /// everything is kept in memory.
     pub(crate) fn open(state: Option<&Path>, limit_bytes: u64, run: u64, clock: RunClock) -> Self {
         let folder = state.map(|state| state.join(SEGMENTS_FOLDER));
         let listed = folder.as_deref().map_or(Ok(Vec::new()), list);
@@ -98,7 +126,8 @@ impl Spool {
             Ok(segments) => segments.last().map_or(1, |last| last.number.saturating_add(1)),
             Err(problem) => {
                 warn!("{problem}; what it holds is sent once it can be listed");
-                // Numbers rise by far less than one a second, so this is above all that are there.
+                // Far fewer than one segment is made each second, so this is above every existing
+                // number.
                 (now_ms() / SECOND).unsigned_abs()
             }
         };
@@ -125,18 +154,20 @@ impl Spool {
         self.write_error.as_ref().or(self.list_error.as_ref()).or_else(unreadable).cloned()
     }
 
-    /// Keeps the measurement, for this run's messages that are sent after a reboot.
+    /// Stores the measured offset in the manifest, in case this run's messages are sent after a
+    /// reboot.
     pub(crate) fn record_clock_offset(&mut self, offsets: Offsets) {
         let current = &mut self.manifests.current;
         current.server_boot_time_ms = Some(current.boot_time_ms.saturating_add(offsets.run_ms));
     }
 
-    /// What to add to a run's times to get the server's.
+    /// The offset to add to a run's timestamps to get the server's time.
     pub(crate) fn clock_offset_ms(&self, run: u64, offsets: Offsets) -> i64 {
         self.manifests.clock_offset_ms(run, offsets)
     }
 
-    /// A fault or a change may be the last thing before the node goes down, so it is synced.
+    /// Appends a message. A fault or an inventory is synced, because the node may go down right
+    /// after it.
     pub(crate) fn append(&mut self, mut message: AgentMessage) {
         let sync = message.inventory.is_some() || !message.faults.is_empty();
         self.inventory = message.inventory.clone().or(self.inventory.take());
@@ -180,7 +211,7 @@ impl Spool {
         self.keep_within_limit();
     }
 
-    /// Lists, reads and writes what the disk has refused so far.
+    /// Retries the listing, the reads and the writes that failed earlier.
     pub(crate) fn retry_disk(&mut self) {
         let Some(folder) = self.folder.clone() else { return };
         if self.list_error.is_some()
@@ -274,7 +305,8 @@ impl Spool {
             }
         };
         segment.size = bytes.len() as u64;
-        // The header has no checksum, so a run that no manifest knows may be a damaged number.
+        // The header has no checksum. If no manifest has its run, the header may be damaged, so
+        // prefer the manifest that covers this segment.
         let stated = segment::run(&bytes);
         let known = self.manifests.all().find(|manifest| manifest.run == stated);
         let manifest = known.or(self.manifests.find_by_segment(number));
@@ -283,7 +315,7 @@ impl Spool {
 
     fn delete(&mut self, at: usize) {
         if let Some(path) = self.closed.remove(at).and_then(|segment| self.path(segment.number)) {
-            // A file that stays is found again by the next run, and the server drops what it holds.
+            // If this fails, the next run finds the file, and the server ignores the duplicates.
             let _ = fs::remove_file(path);
         }
     }
@@ -305,7 +337,7 @@ fn list(folder: &Path) -> Result<Vec<ClosedSegment>, String> {
     Ok(segments)
 }
 
-/// A segment that is gone is empty.
+/// Reads a segment's file. A missing file counts as empty.
 fn read(folder: &Path, number: u64) -> io::Result<Vec<u8>> {
     match fs::read(segment_path(folder, number)) {
         Err(error) if is_not_found(&error) => Ok(Vec::new()),
@@ -313,7 +345,8 @@ fn read(folder: &Path, number: u64) -> io::Result<Vec<u8>> {
     }
 }
 
-/// Makes a new file's name outlast a power cut. Not every file system can, and the file is of use even so.
+/// Syncs a folder, so that a new file's name survives a power cut. Errors are ignored, because some
+/// file systems do not support it.
 fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }

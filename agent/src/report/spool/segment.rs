@@ -1,13 +1,10 @@
-//! The spool's file format.
-//!
-//! A segment is a header, then frames. The header is [`MAGIC`] and the run. A frame is the message's
-//! length, its CRC-32, its sequence number, and the encoded message. Numbers are little-endian.
+//! Encodes and decodes segments. The parent module describes the format.
 
 use gpuinv_proto::v1::AgentMessage;
 use prost::{Message, encoding::decode_varint};
 
 const MAGIC: &[u8] = b"gpuinv spool 1\n";
-/// How protobuf names field 1, a varint.
+/// The protobuf key of `AgentMessage.sequence`: field 1, a varint.
 const SEQUENCE_KEY: u8 = 0x08;
 
 pub(super) fn header(run: u64) -> Vec<u8> {
@@ -35,8 +32,9 @@ impl Frame<'_> {
         AgentMessage::decode(self.body).ok()
     }
 
-    /// The checksum covers only the body, which begins with the sequence number again. That is compared
-    /// first, since it rules out at once nearly every place that is no frame.
+    /// Whether the frame is undamaged. The CRC covers only the body, so the frame's sequence number
+    /// is compared with the copy at the start of the body. That check comes first, because it is
+    /// cheap and rejects almost every wrong offset.
     fn is_whole(&self) -> bool {
         let sequence = self.body.strip_prefix(&[SEQUENCE_KEY]);
         sequence.is_some_and(|mut rest| decode_varint(&mut rest).ok() == Some(self.sequence))
@@ -50,12 +48,12 @@ pub(super) fn run(segment: &[u8]) -> u64 {
     run.map_or(0, |run| u64::from_le_bytes(*run))
 }
 
-/// The frames of a segment that has never left memory.
+/// The frames of the open segment, without checks: its bytes were never read from disk.
 pub(super) fn frames(segment: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     frames_where(segment, |_| true)
 }
 
-/// The frames that are whole. After damage, the next frame is searched for byte by byte.
+/// The undamaged frames. After damage, the next frame is searched for byte by byte.
 pub(super) fn checked_frames(segment: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     frames_where(segment, |frame| frame.is_whole())
 }

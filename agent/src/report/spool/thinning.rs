@@ -1,4 +1,5 @@
-//! Keeps the spool within its limits.
+//! Keeps the spool within its limits. *Thinning* a segment drops its samples, and keeps its
+//! inventories and faults.
 
 use gpuinv_proto::v1::AgentMessage;
 use tracing::warn;
@@ -6,14 +7,15 @@ use tracing::warn;
 use super::{ClosedSegment, Delivery, ReadResult, Spool, segment};
 use crate::whole_file;
 
-/// The most that is held in memory while the disk fails.
+/// The limit on segments held in memory while the disk fails.
 const MAX_MEMORY_BYTES: u64 = 16 << 20;
 
 impl Spool {
-    /// What is delivered goes first, then the oldest samples. Changes and faults, and segments that cannot be read, go only when
-    /// nothing else is left.
+    /// Deletes delivered segments first, and then thins the oldest ones. Thinned and unreadable
+    /// segments are deleted only when nothing else is left.
     pub(super) fn keep_within_limit(&mut self) {
-        // During a shortage nothing is written either, so the disk can wait.
+        // While descriptors or memory are exhausted, nothing is written either. The disk limit can
+        // wait until then.
         let mut can_read = true;
         loop {
             let in_memory = |segment: &&ClosedSegment| segment.in_memory.is_some();
@@ -24,7 +26,7 @@ impl Spool {
             if !is_full && memory <= MAX_MEMORY_BYTES {
                 return;
             }
-            // When only memory is short, what is on disk is in nobody's way.
+            // If only the memory limit is exceeded, segments on disk are left alone.
             let counts = |segment: &ClosedSegment| is_full || in_memory(&segment);
             let is_delivered =
                 |segment: &ClosedSegment| matches!(segment.delivery, Delivery::Delivered(_));

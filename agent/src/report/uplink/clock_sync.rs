@@ -5,20 +5,21 @@ use gpuinv_model::time::{MINUTE, SECOND};
 use crate::report::spool::Offsets;
 
 const MEASURE_INTERVAL_MS: i64 = 10 * MINUTE;
-/// An answer that takes longer says too little of when the server read its clock.
+/// A slower answer does not show precisely enough when the server read its clock.
 const MAX_ROUND_TRIP_MS: i64 = 500;
-/// After this many slow answers in a row, batches go on before the next try.
+/// After this many slow answers in a row, batches are sent again before the next try.
 const MAX_TRIES: u32 = 2;
 const RETRY_AFTER_MS: i64 = 10 * SECOND;
-/// Clocks that agree this well are left alone, so that ticks keep their even spacing.
+/// An offset that is right within this tolerance is not changed, so that ticks stay evenly spaced.
 const TOLERANCE_MS: i64 = 100;
 const MAX_WALL_STEP_MS: u64 = 1000;
 
-/// All times but the server's are by the run's clock.
+/// The measured offsets, and when to measure again. All times except the server's use the run's
+/// clock.
 #[derive(Default)]
 pub(super) struct ClockSync {
     pub offsets: Offsets,
-    /// `None` when it is due at once.
+    /// The time of the next measurement. `None` means now.
     next_ms: Option<i64>,
     /// How far the wall clock was ahead of the run's at the last measurement.
     wall_step_ms: i64,
@@ -26,7 +27,7 @@ pub(super) struct ClockSync {
 }
 
 impl ClockSync {
-    /// Each connection measures anew.
+    /// Makes a measurement due. Each new connection calls this.
     pub(super) fn restart(&mut self) {
         self.next_ms = None;
         self.slow_answers = 0;
@@ -37,7 +38,7 @@ impl ClockSync {
             || wall_step_ms.abs_diff(self.wall_step_ms) > MAX_WALL_STEP_MS
     }
 
-    /// The server said `server_ms` between `asked_ms` and `answered_ms`.
+    /// Records that the server's clock showed `server_ms` between `asked_ms` and `answered_ms`.
     pub(super) fn record(
         &mut self,
         asked_ms: i64,
@@ -47,7 +48,7 @@ impl ClockSync {
     ) {
         let round_trip_ms = answered_ms - asked_ms;
         let is_slow = round_trip_ms > MAX_ROUND_TRIP_MS;
-        // A server that holds an answer back reads its clock at the end.
+        // Assume that a slow server read its clock just before it answered.
         let way_back_ms = if is_slow { 0 } else { round_trip_ms / 2 };
         let adjust = |offset: &mut i64, step_ms: i64| {
             let min_offset = server_ms.saturating_sub(answered_ms + step_ms);

@@ -1,4 +1,27 @@
-//! Sends the spool to the server, one batch at a time, and reconnects for as long as the agent runs.
+//! The uplink: sends the spool to the server, and reconnects for as long as the agent runs.
+//!
+//! # Invariants
+//!
+//! - One request is in flight at a time. That is the backpressure: a slow server makes the spool
+//!   grow, and never delays a tick.
+//! - An `Ack` means that the server has committed the batch. A message that it refuses is logged
+//!   and not sent again on that connection.
+//! - Each connection resumes from the server's `Welcome`, and not from what the agent remembers.
+//! - Any error ends the connection. The next one starts after an exponential backoff with jitter,
+//!   which is reset by the first acknowledged batch.
+//! - Timestamps are sent unchanged. Each batch carries the offset to the server's clock.
+//!
+//! # Protocol
+//!
+//! One `AgentService.Report` stream, in which each request gets one reply:
+//!
+//! ```text
+//! Hello       -> Welcome        once: what the server has of each run
+//! ClockQuery  -> ClockReading   before the first batch, and whenever `clock_sync` is due
+//! Batch       -> Ack            whenever the spool has messages that the server lacks
+//! ```
+//!
+//! If the server rejects the node's secret, the agent calls `Join` and opens the stream again.
 
 mod clock_sync;
 mod outbox;
@@ -30,7 +53,7 @@ use tracing::{info, warn};
 use crate::{clock::RunClock, report::credential::Credential};
 
 const MIN_BACKOFF: Duration = Duration::from_millis(200);
-/// The server's grace after its own outage is longer than this.
+/// This must stay below the grace period that the server gives agents after its own outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
 pub(crate) async fn run(
@@ -110,7 +133,7 @@ impl Uplink {
         }
     }
 
-    /// Joins first, if the server does not take the node's own secret.
+    /// Opens the stream. If the server rejects the node's secret, joins and tries once more.
     async fn open(&mut self) -> anyhow::Result<Stream> {
         let mut opened = match Stream::open(&self.credential.own, &self.hello).await {
             Ok(opened) => opened,
@@ -120,7 +143,7 @@ impl Uplink {
         if let Err(status) = &opened
             && let code @ (Code::Unauthenticated | Code::PermissionDenied) = status.code()
         {
-            // A secret that was revoked is never offered again.
+            // The secret was revoked, so join with a new one.
             if code == Code::PermissionDenied {
                 self.credential.renew()?;
                 self.outbox.set_access(self.credential.own.clone());
@@ -167,7 +190,8 @@ impl Uplink {
     }
 }
 
-/// The server could not even read such a message, and so not refuse it, and the spool would be stuck.
+/// Replaces an oversized message with a placeholder. The server could not decode it, so it could
+/// not refuse it either, and the spool would be stuck.
 fn empty_if_too_large(message: &mut AgentMessage) {
     if message.encoded_len() > MESSAGE_BYTES {
         warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");

@@ -36,7 +36,7 @@ impl Outbox {
         self.appended.notify_one();
     }
 
-    /// Resolves at once if a message has come since the last wait.
+    /// Waits for a new message. Resolves at once if one was appended since the last wait.
     pub(super) async fn appended(&self) {
         self.appended.notified().await;
     }
@@ -62,7 +62,7 @@ impl Outbox {
     }
 
     pub(crate) async fn committed_up_to(&self, sequence: u64) {
-        // The sender is ours, so the wait cannot fail.
+        // `self` owns the sender, so the wait cannot fail.
         let _ = self.committed.subscribe().wait_for(|&committed| committed >= sequence).await;
     }
 }

@@ -22,7 +22,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    /// The inner error is the server's refusal.
+    /// Opens the stream and sends `hello`. The outer error is a failure to connect, and the inner
+    /// error is a rejection by the server.
     pub(super) async fn open(
         access: &Access,
         hello: &Hello,
@@ -36,7 +37,7 @@ impl Stream {
     }
 
     pub(super) async fn ask(&mut self, body: Request) -> anyhow::Result<Reply> {
-        // A broken stream tells its cause through the reply.
+        // If the stream is broken, reading the reply gives the cause.
         let _ = self.requests.try_send(ReportRequest { body: Some(body) });
         self.reply().await
     }
@@ -48,7 +49,7 @@ impl Stream {
             .context("the server has stopped answering")?
     }
 
-    /// Waits for as long as the stream lasts.
+    /// Waits for the next reply, with no timeout.
     pub(super) async fn next(&mut self) -> anyhow::Result<Reply> {
         let reply = self.replies.message().await;
         let reply = reply.map_err(|status| match status.code() {

@@ -17,7 +17,7 @@ use crate::{
     probe::{self, Progress},
 };
 
-/// A storm beyond this waits for the next tick.
+/// The limit on events for each GPU in one read. Further events wait for the next tick.
 const MAX_EVENTS_PER_READ: usize = 1000;
 
 pub(crate) fn serve() -> io::Result<()> {
@@ -43,9 +43,9 @@ struct Session {
 struct OpenGpu {
     index: u32,
     device: Device<'static>,
-    /// Read as it opens, because a lost GPU no longer tells.
+    /// Read when the GPU is opened, because a lost GPU no longer reports it.
     bus_id: Option<String>,
-    /// A set of its own, because one failed registration frees the whole set.
+    /// Each GPU has its own event set, because one failed registration frees the whole set.
     events: Option<EventSet<'static>>,
     sampler: Sampler,
     lost: Option<String>,

@@ -1,4 +1,4 @@
-//! One GPU's facts. Each is optional on its own.
+//! Reads one GPU's facts. A fact that cannot be read is left out, and does not affect the others.
 
 use nvml_wrapper::{Device, error::NvmlError};
 use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, field_id::*};
@@ -6,10 +6,10 @@ use nvml_wrapper_sys::bindings::{NVML_NVLINK_MAX_LINKS, field_id::*};
 use super::raw;
 use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu};
 
-/// Far more than any GPU has.
+/// The limit on MIG device slots to read. It is far more than any GPU has.
 const MAX_MIG_DEVICES: u32 = 64;
 
-/// Notes in `found` what is refused for lack of privilege, or left unread.
+/// Reads a GPU's facts. Records in `found` which ones need more privilege, or were left unread.
 pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
     let mut reader = Reader { found };
     let count = |value: Option<i64>| u32::try_from(value?).ok();
@@ -79,7 +79,7 @@ impl Reader<'_> {
         answer.ok()
     }
 
-    /// The count is of places for devices, and any of them may be empty.
+    /// Reads the MIG devices. NVML's count is the number of slots, and any slot may be empty.
     fn mig_devices(&mut self, gpu: &Device) -> Vec<MigDevice> {
         let slot_count = self.optional("partitions", gpu.mig_device_count()).unwrap_or(0);
         self.found.has_unread_mig_devices |= slot_count > MAX_MIG_DEVICES;

@@ -1,16 +1,16 @@
-//! Loading NVML, calling it, and putting its errors into words. Only child processes call this.
+//! Loads NVML, calls it, and describes its errors. Only probes call this.
 
 use nvml_wrapper::{Nvml, error::NvmlError};
 
 use crate::observations::Status;
 
-/// Calls a function of the library on a GPU. Going through the binding's field, and not its method, turns
-/// a missing symbol into an error where the method would panic.
+/// Calls an NVML function on a GPU. It uses the binding's field, because the binding's method
+/// panics on a missing symbol.
 macro_rules! call {
     ($function:ident($gpu:ident $(, $argument:expr)*)) => {
         nvml_wrapper::error::nvml_sym($gpu.nvml().lib().$function.as_ref()).and_then(|function| {
-            // SAFETY: the handle is live while `Device` is, and every pointer is to a local that has
-            // the type, or the version of it, and the room that the function is told of.
+            // SAFETY: the handle is valid while `Device` lives. Every pointer points to a local
+            // with the type, version and size that the function is told.
             let status = unsafe { function($gpu.handle() $(, $argument)*) };
             nvml_wrapper::error::nvml_try(status)
         })
@@ -18,7 +18,7 @@ macro_rules! call {
 }
 pub(crate) use call;
 
-/// The library stays loaded until the process ends, which closes its device files.
+/// Loads NVML. It stays loaded until the process exits, which closes its device files.
 pub(crate) fn load() -> Result<&'static Nvml, (Status, String)> {
     Nvml::init().map(|nvml| &*Box::leak(Box::new(nvml))).map_err(|error| {
         let absent = matches!(error, NvmlError::LibloadingError(_) | NvmlError::DriverNotLoaded);

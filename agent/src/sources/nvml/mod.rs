@@ -1,4 +1,4 @@
-//! NVIDIA's account, from one child process that stays. This file is the agent's side of it.
+//! The NVML source: the agent's side of one long-lived probe.
 
 mod child;
 mod facts;
@@ -21,7 +21,8 @@ use crate::{
 };
 
 pub(crate) const ROLE: &str = "nvml";
-/// Facts and energy cost milliseconds to read, where a tick's samples cost less than one.
+/// How often facts and energy are read. They take milliseconds, while the other samples take less
+/// than one.
 const SLOW_READ_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const RETRY_WHILE_ABSENT: Duration = Duration::from_secs(20);
@@ -30,13 +31,14 @@ const RETRY_WHILE_ABSENT: Duration = Duration::from_secs(20);
 struct Request {
     /// Read facts and energy too.
     slow_reads: bool,
-    /// Open these GPUs only, because the others sleep. It holds for the life of the child.
+    /// Open only these GPUs, because the others are asleep. Only the child's first request sets
+    /// this.
     only: Option<Vec<PciAddress>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Answer {
-    /// `None` when they were not read again.
+    /// `None` if the facts were not read again.
     pub facts: Option<Outcome<Nvml>>,
     pub samples: BTreeMap<u32, NvmlSample>,
     /// The bus id and code of each Xid since the last answer.
@@ -54,13 +56,13 @@ impl NvmlSource {
         Self { probe: Probe::new(ROLE, time_limit), next_slow_read: Instant::now() }
     }
 
-    /// Makes the next read start afresh. NVML lists GPUs only as it starts.
+    /// Ends the child, so that the next read starts a new one. NVML lists GPUs only at its start.
     pub(crate) fn close(&mut self) {
         self.probe.close();
         self.next_slow_read = Instant::now();
     }
 
-    /// Closes every device file. False if the child is stuck in the driver.
+    /// Closes every device file. Returns false if the child is stuck in the driver.
     pub(crate) async fn release(&mut self) -> bool {
         self.close();
         self.probe.has_ended().await

@@ -1,4 +1,4 @@
-//! The NVML calls that nvml-wrapper lacks, or wraps with a loss.
+//! The NVML calls that nvml-wrapper lacks, or for which it loses information.
 #![allow(unsafe_code)]
 
 use nvml_wrapper::{
@@ -42,7 +42,8 @@ pub(super) fn compute_instance(mig: &Device) -> Result<u32, NvmlError> {
     query!(mig, nvmlDeviceGetComputeInstanceId => 0u32)
 }
 
-/// Without the driver's reserve in `used`, as nvidia-smi has it, unless the driver is too old to tell.
+/// Reads the memory sizes. As in nvidia-smi, `used` excludes the driver's reserve, except with old
+/// drivers that do not report it.
 pub(super) fn memory(gpu: &Device) -> Result<nvmlMemory_t, NvmlError> {
     match gpu.memory_info() {
         Err(NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound) => {
@@ -73,7 +74,8 @@ pub(super) fn fabric(gpu: &Device) -> Result<Option<([u8; 16], u32)>, NvmlError>
     Ok(joined.then_some((cluster, clique)))
 }
 
-/// Several values in one call. They are paired by position, because some drivers renumber the ids.
+/// Reads several fields in one call. Answers are matched by position, because some drivers change
+/// the ids.
 pub(super) fn fields<const N: usize>(gpu: &Device, ids: [u32; N]) -> [Option<i64>; N] {
     let mut answers = gpu.field_values_for(&ids.map(FieldId)).unwrap_or_default().into_iter();
     ids.map(|_| match answers.next()?.ok()?.value.ok()? {

@@ -1,4 +1,4 @@
-//! One GPU's values at a tick.
+//! Reads one GPU's samples at a tick.
 
 use std::collections::BTreeSet;
 
@@ -43,12 +43,13 @@ const FIELDS: [(Metric, u32); 5] = [
 
 #[derive(Default)]
 pub(super) struct Sampler {
-    /// Being told "not supported" can cost more than a real reading, so these wait for the slow reads.
+    /// Metrics that the GPU does not support. They are retried only with the slow reads, because a
+    /// "not supported" answer can take longer than a real reading.
     unsupported: BTreeSet<Metric>,
 }
 
 impl Sampler {
-    /// Fails only when the whole GPU is lost.
+    /// Reads all metrics and processes. Fails only if the whole GPU is lost.
     pub(super) fn read(&mut self, gpu: &Device, slow_reads: bool) -> Result<NvmlSample, NvmlError> {
         let mut readings = Readings::default();
         if slow_reads {

@@ -46,7 +46,7 @@ fn list(progress: &Progress) -> Listing {
     }
 }
 
-/// The platforms of the driver that this process was shown, or why there are none.
+/// Lists the platforms of this probe's driver. The error says why there are none.
 pub(crate) fn list_platforms() -> Result<Vec<Platform>, (Status, String)> {
     let driver = env::var("OCL_ICD_FILENAMES").ok().filter(|name| !name.is_empty());
     match get_platforms() {

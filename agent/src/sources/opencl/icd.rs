@@ -27,7 +27,7 @@ const DRIVER_VENDORS: [(&str, &[u16]); 5] = [
 pub(crate) enum Icd {
     /// A driver's library, by name or path.
     Library(String),
-    /// None is registered, but `libOpenCL` may be a driver itself.
+    /// No driver is registered, but `libOpenCL` may itself be one.
     Unregistered,
 }
 
@@ -35,8 +35,8 @@ impl Icd {
     pub(crate) fn probe(&self, role: &'static str, time_limit: Duration) -> Probe {
         let probe = Probe::new(role, time_limit);
         match self {
-            // ocl-icd takes a library in the first variable. The Khronos loader finds no folder there,
-            // and takes it in the second.
+            // ocl-icd reads the library from the first variable. The Khronos loader expects a
+            // folder there, finds none, and reads the library from the second variable.
             Self::Library(library) => probe
                 .with_variable("OCL_ICD_VENDORS", library)
                 .with_variable("OCL_ICD_FILENAMES", library),
@@ -44,7 +44,7 @@ impl Icd {
         }
     }
 
-    /// Whether listing this driver's devices may open GPUs of a PCI vendor. One that is unknown may.
+    /// Whether listing this driver's devices may open GPUs of `vendor`. True for an unknown driver.
     pub(crate) fn may_open(&self, vendor: u16) -> bool {
         let Self::Library(path) = self else { return false };
         let library = path.rsplit('/').next().unwrap_or(path);
@@ -75,7 +75,7 @@ pub(crate) fn installed() -> Vec<Icd> {
     registered(MAX_DRIVERS)
 }
 
-/// Says so if [`installed`] leaves any out.
+/// A message if there are more drivers than [`installed`] returns.
 pub(crate) fn excess() -> Option<String> {
     (registered(MAX_DRIVERS + 1).len() > MAX_DRIVERS).then(|| {
         format!("only the first {MAX_DRIVERS} OpenCL drivers are asked, and there are more")
@@ -113,7 +113,8 @@ fn library_in(icd_file: &Path) -> Option<String> {
     (!library.is_empty()).then(|| library.to_owned())
 }
 
-/// Container runtimes bring NVIDIA's library along, but not the file that registers it.
+/// A hint if NVIDIA's library is installed but not registered. Container runtimes mount the
+/// library, but not its `.icd` file.
 pub(crate) fn unregistered_nvidia_hint(icds: &[Icd]) -> Option<String> {
     if icds.iter().any(|icd| icd.to_string().contains("nvidia-opencl")) {
         return None;

@@ -1,4 +1,4 @@
-//! OpenCL's account, from a short child process for each driver. This file is the agent's side of it.
+//! The OpenCL source: the agent's side of one short-lived probe for each driver.
 
 mod child;
 pub(crate) mod icd;
@@ -37,13 +37,14 @@ impl OpenclSource {
         self.drivers.values_mut().for_each(|(_, listing)| *listing = None);
     }
 
-    /// Waits until no child has a device open. False if one is stuck in a driver.
+    /// Waits until no child has a device open. Returns false if one is stuck in a driver.
     pub(crate) async fn release(&mut self) -> bool {
         let probes = self.drivers.values_mut().map(|(probe, _)| probe.has_ended());
         join_all(probes).await.into_iter().all(|ended| ended)
     }
 
-    /// Asks the drivers that have not answered yet.
+    /// Asks each driver that has no listing yet or that failed, and returns the listings of all
+    /// drivers.
     pub(crate) async fn read(&mut self) -> Listing {
         let start = Instant::now();
         let icds = icd::installed();
@@ -69,7 +70,8 @@ impl OpenclSource {
     }
 }
 
-/// One driver's trouble is the source's status, but the others' devices are kept.
+/// Merges the listings. If one driver failed, the source has failed, but the other drivers' devices
+/// are kept.
 fn combine<'a>(listings: impl Iterator<Item = &'a Listing>, hint: Option<String>) -> Listing {
     let mut all = Listing::default();
     let mut reasons = Vec::new();

@@ -1,4 +1,4 @@
-//! What the machine is, apart from its PCI devices.
+//! Reads the host's facts: kernel, OS, CPUs, memory and ids.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -33,7 +33,8 @@ pub(crate) fn boot_id(root: &Path) -> Option<String> {
     read(root.join("proc/sys/kernel/random/boot_id"))
 }
 
-/// What a disk image does not take along to another machine. Empty if nothing of the kind can be read.
+/// An id of the hardware, which a cloned disk image does not copy: the DMI UUID and a permanent MAC
+/// address. Empty if neither can be read.
 pub(crate) fn hardware_id(root: &Path) -> String {
     let cards = root.join("sys/class/net");
     let permanent_address = |name: &String| {

@@ -27,7 +27,7 @@ pub(super) fn nodes_folder(root: &Path) -> PathBuf {
     root.join("sys/class/kfd/kfd/topology/nodes")
 }
 
-/// The nodes that are GPUs; the others are CPUs.
+/// Reads the KFD nodes that are GPUs, and skips the CPUs.
 pub(super) fn nodes(root: &Path) -> Vec<KfdNode> {
     let folder = nodes_folder(root);
     let mut nodes: Vec<_> = list(&folder)

@@ -1,4 +1,4 @@
-//! The kernel's account: which GPUs exist, where they are attached, and what the machine is.
+//! The sysfs source: which GPUs exist, where they are attached, and the host's facts.
 
 mod host;
 mod kfd;
@@ -30,17 +30,17 @@ fn is_asleep(device: &Path) -> bool {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Depth {
-    /// Only the files that no GPU's driver serves, which a hung one cannot block.
+    /// Only the files that no GPU driver serves. A hung driver cannot block them.
     Bus,
     Drivers,
 }
 
-/// Reads everything, and says what a glance would have shown at that moment. `root` stands for `/`.
+/// Reads everything, and returns it with the matching fingerprint. `root` replaces `/`.
 pub(crate) fn observe(root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     observe_to(Depth::Drivers, root)
 }
 
-/// What can still be read while a GPU's driver hangs.
+/// Reads only what is available while a GPU driver hangs.
 pub(crate) fn observe_bus(root: &Path) -> Sysfs {
     observe_to(Depth::Bus, root).0.found
 }
@@ -72,7 +72,7 @@ fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     (outcome.timed_from(start), fingerprint)
 }
 
-/// The little that is cheap enough to read at every tick. When it changes, everything is read again.
+/// The part of sysfs that is cheap enough to read at every tick. A change triggers a full read.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Fingerprint {
     devices: Vec<String>,

@@ -10,7 +10,7 @@ use crate::{
     sources::small_files::{link_name, list, read, try_read},
 };
 
-/// Enough to tell what a device is. `uevent` repeats the others, and stands in for them.
+/// The files that identify a device. `uevent` repeats the others, and is the fallback for them.
 const ID_FILES: &[&str] = &["class", "vendor", "device", "uevent"];
 const LOCALITY_FILES: &[&str] = &["numa_node", "local_cpulist"];
 const GPU_FILES: &[&str] = &["subsystem_vendor", "subsystem_device", "power/runtime_status"];

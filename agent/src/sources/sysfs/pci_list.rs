@@ -14,7 +14,7 @@ pub(super) fn name_gpus<'a>(devices: impl Iterator<Item = &'a mut PciDevice>) {
     let mut last = None;
     for gpu in devices.filter(|device| device.role() == Role::Gpu) {
         let Some(ids) = gpu.ids() else { continue };
-        // A node's GPUs are mostly alike, so one pass over the list serves them all.
+        // A node's GPUs are usually of one model, so reuse the last lookup.
         if last.as_ref().is_none_or(|(last_ids, _)| *last_ids != ids) {
             let list = PATHS.iter().find_map(|path| File::open(path).ok());
             last = Some((ids, list.and_then(|list| find(BufReader::new(list), ids))));

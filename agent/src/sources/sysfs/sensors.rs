@@ -28,7 +28,8 @@ enum SensorPath {
     HwmonOf(&'static str, &'static str),
 }
 
-/// A metric, a place, and how many of the file's units make a stored one. The first place that exists wins.
+/// Each row is a metric, a file, and the divisor from the file's unit to the metric's stored unit.
+/// A metric's rows must be adjacent, and the first file that exists is used.
 const SENSORS: &[(Metric, SensorPath, f64)] = &[
     (Metric::Util, SensorPath::Device("gpu_busy_percent"), 1.0),
     (Metric::MemoryUtil, SensorPath::Device("mem_busy_percent"), 1.0),
@@ -82,11 +83,11 @@ pub(crate) type SensorsByGpu = BTreeMap<PciAddress, Sensors>;
 /// One GPU's sensor files, found once and read at each tick.
 pub(crate) struct Sensors {
     folder: PathBuf,
-    /// As in [`SENSORS`], with the file that was found for the place.
+    /// The rows of [`SENSORS`] that this GPU has, with their full paths.
     files: Vec<(Metric, PathBuf, f64)>,
     /// The folder of the device that has the real link.
     link_port: Option<PathBuf>,
-    /// AMD's own word on the link, for when the card's switch is out of sight.
+    /// amdgpu's own report of the link. It is used when the card's switch is not visible.
     link_levels: Option<PathBuf>,
     last_energy: Option<(i64, Instant)>,
 }
@@ -113,9 +114,9 @@ impl Sensors {
         Self { folder, files, link_port, link_levels, last_energy: None }
     }
 
-    /// `None` while the GPU sleeps.
+    /// Reads the sensors. Returns `None` while the GPU is asleep.
     pub(crate) fn read(&mut self) -> Option<Readings> {
-        // It may have dozed off since the sensors were found.
+        // The GPU may have been suspended since its sensors were found.
         if is_asleep(&self.folder) {
             return None;
         }
@@ -143,7 +144,7 @@ impl Sensors {
         })
     }
 
-    /// Intel's drivers count energy but give no power.
+    /// Computes power from the energy counter, because Intel's drivers report no power.
     fn mean_power(&mut self, energy_mj: Option<i64>) -> Option<i64> {
         let (before, then) =
             std::mem::replace(&mut self.last_energy, energy_mj.map(|mj| (mj, Instant::now())))?;

@@ -9,7 +9,7 @@ use crate::sources::nvml::library::call;
 
 pub(super) type Answer<T> = Result<T, NvmlError>;
 
-/// Far more than the few hundred clocks that a GPU offers.
+/// The buffer size for a list of clocks. A GPU offers a few hundred.
 const MAX_CLOCKS: usize = 4096;
 
 /// `name(arguments) -> answers = function;`, where every argument is a `u32`.
@@ -97,7 +97,7 @@ pub(super) fn graphics_clocks(gpu: &Device, memory: u32) -> Answer<Vec<u32>> {
     clock_list(|count, list| call!(nvmlDeviceGetSupportedGraphicsClocks(gpu, memory, count, list)))
 }
 
-/// From the lowest up, and never empty.
+/// Reads a list of clocks, sorted from the lowest up. An empty list is an error.
 fn clock_list(call: impl FnOnce(*mut u32, *mut u32) -> Answer<()>) -> Answer<Vec<u32>> {
     let (mut count, mut clocks) = (MAX_CLOCKS as u32, vec![0; MAX_CLOCKS]);
     call(&raw mut count, clocks.as_mut_ptr())?;

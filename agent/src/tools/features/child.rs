@@ -37,7 +37,8 @@ pub(super) enum Task {
 pub(crate) fn serve() -> io::Result<()> {
     let mut loaded = None;
     probe::serve(|request, progress| {
-        // A failure is not kept, so that a trace goes on once the driver is back.
+        // A failed load is retried at the next request, so that a trace continues when the driver
+        // is back.
         let nvml = loaded.map_or_else(library::load, Ok);
         loaded = nvml.as_ref().ok().copied();
         match request {

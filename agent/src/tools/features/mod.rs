@@ -1,4 +1,5 @@
-//! Named NVML values, to read and to change. This file is the agent's side of the child that does so.
+//! Features: named NVML values that a user can read and change. This file is the parent's side of
+//! the probe that does so.
 
 mod calls;
 mod child;
@@ -36,7 +37,8 @@ enum Getter {
 }
 
 impl Feature {
-    /// In any case, and with or without likwid's category, as in `nvml.power_usage`.
+    /// Finds a feature by name, ignoring case. likwid's prefix is optional, as in
+    /// `nvml.power_usage`.
     pub(crate) fn named(typed: &str) -> Result<&'static Self, String> {
         let lower = typed.trim().to_lowercase();
         let name = lower.strip_prefix("nvml.").unwrap_or(&lower);
@@ -108,7 +110,7 @@ impl From<NvmlError> for FeatureError {
     }
 }
 
-/// A GPU that NVML counts. One that it cannot open has only an index.
+/// A GPU that NVML counts. If NVML cannot open it, only the index is known.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Gpu {
     pub index: u32,
@@ -135,7 +137,7 @@ impl Driver {
         }
     }
 
-    /// One result for each feature. `gpu` does not matter to the features of the node.
+    /// Reads the features, with one result for each. Node features ignore `gpu`.
     pub(crate) async fn get(
         &mut self,
         gpu: u32,

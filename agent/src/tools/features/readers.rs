@@ -1,4 +1,4 @@
-//! NVML's enumerations, and the steps from its answers to readings that several features share.
+//! NVML's constants, and the conversions that several features share.
 
 use gpuinv_model::limits::GPUS_PER_NODE;
 use nvml_wrapper::{

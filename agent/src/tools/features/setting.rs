@@ -35,16 +35,16 @@ pub(crate) enum Target {
     Span(f64, f64),
 }
 
-/// The values that one GPU takes.
+/// The values that one GPU accepts.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Allowed {
     Range(f64, f64),
-    /// From the lowest up.
+    /// A list of values, sorted from the lowest up.
     OneOf(Vec<u32>),
 }
 
 impl Setting {
-    /// What [`Setting::parse`] takes, in words.
+    /// Describes the values that [`Setting::parse`] accepts.
     pub(crate) fn forms(self) -> &'static str {
         match self {
             Self::GraphicsTarget | Self::MemoryTarget => "a whole number of MHz, or default",
@@ -90,7 +90,7 @@ impl Setting {
         }
     }
 
-    /// A target in the form that the feature is read in.
+    /// Converts a target to the form in which the feature is read.
     pub(crate) fn reading(self, target: Target) -> Reading {
         match (self, target) {
             (_, Target::Default) => Reading::Text("default".to_owned()),
@@ -102,7 +102,7 @@ impl Setting {
         }
     }
 
-    /// What a user would not guess of a change.
+    /// A note on a side effect that a user might not expect.
     pub(crate) fn remark(self, target: Target) -> Option<&'static str> {
         match (self, target) {
             (Self::Ecc, _) => Some("takes effect at the next reset"),
@@ -119,7 +119,8 @@ impl Setting {
         }
     }
 
-    /// Fails on a GPU that lacks the setting, so that a dry run tells that too.
+    /// Reads the allowed values. Fails if the GPU lacks the setting, so that a dry run shows that
+    /// too.
     pub(super) fn allowed(self, gpu: &Device) -> Answer<Allowed> {
         let range = |(low, high): (u32, u32)| Allowed::Range(low.into(), high.into());
         Ok(match self {
@@ -167,8 +168,8 @@ impl Setting {
             (Self::Floor(kind) | Self::Ceiling(kind), Target::Span(low, high)) => {
                 lock(kind, low, high)
             }
-            // NVML cannot tell the lock that is set. What it tells is the range of the current level,
-            // and keeping the other end of that could pin a GPU to its idle clocks.
+            // NVML does not report the current lock, only the range of the current performance
+            // level. Keeping the other end of that range could pin a GPU to its idle clocks.
             (Self::Floor(kind), Target::One(low)) => {
                 lock(kind, low, clock_range(gpu, kind)?.1.into())
             }
@@ -195,7 +196,7 @@ impl Setting {
     }
 }
 
-/// The lowest and the highest that the GPU supports at any memory clock.
+/// The lowest and the highest clock of this kind that the GPU supports, at any memory clock.
 fn clock_range(gpu: &Device, kind: u32) -> Answer<(u32, u32)> {
     let mut clocks = calls::memory_clocks(gpu)?;
     if kind != MEMORY {
@@ -217,7 +218,7 @@ fn threshold_range(gpu: &Device, kind: u32) -> Answer<(u32, u32)> {
 }
 
 impl Allowed {
-    /// The error says which values would do.
+    /// Checks that the target is allowed. The error names values that are.
     pub(crate) fn check(&self, target: Target) -> Result<(), String> {
         match (self, target) {
             (_, Target::Default) => Ok(()),

@@ -43,7 +43,7 @@ struct PlatformReport {
 
 struct DeviceReport {
     name: Option<String>,
-    /// Empty if there is an error.
+    /// Empty if `error` is set.
     properties: Answers,
     error: Option<String>,
 }

@@ -1,4 +1,4 @@
-//! The report in the lines of `clinfo --raw`, for scripts that read those.
+//! The report in the format of `clinfo --raw`, for scripts that parse it.
 
 use gpuinv_terminal::escape;
 
@@ -36,7 +36,7 @@ pub(super) fn text(report: &Report) -> String {
 
 fn suffix((position, report): (usize, &PlatformReport)) -> String {
     let suffix = report.platform.properties.raw(PLATFORM, "CL_PLATFORM_ICD_SUFFIX_KHR");
-    // Longer than any real one, and a bound on the width of every line.
+    // No real suffix is this long. The limit bounds the width of every line.
     let suffix = suffix.as_deref().map(|suffix| gpuinv_model::text::truncate(suffix, 64));
     suffix.map_or_else(|| format!("P{position}"), |suffix| escape(suffix).into_owned())
 }

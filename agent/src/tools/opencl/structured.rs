@@ -31,7 +31,7 @@ pub(super) fn document(report: &Report) -> Value {
     ])
 }
 
-/// A property that failed is unknown among the properties, and has its reason among the errors.
+/// A property that failed is null in `properties`, and has its reason in `errors`.
 fn entries(answers: &Answers, table: &'static [Property]) -> [(&'static str, Value); 2] {
     let values = (answers.decoded(table))
         .map(|(property, decoded)| (property.name, decoded.ok().map(|it| it.value).into()));
@@ -40,7 +40,7 @@ fn entries(answers: &Answers, table: &'static [Property]) -> [(&'static str, Val
     [("properties", Value::record(values)), ("errors", Value::record(errors))]
 }
 
-/// One row for each property of each platform and device. A platform's own have no index.
+/// One row for each property of each platform and device. A platform's own rows have no index.
 pub(super) fn table(report: &Report) -> Table {
     let mut rows = Vec::new();
     for PlatformReport { platform, devices } in &report.platforms {

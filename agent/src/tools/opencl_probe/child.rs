@@ -1,5 +1,5 @@
-//! The child's side of the `opencl` and `check` commands. Each request concerns at most one device, so
-//! a device that crashes its driver costs only its own answer.
+//! The child's side of the `opencl` and `check` commands. Each request concerns at most one device,
+//! so a crash in the driver loses only that device's answer.
 
 use std::io;
 

@@ -1,7 +1,8 @@
 //! The child's side: builds kernels on one device, and runs the built-in one.
 //!
-//! Nothing here is released. opencl3 panics when a release fails, as it does on the very devices that
-//! a check is for, so the parent ends the process after each device instead.
+//! No OpenCL object is released here. opencl3 panics when a release fails, which happens on exactly
+//! the broken devices that `check` looks for. The parent ends the process after each device
+//! instead.
 #![allow(unsafe_code)]
 
 use std::{ffi::CString, ptr};
@@ -25,7 +26,7 @@ use crate::{
 
 const SELF_TEST_SOURCE: &str = include_str!("self_test.cl");
 const SELF_TEST_KERNEL: &str = "self_test";
-/// The size of that kernel's local array.
+/// The size of the local array in `self_test.cl`.
 const MAX_GROUP_SIZE: u64 = 64;
 /// Enough work-groups to reach every compute unit of a large GPU many times.
 const WORK_ITEMS: u32 = 1 << 20;
@@ -44,7 +45,8 @@ pub(crate) struct CheckResult {
     pub error: Option<String>,
     /// Whether the built-in kernel ran and every result was right.
     pub verified: bool,
-    /// This and the kernels are of the last program built: the user's, if it came to that.
+    /// The log and `kernels` describe the last program built: the user's, if the check got that
+    /// far.
     pub build_log: String,
     pub kernels: Vec<KernelAttributes>,
 }
@@ -128,7 +130,7 @@ impl DeviceContext {
     }
 
     fn attributes_of_all(&self, program: &Program) -> Result<Vec<KernelAttributes>, String> {
-        // Where there are none, PoCL leaves the list of names unwritten.
+        // PoCL does not write the list of names if there are no kernels.
         if matches!(program.get_num_kernels(), Ok(0)) {
             return Ok(Vec::new());
         }
@@ -158,7 +160,8 @@ impl DeviceContext {
         let allowed = self.size(kernel, cl::CL_KERNEL_WORK_GROUP_SIZE).unwrap_or(1);
         // A power of two divides the work evenly.
         let group = 1 << allowed.clamp(1, MAX_GROUP_SIZE).ilog2();
-        // Fresh numbers, so that what an earlier check left in the device's memory cannot pass.
+        // Use random input, so that results left in the device's memory by an earlier check cannot
+        // pass.
         let input: Vec<_> = (0..WORK_ITEMS).map(|_| fastrand::u32(..)).collect();
         verify(&input, &self.run(kernel, &input, group)?, group)
     }
@@ -192,7 +195,7 @@ fn kernel(program: &Program, name: &str) -> Result<&'static Kernel, String> {
     Ok(leak(&format!("creating the kernel {name}"), Kernel::create(program, name))?)
 }
 
-/// The result of a step, which is never dropped, or the step's failure in words.
+/// Leaks a step's result so that it is never released, or describes the step's failure.
 fn leak<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
     result.map(|made| Box::leak(Box::new(made))).map_err(|error| failure(step, error))
 }

@@ -1,4 +1,4 @@
-//! The child's side: what the ICD loader says of itself. opencl3 has no way to ask.
+//! The child's side: queries the ICD loader's own properties, which opencl3 cannot do.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
@@ -18,7 +18,7 @@ unsafe extern "C" {
     fn dlsym(library: *mut c_void, name: *const c_char) -> Option<GetFunction>;
 }
 
-/// Empty for a loader that does not tell.
+/// The loader's properties. Empty if the loader does not support the query.
 pub(super) fn properties() -> Answers {
     let Some(get_info) = find_query() else { return Answers::default() };
     Answers::read_loader(|id| {

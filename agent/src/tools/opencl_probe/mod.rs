@@ -1,5 +1,5 @@
-//! The agent's side of the `opencl` and `check` commands: the installed platforms, and what can be
-//! asked of their devices.
+//! The probe that `opencl` and `check` share. This file is the parent's side: it finds the
+//! installed platforms, and sends requests about their devices.
 
 mod child;
 pub(crate) mod kernels;
@@ -29,17 +29,17 @@ pub(crate) struct InstalledPlatforms {
     pub loader: Answers,
     /// Drivers that crashed, hung or failed.
     pub failures: Vec<String>,
-    /// Why other drivers offer nothing.
+    /// Why the other drivers have no platform.
     pub notes: Vec<String>,
 }
 
 pub(crate) struct Platform {
     pub name: String,
     pub properties: Answers,
-    /// Or why the devices could not be listed.
+    /// The number of devices, or why they could not be listed.
     pub device_count: Result<usize, String>,
     pub driver: Icd,
-    /// Its position among its own driver's platforms.
+    /// The platform's position among the platforms of its driver.
     position: usize,
     probe: Probe,
 }
@@ -91,12 +91,12 @@ impl Platform {
             let answer = self.ask::<Answer>(device, Task::KernelProperty(id)).await;
             answers.insert(name, answer.flatten());
         }
-        // Only the child's end frees the context.
+        // The context is freed only when the child exits.
         self.probe.close();
         Ok(answers)
     }
 
-    /// The device's name, and how it fared.
+    /// Checks one device. Returns its name and the result.
     pub(crate) async fn check(
         &mut self,
         device: usize,

@@ -28,7 +28,7 @@ impl PlatformOptions {
             .map(|platform| platform.name)
             .collect();
         if !found.platforms.is_empty() {
-            // The platform asked for is there, so other drivers' trouble is no failure of the command.
+            // The requested platform exists, so failures of other drivers do not fail the command.
             found.failures.drain(..).for_each(|failure| note(&format!("note: {failure}")));
             found.notes.clear();
             return Ok(found);

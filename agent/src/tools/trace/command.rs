@@ -31,7 +31,7 @@ use crate::{
     },
 };
 
-/// How long a stuck driver may hold up the end, once the command is over.
+/// How long to wait for the last sample after the command has ended.
 const LAST_SAMPLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Log one GPU's power and temperature while a command runs, and sum up its energy

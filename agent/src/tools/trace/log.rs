@@ -13,17 +13,18 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::{Sample, meter::Meter, summary::Summary};
 
-/// A driver that crashes must not be restarted at the pace of the samples.
+/// The delay after a failed read, so that a crashing driver is not restarted for every sample.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub(crate) struct Log {
-    /// Unbuffered, so that it can be followed and survives a kill.
+    /// The CSV file. It is unbuffered, so that `tail -f` works and a kill loses nothing.
     file: File,
     start: Instant,
     pub summary: Summary,
-    /// Readings that failed.
+    /// The number of reads that failed.
     pub missed: u64,
-    /// The command is not disturbed for a full disk; this tells of it afterwards.
+    /// The first write error. It is reported at the end, so that a full disk does not stop the
+    /// command.
     pub write_error: Option<io::Error>,
 }
 
@@ -46,8 +47,8 @@ impl Log {
         }
     }
 
-    /// Samples until `end`, and then once more. A read is never cut short, because its answer would
-    /// be taken for that of the next.
+    /// Samples until `end`, and then once more. A read is never cancelled, because the next read
+    /// would get its answer.
     pub(crate) async fn follow(&mut self, meter: &mut Meter, every: Duration, end: impl Future) {
         let mut ticks = interval_at(Instant::now() + every, every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);

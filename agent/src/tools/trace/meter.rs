@@ -12,7 +12,8 @@ use crate::{
     tools::features::{Driver, Feature, FeatureError},
 };
 
-/// In the order of preference, because `power_usage` is a mean over a second on recent GPUs.
+/// The power features, the preferred one first. On recent GPUs `power_usage` is a mean over a
+/// second.
 const NVML_POWER: [&str; 2] = ["power_instant", "power_usage"];
 /// How often to look for the sensors of a GPU that was asleep.
 const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -23,8 +24,8 @@ pub(crate) enum Meter {
 }
 
 impl Meter {
-    /// An error is a failure to answer; a sleeping GPU gives an empty sample. NVML's energy counter is
-    /// dear, and is read only `with_energy`.
+    /// Reads one sample. A sleeping GPU gives an empty sample, not an error. NVML's energy counter
+    /// is slow, so it is read only if `with_energy` is set.
     pub(crate) async fn read(&mut self, with_energy: bool) -> Result<Sample, String> {
         match self {
             Self::Nvml(meter) => meter.read(with_energy).await,
@@ -40,7 +41,7 @@ pub(crate) struct NvmlMeter {
 }
 
 impl NvmlMeter {
-    /// Settles on one kind of power reading, so that a trace never mixes the two.
+    /// Chooses one power feature for the whole trace, so that the two kinds are never mixed.
     pub(crate) async fn new(driver: Driver, index: u32) -> Self {
         let [instant, mean] = NVML_POWER;
         let mut meter = Self { driver, index, power: instant };
@@ -71,7 +72,7 @@ pub(crate) struct KernelMeter {
     root: Arc<Path>,
     pci: PciAddress,
     time_limit: Duration,
-    /// Away while a read runs, and lost if that read never ends.
+    /// Moved into the task during a read, and lost if that read never ends.
     found: Option<FoundSensors>,
     task: BackgroundTask<(FoundSensors, Sample)>,
 }
@@ -88,7 +89,7 @@ impl KernelMeter {
     }
 
     async fn read(&mut self) -> Result<Sample, String> {
-        // What a stuck read gives at last is too old to log.
+        // Discard the result of a read that was stuck: it is too old to log.
         self.task.finished().await;
         let (root, pci, found) = (Arc::clone(&self.root), self.pci, self.found.take());
         self.task.start_blocking(move || {

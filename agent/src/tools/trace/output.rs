@@ -8,7 +8,7 @@ use gpuinv_terminal::program::note;
 
 use crate::tools::trace::{log::Log, summary::Series};
 
-/// How the command went.
+/// The traced command's duration and exit status.
 pub(super) struct Run {
     pub seconds: f64,
     pub exit_status: u8,

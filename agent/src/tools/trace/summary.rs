@@ -2,7 +2,7 @@
 
 use super::Sample;
 
-/// In seconds. The sum of the gaps between samples is not exactly the time from the first to the last.
+/// The tolerance in seconds for rounding errors in the sum of the gaps between samples.
 const ROUNDING: f64 = 1e-6;
 
 #[derive(Default)]
@@ -10,11 +10,11 @@ pub(crate) struct Summary {
     pub samples: u64,
     pub power: Series,
     pub temperature: Series,
-    /// The first and the last reading of the energy counter, each after its time in seconds.
+    /// The first and the last reading of the energy counter, as (seconds, joules).
     counter: Option<[(f64, f64); 2]>,
 }
 
-/// A value over time, which is taken to change evenly between its samples.
+/// A value over time, interpolated linearly between its samples.
 #[derive(Default)]
 pub(crate) struct Series {
     pub peak: Option<f64>,
@@ -33,7 +33,7 @@ impl Series {
         }
     }
 
-    /// Weighted by time, so that a late sample does not skew it.
+    /// The mean, weighted by time so that a late sample does not skew it.
     pub(crate) fn mean(&self) -> Option<f64> {
         if self.seconds > 0.0 { Some(self.area / self.seconds) } else { self.peak }
     }
@@ -50,7 +50,8 @@ impl Summary {
         }
     }
 
-    /// Joules, and what they were told from. A counter that is coarser than the run is no use.
+    /// The energy in joules, and its source. The counter is used only if it rose and covers the
+    /// whole trace.
     pub(crate) fn energy(&self) -> Option<(f64, &'static str)> {
         let counted = self.counter.and_then(|[(from, before), (to, after)]| {
             (after > before && to - from + ROUNDING >= self.power.seconds)

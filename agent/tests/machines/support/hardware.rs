@@ -89,7 +89,7 @@ impl BlockedFile {
         Self { pipe }
     }
 
-    /// Lets a waiting reader go, with nothing. Write the file anew first.
+    /// Releases a blocked reader, which then reads nothing. Replace the file before calling this.
     pub(crate) fn release(self) {
         fs::File::options().read(true).write(true).open(self.pipe).unwrap();
     }

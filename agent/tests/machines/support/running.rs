@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, pr
 
 use super::{Server, agent};
 
-/// Dropping it is `kill -9`.
+/// A running agent. Dropping it sends SIGKILL.
 pub(crate) struct RunningAgent(Child);
 
 /// A command that shares the running agent's state folder.
@@ -29,7 +29,7 @@ impl RunningAgent {
         Self(run.stderr(Stdio::null()).spawn().unwrap())
     }
 
-    /// The agent can open no file until `work` is done.
+    /// Keeps the agent from opening any file while `work` runs.
     pub(crate) fn without_descriptors(&self, work: impl FnOnce()) {
         let (pid, usual) = (Some(Pid::from_child(&self.0)), getrlimit(Resource::Nofile));
         prlimit(pid, Resource::Nofile, Rlimit { current: Some(0), ..usual }).unwrap();
@@ -74,7 +74,7 @@ impl Server {
         self.wait_for_inventory(|all| all.gpus.iter().map(|gpu| gpu.state()).eq(states.to_vec()))
     }
 
-    /// Gives the source's reason.
+    /// Waits until the source has this status, and returns its reason.
     #[track_caller]
     pub(crate) fn wait_for_source(&self, source: Source, status: SourceStatus) -> String {
         let reason = |inventory: &Inventory| {

@@ -5,14 +5,15 @@ use std::process::Command;
 use gpuinv_drivers::Machine;
 use serde_json::Value;
 
-/// Unless a flag says otherwise, a busy test machine is not taken for a hung driver.
+/// Sets a long probe timeout by default, so that a busy test machine does not look like a hung
+/// driver.
 pub(crate) fn agent(machine: &Machine) -> Command {
     let mut command = machine.command(env!("CARGO_BIN_EXE_gpuinv-agent"));
     command.env("GPUINV_PROBE_TIMEOUT", "80s");
     command
 }
 
-/// What a command that must succeed prints.
+/// Runs a command that must succeed, and returns its output.
 #[track_caller]
 pub(crate) fn printed(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -80,7 +81,7 @@ pub(crate) fn assert_has(record: &Value, expected: Value) {
     }
 }
 
-/// The one line with which a command that must fail explains itself.
+/// Runs a command that must fail, and returns its one line of error.
 #[track_caller]
 pub(crate) fn complaint(command: &mut Command) -> String {
     let output = command.output().unwrap();

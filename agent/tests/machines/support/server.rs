@@ -20,7 +20,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming};
 
-/// Each message that came, with its run. One that came twice is here twice.
+/// Each received message, with its run. Duplicates are kept.
 #[derive(Default)]
 pub(crate) struct Received {
     pub nodes: Vec<String>,
@@ -143,7 +143,7 @@ impl Server {
         self.runtime = None;
     }
 
-    /// While it is down, whether a connection waits to be accepted.
+    /// Whether a connection is waiting to be accepted while the server is down.
     pub(crate) fn has_caller(&self) -> bool {
         let mut port = [PollFd::new(&self.port, PollFlags::IN)];
         poll(&mut port, Some(&Timespec::default())).unwrap() > 0

@@ -57,7 +57,7 @@ impl Machine {
         machine
     }
 
-    /// A place in the machine's folder, which a test may also use for files of its own.
+    /// A path in the machine's folder, which a test may also use for its own files.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -97,7 +97,7 @@ impl Machine {
     pub fn log(&self, text: &str) {
         let path = self.sysroot().join("dev/kmsg");
         let logged = fs::read_to_string(&path).unwrap().lines().count();
-        // A time in the future is taken for now.
+        // The agent reads a time in the future as the current time.
         let record = |(sequence, line)| format!("4,{sequence},{},-;{line}\n", i64::MAX);
         let records: String = (logged..).zip(text.lines()).map(record).collect();
         File::options().append(true).open(path).unwrap().write_all(records.as_bytes()).unwrap();
@@ -190,7 +190,8 @@ impl Machine {
     }
 }
 
-/// Cargo builds it beside the tests of each crate that has this one as a dev-dependency.
+/// The path of the stand-in library. Cargo builds it beside the tests of each crate that has this
+/// one as a dev-dependency.
 fn stand_in() -> PathBuf {
     let path = env::current_exe().unwrap().with_file_name("libgpuinv_drivers.so");
     assert!(path.exists(), "{} was not built", path.display());

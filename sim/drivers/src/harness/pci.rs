@@ -42,7 +42,7 @@ impl PciDevice {
         self
     }
 
-    /// The link dangles, as in a copy of sysfs.
+    /// Binds a driver. The symlink has no target, as in a copy of sysfs.
     pub fn driver(self, name: &str) -> Self {
         self.symlink("driver", &format!("../../../bus/pci/drivers/{name}"))
     }
@@ -57,7 +57,7 @@ impl PciDevice {
 }
 
 impl Machine {
-    /// The device appears whole. Bridges on its path that are not there yet come with it.
+    /// Adds a device atomically, together with any missing bridges on its path.
     pub fn plug(&self, device: PciDevice) {
         let (above, address) = device.path.rsplit_once('/').unwrap();
         if let Some((_, bridge)) = above.rsplit_once('/')

@@ -4,7 +4,8 @@ use std::{fs, process::Command};
 
 use tempfile::TempDir;
 
-/// It starts out right. The monotonic and boot clocks are left alone, as when a real clock is set.
+/// A wall clock that starts at the real time. Setting it does not affect the monotonic and boot
+/// clocks.
 pub struct WallClock(TempDir);
 
 impl Default for WallClock {

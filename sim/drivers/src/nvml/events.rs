@@ -5,7 +5,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::{INVALID_ARGUMENT, gpu::Gpu, sys};
 use crate::{out::Out, scenario::items};
 
-/// For each set, its GPUs' handles and how many of their Xids are past. A set's handle is its index plus 1.
+/// For each event set, its GPUs' handles and the number of their Xids already delivered. A set's
+/// handle is its index plus 1.
 static SETS: Mutex<Vec<Vec<(usize, usize)>>> = Mutex::new(Vec::new());
 
 fn sets() -> MutexGuard<'static, Vec<Vec<(usize, usize)>>> {

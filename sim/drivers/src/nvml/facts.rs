@@ -1,4 +1,4 @@
-//! What a GPU is.
+//! The NVML functions that return a GPU's facts.
 #![allow(non_snake_case)]
 
 use std::array;
@@ -42,7 +42,7 @@ gpu_function!(nvmlDeviceGetMaxMigDeviceCount(gpu, count: Out<u32>) {
     Ok(())
 });
 
-// A null in the list is an empty place.
+// A null in the list is an empty slot.
 gpu_function!(nvmlDeviceGetMigDeviceHandleByIndex(gpu, index: u32, handle: Out<usize>) {
     gpu.value(&format!("mig_devices/{index}")).as_object().ok_or(NOT_FOUND)?;
     handle.put(gpu.mig_handle(index as usize));

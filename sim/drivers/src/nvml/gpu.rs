@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::{Done, INVALID_ARGUMENT, NOT_SUPPORTED, inject_fault, number};
 use crate::scenario;
 
-/// A handle is the GPU's index plus 1, and above these bits a MIG device's index plus 1.
+/// A handle's low bits hold the GPU's index plus 1. The bits above hold a MIG device's index plus
+/// 1.
 const INDEX_BITS: usize = 16;
 
 pub(super) struct Gpu {
@@ -21,7 +22,7 @@ impl Gpu {
         index + 1
     }
 
-    /// The GPU on which `function` was called, once its fault is acted out.
+    /// Injects any fault for `function`, and returns the GPU that `handle` refers to.
     pub(super) fn enter_call(handle: usize, function: &str) -> Result<Self, u32> {
         let mut pointer = format!("/nvml/gpus/{}", index(handle));
         inject_fault(&pointer, function)?;
@@ -41,7 +42,8 @@ impl Gpu {
         (index + 1) << INDEX_BITS | self.handle
     }
 
-    /// Null if the GPU lacks it. A key may be a path, such as `nvlinks/3/active`.
+    /// Returns a value, or null if the GPU lacks it. A key may be a path, such as
+    /// `nvlinks/3/active`.
     pub(super) fn value(&self, key: &str) -> &Value {
         scenario::at(&self.scenario, &format!("{}/{key}", self.pointer))
     }
@@ -50,7 +52,7 @@ impl Gpu {
         number(self.value(key))
     }
 
-    /// A GPU that lacks the value cannot be given it.
+    /// Changes a value. Fails with "not supported" if the GPU lacks it.
     pub(super) fn set(&self, key: &str, value: impl Into<Value>) -> Done {
         if self.value(key).is_null() {
             return Err(NOT_SUPPORTED);

@@ -1,4 +1,4 @@
-//! What a GPU is doing.
+//! The NVML functions that return a GPU's samples and processes.
 
 use serde_json::Value;
 

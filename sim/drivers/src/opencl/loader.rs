@@ -2,7 +2,8 @@
 
 use std::{env, fs, path::Path};
 
-/// Those named in `OCL_ICD_FILENAMES`, then those of the `.icd` files in the folder `OCL_ICD_VENDORS`.
+/// Lists the libraries in `OCL_ICD_FILENAMES`, then those of the `.icd` files in the folder
+/// `OCL_ICD_VENDORS`.
 pub(super) fn libraries() -> Vec<String> {
     let variable = |name| env::var(name).unwrap_or_default();
     let mut files: Vec<_> = fs::read_dir(variable("OCL_ICD_VENDORS"))

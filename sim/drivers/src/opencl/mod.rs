@@ -110,8 +110,8 @@ fn handle(pointer: String) -> usize {
     objects.iter().take_while(|known| **known != pointer).count() + 1
 }
 
-/// The JSON pointer of a handle's object, once the faults of its driver, its platform and its own are
-/// acted out.
+/// Injects any faults of the handle's driver, platform and object, and returns the object's JSON
+/// pointer.
 fn enter_call(handle: usize, function: &str) -> Result<String, i32> {
     let objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner).clone();
     let pointer = objects.get(handle.wrapping_sub(1)).ok_or(INVALID_VALUE)?;
@@ -122,7 +122,7 @@ fn enter_call(handle: usize, function: &str) -> Result<String, i32> {
     Ok(pointer.clone())
 }
 
-/// `None` if there are none.
+/// Writes the handles and their count. Returns `None` if there are no handles.
 fn put_handles(handles: &[usize], room: u32, list: &Out<usize>, count: &Out<u32>) -> Option<()> {
     count.put(handles.len() as u32);
     list.put_all(handles, room as usize);

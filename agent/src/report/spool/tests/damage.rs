@@ -4,11 +4,11 @@ use std::{collections::BTreeSet, os::unix::fs::symlink};
 
 use super::*;
 
-/// Counts as a server does, and with no help from the agent's own account.
+/// Counts arrived and lost messages as a server does, without trusting the agent's own counts.
 #[derive(Default)]
 struct Server {
     welcome: Welcome,
-    /// The newest run's last.
+    /// Each run with its mark, the newest run last.
     marks: Vec<(u64, u64)>,
     arrived: BTreeSet<(u64, u64)>,
 }
@@ -76,7 +76,7 @@ fn files(folder: PathBuf) -> Vec<PathBuf> {
     files
 }
 
-/// Puts a link to itself in place of a file. Unlike permissions, that keeps root out too.
+/// Replaces a file with a symlink to itself. Unlike permissions, that stops root too.
 struct Hidden(PathBuf, PathBuf);
 
 impl Hidden {
@@ -95,13 +95,13 @@ impl Hidden {
     }
 }
 
-/// Returns the most messages that this may cost.
+/// Damages a file, and returns the maximum number of messages that this may lose.
 fn damage(path: &Path, random: &mut fastrand::Rng) -> u64 {
     let mut bytes = fs::read(path).unwrap();
     if bytes.is_empty() {
         return 0;
     }
-    // The headers are few bytes of many, and matter most.
+    // Aim at the header half of the time: it is small, but matters most.
     let reach = if random.bool() { bytes.len().min(48) } else { bytes.len() };
     let at = random.usize(..reach);
     let cost = match random.u8(..4) {
@@ -137,7 +137,7 @@ fn arrived_and_counted_as_lost_add_up_to_sampled_after_random_damage() {
             }
             let folder = state.join(SEGMENTS_FOLDER);
             if folder.is_symlink() {
-                // What this run could not write dies with it.
+                // The messages that this run could not write are lost when it ends.
                 max_lost += count;
             } else if hidden.is_empty() && random.u8(..5) == 0 {
                 hidden.push(Hidden::hide(state, &folder));

@@ -102,7 +102,8 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
 
 #[test]
 fn running_out_of_descriptors_puts_thinning_off() {
-    // The limit on open files would strike the other tests too, so this one gets a process.
+    // The limit on open files would affect the other tests too, so this test runs in its own
+    // process.
     if env::var_os("ALONE").is_none() {
         let mut alone = Command::new(env::current_exe().unwrap());
         let ran = alone.arg("puts_thinning_off").env("ALONE", "yes").output().unwrap();
@@ -169,7 +170,7 @@ fn a_fault_or_an_inventory_is_synced_and_a_plain_tick_is_not() {
         let folder = state();
         let mut spool = open(folder.path(), u64::MAX, 1);
         spool.append(tick(1));
-        // This file takes every write, and refuses a sync.
+        // `/dev/null` accepts every write, and fails a sync.
         spool.open.as_mut().unwrap().file = File::options().write(true).open("/dev/null").ok();
         spool.append(message);
         assert_eq!(spool.disk_problem().is_some(), is_synced);

@@ -1,4 +1,4 @@
-//! Turns a driver's bytes into values, whatever their length.
+//! Decodes a driver's bytes into values. Input of any length is safe.
 
 use gpuinv_model::Value;
 
@@ -30,7 +30,7 @@ pub(super) enum Decoder {
     Choice(Names),
     /// An array of choices, each of this many bytes.
     Choices(usize, Names),
-    /// The names go with bit masks.
+    /// A bit field, with a name for each mask.
     Flags(Names),
     /// Floating-point flags, without the one that is defined for single precision only.
     OtherPrecision,
@@ -133,7 +133,7 @@ impl Decoder {
     }
 }
 
-/// A C string, which need not be UTF-8 or have an end.
+/// Decodes a C string, which may be invalid UTF-8 or lack its final NUL.
 pub(crate) fn text(bytes: &[u8]) -> String {
     let before_nul = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
     String::from_utf8_lossy(before_nul).trim_start().to_owned()
@@ -162,7 +162,7 @@ fn named_version(item: &[u8; NAME_VERSION_BYTES]) -> Option<Decoded> {
 fn queue_family(item: &[u8; QUEUE_FAMILY_BYTES]) -> Option<Decoded> {
     let (count, name) = (unsigned(&item[16..20])?, text(&item[20..84]));
     let properties = flags(unsigned(&item[..8])?, names::QUEUE_PROPERTIES);
-    // No bits stand for the default, which is everything.
+    // Zero means the default, which is all capabilities.
     let bits = unsigned(&item[8..16]).filter(|&bits| bits != 0);
     let everything = || names::QUEUE_CAPABILITIES.iter().map(|(mask, _)| mask).sum();
     let capabilities = flags(bits.unwrap_or_else(everything), names::QUEUE_CAPABILITIES);
@@ -176,7 +176,7 @@ fn queue_family(item: &[u8; QUEUE_FAMILY_BYTES]) -> Option<Decoded> {
     Some(Decoded::new(raw, value))
 }
 
-/// Bits that have no name follow as one number.
+/// Lists the names of the set bits. Bits without a name follow as one number.
 fn flags(bits: u64, names: Names) -> Decoded {
     let named = names.iter().filter(|(mask, _)| bits & mask != 0);
     let unnamed = names.iter().fold(bits, |left, (mask, _)| left & !mask);

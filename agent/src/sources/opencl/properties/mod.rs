@@ -17,7 +17,8 @@ use opencl3::{
 use serde::{Deserialize, Serialize};
 pub(crate) use table::{DEVICE, LOADER, PLATFORM};
 
-/// Extension lists are far longer than any other text of a node.
+/// The limit on a reported property's value. Extension lists are far longer than a node's other
+/// texts.
 const MAX_SHARED_VALUE_BYTES: usize = 8 * TEXT_BYTES;
 
 pub(crate) struct Property {
@@ -31,7 +32,7 @@ pub(crate) struct Property {
     scope: Scope,
 }
 
-/// What a platform or device must offer before a property is asked of it.
+/// The version or extension that a platform or device needs before a property is queried.
 #[derive(Clone, Copy)]
 enum Requirement {
     Nothing,
@@ -43,13 +44,13 @@ enum Requirement {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Scope {
-    /// The same on like devices, and from run to run.
+    /// The value is the same on devices of one model, and from run to run.
     Shared,
-    /// It belongs to one card, or to one moment.
+    /// The value differs between cards, or changes over time.
     Individual,
-    /// CPU drivers answer with what they measure at the moment.
+    /// Like `Shared`, except on CPU drivers, which report a live measurement.
     IndividualOnCpus,
-    /// Asked of a built kernel, so it takes a context.
+    /// The value is queried from a built kernel, which needs a context.
     OfKernel,
 }
 
@@ -96,7 +97,7 @@ impl Answers {
         Self(asked.map(|row| (row.name.to_owned(), ask(row.id))).collect())
     }
 
-    /// The ids of the properties that a kernel must be built for. None without a compiler.
+    /// The names and ids of the properties that need a built kernel. Empty if there is no compiler.
     pub(crate) fn kernel_queries(&self) -> Vec<(&'static str, u32)> {
         let compiles = self.number("CL_DEVICE_COMPILER_AVAILABLE").is_some_and(|flag| flag != 0);
         let rows = DEVICE.iter().filter(|row| row.scope == Scope::OfKernel);
@@ -127,7 +128,7 @@ impl Answers {
         Some(self.decoded(table).find(|(row, _)| row.name == name)?.1.ok()?.raw)
     }
 
-    /// The properties that like devices share and that stay the same from run to run.
+    /// The properties that are the same on devices of one model, and from run to run.
     pub(super) fn shared(&self) -> BTreeMap<String, String> {
         let is_cpu =
             self.number("CL_DEVICE_TYPE").is_some_and(|bits| bits & cl::CL_DEVICE_TYPE_CPU != 0);

@@ -1,8 +1,8 @@
 //! Every property, one to a row:
 //!
-//! `id NAME "label" in "unit" [nature]: decoder, need;`
+//! `id NAME "label" in "unit" [scope]: decoder, requirement;`
 //!
-//! The unit, the nature and the need may be left out.
+//! The unit, the scope and the requirement are optional.
 
 use super::{
     Decoder::*,

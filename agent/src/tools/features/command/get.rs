@@ -44,7 +44,8 @@ impl Get {
         for (gpu, features) in subjects.filter(|(_, features)| !features.is_empty()) {
             let answers = driver.get(gpu.map_or(0, |gpu| gpu.index), features).await;
             let answers = answers.unwrap_or_else(|error| vec![Err(error); features.len()]);
-            // In a list of everything, some values are always closed to this user or this model.
+            // When all features are read, some always fail for this user or model. That is not an
+            // error.
             let is_failure = !self.features.is_empty() || answers.iter().all(Result::is_err);
             for (feature, answer) in features.iter().zip(answers) {
                 if let Err(error @ (FeatureError::Forbidden | FeatureError::Failed(_))) = &answer

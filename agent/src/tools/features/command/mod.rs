@@ -65,7 +65,7 @@ fn unit(feature: &Feature) -> Value {
     Some(feature.unit).filter(|unit| !unit.is_empty()).into()
 }
 
-/// The driver, and the GPUs that are named or else all.
+/// Starts NVML, and returns the selected GPUs, or all if none is selected.
 async fn open(probe: ProbeOptions, devices: &[Selection]) -> anyhow::Result<(Driver, Vec<Gpu>)> {
     let mut driver = Driver::new(probe.time_limit);
     let gpus = driver.gpus().await?;
@@ -93,13 +93,14 @@ fn no_gpu() -> NotFound {
     NotFound("NVML counts no GPU; see `gpuinv-agent scan`".to_owned())
 }
 
-/// The entries that begin each row. They are unknown for a feature of the node.
+/// The columns that begin each row. They are null for a node feature.
 fn gpu_columns(gpu: Option<&Gpu>) -> [(&'static str, Value); 2] {
     let pci = gpu.and_then(|gpu| gpu.pci).map(String::from);
     [("index", gpu.map(|gpu| gpu.index).into()), ("pci", pci.into())]
 }
 
-/// Prints values exactly, for a rounded setting cannot be typed back. People are spared empty columns.
+/// Prints values without rounding, so that they can be passed to `features set`. Output for people
+/// leaves out empty columns.
 fn print(output: Output, records: Vec<Value>) -> anyhow::Result<()> {
     let mut table = Table::of_records(records);
     if output.for_people() {
