@@ -73,6 +73,17 @@ mod tests {
 
     use super::*;
 
+    #[tokio::test(start_paused = true)]
+    async fn a_result_is_awaited_until_the_deadline_and_no_longer() {
+        for (work_s, result, waited_s) in [(1, Some(()), 1), (3, None, 2)] {
+            let start = Instant::now();
+            let mut task = BackgroundTask::default();
+            task.start(tokio::time::sleep(Duration::from_secs(work_s)));
+            assert_eq!(task.finish_by(start + Duration::from_secs(2)).await, result);
+            assert_eq!(start.elapsed().as_secs(), waited_s);
+        }
+    }
+
     #[tokio::test]
     async fn stuck_work_is_not_doubled_or_awaited_again_and_is_collected_later() {
         let (release, released) = oneshot::channel();

@@ -79,3 +79,33 @@ impl SysfsPoller {
         self.last.as_deref().map(status).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use tokio::time::advance;
+
+    use super::*;
+
+    async fn reads_in_full(poller: &mut SysfsPoller) -> bool {
+        poller.start();
+        poller.finish(Instant::now() + Duration::from_secs(1)).await.is_some()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn sysfs_is_read_in_full_after_the_interval_or_a_change() {
+        let root = tempfile::tempdir().unwrap();
+        let mut poller = SysfsPoller::new(root.path().into());
+        assert!(reads_in_full(&mut poller).await);
+
+        advance(FULL_READ_INTERVAL - Duration::from_secs(1)).await;
+        assert!(!reads_in_full(&mut poller).await);
+        advance(Duration::from_secs(1)).await;
+        assert!(reads_in_full(&mut poller).await);
+
+        assert!(!reads_in_full(&mut poller).await);
+        fs::create_dir_all(root.path().join("sys/bus/pci/devices/0000:01:00.0")).unwrap();
+        assert!(reads_in_full(&mut poller).await);
+    }
+}

@@ -116,3 +116,27 @@ async fn read_all(socket: &mut UnixStream) -> io::Result<Vec<u8>> {
     socket.take(MAX_MESSAGE_BYTES).read_to_end(&mut bytes).await?;
     Ok(bytes)
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[test]
+    fn commands_keep_their_released_encoding() {
+        let commands = [Command::Pause { until_ms: 5 }, Command::Resume, Command::Health];
+        let json = serde_json::to_string(&commands).unwrap();
+        assert_eq!(json, r#"[{"Pause":{"until_ms":5}},"Resume","Standing"]"#);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_gives_up_on_an_agent_that_does_not_answer() {
+        let folder = tempfile::tempdir().unwrap();
+        let _silent = net::UnixListener::bind(folder.path().join("control.sock")).unwrap();
+        let start = Instant::now();
+        let error = send(folder.path(), &Command::Resume).await.unwrap_err();
+        assert_eq!(error.to_string(), "the agent did not answer; see its log");
+        assert_eq!(start.elapsed().as_secs(), ANSWER_TIMEOUT.as_secs());
+    }
+}

@@ -285,3 +285,6 @@ impl Agent {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -6,14 +6,12 @@ pub(crate) mod library;
 mod raw;
 mod samples;
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Duration};
 
 pub(crate) use child::serve;
 use gpuinv_model::PciAddress;
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::{
     observations::{Nvml, NvmlSample, Outcome, Status},
@@ -81,7 +79,7 @@ impl NvmlSource {
             let answer = self.probe.ask(&Request { slow_reads, only }).await;
             answer.unwrap_or_else(|error| without_answer(error.outcome("NVML")))
         };
-        answer.facts = answer.facts.map(|facts| facts.timed_from(start));
+        answer.facts = answer.facts.map(|facts| facts.timed_from(start.into_std()));
         match answer.facts.as_ref().map(|facts| facts.status) {
             Some(Status::Ok) if slow_reads => self.next_slow_read = start + SLOW_READ_INTERVAL,
             Some(Status::Ok) | None => {}
@@ -93,5 +91,31 @@ impl NvmlSource {
             }
         }
         answer
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::advance;
+
+    use super::*;
+
+    /// With every GPU asleep, NVML is absent and no probe starts.
+    async fn tries_nvml(source: &mut NvmlSource) -> bool {
+        source.read(Some(Vec::new())).await.facts.is_some()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn absent_nvml_is_tried_again_after_a_delay_or_a_close() {
+        let mut source = NvmlSource::new(Duration::from_secs(10));
+        assert!(tries_nvml(&mut source).await);
+
+        advance(RETRY_WHILE_ABSENT - Duration::from_secs(1)).await;
+        assert!(!tries_nvml(&mut source).await);
+        advance(Duration::from_secs(1)).await;
+        assert!(tries_nvml(&mut source).await);
+
+        source.close();
+        assert!(tries_nvml(&mut source).await);
     }
 }
