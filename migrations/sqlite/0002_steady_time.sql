@@ -3,6 +3,11 @@
 ALTER TABLE head ADD COLUMN steady_ms BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN least_lead_ms BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE head ADD COLUMN earlier_least_lead_ms BIGINT NOT NULL DEFAULT 0;
+-- `TimeKeeper`: the server whose time the others keep.
+ALTER TABLE head ADD COLUMN keeper_server BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN keeper_lead_ms BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN keeper_support BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE head ADD COLUMN keeper_commits BIGINT NOT NULL DEFAULT 0;
 
 -- The last commit of each server that shares the store. One that finds an older commit than its last knows
 -- that the database has been put back.

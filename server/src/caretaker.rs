@@ -33,7 +33,11 @@ impl Caretaker {
         Self { writer, policy, assessed_commits: 0, next_assessment: Instant::now() }
     }
 
-    pub(crate) async fn run(mut self) {
+    /// With `is_shared`, it first lets the server learn the time that the others keep.
+    pub(crate) async fn run(mut self, is_shared: bool) {
+        if is_shared {
+            sleep(3 * ROUND).await;
+        }
         loop {
             // The writer tells of a failure, and the next round tries again.
             let _ = self.round().await;

@@ -132,7 +132,7 @@ impl Server {
             // A stopping server hears no agent and no holder, so it must not hold their silence against them.
             tokio::select! {
                 () = stop => {}
-                () = caretaker.run() => {}
+                () = caretaker.run(api.store.is_shared()) => {}
             }
             stopping.cancel();
             sleep(DRAIN_TIMEOUT).await;

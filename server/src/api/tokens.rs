@@ -13,7 +13,10 @@ use super::{
     parts::{Answer, Lane, Parts},
     unreadable, unwritable,
 };
-use crate::trust::{Caller, Key, Trust, issue};
+use crate::{
+    trust::{Caller, Key, Trust, issue},
+    writer::Pace,
+};
 
 const LONGEST_NAME: usize = 64;
 const LONGEST_HOST_LIST: usize = 8 << 10;
@@ -87,9 +90,19 @@ impl TrustService for Api {
         let CreateTokenRequest { role, name, ttl_ms, host_list, rejoin } = request;
         let token = trust.new_token().map_err(Status::internal)?;
         let expires_ms = ttl_ms.map(|ttl_ms| self.now_ms().saturating_add(ttl_ms));
+        let steady_ms = self.writer.write(Pace::Now, |draft| draft.moment.steady_ms).await?;
+        let steady_expires_ms = ttl_ms.map(|ttl_ms| steady_ms.saturating_add(ttl_ms));
         let info = issue(
             &token.hash(),
-            TokenInfo { role, name, host_list, rejoin, expires_ms, ..TokenInfo::default() },
+            TokenInfo {
+                role,
+                name,
+                host_list,
+                rejoin,
+                expires_ms,
+                steady_expires_ms,
+                ..TokenInfo::default()
+            },
             self.now_ms(),
         );
         self.put_token(&token.hash(), &info).await?;

@@ -2,11 +2,13 @@
 //!
 //! - The **server's time** dates what is stored. It is the wall clock's, unless the nodes' clocks outvote
 //!   that (`votes`). It can leap.
+//!   Servers that share a store all keep the time of the one whose nodes agree with it most (`shared`).
 //! - **Steady time** counts only the time that a server has seen pass (`steady`). Leases and cordons
 //!   end by it, and retention goes no further than it proves.
 //! - **Outages** are the times in which the server could hear nobody (`outages`).
 
 mod outages;
+mod shared;
 mod steady;
 #[cfg(test)]
 mod tests;
@@ -21,17 +23,23 @@ use gpuinv_model::time::{self, MINUTE, SECOND};
 pub(crate) use outages::MIN_STALL;
 use outages::Outages;
 use rustix::time::{ClockId, clock_gettime};
+use shared::Follower;
+pub(crate) use shared::TimeKeeper;
 pub(crate) use steady::StoreTime;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
-use votes::Votes;
+use votes::{Incumbent, Votes};
 
 use crate::fleet::Moment;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 /// A smaller step of the server's time needs no more than to be followed.
 const MIN_LEAP: i64 = SECOND;
+/// The time that has held so far keeps its own vote for this long after the wall clock has left it.
+const INCUMBENCY: i64 = 10 * MINUTE;
+/// A time that has held for less than this is given up more easily.
+const MIN_TENURE: i64 = 10 * SECOND;
 /// After the start, the server waits this long for a second opinion on a node's clock.
 const SECOND_OPINION_WAIT: i64 = 10 * SECOND;
 /// It waits this long if the node's clock used to be right, since a machine's is often set soon after it boots.
@@ -54,9 +62,15 @@ pub(crate) struct Clock {
 /// Offsets are from the boot clock.
 struct State {
     started_ms: i64,
+    /// Of the server's time.
     offset_ms: i64,
-    /// Since when the server's time has not been the wall clock's, by the boot clock.
+    /// Of the time that this server's own votes give, and since when they have.
+    elected: (i64, i64),
+    /// Since when that has not been the wall clock's, by the boot clock.
     parted_ms: Option<i64>,
+    /// Since when the server's time has been far from the wall clock's, by the boot clock.
+    wrong_since_ms: Option<i64>,
+    follower: Follower,
     votes: Votes,
     outages: Outages,
     /// The store's time at the last commit, and the offset of steady time.
@@ -101,7 +115,10 @@ impl Clock {
         let state = State {
             started_ms: boot_ms,
             offset_ms: wall_ms - boot_ms,
+            elected: (wall_ms - boot_ms, boot_ms),
             parted_ms: None,
+            wrong_since_ms: None,
+            follower: Follower::default(),
             votes: Votes::default(),
             outages: Outages::since_start(boot_ms),
             store: None,
@@ -140,11 +157,13 @@ impl Clock {
         let (mut state, reading) = self.lock();
         let offset_ms = wall_ms.clamp(0, i64::MAX / 4) - reading.boot_ms;
         state.votes.cast(node, offset_ms);
-        if !votes::agree(offset_ms, state.offset_ms) || !state.votes.confirmed {
+        if !votes::agree(offset_ms, state.elected.0) || !state.votes.confirmed {
             state.choose_time(reading);
         }
         let wait_ms = if was_right { LONG_SECOND_OPINION_WAIT } else { SECOND_OPINION_WAIT };
-        if state.votes.confirmed || reading.boot_ms - state.started_ms >= wait_ms {
+        let is_followed =
+            state.follower.followed_ms.is_some() && votes::agree(offset_ms, state.offset_ms);
+        if state.votes.confirmed || is_followed || reading.boot_ms - state.started_ms >= wait_ms {
             return Ok(());
         }
         Err(format!(
@@ -174,7 +193,7 @@ impl Clock {
         let now_ms = state.now_ms(reading);
         Some(WrongClock {
             ahead_ms: reading.wall_ms - now_ms,
-            since_ms: now_ms - (reading.boot_ms - state.parted_ms?),
+            since_ms: now_ms - (reading.boot_ms - state.wrong_since_ms?),
             agreeing_nodes: state.votes.count_for(state.offset_ms),
             nodes: state.votes.len(),
         })
@@ -192,8 +211,19 @@ impl Clock {
         // Another server may have counted further, and a failover may have lost what this one counted.
         let offset_ms = stored.steady_ms - reading.boot_ms;
         let offset_ms = state.store.map_or(offset_ms, |(_, own_ms)| own_ms.max(offset_ms));
+        let (elected_ms, boot_ms) = (state.elected.0, reading.boot_ms);
+        let own = (elected_ms - offset_ms, state.votes.count_for(elected_ms));
+        let keeper = state.follower.contest(stored.keeper, own, offset_ms, boot_ms);
+        let stored = StoreTime { keeper, ..stored };
         state.store = Some((stored, offset_ms));
+        state.set_time(reading);
         state.moment(reading, stored, offset_ms)
+    }
+
+    /// `None` before the first commit.
+    pub(crate) fn steady_ms(&self) -> Option<i64> {
+        let (state, reading) = self.lock();
+        Some(reading.boot_ms + state.store?.1)
     }
 
     /// The present. `None` before the first commit.
@@ -225,23 +255,53 @@ impl State {
     }
 
     fn choose_time(&mut self, reading: Reading) {
-        let Reading { wall_ms, boot_ms } = reading;
-        let wall_offset_ms = wall_ms - boot_ms;
-        let parted_for_ms = self.parted_ms.map_or(0, |parted_ms| boot_ms - parted_ms);
-        let chosen_ms = self.votes.elect(wall_offset_ms, self.offset_ms, parted_for_ms, boot_ms);
-        let leap_ms = chosen_ms - std::mem::replace(&mut self.offset_ms, chosen_ms);
+        let (wall_ms, boot_ms) = (reading.wall_ms - reading.boot_ms, reading.boot_ms);
+        let (old_ms, since_ms) = self.elected;
+        let new_ms = self.votes.elect(wall_ms, old_ms, self.incumbent(reading), boot_ms);
+        self.elected = (new_ms, if votes::agree(new_ms, old_ms) { since_ms } else { boot_ms });
+        self.parted_ms = (new_ms != wall_ms).then(|| self.parted_ms.unwrap_or(boot_ms));
+        self.set_time(reading);
+    }
+
+    /// How well founded the elected time is, against what the wall clock says now.
+    fn incumbent(&self, reading: Reading) -> Incumbent {
+        let (elected_ms, since_ms) = self.elected;
+        let parted_ms = self.parted_ms.unwrap_or(reading.boot_ms);
+        if !self.votes.confirmed || reading.boot_ms - parted_ms >= INCUMBENCY {
+            return Incumbent::None;
+        }
+        let (wall_ms, now_ms) = (reading.wall_ms, reading.boot_ms + elected_ms);
+        let Some((stored, offset_ms)) = self.store else { return Incumbent::Weak };
+        let steady_ms = reading.boot_ms + offset_ms;
+        let proven_ms = steady_ms.max(stored.advance(steady_ms, now_ms).proven_ms());
+        let is_put_right = (wall_ms - proven_ms).abs() < (now_ms - proven_ms).abs();
+        if votes::agree(wall_ms, now_ms) || is_put_right || parted_ms - since_ms < MIN_TENURE {
+            Incumbent::Weak
+        } else if wall_ms < proven_ms {
+            // The store has seen a later time pass.
+            Incumbent::Unbeatable
+        } else {
+            Incumbent::Strong
+        }
+    }
+
+    fn set_time(&mut self, Reading { wall_ms, boot_ms }: Reading) {
+        let offset_ms = self.follower.followed_ms.unwrap_or(self.elected.0);
+        let leap_ms = offset_ms - std::mem::replace(&mut self.offset_ms, offset_ms);
         if leap_ms.abs() >= MIN_LEAP {
             warn!("the server's time has leapt to {} what it was", describe_lead(leap_ms));
             self.leapt_ms += leap_ms;
             self.outages.note(boot_ms..boot_ms);
             std::mem::take(&mut self.next_leap).cancel();
         }
-        if chosen_ms == wall_offset_ms {
-            self.parted_ms = None;
-        } else if self.parted_ms.is_none() {
-            let lead = describe_lead(wall_offset_ms - chosen_ms);
-            warn!("this machine's clock is {lead} the nodes', so the server goes by theirs");
-            self.parted_ms = Some(boot_ms);
+        if votes::agree(wall_ms - boot_ms, offset_ms) {
+            self.wrong_since_ms = None;
+        } else if self.wrong_since_ms.is_none() {
+            let lead = describe_lead(wall_ms - boot_ms - offset_ms);
+            warn!(
+                "this machine's clock is {lead} the time that the fleet keeps, so the server does not go by it"
+            );
+            self.wrong_since_ms = Some(boot_ms);
         }
     }
 }

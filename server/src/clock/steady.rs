@@ -6,6 +6,8 @@
 
 use gpuinv_model::time::HOUR;
 
+use super::TimeKeeper;
+
 const PERIOD: i64 = 12 * HOUR;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -16,6 +18,7 @@ pub(crate) struct StoreTime {
     pub least_lead_ms: i64,
     /// In the period before.
     pub earlier_least_lead_ms: i64,
+    pub keeper: TimeKeeper,
 }
 
 impl StoreTime {
@@ -24,7 +27,12 @@ impl StoreTime {
         if steady_ms / PERIOD == self.steady_ms / PERIOD {
             return Self { steady_ms, least_lead_ms: self.least_lead_ms.min(lead_ms), ..self };
         }
-        Self { steady_ms, least_lead_ms: lead_ms, earlier_least_lead_ms: self.least_lead_ms }
+        Self {
+            steady_ms,
+            least_lead_ms: lead_ms,
+            earlier_least_lead_ms: self.least_lead_ms,
+            ..self
+        }
     }
 
     /// It is at least this late, by every reading of the clock in the last two periods.

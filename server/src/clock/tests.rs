@@ -66,19 +66,73 @@ fn a_step_that_no_node_shares_is_not_followed_and_names_the_server() {
 }
 
 #[test]
-fn a_step_is_followed_if_it_is_small_or_shared_or_lasts_against_a_single_node() {
-    let mut rig = Rig::start(0);
-    rig.vote("a", 0).unwrap();
-    let leap = rig.clock.next_leap();
-    rig.set_wall(5 * SECOND);
-    assert_eq!((rig.error_ms(), leap.is_cancelled()), (5 * SECOND, true));
-    rig.set_wall(HOUR);
-    rig.vote("a", HOUR).unwrap();
-    assert_eq!(rig.error_ms(), HOUR);
-    rig.set_wall(0);
-    assert_eq!(rig.error_ms(), HOUR);
-    rig.pass(10 * MINUTE);
-    assert_eq!((rig.error_ms(), rig.clock.leapt_ms()), (0, 0));
+fn a_step_is_followed_once_it_has_lasted_against_a_single_node() {
+    for step_ms in [-25 * SECOND, 5 * SECOND, HOUR] {
+        let mut rig = Rig::start(0);
+        rig.vote("a", 0).unwrap();
+        let leap = rig.clock.next_leap();
+        rig.set_wall(step_ms);
+        assert_eq!((rig.error_ms(), rig.clock.wrong_clock().is_some()), (0, step_ms == HOUR));
+        rig.pass(INCUMBENCY);
+        assert_eq!(
+            (rig.error_ms(), rig.clock.leapt_ms(), leap.is_cancelled()),
+            (step_ms, step_ms, true)
+        );
+    }
+}
+
+#[test]
+fn a_step_that_the_nodes_share_is_followed_only_on_good_grounds() {
+    // At first, then the step; how long the first time held; the nodes; whether it is followed.
+    for (first_ms, then_ms, held_ms, nodes, is_followed) in [
+        (0, YEAR, MINUTE, 1, false),
+        (0, YEAR, MINUTE, 2, true),
+        (0, -HOUR, MINUTE, 100, false),
+        (0, YEAR, 3 * SECOND, 1, true),
+        (YEAR, 0, HOUR, 1, true),
+        (-YEAR, 0, HOUR, 1, true),
+    ] {
+        let mut rig = Rig::start(first_ms);
+        let vote = |rig: &Rig, ahead_ms| {
+            (0..nodes).for_each(|node| rig.vote(&node.to_string(), ahead_ms).unwrap())
+        };
+        vote(&rig, first_ms);
+        rig.pass(held_ms);
+        rig.set_wall(then_ms);
+        vote(&rig, then_ms);
+        assert_eq!(
+            rig.error_ms(),
+            if is_followed { then_ms } else { first_ms },
+            "{first_ms} {then_ms} {nodes}"
+        );
+        assert_eq!(rig.clock.wrong_clock().is_none(), is_followed);
+    }
+}
+
+#[test]
+fn servers_keep_the_time_of_the_one_with_the_nodes_and_their_own_once_it_is_gone() {
+    let (mut idle, mut busy) = (Rig::start(HOUR), Rig::start(0));
+    busy.vote("a", 0).unwrap();
+    for _ in 0..3 {
+        idle.pass(SECOND);
+        busy.stored = idle.stored;
+        busy.pass(SECOND);
+        idle.stored = busy.stored;
+    }
+    assert!(idle.error_ms().abs() <= 3 * SECOND && idle.clock.wrong_clock().is_some());
+    assert_eq!(busy.error_ms(), 0);
+    (0..7).for_each(|_| drop(idle.pass(SECOND)));
+    assert_eq!(idle.error_ms(), HOUR);
+}
+
+#[test]
+fn a_restarted_server_does_not_follow_its_former_self() {
+    let (mut before, mut after) = (Rig::start(0), Rig::start(HOUR));
+    before.vote("a", 0).unwrap();
+    before.pass(SECOND);
+    after.stored = before.stored;
+    after.pass(SECOND);
+    assert_eq!(after.error_ms(), HOUR);
 }
 
 #[test]

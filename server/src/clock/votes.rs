@@ -4,18 +4,28 @@
 
 use std::collections::HashMap;
 
-use gpuinv_model::time::{MINUTE, SECOND};
+use gpuinv_model::time::SECOND;
+
+use super::MIN_LEAP;
 
 /// Clocks that are this near each other agree.
 const TOLERANCE: i64 = 30 * SECOND;
 /// A vote outlasts its connection by this long, so that reconnecting does not change the result.
 const VOTE_LINGERS: i64 = 15 * SECOND;
-/// The time that has held so far keeps its own vote for this long after the wall clock has left it.
-const INCUMBENCY: i64 = 10 * MINUTE;
 
 const CLOCK_WEIGHT: usize = 2;
-/// More than one clock, and less than two.
-const INCUMBENT_WEIGHT: usize = 3;
+
+/// How many clocks it takes to move the server away from the time that it has kept so far.
+#[derive(Clone, Copy)]
+pub(super) enum Incumbent {
+    /// A simple majority.
+    None = 0,
+    /// A majority of two.
+    Weak = 3,
+    /// A majority of three, since the server and an agent beside it share one clock.
+    Strong = 5,
+    Unbeatable = 1 << 30,
+}
 
 pub(super) fn agree(a_ms: i64, b_ms: i64) -> bool {
     (a_ms - b_ms).abs() <= TOLERANCE
@@ -57,15 +67,14 @@ impl Votes {
         &mut self,
         wall_ms: i64,
         current_ms: i64,
-        parted_for_ms: i64,
+        incumbent: Incumbent,
         boot_ms: i64,
     ) -> i64 {
         self.by_node.retain(|_, vote| vote.until_ms > boot_ms);
-        let has_incumbent = self.confirmed && parted_for_ms < INCUMBENCY;
         let support = |&offset_ms: &i64| {
             let clocks = self.count_for(offset_ms) + usize::from(agree(offset_ms, wall_ms));
-            let is_incumbent = has_incumbent && agree(offset_ms, current_ms);
-            clocks * CLOCK_WEIGHT + usize::from(is_incumbent) * INCUMBENT_WEIGHT
+            let is_incumbent = (offset_ms - current_ms).abs() < MIN_LEAP;
+            clocks * CLOCK_WEIGHT + if is_incumbent { incumbent as usize } else { 0 }
         };
         // Of equals, `max_by_key` takes the last.
         let candidates = self.median().into_iter().chain([current_ms, wall_ms]);

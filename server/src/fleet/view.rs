@@ -17,8 +17,8 @@ use super::{
 
 const MISSED_TICKS: i64 = 3;
 const SHORTEST_SILENCE: i64 = 3 * SECOND;
-/// Another server of the store may be this far ahead.
-pub(crate) const MAX_CLOCK_SPREAD: i64 = 30 * SECOND;
+/// A right time can be this far ahead, through the errors of measuring clocks.
+pub(crate) const MAX_CLOCK_SPREAD: i64 = 3 * SECOND;
 
 #[derive(Clone, Copy)]
 pub(crate) struct NodeView<'a> {

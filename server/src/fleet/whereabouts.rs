@@ -144,7 +144,7 @@ fn merge_oldest_returns(stays: &mut Vec<Stay>) {
 }
 
 /// The card's node has never missed it, so this may be the same machine under a new name.
-fn inherit_cordon(draft: &mut Draft, former: &Slot) {
+pub(crate) fn inherit_cordon(draft: &mut Draft, former: &Slot) {
     let cordon = draft.ledger().node(&former.node).and_then(|node| node.cordon.clone());
     if let Some(cordon) = cordon.filter(|_| draft.ledger().card_cordon(former.card).is_none()) {
         let record = CordonRecord {

@@ -20,7 +20,7 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
     };
     if let Some(declared) = state.declaration.as_ref().filter(|declared| declared.gpus.is_some()) {
         let (count, wanted) = (state.slots.len(), declared.gpus() as usize);
-        let since_ms = declared.since_ms.max(state.changed_ms);
+        let since_ms = declared.since_ms.max(node.last_seen_ms().unwrap_or(state.changed_ms));
         return (state.joined && count < wanted).then(|| {
             lacking(since_ms, count, wanted, format!("it was declared to have {wanted}"))
         });

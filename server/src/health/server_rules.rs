@@ -35,9 +35,10 @@ fn wrong_clock(clock: WrongClock) -> Finding {
         severity: Health::Warning.into(),
         since_ms: clock.since_ms,
         summary: "its clock is wrong".to_owned(),
-        evidence: format!("it is {lead} the time that {agreeing} of its {nodes} keep"),
-        action: "Check NTP on the server's machine. The server goes by the nodes' time meanwhile."
-            .to_owned(),
+        evidence: format!("it is {lead} the server's time, which {agreeing} of its {nodes} keep"),
+        action:
+            "Check NTP on the server's machine. The server does not go by that clock meanwhile."
+                .to_owned(),
         ..Finding::default()
     }
 }

@@ -14,6 +14,7 @@ use crate::{
         ledger::FaultOwner,
         record::{CordonRecord, Declaration, FaultRecord, Record, Rename, Slot},
         view::NodeView,
+        whereabouts,
     },
     query::LazyNames,
 };
@@ -40,10 +41,27 @@ pub(crate) fn rename(draft: &mut Draft, request: RenameRequest) -> Result<Change
             node.name
         )));
     }
+    if fleet.view(new, draft.now_ms).is_some_and(|other| is_another_machine(node, other)) {
+        return Err(Refusal::Conflict(format!(
+            "{new} is another machine: it has none of the cards of {0}; `gpuinv retire {0}` if that one is gone",
+            node.name
+        )));
+    }
     Ok(carry_out(draft, |draft, changed| {
         move_node(draft, node, new, &request.author);
         changed.nodes.push(new.to_owned());
     }))
+}
+
+/// A card without a UUID or serial is not recognised in another node, and so proves nothing.
+fn is_another_machine(old: NodeView, new: NodeView) -> bool {
+    let has_been_in_old = |slot: &Slot| {
+        old.ledger()
+            .card(slot.card)
+            .is_some_and(|card| card.stays.iter().any(|stay| stay.node == old.name))
+    };
+    let is_named = |slot: &Slot| slot.facts.uuid.is_some() || slot.facts.serial.is_some();
+    old.slots().any(is_named) && new.slots().any(is_named) && !new.slots().any(has_been_in_old)
 }
 
 /// Gives a node what was declared under another spelling of its name before it joined.
@@ -74,6 +92,8 @@ pub(crate) fn adopt_declarations(draft: &mut Draft) {
 fn move_node(draft: &mut Draft, node: NodeView, new: &str, author: &str) {
     let (now_ms, before) = (draft.now_ms, draft.ledger().clone());
     let existing = before.node(new).cloned().unwrap_or_default();
+    // The cards stay cordoned, under whichever name they come back.
+    node.slots().for_each(|slot| whereabouts::inherit_cordon(draft, slot));
     remove_node(draft, node, author);
     if node.state.declaration.is_some() || !existing.joined {
         let (old, own) = (

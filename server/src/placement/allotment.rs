@@ -12,15 +12,21 @@ use crate::fleet::{
     view::NodeView,
 };
 
-/// One for each node, from sorted holds.
-pub(crate) fn allotments<'a>(
+/// One for each node in which the cards are now.
+pub(crate) fn allotments(
     ledger: &Ledger,
-    holds: &'a [Hold],
+    holds: &[Hold],
     now_ms: i64,
-) -> impl Iterator<Item = Allotment> + use<'a> {
+) -> impl Iterator<Item = Allotment> + use<> {
+    let mut by_node = BTreeMap::<_, Vec<_>>::new();
+    for hold in holds {
+        let node = ledger.slots_of(hold.card).first().map_or(&hold.node, |slot| &slot.node).clone();
+        by_node.entry(node).or_default().push(hold.clone());
+    }
     let fleet = Fleet::ledger_only(ledger.clone());
-    let of_node = move |holds: &[Hold]| Some(allotment(fleet.view(&holds[0].node, now_ms)?, holds));
-    holds.chunk_by(|a, b| a.node == b.node).filter_map(of_node)
+    by_node
+        .into_iter()
+        .filter_map(move |(node, holds)| Some(allotment(fleet.view(&node, now_ms)?, &holds)))
 }
 
 fn allotment(node: NodeView, holds: &[Hold]) -> Allotment {

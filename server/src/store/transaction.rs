@@ -4,7 +4,10 @@ use prost::Message;
 use sqlx::{AssertSqlSafe, Postgres, QueryBuilder, Sqlite};
 
 use super::{Either, Head, Store, on_either};
-use crate::{clock::StoreTime, fleet::Writes};
+use crate::{
+    clock::{StoreTime, TimeKeeper},
+    fleet::Writes,
+};
 
 /// Keeps a statement well within both databases' limits on parameters.
 const ROWS_PER_INSERT: usize = 500;
@@ -21,6 +24,9 @@ const END_SUPERSEDED: &str = "
 
 /// A server that is cut off in the middle of a write must not keep the others from writing.
 const BEGIN_ON_POSTGRES: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '15s'";
+
+const TIME_COLUMNS: &str = "steady_ms, least_lead_ms, earlier_least_lead_ms, \
+    keeper_server, keeper_lead_ms, keeper_support, keeper_commits";
 
 /// While it lasts, no server writes to either log.
 pub(crate) struct Transaction {
@@ -39,17 +45,26 @@ impl Store {
                 (Either::Postgres(pool.begin_with(BEGIN_ON_POSTGRES).await?), "FOR UPDATE")
             }
         };
-        let sql = format!(
-            "SELECT epoch, revision, position, steady_ms, least_lead_ms, earlier_least_lead_ms FROM head {lock}"
-        );
-        let (epoch, revision, position, steady_ms, least_lead_ms, earlier_least_lead_ms) =
-            on_either!(&mut inner, |tx| sqlx::query_as(AssertSqlSafe(sql))
-                .fetch_one(&mut **tx)
-                .await)?;
+        let sql = format!("SELECT epoch, revision, position, {TIME_COLUMNS} FROM head {lock}");
+        let (
+            epoch,
+            revision,
+            position,
+            steady_ms,
+            least_lead_ms,
+            earlier_least_lead_ms,
+            server,
+            lead_ms,
+            support,
+            commits,
+        ) = on_either!(&mut inner, |tx| sqlx::query_as(AssertSqlSafe(sql))
+            .fetch_one(&mut **tx)
+            .await)?;
+        let keeper = TimeKeeper { server, lead_ms, support, commits };
         Ok(Transaction {
             inner,
             head: Head::from_row((epoch, revision, position)),
-            time: StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms },
+            time: StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms, keeper },
         })
     }
 }
@@ -147,14 +162,26 @@ impl Transaction {
                 block.number as i64,
                 &block.data
             ]);
-            let sql = "UPDATE head SET revision = $1, position = $2, steady_ms = $3, least_lead_ms = $4, earlier_least_lead_ms = $5";
-            let StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms } = self.time;
-            let head =
-                [revision as i64, position as i64, steady_ms, least_lead_ms, earlier_least_lead_ms];
-            head.iter()
-                .fold(sqlx::query(sql), |query, value| query.bind(value))
-                .execute(&mut *tx)
-                .await?;
+            let sql = format!(
+                "UPDATE head SET (revision, position, {TIME_COLUMNS}) = ($1, $2, $3, $4, $5, $6, $7, $8, $9)"
+            );
+            let StoreTime { steady_ms, least_lead_ms, earlier_least_lead_ms, keeper } = self.time;
+            let TimeKeeper { server, lead_ms, support, commits } = keeper;
+            let values = [
+                revision as i64,
+                position as i64,
+                steady_ms,
+                least_lead_ms,
+                earlier_least_lead_ms,
+                server,
+                lead_ms,
+                support,
+                commits,
+            ];
+            let update = values
+                .iter()
+                .fold(sqlx::query(AssertSqlSafe(sql)), |query, value| query.bind(value));
+            update.execute(&mut *tx).await?;
             Ok(tx.commit().await?)
         })
     }

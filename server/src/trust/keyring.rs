@@ -45,8 +45,12 @@ pub(crate) struct Key {
 
 impl Key {
     pub(crate) fn is_in_force(&self) -> bool {
-        !self.info.revoked
-            && self.info.expires_ms.is_none_or(|expires_ms| self.clock.now_ms() < expires_ms)
+        let TokenInfo { revoked, expires_ms, steady_expires_ms, .. } = *self.info;
+        let has_had_its_length =
+            steady_expires_ms.is_some_and(|end_ms| self.clock.steady_ms() >= Some(end_ms));
+        !revoked
+            && !has_had_its_length
+            && expires_ms.is_none_or(|end_ms| self.clock.now_ms() < end_ms)
     }
 }
 
@@ -123,11 +127,11 @@ impl Keyring {
         Ok(())
     }
 
-    /// A token that was made before a leap of the server's time keeps the length that it was given.
+    /// A leap forward must not end the tokens that were made while the clock was behind. Steady time still ends them.
     async fn follow_leaps(&self) -> anyhow::Result<()> {
         let leapt_ms = self.clock.leapt_ms();
         let mut made = self.made_here.lock().await;
-        for (hash, dated_ms) in made.iter_mut().filter(|(_, dated_ms)| *dated_ms != leapt_ms) {
+        for (hash, dated_ms) in made.iter_mut().filter(|(_, dated_ms)| *dated_ms < leapt_ms) {
             self.store.move_token_times(hash, leapt_ms - *dated_ms).await?;
             *dated_ms = leapt_ms;
         }

@@ -2,8 +2,10 @@
 
 use gpuinv_drivers::{Machine, WallClock, wait_until};
 use gpuinv_model::time::{DAY, MINUTE, SECOND, now_ms, parse_time};
+use gpuinv_test_postgres::Database;
 use serde_json::Value;
 
+use super::faulty_server;
 use crate::support::Site;
 
 const YEAR: i64 = 365 * DAY;
@@ -70,21 +72,37 @@ fn a_step_of_the_servers_clock_leaves_nodes_fresh_and_tokens_valid_and_is_the_se
 }
 
 #[test]
-fn a_token_outlives_a_wrong_clock_at_its_making_or_later() {
-    let (site, clock) = start(-YEAR);
-    let token = site.create_token(&["--role", "reader", "--ttl", "1d"]);
-    for error_ms in [0, YEAR, 0] {
-        clock.set_offset_ms(error_ms);
-        site.rows_when(&["token", "list"], |tokens| {
-            let ends = tokens
-                .iter()
-                .filter(|token| !token["expires"].is_null())
-                .map(|token| time_of(&token["expires"]));
-            ends.map(|end_ms| end_ms - error_ms - now_ms())
-                .any(|left_ms| (DAY - 10 * MINUTE..=DAY + SECOND).contains(&left_ms))
-        });
-        site.text(&["nodes", "--token", &token]);
-    }
+fn a_token_lasts_its_length_whatever_the_clock_says_at_its_making_or_later() {
+    let (mut site, clock) = start(-YEAR);
+    let [long, brief] =
+        ["1d", "3s"].map(|ttl| site.create_token(&["--role", "reader", "--ttl", ttl]));
+    clock.set_offset_ms(YEAR);
+    site.rows_when(&["token", "list"], |tokens| {
+        tokens.iter().any(|token| {
+            !token["expires"].is_null() && time_of(&token["expires"]) > now_ms() + YEAR
+        })
+    });
+    clock.set_offset_ms(0);
+    site.start_faulty_server("", &clock);
+    site.text(&["nodes", "--token", &long]);
+    wait_until("the brief token to end", || {
+        !site.run(&["nodes", "--token", &brief]).status.success()
+    });
+}
+
+#[test]
+fn a_server_without_agents_keeps_the_others_time() {
+    let Some(database) = Database::create() else { return };
+    let (site, clock) = (Site::with_server(Some(database)), WallClock::default());
+    let _agent = site.start_agent(&site.machine, "gpu1");
+    site.rows_when(&["nodes"], |nodes| nodes.len() == 1);
+    clock.set_offset_ms(2 * MINUTE);
+    let (_second, second) =
+        faulty_server(&site, &site.database.as_ref().unwrap().url(), "127.0.0.1:0", &clock);
+    site.rows_when(&["health", "--server", &second], |findings| {
+        findings.len() == 1 && findings[0]["rule"] == "server_clock"
+    });
+    site.rows_when(&["nodes", "--server", &second], |nodes| nodes[0]["stale"] == false);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Names in any spelling, renaming, labels of cards, and what retiring leaves.
 
 use gpuinv_model::time::{MINUTE, SECOND};
-use gpuinv_proto::v1::{CordonRequest, Obstacle, RenameRequest, Subject};
+use gpuinv_proto::v1::{AcquireLeaseRequest, CordonRequest, Obstacle, RenameRequest, Subject};
 use prost::Message;
 
 use super::*;
@@ -11,7 +11,7 @@ use crate::{
         rivals,
         testing::{Bench, sender},
     },
-    orders::{cordons, rename},
+    orders::{cordons, leases, rename},
     policy::Policy,
     query::Chosen,
 };
@@ -243,4 +243,31 @@ fn what_an_agent_leaves_out_is_a_finding() {
     agent.status.omissions = vec!["44 of 300 GPUs".into()];
     bench.hear(&mut agent);
     assert_eq!(bench.findings(), ["n report_truncated"]);
+}
+
+#[test]
+fn renaming_sheds_no_cordon_and_no_lease_and_merges_no_two_machines() {
+    let mut bench = of_nodes(&["a", "b"]).bench;
+    let request =
+        CordonRequest { selection: targets(&["a"]), reason: "fan".into(), ..Default::default() };
+    bench.change(|draft| cordons::cordon(draft, request)).unwrap();
+    let request = AcquireLeaseRequest {
+        targets: vec!["a/0".into()],
+        ttl_ms: 60 * MINUTE,
+        ..Default::default()
+    };
+    let id = bench.change(|draft| leases::acquire(draft, request)).unwrap().id;
+    bench.wait(MINUTE);
+    assert!(
+        matches!(rename(&mut bench, "a", "b"), Err(Refusal::Conflict(why)) if why.contains("another machine"))
+    );
+
+    rename(&mut bench, "a", "c").unwrap();
+    bench.hear(&mut Agent::new("d", [gpu(0, "a"), gpu(1, "a+")]));
+    assert_eq!(serials(&bench, "cordoned and node = d"), ["S-a", "S-a+"]);
+    let lease = leases::message(&bench.fleet, bench.fleet.ledger.lease(&id).unwrap(), bench.now_ms);
+    assert_eq!(
+        (lease.allotments[0].node.as_str(), &lease.allotments[0].uuids[..]),
+        ("d", &["GPU-a".to_owned()][..])
+    );
 }
