@@ -1,6 +1,9 @@
 //! Calls to the server, with its refusals put into the program's errors.
 
-use std::time::Duration;
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use anyhow::anyhow;
 use gpuinv_model::Table;
@@ -28,7 +31,8 @@ pub(crate) struct Outage(String);
 
 pub(crate) struct Client {
     access: Access,
-    channel: Connection,
+    /// It is replaced when its server is unavailable, so that the next call may go to another.
+    channel: Mutex<Connection>,
 }
 
 impl Client {
@@ -37,7 +41,7 @@ impl Client {
         let mut failure = anyhow!("there is no server to ask");
         for access in accesses {
             match access.connect().await {
-                Ok(channel) => return Ok(Self { access, channel }),
+                Ok(channel) => return Ok(Self { access, channel: channel.into() }),
                 Err(error) => failure = error.into(),
             }
         }
@@ -48,24 +52,28 @@ impl Client {
         &self.access
     }
 
+    fn channel(&self) -> MutexGuard<'_, Connection> {
+        self.channel.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub(crate) fn trust(&self) -> TrustServiceClient<Connection> {
-        TrustServiceClient::new(self.channel.clone())
+        TrustServiceClient::new(self.channel().clone())
     }
 
     pub(crate) fn fleet(&self) -> FleetServiceClient<Connection> {
-        FleetServiceClient::new(self.channel.clone())
+        FleetServiceClient::new(self.channel().clone())
     }
 
     pub(crate) fn history(&self) -> HistoryServiceClient<Connection> {
-        HistoryServiceClient::new(self.channel.clone())
+        HistoryServiceClient::new(self.channel().clone())
     }
 
     pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Connection> {
-        SchedulerServiceClient::new(self.channel.clone()).max_decoding_message_size(LONGEST_LEASE)
+        SchedulerServiceClient::new(self.channel().clone()).max_decoding_message_size(LONGEST_LEASE)
     }
 
     pub(crate) fn admin(&self) -> AdminServiceClient<Connection> {
-        AdminServiceClient::new(self.channel.clone())
+        AdminServiceClient::new(self.channel().clone())
     }
 
     pub(crate) async fn call<T>(
@@ -119,6 +127,12 @@ impl Client {
 
     fn explain(&self, status: &Status) -> anyhow::Error {
         let (cause, server) = (status_cause(status), &self.access);
+        if status.code() == Code::Unavailable
+            && server.servers().len() > 1
+            && let Ok(channel) = server.connect_lazily()
+        {
+            *self.channel() = channel;
+        }
         match status.code() {
             Code::NotFound => NotFound(cause).into(),
             Code::ResourceExhausted => NothingFits(cause).into(),

@@ -37,8 +37,6 @@ const SEVERAL_SERVERS: Keepalive =
     Keepalive { interval: Duration::from_secs(5), timeout: Duration::from_secs(5) };
 /// The longest that a server may be silent to a new connection before the next is tried as well.
 const MAX_HEAD_START: Duration = Duration::from_secs(1);
-/// What an HTTP/2 client opens with: a fixed text, and a SETTINGS frame that is empty.
-const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 
 /// A connection is pinged after `interval` of silence, and closed if `timeout` brings no answer. A server
 /// answers pings while it waits for its database, so a slow commit closes nothing.
@@ -123,30 +121,45 @@ impl Access {
 
     /// Opens a connection that notices when the server goes silent.
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
-        let unreachable = |error: tonic::transport::Error| ConnectError {
-            servers: self.to_string(),
-            cause: root_cause(&error),
-        };
         let access = self.clone();
         let dial = tower::service_fn(move |_| access.clone().dial_any());
-        let authority = self.servers.first().map(ServerUrl::authority).unwrap_or_default();
-        let channel = Endpoint::from_shared(format!("http://{authority}"))
-            .map_err(unreachable)?
-            .http2_keep_alive_interval(self.keepalive.interval)
-            .keep_alive_timeout(self.keepalive.timeout)
-            .connect_with_connector(dial)
-            .await
-            .map_err(unreachable)?;
-        Ok(InterceptedService::new(channel, Bearer(self.token.as_ref().and_then(authorization))))
+        let channel = self.endpoint()?.connect_with_connector(dial).await;
+        Ok(self.with_bearer(channel.map_err(|error| self.unreachable(&error))?))
     }
 
-    /// Takes the first server to answer. Each is tried once the one before has failed, or had its head start.
+    /// The same, but it connects at its first call.
+    pub fn connect_lazily(&self) -> Result<Connection, ConnectError> {
+        let access = self.clone();
+        let dial = tower::service_fn(move |_| access.clone().dial_any());
+        Ok(self.with_bearer(self.endpoint()?.connect_with_connector_lazy(dial)))
+    }
+
+    fn endpoint(&self) -> Result<Endpoint, ConnectError> {
+        let authority = self.servers.first().map(ServerUrl::authority).unwrap_or_default();
+        let endpoint = Endpoint::from_shared(format!("http://{authority}"));
+        Ok(endpoint
+            .map_err(|error| self.unreachable(&error))?
+            .http2_keep_alive_interval(self.keepalive.interval)
+            .keep_alive_timeout(self.keepalive.timeout))
+    }
+
+    fn with_bearer(&self, channel: Channel) -> Connection {
+        InterceptedService::new(channel, Bearer(self.token.as_ref().and_then(authorization)))
+    }
+
+    fn unreachable(&self, error: &tonic::transport::Error) -> ConnectError {
+        ConnectError { servers: self.to_string(), cause: root_cause(error) }
+    }
+
+    /// Takes the first server that is ready, or else one that answers. Each is tried once the one before
+    /// has failed, or had its head start.
     async fn dial_any(self) -> io::Result<TokioIo<Box<dyn Stream>>> {
         let (first, count) = (self.tries.fetch_add(1, Relaxed), self.servers.len());
         let head_start = (self.keepalive.timeout / 2).min(MAX_HEAD_START);
         let mut untried = (0..count).map(|step| first.wrapping_add(step) % count);
         let (mut dials, mut causes) = (JoinSet::new(), Vec::new());
         let mut remedy = "check that it runs there, or name another with --server";
+        let mut unready = None;
         loop {
             if let Some(at) = untried.next() {
                 let access = self.clone();
@@ -156,7 +169,8 @@ impl Access {
             }
             let Ok(ended) = timeout(head_start, dials.join_next()).await else { continue };
             match ended.transpose()? {
-                Some((at, Ok(Ok(stream)))) => {
+                Some((at, Ok(Ok((stream, false))))) => drop(unready.get_or_insert((at, stream))),
+                Some((at, Ok(Ok((stream, true))))) => {
                     self.tries.store(at + 1, Relaxed);
                     return Ok(TokioIo::new(stream));
                 }
@@ -170,12 +184,17 @@ impl Access {
                 None => break,
             }
         }
+        if let Some((at, stream)) = unready {
+            self.tries.store(at + 1, Relaxed);
+            return Ok(TokioIo::new(stream));
+        }
         causes.sort();
         causes.dedup();
         Err(io::Error::other(format!("{}; {remedy}", causes.join(", and "))))
     }
 
-    async fn dial(&self, server: &ServerUrl) -> io::Result<Box<dyn Stream>> {
+    /// Also says whether the server is ready. A single one is not asked.
+    async fn dial(&self, server: &ServerUrl) -> io::Result<(Box<dyn Stream>, bool)> {
         let host = server.host.trim_matches(['[', ']']);
         let stream = TcpStream::connect((host, server.port)).await?;
         stream.set_nodelay(true)?;
@@ -185,12 +204,10 @@ impl Access {
             Some(Scheme::Http) if stream.peer_addr()?.ip().to_canonical().is_loopback() => true,
             _ => self.token.is_none(),
         };
+        // The kernel accepts connections for a frozen server, so this also shows that it runs.
+        let is_ready = self.servers.len() == 1 || !says_unready(stream.peer_addr()?).await;
         if plain {
-            // The kernel accepts connections for a frozen server, and no handshake shows that it is one.
-            if self.servers.len() > 1 {
-                probe(stream.peer_addr()?).await?;
-            }
-            return Ok(Box::new(stream));
+            return Ok((Box::new(stream), is_ready));
         }
         let authority = self.token.as_ref().and_then(|token| token.authority);
         let config = tls::config(authority).map_err(io::Error::other)?;
@@ -198,18 +215,22 @@ impl Access {
             .map_err(io::Error::other)?;
         let stream =
             TlsConnector::from(config).connect(name, stream).await.map_err(explain_handshake)?;
-        Ok(Box::new(stream))
+        Ok((Box::new(stream), is_ready))
     }
 }
 
-/// Waits until the server speaks, on a connection of its own.
-async fn probe(address: SocketAddr) -> io::Result<()> {
-    let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(HTTP2_PREFACE).await?;
-    match stream.read(&mut [0; 64]).await? {
-        0 => Err(io::Error::other("the connection was cut")),
-        _ => Ok(()),
-    }
+/// Asks `/readyz` on a connection of its own. A proxy that takes only TLS does not say.
+async fn says_unready(address: SocketAddr) -> bool {
+    let ask = async {
+        let (mut stream, mut status) =
+            (TcpStream::connect(address).await?, [0; "HTTP/1.1 503".len()]);
+        stream
+            .write_all(b"GET /readyz HTTP/1.1\r\nHost: gpuinv\r\nConnection: close\r\n\r\n")
+            .await?;
+        stream.read_exact(&mut status).await?;
+        io::Result::Ok(status.ends_with(b"503"))
+    };
+    ask.await.unwrap_or(false)
 }
 
 fn authorization(token: &Token) -> Option<AsciiMetadataValue> {

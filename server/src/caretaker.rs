@@ -50,7 +50,7 @@ impl Caretaker {
         let (fleet, policy) = (self.writer.fleet(), Arc::clone(&self.policy));
         let assess = commits != self.assessed_commits || Instant::now() >= self.next_assessment;
         let work = move |draft: &mut Draft| {
-            chores::run(draft, 0);
+            chores::run(draft);
             if assess || draft.bears_on_health() {
                 health::assess(draft, &policy);
             }

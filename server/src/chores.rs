@@ -12,7 +12,7 @@ const SEAL_AFTER: i64 = HOUR + 5 * MINUTE;
 /// Keeps one round from holding up the agents.
 const MOST_SEALS: usize = 200;
 
-pub(crate) fn run(draft: &mut Draft, _: i64) {
+pub(crate) fn run(draft: &mut Draft) {
     presence::notice_silences(draft);
     whereabouts::drop_departed(draft);
     rename::adopt_declarations(draft);

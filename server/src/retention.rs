@@ -29,8 +29,11 @@ pub(crate) async fn run(store: Store, writer: Writer, retention: Retention) {
 
 async fn round(store: &Store, writer: &Writer, retention: Retention) -> anyhow::Result<bool> {
     // A commit makes sure that the view is of this database, and not of one that has failed over.
-    let proven_ms = writer.write(Pace::Grouped, |draft| draft.moment.proven_ms).await?;
-    let fleet = writer.fleet();
-    store.trim_journal(fleet.epoch, fleet.live.oldest_needed_position()).await?;
-    Ok(store.delete_expired(retention, proven_ms).await?)
+    if writer.write(Pace::Grouped, |_| ()).await.is_ok() {
+        let fleet = writer.fleet();
+        store.trim_journal(fleet.epoch, fleet.live.oldest_needed_position()).await?;
+    }
+    // Deleting is tried even so, since it may make room.
+    let Some(moment) = writer.clock.moment() else { return Ok(false) };
+    Ok(store.delete_expired(retention, moment.proven_ms).await?)
 }

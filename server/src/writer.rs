@@ -28,6 +28,10 @@ const BACKLOG_SPACING: Duration = Duration::from_millis(10);
 const QUEUE_LENGTH: usize = 1024;
 /// An idle server commits this often. That proves that it can write, and follows other servers.
 const IDLE_SPACING: Duration = Duration::from_secs(1);
+/// After a failure, the next idle commit tells whether the database is well again.
+const RECOVERY_WAIT: Duration = Duration::from_millis(1500);
+/// What a store has lost by being put back is taken for an outage of this length, the most that a lease can have.
+const MAX_LOST_SPAN: Duration = Duration::from_hours(30 * 24);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
 /// It doubles each time that it runs out, since loading a large fleet again takes longer.
 const COMMIT_TIMEOUTS: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(120));
@@ -122,6 +126,12 @@ impl Writer {
         pace: Pace,
         change: impl FnOnce(&mut Draft) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
+        // A caller is better off with another server than in the queue of one that cannot write.
+        if self.readiness.has_failed()
+            && timeout(RECOVERY_WAIT, self.readiness.until(true)).await.is_err()
+        {
+            return Err(self.last_failure.borrow().clone());
+        }
         let (tell, told) = oneshot::channel();
         let change = Box::new(|draft: &mut Draft| -> Reply {
             let result = change(draft);
@@ -176,7 +186,10 @@ impl Task {
                 }
                 // The view is untouched. If the commit went through after all, the next one catches up.
                 Err(error) => {
-                    let cause = error.root_cause().to_string();
+                    let cause = match error.downcast_ref() {
+                        Some(sqlx::Error::PoolTimedOut) => NO_ANSWER.to_owned(),
+                        _ => error.root_cause().to_string(),
+                    };
                     self.statistics.failed_commits.fetch_add(1, Relaxed);
                     self.store.distrust_connections();
                     self.clock.note_outage(last_success.elapsed());
@@ -218,6 +231,9 @@ impl Task {
             }
             let fleet = transaction.catch_up(&known).await?;
             note_stall(asked);
+            if fleet.epoch != known.epoch {
+                self.clock.note_outage(MAX_LOST_SPAN);
+            }
             if transaction.time.steady_ms == 0 {
                 transaction.time.steady_ms = first_steady_ms(&fleet, self.clock.now_ms());
             }

@@ -187,7 +187,7 @@ impl Conversation {
         if let Some(wall_time_ms) = query.wall_time_ms {
             let fleet = self.api.writer.fleet();
             let skew_s = fleet.live.node(node).and_then(|live| live.status.as_ref()?.clock_skew_s);
-            let was_right = skew_s.is_some_and(|skew_s| skew_s.unsigned_abs() <= MOST_SKEW_S);
+            let was_right = skew_s.map(|skew_s| skew_s.unsigned_abs() <= MOST_SKEW_S);
             clock.vote(node, wall_time_ms, was_right).map_err(Status::unavailable)?;
         }
         self.leap = clock.next_leap();

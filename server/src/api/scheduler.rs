@@ -17,11 +17,13 @@ use super::{
     watch,
 };
 use crate::{
-    fleet::{Fleet, record},
+    fleet::{Fleet, Refusal, record},
     orders::leases::{self, queue},
     placement,
     trust::Caller,
 };
+
+const CANNOT_TELL: &str = "the server cannot write to its database, and so cannot tell what is free";
 
 /// A scheduler's leases are its token's: the owner is the token's name, and after a `/` whatever it gave.
 fn owned<Q>(request: Request<Q>, owner: fn(&mut Q) -> &mut String) -> Q {
@@ -33,6 +35,18 @@ fn owned<Q>(request: Request<Q>, owner: fn(&mut Q) -> &mut String) -> Q {
         *owner = format!("{name}/{owner}");
     }
     request
+}
+
+impl Api {
+    /// A server that cannot write hears no node, so it must not claim that nothing fits.
+    fn unless_unwritable(&self, refusal: Refusal) -> Status {
+        match (refusal, self.writer.readiness.trouble()) {
+            (Refusal::NothingFits(_), Some(_)) => Status::unavailable(
+                CANNOT_TELL,
+            ),
+            (refusal, _) => refusal.into(),
+        }
+    }
 }
 
 /// Keeps long work off the threads that serve agents.
@@ -73,7 +87,8 @@ impl SchedulerService for Api {
         let (waiters, api) = (self.queue().await, self.clone());
         let answer = move || {
             let (fleet, now_ms) = (api.writer.fleet(), api.now_ms());
-            let holds = placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms)?;
+            let holds = placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms);
+            let holds = holds.map_err(|refusal| api.unless_unwritable(refusal))?;
             let (allotments, abridged) =
                 placement::allotments_within_limit(&fleet.ledger, &holds, now_ms);
             Ok(Response::new(PlaceResponse {
@@ -146,7 +161,7 @@ impl SchedulerService for Api {
             let holds = match subject {
                 Some(Subject::LeaseId(id)) => leases::find(&fleet.ledger, &id)?.holds.clone(),
                 Some(Subject::Demand(demand)) => {
-                    placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms)?
+                    placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms).map_err(|refusal| api.unless_unwritable(refusal))?
                 }
                 None => return Err(Status::invalid_argument("give a lease's id, or a demand")),
             };

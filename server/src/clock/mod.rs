@@ -40,6 +40,8 @@ const MIN_LEAP: i64 = SECOND;
 const INCUMBENCY: i64 = 10 * MINUTE;
 /// A time that has held for less than this is given up more easily.
 const MIN_TENURE: i64 = 10 * SECOND;
+/// By then the nodes have come back to a server that has started.
+const RECONNECT_TIME: i64 = MINUTE;
 /// After the start, the server waits this long for a second opinion on a node's clock.
 const SECOND_OPINION_WAIT: i64 = 10 * SECOND;
 /// It waits this long if the node's clock used to be right, since a machine's is often set soon after it boots.
@@ -153,14 +155,26 @@ impl Clock {
     }
 
     /// Counts a node's clock. The error says why the server cannot yet tell that node the time.
-    pub(crate) fn vote(&self, node: &str, wall_ms: i64, was_right: bool) -> Result<(), String> {
+    ///
+    /// `was_right` is whether that clock agreed with the server's time when the node last reported.
+    pub(crate) fn vote(
+        &self,
+        node: &str,
+        wall_ms: i64,
+        was_right: Option<bool>,
+    ) -> Result<(), String> {
         let (mut state, reading) = self.lock();
+        // Clocks that are known to be wrong must not win by coming back first.
+        if was_right == Some(false) && reading.boot_ms - state.started_ms < RECONNECT_TIME {
+            return Ok(());
+        }
         let offset_ms = wall_ms.clamp(0, i64::MAX / 4) - reading.boot_ms;
         state.votes.cast(node, offset_ms);
         if !votes::agree(offset_ms, state.elected.0) || !state.votes.confirmed {
             state.choose_time(reading);
         }
-        let wait_ms = if was_right { LONG_SECOND_OPINION_WAIT } else { SECOND_OPINION_WAIT };
+        let wait_ms =
+            if was_right == Some(true) { LONG_SECOND_OPINION_WAIT } else { SECOND_OPINION_WAIT };
         let is_followed =
             state.follower.followed_ms.is_some() && votes::agree(offset_ms, state.offset_ms);
         if state.votes.confirmed || is_followed || reading.boot_ms - state.started_ms >= wait_ms {

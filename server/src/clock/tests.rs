@@ -43,7 +43,7 @@ impl Rig {
     }
 
     fn vote(&self, node: &str, ahead_ms: i64) -> Result<(), String> {
-        self.clock.vote(node, self.true_ms() + ahead_ms, false)
+        self.clock.vote(node, self.true_ms() + ahead_ms, None)
     }
 
     fn error_ms(&self) -> i64 {
@@ -165,9 +165,18 @@ fn a_lone_node_that_disagrees_is_told_the_time_after_a_wait() {
     let mut rig = Rig::start(0);
     rig.pass(SECOND_OPINION_WAIT);
     assert_eq!((rig.vote("a", DAY), rig.error_ms()), (Ok(()), 0));
-    assert!(rig.clock.vote("a", START_MS + DAY, true).is_err());
+    assert!(rig.clock.vote("a", START_MS + DAY, Some(true)).is_err());
     rig.pass(LONG_SECOND_OPINION_WAIT);
-    assert_eq!(rig.clock.vote("a", START_MS + DAY, true), Ok(()));
+    assert_eq!(rig.clock.vote("a", START_MS + DAY, Some(true)), Ok(()));
+}
+
+#[test]
+fn clocks_that_were_wrong_do_not_outvote_a_server_by_coming_back_first() {
+    let rig = Rig::start(0);
+    for node in ["a", "b"] {
+        rig.clock.vote(node, START_MS - YEAR, Some(false)).unwrap();
+    }
+    assert_eq!(rig.error_ms(), 0);
 }
 
 #[test]

@@ -204,7 +204,7 @@ impl Bench {
 
     pub(crate) fn wait(&mut self, length_ms: i64) {
         self.now_ms += length_ms;
-        self.change(|draft| chores::run(draft, 0));
+        self.change(chores::run);
     }
 
     /// Assesses the fleet, and gives the place and rule of each finding that counts.

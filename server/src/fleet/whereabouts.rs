@@ -87,6 +87,14 @@ pub(super) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
 /// True if that was a move.
 fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     let mut card = card(draft, slot.card);
+    // A retired card counts again when it comes back, but not when only its node's name has changed.
+    let has_stayed_fitted = card.stays.last().is_some_and(|last| {
+        let former = draft.ledger().node(&last.node).and_then(|node| node.slot_of(card.id));
+        let is_unmissed = former.is_some_and(|former| is_present(former));
+        last.slot == slot.facts.slot
+            && last.node != slot.node
+            && (is_unmissed || draft.ledger().present_name(&last.node) != last.node)
+    });
     // A stay that a wrong clock dated in the future would be the last for as long.
     for stay in card.stays.iter_mut().filter(|stay| stay.since_ms > draft.now_ms + MAX_CLOCK_SPREAD)
     {
@@ -103,7 +111,7 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
             until_ms: None,
         },
     );
-    card.retired &= at + 1 < card.stays.len();
+    card.retired &= has_stayed_fitted || at + 1 < card.stays.len();
     let neighbours = card.stays.windows(2).nth(at.saturating_sub(1));
     let moved = neighbours.and_then(|pair| changes::moved(&card, &pair[0], &pair[1]));
     merge_oldest_returns(&mut card.stays);

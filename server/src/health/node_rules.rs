@@ -19,7 +19,8 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
         Symptom::new(since_ms, format!("has {} of {wanted}", counted(count, "GPU")), evidence)
     };
     if let Some(declared) = state.declaration.as_ref().filter(|declared| declared.gpus.is_some()) {
-        let (count, wanted) = (state.slots.len(), declared.gpus() as usize);
+        let (count, wanted) =
+            (node.ledger().gpus_in_service(state) as usize, declared.gpus() as usize);
         let since_ms = declared.since_ms.max(node.last_seen_ms().unwrap_or(state.changed_ms));
         return (state.joined && count < wanted).then(|| {
             lacking(since_ms, count, wanted, format!("it was declared to have {wanted}"))

@@ -20,6 +20,8 @@ use super::{Pool, Store, on_either, postgres};
 
 pub(super) const SQLITE_FILE: &str = "gpuinv.sqlite";
 pub(super) const READERS: u32 = 4;
+const SQLITE_CORRUPT: i32 = 11;
+const SQLITE_NOTADB: i32 = 26;
 
 #[derive(Clone)]
 pub(crate) enum Location {
@@ -157,10 +159,11 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
         .pragma("journal_size_limit", (64 << 20).to_string());
     let pool = |size| SqlitePoolOptions::new().max_connections(size).test_before_acquire(false);
     let writer = pool(1).connect_with(options.clone()).await.map_err(|error| {
-        anyhow!(
-            "cannot open {}: {error}; restore it with --replace, or name another folder with --data-dir",
-            file.display()
-        )
+        let remedy = match is_damage(&error) {
+            true => "restore it with --replace, or name another folder with --data-dir",
+            false => "check that its disk has room and can be written",
+        };
+        anyhow!("cannot open {}: {error}; {remedy}", file.display())
     })?;
     let readers = pool(READERS).connect_lazy_with(options.pragma("query_only", "on"));
     Ok(Store {
@@ -169,4 +172,11 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
         _lock: None,
         last_failure: Default::default(),
     })
+}
+
+pub(super) fn is_damage(error: &sqlx::Error) -> bool {
+    let error = error.as_database_error();
+    let code = error.and_then(|error| error.code()?.parse::<i32>().ok());
+    // The higher bits only tell more closely.
+    matches!(code.map(|code| code & 0xff), Some(SQLITE_CORRUPT | SQLITE_NOTADB))
 }

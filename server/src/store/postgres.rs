@@ -19,9 +19,11 @@ use super::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Agents and clients move to another server only once a write has failed.
+const WRITER_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// Writes take turns at the `head` row. The spare one serves while the other is found to be dead.
-const WRITERS: u32 = 2;
+/// Writes take turns at the `head` row. The spare ones serve while another is deleting, or is found to be dead.
+const WRITERS: u32 = 3;
 
 /// When a write last failed.
 #[derive(Clone, Default)]
@@ -60,9 +62,19 @@ pub(super) async fn connect(url: &str, location: &Location) -> anyhow::Result<St
          set its pool_mode to session, or connect to PostgreSQL itself"
     );
     let last_failure = LastFailure::default();
-    let pool =
-        |size| Pool::Postgres(pool_options(size, &last_failure).connect_lazy_with(options.clone()));
-    Ok(Store { writer: pool(WRITERS), readers: pool(READERS), _lock: None, last_failure })
+    let pool = |size, patience| {
+        Pool::Postgres(
+            pool_options(size, &last_failure)
+                .acquire_timeout(patience)
+                .connect_lazy_with(options.clone()),
+        )
+    };
+    Ok(Store {
+        writer: pool(WRITERS, WRITER_CONNECT_TIMEOUT),
+        readers: pool(READERS, CONNECT_TIMEOUT),
+        _lock: None,
+        last_failure,
+    })
 }
 
 /// sqlx pings a connection without a time limit, and a silent one would keep its place in the pool.
@@ -70,7 +82,6 @@ fn pool_options(size: u32, last_failure: &LastFailure) -> PgPoolOptions {
     let last_failure = last_failure.clone();
     PgPoolOptions::new()
         .max_connections(size)
-        .acquire_timeout(CONNECT_TIMEOUT)
         .test_before_acquire(false)
         .after_release(|connection, _| Box::pin(ping(connection)))
         .before_acquire(move |connection, about| {

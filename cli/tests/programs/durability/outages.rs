@@ -3,12 +3,16 @@
 use std::process::Command;
 
 use gpuinv_drivers::{WallClock, wait_for, wait_until};
+use gpuinv_model::time::{SECOND, now_ms};
 use gpuinv_proto::v1::{ListRequest, scheduler_service_client::SchedulerServiceClient};
 use gpuinv_test_postgres::{Cluster, Database};
 use serde_json::Value;
 use tonic::Code;
 
-use super::{FULL_DISK, proxy::Proxy};
+use super::{
+    FULL_DISK, another_server,
+    proxy::{Proxy, Wire},
+};
 use crate::support::{Running, Site, complaint};
 
 fn with_node(database: &str, clock: &WallClock) -> (Site, Running) {
@@ -30,7 +34,7 @@ async fn assert_unwritable(site: &Site, cause: &str) {
 
     let gpus = site.rows_when(&["gpus"], |gpus| gpus[0]["stale"] == true);
     assert_eq!((&gpus[0]["available"], &gpus[0]["health"]), (&false.into(), &"warning".into()));
-    assert!(complaint(site.run(&["place", "--gpus", "1"]), 1).contains("1 stale"));
+    assert!(complaint(site.run(&["place", "--gpus", "1"]), 2).contains("cannot tell what is free"));
     let mut scheduler = SchedulerServiceClient::new(site.access().connect().await.unwrap());
     assert_eq!(scheduler.list(ListRequest::default()).await.unwrap_err().code(), Code::Unavailable);
 }
@@ -99,6 +103,44 @@ fn after_a_failover_that_loses_commits_leases_still_fence_and_followers_are_told
 }
 
 #[test]
+fn a_failover_that_loses_renewals_gives_the_holder_its_grace() {
+    let (Some(cluster), clock) = (Cluster::start(), WallClock::default()) else { return };
+    let (site, _agent) = with_node(&cluster.url(), &clock);
+    let lease = site.json(&["lease", "acquire", "gpu1/0", "--ttl", "8s"]);
+    let renew = || {
+        site.run(&["lease", "renew", lease["id"].as_str().unwrap(), "--ttl", "1h"]).status.success()
+    };
+    cluster.make_standby();
+    let lapsed_ms = now_ms() + 17 * SECOND;
+    assert!(renew());
+    wait_until("the copy's lease to be past its grace", || now_ms() > lapsed_ms);
+    cluster.fail_over();
+    wait_until("a renewal", renew);
+    assert_eq!(site.text(&["events", "--kind", "lease_ended", "-o", "jsonl"]), "");
+}
+
+#[test]
+fn clients_leave_a_server_that_has_lost_its_database() {
+    let (Some(cluster), clock) = (Cluster::start(), WallClock::default()) else { return };
+    let (mut site, _agent) = with_node(&cluster.url(), &clock);
+    let proxy = Proxy::to(format!("127.0.0.1:{}", cluster.port));
+    let (first, address) = another_server(
+        &site,
+        &format!("postgres://gpuinv@{}/postgres", proxy.address),
+        "127.0.0.1:0",
+    );
+    site.address = Some(format!("{address},{}", site.address.unwrap()));
+    let waiting = ["lease", "acquire", "gpu1/0", "--wait"];
+    let held = site.json(&waiting);
+    let waiter = Running::start(site.command("gpuinv").args(waiting));
+    wait_until("the waiter", || waiter.log().contains("waiting"));
+    proxy.set(Wire::Cut);
+    wait_until("the outage", || first.log().contains("cannot write"));
+    site.text(&["lease", "release", held["id"].as_str().unwrap()]);
+    site.rows_when(&["lease", "list"], |leases| leases.len() == 1);
+}
+
+#[test]
 fn a_failing_delete_leaves_the_server_ready_and_a_failing_retirement_changes_nothing() {
     let (Some(cluster), clock) = (Cluster::start(), WallClock::default()) else { return };
     let (mut site, agent) = with_node(&cluster.url(), &clock);
@@ -116,6 +158,7 @@ fn a_failing_delete_leaves_the_server_ready_and_a_failing_retirement_changes_not
     assert!(complaint(site.run(&["retire", "gpu1"]), 2).contains("refused"));
     assert_eq!(site.rows(&["nodes"]).len(), 1);
     cluster.execute("DROP TRIGGER b ON tokens");
+    wait_until("the server to be ready", || site.is_ready());
     site.text(&["retire", "gpu1"]);
     let tokens = site.rows(&["token", "list", "--all"]);
     let credential = tokens.iter().find(|token| token["name"] == "gpu1").unwrap();

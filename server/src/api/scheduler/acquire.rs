@@ -1,7 +1,7 @@
 //! Acquires a lease: chooses its GPUs on a snapshot, and has the writer only check and commit them.
 //! A request that is refused never reaches the writer.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, atomic::Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use gpuinv_proto::v1::{self, AcquireLeaseRequest};
 use tonic::Status;
@@ -83,16 +83,11 @@ async fn choose(api: &Api, request: &Arc<AcquireLeaseRequest>) -> Result<Chosen,
         let reservation = holds.iter().map(Hold::key).collect();
         Ok(Chosen::New(Arc::new(Choice { request, reservation }), holds))
     });
-    let chosen = chosen.await?;
-    match &chosen {
-        Ok(Chosen::New(choice, _)) => choices.pending().push(Arc::downgrade(choice)),
-        Err(Refusal::NothingFits(_)) if api.writer.statistics.database_is_down.load(Relaxed) => {
-            let why = "the server cannot write to its database, and so cannot tell what is free";
-            return Err(Status::unavailable(why));
-        }
-        _ => {}
+    let chosen = chosen.await?.map_err(|refusal| api.unless_unwritable(refusal))?;
+    if let Chosen::New(choice, _) = &chosen {
+        choices.pending().push(Arc::downgrade(choice));
     }
-    Ok(chosen?)
+    Ok(chosen)
 }
 
 /// `None` if the GPUs are no longer free.

@@ -18,6 +18,7 @@ use tokio::{
 use tonic::Status;
 use tracing::debug;
 
+use super::CANNOT_TELL;
 use super::{acquire::Choices, blocking};
 use crate::{
     api::{Api, parts::Parts},
@@ -174,13 +175,16 @@ pub(super) fn wait(
     drop(state);
     api.waiters.0.changed.notify_one();
 
-    let call = (receiver, api.stopping.clone(), Leave(api.waiters.clone(), request));
-    let responses = stream::try_unfold(call, |(mut receiver, stopping, leave)| async {
-        let Some(changed) = stopping.run_until_cancelled(receiver.changed()).await else {
-            return Err(Status::unavailable("the server is stopping"));
+    let call = (receiver, api.clone(), Leave(api.waiters.clone(), request));
+    let responses = stream::try_unfold(call, |(mut receiver, api, leave)| async move {
+        let changed = tokio::select! {
+            changed = receiver.changed() => changed,
+            () = api.stopping.cancelled() => return Err(Status::unavailable("the server is stopping")),
+            // The waiter keeps its place when it calls again, perhaps on another server.
+            () = api.writer.readiness.until(false) => return Err(Status::unavailable(CANNOT_TELL)),
         };
         let news = changed.ok().and_then(|()| receiver.borrow_and_update().clone());
-        Ok(news.transpose()?.map(|response| (response, (receiver, stopping, leave))))
+        Ok(news.transpose()?.map(|response| (response, (receiver, api, leave))))
     });
     Ok(responses.boxed())
 }

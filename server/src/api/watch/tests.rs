@@ -100,7 +100,7 @@ impl World {
         let work = move |draft: &mut Draft| {
             (draft.now_ms, draft.moment) = (now_ms, now_ms.into());
             change(draft);
-            chores::run(draft, 0);
+            chores::run(draft);
             health::assess(draft, &Policy::default());
         };
         self.feed.writer.write(Pace::Now, work).await.unwrap();

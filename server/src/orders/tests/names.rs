@@ -271,3 +271,13 @@ fn renaming_sheds_no_cordon_and_no_lease_and_merges_no_two_machines() {
         ("d", &["GPU-a".to_owned()][..])
     );
 }
+
+#[test]
+fn a_retired_card_that_is_still_fitted_is_not_expected_and_stays_retired_under_a_new_name() {
+    let mut cluster = of_nodes(&["a"]);
+    retire(&mut cluster, "a/0").unwrap();
+    expect(&mut cluster, "a", Some(2)).unwrap();
+    assert_eq!(cluster.bench.findings(), ["a few_gpus"]);
+    cluster.bench.hear(&mut Agent::new("b", [gpu(0, "a"), gpu(1, "a+")]));
+    assert_eq!(serials(&cluster.bench, "available and node = b"), ["S-a+"]);
+}

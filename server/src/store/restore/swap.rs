@@ -10,14 +10,15 @@ use std::{
 use anyhow::ensure;
 use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 
-const SQLITE_CORRUPT: i32 = 11;
-const SQLITE_NOTADB: i32 = 26;
+use crate::store::open::is_damage;
 
 /// Wherever it is stopped, `file` is the whole of the old store or of the new.
 pub(super) async fn swap(new: &Path, file: &Path) -> anyhow::Result<()> {
     empty_log(new).await?;
     // The old store's log must go, or it would be replayed into the new one, and it may hold commits.
-    empty_log(file).await.or_else(|error| if is_damage(&error) { Ok(()) } else { Err(error) })?;
+    empty_log(file).await.or_else(|error| {
+        if error.downcast_ref().is_some_and(is_damage) { Ok(()) } else { Err(error) }
+    })?;
     for ending in ["-wal", "-shm"] {
         let log = beside(file, ending);
         if fs::exists(&log)? {
@@ -49,13 +50,6 @@ async fn empty_log(file: &Path) -> anyhow::Result<()> {
     connection.close().await?;
     ensure!(!was_busy?, "another program is using it");
     Ok(())
-}
-
-fn is_damage(error: &anyhow::Error) -> bool {
-    let error = error.downcast_ref().and_then(sqlx::Error::as_database_error);
-    let code = error.and_then(|error| error.code()?.parse::<i32>().ok());
-    // The higher bits only tell more closely.
-    matches!(code.map(|code| code & 0xff), Some(SQLITE_CORRUPT | SQLITE_NOTADB))
 }
 
 #[cfg(test)]
