@@ -23,7 +23,8 @@ use crate::{
     trust::Caller,
 };
 
-const CANNOT_TELL: &str = "the server cannot write to its database, and so cannot tell what is free";
+const CANNOT_TELL: &str =
+    "the server cannot write to its database, and so cannot tell what is free";
 
 /// A scheduler's leases are its token's: the owner is the token's name, and after a `/` whatever it gave.
 fn owned<Q>(request: Request<Q>, owner: fn(&mut Q) -> &mut String) -> Q {
@@ -41,9 +42,7 @@ impl Api {
     /// A server that cannot write hears no node, so it must not claim that nothing fits.
     fn unless_unwritable(&self, refusal: Refusal) -> Status {
         match (refusal, self.writer.readiness.trouble()) {
-            (Refusal::NothingFits(_), Some(_)) => Status::unavailable(
-                CANNOT_TELL,
-            ),
+            (Refusal::NothingFits(_), Some(_)) => Status::unavailable(CANNOT_TELL),
             (refusal, _) => refusal.into(),
         }
     }
@@ -161,7 +160,8 @@ impl SchedulerService for Api {
             let holds = match subject {
                 Some(Subject::LeaseId(id)) => leases::find(&fleet.ledger, &id)?.holds.clone(),
                 Some(Subject::Demand(demand)) => {
-                    placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms).map_err(|refusal| api.unless_unwritable(refusal))?
+                    placement::place(&fleet, &demand, &queue::reserved_by(&waiters), now_ms)
+                        .map_err(|refusal| api.unless_unwritable(refusal))?
                 }
                 None => return Err(Status::invalid_argument("give a lease's id, or a demand")),
             };
