@@ -7,6 +7,7 @@ use std::{
 
 use anyhow::anyhow;
 use gpuinv_model::Table;
+use gpuinv_program::{NotFound, NothingFits, Pointed};
 use gpuinv_proto::{
     Access, Connection, status_cause,
     v1::{
@@ -15,12 +16,11 @@ use gpuinv_proto::{
         scheduler_service_client::SchedulerServiceClient, trust_service_client::TrustServiceClient,
     },
 };
-use gpuinv_terminal::program::{NotFound, NothingFits, Pointed};
 use tokio::time::timeout;
 use tonic::{Code, Response, Status, Streaming};
 
 /// A lease on thousands of GPUs comes in one message.
-const LONGEST_LEASE: usize = 256 << 20;
+const MAX_LEASE: usize = 256 << 20;
 /// For an answer to begin.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -69,7 +69,7 @@ impl Client {
     }
 
     pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Connection> {
-        SchedulerServiceClient::new(self.channel().clone()).max_decoding_message_size(LONGEST_LEASE)
+        SchedulerServiceClient::new(self.channel().clone()).max_decoding_message_size(MAX_LEASE)
     }
 
     pub(crate) fn admin(&self) -> AdminServiceClient<Connection> {

@@ -5,14 +5,12 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::Context;
 use clap::Args;
 use gpuinv_model::time;
+use gpuinv_program::{NotFound, NothingFits, note};
 use gpuinv_proto::v1::{
     AcquireLeaseRequest, Allotment, Gpu, Lease, ListAllotmentsRequest, ReleaseLeaseRequest,
     RenewLeaseRequest, WaitForLeaseRequest, WaitForLeaseResponse, list_allotments_request::Subject,
 };
-use gpuinv_terminal::{
-    program::{NotFound, NothingFits, note},
-    progress,
-};
+use gpuinv_terminal::progress;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Streaming;
 

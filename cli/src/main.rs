@@ -16,16 +16,19 @@ mod whereto;
 use std::process::ExitCode;
 
 use commands::Arguments;
-use gpuinv_terminal::{Workload, program};
+use gpuinv_program::Workload;
 
 fn main() -> ExitCode {
     gpuinv_agent::serve_probe_if_asked();
     Workload::supervise_if_asked();
-    let for_nagios = nagios::is_check(program::definition::<Arguments>, std::env::args_os());
-    let arguments: Arguments =
-        program::arguments_or_exit(if for_nagios { nagios::UNKNOWN } else { program::FAILED });
+    let for_nagios = nagios::is_check(gpuinv_program::definition::<Arguments>, std::env::args_os());
+    let arguments: Arguments = gpuinv_program::arguments_or_exit(if for_nagios {
+        nagios::UNKNOWN
+    } else {
+        gpuinv_program::FAILED
+    });
     let runtime = tokio::runtime::Runtime::new();
-    program::finish(runtime.map_err(Into::into).and_then(|runtime| {
+    gpuinv_program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(arguments.execute());
         // A read that is stuck in the kernel must not keep the program from ending.
         runtime.shutdown_background();

@@ -9,12 +9,12 @@ use std::{
 };
 
 use anyhow::Context;
+use gpuinv_program::{data_home, write_secret};
 use gpuinv_proto::{Access, Token};
-use gpuinv_terminal::program::{data_home, write_secret};
 
 const UP_FILE: &str = "up.access";
 const LOGIN_FILE: &str = "login";
-const LONGEST_FILE: u64 = 64 << 10;
+const MAX_FILE: u64 = 64 << 10;
 
 /// A running `up` comes before a login.
 pub(crate) fn accesses() -> impl Iterator<Item = Access> {
@@ -54,7 +54,7 @@ fn open(name: &str) -> Option<File> {
 
 fn read(file: File) -> Option<Access> {
     let mut text = String::new();
-    file.take(LONGEST_FILE).read_to_string(&mut text).ok()?;
+    file.take(MAX_FILE).read_to_string(&mut text).ok()?;
     let (servers, token) = text.split_once('\n')?;
     let servers = servers.split(',').map(|server| server.parse().ok()).collect::<Option<_>>()?;
     Some(Access::new(servers, token.parse().ok()))

@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::Args;
+use gpuinv_program::{TokenOptions, data_home};
 use gpuinv_proto::{Access, DEFAULT_PORT, ServerUrl, Token};
 use gpuinv_server::ADMIN_TOKEN_FILE;
-use gpuinv_terminal::{TokenOptions, program::data_home};
 
 use crate::saved;
 

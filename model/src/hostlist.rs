@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::{limits::NODE_NAME_BYTES, text::natural_order};
 
 /// Slurm's own limit for one range.
-pub const MOST_HOSTS: usize = 65_536;
+pub const MAX_HOSTS: usize = 65_536;
 /// A longer number is only a part of a name.
-const MOST_DIGITS: usize = 18;
+const MAX_DIGITS: usize = 18;
 
 /// Every name in the list, in the order written.
 pub fn expand(list: &str) -> Result<Vec<String>, String> {
@@ -18,7 +18,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
     });
     let mut hosts = Vec::new();
     for item in items.filter(|item| !item.is_empty()) {
-        hosts.extend(expand_item(item, MOST_HOSTS - hosts.len())?);
+        hosts.extend(expand_item(item, MAX_HOSTS - hosts.len())?);
     }
     if hosts.is_empty() {
         return Err("the host list is empty".to_owned());
@@ -27,7 +27,7 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
 }
 
 fn too_many() -> String {
-    format!("a host list may name at most {MOST_HOSTS} nodes")
+    format!("a host list may name at most {MAX_HOSTS} nodes")
 }
 
 fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
@@ -66,7 +66,7 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>, String> {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let number = |digits: &str| {
             let plain =
-                digits.len() <= MOST_DIGITS && digits.bytes().all(|digit| digit.is_ascii_digit());
+                digits.len() <= MAX_DIGITS && digits.bytes().all(|digit| digit.is_ascii_digit());
             let number = digits.parse::<u64>().ok().filter(|_| plain);
             number.ok_or_else(|| format!("'{range}' is not a number or a range such as 01-16"))
         };
@@ -74,7 +74,7 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>, String> {
         if first > last {
             return Err(format!("the range '{range}' runs backwards"));
         }
-        if last - first >= (MOST_HOSTS - numbers.len()) as u64 {
+        if last - first >= (MAX_HOSTS - numbers.len()) as u64 {
             return Err(too_many());
         }
         numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
@@ -89,7 +89,7 @@ pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     for host in hosts {
         let prefix = host.trim_end_matches(|c: char| c.is_ascii_digit());
         let digits = &host[prefix.len()..];
-        match digits.parse().ok().filter(|_| digits.len() <= MOST_DIGITS) {
+        match digits.parse().ok().filter(|_| digits.len() <= MAX_DIGITS) {
             Some(number) => groups.entry((prefix, true)).or_default().push((number, digits)),
             None => drop(groups.entry((host, false)).or_default()),
         }

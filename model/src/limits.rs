@@ -14,8 +14,8 @@ pub const PROCESSES_PER_NODE: usize = 1024;
 pub const FAULTS_PER_MESSAGE: usize = 256;
 /// One encoded message, with its inventory.
 pub const MESSAGE_BYTES: usize = 1 << 20;
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
-const LONGEST_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+const MIN_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// Names keep to what host names allow, so that host lists and `NODE/PCI` are never ambiguous.
 pub fn check_node_name(name: &str) -> Result<(), String> {
@@ -44,7 +44,7 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
 /// Reads the time between ticks, in whole milliseconds.
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
     let interval = Duration::from_millis(millis(parse_duration(text)?).unsigned_abs());
-    let allowed = (SHORTEST_INTERVAL..=LONGEST_INTERVAL).contains(&interval);
+    let allowed = (MIN_INTERVAL..=MAX_INTERVAL).contains(&interval);
     allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
 }
 

@@ -4,18 +4,15 @@ use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
 use clap::{Parser, Subcommand};
+use gpuinv_program::{LogOptions, note};
 use gpuinv_proto::ServerUrl;
-use gpuinv_terminal::{
-    print,
-    program::{self, LogOptions, note},
-    progress,
-};
+use gpuinv_terminal::{print, progress};
 use tracing::{info, level_filters::LevelFilter};
 
 use crate::{
     Server, ServerOptions,
+    auth::{self, ADMIN_TOKEN_FILE},
     store::{self, Location, Store},
-    trust::{self, ADMIN_TOKEN_FILE},
 };
 
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -70,13 +67,13 @@ enum Command {
 
 /// The commands and flags of `gpuinv-server`.
 pub fn definition() -> clap::Command {
-    program::definition::<Arguments>()
+    gpuinv_program::definition::<Arguments>()
 }
 
 /// Runs the `gpuinv-server` program.
 #[tokio::main]
 pub async fn main() -> ExitCode {
-    program::finish(execute(program::arguments()).await.map(|()| ExitCode::SUCCESS))
+    gpuinv_program::finish(execute(gpuinv_program::arguments()).await.map(|()| ExitCode::SUCCESS))
 }
 
 async fn execute(Arguments { server: options, log, command }: Arguments) -> anyhow::Result<()> {
@@ -108,7 +105,7 @@ async fn execute(Arguments { server: options, log, command }: Arguments) -> anyh
         }
         Some(Command::AdminToken) => {
             let store = Store::open_beside_server(&options.location()?).await?;
-            print(&format!("{}\n", trust::recover_admin(&store, &options.tls).await?.reveal()))?;
+            print(&format!("{}\n", auth::recover_admin(&store, &options.tls).await?.reveal()))?;
         }
         Some(Command::Ready) => ready(options.address().into()).await?,
     }
@@ -126,7 +123,7 @@ async fn serve(mut options: ServerOptions, log: LogOptions) -> anyhow::Result<()
         .filter(|_| !options.insecure)
         .map(|folder| folder.join(ADMIN_TOKEN_FILE));
     // From the first log line on, a signal must end the server cleanly.
-    let mut stop = std::pin::pin!(program::stop_signal()?);
+    let mut stop = std::pin::pin!(gpuinv_program::stop_signal()?);
     let server = tokio::select! {
         server = Server::start(options) => server?,
         () = &mut stop => return Ok(()),

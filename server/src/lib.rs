@@ -7,30 +7,27 @@
 #![doc(hidden)]
 
 mod api;
-mod caretaker;
-mod chores;
+mod auth;
 mod clock;
 mod commands;
-mod fleet;
+mod error;
 mod health;
+mod ingest;
+mod net;
+mod ops;
 mod options;
-mod orders;
 mod placement;
 mod policy;
 mod query;
-mod readiness;
-mod retention;
-mod rounds;
 mod series;
 mod server;
-mod shared;
-mod statistics;
+mod state;
 mod store;
-mod trust;
-mod webhook;
-mod writer;
+mod tasks;
+#[cfg(test)]
+mod testing;
 
+pub use auth::ADMIN_TOKEN_FILE;
 pub use commands::{definition, main};
 pub use options::ServerOptions;
 pub use server::Server;
-pub use trust::ADMIN_TOKEN_FILE;

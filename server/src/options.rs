@@ -7,14 +7,14 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::{Args, builder::BoolishValueParser};
+use gpuinv_program::data_home;
 use gpuinv_proto::DEFAULT_PORT;
-use gpuinv_terminal::program::data_home;
 
 use crate::{
     api::MetricsOptions,
+    auth::TlsOptions,
     policy::Policy,
     store::{Location, Retention},
-    trust::TlsOptions,
 };
 
 /// How a server runs.

@@ -4,11 +4,11 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow};
 use gpuinv_model::text::counted;
+use gpuinv_program::raise_open_file_limit;
 use gpuinv_proto::{
     Access, ServerUrl, Token,
     v1::{Role, TokenInfo},
 };
-use gpuinv_terminal::program::raise_open_file_limit;
 use tokio::{
     net::{TcpListener, TcpSocket},
     time::{sleep, timeout},
@@ -19,13 +19,15 @@ use tracing::{info, warn};
 use crate::{
     ServerOptions,
     api::Api,
-    caretaker::Caretaker,
+    auth::Auth,
     clock::Clock,
-    retention,
-    store::{Retention, Store},
-    trust::{self, Trust},
-    webhook::{self, Webhook},
-    writer::Writer,
+    net::listener,
+    store::{Retention, Store, writer::Writer},
+    tasks::{
+        caretaker::Caretaker,
+        retention,
+        webhook::{self, Webhook},
+    },
 };
 
 /// A whole fleet may connect at once. The kernel cuts this down to its own limit.
@@ -61,7 +63,7 @@ impl Server {
         let trust = match options.insecure {
             true => None,
             false => Some(
-                Trust::establish(&store, &clock, &options.tls, options.data_dir(), address).await?,
+                Auth::establish(&store, &clock, &options.tls, options.data_dir(), address).await?,
             ),
         };
         let nodes = counted(fleet.ledger.nodes().len(), "node");
@@ -127,7 +129,7 @@ impl Server {
         until(&stopping, api.writer.readiness.clone().report_to(health));
         until(&stopping, retention::run(api.store.clone(), api.writer.clone(), retention));
         let tls = api.trust.as_ref().map(|trust| Arc::clone(&trust.tls));
-        let serve = trust::serve(listener, tls, routes, stopping.clone());
+        let serve = listener::serve(listener, tls, routes, stopping.clone());
         let tend_then_drain = async {
             // A stopping server hears no agent and no holder, so it must not hold their silence against them.
             tokio::select! {

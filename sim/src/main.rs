@@ -9,15 +9,12 @@ use gpuinv_model::{
     text::counted,
     time::now_ms,
 };
+use gpuinv_program::{LogOptions, TokenOptions};
 use gpuinv_proto::{
     Access, ServerUrl, status_cause,
     v1::{IdentifyRequest, Role, trust_service_client::TrustServiceClient},
 };
 use gpuinv_sim::{Bench, MAX_NODES, Simulation};
-use gpuinv_terminal::{
-    TokenOptions,
-    program::{self, LogOptions},
-};
 use tracing::level_filters::LevelFilter;
 
 #[global_allocator]
@@ -75,8 +72,8 @@ fn parse_prefix(prefix: &str) -> Result<String, String> {
 
 #[tokio::main]
 async fn main() -> ExitCode {
-    let Arguments { command } = program::arguments();
-    program::finish(match command {
+    let Arguments { command } = gpuinv_program::arguments();
+    gpuinv_program::finish(match command {
         Command::Fleet(fleet) => fleet.execute().await,
         Command::Bench(bench) => bench.execute().await,
     })
@@ -86,14 +83,14 @@ impl Fleet {
     async fn execute(self) -> anyhow::Result<ExitCode> {
         // Log errors only, or every node would repeat the same message about the server.
         LogOptions::default().start(LevelFilter::ERROR)?;
-        program::raise_open_file_limit();
+        gpuinv_program::raise_open_file_limit();
         let access = Access::new(self.servers, self.token.read()?);
         check_may_join(&access).await?;
-        let stop = program::stop_signal()?;
+        let stop = gpuinv_program::stop_signal()?;
         let mut simulation = Simulation::uniform(&access, &self.prefix, self.nodes, self.interval);
         simulation.tick(now_ms())?;
         let nodes = counted(self.nodes as usize, "simulated node");
-        program::note(&format!("Reporting to {access} for {nodes}."));
+        gpuinv_program::note(&format!("Reporting to {access} for {nodes}."));
         simulation.run(stop).await?;
         Ok(ExitCode::SUCCESS)
     }

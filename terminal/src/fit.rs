@@ -9,7 +9,7 @@ pub const GAP: usize = 2;
 /// Text is not squeezed below this, unless it stands alone.
 const NARROWEST_TEXT: usize = 22;
 /// A word up to this long, such as a UUID, stays in one piece so that it can be copied.
-const LONGEST_WHOLE_WORD: usize = 40;
+const MAX_WHOLE_WORD: usize = 40;
 /// The columns that a narrow table does without first. After them it loses those on its right.
 const MINOR: &str =
     "uuid revision note drivers driver memory author past sources serial memory_used gpus_ok since";
@@ -32,7 +32,7 @@ impl<'a> Need<'a> {
             most = most.max(cell.width());
             word = cell.split(' ').map(str::width).fold(word, usize::max);
         }
-        let least = most.min(word.clamp(NARROWEST_TEXT, LONGEST_WHOLE_WORD));
+        let least = most.min(word.clamp(NARROWEST_TEXT, MAX_WHOLE_WORD));
         Self { name, least, most, is_major: MAJOR.split(' ').any(|major| major == name) }
     }
 

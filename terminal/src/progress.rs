@@ -65,7 +65,7 @@ pub(crate) fn end_for_answer() {
 }
 
 /// Takes the line away while `write` writes to standard error.
-pub(crate) fn aside(write: impl FnOnce()) {
+pub fn aside(write: impl FnOnce()) {
     let mut line = line();
     line.iter_mut().for_each(Line::erase);
     write();

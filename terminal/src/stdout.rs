@@ -12,7 +12,7 @@ use crate::{escape, progress};
 /// The reader of standard output has seen enough. Any other broken pipe is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
-pub(crate) struct ClosedPipe;
+pub struct ClosedPipe;
 
 /// Writes to standard output. Unlike `print!`, it does not panic on a closed pipe.
 pub fn print(text: &str) -> io::Result<()> {

@@ -62,7 +62,7 @@ impl Collector {
             "--sysroot {} is not a folder; name the one that holds sys/",
             root.display()
         );
-        let hostname = gpuinv_terminal::program::hostname();
+        let hostname = gpuinv_program::hostname();
         let mut seen = Observations { hostname, ..Observations::default() };
         let mut pollers = Pollers::new(options, &mut seen);
         pollers.read_everything(&mut seen, paused).await;

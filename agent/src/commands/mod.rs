@@ -10,7 +10,7 @@ mod topology;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gpuinv_terminal::{program, progress};
+use gpuinv_terminal::progress;
 
 use crate::tools::{check, features, opencl, trace};
 
@@ -40,7 +40,7 @@ enum Command {
 
 /// The commands and flags of `gpuinv-agent`.
 pub fn definition() -> clap::Command {
-    program::definition::<Arguments>()
+    gpuinv_program::definition::<Arguments>()
 }
 
 /// Runs the `gpuinv-agent` program.
@@ -48,9 +48,9 @@ pub fn main() -> ExitCode {
     crate::serve_probe_if_asked();
     let is_health = std::env::args_os().nth(1).is_some_and(|first| first == "health");
     let Arguments { command } =
-        program::arguments_or_exit(if is_health { health::UNKNOWN } else { 2 });
+        gpuinv_program::arguments_or_exit(if is_health { health::UNKNOWN } else { 2 });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    program::finish(runtime.map_err(Into::into).and_then(|runtime| {
+    gpuinv_program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.execute());
         // A read that is stuck in the kernel must not keep the program from ending.
         runtime.shutdown_background();

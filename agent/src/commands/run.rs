@@ -1,11 +1,8 @@
 //! `gpuinv-agent run`
 
 use clap::Args;
+use gpuinv_program::{LogOptions, TokenOptions};
 use gpuinv_proto::{Access, ServerUrl};
-use gpuinv_terminal::{
-    TokenOptions,
-    program::{self, LogOptions},
-};
 use tracing::{level_filters::LevelFilter, warn};
 
 use crate::{Agent, AgentOptions};
@@ -45,7 +42,7 @@ impl Run {
             token => token?,
         };
         let access = Access::new(self.servers, token);
-        let mut stop = std::pin::pin!(program::stop_signal()?);
+        let mut stop = std::pin::pin!(gpuinv_program::stop_signal()?);
         tokio::select! {
             agent = Agent::start(access, self.agent) => agent?.run(stop).await,
             () = &mut stop => {}

@@ -5,8 +5,9 @@ use gpuinv_model::{
     Table, Value,
     fields::{self, Field, Gpu, GpuRow, Node, NodeRow, Subject},
 };
+use gpuinv_program::note;
 use gpuinv_proto::v1::NodeStatus;
-use gpuinv_terminal::{Output, details, escape, human, program::note};
+use gpuinv_terminal::{Output, details, escape, human};
 
 use super::topology;
 use crate::{collector::Collector, correlate, options::MachineOptions};

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::Args;
 use gpuinv_model::limits;
-use gpuinv_terminal::program::hostname;
+use gpuinv_program::hostname;
 
 use crate::{
     daemon::state::{StateOptions, default_dir},

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
+use gpuinv_program::write_secret;
 use gpuinv_proto::{
     Access, ServerUrl, Token, status_cause,
     v1::{Hello, JoinRequest, agent_service_client::AgentServiceClient},
 };
-use gpuinv_terminal::program::write_secret;
 use tracing::warn;
 
 pub(crate) const FILE: &str = "credential";

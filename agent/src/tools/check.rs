@@ -9,11 +9,8 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 use gpuinv_model::{Table, Value, text::counted};
-use gpuinv_terminal::{
-    Output, escape, indented,
-    program::{NotFound, note},
-    progress,
-};
+use gpuinv_program::{NotFound, note};
+use gpuinv_terminal::{Output, escape, indented, progress};
 
 use super::opencl_probe::options::PlatformOptions;
 use crate::tools::opencl_probe::{

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, str::FromStr};
 
 use gpuinv_model::PciAddress;
-use gpuinv_terminal::program::NotFound;
+use gpuinv_program::NotFound;
 
 const REMEDY: &str = "name a GPU by index (0, 0-3, 0,2), PCI address, UUID, nvidia_gpu=0 or GN:0-3";
 /// likwid's prefixes for nodes, sockets, dies, memory domains, cores and threads.

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use clap::Args;
 use gpuinv_model::time::parse_time;
+use gpuinv_program::note;
 use gpuinv_proto::v1::{EventKind, ListEventsRequest};
-use gpuinv_terminal::{Output, program::note, progress, reader_gone};
+use gpuinv_terminal::{Output, progress, reader_gone};
 
 use crate::{
     client::{Client, Outage},

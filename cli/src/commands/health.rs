@@ -4,11 +4,9 @@ use std::process::ExitCode;
 
 use clap::Args;
 use gpuinv_model::{text::counted, time::parse_time};
+use gpuinv_program::{note, verdict};
 use gpuinv_proto::v1::{ListFindingsRequest, ListFindingsResponse};
-use gpuinv_terminal::{
-    Output, print,
-    program::{note, verdict},
-};
+use gpuinv_terminal::{Output, print};
 
 use crate::{client::Client, nagios, picking::Picking, render};
 

@@ -2,11 +2,12 @@
 
 use clap::{Args, Subcommand};
 use gpuinv_model::Value;
+use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{
     AcquireLeaseRequest, ListLeasesRequest, ListWaitersRequest, ReleaseLeaseRequest,
     RenewLeaseRequest,
 };
-use gpuinv_terminal::{Output, program::NotFound};
+use gpuinv_terminal::Output;
 
 use super::wish::Wish;
 use crate::{

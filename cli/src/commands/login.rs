@@ -4,8 +4,9 @@ use std::io::{BufRead, IsTerminal, Read, stdin};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
+use gpuinv_program::note;
 use gpuinv_proto::{Access, ServerUrl, Token, v1::IdentifyRequest};
-use gpuinv_terminal::{print_line, program::note};
+use gpuinv_terminal::print_line;
 
 use crate::{client::Client, saved::save_login, whereto::Whereto};
 

@@ -3,8 +3,9 @@
 use anyhow::bail;
 use clap::Args;
 use gpuinv_model::text::counted;
+use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{Resolution, ResolveRequest};
-use gpuinv_terminal::{print_line, program::NotFound};
+use gpuinv_terminal::print_line;
 
 use crate::{client::Client, picking::Picking, user::user};
 

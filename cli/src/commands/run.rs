@@ -7,8 +7,8 @@ use std::{ffi::OsString, process::ExitCode};
 use anyhow::{Context, bail};
 use clap::Args;
 use gpuinv_model::text::truncate;
+use gpuinv_program::Workload;
 use gpuinv_proto::v1::{AcquireLeaseRequest, Demand};
-use gpuinv_terminal::Workload;
 
 use crate::{
     client::Client,

@@ -9,8 +9,9 @@ use gpuinv_model::{
     text::{counted, did_you_mean},
     time::{DAY, HOUR, MINUTE, now_ms, parse_time},
 };
+use gpuinv_program::note;
 use gpuinv_proto::v1::ListSamplesRequest;
-use gpuinv_terminal::{Output, RowStream, print, program::note, progress};
+use gpuinv_terminal::{Output, RowStream, print, progress};
 
 use crate::{
     client::Client,

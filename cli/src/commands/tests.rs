@@ -1,11 +1,10 @@
 //! The three programs' help.
 
 use clap::Command;
-use gpuinv_terminal::program;
 
 fn programs() -> [Command; 3] {
     [
-        program::definition::<super::Arguments>(),
+        gpuinv_program::definition::<super::Arguments>(),
         gpuinv_agent::definition(),
         gpuinv_server::definition(),
     ]

@@ -3,11 +3,12 @@
 use std::io::{IsTerminal, stderr};
 
 use clap::{Args, Subcommand, ValueEnum};
+use gpuinv_program::note;
 use gpuinv_proto::{
     Access, ServerUrl,
     v1::{self, CreateTokenRequest, CreateTokenResponse, ListTokensRequest, RevokeTokenRequest},
 };
-use gpuinv_terminal::{Output, program::note};
+use gpuinv_terminal::Output;
 
 use crate::{client::Client, picking::parse_millis, render};
 

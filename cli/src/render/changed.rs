@@ -5,12 +5,12 @@ use gpuinv_proto::v1::Changed;
 use gpuinv_terminal::print_line;
 
 /// More GPUs than this are only counted.
-const MOST_NAMED: usize = 8;
+const MAX_NAMED: usize = 8;
 
 /// `done` begins the sentence, as in "Cordoned".
 pub(crate) fn print_changed(done: &str, changed: Option<Changed>) -> anyhow::Result<()> {
     let Changed { nodes, gpus, .. } = changed.unwrap_or_default();
-    let mut named = if gpus.len() > MOST_NAMED { vec![counted(gpus.len(), "GPU")] } else { gpus };
+    let mut named = if gpus.len() > MAX_NAMED { vec![counted(gpus.len(), "GPU")] } else { gpus };
     if !nodes.is_empty() {
         named.insert(0, hostlist::compress(nodes.iter().map(String::as_str)));
     }

@@ -9,7 +9,7 @@ use gpuinv_terminal::{escape, human::hanging};
 use super::{place::place, tables::table_of};
 
 /// Of like findings, so many have their evidence shown.
-const MOST_EXAMPLES: usize = 3;
+const MAX_EXAMPLES: usize = 3;
 
 /// Like findings together, in the order of the first of each.
 fn alike(findings: &[Finding]) -> Vec<Vec<&Finding>> {
@@ -69,8 +69,8 @@ fn evidence(group: &[&Finding]) -> Vec<String> {
     }
     let line = |finding: &&Finding| format!("{}: {}", place_of(finding), finding.evidence);
     let mut lines: Vec<_> = group.iter().map(line).collect();
-    if lines.len() > MOST_EXAMPLES + 1 {
-        let (others, rule) = (lines.drain(MOST_EXAMPLES..).count(), &first.rule);
+    if lines.len() > MAX_EXAMPLES + 1 {
+        let (others, rule) = (lines.drain(MAX_EXAMPLES..).count(), &first.rule);
         lines.push(format!("and {others} more, which `gpuinv health --rule {rule} -o csv` lists"));
     }
     lines

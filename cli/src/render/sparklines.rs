@@ -6,8 +6,8 @@ use gpuinv_model::{Column, Table, Value, time};
 use gpuinv_terminal::{escape, fit::GAP, human};
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const FEWEST_BARS: usize = 10;
-const MOST_BARS: usize = 120;
+const MIN_BARS: usize = 10;
+const MAX_BARS: usize = 120;
 const WIDTH_OF_A_PIPE: usize = 120;
 /// A narrow terminal does without the first ones.
 const FIGURES: [&str; 4] = ["MIN", "MEAN", "MAX", "LAST"];
@@ -66,8 +66,8 @@ fn layout<'a>(lines: impl Iterator<Item = &'a Line> + Clone, room: usize) -> (us
         room.saturating_sub(names + GAP + (left_out..FIGURES.len()).map(figure).sum::<usize>())
     };
     let most = FIGURES.len() - 1;
-    let left_out = (0..most).find(|&left_out| bars(left_out) >= FEWEST_BARS).unwrap_or(most);
-    (left_out, bars(left_out).clamp(1, MOST_BARS))
+    let left_out = (0..most).find(|&left_out| bars(left_out) >= MIN_BARS).unwrap_or(most);
+    (left_out, bars(left_out).clamp(1, MAX_BARS))
 }
 
 fn by_gpu(table: &Table) -> Vec<Series<'_>> {

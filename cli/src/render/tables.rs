@@ -1,7 +1,8 @@
 //! Tables of records.
 
 use gpuinv_model::{Table, Value};
-use gpuinv_terminal::{Output, program::note};
+use gpuinv_program::note;
+use gpuinv_terminal::Output;
 
 /// People are told that there is nothing, where programs get an empty list.
 pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow::Result<()> {

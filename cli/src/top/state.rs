@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuinv_model::time::SECOND;
-use gpuinv_terminal::program::Pointed;
+use gpuinv_program::Pointed;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Details read the history, which costs the server more than a list does.
-const LEAST_PAUSE_FOR_DETAILS_MS: i64 = 5 * SECOND;
+const MIN_PAUSE_FOR_DETAILS_MS: i64 = 5 * SECOND;
 /// An answer that is overdue by this much counts as old.
 const GRACE_MS: i64 = 3 * SECOND;
 
@@ -60,7 +60,7 @@ impl State {
     fn pause_ms(&self) -> i64 {
         match self.page.question.listing() {
             Some(_) => self.every_ms,
-            None => self.every_ms.max(LEAST_PAUSE_FOR_DETAILS_MS),
+            None => self.every_ms.max(MIN_PAUSE_FOR_DETAILS_MS),
         }
     }
 

@@ -2,8 +2,8 @@
 
 use anyhow::anyhow;
 use gpuinv_model::{Table, Value, ValueType};
+use gpuinv_program::Pointed;
 use gpuinv_proto::v1::{Finding, Subject};
-use gpuinv_terminal::program::Pointed;
 use ratatui::{
     Terminal,
     backend::TestBackend,

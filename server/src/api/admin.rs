@@ -5,20 +5,21 @@ use tonic::{Request, Response, Status};
 
 use super::{Api, Reply};
 use crate::{
-    fleet::{Draft, Refusal},
-    orders::{cordons, declarations, rename, resolutions, retirement},
-    trust::Caller,
-    writer::Pace,
+    auth::Caller,
+    error::RequestError,
+    ops::{cordons, expectations, labels, rename, resolutions, retirement},
+    state::Draft,
+    store::writer::Urgency,
 };
 
 impl Api {
     /// Resolves once the order is committed.
     pub(super) async fn order<Q: Send + 'static, T: Send + 'static>(
         &self,
-        order: fn(&mut Draft, Q) -> Result<T, Refusal>,
+        order: fn(&mut Draft, Q) -> Result<T, RequestError>,
         request: Q,
     ) -> Result<T, Status> {
-        Ok(self.writer.write(Pace::Now, move |draft| order(draft, request)).await??)
+        Ok(self.writer.write(Urgency::Now, move |draft| order(draft, request)).await??)
     }
 }
 
@@ -31,15 +32,14 @@ fn signed<Q>(request: Request<Q>, author: fn(&mut Q) -> &mut String) -> Q {
 #[tonic::async_trait]
 impl AdminService for Api {
     async fn label(&self, request: Request<LabelRequest>) -> Reply<LabelResponse> {
-        let changed = Some(
-            self.order(declarations::label, signed(request, |request| &mut request.author)).await?,
-        );
+        let changed =
+            Some(self.order(labels::label, signed(request, |request| &mut request.author)).await?);
         Ok(Response::new(LabelResponse { changed }))
     }
 
     async fn expect(&self, request: Request<ExpectRequest>) -> Reply<ExpectResponse> {
         let changed = Some(
-            self.order(declarations::expect, signed(request, |request| &mut request.author))
+            self.order(expectations::expect, signed(request, |request| &mut request.author))
                 .await?,
         );
         Ok(Response::new(ExpectResponse { changed }))

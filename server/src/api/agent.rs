@@ -20,22 +20,23 @@ use tracing::{debug, warn};
 
 use super::{Api, joining, parts::Parts, sessions::Session, standing};
 use crate::{
-    fleet::{
-        Draft, backfill,
-        intake::{self, Sender},
-        rivals,
+    auth::Caller,
+    health::MAX_SKEW_S,
+    ingest::{
+        backfill,
+        batch::{self, Sender},
+        name_conflicts,
     },
-    health::MOST_SKEW_S,
-    rounds::Turn,
-    trust::{Caller, Peer},
-    writer::Pace,
+    net::{coalescing::Turn, listener::Peer},
+    state::Draft,
+    store::writer::Urgency,
 };
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// An agent waits for each answer, and so stays far below this.
-const MOST_REQUESTS_A_SECOND: u32 = 200;
+const MAX_REQUESTS_A_SECOND: u32 = 200;
 /// More than a segment of an agent's spool can hold.
-const MOST_MESSAGES_IN_A_BATCH: usize = 50_000;
+const MAX_MESSAGES_IN_A_BATCH: usize = 50_000;
 /// A batch takes ten times the room once it is decoded, and a whole fleet may have a backlog.
 pub(super) const BACKLOGS_AT_ONCE: usize = 128;
 /// An agent that said it had more, and is slower than this, gives its place to another.
@@ -77,7 +78,7 @@ impl AgentService for Api {
         let Some(session) = self.sessions.open(&hello, &self.stopping).await else {
             self.note_rival(&hello.node, &peer).await;
             warn!("refused {peer}: another agent is connected as {}", hello.node);
-            return Err(intake::name_taken(&hello.node).into());
+            return Err(batch::name_taken(&hello.node).into());
         };
         debug!("{} connected from {peer}", hello.node);
         let fleet = self.writer.fleet();
@@ -116,12 +117,12 @@ fn peer_address<T>(request: &Request<T>) -> String {
 impl Api {
     /// An agent at this address was refused a node's name.
     pub(super) async fn note_rival(&self, node: &str, address: &str) {
-        if rivals::news(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
+        if name_conflicts::news(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
             let (node, address) = (node.to_owned(), address.to_owned());
             // The agent tries again, and so does this.
             let _ = self
                 .writer
-                .write(Pace::Grouped, move |draft| rivals::note(draft, &node, &address))
+                .write(Urgency::Grouped, move |draft| name_conflicts::note(draft, &node, &address))
                 .await;
         }
     }
@@ -187,7 +188,7 @@ impl Conversation {
         if let Some(wall_time_ms) = query.wall_time_ms {
             let fleet = self.api.writer.fleet();
             let skew_s = fleet.live.node(node).and_then(|live| live.status.as_ref()?.clock_skew_s);
-            let was_right = skew_s.map(|skew_s| skew_s.unsigned_abs() <= MOST_SKEW_S);
+            let was_right = skew_s.map(|skew_s| skew_s.unsigned_abs() <= MAX_SKEW_S);
             clock.vote(node, wall_time_ms, was_right).map_err(Status::unavailable)?;
         }
         self.leap = clock.next_leap();
@@ -199,10 +200,10 @@ impl Conversation {
             self.window = (Instant::now(), 0);
         }
         self.window.1 += 1;
-        match self.window.1 <= MOST_REQUESTS_A_SECOND {
+        match self.window.1 <= MAX_REQUESTS_A_SECOND {
             true => Ok(()),
             false => Err(Status::resource_exhausted(format!(
-                "an agent may send {MOST_REQUESTS_A_SECOND} requests a second"
+                "an agent may send {MAX_REQUESTS_A_SECOND} requests a second"
             ))),
         }
     }
@@ -211,12 +212,12 @@ impl Conversation {
         let (sender, peer) = (self.sender.clone(), self.peer.clone());
         let policy = Arc::clone(&self.api.policy);
         let count = batch.messages.len();
-        if count > MOST_MESSAGES_IN_A_BATCH {
+        if count > MAX_MESSAGES_IN_A_BATCH {
             return Err(Status::invalid_argument(format!(
-                "a batch has at most {MOST_MESSAGES_IN_A_BATCH} messages"
+                "a batch has at most {MAX_MESSAGES_IN_A_BATCH} messages"
             )));
         }
-        let pace = if batch.more_follows { Pace::Backlog } else { Pace::Grouped };
+        let pace = if batch.more_follows { Urgency::Backlog } else { Urgency::Grouped };
         self.turn.iter().for_each(|turn| turn.set_can_wait(!batch.more_follows));
         self.has_backlog = batch.more_follows;
         let (leap, epoch) = (self.leap.clone(), self.epoch);
@@ -231,9 +232,9 @@ impl Conversation {
                     "the store has been put back to an earlier state",
                 ));
             }
-            let taken = intake::take(draft, &policy, &sender, batch);
-            if taken.as_ref().is_err_and(|refusal| *refusal == intake::name_taken(&sender.node)) {
-                rivals::note(draft, &sender.node, &peer);
+            let taken = batch::ingest(draft, &policy, &sender, batch);
+            if taken.as_ref().is_err_and(|refusal| *refusal == batch::name_taken(&sender.node)) {
+                name_conflicts::note(draft, &sender.node, &peer);
             }
             Ok(taken?)
         };

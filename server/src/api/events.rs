@@ -10,7 +10,7 @@ use super::{
     periods::{empty_period, of_the_present, parse_selection},
     unreadable,
 };
-use crate::{fleet::Fleet, query::PastQuery, store::EventQuery};
+use crate::{query::PastQuery, state::Fleet, store::EventQuery};
 
 const MAX_EVENTS: u32 = 100_000;
 /// A longer list of the whole fleet queues with the other long reads.

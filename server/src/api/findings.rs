@@ -15,7 +15,7 @@ pub(super) async fn list(api: &Api, request: ListFindingsRequest) -> Answer<List
     let ListFindingsRequest { selection, rules, include_muted } = request;
     health::check_names(&rules).map_err(Status::invalid_argument)?;
     let mut own =
-        health::server_findings(api.writer.readiness.trouble(), api.writer.clock.wrong_clock());
+        health::server_findings(api.writer.readiness.failure(), api.writer.clock.wrong_clock());
     // A server that cannot write finds nothing new, so that bears on every question about the present.
     own.retain(|finding| {
         rules.is_empty() || rules.contains(&finding.rule) || finding.severity() == Health::Critical

@@ -11,8 +11,8 @@ use super::{
     unreadable,
 };
 use crate::{
-    fleet::Fleet,
-    query::{self, Catalogue, Chosen},
+    query::{self, Catalogue, Selected},
+    state::Fleet,
 };
 
 const MAX_LIGHT_FIELDS: usize = 16;
@@ -33,7 +33,7 @@ impl Api {
         lane: Lane,
         selection: Option<Selection>,
         subject: Subject,
-        answer: impl FnOnce(&Fleet, &Chosen, i64, &Sink<T>) -> Result<(), Status> + Send + 'static,
+        answer: impl FnOnce(&Fleet, &Selected, i64, &Sink<T>) -> Result<(), Status> + Send + 'static,
     ) -> Answer<T> {
         let selection = selection.unwrap_or_default();
         let lane = match selection.at_ms {
@@ -43,7 +43,7 @@ impl Api {
         };
         self.answer(lane, move |api, sink| async move {
             let (fleet, now_ms) = (api.fleet_at(selection.at_ms).await?, api.now_ms());
-            answer(&fleet, &Chosen::by(&fleet, &selection, subject, now_ms)?, now_ms, &sink)
+            answer(&fleet, &Selected::by(&fleet, &selection, subject, now_ms)?, now_ms, &sink)
         })
         .await
     }

@@ -10,8 +10,8 @@ use tracing::{debug, warn};
 
 use super::{Api, unwritable};
 use crate::{
-    fleet::Fleet,
-    trust::{Caller, issue},
+    auth::{Caller, issue},
+    state::Fleet,
 };
 
 pub(super) async fn join(

@@ -39,11 +39,13 @@ use tonic_web::GrpcWebLayer;
 use tower::Layer;
 
 use crate::{
-    fleet::Refusal,
+    auth::{Auth, Middleware},
+    error::RequestError,
     policy::Policy,
-    store::Store,
-    trust::{Gate, Trust},
-    writer::{Unavailable, Writer},
+    store::{
+        Store,
+        writer::{Unavailable, Writer},
+    },
 };
 
 type Reply<T> = Result<Response<T>, Status>;
@@ -53,7 +55,7 @@ pub(crate) struct Api {
     pub store: Store,
     pub writer: Writer,
     /// `None` with `--insecure`.
-    pub trust: Option<Trust>,
+    pub trust: Option<Auth>,
     pub stopping: CancellationToken,
     policy: Arc<Policy>,
     metrics: MetricsOptions,
@@ -71,7 +73,7 @@ impl Api {
         writer: Writer,
         policy: Arc<Policy>,
         metrics: MetricsOptions,
-        trust: Option<Trust>,
+        trust: Option<Auth>,
     ) -> Self {
         let (sessions, stopping, joining, reads, waiters) = Default::default();
         let backlogs = Arc::new(Semaphore::new(agent::BACKLOGS_AT_ONCE));
@@ -122,22 +124,22 @@ impl Api {
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
         let keyring = self.trust.as_ref().map(|trust| trust.keyring.clone());
-        let gate = Gate::new(keyring, self.store.clone(), self.writer.clone());
+        let gate = Middleware::new(keyring, self.store.clone(), self.writer.clone());
         Ok((
             readiness,
-            routes.into_axum_router().layer(from_fn_with_state(gate, Gate::pass)).into(),
+            routes.into_axum_router().layer(from_fn_with_state(gate, Middleware::pass)).into(),
         ))
     }
 }
 
-impl From<Refusal> for Status {
-    fn from(refusal: Refusal) -> Self {
+impl From<RequestError> for Status {
+    fn from(refusal: RequestError) -> Self {
         match refusal {
-            Refusal::Malformed(reason) => Self::invalid_argument(reason),
-            Refusal::NotFound(reason) => Self::not_found(reason),
-            Refusal::Conflict(reason) => Self::failed_precondition(reason),
-            Refusal::NothingFits(reason) => Self::resource_exhausted(reason),
-            Refusal::Forbidden(reason) => Self::permission_denied(reason),
+            RequestError::Invalid(reason) => Self::invalid_argument(reason),
+            RequestError::NotFound(reason) => Self::not_found(reason),
+            RequestError::Conflict(reason) => Self::failed_precondition(reason),
+            RequestError::NothingFits(reason) => Self::resource_exhausted(reason),
+            RequestError::Forbidden(reason) => Self::permission_denied(reason),
         }
     }
 }

@@ -7,8 +7,8 @@ use tonic::Status;
 
 use super::{Api, unreadable};
 use crate::{
-    fleet::Fleet,
-    query::{Chosen, PastQuery, Timeline},
+    query::{PastQuery, Selected, Timeline},
+    state::Fleet,
 };
 
 /// For calls that have times of their own.
@@ -28,11 +28,11 @@ pub(super) fn empty_period() -> Status {
 pub(super) fn parse_selection(
     fleet: &Fleet,
     selection: &Selection,
-) -> Result<(Chosen, PastQuery), Status> {
+) -> Result<(Selected, PastQuery), Status> {
     let query =
         PastQuery::new(&fleet.ledger, &selection.filter).map_err(Status::invalid_argument)?;
     let targets = Selection { targets: selection.targets.clone(), ..Selection::default() };
-    Ok((Chosen::by(fleet, &targets, Subject::Gpus, 0)?, query))
+    Ok((Selected::by(fleet, &targets, Subject::Gpus, 0)?, query))
 }
 
 impl Api {
@@ -51,7 +51,7 @@ impl Api {
     pub(super) async fn timeline(
         &self,
         fleet: &Fleet,
-        targets: &Chosen,
+        targets: &Selected,
         query: PastQuery,
         period: &Range<i64>,
     ) -> Result<Timeline, Status> {

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use gpuinv_proto::v1::{GetStandingResponse, Muting};
 use tonic::Status;
 
-use crate::fleet::Fleet;
+use crate::state::Fleet;
 
 pub(super) fn of(fleet: &Fleet, name: &str, now_ms: i64) -> Result<GetStandingResponse, Status> {
     let node = fleet

@@ -14,15 +14,15 @@ use super::{
     unreadable, unwritable,
 };
 use crate::{
-    trust::{Caller, Key, Trust, issue},
-    writer::Pace,
+    auth::{Auth, Caller, Key, issue},
+    store::writer::Urgency,
 };
 
-const LONGEST_NAME: usize = 64;
-const LONGEST_HOST_LIST: usize = 8 << 10;
+const MAX_NAME: usize = 64;
+const MAX_HOST_LIST: usize = 8 << 10;
 
 impl Api {
-    fn trust(&self) -> Result<&Trust, Status> {
+    fn trust(&self) -> Result<&Auth, Status> {
         self.trust.as_ref().ok_or_else(|| {
             Status::failed_precondition("this server runs with --insecure, and has no tokens")
         })
@@ -47,20 +47,18 @@ fn check(request: &CreateTokenRequest) -> Result<(), String> {
         return Err("a token's role is join, reader, scheduler or admin".to_owned());
     }
     if !request.name.is_empty()
-        && (request.name.len() > LONGEST_NAME || check_node_name(&request.name).is_err())
+        && (request.name.len() > MAX_NAME || check_node_name(&request.name).is_err())
     {
         return Err(format!(
-            "a token's name has up to {LONGEST_NAME} letters, digits, '-', '_' and '.'"
+            "a token's name has up to {MAX_NAME} letters, digits, '-', '_' and '.'"
         ));
     }
     if request.role() != Role::Join && (request.rejoin || !request.host_list.is_empty()) {
         return Err("only a join token is for certain nodes, or for rejoining".to_owned());
     }
-    if request.ttl_ms.is_some_and(|ttl_ms| ttl_ms <= 0)
-        || request.host_list.len() > LONGEST_HOST_LIST
-    {
+    if request.ttl_ms.is_some_and(|ttl_ms| ttl_ms <= 0) || request.host_list.len() > MAX_HOST_LIST {
         return Err(format!(
-            "a token lasts longer than 0, and its host list has at most {LONGEST_HOST_LIST} bytes"
+            "a token lasts longer than 0, and its host list has at most {MAX_HOST_LIST} bytes"
         ));
     }
     if !request.host_list.is_empty() {
@@ -90,7 +88,7 @@ impl TrustService for Api {
         let CreateTokenRequest { role, name, ttl_ms, host_list, rejoin } = request;
         let token = trust.new_token().map_err(Status::internal)?;
         let expires_ms = ttl_ms.map(|ttl_ms| self.now_ms().saturating_add(ttl_ms));
-        let steady_ms = self.writer.write(Pace::Now, |draft| draft.moment.steady_ms).await?;
+        let steady_ms = self.writer.write(Urgency::Now, |draft| draft.moment.steady_ms).await?;
         let steady_expires_ms = ttl_ms.map(|ttl_ms| steady_ms.saturating_add(ttl_ms));
         let info = issue(
             &token.hash(),

@@ -31,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 use votes::{Incumbent, Votes};
 
-use crate::fleet::Moment;
+use crate::state::Moment;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
 /// A smaller step of the server's time needs no more than to be followed.

@@ -4,11 +4,11 @@ use gpuinv_model::text::counted;
 use gpuinv_proto::v1::GpuState;
 
 use super::{Case, Symptom, peers};
-use crate::fleet::{changes::describe, record::Slot, view::NodeView, vitals::Vitals};
+use crate::state::{derived::Derived, events::describe, record::Slot, view::NodeView};
 
 /// The last readings of a GPU that no longer answers would never be contradicted.
-fn current_vitals<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Vitals> {
-    node.vitals(slot).filter(|_| slot.facts.state() == GpuState::Ok)
+fn current_vitals<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Derived> {
+    node.derived(slot).filter(|_| slot.facts.state() == GpuState::Ok)
 }
 
 pub(super) fn missing(_: Case, slot: &Slot) -> Option<Symptom> {
@@ -133,7 +133,7 @@ pub(super) fn links_down<'a>(
 }
 
 pub(super) fn uncorrected_errors(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
-    let errors = node.vitals(slot)?.uncorrected.filter(|errors| errors.value > 0)?;
+    let errors = node.derived(slot)?.uncorrected.filter(|errors| errors.value > 0)?;
     let evidence = format!("{} since the driver loaded", errors.value);
     Some(
         Symptom::new(errors.since_ms, "a GPU has uncorrected memory errors", evidence)

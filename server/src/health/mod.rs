@@ -3,8 +3,8 @@
 //! Each of the `rules` looks at one node or GPU, beside its `peers`, and names symptoms. `course` turns
 //! those into findings that open and close in the ledger.
 
-mod course;
 mod gpu_rules;
+pub(crate) mod lifecycle;
 mod node_rules;
 mod peers;
 mod rules;
@@ -13,18 +13,18 @@ mod server_rules;
 mod tests;
 mod xids;
 
-pub(crate) use course::event;
 use gpuinv_model::names::NodeNames;
 use gpuinv_proto::v1::Health;
-pub(crate) use node_rules::MOST_SKEW_S;
+pub(crate) use lifecycle::event;
+pub(crate) use node_rules::MAX_SKEW_S;
 use peers::Peers;
 use rules::{Check, RULES};
 pub(crate) use rules::{Rule, check_names};
 pub(crate) use server_rules::server_findings;
 
 use crate::{
-    fleet::{Draft, Fleet, record::Slot, view::NodeView},
     policy::Policy,
+    state::{Draft, Fleet, record::Slot, view::NodeView},
 };
 
 /// What a rule may look at.
@@ -98,6 +98,6 @@ pub(crate) fn assess(draft: &mut Draft, policy: &Policy) {
                 }
             }
         }
-        draft.revise(|draft| course::follow(draft, node, found));
+        draft.revise(|draft| lifecycle::follow(draft, node, found));
     }
 }

@@ -7,10 +7,10 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{SourceReport, SourceStatus};
 
 use super::{Case, Symptom, peers};
-use crate::{clock::describe_lead, fleet::record::Slot};
+use crate::{clock::describe_lead, state::record::Slot};
 
 /// Beyond this, Kerberos and Munge begin to complain, and logs cannot be lined up.
-pub(crate) const MOST_SKEW_S: u64 = 30;
+pub(crate) const MAX_SKEW_S: u64 = 30;
 
 pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
     let state = node.state;
@@ -85,7 +85,7 @@ pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
         .status
         .as_ref()?
         .clock_skew_s
-        .filter(|skew_s| skew_s.unsigned_abs() > MOST_SKEW_S)?;
+        .filter(|skew_s| skew_s.unsigned_abs() > MAX_SKEW_S)?;
     let lead = describe_lead(skew_s.saturating_mul(SECOND));
     Some(Symptom::new(now_ms, "its clock is wrong", format!("it is {lead} the server's")))
 }

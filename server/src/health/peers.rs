@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use gpuinv_model::topology::links_up;
 use gpuinv_proto::v1::GpuState;
 
-use crate::fleet::{Fleet, record::Slot, view::NodeView};
+use crate::state::{Fleet, record::Slot, view::NodeView};
 
 /// Fewer nodes than this set no norm, and are no second kind either.
 const QUORUM: usize = 5;
@@ -130,11 +130,11 @@ impl<'a> Group<'a> {
         vbioses.into_iter().for_each(|vbios| self.vbioses.add(vbios));
         self.has_driver.add(Some(slots.clone().any(|slot| slot.facts.kernel_driver.is_some())));
         for (position, slot) in slots.enumerate() {
-            let (place, vitals) =
-                (self.places.entry((count, position)).or_default(), node.vitals(slot));
-            place.widths.add(vitals.and_then(|vitals| Some(vitals.width.steady?.value)));
+            let (place, derived) =
+                (self.places.entry((count, position)).or_default(), node.derived(slot));
+            place.widths.add(derived.and_then(|derived| Some(derived.width.steady?.value)));
             // A card that was never loaded may never have left the first generation.
-            let best = vitals.map(|vitals| vitals.generation.best);
+            let best = derived.map(|derived| derived.generation.best);
             place.generations.add(best.filter(|&best| best > 1));
             place.links.add(counted_links(slot));
         }

@@ -8,7 +8,7 @@ use super::{
     server_rules::{SERVER_CLOCK, SERVER_UNWRITABLE},
     xids,
 };
-use crate::fleet::record::Slot;
+use crate::state::record::Slot;
 
 pub(crate) struct Rule {
     pub name: &'static str,

@@ -5,17 +5,20 @@ use gpuinv_proto::v1::{Finding, Health};
 
 use crate::{
     clock::{WrongClock, describe_lead},
-    readiness::Trouble,
+    store::readiness::WriteFailure,
 };
 
 pub(super) const SERVER_UNWRITABLE: &str = "server_unwritable";
 pub(super) const SERVER_CLOCK: &str = "server_clock";
 
-pub(crate) fn server_findings(trouble: Option<Trouble>, clock: Option<WrongClock>) -> Vec<Finding> {
+pub(crate) fn server_findings(
+    trouble: Option<WriteFailure>,
+    clock: Option<WrongClock>,
+) -> Vec<Finding> {
     trouble.map(unwritable).into_iter().chain(clock.map(wrong_clock)).collect()
 }
 
-fn unwritable(trouble: Trouble) -> Finding {
+fn unwritable(trouble: WriteFailure) -> Finding {
     Finding {
         rule: SERVER_UNWRITABLE.to_owned(),
         severity: Health::Critical.into(),

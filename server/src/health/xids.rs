@@ -7,8 +7,9 @@ use gpuinv_proto::v1::{Fault, Health};
 
 use super::{Case, Symptom};
 use crate::{
-    fleet::{faults::describe, ledger::FaultOwner, record::Slot},
+    ingest::faults::describe,
     policy::XidClass,
+    state::{ledger::FaultOwner, record::Slot},
 };
 
 /// A warning that has not come again for this long is over.

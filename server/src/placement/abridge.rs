@@ -5,7 +5,7 @@ use gpuinv_proto::v1::{Allotment, Gpu, GpuFacts};
 use prost::encoding::message::encoded_len_repeated;
 
 use super::allotments;
-use crate::fleet::{Ledger, record::Hold};
+use crate::state::{Ledger, record::Hold};
 
 /// gRPC's default limit on a message, less room for the lease's other fields and the rest of its part.
 const MAX_BYTES: usize = (4 << 20) - (64 << 10);

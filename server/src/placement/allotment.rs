@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use gpuinv_model::{ranges, topology::connection};
 use gpuinv_proto::v1::{Allotment, GpuFacts, GpuState};
 
-use super::choice::pair_score;
-use crate::fleet::{
+use super::topology::pair_score;
+use crate::state::{
     Fleet, Ledger,
     record::{Hold, Slot},
     view::NodeView,

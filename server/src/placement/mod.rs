@@ -6,28 +6,31 @@
 
 mod abridge;
 mod allotment;
-mod choice;
 mod horizon;
 mod offers;
 mod reservation;
 #[cfg(test)]
 mod tests;
+pub(crate) mod topology;
 
 use std::collections::BTreeMap;
 
 pub(crate) use abridge::allotments_within_limit;
 pub(crate) use allotment::allotments;
-use choice::{Quality, Tier};
 use gpuinv_model::limits::GPUS_PER_NODE;
 use gpuinv_proto::v1::Demand;
 use horizon::Horizon;
 pub(crate) use offers::is_free;
 use offers::{Offer, Survey, Unit};
 pub(crate) use reservation::{Reservation, Reserved};
+use topology::{Quality, Tier};
 
-use crate::fleet::{
-    Fleet, Ledger, Make, Refusal,
-    record::{Hold, Lease},
+use crate::{
+    error::RequestError,
+    state::{
+        Fleet, Ledger, Make,
+        record::{Hold, Lease},
+    },
 };
 
 /// The nodes that could serve one job together, each with its GPUs of the job's kind.
@@ -50,10 +53,12 @@ pub(crate) fn place(
     demand: &Demand,
     reserved: &Reserved,
     now_ms: i64,
-) -> Result<Vec<Hold>, Refusal> {
+) -> Result<Vec<Hold>, RequestError> {
     let count = demand.gpus_per_node as usize;
     if !(1..=GPUS_PER_NODE).contains(&count) {
-        return Err(Refusal::Malformed(format!("ask for 1 to {GPUS_PER_NODE} GPUs on each node")));
+        return Err(RequestError::Invalid(format!(
+            "ask for 1 to {GPUS_PER_NODE} GPUs on each node"
+        )));
     }
     let survey = |fewest| Survey::of(fleet, demand, Horizon::Now(reserved), fewest, now_ms);
     // Nodes with too few free GPUs matter only for saying why nothing fits.
@@ -66,7 +71,11 @@ pub(crate) fn place(
 
 /// What a demand that does not fit now keeps from later ones: all that it could use once the present jobs
 /// have ended. That is nothing while it also waits for a repair. A demand that can never fit is refused.
-pub(crate) fn reserve(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Reservation, Refusal> {
+pub(crate) fn reserve(
+    fleet: &Fleet,
+    demand: &Demand,
+    now_ms: i64,
+) -> Result<Reservation, RequestError> {
     let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
     let usable = |survey: &Survey| {
         let mut pools = pools(&survey.offers, |make| make.vendor);
@@ -86,7 +95,7 @@ pub(crate) fn reserve(fleet: &Fleet, demand: &Demand, now_ms: i64) -> Result<Res
     Ok(Reservation::default())
 }
 
-fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
+fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, RequestError> {
     let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
     let (mut most_units, mut most_nodes) = (0, 0);
     let kinds: [fn(Make) -> u64; 2] = [|make| make.model, |make| make.vendor];
@@ -103,7 +112,7 @@ fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, Refusal> {
             return Ok(holds);
         }
     }
-    Err(Refusal::NothingFits(survey.explain(demand, most_units, most_nodes)))
+    Err(RequestError::NothingFits(survey.explain(demand, most_units, most_nodes)))
 }
 
 /// One for each domain and kind of GPU, in the order of their first nodes, which so win a tie.
@@ -132,7 +141,7 @@ fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)>
     pool.sort_by_key(|(offer, _)| (offer.untouched, offer.free));
     let (mut picks, mut unbeatable) = (Vec::new(), 0);
     for (offer, units) in &pool {
-        let (quality, holds) = choice::best_of(units, count);
+        let (quality, holds) = topology::best_of(units, count);
         picks.push((quality, offer, holds));
         unbeatable += usize::from(quality == Quality::BEST);
         if unbeatable == nodes {

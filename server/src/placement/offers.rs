@@ -11,12 +11,13 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{horizon::Horizon, rival};
 use crate::{
-    fleet::{
-        Fleet, Make, Refusal, Standing,
+    error::RequestError,
+    query::{Catalogue, Field, Filter, Row},
+    state::{
+        Availability, Fleet, Make,
         record::{Hold, Slot},
         view::NodeView,
     },
-    query::{Catalogue, Field, Filter, Row},
 };
 
 /// A GPU with no more memory of its own than this is built in, or there to drive a display.
@@ -47,7 +48,7 @@ impl<'a> Unit<'a> {
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     slot: &'a Slot,
-    standing: Standing,
+    standing: Availability,
     matches: bool,
     /// The hash of its value of the field that the job must stay within, if that is known.
     domain: Option<u64>,
@@ -91,13 +92,13 @@ impl<'a> Survey<'a> {
         horizon: Horizon<'a>,
         fewest: usize,
         now_ms: i64,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, RequestError> {
         let ledger = &fleet.ledger;
         let catalogue = Catalogue::of_gpus(ledger);
-        let filter = Filter::parse(&demand.filter, catalogue).map_err(Refusal::Malformed)?;
+        let filter = Filter::parse(&demand.filter, catalogue).map_err(RequestError::Invalid)?;
         let within = Some(demand.within.trim()).filter(|name| !name.is_empty());
         let within =
-            within.map(|name| catalogue.find(name)).transpose().map_err(Refusal::Malformed)?;
+            within.map(|name| catalogue.find(name)).transpose().map_err(RequestError::Invalid)?;
         let needs_rows = !filter.is_empty() || within.is_some();
         let mut survey = Self {
             horizon,
@@ -117,7 +118,7 @@ impl<'a> Survey<'a> {
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
-                let standing = state.standing(slot);
+                let standing = state.availability(slot);
                 let Some(node_row) = &node_row else {
                     return Candidate { slot, standing, matches: true, domain: Some(0) };
                 };
@@ -236,7 +237,7 @@ fn units<'a>(
 pub(crate) fn is_free(fleet: &Fleet, hold: &Hold, now_ms: i64) -> bool {
     let Some(node) = fleet.view(&hold.node, now_ms) else { return false };
     let Some(slot) = node.state.slot_of(hold.card) else { return false };
-    let standing = node.state.standing(slot);
+    let standing = node.state.availability(slot);
     let obstacles = node.obstacles_of(standing);
     if hold.partition.is_none() {
         return obstacles.is_empty();

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use prost::Message;
 
-use crate::fleet::record::Hold;
+use crate::state::record::Hold;
 
 /// A card, and the UUID of a MIG device if it means only that part of the card.
 type Key<'a> = (u64, Option<&'a str>);

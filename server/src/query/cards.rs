@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use gpuinv_proto::v1::{self, GpuState};
 
-use super::Chosen;
-use crate::fleet::{Fleet, ledger::FaultOwner, record::Card};
+use super::Selected;
+use crate::state::{Fleet, ledger::FaultOwner, record::Card};
 
 pub(crate) fn cards<'a>(
     fleet: &'a Fleet,
-    chosen: &'a Chosen,
+    chosen: &'a Selected,
     now_ms: i64,
 ) -> impl Iterator<Item = v1::Card> {
     let seated = chosen.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
@@ -25,9 +25,9 @@ fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
         .slots_of(card.id)
         .into_iter()
         .find(|slot| slot.facts.state() != GpuState::Missing);
-    let vitals = slot.and_then(|slot| fleet.view(&slot.node, now_ms)?.vitals(slot));
-    let parting = card.parting.as_deref();
-    let stay = |(at, stay): (usize, &crate::fleet::record::Stay)| v1::Stay {
+    let derived = slot.and_then(|slot| fleet.view(&slot.node, now_ms)?.derived(slot));
+    let last_known = card.last_known.as_deref();
+    let stay = |(at, stay): (usize, &crate::state::record::Stay)| v1::Stay {
         node: stay.node.clone(),
         slot: stay.slot.clone(),
         since_ms: stay.since_ms,
@@ -40,16 +40,19 @@ fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
     };
     v1::Card {
         id: card.id,
-        facts: slot.map(|slot| &slot.facts).or(parting.map(|parting| &parting.facts)).cloned(),
+        facts: slot
+            .map(|slot| &slot.facts)
+            .or(last_known.map(|last_known| &last_known.facts))
+            .cloned(),
         stays: card.stays.iter().enumerate().map(stay).collect(),
         retired: card.retired,
         labels: fleet.ledger.card_labels(card.id).cloned().unwrap_or_default(),
-        ecc_corrected_lifetime: vitals
-            .and_then(|vitals| vitals.ecc_corrected_lifetime)
-            .or_else(|| parting?.ecc_corrected_lifetime),
-        ecc_uncorrected_lifetime: vitals
-            .and_then(|vitals| vitals.ecc_uncorrected_lifetime)
-            .or_else(|| parting?.ecc_uncorrected_lifetime),
+        ecc_corrected_lifetime: derived
+            .and_then(|derived| derived.ecc_corrected_lifetime)
+            .or_else(|| last_known?.ecc_corrected_lifetime),
+        ecc_uncorrected_lifetime: derived
+            .and_then(|derived| derived.ecc_uncorrected_lifetime)
+            .or_else(|| last_known?.ecc_uncorrected_lifetime),
         faults: fleet
             .ledger
             .faults(&FaultOwner::Card(card.id))

@@ -12,7 +12,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::Subject;
 
 use super::{Field, Row};
-use crate::fleet::Ledger;
+use crate::state::Ledger;
 
 /// The fields that a request may name.
 #[derive(Clone, Copy)]

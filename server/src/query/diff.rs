@@ -2,19 +2,19 @@
 
 use gpuinv_proto::v1::{Event, EventKind, GpuState};
 
-use crate::fleet::{Ledger, changes, record::Slot};
+use crate::state::{Ledger, events, record::Slot};
 
 /// Sorted by node. `time_ms` is that of `new`.
 pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
     let mut events = Vec::new();
     let node_event =
-        |kind, name, summary: &str| changes::node_event(kind, name, time_ms, summary.to_owned());
+        |kind, name, summary: &str| events::node_event(kind, name, time_ms, summary.to_owned());
     for (name, node) in new.nodes().filter(|(_, node)| node.joined) {
         match old.node(name).filter(|before| before.joined) {
             None => events.push(node_event(EventKind::NodeAdded, name, "has joined")),
             Some(before) => {
-                events.extend(changes::of_node(name, time_ms, &before.facts, &node.facts));
-                events.extend(changes::of_labels(name, time_ms, &before.labels, &node.labels));
+                events.extend(events::of_node(name, time_ms, &before.facts, &node.facts));
+                events.extend(events::of_labels(name, time_ms, &before.labels, &node.labels));
             }
         }
         node.slots.iter().for_each(|slot| events.extend(of_slot(old, slot, time_ms)));
@@ -27,8 +27,8 @@ pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
         for slot in node.slots.iter().filter(|slot| {
             now.slot(&slot.facts.slot).is_none() && new.slots_of(slot.card).is_empty()
         }) {
-            let summary = format!("{} is no longer listed", changes::describe(&slot.facts));
-            events.push(changes::gpu_event(EventKind::Retired, slot, time_ms, summary));
+            let summary = format!("{} is no longer listed", events::describe(&slot.facts));
+            events.push(events::gpu_event(EventKind::Retired, slot, time_ms, summary));
         }
     }
     events.sort_by(|a, b| gpuinv_model::text::natural_order(&a.node, &b.node));
@@ -38,12 +38,7 @@ pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
 fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     let is_missing = |slot: &Slot| slot.facts.state() == GpuState::Missing;
     let event = |kind, what: &str| {
-        changes::gpu_event(
-            kind,
-            slot,
-            time_ms,
-            format!("{} {what}", changes::describe(&slot.facts)),
-        )
+        events::gpu_event(kind, slot, time_ms, format!("{} {what}", events::describe(&slot.facts)))
     };
     let seated = old.node(&slot.node).and_then(|node| node.slot(&slot.facts.slot));
     let same = seated.filter(|before| before.card == slot.card);
@@ -52,7 +47,7 @@ fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     events.extend(
         seated
             .filter(|_| same.is_none())
-            .map(|displaced| changes::replaced(time_ms, displaced, slot)),
+            .map(|displaced| events::replaced(time_ms, displaced, slot)),
     );
     match before {
         Some(before) if same.is_none() => {
@@ -72,6 +67,6 @@ fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     if is_missing(slot) && !same.is_some_and(|before| is_missing(before)) {
         events.push(event(EventKind::GpuMissing, "is gone"));
     }
-    events.extend(before.into_iter().flat_map(|before| changes::of_gpu(time_ms, before, slot)));
+    events.extend(before.into_iter().flat_map(|before| events::of_gpu(time_ms, before, slot)));
     events
 }

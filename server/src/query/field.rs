@@ -8,8 +8,8 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::Obstacle;
 
-use super::order::HEALTHS;
-use crate::fleet::Ledger;
+use super::sort::HEALTHS;
+use crate::state::Ledger;
 
 const STATES: [&str; 6] =
     ["ok", "unresponsive", "missing", "passthrough", "suspended", "no_driver"];

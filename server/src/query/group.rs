@@ -4,7 +4,7 @@ use std::{cmp::Ordering, collections::HashMap, fmt::Write};
 
 use gpuinv_model::{Column, Table, Value, ValueType};
 
-use super::{field::keep_distinct, order::order, source::Source};
+use super::{field::keep_distinct, sort::order, source::Source};
 
 /// The items by their keys, in the order of the keys.
 pub(crate) fn groups<T>(

@@ -9,7 +9,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{Event, EventKind, GpuFacts, NodeFacts, Subject};
 
 use super::{Catalogue, Field, Filter, Row, reports::group_keys};
-use crate::fleet::{Fleet, Ledger, view::NodeView};
+use crate::state::{Fleet, Ledger, view::NodeView};
 
 /// The fields that rest on stale, busy and lease records.
 const FLEETING_FIELDS: [&str; 7] =
@@ -104,8 +104,9 @@ impl PastQuery {
             card.map(|id| match node.and_then(|node| Some((node, node.state.slot_of(id)?))) {
                 Some((node, slot)) => node.gpu_row(slot),
                 None => {
-                    let parting = fleet.ledger.card(id).and_then(|card| card.parting.as_ref());
-                    let facts = parting.map_or(&unknown_gpu, |parting| &parting.facts);
+                    let last_known =
+                        fleet.ledger.card(id).and_then(|card| card.last_known.as_ref());
+                    let facts = last_known.map_or(&unknown_gpu, |last_known| &last_known.facts);
                     GpuRow { card, ..GpuRow::new(name, facts) }
                 }
             });

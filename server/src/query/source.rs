@@ -3,12 +3,12 @@
 use gpuinv_model::{Value, fields::NodeRow};
 use gpuinv_proto::v1::Subject;
 
-use super::{Catalogue, Chosen, Field, Row};
-use crate::fleet::{Fleet, record::Slot, view::NodeView};
+use super::{Catalogue, Field, Row, Selected};
+use crate::state::{Fleet, record::Slot, view::NodeView};
 
 pub(super) struct Source<'a> {
     pub fleet: &'a Fleet,
-    pub chosen: &'a Chosen,
+    pub chosen: &'a Selected,
     pub catalogue: Catalogue<'a>,
     pub now_ms: i64,
 }

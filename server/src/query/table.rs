@@ -5,22 +5,22 @@ use std::cmp::Ordering;
 use gpuinv_model::{Column, Table, Value};
 use gpuinv_proto::v1::QueryRequest;
 
-use super::{Catalogue, Chosen, Field, field::keep_distinct, group, order::order, source::Source};
-use crate::fleet::Fleet;
+use super::{Catalogue, Field, Selected, field::keep_distinct, group, sort::order, source::Source};
+use crate::state::Fleet;
 
-const MOST_COLUMNS: usize = 256;
+const MAX_COLUMNS: usize = 256;
 
 type Rows<'a> = Box<dyn Iterator<Item = Vec<Value>> + 'a>;
 
 /// The columns and the rows. A list's rows are made one by one, since all at once can be very large.
 pub(crate) fn table<'a>(
     fleet: &'a Fleet,
-    chosen: &'a Chosen,
+    chosen: &'a Selected,
     request: &QueryRequest,
     now_ms: i64,
 ) -> Result<(Vec<Column>, Rows<'a>), String> {
-    if request.columns.len() + request.sort.len() + request.group_by.len() > MOST_COLUMNS {
-        return Err(format!("a query names at most {MOST_COLUMNS} fields"));
+    if request.columns.len() + request.sort.len() + request.group_by.len() > MAX_COLUMNS {
+        return Err(format!("a query names at most {MAX_COLUMNS} fields"));
     }
     let catalogue =
         Catalogue { ledger: &fleet.ledger, subject: request.subject(), ledger_only: false };

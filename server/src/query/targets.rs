@@ -11,7 +11,10 @@ use gpuinv_model::{
     text::{did_you_mean, natural_order, truncate},
 };
 
-use crate::fleet::{Fleet, Ledger, Live, Refusal, record::Slot, view::NodeView};
+use crate::{
+    error::RequestError,
+    state::{Fleet, Ledger, Live, record::Slot, view::NodeView},
+};
 
 /// What was chosen of one node.
 #[derive(Clone, Default, PartialEq)]
@@ -67,17 +70,20 @@ impl<'a> LazyNames<'a> {
     }
 
     /// A former name gives the present one.
-    pub(crate) fn resolve<'b>(&'b self, typed: &'b str) -> Result<Option<&'b str>, Refusal> {
+    pub(crate) fn resolve<'b>(&'b self, typed: &'b str) -> Result<Option<&'b str>, RequestError> {
         let name = match self.is_exact(typed) {
             true => Some(typed),
-            false => self.index_for(typed).resolve(typed).map_err(Refusal::Malformed)?,
+            false => self.index_for(typed).resolve(typed).map_err(RequestError::Invalid)?,
         };
         Ok(name.map(|name| self.ledger.present_name(name)))
     }
 }
 
 /// No targets choose the whole fleet.
-pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String, Part)>, Refusal> {
+pub(super) fn targeted(
+    fleet: &Fleet,
+    targets: &[String],
+) -> Result<Vec<(String, Part)>, RequestError> {
     if targets.is_empty() {
         let whole = Part { whole: true, ..Part::default() };
         return Ok(fleet
@@ -87,16 +93,16 @@ pub(super) fn targeted(fleet: &Fleet, targets: &[String]) -> Result<Vec<(String,
             .collect());
     }
     let (mut parts, names) = (BTreeMap::new(), LazyNames::new(&fleet.ledger, Some(&fleet.live)));
-    let mut room = hostlist::MOST_HOSTS;
+    let mut room = hostlist::MAX_HOSTS;
     for text in targets {
         let shown = truncate(text, 100);
-        let malformed = |why: &str| Refusal::Malformed(format!("'{shown}' is no target: {why}"));
+        let malformed = |why: &str| RequestError::Invalid(format!("'{shown}' is no target: {why}"));
         let target: Target = text.parse().map_err(|why: String| malformed(&why))?;
         room = room
             .checked_sub(target.names.len())
             .ok_or_else(|| malformed("the targets name too many nodes"))?;
         if !choose(&names, text, &target, &mut parts)? {
-            return Err(Refusal::NotFound(not_found(&names, shown, &target)));
+            return Err(RequestError::NotFound(not_found(&names, shown, &target)));
         }
     }
     for (old, new) in fleet.ledger.renames() {
@@ -118,7 +124,7 @@ fn choose(
     text: &str,
     target: &Target,
     parts: &mut BTreeMap<String, Part>,
-) -> Result<bool, Refusal> {
+) -> Result<bool, RequestError> {
     let (ledger, mut found) = (names.ledger, false);
     // A serial number may hold characters that would part a host list.
     let whole_text = Some(text.trim()).filter(|_| target.names.len() > 1);

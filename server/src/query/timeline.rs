@@ -7,8 +7,11 @@ use std::{
 
 use gpuinv_model::{Value, time::DAY};
 
-use super::{Chosen, PastQuery, touched::touched_nodes};
-use crate::fleet::{Fleet, Ledger, Refusal, record::Record};
+use super::{PastQuery, Selected, touched::touched_nodes};
+use crate::{
+    error::RequestError,
+    state::{Fleet, Ledger, record::Record},
+};
 
 const MAX_SEGMENTS: usize = 1_000_000;
 const MAX_GROUPS: usize = 100_000;
@@ -49,9 +52,9 @@ impl Timeline {
     pub(crate) fn update(
         &mut self,
         fleet: &Fleet,
-        targets: &Chosen,
+        targets: &Selected,
         time_ms: i64,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), RequestError> {
         for name in std::mem::take(&mut self.touched) {
             let Some(node) = fleet.view(&name, 0).filter(|_| targets.may_include(&name)) else {
                 continue;
@@ -62,7 +65,7 @@ impl Timeline {
             }
         }
         if self.segment_count > MAX_SEGMENTS || self.groups.len() > MAX_GROUPS {
-            return Err(Refusal::Malformed(format!(
+            return Err(RequestError::Invalid(format!(
                 "these fields change over {MAX_SEGMENTS} times, or have over {MAX_GROUPS} values, in that period; ask for a shorter one, or for fewer nodes"
             )));
         }
@@ -85,7 +88,7 @@ impl Timeline {
     }
 
     /// Gives a group to a card that was used in a node, though the ledger of the period never has it there.
-    pub(super) fn complete(&mut self, fleet: &Fleet, targets: &Chosen, node: &str, card: u64) {
+    pub(super) fn complete(&mut self, fleet: &Fleet, targets: &Selected, node: &str, card: u64) {
         if self.segments(node, card).is_empty() {
             let keys = self.query.read_last_known(fleet, node, Some(card));
             self.note(node, card, i64::MIN, keys.filter(|_| targets.includes(node, "", card)));

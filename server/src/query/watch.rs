@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuinv_proto::v1::{Gpu, Subject, WatchResponse};
 
 use super::{Catalogue, Filter, Row, touched::touched_nodes};
-use crate::fleet::{Fleet, Ledger, record::Version};
+use crate::state::{Fleet, Ledger, record::Version};
 
 /// A filter that reads the ledger alone, so that its list changes only with a revision.
 pub(crate) struct Watched(Filter);

@@ -5,6 +5,7 @@ mod open;
 mod packed;
 mod rollup;
 mod sealed;
+pub(crate) mod shared;
 mod shares;
 mod trend;
 mod usage;
@@ -30,14 +31,14 @@ pub(crate) struct Layout {
     #[prost(fixed32, tag = "1")]
     pub id: u32,
     #[prost(message, repeated, tag = "2")]
-    pub gpus: Vec<Seat>,
+    pub gpus: Vec<SlotCard>,
     #[prost(uint32, repeated, tag = "3")]
     pub metrics: Vec<u32>,
 }
 
 /// A card in its slot.
 #[derive(Clone, PartialEq, Message)]
-pub(crate) struct Seat {
+pub(crate) struct SlotCard {
     #[prost(string, tag = "1")]
     pub slot: String,
     #[prost(uint64, tag = "2")]
@@ -102,7 +103,7 @@ mod tests {
     use super::*;
 
     fn layout() -> Layout {
-        let seat = |card| Seat { slot: format!("slot {card}"), card };
+        let seat = |card| SlotCard { slot: format!("slot {card}"), card };
         Layout { id: 7, gpus: (1..=3).map(seat).collect(), metrics: vec![1, 6, 999] }
     }
 
@@ -120,10 +121,10 @@ mod tests {
         let noise: Vec<_> = (0..360).map(|_| Some(700_000 + 10 * rng.i64(0..16))).collect();
         let drift = (0..360).map(|tick| Some(40 + tick / 100)).collect();
         let counter = (0..360).map(|tick| Some(tick * tick + tick * 1_000_003)).collect();
-        let layout = Layout { gpus: vec![Seat::default()], ..layout() };
+        let layout = Layout { gpus: vec![SlotCard::default()], ..layout() };
         let times_ms = (0..360).map(|tick| (1 << 40) + tick * 10_000).collect();
         let samples = Samples { layout, times_ms, series: vec![noise, drift, counter] };
-        let block = SealedBlock::of(&samples);
+        let block = SealedBlock::seal(&samples);
         // The noise alone holds 180 bytes.
         assert!(block.encoded_len() < 420, "{} bytes", block.encoded_len());
         assert_eq!(block.samples(), Some(samples));
@@ -148,16 +149,16 @@ mod tests {
                 series: (0..9).map(|cell| ticks.iter().map(|tick| tick.1[cell]).collect()).collect(),
             };
             prop_assert_eq!(&open.samples(), &expected);
-            let last_metric = SealedBlock::of(&expected).unpack(|id| id == 999).unwrap().series;
+            let last_metric = SealedBlock::seal(&expected).unpack(|id| id == 999).unwrap().series;
             prop_assert!(last_metric.iter().eq(expected.series.iter().skip(2).step_by(3)));
-            prop_assert_eq!(SealedBlock::of(&expected).samples(), Some(expected));
+            prop_assert_eq!(SealedBlock::seal(&expected).samples(), Some(expected));
         }
 
         #[test]
         fn a_damaged_block_never_has_the_wrong_shape(at: prop::sample::Index, byte: u8) {
             let series = vec![vec![Some(1), None, Some(900)]; 9];
             let samples = Samples { layout: layout(), times_ms: vec![0, 10, 20], series };
-            let mut bytes = SealedBlock::of(&samples).encode_to_vec();
+            let mut bytes = SealedBlock::seal(&samples).encode_to_vec();
             *at.get_mut(&mut bytes) = byte;
             if let Some(read) = SealedBlock::decode(&bytes[..]).ok().and_then(|block| block.samples()) {
                 prop_assert_eq!(read.series.len(), read.layout.cells());

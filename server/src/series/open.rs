@@ -12,8 +12,8 @@ use prost::Message;
 use super::{
     Layout, Samples,
     numbers::{bitmap, is_set, put, set_bits, take, take_bitmap},
+    shared::Shared,
 };
-use crate::shared::Shared;
 
 /// Each commit copies a node's block, but for its full pages.
 const PAGE_BYTES: usize = 900;

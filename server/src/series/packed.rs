@@ -23,7 +23,7 @@ pub(crate) struct Packed {
 }
 
 impl Packed {
-    pub(crate) fn of(plain: Vec<u8>) -> Self {
+    pub(crate) fn compress(plain: Vec<u8>) -> Self {
         let compressed = COMPRESSOR.with_borrow_mut(|zstd| zstd.as_mut()?.compress(&plain).ok());
         match compressed.filter(|bytes| bytes.len() < plain.len()) {
             Some(bytes) => Self { bytes, compressed: true },

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, ops::Range};
 use gpuinv_model::{Metric, Value};
 use prost::Message;
 
-use super::{Packed, Samples, Seat, Sums};
+use super::{Packed, Samples, SlotCard, Sums};
 
 /// Far above the row of the largest node. It bounds what a damaged one can claim.
-const MOST_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Rollup {
@@ -19,7 +19,7 @@ pub(crate) struct Rollup {
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct GpuRollup {
     #[prost(message, required, tag = "1")]
-    pub seat: Seat,
+    pub seat: SlotCard,
     /// By the metric's id.
     #[prost(btree_map = "uint32, message", tag = "2")]
     pub metrics: BTreeMap<u32, Summary>,
@@ -106,7 +106,7 @@ impl Rollup {
         summaries.fold(0, |count, summary| count.saturating_add(summary.count))
     }
 
-    fn gpu(&mut self, seat: &Seat) -> &mut GpuRollup {
+    fn gpu(&mut self, seat: &SlotCard) -> &mut GpuRollup {
         let at = self.gpus.iter().position(|gpu| gpu.seat == *seat).unwrap_or_else(|| {
             self.gpus.push(GpuRollup { seat: seat.clone(), metrics: BTreeMap::new() });
             self.gpus.len() - 1
@@ -117,11 +117,11 @@ impl Rollup {
 
 impl Sums for Rollup {
     fn to_row(&self) -> Vec<u8> {
-        Packed::of(self.encode_to_vec()).encode_to_vec()
+        Packed::compress(self.encode_to_vec()).encode_to_vec()
     }
 
     fn from_row(row: &[u8]) -> Option<Self> {
-        Self::decode(&Packed::decode(row).ok()?.unpack(MOST_BYTES)?[..]).ok()
+        Self::decode(&Packed::decode(row).ok()?.unpack(MAX_BYTES)?[..]).ok()
     }
 
     fn add(&mut self, other: &Self) {

@@ -12,8 +12,8 @@ use super::{
 };
 
 /// No block comes near this; it bounds what a damaged one can claim.
-const MOST_TICKS: usize = 4096;
-const MOST_BYTES_A_VALUE: usize = 48;
+const MAX_TICKS: usize = 4096;
+const MAX_BYTES_A_VALUE: usize = 48;
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct SealedBlock {
@@ -42,20 +42,20 @@ struct Residues {
 impl Residues {
     fn taken_from(parts: &mut Parts) -> Self {
         let pack =
-            |part: &mut Vec<u8>| (!part.is_empty()).then(|| Packed::of(std::mem::take(part)));
+            |part: &mut Vec<u8>| (!part.is_empty()).then(|| Packed::compress(std::mem::take(part)));
         Self { low: pack(&mut parts.low), high: pack(&mut parts.high) }
     }
 
     fn unpack(&self, values: usize) -> Option<(Vec<u8>, Vec<u8>)> {
         let unpack = |part: &Option<Packed>| {
-            part.as_ref().map_or(Some(Vec::new()), |part| part.unpack(values * MOST_BYTES_A_VALUE))
+            part.as_ref().map_or(Some(Vec::new()), |part| part.unpack(values * MAX_BYTES_A_VALUE))
         };
         unpack(&self.low).zip(unpack(&self.high))
     }
 }
 
 impl SealedBlock {
-    pub(crate) fn of(samples: &Samples) -> Self {
+    pub(crate) fn seal(samples: &Samples) -> Self {
         let mut parts = Parts::default();
         parts.put(&samples.times_ms);
         let times = Residues::taken_from(&mut parts);
@@ -69,7 +69,7 @@ impl SealedBlock {
         };
         let metrics = (0..count).map(metric).collect();
         let (layout, ticks) = (samples.layout.clone(), samples.times_ms.len() as u32);
-        Self { layout, ticks, heads: Packed::of(parts.heads), times, metrics }
+        Self { layout, ticks, heads: Packed::compress(parts.heads), times, metrics }
     }
 
     /// `None` for a damaged block.
@@ -82,14 +82,14 @@ impl SealedBlock {
     pub(crate) fn unpack(&self, is_wanted: impl Fn(u32) -> bool) -> Option<Samples> {
         let (ticks, gpus, count) =
             (self.ticks as usize, self.layout.gpus.len(), self.layout.metrics.len());
-        if ticks > MOST_TICKS
+        if ticks > MAX_TICKS
             || gpus > GPUS_PER_NODE
             || count > METRICS_PER_GPU
             || count != self.metrics.len()
         {
             return None;
         }
-        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MOST_BYTES_A_VALUE))?;
+        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MAX_BYTES_A_VALUE))?;
         let (heads, (low, high)) = (&mut &heads[..], self.times.unpack(ticks)?);
         let times_ms = Reader { heads, low: &low, high: &high }.take(ticks)?;
         let mut layout = self.layout.clone();

@@ -87,10 +87,11 @@ fn running_sums(mut ticks: Vec<Tick>, hour: &Range<i64>) -> Vec<(i64, Usage)> {
         let gap_ms = tick.time_ms - last_ms.replace(tick.time_ms).unwrap_or(tick.time_ms);
         let length_ms =
             if gap_ms <= MAX_TICK_GAP && tick.time_ms >= hour.start { gap_ms } else { 0 };
-        let weigh = |value: i64| (length_ms, value.max(0).saturating_mul(length_ms));
+        let compute_availability = |value: i64| (length_ms, value.max(0).saturating_mul(length_ms));
         let (watched_ms, percent_ms) =
-            tick.util.map(|util| weigh(util.min(100))).unwrap_or_default();
-        let (metered_ms, energy_mj) = tick.power_mw.or(constant_mw).map(weigh).unwrap_or_default();
+            tick.util.map(|util| compute_availability(util.min(100))).unwrap_or_default();
+        let (metered_ms, energy_mj) =
+            tick.power_mw.or(constant_mw).map(compute_availability).unwrap_or_default();
         sum.add(&Usage { watched_ms, percent_ms, metered_ms, energy_mj });
         (tick.time_ms, sum)
     };

@@ -8,8 +8,8 @@ use prost::Message;
 
 use super::{Store, on_either};
 use crate::{
-    fleet::live::NodeLive,
     series::{Samples, SealedBlock},
+    state::journal::NodeLive,
 };
 
 /// Few, since a slow reader keeps them in memory.

@@ -3,7 +3,7 @@
 use gpuinv_model::time::now_ms;
 
 use super::{Head, Store, on_either, transaction::Transaction};
-use crate::fleet::Fleet;
+use crate::state::Fleet;
 
 /// A lease fences by its revision, so the new line must begin above wherever the lost one got to. No
 /// store makes a revision each millisecond for long, so that is one for each since the last change.

@@ -4,13 +4,15 @@ mod backup;
 mod blocks;
 mod epoch;
 mod events;
-mod fold;
+pub(crate) mod load;
 mod open;
 pub(crate) mod past;
 mod postgres;
 mod probe;
+pub(crate) mod readiness;
 mod restore;
 mod retention;
+pub(crate) mod statistics;
 mod sums;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ mod tokens;
 mod transaction;
 mod waiters;
 mod webhook;
+pub(crate) mod writer;
 
 use std::{fs::File, sync::Arc};
 
@@ -31,7 +34,7 @@ pub(crate) use retention::Retention;
 use sqlx::{PgPool, SqlitePool};
 pub(crate) use tokens::{Authority, TokenMark};
 
-use crate::fleet::Fleet;
+use crate::state::Fleet;
 
 #[derive(Clone)]
 pub(crate) struct Store {

@@ -6,13 +6,13 @@ use futures_util::{TryStreamExt, stream::BoxStream};
 use gpuinv_model::time::MINUTE;
 use sqlx::AssertSqlSafe;
 
-use super::{Store, fold::read_version, on_either, retention::FLEETING_KEPT};
+use super::{Store, load::read_version, on_either, retention::TRANSIENT_KEPT};
 use crate::{
-    fleet::{
+    query::Detail,
+    state::{
         Fleet, Ledger,
         record::{Record, Version},
     },
-    query::Detail,
 };
 
 /// The versions of one revision.
@@ -130,7 +130,7 @@ impl Store {
         now_ms: i64,
     ) -> sqlx::Result<bool> {
         // The client counted back from its own clock, a moment earlier.
-        let is_old = since_ms < now_ms - FLEETING_KEPT - MINUTE;
+        let is_old = since_ms < now_ms - TRANSIENT_KEPT - MINUTE;
         Ok(detail == Detail::Everything && is_old && self.pruned_revision().await? > 0)
     }
 

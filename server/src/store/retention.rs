@@ -9,9 +9,9 @@ use gpuinv_proto::v1::EventKind;
 use super::Store;
 
 /// For stale and fresh, busy and free, and leases. The rest of the ledger is kept for ever.
-pub(super) const FLEETING_KEPT: i64 = 30 * DAY;
+pub(super) const TRANSIENT_KEPT: i64 = 30 * DAY;
 /// One round deletes at most this much of each table, so that a shortened retention stalls no agent.
-const MOST_AT_ONCE: i64 = HOUR;
+const MAX_AT_ONCE: i64 = HOUR;
 
 #[derive(Args, Clone, Copy)]
 pub(crate) struct Retention {
@@ -34,7 +34,7 @@ impl Store {
             .map(|kept| now_ms.saturating_sub(millis(kept)));
         let mut deleted = 0;
         let sql = "DELETE FROM blocks WHERE first_ms < $1 AND first_ms < (SELECT min(first_ms) FROM blocks) + $2";
-        deleted += self.execute(sql, &[samples_ms.saturating_sub(HOUR), MOST_AT_ONCE]).await?;
+        deleted += self.execute(sql, &[samples_ms.saturating_sub(HOUR), MAX_AT_ONCE]).await?;
         for sql in [
             "DELETE FROM rollups WHERE span_ms = $2 AND start_ms < $1 AND start_ms = (SELECT min(start_ms) FROM rollups WHERE span_ms = $2)",
             "DELETE FROM usage WHERE span_ms = $2 AND start_ms < $1 AND start_ms = (SELECT min(start_ms) FROM usage WHERE span_ms = $2)",
@@ -44,9 +44,9 @@ impl Store {
                     self.execute(sql, &[rollups_ms.saturating_sub(span_ms), span_ms]).await?;
             }
         }
-        self.prune_ledger(now_ms - FLEETING_KEPT).await?;
+        self.prune_ledger(now_ms - TRANSIENT_KEPT).await?;
         let gone = "DELETE FROM servers WHERE steady_ms < (SELECT steady_ms FROM head) - $1";
-        self.execute(gone, &[FLEETING_KEPT]).await?;
+        self.execute(gone, &[TRANSIENT_KEPT]).await?;
         Ok(deleted > 0)
     }
 

@@ -12,8 +12,8 @@ use sqlx::{AssertSqlSafe, QueryBuilder};
 
 use super::{Store, on_either, transaction::Transaction};
 use crate::{
-    fleet::{Additions, Fleet, live::NodeLive, vitals},
     series::{NodeUsage, Rollup, Sums, spans},
+    state::{Additions, Fleet, derived, journal::NodeLive},
 };
 
 const ROLLUPS_PER_READ: usize = 100;
@@ -108,7 +108,7 @@ impl Store {
         let mut open: BTreeMap<_, _> = fleet
             .live
             .nodes()
-            .map(|(name, live)| (name, (live, vitals::usage_by_hour(&live.vitals))))
+            .map(|(name, live)| (name, (live, derived::usage_by_hour(&live.derived))))
             .collect();
         let mut reads = Vec::new();
         for (span_ms, part) in spans(period) {

@@ -6,7 +6,7 @@ use sqlx::{AssertSqlSafe, Postgres, QueryBuilder, Sqlite};
 use super::{Either, Head, Store, on_either};
 use crate::{
     clock::{StoreTime, TimeKeeper},
-    fleet::Writes,
+    state::Writes,
 };
 
 /// Keeps a statement well within both databases' limits on parameters.

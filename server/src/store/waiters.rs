@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::{Pool, Store};
 use crate::{
-    orders::leases::queue::{Outlook, Waiter},
+    ops::leases::queue::{Outlook, Waiter},
     placement::Reservation,
 };
 

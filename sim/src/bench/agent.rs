@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use gpuinv_program::note;
 use gpuinv_proto::v1::{QueryRequest, Selection, Subject};
-use gpuinv_terminal::program::note;
 use tokio::time::sleep;
 
 use super::{

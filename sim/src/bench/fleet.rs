@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuinv_model::{text::counted, time::now_ms};
-use gpuinv_terminal::program::note;
+use gpuinv_program::note;
 use tokio::time::{Instant, sleep};
 
 use super::{

@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use gpuinv_model::time::{DAY, HOUR, now_ms};
+use gpuinv_program::note;
 use gpuinv_proto::{
     Connection,
     v1::{
@@ -9,7 +10,6 @@ use gpuinv_proto::{
         admin_service_client::AdminServiceClient, history_service_client::HistoryServiceClient,
     },
 };
-use gpuinv_terminal::program::note;
 
 use super::{
     Figures, Load,

@@ -22,10 +22,8 @@ use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 use anyhow::anyhow;
 use clap::{Args, ValueEnum};
 use gpuinv_model::{limits::parse_interval, time::parse_duration};
-use gpuinv_terminal::{
-    Output,
-    program::{self, LogOptions, note},
-};
+use gpuinv_program::{LogOptions, note};
+use gpuinv_terminal::Output;
 use peers::Peer;
 use site::{Database, Site};
 use targets::Results;
@@ -38,7 +36,7 @@ type Figures = BTreeMap<&'static str, f64>;
 const LARGE_FLEET_FACTOR: f64 = 6.25;
 const NODES: u32 = 2000;
 const INTERVAL: Duration = Duration::from_secs(10);
-const MOST_NODES: i64 = 8000;
+const MAX_NODES: i64 = 8000;
 /// Long enough for each node to seal a block, and for its open one to reach the usual size.
 const SHORT_HISTORY: Duration = Duration::from_secs(75 * 60);
 const FULL_HISTORY: Duration = Duration::from_secs(3 * 3600);
@@ -56,7 +54,7 @@ pub struct Bench {
     #[arg(long, value_name = "PART,...", value_enum, value_delimiter = ',')]
     only: Vec<Part>,
     /// How many nodes, of 8 GPUs each. Most targets are judged only with the default --nodes, --interval and --history
-    #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u32).range(1..=MOST_NODES))]
+    #[arg(long, value_name = "N", default_value_t = NODES, value_parser = clap::value_parser!(u32).range(1..=MAX_NODES))]
     nodes: u32,
     /// Time between samples
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = parse_interval)]
@@ -101,7 +99,7 @@ impl Bench {
     pub async fn execute(self) -> anyhow::Result<ExitCode> {
         // Each node would otherwise tell of each restart.
         LogOptions::default().start(LevelFilter::ERROR)?;
-        program::raise_open_file_limit();
+        gpuinv_program::raise_open_file_limit();
         if cfg!(debug_assertions) {
             note("This is a debug build, whose figures mean little; build with --release.");
         }
@@ -111,8 +109,8 @@ impl Bench {
         // Dropping the measurement ends its servers and deletes their data.
         let measured = tokio::select! {
             measured = self.measure(&mut results) => measured,
-            () = program::stop_signal()? => Err(anyhow!("interrupted")),
-            () = program::hangup_signal()? => Err(anyhow!("the terminal has gone")),
+            () = gpuinv_program::stop_signal()? => Err(anyhow!("interrupted")),
+            () = gpuinv_program::hangup_signal()? => Err(anyhow!("the terminal has gone")),
         };
         let table = results.table();
         if table.rows.is_empty() {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use gpuinv_model::time::{DAY, now_ms};
+use gpuinv_program::note;
 use gpuinv_proto::{
     Access,
     v1::{
@@ -14,7 +15,6 @@ use gpuinv_proto::{
         scheduler_service_client::SchedulerServiceClient,
     },
 };
-use gpuinv_terminal::program::note;
 use tokio::{
     sync::{mpsc, oneshot},
     task::{JoinSet, spawn_blocking},

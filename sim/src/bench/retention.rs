@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use gpuinv_terminal::program::note;
+use gpuinv_program::note;
 use tokio::time::{sleep, timeout};
 
 use super::{

@@ -22,8 +22,9 @@ use std::{
 };
 
 use anyhow::bail;
+use gpuinv_program::write_secret;
 use gpuinv_proto::Token;
-use gpuinv_terminal::{escape, program::write_secret};
+use gpuinv_terminal::escape;
 pub(crate) use options::StateOptions;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use clap::Args;
-use gpuinv_terminal::program::{data_home, hostname};
+use gpuinv_program::{data_home, hostname};
 
 use super::default_dir;
 

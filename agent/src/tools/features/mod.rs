@@ -14,7 +14,7 @@ use anyhow::{anyhow, bail};
 pub(crate) use child::{ROLE, serve};
 use child::{Request, Task};
 use gpuinv_model::{PciAddress, Value, text::did_you_mean};
-use gpuinv_terminal::program::NotFound;
+use gpuinv_program::NotFound;
 use nvml_wrapper::{Device, Nvml, error::NvmlError};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub(crate) use setting::{Allowed, Setting, Target};

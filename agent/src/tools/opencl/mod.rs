@@ -7,7 +7,8 @@ mod structured;
 use anyhow::ensure;
 use clap::Args;
 use futures_util::future::join_all;
-use gpuinv_terminal::{Output, program::note};
+use gpuinv_program::note;
+use gpuinv_terminal::Output;
 
 use super::opencl_probe::options::PlatformOptions;
 use crate::{

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use clap::Args;
-use gpuinv_terminal::program::{NotFound, note};
+use gpuinv_program::{NotFound, note};
 
 use crate::{options::parse_bounded_duration, tools::opencl_probe::InstalledPlatforms};
 

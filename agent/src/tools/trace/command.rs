@@ -11,8 +11,9 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use clap::Args;
+use gpuinv_program::{Workload, note};
 use gpuinv_proto::v1::{GpuFacts, GpuState};
-use gpuinv_terminal::{Workload, json, program::note};
+use gpuinv_terminal::json;
 use tokio::{sync::Notify, time::sleep};
 
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 };
 
 use gpuinv_model::time;
-use gpuinv_terminal::program::note;
+use gpuinv_program::note;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use super::{Sample, meter::Meter, summary::Summary};

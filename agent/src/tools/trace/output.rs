@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use gpuinv_model::{Value, text::counted};
+use gpuinv_program::note;
 use gpuinv_proto::v1::GpuFacts;
-use gpuinv_terminal::program::note;
 
 use crate::tools::trace::{log::Log, summary::Series};
 

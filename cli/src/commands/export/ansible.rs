@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
+use gpuinv_program::NotFound;
 use gpuinv_proto::v1::GpuFacts;
-use gpuinv_terminal::{escape, print, program::NotFound};
+use gpuinv_terminal::{escape, print};
 use serde_json::{Map, Value, json};
 
 use super::hosts::{self, Host, works};

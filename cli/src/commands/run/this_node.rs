@@ -2,8 +2,8 @@
 
 use anyhow::{anyhow, bail};
 use gpuinv_model::limits::check_node_name;
+use gpuinv_program::{NotFound, hostname};
 use gpuinv_proto::v1::{ListNodesRequest, Node, Selection};
-use gpuinv_terminal::program::{NotFound, hostname};
 
 use crate::client::Client;
 

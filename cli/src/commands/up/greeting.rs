@@ -11,7 +11,7 @@ use gpuinv_terminal::{human, print};
 use crate::{client::Client, overview::overview, picking::of_targets};
 
 /// A longer list would push what to type next off the screen.
-const MOST_ROWS: usize = 32;
+const MAX_ROWS: usize = 32;
 
 pub(super) struct Greeting {
     access: Access,
@@ -44,7 +44,7 @@ impl Greeting {
         }
         if !simulated.is_empty() {
             let mut nodes = list(&client, Subject::Nodes, simulated.to_vec()).await?;
-            nodes.rows.truncate(MOST_ROWS);
+            nodes.rows.truncate(MAX_ROWS);
             let added = counted(simulated.len(), "SIMULATED node");
             paragraphs.push(format!("The demo adds {added}. Nothing is kept when it stops.\n"));
             paragraphs.push(human::table(&nodes));

@@ -7,9 +7,9 @@ use std::future::pending;
 use anyhow::Context;
 use clap::Args;
 use gpuinv_agent::{Agent, AgentOptions};
+use gpuinv_program::{LogOptions, note};
 use gpuinv_proto::Access;
 use gpuinv_server::{Server, ServerOptions};
-use gpuinv_terminal::program::{self, LogOptions, note};
 use greeting::Greeting;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -17,7 +17,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::saved;
 
-const MOST_DEMO_NODES: i64 = 2000;
+const MAX_DEMO_NODES: i64 = 2000;
 
 /// Run a server and an agent for this machine, until stopped
 #[derive(Args)]
@@ -25,7 +25,7 @@ const MOST_DEMO_NODES: i64 = 2000;
 pub(super) struct Up {
     /// Add N simulated nodes, or 24 without a number, and keep nothing after it stops
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "24")]
-    #[arg(value_parser = clap::value_parser!(u32).range(1..=MOST_DEMO_NODES))]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..=MAX_DEMO_NODES))]
     demo: Option<u32>,
     #[command(flatten, next_help_heading = "Server")]
     server_options: ServerOptions,
@@ -39,11 +39,11 @@ impl Up {
     pub(super) async fn execute(mut self, server_is_named: bool) -> anyhow::Result<()> {
         self.log.start(LevelFilter::WARN)?;
         let stop = CancellationToken::new();
-        cancel_at(program::stop_signal()?, &stop);
+        cancel_at(gpuinv_program::stop_signal()?, &stop);
         let _throwaway = match self.demo {
             Some(_) => {
                 // A closed terminal must not leave the demo's store behind.
-                cancel_at(program::hangup_signal()?, &stop);
+                cancel_at(gpuinv_program::hangup_signal()?, &stop);
                 Some(self.use_throwaway_folder()?)
             }
             None => None,

@@ -11,7 +11,7 @@ use super::{cut, joined};
 use crate::top::{editor::Editor, fetch::Answer, question::Question, state::State};
 
 const PROMPT: &str = "where ";
-const MOST_LINES_OF_AN_ERROR: usize = 5;
+const MAX_LINES_OF_AN_ERROR: usize = 5;
 
 /// Also gives the cursor's column in the last line, while there is one.
 pub(super) fn lines(state: &State, width: usize) -> (Vec<Line<'static>>, Option<usize>) {
@@ -30,7 +30,7 @@ pub(super) fn lines(state: &State, width: usize) -> (Vec<Line<'static>>, Option<
 fn error(text: &str, width: usize) -> Vec<Line<'static>> {
     let (cause, pointer) = text.split_once('\n').unwrap_or((text, ""));
     let cause = human::wrapped(&escape(cause), width);
-    let lines = cause.lines().chain(pointer.lines()).take(MOST_LINES_OF_AN_ERROR);
+    let lines = cause.lines().chain(pointer.lines()).take(MAX_LINES_OF_AN_ERROR);
     lines.map(|line| cut(line, width).red().into()).collect()
 }
 

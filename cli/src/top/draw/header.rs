@@ -14,7 +14,7 @@ use crate::top::{
     state::State,
 };
 
-const MOST_FINDINGS: usize = 5;
+const MAX_FINDINGS: usize = 5;
 
 pub(super) fn lines(state: &State, now_ms: i64, width: usize) -> Vec<Line<'static>> {
     let mut lines = vec![title(state, now_ms, width)];
@@ -94,7 +94,7 @@ fn findings(findings: &[Finding], width: usize) -> impl Iterator<Item = Line<'st
         let text = format!("{severity:8}  {muted}{place}{}; {}", finding.summary, finding.evidence);
         cut(&text, width).style(alarm(&severity)).into()
     };
-    let others = findings.len().saturating_sub(MOST_FINDINGS);
+    let others = findings.len().saturating_sub(MAX_FINDINGS);
     let others = (others > 0).then(|| format!("and {others} more, which n shows").into());
-    findings.iter().take(MOST_FINDINGS).map(line).chain(others)
+    findings.iter().take(MAX_FINDINGS).map(line).chain(others)
 }

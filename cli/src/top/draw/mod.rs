@@ -15,7 +15,7 @@ use ratatui::{
 use super::{fetch::Answer, state::State};
 
 /// The body keeps this many lines where the header and the footer would like them.
-const LEAST_BODY: u16 = 3;
+const MIN_BODY: u16 = 3;
 
 pub(super) fn draw(frame: &mut Frame, state: &mut State, now_ms: i64, coloured: bool) {
     let all = frame.area();
@@ -24,7 +24,7 @@ pub(super) fn draw(frame: &mut Frame, state: &mut State, now_ms: i64, coloured: 
     let header = header::lines(state, now_ms, width);
     let footer_height = (footer.len() as u16).min(all.height.saturating_sub(1));
     let room = all.height - footer_height;
-    let header_height = (header.len() as u16).min(room.saturating_sub(LEAST_BODY).max(1)).min(room);
+    let header_height = (header.len() as u16).min(room.saturating_sub(MIN_BODY).max(1)).min(room);
     let body_area = Rect { y: header_height, height: room - header_height, ..all };
 
     let (page, height) = (&mut state.page, usize::from(body_area.height));

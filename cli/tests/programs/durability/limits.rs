@@ -9,13 +9,13 @@ use std::{
 
 use gpuinv_drivers::wait_until;
 use gpuinv_model::time::now_ms;
+use gpuinv_program::raise_open_file_limit;
 use gpuinv_proto::v1::{
     AgentMessage, Batch, ClockQuery, Hello, ListRequest, ReportRequest, WatchRequest,
     agent_service_client::AgentServiceClient, report_request::Body,
     scheduler_service_client::SchedulerServiceClient,
 };
 use gpuinv_sim::Simulation;
-use gpuinv_terminal::program::raise_open_file_limit;
 use tonic::{Code, Status};
 
 use crate::support::{Running, Site};

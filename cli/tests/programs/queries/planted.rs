@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use gpuinv_model::time::{HOUR, MINUTE, now_ms};
+use gpuinv_program::raise_open_file_limit;
 use gpuinv_sim::{Simulation, Trouble};
-use gpuinv_terminal::program::raise_open_file_limit;
 
 use super::column;
 use crate::support::Site;

@@ -3,9 +3,9 @@
 use std::{process::Command, time::Duration};
 
 use gpuinv_model::time::now_ms;
+use gpuinv_program::raise_open_file_limit;
 use gpuinv_proto::v1::{list_allotments_request::Subject, *};
 use gpuinv_sim::Simulation;
-use gpuinv_terminal::program::raise_open_file_limit;
 
 use super::{connect, lease_of, next, other_clients};
 use crate::support::Site;

@@ -113,7 +113,7 @@ fn machine_with_card(card: u32) -> Machine {
 #[test]
 fn it_gives_only_this_machines_gpus_whatever_the_nodes_are_called() {
     let site = Site::with_server(None);
-    let host = gpuinv_terminal::program::hostname();
+    let host = gpuinv_program::hostname();
     let names = ["gpu01.a", "gpu01.b", "GPU01", "gpu01", &host];
     let machines = Vec::from_iter((0..=names.len() as u32).map(machine_with_card));
     let _agents =

@@ -14,9 +14,11 @@ use tonic::Code;
 
 use super::*;
 use crate::{
-    fleet::testing::{Agent, START_MS, address, deliver, gpu},
-    store::{Location, Retention, Store},
-    writer::{Pace, Writer},
+    store::{
+        Location, Retention, Store,
+        writer::{Urgency, Writer},
+    },
+    testing::{Agent, START_MS, address, deliver, gpu},
 };
 
 macro_rules! on_both_databases {
@@ -91,13 +93,13 @@ impl World {
         self.agent.readings[Metric::Util] = Some(watts / 10);
         let times = (period.start..=period.end).step_by(MINUTE as usize);
         let batch = self.agent.batch(times.map(|time_ms| START_MS + time_ms));
-        let delivered = self.api.writer.write(Pace::Now, |draft| deliver(draft, "n", batch));
+        let delivered = self.api.writer.write(Urgency::Now, |draft| deliver(draft, "n", batch));
         assert_eq!(delivered.await.unwrap().unwrap(), [""; 0]);
     }
 
     /// Deletes what is no longer kept at a time.
     async fn expire(&self, time_ms: i64) {
-        self.api.writer.write(Pace::Now, |draft| draft.seal("n")).await.unwrap();
+        self.api.writer.write(Urgency::Now, |draft| draft.seal("n")).await.unwrap();
         let [keep_samples, keep_rollups] = [14, 400].map(|days| Duration::from_secs(days * 86_400));
         let retention = Retention { keep_samples, keep_rollups };
         while self.api.store.delete_expired(retention, START_MS + time_ms).await.unwrap() {}

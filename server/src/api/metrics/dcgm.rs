@@ -13,10 +13,10 @@ use super::{
         Labels, Page,
     },
 };
-use crate::fleet::{Fleet, ledger::FaultOwner, record::Slot, view::NodeView};
+use crate::state::{Fleet, ledger::FaultOwner, record::Slot, view::NodeView};
 
 const MIB: i64 = 1 << 20;
-const LONGEST_XID_MESSAGE: usize = 120;
+const MAX_XID_MESSAGE: usize = 120;
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd, ValueEnum)]
 pub(super) enum Set {
@@ -120,7 +120,7 @@ impl Gpu {
         let xid = last_xid(node, slot).or(nvml_answers.then_some((0, "No Error")));
         let xid = xid.map(|(code, message)| {
             let labels = labels.clone().and("err_code", &code.to_string());
-            (labels.and("err_msg", truncate(message, LONGEST_XID_MESSAGE)), code.into())
+            (labels.and("err_msg", truncate(message, MAX_XID_MESSAGE)), code.into())
         });
         let is_current = if facts.vendor() == "nvidia" { nvml_answers } else { answers };
         let readings = node.live.map(|live| live.latest(&facts.slot)).unwrap_or_default();

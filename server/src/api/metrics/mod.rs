@@ -21,7 +21,7 @@ use super::{
     Api,
     parts::{Lane, PART_BYTES},
 };
-use crate::{fleet::Fleet, health};
+use crate::{health, state::Fleet};
 
 /// How the metrics are served.
 #[derive(clap::Args, Clone, Default)]
@@ -43,7 +43,7 @@ pub(super) async fn serve(State(api): State<Api>) -> Response {
         let fleet = api.writer.fleet();
         sink.push(own::page(&api.writer.statistics, api.sessions.count(), &fleet).into_bytes())?;
         let writer = &api.writer;
-        let own = health::server_findings(writer.readiness.trouble(), writer.clock.wrong_clock());
+        let own = health::server_findings(writer.readiness.failure(), writer.clock.wrong_clock());
         for part in parts(fleet, own, &api.metrics, api.now_ms()) {
             part().as_bytes().chunks(PART_BYTES).try_for_each(|bytes| sink.push(bytes.to_vec()))?;
         }

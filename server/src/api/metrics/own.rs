@@ -6,7 +6,7 @@ use super::exposition::{
     Kind::{Counter, Gauge},
     Labels, Page,
 };
-use crate::{fleet::Fleet, statistics::Statistics};
+use crate::{state::Fleet, store::statistics::Statistics};
 
 pub(super) fn page(statistics: &Statistics, agents: usize, fleet: &Fleet) -> String {
     let mut page = Page::default();

@@ -9,7 +9,7 @@ use super::exposition::{
     Kind::{self, Counter, Gauge},
     Labels, Page,
 };
-use crate::fleet::{Fleet, view::NodeView};
+use crate::state::{Fleet, view::NodeView};
 
 struct Node<'a> {
     labels: Labels,

@@ -2,74 +2,75 @@ use gpuinv_model::{Metric, time::MINUTE};
 use gpuinv_proto::v1::{Health, MemoryRepair};
 
 use super::*;
-use crate::fleet::testing::{Agent, Bench, gpu};
+use crate::testing::{Agent, Fixture, gpu};
 
-fn page(bench: &Bench, options: &MetricsOptions) -> String {
-    let parts = parts(Arc::new(bench.fleet.clone()), Vec::new(), options, bench.now_ms);
+fn page(fixture: &Fixture, options: &MetricsOptions) -> String {
+    let parts = parts(Arc::new(fixture.fleet.clone()), Vec::new(), options, fixture.now_ms);
     parts.into_iter().map(|part| part()).collect()
 }
 
 /// The value of each series of a metric.
-fn values(bench: &Bench, name: &str) -> Vec<f64> {
+fn values(fixture: &Fixture, name: &str) -> Vec<f64> {
     let options = MetricsOptions { dcgm_metrics: dcgm::Set::All, ..MetricsOptions::default() };
-    let page = page(bench, &options);
+    let page = page(fixture, &options);
     let lines = page.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
     lines.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
 }
 
-fn heard() -> (Bench, Agent) {
-    let (mut bench, mut agent) = (Bench::new(), Agent::new("n1", [gpu(0x3b, "a"), gpu(0x5e, "b")]));
+fn heard() -> (Fixture, Agent) {
+    let (mut fixture, mut agent) =
+        (Fixture::new(), Agent::new("n1", [gpu(0x3b, "a"), gpu(0x5e, "b")]));
     for gpu in &mut agent.gpus {
         gpu.memory_repair = Some(MemoryRepair { remap_failed: Some(false), ..Default::default() });
     }
     agent.readings[Metric::Power] = Some(72_174);
     agent.readings[Metric::Energy] = Some(1_234_567);
     agent.readings[Metric::MemoryUsed] = Some(1 << 30);
-    bench.hear(&mut agent);
-    (bench, agent)
+    fixture.hear(&mut agent);
+    (fixture, agent)
 }
 
 #[test]
 fn values_are_in_dcgms_units_and_unknown_ones_are_left_out() {
-    let (bench, _) = heard();
-    assert_eq!(values(&bench, "DCGM_FI_DEV_POWER_USAGE"), [72.174; 2]);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"), [1_234_567.0; 2]);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_FB_USED"), [1024.0; 2]);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_FB_FREE"), [79.0 * 1024.0; 2]);
-    assert!(values(&bench, "DCGM_FI_DEV_GPU_UTIL").is_empty());
+    let (fixture, _) = heard();
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_POWER_USAGE"), [72.174; 2]);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION"), [1_234_567.0; 2]);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_FB_USED"), [1024.0; 2]);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_FB_FREE"), [79.0 * 1024.0; 2]);
+    assert!(values(&fixture, "DCGM_FI_DEV_GPU_UTIL").is_empty());
 }
 
 #[test]
 fn a_stale_node_keeps_its_standing_and_has_no_values() {
-    let (mut bench, _) = heard();
-    bench.wait(5 * MINUTE);
-    assert!(!page(&bench, &MetricsOptions::default()).contains("\nDCGM"));
-    assert_eq!(values(&bench, "gpuinv_node_stale"), [1.0]);
-    assert_eq!(values(&bench, "gpuinv_gpu_available"), [0.0; 2]);
+    let (mut fixture, _) = heard();
+    fixture.wait(5 * MINUTE);
+    assert!(!page(&fixture, &MetricsOptions::default()).contains("\nDCGM"));
+    assert_eq!(values(&fixture, "gpuinv_node_stale"), [1.0]);
+    assert_eq!(values(&fixture, "gpuinv_gpu_available"), [0.0; 2]);
 }
 
 #[test]
 fn a_gpu_that_fell_off_the_bus_keeps_only_its_xid_until_a_reboot() {
-    let (mut bench, mut agent) = heard();
-    agent.log_xid(0x5e, 79, bench.now_ms);
-    bench.hear(&mut agent);
+    let (mut fixture, mut agent) = heard();
+    agent.log_xid(0x5e, 79, fixture.now_ms);
+    fixture.hear(&mut agent);
     agent.gpus.pop();
-    bench.hear(&mut agent);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_XID_ERRORS"), [0.0, 79.0]);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_GPU_TEMP"), [40.0]);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_ROW_REMAP_FAILURE"), [0.0]);
-    assert_eq!(values(&bench, "gpuinv_node_gpus"), [2.0]);
+    fixture.hear(&mut agent);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_XID_ERRORS"), [0.0, 79.0]);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_GPU_TEMP"), [40.0]);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_ROW_REMAP_FAILURE"), [0.0]);
+    assert_eq!(values(&fixture, "gpuinv_node_gpus"), [2.0]);
 
     agent.node.boot_id = Some("another".into());
-    bench.hear(&mut agent);
-    assert_eq!(values(&bench, "DCGM_FI_DEV_XID_ERRORS"), [0.0]);
+    fixture.hear(&mut agent);
+    assert_eq!(values(&fixture, "DCGM_FI_DEV_XID_ERRORS"), [0.0]);
 }
 
 #[test]
 fn the_flags_choose_the_metrics_and_the_host_label() {
-    let (bench, _) = heard();
+    let (fixture, _) = heard();
     let with = |dcgm_metrics, dcgm_host_label| {
-        page(&bench, &MetricsOptions { dcgm_metrics, dcgm_host_label })
+        page(&fixture, &MetricsOptions { dcgm_metrics, dcgm_host_label })
     };
     let usual = with(dcgm::Set::Default, dcgm::HostLabel::Lower);
     assert!(usual.contains(

@@ -143,7 +143,7 @@ impl Backlog {
         let held = match self.all.decoded.take(part.encoded_len() * DECODED_FACTOR + PART_OVERHEAD)
         {
             Some(room) => Held::Decoded { part: Box::new(part), _room: room },
-            None => self.hold(Packed::of(part.encode_to_vec()).encode_to_vec())?,
+            None => self.hold(Packed::compress(part.encode_to_vec()).encode_to_vec())?,
         };
         let pushed = self.state.send_if_modified(|state| {
             if state.end.is_none() {

@@ -19,9 +19,9 @@ use crate::{
         parts::{Lane, Sink, Turn},
         unreadable,
     },
-    fleet::{Ledger, live::NodeLive},
     query::Part,
-    series::{Rollup, Samples, Seat, Sums, spans},
+    series::{Rollup, Samples, SlotCard, Sums, spans},
+    state::{Ledger, journal::NodeLive},
 };
 
 const TURN_LENGTH: Duration = Duration::from_millis(20);
@@ -37,7 +37,7 @@ pub(super) struct Window<'a> {
 }
 
 impl Window<'_> {
-    fn includes(&self, seat: &Seat) -> bool {
+    fn includes(&self, seat: &SlotCard) -> bool {
         self.part.includes(&seat.slot, seat.card)
             && self.cards.as_ref().is_none_or(|cards| cards.contains(&seat.card))
     }
@@ -263,7 +263,7 @@ fn row(
     ledger: &Ledger,
     node: &str,
     time_ms: i64,
-    seat: &Seat,
+    seat: &SlotCard,
     value: impl Fn(Metric) -> Value,
 ) -> Vec<Value> {
     let (pci, card) = (Some(&seat.slot).filter(|slot| slot.contains(':')), ledger.card(seat.card));

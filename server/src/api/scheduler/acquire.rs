@@ -9,13 +9,14 @@ use tonic::Status;
 use super::blocking;
 use crate::{
     api::Api,
-    fleet::{
-        Draft, Fleet, Refusal,
+    error::RequestError,
+    ops::leases::{self, queue},
+    placement::Reservation,
+    state::{
+        Draft, Fleet,
         record::{Hold, Lease},
     },
-    orders::leases::{self, queue},
-    placement::Reservation,
-    writer::Pace,
+    store::writer::Urgency,
 };
 
 /// An attempt fails only if another server's lease, or a fault, comes between choosing and committing.
@@ -35,7 +36,7 @@ struct Choice {
     reservation: Reservation,
 }
 
-enum Chosen {
+enum Selected {
     Earlier(Arc<Fleet>, Arc<Lease>),
     New(Arc<Choice>, Vec<Hold>),
 }
@@ -53,8 +54,8 @@ pub(super) async fn acquire(api: &Api, request: AcquireLeaseRequest) -> Result<v
     let request = Arc::new(request);
     for _ in 0..MAX_ATTEMPTS {
         let granted = match choose(api, &request).await? {
-            Chosen::Earlier(fleet, lease) => Some((fleet, lease)),
-            Chosen::New(choice, holds) => commit(api, choice, holds).await?,
+            Selected::Earlier(fleet, lease) => Some((fleet, lease)),
+            Selected::New(choice, holds) => commit(api, choice, holds).await?,
         };
         if let Some((fleet, lease)) = granted {
             api.waiters.remove(&request);
@@ -64,7 +65,7 @@ pub(super) async fn acquire(api: &Api, request: AcquireLeaseRequest) -> Result<v
     Err(Status::unavailable("others keep taking the GPUs that were chosen; try again"))
 }
 
-async fn choose(api: &Api, request: &Arc<AcquireLeaseRequest>) -> Result<Chosen, Status> {
+async fn choose(api: &Api, request: &Arc<AcquireLeaseRequest>) -> Result<Selected, Status> {
     let (waiters, choices) = (api.queue().await, &api.waiters.0.choices);
     let _alone = choices.choosing.lock().await;
     // This is read before the snapshot, so a choice that is committed meanwhile is in one of the two.
@@ -72,7 +73,7 @@ async fn choose(api: &Api, request: &Arc<AcquireLeaseRequest>) -> Result<Chosen,
     let (fleet, now_ms, request) = (api.writer.fleet(), api.now_ms(), Arc::clone(request));
     let chosen = blocking(move || {
         if let Some(earlier) = leases::find_repeat(&fleet.ledger, &request)? {
-            return Ok(Chosen::Earlier(fleet, earlier));
+            return Ok(Selected::Earlier(fleet, earlier));
         }
         let mut reserved = queue::reserved_before(&waiters, &request);
         // A repeat of a pending request must get as far as the writer, which gives it that lease.
@@ -81,10 +82,10 @@ async fn choose(api: &Api, request: &Arc<AcquireLeaseRequest>) -> Result<Chosen,
         }
         let holds = leases::choose(&Draft::new(&fleet, now_ms), &request, &reserved)?;
         let reservation = holds.iter().map(Hold::key).collect();
-        Ok(Chosen::New(Arc::new(Choice { request, reservation }), holds))
+        Ok(Selected::New(Arc::new(Choice { request, reservation }), holds))
     });
     let chosen = chosen.await?.map_err(|refusal| api.unless_unwritable(refusal))?;
-    if let Chosen::New(choice, _) = &chosen {
+    if let Selected::New(choice, _) = &chosen {
         choices.pending().push(Arc::downgrade(choice));
     }
     Ok(chosen)
@@ -101,7 +102,7 @@ async fn commit(
         // A caller that has hung up would not learn of the lease.
         let Some(choice) = wanted.upgrade() else { return Ok(None) };
         let lease = leases::grant(draft, AcquireLeaseRequest::clone(&choice.request), holds)?;
-        Ok::<_, Refusal>(lease.map(|lease| (Arc::new(draft.fleet().clone()), lease)))
+        Ok::<_, RequestError>(lease.map(|lease| (Arc::new(draft.fleet().clone()), lease)))
     };
-    Ok(api.writer.write(Pace::Now, grant).await??)
+    Ok(api.writer.write(Urgency::Now, grant).await??)
 }

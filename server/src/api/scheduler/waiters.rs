@@ -18,15 +18,15 @@ use tokio::{
 use tonic::Status;
 use tracing::debug;
 
-use super::CANNOT_TELL;
-use super::{acquire::Choices, blocking};
+use super::{CANNOT_TELL, acquire::Choices, blocking};
 use crate::{
     api::{Api, parts::Parts},
-    fleet::{Draft, Refusal},
-    orders::leases::{
+    error::RequestError,
+    ops::leases::{
         self, have_one_key,
         queue::{self, Outlook, Waiter},
     },
+    state::Draft,
 };
 
 /// A waiter that does not take its turn within this time leaves the queue.
@@ -114,7 +114,7 @@ impl State {
         self.entries.remove(at).news.send_replace(Some(Err(status)));
     }
 
-    fn update(&mut self, waiter: &Waiter, outlook: Result<Outlook, Refusal>) {
+    fn update(&mut self, waiter: &Waiter, outlook: Result<Outlook, RequestError>) {
         let (Some(at), now) = (self.position(waiter), Instant::now()) else { return };
         let entry = &mut self.entries[at];
         match outlook {

@@ -16,12 +16,13 @@ use tonic::Code;
 use super::*;
 use crate::{
     api::parts::Parts,
-    chores,
-    fleet::{Draft, testing::*},
     health,
-    orders::{cordons, declarations, leases, resolutions, retirement},
+    ops::{cordons, labels, leases, resolutions, retirement},
     policy::Policy,
+    state::Draft,
     store::{Location, Retention},
+    tasks::chores,
+    testing::*,
 };
 
 const FILTERS: [&str; 6] = [
@@ -61,7 +62,7 @@ impl World {
             writer,
             reads: Reads::default(),
             progress_every: Duration::from_millis(2),
-            longest_lag: LONGEST_LAG,
+            longest_lag: MAX_LAG,
         };
         let agent = |node| {
             let mut agent =
@@ -103,7 +104,7 @@ impl World {
             chores::run(draft);
             health::assess(draft, &Policy::default());
         };
-        self.feed.writer.write(Pace::Now, work).await.unwrap();
+        self.feed.writer.write(Urgency::Now, work).await.unwrap();
     }
 
     async fn hear(&mut self, at: usize) {
@@ -169,7 +170,7 @@ impl World {
                     [("rack".to_owned(), random.choice(["a", "b"]).unwrap().to_owned())].into();
                 let request =
                     LabelRequest { selection: targets(&[node]), set, ..LabelRequest::default() };
-                self.change(|draft| declarations::label(draft, request)).await;
+                self.change(|draft| labels::label(draft, request)).await;
             }
             1 => {
                 let ttl_ms = random.bool().then_some(length_ms);

@@ -4,12 +4,12 @@ use gpuinv_model::{Metric, time::MINUTE};
 use gpuinv_proto::v1::{GpuFacts, GpuState, Source, SourceReport, SourceStatus};
 
 use super::{NOTHING, set_driver, set_link, set_nvlinks};
-use crate::fleet::testing::{Cluster, bare_gpu};
+use crate::testing::{Cluster, bare_gpu};
 
 #[track_caller]
 fn assert_never_alarmed(mut cluster: Cluster) {
     cluster.settle();
-    let alarms = cluster.bench.events.iter().filter(|event| event.finding.is_some());
+    let alarms = cluster.fixture.events.iter().filter(|event| event.finding.is_some());
     assert_eq!(Vec::from_iter(alarms.map(|event| &event.summary)), NOTHING);
 }
 

@@ -1,5 +1,5 @@
-mod course;
 mod false_alarms;
+mod lifecycle;
 mod manual;
 mod rules;
 mod xids;
@@ -7,7 +7,7 @@ mod xids;
 use gpuinv_model::Metric;
 use gpuinv_proto::v1::{LinkKind, PeerLink};
 
-use crate::fleet::testing::Agent;
+use crate::testing::Agent;
 
 const NOTHING: [&str; 0] = [];
 

@@ -5,8 +5,8 @@ use gpuinv_proto::v1::{GpuState, Health, MemoryRepair, Source, SourceReport, Sou
 
 use super::{NOTHING, set_driver, set_link, set_nvlinks};
 use crate::{
-    fleet::testing::{Agent, Cluster, bare_gpu, gpu},
     health::check_names,
+    testing::{Agent, Cluster, bare_gpu, gpu},
 };
 
 /// Of a node with one GPU.
@@ -35,10 +35,10 @@ fn fail_opencl(agent: &mut Agent) {
     agent.node.sources = vec![SourceReport { source, status, reason: Some("it hung".into()) }];
 }
 
-type Trouble = (&'static str, Health, &'static str, fn(&mut Agent));
+type WriteFailure = (&'static str, Health, &'static str, fn(&mut Agent));
 
 /// The rule, its severity, some words of its evidence, and its cause.
-const TROUBLES: &[Trouble] = {
+const TROUBLES: &[WriteFailure] = {
     use Health::{Critical, Warning};
     &[
         ("gpu_missing", Critical, "H100 (S-n0) was here", |agent| agent.gpus.clear()),
@@ -83,7 +83,7 @@ fn each_trouble_opens_one_finding_that_closes_when_it_is_mended() {
     for &(rule, severity, evidence, cause) in TROUBLES {
         let mut cluster = healthy_cluster();
         assert_eq!(cluster.settle(), NOTHING);
-        let before_ms = cluster.bench.now_ms;
+        let before_ms = cluster.fixture.now_ms;
         cause(&mut cluster.agents[0]);
         assert_eq!(cluster.settle(), [format!("n0 {rule}")]);
         let finding = cluster.findings()[0];
@@ -96,7 +96,7 @@ fn each_trouble_opens_one_finding_that_closes_when_it_is_mended() {
 
         make_healthy(&mut cluster.agents[0]);
         assert_eq!(cluster.settle(), NOTHING, "{rule}");
-        let mut told = cluster.bench.news();
+        let mut told = cluster.fixture.news();
         told.retain(|kind| kind.starts_with("finding"));
         assert_eq!(told, ["finding_opened", "finding_closed"], "{rule}");
     }

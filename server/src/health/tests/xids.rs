@@ -4,7 +4,7 @@ use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{FaultKind, Health};
 
 use super::NOTHING;
-use crate::{fleet::testing::Cluster, policy::XidClass};
+use crate::{policy::XidClass, testing::Cluster};
 
 fn severity_after(code: u32, fatal: bool, overrides: &[&str]) -> Option<Health> {
     let mut cluster = Cluster::joined(1, 1);
@@ -13,7 +13,7 @@ fn severity_after(code: u32, fatal: bool, overrides: &[&str]) -> Option<Health> 
     cluster.log_xid(0, 0, code);
     cluster.agents[0].faults[0].fatal = fatal;
     cluster.tick();
-    assert!(cluster.bench.news().contains(&"fault".to_owned()), "Xid {code} is history");
+    assert!(cluster.fixture.news().contains(&"fault".to_owned()), "Xid {code} is history");
     cluster.findings().first().map(|finding| finding.severity())
 }
 
@@ -51,7 +51,7 @@ fn a_warning_ends_after_a_day_and_a_critical_one_with_the_boot() {
     cluster.log_xid(0, 0, 54);
     cluster.log_xid(0, 1, 119);
     assert_eq!(cluster.tick(), ["n0 xid", "n0 xid"]);
-    cluster.bench.now_ms += DAY;
+    cluster.fixture.now_ms += DAY;
     assert_eq!(cluster.tick(), ["n0 xid"]);
     assert_eq!(cluster.findings()[0].summary, "Xid 119 was logged");
     cluster.agents[0].node.boot_id = Some("second".into());
@@ -67,7 +67,7 @@ fn a_log_that_is_read_again_tells_nothing_new() {
     cluster.tick();
     cluster.agents[0].faults = burst;
     cluster.tick();
-    assert_eq!(cluster.bench.news(), ["fault", "finding_opened"]);
+    assert_eq!(cluster.fixture.news(), ["fault", "finding_opened"]);
     assert_eq!(cluster.findings()[0].evidence, "Xid 48, 629 times");
 }
 
@@ -80,7 +80,7 @@ fn only_a_fatal_fault_of_a_switch_counts_and_against_every_gpu() {
         (fault.kind, fault.fatal) = (FaultKind::Sxid.into(), fatal);
         assert_eq!(cluster.tick(), found);
     }
-    let node = cluster.bench.fleet.view("n0", cluster.bench.now_ms).unwrap();
+    let node = cluster.fixture.fleet.view("n0", cluster.fixture.now_ms).unwrap();
     assert_eq!(
         Vec::from_iter(node.slots().map(|slot| node.gpu_health(slot))),
         [Health::Critical; 2]

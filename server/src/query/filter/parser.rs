@@ -2,7 +2,7 @@
 
 use std::{cmp::Ordering, ops::Range};
 
-use gpuinv_model::{ValueType, hostlist::MOST_HOSTS};
+use gpuinv_model::{ValueType, hostlist::MAX_HOSTS};
 
 use super::{
     Expression, Mistake,
@@ -13,7 +13,7 @@ use super::{
 use crate::query::{Catalogue, Field, targets::LazyNames};
 
 const DEEPEST: usize = 32;
-const MOST_TESTS: usize = 256;
+const MAX_TESTS: usize = 256;
 const AND: &[&str] = &["and", "&&", "&"];
 const OR: &[&str] = &["or", "||", "|"];
 const NOT: &[&str] = &["not", "!"];
@@ -35,7 +35,7 @@ pub(super) fn parse(
         catalogue,
         depth: 0,
         tests: 0,
-        host_room: MOST_HOSTS,
+        host_room: MAX_HOSTS,
     };
     let expression = parser.any()?;
     match parser.tokens.first() {
@@ -110,9 +110,9 @@ impl<'a> Parser<'a> {
 
     fn test(&mut self) -> Result<Expression, Mistake> {
         self.tests += 1;
-        if self.tests > MOST_TESTS {
+        if self.tests > MAX_TESTS {
             return Err(self.here(format!(
-                "a filter has at most {MOST_TESTS} tests; use 'in' for many values"
+                "a filter has at most {MAX_TESTS} tests; use 'in' for many values"
             )));
         }
         let name =

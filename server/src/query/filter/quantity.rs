@@ -14,7 +14,7 @@ const UNITS: &[(&str, &[(&str, f64)])] = &[
     ("rpm", &[("rpm", 1.0)]),
 ];
 /// A smaller size without a unit was probably meant in MiB or GiB.
-const SMALLEST_BARE_SIZE: f64 = 1e6;
+const MIN_BARE_SIZE: f64 = 1e6;
 
 pub(super) fn may_have_unit(column: &Column) -> bool {
     matches!(column.value_type, ValueType::Bytes | ValueType::Time) || !column.unit.is_empty()
@@ -91,7 +91,7 @@ fn bytes_in(unit: &str, number: f64) -> Result<[f64; 2], String> {
     let mut letters = unit.chars();
     let power = letters.next().and_then(|prefix| "kmgt".find(prefix)).map(|at| at as i32 + 1);
     match (power, letters.as_str()) {
-        _ if unit.is_empty() && number != 0.0 && number < SMALLEST_BARE_SIZE => {
+        _ if unit.is_empty() && number != 0.0 && number < MIN_BARE_SIZE => {
             Err(format!("give this size a unit, such as {number}GiB, {number}MiB or {number}B"))
         }
         _ if matches!(unit, "" | "b" | "bytes") => Ok([1.0; 2]),

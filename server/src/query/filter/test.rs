@@ -8,7 +8,7 @@ use gpuinv_model::{
 };
 
 use super::quantity;
-use crate::query::{Field, order::order, targets::LazyNames};
+use crate::query::{Field, sort::order, targets::LazyNames};
 
 const TOO_MANY_HOSTS: &str = "the filter's host lists name too many nodes";
 

@@ -2,11 +2,9 @@ use gpuinv_proto::v1::{OpenclProfile, OpenclView, Subject};
 
 use super::Filter;
 use crate::{
-    fleet::{
-        record::{Profile, Record},
-        testing::Cluster,
-    },
     query::{Catalogue, Row, tests::unlike_nodes},
+    state::record::{Profile, Record},
+    testing::Cluster,
 };
 
 /// The first GPU of `n0` has OpenCL properties.
@@ -20,7 +18,7 @@ fn cluster() -> Cluster {
     ];
     let properties = properties.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
     let profile = Record::Profile(Profile { hash: 7, profile: OpenclProfile { properties } });
-    cluster.bench.change(|draft| draft.revise(|draft| draft.put(0, profile)));
+    cluster.fixture.change(|draft| draft.revise(|draft| draft.put(0, profile)));
     cluster.agents[0].gpus[0].opencl.push(OpenclView { profile: 7, ..OpenclView::default() });
     cluster.tick();
     cluster
@@ -28,10 +26,10 @@ fn cluster() -> Cluster {
 
 /// The nodes whose first GPU matches.
 fn matches(cluster: &Cluster, text: &str) -> Result<String, String> {
-    let fleet = &cluster.bench.fleet;
+    let fleet = &cluster.fixture.fleet;
     let catalogue = Catalogue { ledger: &fleet.ledger, subject: Subject::Gpus, ledger_only: false };
     let filter = Filter::parse(text, catalogue)?;
-    let nodes = fleet.views(cluster.bench.now_ms).filter(|node| {
+    let nodes = fleet.views(cluster.fixture.now_ms).filter(|node| {
         let gpu = node.gpu_row(&node.state.slots[0]);
         filter.matches(Row { ledger: &fleet.ledger, node: &node.row(), gpu: Some(&gpu) })
     });
@@ -228,7 +226,7 @@ fn length_depth_and_work_are_limited() {
 
 #[test]
 fn the_past_has_no_samples() {
-    let ledger = &cluster().bench.fleet.ledger;
+    let ledger = &cluster().fixture.fleet.ledger;
     let parse =
         |text| Filter::parse(text, Catalogue { ledger, subject: Subject::Gpus, ledger_only: true });
     assert!(parse("available and driver < 550").is_ok());

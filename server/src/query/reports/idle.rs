@@ -6,7 +6,7 @@ use gpuinv_model::{Column, Metric, Table, ValueType, fields::GpuRow, time::SECON
 use gpuinv_proto::v1::Process;
 
 use super::{Reporter, number};
-use crate::fleet::{record::Slot, view::NodeView};
+use crate::state::{record::Slot, view::NodeView};
 
 impl Reporter<'_> {
     /// The GPUs that have held memory or a lease, and done no work, since a time. Longest idle first.
@@ -61,5 +61,5 @@ fn wasted_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
         .leases
         .iter()
         .filter_map(|id| Some(node.ledger().lease(id)?.since_ms.max(idle_since_ms)));
-    leased.chain(node.vitals(slot)?.hoarding_since_ms).min()
+    leased.chain(node.derived(slot)?.idle_with_memory_since_ms).min()
 }

@@ -13,14 +13,14 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
 pub(crate) use usage::UsageReport;
 
-use super::{Catalogue, Chosen, Field, Row, field::keep_distinct, groups};
-use crate::fleet::Fleet;
+use super::{Catalogue, Field, Row, Selected, field::keep_distinct, groups};
+use crate::state::Fleet;
 
-const MOST_KEYS: usize = 16;
+const MAX_KEYS: usize = 16;
 
 pub(crate) struct Reporter<'a> {
     fleet: &'a Fleet,
-    chosen: &'a Chosen,
+    chosen: &'a Selected,
     keys: Vec<Field>,
     now_ms: i64,
 }
@@ -32,8 +32,8 @@ fn number(name: &str) -> Column {
 }
 
 pub(super) fn group_keys(catalogue: Catalogue, group_by: &[String]) -> Result<Vec<Field>, String> {
-    if group_by.len() > MOST_KEYS {
-        return Err(format!("a report groups by at most {MOST_KEYS} fields"));
+    if group_by.len() > MAX_KEYS {
+        return Err(format!("a report groups by at most {MAX_KEYS} fields"));
     }
     let names = group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
     let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
@@ -61,7 +61,7 @@ fn tabulate<T>(
 impl<'a> Reporter<'a> {
     pub(crate) fn new(
         fleet: &'a Fleet,
-        chosen: &'a Chosen,
+        chosen: &'a Selected,
         group_by: &[String],
         now_ms: i64,
     ) -> Result<Self, String> {

@@ -9,9 +9,10 @@ use gpuinv_model::{Table, Value, time::HOUR};
 
 use super::{Cell, number, tabulate};
 use crate::{
-    fleet::{Fleet, Refusal},
-    query::{Chosen, Timeline},
+    error::RequestError,
+    query::{Selected, Timeline},
     series::{NodeUsage, Shares, Sums, Usage},
+    state::Fleet,
 };
 
 const MILLIJOULES_IN_KWH: f64 = 3.6e9;
@@ -21,7 +22,7 @@ const MAX_DIVIDED_HOURS: usize = 50_000;
 /// Adds each card's usage to the group that it belonged to at the time.
 pub(crate) struct UsageReport<'a> {
     fleet: &'a Fleet,
-    targets: &'a Chosen,
+    targets: &'a Selected,
     timeline: Timeline,
     period: Range<i64>,
     /// By group and card.
@@ -33,7 +34,7 @@ pub(crate) struct UsageReport<'a> {
 impl<'a> UsageReport<'a> {
     pub(crate) fn new(
         fleet: &'a Fleet,
-        targets: &'a Chosen,
+        targets: &'a Selected,
         timeline: Timeline,
         period: Range<i64>,
     ) -> Self {
@@ -65,9 +66,11 @@ impl<'a> UsageReport<'a> {
     }
 
     /// Each node and hour that must still be given to [`Self::divide`], with its usage.
-    pub(crate) fn take_undivided(&mut self) -> Result<BTreeMap<(String, i64), NodeUsage>, Refusal> {
+    pub(crate) fn take_undivided(
+        &mut self,
+    ) -> Result<BTreeMap<(String, i64), NodeUsage>, RequestError> {
         if self.undivided.len() > MAX_DIVIDED_HOURS {
-            return Err(Refusal::Malformed(format!(
+            return Err(RequestError::Invalid(format!(
                 "these fields change within over {MAX_DIVIDED_HOURS} node-hours of that period; ask for a shorter one, or for fewer nodes"
             )));
         }

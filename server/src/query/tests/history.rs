@@ -4,16 +4,16 @@ use gpuinv_proto::v1::Subject;
 
 use super::choose;
 use crate::{
-    fleet::testing::{Cluster, gpu, targets},
     query::{cards, diff},
+    testing::{Cluster, gpu, targets},
 };
 
 fn differences(change: impl FnOnce(&mut Cluster)) -> Vec<String> {
     let mut cluster = Cluster::joined(2, 2);
-    let old = cluster.bench.fleet.ledger.clone();
+    let old = cluster.fixture.fleet.ledger.clone();
     change(&mut cluster);
     cluster.tick();
-    let events = diff(&old, &cluster.bench.fleet.ledger, 0).into_iter();
+    let events = diff(&old, &cluster.fixture.fleet.ledger, 0).into_iter();
     events
         .map(|event| format!("{} {}: {}", event.node, event.kind().name(), event.summary))
         .collect()
@@ -64,7 +64,7 @@ fn a_move_concerns_both_its_ends_and_no_other_slot() {
     move_card(&mut cluster);
     cluster.tick();
     let moved =
-        cluster.bench.events.iter().find(|event| event.kind().name() == "gpu_moved").unwrap();
+        cluster.fixture.events.iter().find(|event| event.kind().name() == "gpu_moved").unwrap();
     let concerns = |target| choose(&cluster, targets(&[target]), Subject::Gpus).covers(moved);
     assert_eq!(["n0", "n1", "S-0.1"].map(concerns), [true; 3]);
     assert_eq!(["n2", "n0/0", "n1/1", "S-0.0"].map(concerns), [false; 4]);
@@ -77,7 +77,7 @@ fn a_card_takes_its_faults_along() {
     cluster.tick();
     move_card(&mut cluster);
     cluster.tick();
-    let (fleet, now_ms) = (&cluster.bench.fleet, cluster.bench.now_ms);
+    let (fleet, now_ms) = (&cluster.fixture.fleet, cluster.fixture.now_ms);
     let chosen = choose(&cluster, targets(&["s-0.1"]), Subject::Gpus);
     let lives = Vec::from_iter(cards(fleet, &chosen, now_ms));
     let stays = Vec::from_iter(lives[0].stays.iter().map(|stay| (&*stay.node, stay.until_ms)));

@@ -5,8 +5,8 @@ mod tables;
 use gpuinv_model::{Metric, Table, Value};
 use gpuinv_proto::v1::{Selection, Subject};
 
-use super::Chosen;
-use crate::fleet::testing::Cluster;
+use super::Selected;
+use crate::testing::Cluster;
 
 /// `n0` has two H100s, `n1` two A100s, and `n2` one H100 of which little is known.
 pub(super) fn unlike_nodes() -> Cluster {
@@ -32,9 +32,9 @@ pub(super) fn unlike_nodes() -> Cluster {
     cluster
 }
 
-fn choose(cluster: &Cluster, selection: Option<Selection>, subject: Subject) -> Chosen {
-    let bench = &cluster.bench;
-    Chosen::by(&bench.fleet, &selection.unwrap_or_default(), subject, bench.now_ms).unwrap()
+fn choose(cluster: &Cluster, selection: Option<Selection>, subject: Subject) -> Selected {
+    let fixture = &cluster.fixture;
+    Selected::by(&fixture.fleet, &selection.unwrap_or_default(), subject, fixture.now_ms).unwrap()
 }
 
 fn matching(filter: &str) -> Option<Selection> {

@@ -10,12 +10,10 @@ use gpuinv_proto::v1::{Process, Subject};
 
 use super::{choose, lines, matching, unlike_nodes, words};
 use crate::{
-    fleet::{
-        Draft,
-        testing::{Cluster, address, deliver, gpu},
-    },
     query::{PastQuery, Reporter, Timeline, UsageReport},
     series::{NodeUsage, Sums},
+    state::Draft,
+    testing::{Cluster, address, deliver, gpu},
 };
 
 fn report(
@@ -24,8 +22,8 @@ fn report(
     by: &str,
     make: impl Fn(Reporter) -> Table,
 ) -> Vec<String> {
-    let (bench, chosen) = (&cluster.bench, choose(cluster, matching(filter), Subject::Gpus));
-    lines(make(Reporter::new(&bench.fleet, &chosen, &words(by), bench.now_ms).unwrap()))
+    let (fixture, chosen) = (&cluster.fixture, choose(cluster, matching(filter), Subject::Gpus));
+    lines(make(Reporter::new(&fixture.fleet, &chosen, &words(by), fixture.now_ms).unwrap()))
 }
 
 /// All usage is put under what the fleet is now.
@@ -36,7 +34,7 @@ fn usage_report(
     usage: &BTreeMap<String, NodeUsage>,
     make: impl Fn(&UsageReport) -> Table,
 ) -> Vec<String> {
-    let (fleet, all) = (&cluster.bench.fleet, choose(cluster, None, Subject::Gpus));
+    let (fleet, all) = (&cluster.fixture.fleet, choose(cluster, None, Subject::Gpus));
     let query = PastQuery::new(&fleet.ledger, filter).unwrap().group_by(&fleet.ledger, &words(by));
     let mut report =
         UsageReport::new(fleet, &all, Timeline::new(query.unwrap(), &fleet.ledger), 0..HOUR);
@@ -46,16 +44,16 @@ fn usage_report(
 
 /// Ticks once a minute, and gives what was used since the last call.
 fn usage_during(cluster: &mut Cluster, length_ms: i64) -> BTreeMap<String, NodeUsage> {
-    let (from_ms, mut usage) = (cluster.bench.now_ms, BTreeMap::<_, NodeUsage>::new());
-    cluster.bench.now_ms += length_ms;
-    let mut draft = Draft::new(&cluster.bench.fleet, cluster.bench.now_ms);
+    let (from_ms, mut usage) = (cluster.fixture.now_ms, BTreeMap::<_, NodeUsage>::new());
+    cluster.fixture.now_ms += length_ms;
+    let mut draft = Draft::new(&cluster.fixture.fleet, cluster.fixture.now_ms);
     for agent in &mut cluster.agents {
         let batch = agent.batch((1..=length_ms / MINUTE).map(|minute| from_ms + minute * MINUTE));
         deliver(&mut draft, &agent.name, batch).unwrap();
         draft.seal(&agent.name);
     }
     let writes;
-    (cluster.bench.fleet, writes) = draft.finish();
+    (cluster.fixture.fleet, writes) = draft.finish();
     for ((node, ..), (sums, _)) in writes.usage.into_iter().filter(|(key, _)| key.1 == HOUR) {
         usage.entry(node).or_default().add(&sums);
     }
@@ -121,7 +119,7 @@ fn an_outage_is_not_counted_and_a_replaced_card_still_is() {
     let mut cluster = Cluster::new(1, 1);
     cluster.agents[0].readings[Metric::Util] = Some(100);
     let mut usage = usage_during(&mut cluster, HOUR + MINUTE);
-    cluster.bench.now_ms += 5 * HOUR;
+    cluster.fixture.now_ms += 5 * HOUR;
     let later = usage_during(&mut cluster, HOUR + MINUTE);
     usage.entry("n0".into()).or_default().add(&later["n0"]);
     cluster.agents[0].gpus[0] = gpu(0, "spare");
@@ -146,7 +144,7 @@ fn idle_lists_who_holds_memory_and_does_no_work() {
     cluster.tick();
     cluster.run(5 * MINUTE);
     let idle = |minutes| {
-        let since_ms = cluster.bench.now_ms - minutes * MINUTE;
+        let since_ms = cluster.fixture.now_ms - minutes * MINUTE;
         report(&cluster, "", "", |reporter| reporter.idle(since_ms)).split_off(1)
     };
     assert_eq!(idle(5), ["n0|0000:00:00.0|H100|300|8589934592|ann|42|||"]);

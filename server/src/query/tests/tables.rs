@@ -4,7 +4,7 @@ use gpuinv_model::Table;
 use gpuinv_proto::v1::{QueryRequest, Source, SourceReport, Subject};
 
 use super::{choose, lines, matching, unlike_nodes, words};
-use crate::{fleet::testing::Cluster, query::table};
+use crate::{query::table, testing::Cluster};
 
 fn gpus(columns: &str, sort: &str, group_by: &str) -> QueryRequest {
     QueryRequest {
@@ -18,7 +18,7 @@ fn gpus(columns: &str, sort: &str, group_by: &str) -> QueryRequest {
 
 fn ask(cluster: &Cluster, request: QueryRequest) -> Result<Vec<String>, String> {
     let chosen = choose(cluster, request.selection.clone(), request.subject());
-    let (columns, rows) = table(&cluster.bench.fleet, &chosen, &request, cluster.bench.now_ms)?;
+    let (columns, rows) = table(&cluster.fixture.fleet, &chosen, &request, cluster.fixture.now_ms)?;
     Ok(lines(Table { columns, rows: rows.collect() }))
 }
 
@@ -115,10 +115,10 @@ fn a_field_has_one_value_whichever_others_are_asked_for() {
     cluster.agents[0].status.source_durations_ms = [("sysfs".to_owned(), 7)].into();
     cluster.tick();
     for subject in [Subject::Gpus, Subject::Nodes] {
-        let (fleet, chosen) = (&cluster.bench.fleet, choose(&cluster, None, subject));
+        let (fleet, chosen) = (&cluster.fixture.fleet, choose(&cluster, None, subject));
         let of = |columns: &str| {
             let request = QueryRequest { subject: subject.into(), ..gpus(columns, "", "") };
-            let (columns, rows) = table(fleet, &chosen, &request, cluster.bench.now_ms).unwrap();
+            let (columns, rows) = table(fleet, &chosen, &request, cluster.fixture.now_ms).unwrap();
             Table { columns, rows: rows.collect() }
         };
         let all = of("");

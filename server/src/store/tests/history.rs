@@ -10,12 +10,13 @@ use gpuinv_proto::v1::{Event, EventKind, GpuState};
 
 use super::{Location, NOW_MS, Server};
 use crate::{
-    chores,
-    fleet::{Draft, changes::node_event, testing::*},
     health,
     policy::Policy,
     series::{NodeUsage, Rollup, Sums, Usage},
+    state::{Draft, events::node_event},
     store::{EventQuery, Retention},
+    tasks::chores,
+    testing::*,
 };
 
 on_both_databases![

@@ -6,7 +6,7 @@ mod remote_write;
 mod running;
 mod series;
 
-use gpuinv_terminal::program::note;
+use gpuinv_program::note;
 use nodes::Nodes;
 pub(super) use running::Peer;
 use running::Running;

@@ -6,7 +6,8 @@ mod set;
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use gpuinv_model::{Table, Value};
-use gpuinv_terminal::{Output, program::NotFound};
+use gpuinv_program::NotFound;
+use gpuinv_terminal::Output;
 
 use crate::{
     options::ProbeOptions,

@@ -7,10 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, bail};
 use clap::Args;
 use gpuinv_model::time::{now_ms, rfc3339};
-use gpuinv_terminal::{
-    print,
-    program::{NotFound, hostname, note, replace_file},
-};
+use gpuinv_program::{NotFound, hostname, note, replace_file};
+use gpuinv_terminal::print;
 use labels::MigStrategy;
 
 use super::hosts;

@@ -9,7 +9,7 @@ use super::types::{self, Types};
 use crate::commands::export::hosts::{Host, commonest, works};
 
 /// Slurm's limit on an entry of Links.
-const MOST_LINKS: u32 = 1023;
+const MAX_LINKS: u32 = 1023;
 
 /// One record of gres.conf: a whole GPU or one of its partitions.
 pub(super) struct Device {
@@ -264,7 +264,7 @@ fn links(gpu: &GpuFacts, peer: &GpuFacts) -> i64 {
     }
     let direct =
         |kind| active_links(gpu, kind, |link| link.peer_pci.is_some() && link.peer_pci == peer.pci);
-    direct(LinkKind::Nvlink).saturating_add(direct(LinkKind::Xgmi)).min(MOST_LINKS).into()
+    direct(LinkKind::Nvlink).saturating_add(direct(LinkKind::Xgmi)).min(MAX_LINKS).into()
 }
 
 fn environment_flag(gpu: &GpuFacts) -> &'static str {

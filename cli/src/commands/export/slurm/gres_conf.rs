@@ -30,7 +30,7 @@ const KEYS: [&str; 13] = [
     "NodeName",
     "Type",
 ];
-const LARGEST_FILE: u64 = 16 << 20;
+const MAX_FILE: u64 = 16 << 20;
 const DEEPEST_INCLUDE: usize = 8;
 
 /// A line about GPUs, or one that only sets AutoDetect.
@@ -74,8 +74,8 @@ fn read_at_depth(path: &Path, depth: usize) -> anyhow::Result<Vec<Line>> {
 
 fn text_of(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= LARGEST_FILE, "it is too large for a gres.conf");
+    File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE, "it is too large for a gres.conf");
     ensure!(!bytes.contains(&0), "it is UTF-16 or not text at all; save it as UTF-8");
     // Slurm reads bytes, so a comment may be in any encoding.
     let text = String::from_utf8_lossy(&bytes);

@@ -16,11 +16,9 @@ use std::{
 use clap::Args;
 use devices::NodeGres;
 use gpuinv_model::text::counted;
+use gpuinv_program::{note, verdict};
 use gpuinv_proto::v1::{Finding, ListFindingsRequest, Muting};
-use gpuinv_terminal::{
-    print,
-    program::{note, verdict},
-};
+use gpuinv_terminal::print;
 use remarks::Remarks;
 use types::Types;
 

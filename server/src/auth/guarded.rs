@@ -1,0 +1,68 @@
+//! An answer that holds its place among the open calls, and stops when its token ends.
+
+use std::{
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use axum::{
+    body::{Body, Bytes, HttpBody},
+    http::HeaderMap,
+};
+use http_body::{Frame, SizeHint};
+use tokio::time::Instant;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tonic::Status;
+
+use super::middleware::Place;
+
+pub(super) struct Guarded {
+    body: Option<Body>,
+    ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
+    place: Option<Place>,
+}
+
+pub(super) fn token_ended(how: &str) -> Status {
+    Status::permission_denied(format!("the token {how}; ask an administrator for a new one"))
+}
+
+impl Guarded {
+    pub(super) fn new(body: Body, ended: Option<CancellationToken>, place: Option<Place>) -> Self {
+        let ended = ended.map(|ended| Box::pin(ended.cancelled_owned()));
+        Self { body: Some(body), ended, place }
+    }
+}
+
+impl HttpBody for Guarded {
+    type Data = Bytes;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        self.place.iter_mut().for_each(Place::end_stall);
+        if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
+            self.body = None;
+            let mut trailers = HeaderMap::new();
+            let told = token_ended("was revoked, or has expired").add_header(&mut trailers);
+            return Poll::Ready(Some(
+                told.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new),
+            ));
+        }
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let frame = Pin::new(body).poll_frame(context);
+        if let (Poll::Ready(Some(_)), Some(place)) = (&frame, &mut self.place) {
+            place.begin_stall(Instant::now());
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map(HttpBody::size_hint).unwrap_or_default()
+    }
+}

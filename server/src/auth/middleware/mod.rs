@@ -1,0 +1,192 @@
+//! What every request passes: its token, its role, and the limits on open calls.
+
+mod places;
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    extract::{Request, State},
+    http::{HeaderMap, StatusCode, header},
+    middleware::Next,
+    response::{IntoResponse, Response},
+};
+use gpuinv_proto::{Token, v1::Role};
+use http_body_util::Limited;
+pub(crate) use places::{Place, Places};
+use tokio::time::{Instant, timeout};
+use tonic::{Code, Status};
+
+use super::{
+    Caller, Keyring,
+    guarded::{Guarded, token_ended},
+    keyring::Key,
+    routes::{self, Audience},
+};
+use crate::{
+    net::listener::{Kind, Peer},
+    store::{
+        Store,
+        writer::{Urgency, Writer},
+    },
+};
+
+const MAX_WATCHES: usize = 1024;
+const MAX_WAITS: usize = 1024;
+/// Apart from watches, waits and agents.
+const MAX_CALLS: usize = 1024;
+/// For the routes that need no token.
+const MAX_PUBLIC_BODY_BYTES: usize = 4 << 10;
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(crate) struct Middleware {
+    /// `None` with `--insecure`.
+    keyring: Option<Keyring>,
+    store: Store,
+    writer: Writer,
+    watches: Arc<Places>,
+    waits: Arc<Places>,
+    calls: Arc<Places>,
+}
+
+impl Middleware {
+    pub(crate) fn new(keyring: Option<Keyring>, store: Store, writer: Writer) -> Self {
+        Self {
+            keyring,
+            store,
+            writer,
+            watches: Places::new(MAX_WATCHES, "watches"),
+            waits: Places::new(MAX_WAITS, "waits"),
+            calls: Places::new(MAX_CALLS, "calls"),
+        }
+    }
+
+    pub(crate) async fn pass(State(gate): State<Self>, request: Request, next: Next) -> Response {
+        let content_type = request.headers().get(header::CONTENT_TYPE);
+        let is_grpc =
+            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
+        gate.admit(request, next)
+            .await
+            .unwrap_or_else(|status| if is_grpc { status.into_http() } else { page(&status) })
+    }
+
+    async fn admit(&self, request: Request, next: Next) -> Result<Response, Status> {
+        let (mut head, mut body) = request.into_parts();
+        let path = head.uri.path();
+        let audience = routes::audience(path)
+            .ok_or_else(|| Status::unimplemented("there is no such route"))?;
+        let peer = head.extensions.get::<Peer>().ok_or_else(|| Status::internal("no peer"))?;
+        let key = match (audience, &self.keyring) {
+            (Audience::Roles(roles), Some(keyring)) => {
+                Some(identify(keyring, &head.headers, peer, roles).await?)
+            }
+            _ => None,
+        };
+        match audience {
+            Audience::Anyone => body = Body::new(Limited::new(body, MAX_PUBLIC_BODY_BYTES)),
+            _ if routes::is_for_agents(path) => peer.connection.promote(Kind::Agent),
+            _ => peer.connection.promote(Kind::Client),
+        }
+        let places = match audience {
+            _ if routes::is_health_check(path) => Some(&peer.connection.health_calls),
+            // Each node has one connection, and probes must be answered when the server is busiest.
+            routes::NODES | Audience::Anyone => None,
+            _ if routes::is_wait(path) => Some(&self.waits),
+            _ if routes::is_watch(path) => Some(&self.watches),
+            _ => Some(&self.calls),
+        };
+        let place = match places {
+            Some(places) => Some(places.take(&peer.connection.evicted, Instant::now()).await?),
+            None => None,
+        };
+        if audience == routes::READERS || routes::is_placement(path) {
+            self.catch_up().await;
+        }
+        // Whoever revokes their own token must still be told that it worked.
+        let outlasts_token = path.ends_with("/RevokeToken");
+        head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
+        let ended = key.filter(|_| !outlasts_token).map(|key| key.ended);
+        let response = next.run(Request::from_parts(head, body)).await;
+        Ok(response.map(|body| Body::new(Guarded::new(body, ended, place))))
+    }
+
+    /// A client reads its own writes, also those that it made on another server.
+    async fn catch_up(&self) {
+        if !self.store.is_shared() || self.writer.statistics.database_is_down.load(Relaxed) {
+            return;
+        }
+        let catch_up = async {
+            if self.store.head().await.is_ok_and(|head| head.has_revised(&self.writer.fleet())) {
+                let _ = self.writer.write(Urgency::Now, |_| ()).await;
+            }
+        };
+        // Without its database, a server answers from what it has.
+        let _ = timeout(DATABASE_TIMEOUT, catch_up).await;
+    }
+}
+
+async fn identify(
+    keyring: &Keyring,
+    headers: &HeaderMap,
+    peer: &Peer,
+    roles: &[Role],
+) -> Result<Key, Status> {
+    let Some(value) = headers.get(header::AUTHORIZATION) else {
+        return Err(Status::unauthenticated(
+            "this server needs a token; set GPUINV_TOKEN, give --token-file, or save one with `gpuinv login`",
+        ));
+    };
+    if !peer.encrypted && !peer.address.ip().to_canonical().is_loopback() {
+        return Err(Status::unauthenticated(
+            "this token has crossed the network in the clear; revoke it, and use TLS",
+        ));
+    }
+    let bearer = value
+        .to_str()
+        .ok()
+        .and_then(|value| value.split_once(' '))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let token: Token = bearer
+        .map_or("", |(_, token)| token)
+        .parse()
+        .map_err(|why| Status::unauthenticated(format!("the request has {why}")))?;
+    let found = timeout(DATABASE_TIMEOUT, keyring.find(&token)).await.ok().and_then(Result::ok);
+    let found = found.ok_or_else(|| {
+        Status::unavailable("the server cannot read its database, and so cannot check the token")
+    })?;
+    let key = found.ok_or_else(|| {
+        Status::unauthenticated("this server does not know the token; ask an administrator for one")
+    })?;
+    if !key.is_in_force() {
+        return Err(token_ended(if key.info.revoked { "was revoked" } else { "has expired" }));
+    }
+    if !roles.contains(&key.info.role()) {
+        let needed = roles.iter().map(|role| role.name()).collect::<Vec<_>>().join(" or ");
+        return Err(Status::permission_denied(format!(
+            "this needs a token of role {needed}, and that one's is {}",
+            key.info.role().name()
+        )));
+    }
+    Ok(key)
+}
+
+fn page(status: &Status) -> Response {
+    let code = match status.code() {
+        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
+        Code::PermissionDenied => StatusCode::FORBIDDEN,
+        Code::Unimplemented => StatusCode::NOT_FOUND,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    };
+    let hint = match code {
+        StatusCode::UNAUTHORIZED => {
+            "Over HTTP, send it as the header `Authorization: Bearer TOKEN`.\n"
+        }
+        _ => "",
+    };
+    (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n{hint}", status.message()))
+        .into_response()
+}

@@ -1,0 +1,16 @@
+//! Who may come in: the certificates, the tokens, and the gate that every request passes.
+
+pub(crate) mod bootstrap;
+mod caller;
+mod certificates;
+mod guarded;
+mod keyring;
+pub(crate) mod middleware;
+mod routes;
+
+pub use bootstrap::ADMIN_TOKEN_FILE;
+pub(crate) use bootstrap::{Auth, recover_admin};
+pub(crate) use caller::Caller;
+pub(crate) use certificates::TlsOptions;
+pub(crate) use keyring::{Key, Keyring, issue};
+pub(crate) use middleware::Middleware;

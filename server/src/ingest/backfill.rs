@@ -1,0 +1,239 @@
+//! Takes in messages that an agent could not read in their turn, and that were counted as lost.
+//!
+//! Newer messages have come since, so these leave the node's present state alone. Their samples become
+//! blocks of their own, and their faults go to the cards and the boot of their time. They add nothing to
+//! usage, where the tick after the gap has already accounted for the energy.
+
+use gpuinv_model::{tick, time::HOUR};
+use gpuinv_proto::v1::{AgentMessage, Batch, Gap, Inventory, Mark, Welcome};
+use prost::Message;
+
+use super::{
+    batch::{self, Sender, TICKS_PER_BLOCK},
+    faults, identity, validate,
+};
+use crate::{
+    error::RequestError,
+    series::{Layout, OpenBlock, SlotCard},
+    state::{
+        Draft,
+        journal::{NodeLive, Step},
+        record::Slot,
+    },
+};
+
+/// A change in what a node's gaps are. It is stored.
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Gaps {
+    #[prost(message, repeated, tag = "1")]
+    missing: Vec<Gap>,
+    /// Empty unless a late batch has moved one.
+    #[prost(message, repeated, tag = "2")]
+    marks: Vec<Mark>,
+    /// So many messages that were counted as lost have come after all.
+    #[prost(uint64, tag = "3")]
+    recovered: u64,
+}
+
+impl Gaps {
+    pub(crate) fn apply(&self, live: &mut NodeLive) {
+        live.missing.clone_from(&self.missing);
+        if !self.marks.is_empty() {
+            live.marks.clone_from(&self.marks);
+        }
+        live.recovered_messages = live.recovered_messages.saturating_add(self.recovered);
+    }
+}
+
+/// What the server has of a node's messages.
+pub(crate) fn welcome(live: &NodeLive) -> Welcome {
+    let (committed, missing) = (live.marks.clone(), live.missing.clone());
+    Welcome { committed, missing, inventory_hash: live.inventory_hash }
+}
+
+/// Remembers which messages a batch in its turn skips. `committed` is its run's mark so far.
+pub(crate) fn note_gaps(draft: &mut Draft, node: &str, committed: u64, batch: &Batch) {
+    let new = batch.messages.iter().filter(|message| message.sequence > committed);
+    let is_next = |(message, last): (&AgentMessage, u64)| {
+        message.sequence - 1 == last && !message.is_placeholder()
+    };
+    if new.clone().zip(committed..=u64::MAX).all(is_next) {
+        return;
+    }
+    let mut account = draft.live().node(node).map(welcome).unwrap_or_default();
+    new.for_each(|message| account.record(batch.run, message));
+    draft.log(node, Step::Gaps(Gaps { missing: account.missing, ..Gaps::default() }));
+}
+
+/// Returns why messages were left out. Those stay lost.
+pub(crate) fn ingest(
+    draft: &mut Draft,
+    sender: &Sender,
+    batch: Batch,
+) -> Result<Vec<String>, RequestError> {
+    let node = sender.node.as_str();
+    let has_joined = draft.ledger().node(node).is_some_and(|state| state.joined);
+    let live = draft.live().node(node).filter(|live| live.instance == Some(sender.instance));
+    let Some(mut account) = live.filter(|_| has_joined).map(welcome) else {
+        let reason = "late messages are taken only from the agent that reports for the node";
+        return Err(RequestError::Conflict(reason.to_owned()));
+    };
+    let old_mark = account.mark(batch.run);
+    let mut past = Past { node, offset_ms: batch.clock_offset_ms, ..Past::default() };
+    let (mut recovered, mut refusals) = (0, Vec::new());
+    for message in batch.messages {
+        let is_new = account.lacks(batch.run, message.sequence);
+        account.record(batch.run, &message);
+        match past.take(draft, message, is_new) {
+            Ok(has_tick) => recovered += u64::from(has_tick),
+            Err(reason) if refusals.is_empty() => refusals.push(reason),
+            Err(_) => {}
+        }
+    }
+    past.seal(draft);
+    // What lay above the mark had not been counted. It is counted now, so that the same sum holds for all.
+    draft.log(node, Step::Lost(account.mark(batch.run) - old_mark));
+    draft.log(
+        node,
+        Step::Gaps(Gaps { missing: account.missing, marks: account.committed, recovered }),
+    );
+    Ok(refusals)
+}
+
+/// The node as it was at a late message.
+#[derive(Default)]
+struct Past<'a> {
+    node: &'a str,
+    offset_ms: i64,
+    /// `None` before the first inventory.
+    boot_id: Option<Option<String>>,
+    /// Those whose card is known.
+    slots: Vec<Slot>,
+    /// `None` unless every card is known.
+    block: Option<OpenBlock>,
+}
+
+impl Past<'_> {
+    /// Whether a tick was stored. Of a message that is not new, only the inventory is of use.
+    fn take(
+        &mut self,
+        draft: &mut Draft,
+        message: AgentMessage,
+        is_new: bool,
+    ) -> Result<bool, String> {
+        validate::check(&message)?;
+        if let Some(inventory) = message.inventory {
+            self.seal(draft);
+            self.take_inventory(draft, inventory);
+        }
+        if !is_new {
+            return Ok(false);
+        }
+        let (now_ms, offset_ms) = (draft.now_ms, self.offset_ms);
+        let corrected = |time_ms| batch::corrected(time_ms, offset_ms, now_ms);
+        for mut fault in message.faults {
+            fault.first_time_ms = corrected(fault.first_time_ms);
+            fault.last_time_ms = corrected(fault.last_time_ms);
+            draft.revise(|draft| match &self.boot_id {
+                Some(boot_id) => {
+                    let slot = self.slots.iter().find(|slot| slot.facts.slot == fault.pci);
+                    faults::ingest_for(draft, self.node, slot, boot_id.clone(), fault);
+                }
+                None => faults::ingest(draft, self.node, fault),
+            });
+        }
+        let Some(tick) = message.tick else { return Ok(false) };
+        let time_ms = corrected(message.time_ms);
+        if self.block.as_ref().is_some_and(|block| {
+            block.ticks >= TICKS_PER_BLOCK || block.latest_time_ms() / HOUR != time_ms / HOUR
+        }) {
+            self.seal(draft);
+        }
+        let block = self.block.as_mut().filter(|block| block.layout.id == tick.layout);
+        let block = block.ok_or("it came late, and the cards of its tick are not known")?;
+        let cells =
+            tick::unpack(&tick, block.layout.cells()).ok_or("its tick does not fit its layout")?;
+        Ok(block.append(&block.row(time_ms, &cells)).is_some())
+    }
+
+    fn take_inventory(&mut self, draft: &Draft, inventory: Inventory) {
+        let (node, count) = (self.node, inventory.gpus.len());
+        let cards = identity::recognise(draft.ledger(), node, &inventory.gpus);
+        let slot = |(facts, card): (_, Option<u64>)| {
+            Some(Slot { node: node.to_owned(), card: card?, facts, ..Slot::default() })
+        };
+        self.slots = inventory.gpus.into_iter().zip(cards).filter_map(slot).collect();
+        self.boot_id = inventory.node.map(|facts| facts.boot_id);
+        let seat = |slot: &Slot| SlotCard { slot: slot.facts.slot.clone(), card: slot.card };
+        let gpus = self.slots.iter().map(seat).collect();
+        let layout = Layout { id: inventory.layout, gpus, metrics: inventory.metrics };
+        self.block = (self.slots.len() == count).then(|| OpenBlock::new(layout));
+    }
+
+    fn seal(&mut self, draft: &mut Draft) {
+        if let Some(block) = self.block.as_mut().filter(|block| block.ticks > 0) {
+            draft.seal_late(self.node, &block.samples());
+            block.start_anew();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_model::time::SECOND;
+
+    use super::*;
+    use crate::{series::SealedBlock, state::ledger::FaultOwner, testing::*};
+
+    fn lost(fixture: &Fixture) -> u64 {
+        fixture.fleet.view("n", fixture.now_ms).unwrap().row().lost_messages
+    }
+
+    /// The card and the times of each block that the batch writes.
+    fn deliver_late(fixture: &mut Fixture, batch: &Batch) -> Vec<(u64, Vec<i64>)> {
+        let mut draft = Draft::new(&fixture.fleet, fixture.now_ms);
+        deliver(&mut draft, "n", Batch { late: true, ..batch.clone() }).unwrap();
+        let writes;
+        (fixture.fleet, writes) = draft.finish();
+        let samples = |data: &[u8]| SealedBlock::decode(data).unwrap().samples().unwrap();
+        let blocks = writes.blocks.iter().map(|block| samples(&block.data));
+        blocks.map(|block| (block.layout.gpus[0].card, block.times_ms)).collect()
+    }
+
+    #[test]
+    fn a_late_batch_goes_once_to_the_card_and_boot_of_its_time_and_leaves_the_present_alone() {
+        let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "old")]));
+        agent.node.boot_id = Some("first".into());
+        fixture.hear(&mut agent);
+        let old_card = fixture.slot("n", 1).unwrap().card;
+        agent.node.kernel = Some("so that the batch has an inventory".into());
+        agent.log_xid(1, 79, fixture.now_ms + 1);
+        let times_ms = vec![fixture.now_ms + 1, fixture.now_ms + 2];
+        let held = agent.batch(times_ms.clone());
+        (agent.gpus, agent.node.boot_id) = (vec![gpu(1, "new")], Some("second".into()));
+        fixture.hear(&mut agent);
+        assert_eq!(lost(&fixture), 2);
+
+        let slot = fixture.slot("n", 1).cloned();
+        assert!(deliver_late(&mut fixture, &held).contains(&(old_card, times_ms)));
+        assert_eq!((lost(&fixture), fixture.slot("n", 1)), (0, slot.as_ref()));
+        assert_eq!(fixture.fleet.live.node("n").unwrap().last_seen_ms, Some(fixture.now_ms));
+        let faults = fixture.fleet.ledger.faults(&FaultOwner::Card(old_card));
+        assert_eq!(faults[0].boot_id.as_deref(), Some("first"));
+        assert_eq!((deliver_late(&mut fixture, &held), lost(&fixture)), (vec![], 0));
+    }
+
+    #[test]
+    fn a_whole_run_can_come_late_and_the_present_one_goes_on() {
+        let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+        let mut earlier = Agent::new("n", [gpu(1, "a")]);
+        earlier.run = 2;
+        let mut held = earlier.batch((0..500).map(|tick| START_MS - 2 * HOUR + tick * 10 * SECOND));
+        held.messages.remove(7);
+        fixture.hear(&mut agent);
+        let blocks = deliver_late(&mut fixture, &held);
+        assert_eq!(Vec::from_iter(blocks.iter().map(|block| block.1.len())), [1, 359, 140]);
+        fixture.hear(&mut agent);
+        assert_eq!(lost(&fixture), 1);
+    }
+}

@@ -1,0 +1,197 @@
+//! Takes in what an agent sent: each message once, and in order.
+
+use gpuinv_model::{
+    tick,
+    time::{HOUR, SECOND},
+};
+use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{backfill, busy, faults, inventory, staleness, validate};
+use crate::{
+    error::RequestError,
+    policy::Policy,
+    state::{Draft, journal::Step},
+};
+
+pub(crate) const TICKS_PER_BLOCK: u32 = 360;
+/// A corrected time may be this far ahead. Beyond it the correction is wrong, and the time is now.
+const LEEWAY: i64 = 2 * SECOND;
+const MAX_REFUSALS: usize = 8;
+
+/// Who sends a batch.
+#[derive(Clone)]
+pub(crate) struct Sender {
+    pub node: String,
+    /// Tells installations of the agent apart, and the boots of each.
+    pub instance: u64,
+    /// The same across boots. 0 if unknown.
+    pub installation: u64,
+}
+
+/// Returns why messages were left out. A refusal of the whole batch leaves it with the agent.
+pub(crate) fn ingest(
+    draft: &mut Draft,
+    policy: &Policy,
+    sender: &Sender,
+    batch: Batch,
+) -> Result<Vec<String>, RequestError> {
+    if batch.late {
+        return backfill::ingest(draft, sender, batch);
+    }
+    let node = sender.node.as_str();
+    let committed = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
+    let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
+        return Ok(Vec::new());
+    };
+    // One agent sends its runs in order, so a run that goes on after a later one is another agent's.
+    let is_newcomer = draft.live().node(node).is_none_or(|live| {
+        let was_superseded =
+            committed > 0 && live.marks.last().is_some_and(|last| last.run != batch.run);
+        was_superseded || live.instance != Some(sender.instance)
+    });
+    check_sender(draft, sender, is_newcomer, first)?;
+    if is_newcomer {
+        draft.log(node, Step::Instance(sender.instance));
+    }
+    if draft.live().node(node).is_some_and(|live| live.installation != sender.installation) {
+        draft.log(node, Step::Installation(sender.installation));
+    }
+
+    backfill::note_gaps(draft, node, committed, &batch);
+    let (mut sequence, mut lost, mut refusals) = (committed, 0u64, Vec::new());
+    for message in batch.messages {
+        if message.sequence <= sequence {
+            continue;
+        }
+        let gap = message.sequence - sequence - 1;
+        let has_tick = message.tick.is_some();
+        sequence = message.sequence;
+        let taken = take_message(draft, node, batch.clock_offset_ms, message);
+        lost = lost.saturating_add(gap).saturating_add(u64::from(taken.is_err() || !has_tick));
+        if let Err(reason) = taken
+            && refusals.len() < MAX_REFUSALS
+            && !refusals.contains(&reason)
+        {
+            refusals.push(reason);
+        }
+    }
+    if lost > 0 {
+        draft.log(node, Step::Lost(lost));
+    }
+    draft.log(node, Step::Mark(Mark { run: batch.run, sequence }));
+    draft.revise(|draft| {
+        busy::update(draft, policy, node);
+        staleness::record_fresh(draft, node);
+    });
+    Ok(refusals)
+}
+
+/// This holds between servers too, where no one of them sees both connections.
+fn check_sender(
+    draft: &Draft,
+    sender: &Sender,
+    is_newcomer: bool,
+    first: &AgentMessage,
+) -> Result<(), RequestError> {
+    let Some(live) = draft.live().node(&sender.node) else { return Ok(()) };
+    let lacks_inventory = first.inventory.is_none() && !first.is_placeholder();
+    let Some(node) =
+        draft.fleet().view(&sender.node, draft.now_ms).filter(|node| node.state.joined)
+    else {
+        return match live.last_seen_ms.is_some() && lacks_inventory {
+            true => {
+                Err(RequestError::Conflict("the node was retired, and must join again".to_owned()))
+            }
+            false => Ok(()),
+        };
+    };
+    // A boot that has been superseded cannot come back, so one that does is a copy on another machine.
+    let has_rebooted = sender.installation != 0
+        && sender.installation == live.installation
+        && ![live.instance, live.former_instance].contains(&Some(sender.instance));
+    if is_newcomer && !has_rebooted && node.is_heard(draft.now_ms) {
+        return Err(name_taken(&sender.node));
+    }
+    // On a new connection the agent sends its inventory.
+    let has_lost_card =
+        || live.open.layout.gpus.iter().any(|seat| node.state.slot(&seat.slot).is_none());
+    if live.inventory_hash.is_none() && lacks_inventory && has_lost_card() {
+        return Err(RequestError::Conflict(
+            "a card of this node has been seen elsewhere since".to_owned(),
+        ));
+    }
+    Ok(())
+}
+
+pub(crate) fn name_taken(node: &str) -> RequestError {
+    RequestError::Conflict(format!(
+        "another agent is connected as {node}; give one of them another --name, or wait if that one has just stopped"
+    ))
+}
+
+/// An agent's time by the server's clock.
+pub(crate) fn corrected(time_ms: i64, offset_ms: i64, now_ms: i64) -> i64 {
+    match time_ms.saturating_add(offset_ms) {
+        future if future > now_ms + LEEWAY => now_ms,
+        time_ms => time_ms.max(0),
+    }
+}
+
+fn take_message(
+    draft: &mut Draft,
+    node: &str,
+    offset_ms: i64,
+    message: AgentMessage,
+) -> Result<(), String> {
+    validate::check(&message)?;
+    let now_ms = draft.now_ms;
+    let corrected = |time_ms| corrected(time_ms, offset_ms, now_ms);
+    let mut time_ms = corrected(message.time_ms);
+    // Another machine had the name then. What this one is still counts, from when it took over.
+    let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);
+    let overlap = taken_over_ms.filter(|&taken_over_ms| {
+        time_ms + LEEWAY < taken_over_ms && taken_over_ms <= now_ms + LEEWAY
+    });
+    time_ms = overlap.unwrap_or(time_ms);
+    if let Some(inventory) = message.inventory {
+        draft.revise(|draft| inventory::ingest(draft, node, time_ms, inventory));
+    }
+    if draft.ledger().node(node).is_none_or(|node| !node.joined) {
+        return Err("it came before any inventory".to_owned());
+    }
+    if let Some(status) = message.status {
+        draft.log(node, Step::Status(status));
+    }
+    for mut fault in message.faults {
+        (fault.first_time_ms, fault.last_time_ms) =
+            (corrected(fault.first_time_ms), corrected(fault.last_time_ms));
+        draft.revise(|draft| faults::ingest(draft, node, fault));
+    }
+    if overlap.is_some() {
+        return Err(
+            "its samples are from a time when another agent had this node's name".to_owned()
+        );
+    }
+    message.tick.map_or(Ok(()), |tick| take_tick(draft, node, time_ms, &tick))
+}
+
+fn take_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Result<(), String> {
+    let open =
+        draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == tick.layout);
+    let open = open.ok_or("its tick follows another layout than the last inventory's")?;
+    let cells =
+        tick::unpack(tick, open.layout.cells()).ok_or("its tick does not fit its layout")?;
+    let row = open.row(time_ms, &cells);
+    let hour_is_over = block_hour(node, time_ms) != block_hour(node, open.latest_time_ms());
+    if open.ticks >= TICKS_PER_BLOCK || open.ticks > 0 && hour_is_over {
+        draft.seal(node);
+    }
+    draft.log(node, Step::Tick(row));
+    Ok(())
+}
+
+/// Each node's hours begin at a minute of its own, so that the fleet's blocks are not sealed at once.
+fn block_hour(node: &str, time_ms: i64) -> i64 {
+    (time_ms + (xxh3_64(node.as_bytes()) % HOUR as u64) as i64) / HOUR
+}

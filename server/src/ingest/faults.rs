@@ -1,0 +1,76 @@
+//! Gives each fault to its card, once, and keeps the recent ones at hand.
+
+use gpuinv_proto::v1::{Event, EventKind, Fault, FaultKind};
+
+use crate::state::{
+    Draft, events,
+    record::{FaultRecord, Record, Slot},
+};
+
+/// Older faults leave the current state, and stay in the history. Each code has room of its own, so
+/// that a noisy one does not push out a grave one.
+const KEPT_OF_EACH_CODE: usize = 16;
+const KEPT_IN_ALL: usize = 256;
+
+pub(crate) fn ingest(draft: &mut Draft, node: &str, fault: Fault) {
+    let slot = draft.ledger().node(node).and_then(|node| node.slot(&fault.pci)).cloned();
+    let boot_id = draft.ledger().node(node).and_then(|node| node.facts.boot_id.clone());
+    ingest_for(draft, node, slot.as_deref(), boot_id, fault);
+}
+
+/// Takes a fault of the card that `slot` held, in that boot.
+pub(crate) fn ingest_for(
+    draft: &mut Draft,
+    node: &str,
+    slot: Option<&Slot>,
+    boot_id: Option<String>,
+    fault: Fault,
+) {
+    let mut record =
+        FaultRecord { node: node.to_owned(), card: slot.map(|slot| slot.card), fault, boot_id };
+    let kept = draft.ledger().faults(&record.owner()).to_vec();
+    let fault = &mut record.fault;
+    if let Some(known) = kept.iter().find(|known| known.node == node && known.fault.id == fault.id)
+    {
+        if fault.count > known.fault.count || fault.fatal && !known.fault.fatal {
+            (fault.first_time_ms, fault.count) =
+                (known.fault.first_time_ms, fault.count.max(known.fault.count));
+            draft.put(fault.last_time_ms, Record::Fault(record));
+        }
+        return;
+    }
+    let alike: Vec<_> = kept
+        .iter()
+        .filter(|old| (old.fault.kind, old.fault.code) == (fault.kind, fault.code))
+        .collect();
+    let oldest = match () {
+        () if alike.len() >= KEPT_OF_EACH_CODE => Some(alike[0]),
+        () if kept.len() >= KEPT_IN_ALL => kept.first(),
+        () => None,
+    };
+    let time_ms = fault.first_time_ms;
+    if let Some(oldest) = oldest {
+        // An agent that lost its state reads the log again, and this one has been here and gone.
+        if time_ms < oldest.fault.first_time_ms {
+            return;
+        }
+        draft.remove(time_ms, Record::Fault(oldest.clone()));
+    }
+    let event = match slot {
+        Some(slot) => events::gpu_event(EventKind::Fault, slot, time_ms, describe(fault)),
+        None => events::node_event(EventKind::Fault, node, time_ms, describe(fault)),
+    };
+    draft.emit(Event {
+        pci: Some(fault.pci.clone()),
+        new_value: Some(fault.code.to_string()),
+        ..event
+    });
+    draft.put(time_ms, Record::Fault(record));
+}
+
+pub(crate) fn describe(fault: &Fault) -> String {
+    let family = if fault.kind() == FaultKind::Sxid { "SXid" } else { "Xid" };
+    let times = if fault.count > 1 { format!(", {} times", fault.count) } else { String::new() };
+    let words = fault.message.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
+    format!("{family} {}{times}{words}", fault.code)
+}

@@ -1,0 +1,72 @@
+//! What stays known of a GPU while its driver is silent, or after it has gone.
+
+use gpuinv_proto::v1::{GpuFacts, GpuState, NodeFacts, Source, SourceStatus};
+
+/// The facts that are reported now, with those that only a working driver tells taken from `before`.
+/// Its state says that they are the last known. They also let a change be seen across the silence.
+pub(crate) fn fill_in(now: GpuFacts, before: &GpuFacts) -> GpuFacts {
+    let without_nvml = now.vendor.as_deref() == Some("nvidia") && now.index.is_none();
+    if now.state() == GpuState::Ok && !without_nvml {
+        return now;
+    }
+    let before = before.clone();
+    let same_driver = now.kernel_driver.is_none()
+        || before.kernel_driver.is_none()
+        || now.kernel_driver == before.kernel_driver;
+    GpuFacts {
+        uuid: now.uuid.or(before.uuid),
+        serial: now.serial.or(before.serial),
+        pcie_serial: now.pcie_serial.or(before.pcie_serial),
+        // The name from the PCI id list is worse than the driver's.
+        model: before.model.or(now.model),
+        memory_bytes: before.memory_bytes.or(now.memory_bytes),
+        architecture: now.architecture.or(before.architecture),
+        compute_capability: now.compute_capability.or(before.compute_capability),
+        sm_count: now.sm_count.or(before.sm_count),
+        limits: now.limits.or(before.limits),
+        part_number: now.part_number.or(before.part_number),
+        vbios: now.vbios.or(before.vbios),
+        minor: now.minor.or(before.minor.filter(|_| same_driver)),
+        driver_version: now.driver_version.or(before.driver_version.filter(|_| same_driver)),
+        power_limits: now.power_limits.or(before.power_limits),
+        memory_repair: now.memory_repair.or(before.memory_repair),
+        mig_enabled: now.mig_enabled.or(before.mig_enabled),
+        partitions: if now.partitions.is_empty() { before.partitions } else { now.partitions },
+        links: if now.links.is_empty() { before.links } else { now.links },
+        clique: now.clique.or(before.clique),
+        pcie_max_gen: before.pcie_max_gen.or(now.pcie_max_gen),
+        pcie_max_width: before.pcie_max_width.or(now.pcie_max_width),
+        ..now
+    }
+}
+
+/// The facts of a GPU that the node no longer reports. It is missing only if a source that would see
+/// it has looked.
+pub(crate) fn unreported(before: &GpuFacts, node: &NodeFacts) -> GpuFacts {
+    let status = |source| {
+        node.sources.iter().find(|report| report.source() == source).map(|report| report.status())
+    };
+    let in_trouble =
+        |source| matches!(status(source), Some(SourceStatus::Failed | SourceStatus::TimedOut));
+    let blind = |source| in_trouble(source) || node.paused && source != Source::Sysfs;
+    let unlooked_for = match before.state() {
+        GpuState::Missing => false,
+        _ if before.sources.is_empty() => {
+            [Source::Sysfs, Source::Nvml, Source::Opencl].into_iter().any(blind)
+        }
+        _ if before.sources().any(|source| source == Source::Sysfs) => blind(Source::Sysfs),
+        _ => before.sources().any(blind),
+    };
+    let (state, reason) = match unlooked_for {
+        true => (GpuState::Unresponsive, "the sources that saw it do not answer"),
+        false => (GpuState::Missing, "it was here, and no source sees it now"),
+    };
+    GpuFacts {
+        state: state.into(),
+        state_reason: Some(reason.to_owned()),
+        sources: Vec::new(),
+        index: None,
+        opencl: Vec::new(),
+        ..before.clone()
+    }
+}

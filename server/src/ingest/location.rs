@@ -1,0 +1,201 @@
+//! Follows cards from slot to slot, by the time of observation.
+
+use gpuinv_proto::v1::{EventKind, GpuState};
+
+use crate::state::{
+    Draft, events,
+    journal::Step,
+    record::{Card, CordonRecord, LastKnown, Record, Slot, Stay},
+    view::MAX_CLOCK_SPREAD,
+};
+
+/// The first stay is kept, and the last ones.
+const MAX_STAYS: usize = 256;
+/// A card that keeps dropping off the bus must not grow with each return. Its events tell of them all.
+const MAX_STAYS_IN_A_ROW: usize = 4;
+
+fn card(draft: &Draft, id: u64) -> Card {
+    draft.ledger().card(id).map(|card| Card::clone(card)).unwrap_or_default()
+}
+
+fn is_present(slot: &Slot) -> bool {
+    slot.facts.state() != GpuState::Missing
+}
+
+/// Whether the slot's node was still reporting the card at that time, or since.
+fn claims(draft: &Draft, slot: &Slot, time_ms: i64) -> bool {
+    let node = draft.fleet().view(&slot.node, time_ms);
+    is_present(slot) && node.is_some_and(|node| node.stale_since_ms() >= Some(time_ms))
+}
+
+/// The card is in a slot that had another, or none.
+pub(crate) fn arrived(draft: &mut Draft, time_ms: i64, slot: &Slot, displaced: Option<&Slot>) {
+    // A card without names in this slot may well have been this one.
+    let replaced = displaced.filter(|old| !events::could_be_same(&old.facts, &slot.facts));
+    replaced.iter().for_each(|old| draft.emit(events::replaced(time_ms, old, slot)));
+    displaced.iter().for_each(|old| end_stay(draft, time_ms, old));
+    if !begin_stay(draft, time_ms, slot) && replaced.is_none() {
+        let summary = format!("found {}", events::describe(&slot.facts));
+        draft.emit(events::gpu_event(EventKind::GpuAdded, slot, time_ms, summary));
+    }
+}
+
+/// The card is in the slot that the ledger has for it, though it may have been away.
+pub(crate) fn stayed(draft: &mut Draft, time_ms: i64, before: &Slot, slot: &Slot) {
+    let card = card(draft, slot.card);
+    let Some(last) = card.stays.last() else { return };
+    if card.lives_in(&slot.node, &slot.facts.slot) {
+        if !is_present(before) {
+            begin_stay(draft, time_ms, slot);
+            draft.emit(events::gpu_event(
+                EventKind::GpuReturned,
+                slot,
+                time_ms,
+                "is back".to_owned(),
+            ));
+        }
+        return;
+    }
+    let elsewhere = draft.ledger().node(&last.node).and_then(|node| node.slot(&last.slot));
+    let disputed =
+        elsewhere.is_some_and(|other| other.card == card.id && claims(draft, other, time_ms));
+    if time_ms > last.since_ms && !disputed {
+        begin_stay(draft, time_ms, slot);
+    }
+}
+
+/// The card is not in its slot. True if it is accounted for, and so not missing.
+pub(crate) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
+    end_stay(draft, time_ms, slot);
+    let card = card(draft, slot.card);
+    let last_seen_ms = draft.live().node(&slot.node).and_then(|live| live.last_seen_ms);
+    let slots = draft.ledger().slots_of(card.id);
+    let claimant =
+        slots.into_iter().find(|other| ***other != *slot && claims(draft, other, time_ms)).cloned();
+    let lived_here = card.lives_in(&slot.node, &slot.facts.slot);
+    match claimant {
+        Some(other) if lived_here => begin_stay(draft, time_ms, &other),
+        Some(_) => true,
+        // It counts as having left for its last slot, unless it was seen here after that.
+        None => {
+            card.retired
+                || !lived_here && card.stays.last().map(|last| last.since_ms) >= last_seen_ms
+        }
+    }
+}
+
+/// True if that was a move.
+fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
+    let mut card = card(draft, slot.card);
+    // A retired card counts again when it comes back, but not when only its node's name has changed.
+    let has_stayed_fitted = card.stays.last().is_some_and(|last| {
+        let former = draft.ledger().node(&last.node).and_then(|node| node.slot_of(card.id));
+        let is_unmissed = former.is_some_and(|former| is_present(former));
+        last.slot == slot.facts.slot
+            && last.node != slot.node
+            && (is_unmissed || draft.ledger().present_name(&last.node) != last.node)
+    });
+    // A stay that a wrong clock dated in the future would be the last for as long.
+    for stay in card.stays.iter_mut().filter(|stay| stay.since_ms > draft.now_ms + MAX_CLOCK_SPREAD)
+    {
+        stay.since_ms = time_ms;
+    }
+    // A backlog can tell of a stay that ended before one that is already known.
+    let at = card.stays.partition_point(|stay| stay.since_ms <= time_ms);
+    card.stays.insert(
+        at,
+        Stay {
+            node: slot.node.clone(),
+            slot: slot.facts.slot.clone(),
+            since_ms: time_ms,
+            until_ms: None,
+        },
+    );
+    card.retired &= has_stayed_fitted || at + 1 < card.stays.len();
+    let neighbours = card.stays.windows(2).nth(at.saturating_sub(1));
+    let moved = neighbours.and_then(|pair| events::moved(&card, &pair[0], &pair[1]));
+    merge_oldest_returns(&mut card.stays);
+    if card.stays.len() > MAX_STAYS {
+        card.stays.remove(1);
+    }
+    let former = draft
+        .ledger()
+        .slots_of(card.id)
+        .into_iter()
+        .filter(|other| !card.lives_in(&other.node, &other.facts.slot));
+    for other in former
+        .filter(|other| (&other.node, &other.facts.slot) != (&slot.node, &slot.facts.slot))
+        .cloned()
+        .collect::<Vec<_>>()
+    {
+        match is_present(&other) {
+            // Should that node come back with this card, its inventory would look unchanged.
+            true => {
+                draft.log(&other.node, Step::Resync(()));
+                inherit_cordon(draft, &other);
+            }
+            false => draft.remove(time_ms, Record::Slot(Slot::clone(&other))),
+        }
+    }
+    draft.put(time_ms, Record::Card(card));
+    moved.map(|event| draft.emit(event)).is_some()
+}
+
+fn merge_oldest_returns(stays: &mut Vec<Stay>) {
+    let same_slot = |a: &Stay, b: &Stay| (&a.node, &a.slot) == (&b.node, &b.slot);
+    let in_a_row = stays.chunk_by(same_slot).last().map_or(0, <[_]>::len);
+    if in_a_row > MAX_STAYS_IN_A_ROW {
+        let first = stays.len() - in_a_row;
+        let merged = stays.drain(first + 1..=first + in_a_row - MAX_STAYS_IN_A_ROW).next_back();
+        stays[first].until_ms = merged.and_then(|last| last.until_ms);
+    }
+}
+
+/// The card's node has never missed it, so this may be the same machine under a new name.
+pub(crate) fn inherit_cordon(draft: &mut Draft, former: &Slot) {
+    let cordon = draft.ledger().node(&former.node).and_then(|node| node.cordon.clone());
+    if let Some(cordon) = cordon.filter(|_| draft.ledger().card_cordon(former.card).is_none()) {
+        let record = CordonRecord {
+            node: String::new(),
+            card: Some(former.card),
+            ..CordonRecord::clone(&cordon)
+        };
+        draft.put(draft.now_ms, Record::Cordon(record));
+    }
+}
+
+/// Takes out of stale nodes the cards that have turned up elsewhere, so that each counts once.
+pub(crate) fn drop_departed(draft: &mut Draft) {
+    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
+    draft.revise(|draft| {
+        for node in fleet.views(now_ms).filter(|node| node.stale) {
+            let is_elsewhere = |slot: &&Slot| {
+                let home = fleet.ledger.slots_of(slot.card).into_iter().next();
+                is_present(slot)
+                    && home.is_some_and(|home| home.node != slot.node && is_present(home))
+            };
+            for slot in node.slots().filter(is_elsewhere) {
+                end_stay(draft, node.last_seen_ms().unwrap_or(now_ms), slot);
+                draft.remove(now_ms, Record::Slot(slot.clone()));
+                draft.log(node.name, Step::Resync(()));
+            }
+        }
+    });
+}
+
+/// Notes when the card left, and what was last known of it.
+pub(crate) fn end_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) {
+    if !is_present(slot) {
+        return;
+    }
+    let mut card = card(draft, slot.card);
+    let here = |stay: &&mut Stay| stay.node == slot.node && stay.slot == slot.facts.slot;
+    card.stays.iter_mut().rfind(here).into_iter().for_each(|stay| stay.until_ms = Some(time_ms));
+    let derived = draft.live().node(&slot.node).and_then(|live| live.derived(&slot.facts.slot));
+    card.last_known = Some(Box::new(LastKnown {
+        facts: slot.facts.clone(),
+        ecc_corrected_lifetime: derived.and_then(|derived| derived.ecc_corrected_lifetime),
+        ecc_uncorrected_lifetime: derived.and_then(|derived| derived.ecc_uncorrected_lifetime),
+    }));
+    draft.put(time_ms, Record::Card(card));
+}

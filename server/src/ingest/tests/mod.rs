@@ -1,0 +1,6 @@
+//! The rules, tried without sockets or a database.
+
+mod batch;
+mod clocks;
+mod identity;
+mod selection;

@@ -1,0 +1,108 @@
+//! The limits that a message must keep. One that breaks them can never be accepted.
+
+use std::collections::BTreeSet;
+
+use gpuinv_model::{
+    PciAddress, Value,
+    fields::{Field, Gpu, GpuRow, Node, NodeRow, Subject},
+    limits::*,
+};
+use gpuinv_proto::v1::{AgentMessage, GpuFacts, GpuState, Inventory, NodeStatus};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
+
+const MAX_OMISSIONS: usize = 16;
+
+pub(crate) fn check(message: &AgentMessage) -> Result<(), String> {
+    if message.inventory.is_some() || message.status.is_some() {
+        at_most(message.encoded_len(), MESSAGE_BYTES, "bytes")?;
+    }
+    at_most(message.faults.len(), FAULTS_PER_MESSAGE, "faults")?;
+    for fault in &message.faults {
+        fault.pci.parse::<PciAddress>().map_err(|_| "a fault has no PCI address")?;
+        short([&fault.pci].into_iter().chain(&fault.message))?;
+    }
+    message.status.iter().try_for_each(check_status)?;
+    message.inventory.iter().try_for_each(check_inventory)
+}
+
+fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
+    (count <= limit)
+        .then_some(())
+        .ok_or_else(|| format!("it has {count} {what}, and the limit is {limit}"))
+}
+
+fn short<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    texts.into_iter().try_for_each(|text| at_most(text.len(), TEXT_BYTES, "bytes in one text"))
+}
+
+fn check_status(status: &NodeStatus) -> Result<(), String> {
+    at_most(status.processes.len(), PROCESSES_PER_NODE, "processes")?;
+    for process in &status.processes {
+        short(
+            [&process.name, &process.user, &process.slurm_job, &process.pod].into_iter().flatten(),
+        )?;
+    }
+    at_most(status.omissions.len(), MAX_OMISSIONS, "omissions")?;
+    short(status.source_durations_ms.keys().chain(&status.omissions))
+}
+
+fn check_inventory(inventory: &Inventory) -> Result<(), String> {
+    let node = inventory.node.as_ref().ok_or("its inventory says nothing of the node")?;
+    at_most(inventory.gpus.len(), GPUS_PER_NODE, "GPUs")?;
+    at_most(inventory.metrics.len(), METRICS_PER_GPU, "metrics")?;
+    at_most(node.labels.len(), LABELS_PER_NODE, "labels")?;
+    node.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
+    check_texts(Node::fields(), &NodeRow::new("", node))?;
+    at_most(inventory.opencl_profiles.len(), GPUS_PER_NODE, "OpenCL profiles")?;
+    // A profile is shared by its key, so a wrong one would speak for other nodes' GPUs.
+    if inventory
+        .opencl_profiles
+        .iter()
+        .any(|(&hash, profile)| hash != xxh3_64(&profile.encode_to_vec()))
+    {
+        return Err("an OpenCL profile's key is not the XXH3 hash of its encoding".to_owned());
+    }
+    let mut slots = BTreeSet::new();
+    for gpu in &inventory.gpus {
+        check_slot(gpu)?;
+        check_texts(Gpu::fields(), &GpuRow::new("", gpu))?;
+        if !slots.insert(&gpu.slot) {
+            return Err(format!("it has two GPUs at {}", gpu.slot));
+        }
+    }
+    Ok(())
+}
+
+fn check_slot(gpu: &GpuFacts) -> Result<(), String> {
+    let well_named = match &gpu.pci {
+        Some(pci) => {
+            *pci == gpu.slot && pci.parse::<PciAddress>().is_ok_and(|read| read.to_string() == *pci)
+        }
+        None => gpu.slot.len() <= 64 && check_node_name(&gpu.slot).is_ok(),
+    };
+    if !well_named {
+        return Err(
+            "a GPU's slot is neither its PCI address, as sysfs spells it, nor a plain name"
+                .to_owned(),
+        );
+    }
+    if gpu.state() == GpuState::Missing {
+        return Err("only a server can say that a GPU is missing".to_owned());
+    }
+    Ok(())
+}
+
+fn check_texts<S: Subject>(fields: &[Field<S>], row: &S::Row<'_>) -> Result<(), String> {
+    fn check(value: &Value) -> Result<(), String> {
+        match value {
+            Value::Text(text) => short([text]),
+            Value::List(items) => items.iter().try_for_each(check),
+            Value::Record(entries) => entries.iter().try_for_each(|(_, value)| check(value)),
+            _ => Ok(()),
+        }
+    }
+    fields.iter().try_for_each(|field| {
+        check(&field.value(row)).map_err(|why| format!("{}: {why}", field.name()))
+    })
+}

@@ -1,0 +1,110 @@
+use gpuinv_model::time::SECOND;
+use gpuinv_proto::v1::Muting;
+
+use super::*;
+use crate::testing::*;
+
+fn joined() -> (Fixture, Agent) {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(0, "a"), gpu(1, "b")]));
+    fixture.hear(&mut agent);
+    (fixture, agent)
+}
+
+fn request(target: &str) -> CordonRequest {
+    CordonRequest {
+        selection: targets(&[target]),
+        reason: "fan".into(),
+        author: "ann".into(),
+        ttl_ms: None,
+    }
+}
+
+fn put(fixture: &mut Fixture, request: CordonRequest) -> Result<Changed, RequestError> {
+    fixture.change(|draft| cordon(draft, request))
+}
+
+fn take_off(fixture: &mut Fixture, target: &str) -> Result<Changed, RequestError> {
+    fixture.change(|draft| {
+        uncordon(draft, UncordonRequest { selection: targets(&[target]), author: "bo".into() })
+    })
+}
+
+fn cordoned(fixture: &Fixture) -> Vec<bool> {
+    let node = fixture.fleet.view("n", fixture.now_ms).unwrap();
+    node.slots().map(|slot| node.gpu_message(slot).cordon.is_some()).collect()
+}
+
+#[test]
+fn a_cordon_keeps_its_reason_and_author_and_follows_its_card() {
+    let (mut fixture, mut agent) = joined();
+    assert_eq!(put(&mut fixture, request("n/0")).unwrap().gpus, ["n/0000:00:00.0"]);
+    let given = fixture.fleet.ledger.card_cordon(fixture.slot("n", 0).unwrap().card).unwrap();
+    assert_eq!((&*given.reason, &*given.author, given.since_ms), ("fan", "ann", fixture.now_ms));
+    agent.gpus = vec![gpu(0, "new"), gpu(1, "b"), gpu(2, "a")];
+    fixture.hear(&mut agent);
+    assert_eq!(cordoned(&fixture), [false, false, true]);
+}
+
+#[test]
+fn a_nodes_cordon_is_lifted_only_as_a_whole_and_takes_its_cards_along() {
+    let (mut fixture, _) = joined();
+    put(&mut fixture, request("n/0")).unwrap();
+    assert_eq!(put(&mut fixture, request("n")).unwrap().nodes, ["n"]);
+    assert!(matches!(take_off(&mut fixture, "n/1"), Err(RequestError::Conflict(_))));
+    assert_eq!(cordoned(&fixture), [true, true]);
+    let lifted = take_off(&mut fixture, "n").unwrap();
+    assert_eq!(cordoned(&fixture), [false, false]);
+    assert_eq!(take_off(&mut fixture, "n").unwrap().revision, lifted.revision);
+}
+
+#[test]
+fn a_cordon_ends_at_its_expiry() {
+    for target in ["n", "n/0"] {
+        let (mut fixture, _) = joined();
+        put(&mut fixture, CordonRequest { ttl_ms: Some(5 * SECOND), ..request(target) }).unwrap();
+        fixture.wait(5 * SECOND - 1);
+        assert!(cordoned(&fixture)[0]);
+        fixture.news();
+        fixture.wait(1);
+        assert!(!cordoned(&fixture)[0]);
+        assert_eq!(fixture.news(), ["uncordoned"]);
+    }
+}
+
+#[test]
+fn findings_are_muted_where_the_cordon_stands() {
+    let (mut fixture, mut agent) = joined();
+    agent.gpus.iter_mut().for_each(|gpu| gpu.recovery_action = Some("reset".into()));
+    fixture.hear(&mut agent);
+    fixture.findings();
+    let muted = |fixture: &Fixture| {
+        let node = fixture.fleet.view("n", fixture.now_ms).unwrap();
+        Vec::from_iter(
+            node.state
+                .findings
+                .iter()
+                .map(|record| node.finding(record).muting() == Muting::Cordoned),
+        )
+    };
+    put(&mut fixture, request("n/1")).unwrap();
+    assert_eq!(muted(&fixture), [false, true]);
+    put(&mut fixture, request("n")).unwrap();
+    assert_eq!(muted(&fixture), [true, true]);
+    take_off(&mut fixture, "n").unwrap();
+    assert_eq!(muted(&fixture), [false, false]);
+}
+
+#[test]
+fn a_bad_request_cordons_nothing() {
+    let (mut fixture, _) = joined();
+    for bad in [
+        CordonRequest { reason: " ".into(), ..request("n") },
+        CordonRequest { ttl_ms: Some(0), ..request("n") },
+        CordonRequest { ttl_ms: Some(i64::MAX), ..request("n") },
+        CordonRequest { selection: None, ..request("n") },
+    ] {
+        assert!(matches!(put(&mut fixture, bad), Err(RequestError::Invalid(_))));
+    }
+    assert!(matches!(put(&mut fixture, request("other")), Err(RequestError::NotFound(_))));
+    assert_eq!(cordoned(&fixture), [false, false]);
+}

@@ -1,0 +1,116 @@
+//! The order among requests that wait: first come, first served.
+//!
+//! A waiter that fits reserves the GPUs that it would get. One that does not reserves all that it could
+//! use, taken ones too, so that none is overtaken when it comes free. Later requests get the rest.
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use gpuinv_proto::v1::AcquireLeaseRequest;
+
+use super::{choose, find_repeat, have_one_key};
+use crate::{
+    error::RequestError,
+    ops::claims,
+    placement::{self, Reservation, Reserved},
+    state::{Draft, record::Hold},
+};
+
+#[derive(Clone)]
+pub(crate) struct Waiter {
+    pub request: Arc<AcquireLeaseRequest>,
+    pub since_ms: i64,
+    /// It waits at another server, which works out its outlook.
+    pub is_remote: bool,
+    pub outlook: Outlook,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Outlook {
+    /// Why it does not fit now. `None` if it does.
+    pub reason: Option<String>,
+    /// Waiters with one demand share it.
+    pub reservation: Arc<Reservation>,
+}
+
+/// Puts the waiters of all servers in order. One that has moved to this server counts once.
+pub(crate) fn merge(mut local: Vec<Waiter>, mut remote: Vec<Waiter>) -> Vec<Waiter> {
+    remote.retain(|other| !local.iter().any(|own| have_one_key(&own.request, &other.request)));
+    local.append(&mut remote);
+    // The key breaks a tie alike on all servers.
+    local.sort_by(|a, b| {
+        (a.since_ms, &a.request.idempotency_key).cmp(&(b.since_ms, &b.request.idempotency_key))
+    });
+    local
+}
+
+/// What a request must leave to the waiters before it, which are all unless it is one of them.
+pub(crate) fn reserved_before(queue: &[Waiter], request: &AcquireLeaseRequest) -> Reserved {
+    reserved_by(match queue.iter().position(|waiter| have_one_key(&waiter.request, request)) {
+        Some(place) => &queue[..place],
+        // Another scheduler has chosen these GPUs, and its job runs on them in any case.
+        None if request.demand.is_none() => &[],
+        None => queue,
+    })
+}
+
+pub(crate) fn reserved_by(waiters: &[Waiter]) -> Reserved {
+    let (mut reserved, mut added) = (Reserved::default(), HashSet::new());
+    for Outlook { reservation, .. } in waiters.iter().map(|waiter| &waiter.outlook) {
+        if added.insert(Arc::as_ptr(reservation)) {
+            reserved.add(reservation);
+        }
+    }
+    reserved
+}
+
+/// Each waiter's outlook, or why it must stop waiting.
+pub(crate) fn assess(draft: &Draft, queue: &[Waiter]) -> Vec<Result<Outlook, RequestError>> {
+    let mut reserved = Reserved::default();
+    // If a demand does not fit, it does not for a later waiter either.
+    let mut blocked = HashMap::new();
+    let assess = |waiter: &Waiter| {
+        let request = &*waiter.request;
+        if waiter.is_remote {
+            reserved.add(&waiter.outlook.reservation);
+            return Ok(waiter.outlook.clone());
+        }
+        if find_repeat(draft.ledger(), request)?.is_some() {
+            return Ok(Outlook::default());
+        }
+        if let Some(outlook) = request.demand.as_ref().and_then(|demand| blocked.get(demand)) {
+            return Ok(Outlook::clone(outlook));
+        }
+        let outlook = find_outlook(draft, request, &reserved)?;
+        reserved.add(&outlook.reservation);
+        if let (Some(demand), Some(_)) = (&request.demand, &outlook.reason) {
+            blocked.insert(demand.clone(), outlook.clone());
+        }
+        Ok(outlook)
+    };
+    queue.iter().map(assess).collect()
+}
+
+fn find_outlook(
+    draft: &Draft,
+    request: &AcquireLeaseRequest,
+    reserved: &Reserved,
+) -> Result<Outlook, RequestError> {
+    let reserve = |holds: Vec<Hold>| holds.iter().map(Hold::key).collect();
+    let (reason, reservation) = match (choose(draft, request, reserved), &request.demand) {
+        (Ok(holds), _) => (None, reserve(holds)),
+        (Err(RequestError::NothingFits(why)), Some(demand)) => {
+            (Some(why), placement::reserve(draft.fleet(), demand, draft.now_ms)?)
+        }
+        (Err(RequestError::NothingFits(why)), None) => {
+            (Some(why), reserve(claims::resolve(draft, &request.targets)?))
+        }
+        (Err(refusal), _) => return Err(refusal),
+    };
+    Ok(Outlook { reason, reservation: Arc::new(reservation) })
+}

@@ -1,0 +1,173 @@
+//! A node as readers see it: what the ledger and the journal say, at a given time.
+
+use gpuinv_model::{
+    fields::{GpuRow, NodeRow},
+    names::merge_labels,
+    time::SECOND,
+};
+use gpuinv_proto::v1;
+
+use super::{
+    Fleet, Ledger,
+    derived::Derived,
+    journal::NodeLive,
+    ledger::{FaultOwner, NodeState},
+    record::Slot,
+};
+
+const MISSED_TICKS: i64 = 3;
+const MIN_SILENCE: i64 = 3 * SECOND;
+/// A right time can be this far ahead, through the errors of measuring clocks.
+pub(crate) const MAX_CLOCK_SPREAD: i64 = 3 * SECOND;
+
+#[derive(Clone, Copy)]
+pub(crate) struct NodeView<'a> {
+    fleet: &'a Fleet,
+    pub name: &'a str,
+    pub state: &'a NodeState,
+    pub live: Option<&'a NodeLive>,
+    /// The ledger says so, or soon will.
+    pub stale: bool,
+}
+
+impl Fleet {
+    pub(crate) fn view<'a>(&'a self, name: &'a str, now_ms: i64) -> Option<NodeView<'a>> {
+        Some(self.view_of(name, self.ledger.node(name)?, now_ms))
+    }
+
+    pub(crate) fn views(&self, now_ms: i64) -> impl Iterator<Item = NodeView<'_>> {
+        self.ledger.nodes().map(move |(name, state)| self.view_of(name, state, now_ms))
+    }
+
+    /// As the ledger alone has it, with nothing that a tick or the passing of time would change.
+    pub(crate) fn ledger_only(ledger: Ledger) -> Self {
+        Self { ledger, ..Self::default() }
+    }
+
+    pub(crate) fn view_of<'a>(
+        &'a self,
+        name: &'a str,
+        state: &'a NodeState,
+        now_ms: i64,
+    ) -> NodeView<'a> {
+        let view =
+            NodeView { fleet: self, name, state, live: self.live.node(name), stale: state.stale };
+        NodeView { stale: state.stale || !state.joined || view.is_overdue(now_ms), ..view }
+    }
+}
+
+impl<'a> NodeView<'a> {
+    pub(crate) fn ledger(&self) -> &'a Ledger {
+        &self.fleet.ledger
+    }
+
+    /// For a GPU's fields that the ledger holds, whose rows are quicker to make.
+    pub(crate) fn without_samples_unless(self, needed: bool) -> Self {
+        Self { live: self.live.filter(|_| needed), ..self }
+    }
+
+    pub(crate) fn slots(&self) -> impl Iterator<Item = &'a Slot> + Clone + use<'a> {
+        self.state.slots.iter().map(|slot| &**slot)
+    }
+
+    pub(crate) fn derived(&self, slot: &Slot) -> Option<&'a Derived> {
+        self.live?.derived(&slot.facts.slot).filter(|derived| derived.card == slot.card)
+    }
+
+    /// Whether an agent is sending for it, on any server, be it only a backlog.
+    pub(crate) fn is_heard(&self, now_ms: i64) -> bool {
+        self.live.is_some_and(|live| self.is_recent(live.heard_ms, now_ms))
+    }
+
+    /// A time far in the future is from a wrong clock, and proves nothing.
+    fn is_recent(&self, time_ms: i64, now_ms: i64) -> bool {
+        (-MAX_CLOCK_SPREAD..=self.stale_after_ms()).contains(&(now_ms - time_ms))
+    }
+
+    /// How long it may be silent.
+    pub(crate) fn stale_after_ms(&self) -> i64 {
+        (MISSED_TICKS * i64::from(self.state.facts.interval_ms)).max(MIN_SILENCE)
+    }
+
+    pub(crate) fn last_seen_ms(&self) -> Option<i64> {
+        self.live?.last_seen_ms
+    }
+
+    /// When it went stale, or will without another tick.
+    pub(crate) fn stale_since_ms(&self) -> Option<i64> {
+        Some(self.last_seen_ms()? + self.stale_after_ms())
+    }
+
+    pub(crate) fn is_overdue(&self, now_ms: i64) -> bool {
+        self.live.is_some()
+            && self.last_seen_ms().is_none_or(|seen_ms| !self.is_recent(seen_ms, now_ms))
+    }
+
+    pub(crate) fn row(&self) -> NodeRow<'a> {
+        NodeRow {
+            gpus: self.state.slots.iter().map(|slot| &slot.facts).collect(),
+            status: self.live.and_then(|live| live.status.as_deref()),
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms(),
+            lost_messages: self
+                .live
+                .map_or(0, |live| live.lost_messages.saturating_sub(live.recovered_messages)),
+            labels: &self.state.labels,
+            expected_gpus: self.state.expected_gpus(),
+            health: self.health(),
+            cordon: self.cordon(None),
+            gpus_available: if self.stale {
+                0
+            } else {
+                self.ledger().gpus_available(self.state) as u32
+            },
+            ..NodeRow::new(self.name, &self.state.facts)
+        }
+    }
+
+    /// Old is never current: a stale node's GPUs have no latest values.
+    pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
+        let current = self.live.filter(|_| !self.stale);
+        GpuRow {
+            simulated: self.state.facts.simulated,
+            card: Some(slot.card),
+            stale: self.stale,
+            last_seen_ms: self.last_seen_ms(),
+            latest: current.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default(),
+            processes: current
+                .and_then(|live| live.status.as_ref())
+                .map_or(&[], |status| &status.processes),
+            health: self.gpu_health(slot),
+            obstacles: self.obstacles(slot),
+            cordon: self.cordon(Some(slot.card)),
+            leases: self.ledger().leases_on(slot.card),
+            idle_since_ms: current
+                .and(self.derived(slot))
+                .and_then(|derived| derived.idle_since_ms),
+            card_labels: self.ledger().card_labels(slot.card),
+            ..GpuRow::new(self.name, &slot.facts)
+        }
+    }
+
+    pub(crate) fn message(&self) -> v1::Node {
+        v1::Node {
+            faults: self.faults(&FaultOwner::Node(self.name.to_owned())),
+            ..self.row().to_message()
+        }
+    }
+
+    pub(crate) fn gpu_message(&self, slot: &'a Slot) -> v1::Gpu {
+        v1::Gpu {
+            faults: self.faults(&FaultOwner::Card(slot.card)),
+            labels: match self.ledger().card_labels(slot.card) {
+                Some(own) => merge_labels(&self.state.labels, own),
+                None => (*self.state.labels).clone(),
+            },
+            ..self.gpu_row(slot).to_message()
+        }
+    }
+
+    fn faults(&self, owner: &FaultOwner) -> Vec<v1::Fault> {
+        self.fleet.ledger.faults(owner).iter().map(|record| record.fault.clone()).collect()
+    }
+}

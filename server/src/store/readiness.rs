@@ -1,0 +1,100 @@
+//! Whether a write would work. The writer keeps this current, since it commits at least once a second.
+
+use std::{
+    pin::pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use gpuinv_terminal::escape;
+use tokio::{sync::watch, time::timeout};
+use tonic_health::{ServingStatus, server::HealthReporter};
+use tracing::{info, warn};
+
+use super::statistics::Statistics;
+use crate::clock::{Clock, MIN_STALL};
+
+pub(crate) const NO_ANSWER: &str = "it does not answer";
+
+#[derive(Clone)]
+pub(crate) struct Readiness {
+    trouble: watch::Sender<Option<WriteFailure>>,
+    clock: Clock,
+    statistics: Arc<Statistics>,
+}
+
+/// Why the server cannot write.
+#[derive(Clone)]
+pub(crate) struct WriteFailure {
+    pub cause: String,
+    pub since_ms: i64,
+    /// A write has failed, and is not merely slow.
+    failed: bool,
+}
+
+impl Readiness {
+    pub(crate) fn new(clock: Clock, statistics: Arc<Statistics>) -> Self {
+        Self { trouble: watch::Sender::new(None), clock, statistics }
+    }
+
+    pub(crate) fn failure(&self) -> Option<WriteFailure> {
+        self.trouble.borrow().clone()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.trouble.borrow().as_ref().is_some_and(|trouble| trouble.failed)
+    }
+
+    /// Resolves once the server is ready, or once it is not.
+    pub(crate) async fn until(&self, ready: bool) {
+        // The sender is ours, so the wait cannot fail.
+        let _ = self.trouble.subscribe().wait_for(|trouble| trouble.is_none() == ready).await;
+    }
+
+    pub(crate) fn set_ready(&self) {
+        if self.trouble.send_if_modified(|trouble| trouble.take().is_some()) {
+            self.statistics.database_is_down.store(false, Relaxed);
+            info!("the server can write to its database again");
+        }
+    }
+
+    pub(crate) fn set_failed(&self, cause: &str) {
+        self.set_trouble(cause, true);
+    }
+
+    /// The server is not ready while `write` stalls.
+    pub(crate) async fn watch_for_stall<T>(&self, write: impl Future<Output = T>) -> T {
+        let mut write = pin!(write);
+        if let Ok(done) = timeout(Duration::from_millis(MIN_STALL.unsigned_abs()), &mut write).await
+        {
+            return done;
+        }
+        if self.failure().is_none() {
+            self.set_trouble(NO_ANSWER, false);
+        }
+        write.await
+    }
+
+    fn set_trouble(&self, cause: &str, failed: bool) {
+        let old = self.failure();
+        if old.as_ref().is_none_or(|old| old.cause != cause) {
+            warn!(
+                "the server cannot write to its database: {}; agents keep their data until it can",
+                escape(cause)
+            );
+        }
+        let since_ms = old.map_or_else(|| self.clock.now_ms(), |old| old.since_ms);
+        self.statistics.database_is_down.store(true, Relaxed);
+        self.trouble.send_replace(Some(WriteFailure { cause: cause.to_owned(), since_ms, failed }));
+    }
+
+    /// Keeps the answer of gRPC's health check current.
+    pub(crate) async fn report_to(self, reporter: HealthReporter) {
+        loop {
+            self.until(false).await;
+            reporter.set_service_status("", ServingStatus::NotServing).await;
+            self.until(true).await;
+            reporter.set_service_status("", ServingStatus::Serving).await;
+        }
+    }
+}

@@ -1,0 +1,338 @@
+//! The one way to write: lock the counter, catch the view up, call pure functions, append, commit.
+
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use anyhow::Context;
+use gpuinv_model::time::millis;
+use tokio::{
+    sync::{Notify, mpsc, oneshot, watch},
+    time::{Instant, timeout, timeout_at},
+};
+use tracing::warn;
+
+use super::{
+    Receipt, Store,
+    readiness::{NO_ANSWER, Readiness},
+    statistics::{Statistics, Tally},
+};
+use crate::{
+    clock::{Clock, MIN_STALL},
+    state::{Draft, Fleet},
+};
+
+/// Commits that can wait are this far apart, so that one serves many nodes.
+const GROUP_SPACING: Duration = Duration::from_millis(250);
+/// An agent sends its next batch only after the commit, so this sets how fast one backlog drains.
+const BACKLOG_SPACING: Duration = Duration::from_millis(10);
+const QUEUE_LENGTH: usize = 1024;
+/// An idle server commits this often. That proves that it can write, and follows other servers.
+const IDLE_SPACING: Duration = Duration::from_secs(1);
+/// After a failure, the next idle commit tells whether the database is well again.
+const RECOVERY_WAIT: Duration = Duration::from_millis(1500);
+/// What a store has lost by being put back is taken for an outage of this length, the most that a lease can have.
+const MAX_LOST_SPAN: Duration = Duration::from_hours(30 * 24);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+/// It doubles each time that it runs out, since loading a large fleet again takes longer.
+const COMMIT_TIMEOUTS: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(120));
+
+/// The most urgent first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Urgency {
+    /// Someone is waiting for it.
+    Now,
+    /// More will follow once it is through.
+    Backlog,
+    /// It may wait for others.
+    Grouped,
+}
+
+impl Urgency {
+    fn spacing(self) -> Duration {
+        match self {
+            Self::Now => Duration::ZERO,
+            Self::Backlog => BACKLOG_SPACING,
+            Self::Grouped => GROUP_SPACING,
+        }
+    }
+}
+
+/// The change may or may not have been committed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the server cannot write to its database: {0}")]
+pub(crate) struct Unavailable(String);
+
+/// Tells a change's author its result, once the commit is through.
+type Reply = Box<dyn FnOnce() + Send>;
+
+struct Job {
+    pace: Urgency,
+    change: Box<dyn FnOnce(&mut Draft) -> Reply + Send>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    /// Most jobs can wait, and so do not wake the task that writes.
+    hurry: Arc<Notify>,
+    fleet: watch::Receiver<Arc<Fleet>>,
+    last_failure: watch::Receiver<Unavailable>,
+    pub statistics: Arc<Statistics>,
+    pub clock: Clock,
+    pub readiness: Readiness,
+}
+
+impl Writer {
+    pub(crate) fn start(store: Store, fleet: Fleet, clock: Clock) -> Self {
+        let (jobs, queue) = mpsc::channel(QUEUE_LENGTH);
+        let (publish, fleet) = watch::channel(Arc::new(fleet));
+        let (failed, last_failure) = watch::channel(Unavailable("it is stopping".to_owned()));
+        let (statistics, hurry) = (Arc::<Statistics>::default(), Arc::<Notify>::default());
+        let readiness = Readiness::new(clock.clone(), Arc::clone(&statistics));
+        let task = Task {
+            receipt: store.is_shared().then(Receipt::new),
+            store,
+            publish,
+            failed,
+            statistics: Arc::clone(&statistics),
+            clock: clock.clone(),
+            readiness: readiness.clone(),
+            commit_timeout: COMMIT_TIMEOUTS.0,
+        };
+        tokio::spawn(task.run(Queue { jobs: queue, hurry: Arc::clone(&hurry) }));
+        Self { jobs, hurry, fleet, last_failure, statistics, clock, readiness }
+    }
+
+    /// The fleet as last committed. It never changes, and holding it stalls nobody.
+    pub(crate) fn fleet(&self) -> Arc<Fleet> {
+        Arc::clone(&self.fleet.borrow())
+    }
+
+    /// The fleet, once its revision is no longer this one.
+    pub(crate) async fn fleet_after(&self, revision: u64) -> Result<Arc<Fleet>, Unavailable> {
+        let mut fleet = self.fleet.clone();
+        let newer = fleet.wait_for(|fleet| fleet.ledger.revision != revision).await;
+        newer.map(|fleet| Arc::clone(&fleet)).map_err(|_| self.last_failure.borrow().clone())
+    }
+
+    /// Resolves if the task that writes has died, after which the server is of no use.
+    pub(crate) async fn failed(&self) {
+        self.jobs.closed().await;
+    }
+
+    /// Resolves once the change is committed and can be read.
+    pub(crate) async fn write<T: Send + 'static>(
+        &self,
+        pace: Urgency,
+        change: impl FnOnce(&mut Draft) -> T + Send + 'static,
+    ) -> Result<T, Unavailable> {
+        // A caller is better off with another server than in the queue of one that cannot write.
+        if self.readiness.has_failed()
+            && timeout(RECOVERY_WAIT, self.readiness.until(true)).await.is_err()
+        {
+            return Err(self.last_failure.borrow().clone());
+        }
+        let (tell, told) = oneshot::channel();
+        let change = Box::new(|draft: &mut Draft| -> Reply {
+            let result = change(draft);
+            // Its author may have left.
+            Box::new(|| drop(tell.send(result)))
+        });
+        // A job that is dropped, here or later, shows as a closed `told`.
+        let _ = self.jobs.send(Job { pace, change }).await;
+        if pace != Urgency::Grouped || self.jobs.capacity() == 0 {
+            self.hurry.notify_one();
+        }
+        told.await.map_err(|_| self.last_failure.borrow().clone())
+    }
+}
+
+/// The one task that writes.
+struct Task {
+    store: Store,
+    publish: watch::Sender<Arc<Fleet>>,
+    failed: watch::Sender<Unavailable>,
+    statistics: Arc<Statistics>,
+    clock: Clock,
+    readiness: Readiness,
+    /// `None` for a store that cannot be put back while the server runs.
+    receipt: Option<Receipt>,
+    commit_timeout: Duration,
+}
+
+impl Task {
+    async fn run(mut self, mut queue: Queue) {
+        let (mut start, mut last_success) = (Instant::now(), Instant::now());
+        let mut last_probe = None::<Instant>;
+        while let Some(mut group) = queue.gather(start).await {
+            start = Instant::now();
+            let mut replies = Vec::new();
+            let readiness = self.readiness.clone();
+            let committed = readiness.watch_for_stall(self.commit(&mut group, &mut replies)).await;
+            self.statistics.commit_micros.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+            match committed {
+                Ok((fleet, tally)) => {
+                    self.statistics.commits.fetch_add(1, Relaxed);
+                    self.publish.send_replace(Arc::new(fleet));
+                    self.statistics.add(tally);
+                    last_success = Instant::now();
+                    if !readiness.has_failed() {
+                        readiness.set_ready();
+                    } else if last_probe.is_none_or(|last| last.elapsed() >= IDLE_SPACING) {
+                        last_probe = Some(Instant::now());
+                        self.probe_room().await;
+                    }
+                    replies.into_iter().for_each(|reply| reply());
+                }
+                // The view is untouched. If the commit went through after all, the next one catches up.
+                Err(error) => {
+                    let cause = match error.downcast_ref() {
+                        Some(sqlx::Error::PoolTimedOut) => NO_ANSWER.to_owned(),
+                        _ => error.root_cause().to_string(),
+                    };
+                    self.statistics.failed_commits.fetch_add(1, Relaxed);
+                    self.store.distrust_connections();
+                    self.clock.note_outage(last_success.elapsed());
+                    readiness.set_failed(&cause);
+                    self.failed.send_replace(Unavailable(cause));
+                }
+            }
+        }
+    }
+
+    async fn probe_room(&self) {
+        match timeout(LOCK_TIMEOUT, self.store.probe_room()).await {
+            Ok(Ok(())) => self.readiness.set_ready(),
+            _ => self.store.distrust_connections(),
+        }
+    }
+
+    async fn commit(
+        &mut self,
+        group: &mut Vec<Job>,
+        replies: &mut Vec<Reply>,
+    ) -> anyhow::Result<(Fleet, Tally)> {
+        let asked = Instant::now();
+        let mut transaction =
+            timeout(LOCK_TIMEOUT, self.store.lock()).await.ok().context(NO_ANSWER)??;
+        let known = Arc::clone(&self.publish.borrow());
+        let note_stall = |since: Instant| {
+            if millis(since.elapsed()) >= MIN_STALL {
+                self.clock.note_outage(since.elapsed());
+            }
+        };
+        let commit = async {
+            let mut was_put_back = false;
+            if let Some(receipt) = self.receipt
+                && transaction.has_lost(receipt, &known).await?
+            {
+                transaction.begin_epoch_after(&known).await?;
+                was_put_back = true;
+            }
+            let fleet = transaction.catch_up(&known).await?;
+            note_stall(asked);
+            if fleet.epoch != known.epoch {
+                self.clock.note_outage(MAX_LOST_SPAN);
+            }
+            if transaction.time.steady_ms == 0 {
+                transaction.time.steady_ms = first_steady_ms(&fleet, self.clock.now_ms());
+            }
+            let moment;
+            (moment, transaction.time) = self.clock.advance(transaction.time);
+            let mut draft = Draft::new(&fleet, moment);
+            replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
+            let (fleet, writes) = draft.finish();
+            let tally = Tally::of(&writes);
+            if let Some(receipt) = self.receipt {
+                let receipt = transaction.sign(receipt).await?;
+                transaction.commit(writes).await?;
+                self.receipt = Some(receipt);
+            } else {
+                transaction.commit(writes).await?;
+            }
+            note_stall(asked);
+            if was_put_back {
+                warn!(
+                    "the database has lost commits, as in a failover; watchers list again, and agents send again what it lacks"
+                );
+            }
+            Ok((fleet, tally))
+        };
+        let Ok(committed) = timeout(self.commit_timeout, commit).await else {
+            self.commit_timeout = (2 * self.commit_timeout).min(COMMIT_TIMEOUTS.1);
+            anyhow::bail!(NO_ANSWER);
+        };
+        self.commit_timeout = COMMIT_TIMEOUTS.0;
+        committed
+    }
+}
+
+/// In a store that has data and no steady time, the time since its last write is not proven either.
+fn first_steady_ms(fleet: &Fleet, now_ms: i64) -> i64 {
+    let heard = fleet.live.nodes().map(|(_, node)| node.heard_ms);
+    let leased = fleet.ledger.leases().map(|lease| lease.since_ms);
+    heard.chain(leased).filter(|time_ms| (1..=now_ms).contains(time_ms)).max().unwrap_or(now_ms)
+}
+
+struct Queue {
+    jobs: mpsc::Receiver<Job>,
+    hurry: Arc<Notify>,
+}
+
+impl Queue {
+    /// The jobs for one commit, once the most urgent of them is due or the group is full.
+    /// There are none if the server is idle.
+    async fn gather(&mut self, last_commit: Instant) -> Option<Vec<Job>> {
+        let Ok(first) = timeout_at(last_commit + IDLE_SPACING, self.jobs.recv()).await else {
+            return Some(Vec::new());
+        };
+        let mut group = vec![first?];
+        loop {
+            let room = QUEUE_LENGTH - group.len();
+            group.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(room));
+            let due = last_commit + group.iter().map(|job| job.pace).min()?.spacing();
+            if group.len() == QUEUE_LENGTH || Instant::now() >= due {
+                return Some(group);
+            }
+            let _ = timeout_at(due, self.hurry.notified()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+    use crate::store::Location;
+
+    async fn started() -> (Writer, Store, TempDir) {
+        let folder = TempDir::new().unwrap();
+        let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await.unwrap();
+        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Clock::default());
+        (writer, store, folder)
+    }
+
+    #[tokio::test]
+    async fn an_idle_server_finds_out_that_it_cannot_write() {
+        let (writer, store, _folder) = started().await;
+        store.close().await;
+        writer.readiness.until(false).await;
+        assert!(writer.readiness.failure().unwrap().cause.contains("closed pool"));
+    }
+
+    #[tokio::test]
+    async fn a_long_wait_for_the_lock_is_an_outage_and_the_jobs_that_waited_know_of_it() {
+        let (writer, store, _folder) = started().await;
+        let lock = store.lock().await.unwrap();
+        let job = writer.write(Urgency::Now, |draft| draft.moment.uptime_ms());
+        let hold = async {
+            writer.readiness.until(false).await;
+            drop(lock);
+        };
+        assert!(tokio::join!(job, hold).0.unwrap() < MIN_STALL);
+        assert!(writer.readiness.failure().is_none());
+    }
+}

@@ -1,0 +1,6 @@
+//! The background jobs.
+
+pub(crate) mod caretaker;
+pub(crate) mod chores;
+pub(crate) mod retention;
+pub(crate) mod webhook;

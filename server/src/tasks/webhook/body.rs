@@ -1,0 +1,64 @@
+//! What a post says.
+
+use std::collections::BTreeMap;
+
+use gpuinv_model::{Value, fields::records, hostlist, text::truncate};
+use gpuinv_proto::v1::{Event, EventKind};
+use gpuinv_terminal::escape;
+
+/// Discord's limit is 2000 characters.
+const MAX_TEXT: usize = 1900;
+
+/// `text` is for Slack, Mattermost and Teams, `content` for Discord, and `findings` for programs.
+pub(super) fn body(events: &[Event]) -> Value {
+    let state =
+        |event: &Event| if event.kind() == EventKind::FindingOpened { "opened" } else { "closed" };
+    let findings = events.iter().filter_map(|event| Some((state(event), event.finding.as_ref()?)));
+    let mut alike = BTreeMap::<_, Vec<_>>::new();
+    for (state, finding) in findings.clone() {
+        let heading = if state == "opened" { finding.severity().name() } else { "over".to_owned() };
+        alike.entry((heading, &finding.summary)).or_default().push(finding.node.as_str());
+    }
+    let lines = alike.into_iter().map(|((heading, summary), nodes)| {
+        format!("gpuinv {heading}: {}: {}", hostlist::compress(nodes), inert(summary))
+    });
+    let text = lines.collect::<Vec<_>>().join("\n");
+    let record =
+        |(state, finding): (&str, _)| records::finding(finding).with("state", state.into());
+    Value::record([
+        ("text", truncate(&text, MAX_TEXT).into()),
+        ("content", truncate(&text, MAX_TEXT).into()),
+        ("findings", findings.map(record).collect()),
+    ])
+}
+
+/// A node's words must not make a link, or call a channel.
+fn inert(text: &str) -> String {
+    escape(text).replace(['<', '['], "(").replace(['>', ']'], ")").replace('@', "(at)")
+}
+
+#[cfg(test)]
+mod tests {
+    use gpuinv_proto::v1::{Finding, Health};
+
+    use super::*;
+
+    #[test]
+    fn a_nodes_words_cannot_call_a_channel_or_overflow_a_message() {
+        let opened = |number: usize| Event {
+            kind: EventKind::FindingOpened.into(),
+            finding: Some(Finding {
+                node: "n".into(),
+                severity: Health::Warning.into(),
+                summary: format!("runs driver <!channel> @all [{number}](x)"),
+                ..Finding::default()
+            }),
+            ..Event::default()
+        };
+        let Value::Record(entries) = body(&Vec::from_iter((0..100).map(opened))) else { panic!() };
+        let text = entries[0].1.to_string();
+        assert!(text.starts_with("gpuinv warning: n: runs driver (!channel) (at)all (0)(x)\n"));
+        assert_eq!(text.len(), MAX_TEXT);
+        assert!(matches!(&entries[2].1, Value::List(findings) if findings.len() == 100));
+    }
+}
