@@ -34,7 +34,6 @@ mod report;
 mod simulated;
 mod sources;
 mod tools;
-mod whole_file;
 
 pub use commands::{definition, main};
 pub use daemon::{Agent, AgentOptions};

@@ -11,9 +11,10 @@ use std::{
 
 pub(crate) use anonymize::anonymize;
 use anyhow::{Context, anyhow, bail, ensure};
+use gpuinv_program::replace_file;
 use serde::{Deserialize, Serialize};
 
-use crate::{observations::Observations, whole_file};
+use crate::observations::Observations;
 
 const FORMAT: u32 = 1;
 const MAX_BYTES: u64 = 32 << 20;
@@ -54,8 +55,8 @@ pub(crate) fn save(path: &Path, observations: &Observations) -> anyhow::Result<(
     let json = to_json(observations)?;
     let saved = match fs::metadata(path) {
         Ok(found) if !found.is_file() => fs::write(path, json),
-        Ok(_) => path.canonicalize().and_then(|file| whole_file::replace(&file, json.as_bytes())),
-        Err(_) => whole_file::replace(path, json.as_bytes()),
+        Ok(_) => path.canonicalize().and_then(|file| replace_file(&file, json, None)),
+        Err(_) => replace_file(path, json, None),
     };
     saved.map_err(|error| anyhow!("cannot write {}: {error}; name another file", path.display()))
 }

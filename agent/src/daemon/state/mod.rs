@@ -22,7 +22,7 @@ use std::{
 };
 
 use anyhow::bail;
-use gpuinv_program::write_secret;
+use gpuinv_program::{replace_file, write_secret};
 use gpuinv_proto::Token;
 use gpuinv_terminal::escape;
 pub(crate) use options::StateOptions;
@@ -30,12 +30,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{debug, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::{
-    report::{
-        credential,
-        spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
-    },
-    whole_file,
+use crate::report::{
+    credential,
+    spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
 };
 
 pub(crate) const INSTALLATION_FILE: &str = "installation.json";
@@ -103,7 +100,11 @@ impl StateDir {
                     "another agent is using {shown}; stop it, or give this one its own --state-dir"
                 )
             }
-            Ok(lock) => Some(lock),
+            Ok(lock) => {
+                remove_unfinished_files(&path);
+                remove_unfinished_files(&path.join(SEGMENTS_FOLDER));
+                Some(lock)
+            }
             Err(error) if is_full_or_read_only(&error) => {
                 warn!("cannot write to {shown}: {error}; name another folder with --state-dir");
                 None
@@ -169,10 +170,20 @@ impl StateDir {
     /// Writes a JSON file. A failure is only logged: the spool already warns about a failing disk.
     pub(crate) fn save(&self, name: &str, value: &impl Serialize) {
         let saved = serde_json::to_vec(value).map_err(io::Error::from);
-        if let Err(error) =
-            saved.and_then(|bytes| whole_file::replace(&self.path.join(name), &bytes))
+        if let Err(error) = saved.and_then(|bytes| replace_file(&self.path.join(name), bytes, None))
         {
             debug!("cannot save {name}: {error}");
+        }
+    }
+}
+
+/// Removes the temporary files that `replace_file` left when an earlier run crashed.
+fn remove_unfinished_files(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.starts_with(".gpuinv") && name.ends_with(".unfinished") {
+            // If this fails, the next run tries again.
+            let _ = fs::remove_file(entry.path());
         }
     }
 }
@@ -187,6 +198,22 @@ mod tests {
     use rustix::io::Errno;
 
     use super::*;
+
+    #[test]
+    fn temporary_files_from_a_crash_are_removed_and_others_are_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join(SEGMENTS_FOLDER)).unwrap();
+        let names = [
+            ".gpuinvAb12Cd.unfinished",
+            "spool/.gpuinvAb12Cd.unfinished",
+            ".gpuinv",
+            "a.unfinished",
+        ];
+        let paths = names.map(|name| folder.path().join(name));
+        paths.iter().for_each(|path| fs::write(path, "").unwrap());
+        StateDir::claim(folder.path().into()).unwrap();
+        assert_eq!(paths.map(|path| path.exists()), [false, false, true, true]);
+    }
 
     #[test]
     fn a_used_up_quota_is_a_full_disk_and_a_closed_folder_is_not() {

@@ -45,13 +45,14 @@ use std::{
 };
 
 use gpuinv_model::time::{SECOND, now_ms};
+use gpuinv_program::replace_file;
 use gpuinv_proto::v1::{AgentMessage, Inventory, NodeStatus};
 use manifest::Manifests;
 pub(crate) use manifest::Offsets;
 use rustix::io::Errno;
 use tracing::{debug, warn};
 
-use crate::{clock::RunClock, whole_file};
+use crate::clock::RunClock;
 
 pub(crate) const SEGMENTS_FOLDER: &str = "spool";
 pub(crate) const MANIFESTS_FOLDER: &str = "runs";
@@ -240,8 +241,7 @@ impl Spool {
     fn write_from_memory(&mut self, folder: &Path) -> io::Result<()> {
         let write = |number, bytes: &[u8]| {
             let path = segment_path(folder, number);
-            fs::create_dir_all(folder).and_then(|()| whole_file::replace(&path, bytes))?;
-            sync_folder(folder);
+            fs::create_dir_all(folder).and_then(|()| replace_file(&path, bytes, None))?;
             File::options().append(true).open(path)
         };
         for segment in &mut self.closed {

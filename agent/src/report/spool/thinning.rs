@@ -1,11 +1,11 @@
 //! Keeps the spool within its limits. *Thinning* a segment drops its samples, and keeps its
 //! inventories and faults.
 
+use gpuinv_program::replace_file;
 use gpuinv_proto::v1::AgentMessage;
 use tracing::warn;
 
 use super::{ClosedSegment, Delivery, ReadResult, Spool, segment};
-use crate::whole_file;
 
 /// The limit on segments held in memory while the disk fails.
 const MAX_MEMORY_BYTES: u64 = 16 << 20;
@@ -68,7 +68,7 @@ impl Spool {
         let bytes = [segment::header(run), kept].concat();
         let number = self.closed[at].number;
         let on_disk =
-            self.path(number).is_some_and(|path| whole_file::replace(&path, &bytes).is_ok());
+            self.path(number).is_some_and(|path| replace_file(&path, &bytes, None).is_ok());
         self.closed[at] = ClosedSegment {
             number,
             size: bytes.len() as u64,

@@ -30,6 +30,7 @@ mod stream;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, anyhow, bail};
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use clock_sync::ClockSync;
 use gpuinv_model::{
     limits::MESSAGE_BYTES,
@@ -52,9 +53,19 @@ use tracing::{info, warn};
 
 use crate::{clock::RunClock, report::credential::Credential};
 
-const MIN_BACKOFF: Duration = Duration::from_millis(200);
-/// This must stay below the grace period that the server gives agents after its own outage.
+/// The longest wait before a reconnection. It must stay below the grace period that the server
+/// gives agents after its own outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
+
+/// The waits between connections. Jitter adds up to 100% to each one.
+fn new_backoff() -> ExponentialBackoff {
+    ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(100))
+        .with_max_delay(MAX_BACKOFF / 2)
+        .with_jitter()
+        .without_max_times()
+        .build()
+}
 
 pub(crate) async fn run(
     credential: Credential,
@@ -68,7 +79,7 @@ pub(crate) async fn run(
         clock,
         outbox,
         clock_sync: ClockSync::default(),
-        backoff: MIN_BACKOFF,
+        backoff: new_backoff(),
         last_error: None,
     };
     loop {
@@ -78,8 +89,7 @@ pub(crate) async fn run(
             warn!("{}; data is kept until the server takes it", escape(&error));
         }
         uplink.last_error = Some(error);
-        sleep(uplink.backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-        uplink.backoff = (uplink.backoff * 2).min(MAX_BACKOFF);
+        sleep(uplink.backoff.next().unwrap_or(MAX_BACKOFF)).await;
     }
 }
 
@@ -89,7 +99,7 @@ struct Uplink {
     clock: RunClock,
     outbox: Arc<Outbox>,
     clock_sync: ClockSync,
-    backoff: Duration,
+    backoff: ExponentialBackoff,
     last_error: Option<String>,
 }
 
@@ -127,7 +137,7 @@ impl Uplink {
             self.send(&mut stream, batch).await?;
             if std::mem::take(&mut first) {
                 info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
-                self.backoff = MIN_BACKOFF;
+                self.backoff = new_backoff();
                 self.last_error = None;
             }
         }
@@ -197,5 +207,19 @@ fn empty_if_too_large(message: &mut AgentMessage) {
         warn!("a message is over the limit of {MESSAGE_BYTES} bytes, and is dropped");
         let (sequence, time_ms) = (message.sequence, message.time_ms);
         *message = AgentMessage { sequence, time_ms, ..AgentMessage::default() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_backoff_doubles_up_to_its_limit_and_never_ends() {
+        let mut backoff = new_backoff();
+        for min_ms in [100, 200, 400, 800, 1600, 3200].into_iter().chain([4000; 100]) {
+            let wait_ms = backoff.next().unwrap().as_millis();
+            assert!((min_ms..=2 * min_ms).contains(&wait_ms), "{wait_ms} ms for {min_ms}");
+        }
     }
 }

@@ -57,7 +57,7 @@ impl Nfd {
         }
         text.extend(labels.iter().map(|(name, value)| format!("nvidia.com/{name}={value}\n")));
         match &self.file {
-            Some(path) => replace_file(path, &text, 0o644)
+            Some(path) => replace_file(path, &text, Some(0o644))
                 .with_context(|| format!("cannot write {}", path.display())),
             None => Ok(print(&text)?),
         }
