@@ -4,6 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Context;
 use clap::Args;
+use gpuinv_client::{Client, Outage};
 use gpuinv_model::time;
 use gpuinv_program::{NotFound, NothingFits, note};
 use gpuinv_proto::v1::{
@@ -13,8 +14,6 @@ use gpuinv_proto::v1::{
 use gpuinv_terminal::progress;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::Streaming;
-
-use crate::client::{Client, Outage};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// A lease that cannot be released expires.
@@ -30,7 +29,7 @@ pub(crate) struct WaitArgs {
     max_wait: Option<Duration>,
 }
 
-/// While it waits it also outlasts the server's outages, under a key that makes asking again safe.
+/// With `--wait`, it also retries through server outages. An idempotency key makes the retries safe.
 pub(crate) async fn acquire(
     client: &Client,
     mut request: AcquireLeaseRequest,
@@ -64,13 +63,13 @@ struct Waiter<'a> {
     client: &'a Client,
     request: &'a AcquireLeaseRequest,
     call: Option<Streaming<WaitForLeaseResponse>>,
-    /// It keeps the place when the call has to be made again.
+    /// Sent with a repeated call, so that the waiter keeps its position.
     since_ms: Option<i64>,
     told: bool,
 }
 
 impl Waiter<'_> {
-    /// Meanwhile it keeps `reason` up to date with why it waits.
+    /// Updates `reason` with why the request is still waiting.
     async fn wait_for_turn(&mut self, reason: &mut anyhow::Error) -> anyhow::Result<()> {
         loop {
             match self.next_response().await {
@@ -92,7 +91,7 @@ impl Waiter<'_> {
         }
     }
 
-    /// It leaves the call open only if that has answered.
+    /// The call is kept for the next response only if this one arrived.
     async fn next_response(&mut self) -> anyhow::Result<Option<WaitForLeaseResponse>> {
         let mut call = match self.call.take() {
             Some(call) => call,
@@ -110,7 +109,7 @@ impl Waiter<'_> {
     }
 }
 
-/// The revision that they show, and the allotments whole.
+/// Returns the revision, and the allotments with all their details.
 pub(crate) async fn list_allotments(
     client: &Client,
     subject: Subject,
@@ -173,7 +172,7 @@ fn claim_again(lease: &Lease, first: AcquireLeaseRequest) -> AcquireLeaseRequest
     }
 }
 
-/// A failure only draws a remark, so that the exit status stays that of the job.
+/// A failure is only printed, so that the exit status stays that of the job.
 pub(crate) async fn release(client: &Client, lease: Lease) {
     let request = ReleaseLeaseRequest { id: lease.id, owner: lease.owner, force: false };
     match timeout(RELEASE_TIMEOUT, client.call(client.scheduler().release_lease(request))).await {

@@ -1,17 +1,14 @@
 //! The `gpuinv` program: a gRPC client, and `up`, which embeds a server and an agent.
 
-mod client;
 mod commands;
-mod gathering;
+mod details;
 mod leasing;
 mod nagios;
 mod overview;
-mod picking;
 mod render;
-mod saved;
+mod selector_args;
 mod top;
 mod user;
-mod whereto;
 
 use std::process::ExitCode;
 

@@ -1,5 +1,5 @@
-//! Telling a Nagios check by its command line, which need not parse. Nagios would take the usual
-//! exit status of a mistake for "critical".
+//! Recognises a Nagios check even if its command line does not parse. Nagios would read the usual
+//! exit status of a usage error as "critical".
 
 use std::ffi::OsString;
 

@@ -1,9 +1,8 @@
-//! The list of nodes or GPUs that people get.
+//! The default columns of `gpuinv nodes` and `gpuinv gpus`.
 
+use gpuinv_client::Client;
 use gpuinv_model::{Table, Value};
 use gpuinv_proto::v1::{QueryRequest, Subject};
-
-use crate::client::Client;
 
 const NODE_COLUMNS: &str = "name health gpu_count gpus_ok gpus_available models drivers last_seen \
     stale paused cordoned failing_sources simulated";
@@ -11,7 +10,7 @@ const GPU_COLUMNS: &str = "node pci model memory driver state health stale avail
     util memory_used temp power simulated";
 const PAST_GPU_COLUMNS: &str =
     "node pci model memory driver state health stale serial uuid simulated";
-/// These are left out while they have nothing to say.
+/// Columns that are left out while all their values are unknown, false or empty.
 const RARE_COLUMNS: [&str; 6] =
     ["stale", "paused", "cordoned", "failing_sources", "simulated", "last_seen"];
 

@@ -29,7 +29,7 @@ pub fn finish(result: anyhow::Result<ExitCode>) -> ExitCode {
     result.unwrap_or_else(|error| report(error).into())
 }
 
-/// A check's status stands even if nobody reads what it has printed, where other answers give 0.
+/// A check keeps its exit status even if standard output is closed. Other commands then exit with 0.
 pub fn verdict(printed: anyhow::Result<()>, status: u8) -> anyhow::Result<ExitCode> {
     match printed {
         Err(error) if !is_closed_pipe(&error) => Err(error),

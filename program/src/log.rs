@@ -14,7 +14,7 @@ use gpuinv_terminal::{escape, progress, tty};
 
 /// One line on standard error, for people.
 pub fn note(line: &str) {
-    // With standard error closed there is nobody left to tell.
+    // If standard error is closed, the failure cannot be reported anywhere.
     progress::aside(|| drop(writeln!(io::stderr(), "{}", escape(line))));
 }
 

@@ -5,7 +5,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// A fleet needs a connection for each node, and the usual soft limit is 1024.
 pub fn raise_open_file_limit() {
     let limit = getrlimit(Resource::Nofile);
-    // The soft limit that stays may well be enough.
+    // If this fails, the old soft limit may still be enough.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }
 

@@ -1,4 +1,4 @@
-//! A user's command, which is to see signals and to end as it would if it ran alone.
+//! Runs a user's command, so that it gets signals and exits as it would if it ran alone.
 
 mod supervisor;
 
@@ -49,7 +49,7 @@ impl Workload {
     }
 
     fn spawn(command: &mut Command) -> io::Result<Self> {
-        // A listener would undo `nohup`, for the command too.
+        // Listening for an ignored signal would undo `nohup`, for the command too.
         let heeded = PASSED_ON.into_iter().filter(|&signal| !is_ignored(signal));
         let listen =
             |signal: Signal| Ok((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));

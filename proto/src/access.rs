@@ -28,9 +28,9 @@ use tonic::{
 
 use crate::{ServerUrl, Token, cause::root_cause, tls, url::Scheme};
 
-/// For each address.
+/// How long connecting to one server may take.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// With nowhere else to go, a connection is given up late.
+/// With a single server, a silent connection is kept longer, since there is no other to try.
 const ONE_SERVER: Keepalive =
     Keepalive { interval: Duration::from_secs(30), timeout: Duration::from_secs(15) };
 const SEVERAL_SERVERS: Keepalive =
@@ -46,15 +46,15 @@ struct Keepalive {
     timeout: Duration,
 }
 
-/// It connects again by itself, to the next server.
+/// A channel that reconnects by itself, to the next server.
 pub type Connection = InterceptedService<Channel, Bearer>;
 
-/// Where the servers are, and what to show them.
+/// Where the servers are, and the token for them.
 #[derive(Clone, Debug)]
 pub struct Access {
     servers: Arc<[ServerUrl]>,
     pub token: Option<Token>,
-    /// Each try begins one further, so a server that connects and then fails is not stuck to.
+    /// Each attempt starts at the next server, so that a client leaves one that accepts connections and then fails.
     tries: Arc<AtomicUsize>,
     keepalive: Keepalive,
 }
@@ -88,8 +88,8 @@ impl Access {
         Self { servers: servers.into(), token, tries: Arc::default(), keepalive }
     }
 
-    /// Leaves a silent server in time to be heard by another within `limit`. Whoever gets an answer
-    /// three times within the limit sends no pings.
+    /// Leaves a silent server in time to be heard by another within `limit`. A client that gets an answer
+    /// three times within the limit never needs to ping.
     pub fn moving_within(mut self, limit: Duration) -> Self {
         if self.servers.len() > 1 {
             self.keepalive = Keepalive {

@@ -15,7 +15,7 @@ pub use {
     access::{Access, Bearer, ConnectError, Connection},
     cause::status_cause,
     tls::{PINNED_NAME, SERVER_NAME},
-    token::{Sha256, Token, sha256},
+    token::{ADMIN_TOKEN_FILE, Sha256, Token, sha256},
     url::{DEFAULT_PORT, ServerUrl},
 };
 

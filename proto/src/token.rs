@@ -5,6 +5,9 @@ use std::{fmt, fs::File, io::Read, path::Path, str::FromStr};
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 
+/// Where in its data folder a server leaves the first admin token.
+pub const ADMIN_TOKEN_FILE: &str = "admin.token";
+
 const PREFIX: &str = "gpuinv_";
 
 pub type Sha256 = [u8; 32];

@@ -39,7 +39,7 @@ pub fn details<S: Subject>(fields: &[Field<S>], row: &S::Row<'_>) -> String {
     text + &tables
 }
 
-/// A table under a heading, without the columns that say nothing. Empty for no rows.
+/// A table under a heading, without the columns that are empty in every row. Empty for no rows.
 pub fn indented(heading: &str, mut table: Table) -> String {
     if table.rows.is_empty() {
         return String::new();

@@ -4,16 +4,16 @@ use std::borrow::Cow;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-/// Between two columns.
+/// The gap between two columns.
 pub const GAP: usize = 2;
 /// Text is not squeezed below this, unless it stands alone.
 const NARROWEST_TEXT: usize = 22;
 /// A word up to this long, such as a UUID, stays in one piece so that it can be copied.
 const MAX_WHOLE_WORD: usize = 40;
-/// The columns that a narrow table does without first. After them it loses those on its right.
+/// The columns that a narrow table drops first. After them it drops columns from the right.
 const MINOR: &str =
     "uuid revision note drivers driver memory author past sources serial memory_used gpus_ok since";
-/// The columns that it gives up last, for they are its point or say that the rest is not current.
+/// The columns that a narrow table drops last: the main results, and those that mark data as stale.
 const MAJOR: &str = "summary help reason evidence count expires stale";
 
 /// The room that a column asks for.
@@ -26,7 +26,7 @@ pub struct Need<'a> {
 
 impl<'a> Need<'a> {
     /// `cells` include the heading.
-    pub fn of<'c>(name: &'a str, cells: impl IntoIterator<Item = &'c str>) -> Self {
+    pub fn measure<'c>(name: &'a str, cells: impl IntoIterator<Item = &'c str>) -> Self {
         let (mut most, mut word) = (1, 0);
         for cell in cells {
             most = most.max(cell.width());
@@ -104,7 +104,7 @@ mod tests {
         let prose = "word ".repeat(10);
         let needs =
             [("node", "gpu001"), ("driver", "550.90.07"), ("temp", "80°C"), ("summary", &prose)]
-                .map(|(name, cell)| Need::of(name, [cell]));
+                .map(|(name, cell)| Need::measure(name, [cell]));
         assert_eq!(widths(&needs, 200), [Some(6), Some(9), Some(4), Some(50)]);
         assert_eq!(widths(&needs, 50), [Some(6), Some(9), Some(4), Some(25)]);
         assert_eq!(widths(&needs, 40), [Some(6), None, Some(4), Some(26)]);

@@ -29,7 +29,7 @@ pub(crate) fn table_within(table: &Table, room: Option<usize>) -> String {
     let mut columns: Vec<_> = (0..table.columns.len()).map(|at| column_texts(table, at)).collect();
     let needs = table.columns.iter().zip(&columns);
     let needs =
-        needs.map(|(column, cells)| Need::of(&column.name, cells.iter().map(String::as_str)));
+        needs.map(|(column, cells)| Need::measure(&column.name, cells.iter().map(String::as_str)));
     let widths = room.map(|room| fit::widths(&Vec::from_iter(needs), room));
     let (shown, left_out): (Vec<_>, Vec<_>) =
         (0..columns.len()).partition(|&at| widths.as_ref().is_none_or(|all| all[at].is_some()));

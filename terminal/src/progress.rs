@@ -49,14 +49,14 @@ pub fn update(activity: &str) {
     line().iter_mut().for_each(|line| line.activity = escape(activity).into_owned());
 }
 
-/// Leaves the terminal to something else.
+/// Erases the progress line, and shows no more.
 pub fn end() {
     let mut line = line();
     line.iter_mut().for_each(Line::erase);
     *line = None;
 }
 
-/// An answer shows its own progress, unless it goes into a file.
+/// Ends the progress line once output reaches the terminal. It stays while output goes to a file.
 pub(crate) fn end_for_answer() {
     let target = || File::from(io::stdout().as_fd().try_clone_to_owned().ok()?).metadata().ok();
     if !target().is_some_and(|stdout| stdout.is_file()) {
@@ -100,7 +100,7 @@ impl Line {
 
     fn erase(&mut self) {
         if std::mem::take(&mut self.is_drawn) {
-            // Whatever is written next meets the same fault, and can tell of it.
+            // An error is ignored here. The next write will meet it too, and report it.
             let _ = io::stderr().write_all(ERASE.as_bytes());
         }
     }

@@ -9,7 +9,7 @@ use tokio::{io::Interest, net::unix::pipe::Sender};
 
 use crate::{escape, progress};
 
-/// The reader of standard output has seen enough. Any other broken pipe is a failure.
+/// The reader of standard output has closed the pipe. Any other broken pipe is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub struct ClosedPipe;
@@ -24,12 +24,12 @@ pub fn print(text: &str) -> io::Result<()> {
     })
 }
 
-/// Writes one line, with whatever in it could act on a terminal spelt out.
+/// Writes one line, with control characters escaped.
 pub fn print_line(line: &str) -> io::Result<()> {
     print(&format!("{}\n", escape(line)))
 }
 
-/// Resolves when the reader of standard output has gone, for a program that may have long nothing to write.
+/// Resolves when the reader of standard output has gone, for a program that may write nothing for a long time.
 pub async fn reader_gone() {
     // The checked form would make writes non-blocking. A file is refused, and has no reader to lose.
     match io::stdout().as_fd().try_clone_to_owned().and_then(Sender::from_owned_fd_unchecked) {

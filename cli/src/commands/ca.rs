@@ -2,10 +2,9 @@
 
 use anyhow::ensure;
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::IdentifyRequest;
 use gpuinv_terminal::print_line;
-
-use crate::client::Client;
 
 /// Print the server's CA certificate as PEM, for clients other than gpuinv's own
 #[derive(Args)]

@@ -1,12 +1,12 @@
 //! `gpuinv cordon` and `uncordon`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::{CordonRequest, UncordonRequest};
 
 use crate::{
-    client::Client,
-    picking::{Picking, parse_millis},
     render::print_changed,
+    selector_args::{SelectorArgs, parse_millis},
     user::user,
 };
 
@@ -17,7 +17,7 @@ use crate::{
 )]
 pub(super) struct Cordon {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Why; it is shown wherever the cordon is
     #[arg(long, short, value_name = "TEXT")]
     reason: String,
@@ -31,13 +31,13 @@ pub(super) struct Cordon {
 #[command(after_help = "Example:\n  gpuinv uncordon gpu01")]
 pub(super) struct Uncordon {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
 }
 
 impl Cordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let request = CordonRequest {
-            selection: self.picking.selection(),
+            selection: self.selector.selection(),
             reason: self.reason,
             ttl_ms: self.ttl_ms,
             author: user(),
@@ -48,7 +48,7 @@ impl Cordon {
 
 impl Uncordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let request = UncordonRequest { selection: self.picking.selection(), author: user() };
+        let request = UncordonRequest { selection: self.selector.selection(), author: user() };
         print_changed("Uncordoned", client.call(client.admin().uncordon(request)).await?.changed)
     }
 }

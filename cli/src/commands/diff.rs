@@ -1,11 +1,12 @@
 //! `gpuinv diff`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::time::parse_time;
 use gpuinv_proto::v1::DiffRequest;
 use gpuinv_terminal::Output;
 
-use crate::{client::Client, picking::Where, render};
+use crate::{render, selector_args::Where};
 
 /// Show what differs between the inventories of two times
 #[derive(Args)]
@@ -28,7 +29,7 @@ pub(super) struct Diff {
 impl Diff {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let request = DiffRequest {
-            selection: self.filter.of(Vec::new()),
+            selection: self.filter.with_targets(Vec::new()),
             from_ms: self.from,
             to_ms: self.to,
         };

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use clap::Args;
+use gpuinv_client::{Client, Outage};
 use gpuinv_model::time::parse_time;
 use gpuinv_program::note;
 use gpuinv_proto::v1::{EventKind, ListEventsRequest};
 use gpuinv_terminal::{Output, progress, reader_gone};
 
 use crate::{
-    client::{Client, Outage},
-    picking::Picking,
     render::{self, EventFeed},
+    selector_args::SelectorArgs,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -25,7 +25,7 @@ const BRIEF_LIMIT: u32 = 100;
 )]
 pub(super) struct Events {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// From this time: an age such as 90m or 7d, a date, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     since: Option<i64>,
@@ -57,7 +57,7 @@ impl Events {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let brief = self.since.is_none() && (self.output.for_people() || self.follow);
         let request = ListEventsRequest {
-            selection: self.picking.selection(),
+            selection: self.selector.selection(),
             since_ms: self.since,
             until_ms: self.until,
             kinds: self.kinds.iter().map(|&kind| kind.into()).collect(),

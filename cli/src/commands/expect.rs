@@ -1,9 +1,10 @@
 //! `gpuinv expect`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::ExpectRequest;
 
-use crate::{client::Client, render::print_changed, user::user};
+use crate::{render::print_changed, user::user};
 
 /// Declare nodes, so that one that never joins, or has too few GPUs, is a finding
 #[derive(Args)]

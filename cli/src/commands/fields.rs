@@ -1,11 +1,10 @@
 //! `gpuinv fields`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::Table;
 use gpuinv_proto::v1::ListFieldsRequest;
 use gpuinv_terminal::Output;
-
-use crate::client::Client;
 
 /// List the fields that --where, --columns, --sort and --group-by can name
 #[derive(Args)]

@@ -3,12 +3,13 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::{text::counted, time::parse_time};
 use gpuinv_program::{note, verdict};
 use gpuinv_proto::v1::{ListFindingsRequest, ListFindingsResponse};
 use gpuinv_terminal::{Output, print};
 
-use crate::{client::Client, nagios, picking::Picking, render};
+use crate::{nagios, render, selector_args::SelectorArgs};
 
 /// List what is wrong, worst first, with the evidence and what to do
 #[derive(Args)]
@@ -17,7 +18,7 @@ use crate::{client::Client, nagios, picking::Picking, render};
 )]
 pub(super) struct Health {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Only findings of these rules
     #[arg(long = "rule", value_name = "RULE,...", value_delimiter = ',')]
     rules: Vec<String>,
@@ -38,7 +39,7 @@ impl Health {
     pub(super) async fn execute(self, client: anyhow::Result<Client>) -> anyhow::Result<ExitCode> {
         if self.check {
             return Ok(self.check(client).await.unwrap_or_else(|error| {
-                // The status tells Nagios enough, should this fail too.
+                // If printing fails too, the exit status is enough for Nagios.
                 let _ = print(&render::nagios_unknown(&format!("{error:#}")));
                 nagios::UNKNOWN.into()
             }));
@@ -70,7 +71,7 @@ impl Health {
 
     async fn ask(&self, client: &Client) -> anyhow::Result<ListFindingsResponse> {
         let request = ListFindingsRequest {
-            selection: self.picking.at(self.at),
+            selection: self.selector.at(self.at),
             rules: self.rules.clone(),
             include_muted: self.all,
         };

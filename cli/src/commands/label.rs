@@ -2,10 +2,11 @@
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::limits::parse_label;
 use gpuinv_proto::v1::LabelRequest;
 
-use crate::{client::Client, picking::Where, render::print_changed, user::user};
+use crate::{render::print_changed, selector_args::Where, user::user};
 
 /// Set and remove labels of nodes and cards
 #[derive(Args)]
@@ -42,7 +43,7 @@ impl Label {
             !request.set.is_empty() || !request.remove.is_empty(),
             "give a KEY=VALUE to set, or --remove KEY"
         );
-        request.selection = self.filter.of(targets);
+        request.selection = self.filter.with_targets(targets);
         print_changed(
             "Changed the labels of",
             client.call(client.admin().label(request)).await?.changed,

@@ -1,6 +1,7 @@
 //! `gpuinv lease`
 
 use clap::{Args, Subcommand};
+use gpuinv_client::Client;
 use gpuinv_model::Value;
 use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{
@@ -9,12 +10,11 @@ use gpuinv_proto::v1::{
 };
 use gpuinv_terminal::Output;
 
-use super::wish::Wish;
+use super::demand_args::DemandArgs;
 use crate::{
-    client::Client,
     leasing::{self, WaitArgs},
-    picking::parse_millis,
     render,
+    selector_args::parse_millis,
     user::user,
 };
 
@@ -42,7 +42,7 @@ enum Action {
         #[arg(value_name = "TARGET", required_unless_present = "gpus", conflicts_with_all = ["gpus", "nodes", "within", "mig", "filters"])]
         targets: Vec<String>,
         #[command(flatten)]
-        wish: Wish,
+        demand: DemandArgs,
         /// How long it lasts unless renewed
         #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = parse_millis)]
         ttl: i64,
@@ -85,9 +85,9 @@ impl Lease {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let (mut scheduler, owner) = (client.scheduler(), self.owner.clone().unwrap_or_else(user));
         match self.action {
-            Action::Acquire { targets, wish, ttl, key, note, wait } => {
+            Action::Acquire { targets, demand, ttl, key, note, wait } => {
                 let request = AcquireLeaseRequest {
-                    demand: wish.demand(),
+                    demand: demand.demand(),
                     targets,
                     ttl_ms: ttl,
                     owner,
@@ -118,7 +118,7 @@ impl Lease {
                 for mut lease in client.all(scheduler.list_leases(request), |it| it.leases).await? {
                     match leasing::complete(client, &mut lease).await {
                         Ok(()) => leases.push(lease),
-                        // It has ended since it was listed.
+                        // The lease has ended since it was listed.
                         Err(error) if error.is::<NotFound>() => {}
                         Err(error) => return Err(error),
                     }

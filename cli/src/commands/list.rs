@@ -1,11 +1,12 @@
 //! `gpuinv nodes` and `gpus`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::time::parse_time;
 use gpuinv_proto::v1::{QueryRequest, Subject};
 use gpuinv_terminal::{Format, Output};
 
-use crate::{client::Client, overview::overview, picking::Picking, render};
+use crate::{overview::overview, render, selector_args::SelectorArgs};
 
 /// List nodes
 #[derive(Args)]
@@ -33,7 +34,7 @@ pub(super) struct Gpus {
 #[derive(Args)]
 struct Listing {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// As it was at this time: an age such as 7d, a date, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
@@ -81,7 +82,7 @@ impl Listing {
         let Self { columns, sort, limit, group_by, output, .. } = self;
         let mut request = QueryRequest {
             subject: subject.into(),
-            selection: self.picking.at(self.at),
+            selection: self.selector.at(self.at),
             columns,
             sort,
             limit,

@@ -4,11 +4,10 @@ use std::io::{BufRead, IsTerminal, Read, stdin};
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
+use gpuinv_client::{Client, ConnectionArgs, saved::save_login};
 use gpuinv_program::note;
 use gpuinv_proto::{Access, ServerUrl, Token, v1::IdentifyRequest};
 use gpuinv_terminal::print_line;
-
-use crate::{client::Client, saved::save_login, whereto::Whereto};
 
 /// Save a server and a token for this user's later commands
 #[derive(Args)]
@@ -20,11 +19,11 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub(super) async fn execute(self, whereto: &Whereto) -> anyhow::Result<()> {
+    pub(super) async fn execute(self, connection: &ConnectionArgs) -> anyhow::Result<()> {
         let servers =
-            if self.addresses.is_empty() { whereto.servers.clone() } else { self.addresses };
+            if self.addresses.is_empty() { connection.servers.clone() } else { self.addresses };
         ensure!(!servers.is_empty(), "name the server, as in: gpuinv login head.example.org");
-        let token = match whereto.token.read()? {
+        let token = match connection.token.read()? {
             Some(token) => Some(token),
             None => ask_for_token()?,
         };

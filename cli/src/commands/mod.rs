@@ -2,6 +2,7 @@
 
 mod ca;
 mod cordon;
+mod demand_args;
 mod diff;
 mod events;
 mod expect;
@@ -25,14 +26,12 @@ mod tests;
 mod token;
 mod top;
 mod up;
-mod wish;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use gpuinv_client::{Client, ConnectionArgs};
 use gpuinv_terminal::progress;
-
-use crate::{client::Client, whereto::Whereto};
 
 /// Which GPUs a cluster has, which can be trusted right now, and what changed
 #[derive(Parser)]
@@ -46,7 +45,7 @@ use crate::{client::Client, whereto::Whereto};
 )]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    whereto: Whereto,
+    connection: ConnectionArgs,
     #[command(subcommand)]
     command: Command,
 }
@@ -82,9 +81,9 @@ enum Command {
 
 impl Arguments {
     pub(crate) async fn execute(self) -> anyhow::Result<ExitCode> {
-        let server_is_named = !self.whereto.servers.is_empty();
+        let server_is_named = !self.connection.servers.is_empty();
         let client = async {
-            let accesses = self.whereto.accesses()?;
+            let accesses = self.connection.accesses()?;
             progress::show("Waiting for the server");
             Client::connect(accesses).await
         };
@@ -112,7 +111,7 @@ impl Arguments {
             Command::Retire(retire) => retire.execute(&client.await?).await?,
             Command::Rename(rename) => rename.execute(&client.await?).await?,
             Command::Token(token) => token.execute(&client.await?).await?,
-            Command::Login(login) => login.execute(&self.whereto).await?,
+            Command::Login(login) => login.execute(&self.connection).await?,
             Command::Ca(ca) => ca.execute(&client.await?).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -1,11 +1,12 @@
 //! `gpuinv place`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::list_allotments_request::Subject;
 use gpuinv_terminal::Output;
 
-use super::wish::Wish;
-use crate::{client::Client, leasing, render};
+use super::demand_args::DemandArgs;
+use crate::{leasing, render};
 
 /// Choose available GPUs for a job, without holding them
 #[derive(Args)]
@@ -14,14 +15,14 @@ use crate::{client::Client, leasing, render};
 #[command(mut_arg("gpus", |gpus| gpus.required(true)))]
 pub(super) struct Place {
     #[command(flatten)]
-    wish: Wish,
+    demand: DemandArgs,
     #[command(flatten)]
     output: Output,
 }
 
 impl Place {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let demand = Subject::Demand(self.wish.demand().unwrap_or_default());
+        let demand = Subject::Demand(self.demand.demand().unwrap_or_default());
         let (revision, allotments) = leasing::list_allotments(client, demand).await?;
         render::print_placement(self.output, revision, &allotments)
     }

@@ -1,9 +1,10 @@
 //! `gpuinv rename`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::RenameRequest;
 
-use crate::{client::Client, render::print_changed, user::user};
+use crate::{render::print_changed, user::user};
 
 /// Carry a node's labels, cordon, expectation and history over to its new name
 #[derive(Args)]

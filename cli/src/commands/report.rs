@@ -2,6 +2,7 @@
 
 use anyhow::ensure;
 use clap::{Args, ValueEnum};
+use gpuinv_client::Client;
 use gpuinv_model::{
     Column, Table, Value, ValueType,
     time::{self, now_ms, parse_age, parse_time},
@@ -9,7 +10,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
 use gpuinv_terminal::{Format, Output, print};
 
-use crate::{client::Client, picking::Picking, render};
+use crate::{render, selector_args::SelectorArgs};
 
 /// Report on capacity, versions, utilisation, energy or idle GPUs
 #[derive(Args)]
@@ -22,7 +23,7 @@ pub(super) struct Report {
     #[arg(value_enum, ignore_case = true)]
     kind: Kind,
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// One row for each value of these, such as node or label.rack [default: model]
     #[arg(
         long,
@@ -120,7 +121,7 @@ impl Report {
         let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
         MakeReportRequest {
             kind: ReportKind::from(self.kind).into(),
-            selection: self.picking.at(self.at),
+            selection: self.selector.at(self.at),
             group_by: if needs_nodes { vec!["node".to_owned()] } else { self.by.clone() },
             since_ms: self.since.or(idle_since_ms),
             until_ms: self.until,

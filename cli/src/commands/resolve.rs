@@ -2,12 +2,13 @@
 
 use anyhow::bail;
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::text::counted;
 use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{Resolution, ResolveRequest};
 use gpuinv_terminal::print_line;
 
-use crate::{client::Client, picking::Picking, user::user};
+use crate::{selector_args::SelectorArgs, user::user};
 
 const NO_SUCH_FINDING: &str = "there is no such finding; `gpuinv health --all` lists them";
 
@@ -19,7 +20,7 @@ const NO_SUCH_FINDING: &str = "there is no such finding; `gpuinv health --all` l
 )]
 pub(super) struct Resolve {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Only findings of these rules
     #[arg(long = "rule", value_name = "RULE,...", value_delimiter = ',')]
     rules: Vec<String>,
@@ -42,7 +43,7 @@ impl Resolve {
             _ => (Resolution::Clear, "Cleared"),
         };
         let request = ResolveRequest {
-            selection: self.picking.selection(),
+            selection: self.selector.selection(),
             rules: self.rules,
             resolution: resolution.into(),
             reason: self.reason.unwrap_or_default(),

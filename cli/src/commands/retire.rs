@@ -1,9 +1,10 @@
 //! `gpuinv retire`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::RetireRequest;
 
-use crate::{client::Client, picking::Picking, render::print_changed, user::user};
+use crate::{render::print_changed, selector_args::SelectorArgs, user::user};
 
 /// Take nodes or cards out of what is expected, and keep their past
 #[derive(Args)]
@@ -12,7 +13,7 @@ use crate::{client::Client, picking::Picking, render::print_changed, user::user}
 )]
 pub(super) struct Retire {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Why, for the history
     #[arg(long, short, value_name = "TEXT")]
     reason: Option<String>,
@@ -21,7 +22,7 @@ pub(super) struct Retire {
 impl Retire {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let request = RetireRequest {
-            selection: self.picking.selection(),
+            selection: self.selector.selection(),
             reason: self.reason.unwrap_or_default(),
             author: user(),
         };

@@ -6,14 +6,14 @@ use std::{ffi::OsString, process::ExitCode};
 
 use anyhow::{Context, bail};
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::text::truncate;
 use gpuinv_program::Workload;
 use gpuinv_proto::v1::{AcquireLeaseRequest, Demand};
 
 use crate::{
-    client::Client,
     leasing::{self, WaitArgs},
-    picking::{Where, parse_millis},
+    selector_args::{Where, parse_millis},
     user::user,
 };
 

@@ -4,6 +4,7 @@ use std::io::{IsTerminal, stdout};
 
 use anyhow::ensure;
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::{
     Metric, Table,
     text::{counted, did_you_mean},
@@ -14,9 +15,8 @@ use gpuinv_proto::v1::ListSamplesRequest;
 use gpuinv_terminal::{Output, RowStream, print, progress};
 
 use crate::{
-    client::Client,
-    picking::{Picking, parse_millis},
     render,
+    selector_args::{SelectorArgs, parse_millis},
 };
 
 const PLACE_COLUMNS: [&str; 3] = ["time", "node", "pci"];
@@ -28,7 +28,7 @@ const MAIN_METRICS: [&str; 6] = ["util", "memory_used", "temp", "power", "sm_clo
                         gpuinv samples gpu01 --since 30d --step 1h -o csv > gpu01.csv")]
 pub(super) struct Samples {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// From this time: an age such as 90m or 7d, a date, or RFC 3339 [default: an hour before --until]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     since: Option<i64>,
@@ -53,7 +53,7 @@ pub(super) struct Samples {
 
 impl Samples {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        ensure!(!self.picking.is_empty(), "name a TARGET, or give --where");
+        ensure!(!self.selector.is_empty(), "name a TARGET, or give --where");
         let draw =
             self.sparklines || self.output.for_people() && !self.rows && stdout().is_terminal();
         let until_ms = self.until.unwrap_or_else(now_ms);
@@ -62,7 +62,7 @@ impl Samples {
             self.step.or(draw.then(|| fitting_step(until_ms.saturating_sub(since_ms))).flatten());
         let shown = self.shown_columns(draw)?;
         let request = ListSamplesRequest {
-            selection: self.picking.selection(),
+            selection: self.selector.selection(),
             since_ms,
             until_ms: self.until,
             step_ms,

@@ -1,9 +1,10 @@
 //! `gpuinv show`
 
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_terminal::Output;
 
-use crate::{client::Client, gathering};
+use crate::details;
 
 /// Show all that is known of a node or a GPU, and a card's whole life
 #[derive(Args)]
@@ -20,7 +21,7 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let dossier = gathering::dossier(client, &self.targets).await?;
+        let dossier = details::fetch(client, &self.targets).await?;
         self.output.document(|| dossier.text(), || dossier.document(), || dossier.table())
     }
 }

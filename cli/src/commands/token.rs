@@ -3,6 +3,7 @@
 use std::io::{IsTerminal, stderr};
 
 use clap::{Args, Subcommand, ValueEnum};
+use gpuinv_client::Client;
 use gpuinv_program::note;
 use gpuinv_proto::{
     Access, ServerUrl,
@@ -10,7 +11,7 @@ use gpuinv_proto::{
 };
 use gpuinv_terminal::Output;
 
-use crate::{client::Client, picking::parse_millis, render};
+use crate::{render, selector_args::parse_millis};
 
 /// Make, list and revoke tokens
 #[derive(Args)]

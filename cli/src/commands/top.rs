@@ -4,12 +4,12 @@ use std::io::{IsTerminal, stdin, stdout};
 
 use anyhow::ensure;
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_proto::v1::Subject;
 use gpuinv_terminal::tty;
 
 use crate::{
-    client::Client,
-    picking::{Picking, parse_millis},
+    selector_args::{SelectorArgs, parse_millis},
     top::{self, Listing, Sort},
 };
 
@@ -22,7 +22,7 @@ use crate::{
 )]
 pub(super) struct Top {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Begin with the nodes, and not with the GPUs
     #[arg(long)]
     nodes: bool,
@@ -44,11 +44,11 @@ impl Top {
             "top needs a terminal that it can draw on; use `ssh -t`, or `gpuinv gpus` in a script"
         );
         let listing = Listing {
-            filter: self.picking.filter.text(),
+            filter: self.selector.filter.text(),
             sort: Sort::from(self.sort.as_str()),
             ..Listing::new(
                 if self.nodes { Subject::Nodes } else { Subject::Gpus },
-                self.picking.targets,
+                self.selector.targets,
             )
         };
         top::watch(&client.await?, listing, self.every).await

@@ -1,4 +1,4 @@
-//! What an administrator's order has changed.
+//! What an administrator's command has changed.
 
 use gpuinv_model::{hostlist, text::counted};
 use gpuinv_proto::v1::Changed;

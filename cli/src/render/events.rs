@@ -40,7 +40,7 @@ impl EventFeed {
         let rows = |format| Self::Rows(RowStream::new(Output { format }));
         Ok(match output.format {
             Format::Table => Self::Lines,
-            // A list that never closes would be of no use to a reader of JSON.
+            // A JSON array that never closes could not be parsed.
             Format::Json | Format::Jsonl => rows(Format::Jsonl),
             Format::Csv => rows(Format::Csv),
             Format::Markdown | Format::Hostlist => {

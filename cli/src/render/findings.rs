@@ -8,10 +8,10 @@ use gpuinv_terminal::{escape, human::hanging};
 
 use super::{place::place, tables::table_of};
 
-/// Of like findings, so many have their evidence shown.
+/// How many findings of a group have their evidence shown.
 const MAX_EXAMPLES: usize = 3;
 
-/// Like findings together, in the order of the first of each.
+/// Groups findings that have the same rule and summary, in order of first appearance.
 fn alike(findings: &[Finding]) -> Vec<Vec<&Finding>> {
     let mut positions = HashMap::new();
     let mut groups: Vec<Vec<_>> = Vec::new();

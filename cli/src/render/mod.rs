@@ -2,7 +2,7 @@
 
 mod allotments;
 mod changed;
-mod dossier;
+mod details;
 mod events;
 mod findings;
 mod place;
@@ -12,7 +12,7 @@ mod tokens;
 
 pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
 pub(crate) use changed::print_changed;
-pub(crate) use dossier::Dossier;
+pub(crate) use details::Details;
 pub(crate) use events::{EventFeed, print_differences, print_events};
 pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown};
 pub(crate) use sparklines::sparklines;

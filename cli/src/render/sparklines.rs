@@ -9,9 +9,9 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 const MIN_BARS: usize = 10;
 const MAX_BARS: usize = 120;
 const WIDTH_OF_A_PIPE: usize = 120;
-/// A narrow terminal does without the first ones.
+/// The summary figures. A narrow terminal drops them from the first.
 const FIGURES: [&str; 4] = ["MIN", "MEAN", "MAX", "LAST"];
-/// The time, the node and the address.
+/// How many columns come before the metrics: the time, the node and the address.
 const BEFORE_THE_METRICS: usize = 3;
 
 /// One GPU's rows.
@@ -74,7 +74,7 @@ fn by_gpu(table: &Table) -> Vec<Series<'_>> {
     let mut gpus: Vec<Series> = Vec::new();
     for row in &table.rows {
         let [Value::Time(time_ms), node, pci, ..] = &row[..] else { continue };
-        // Rows come node by node, so their GPU is among the last.
+        // Rows come node by node, so a row's GPU is among the last ones seen.
         match gpus.iter_mut().rev().find(|gpu| (gpu.node, gpu.pci) == (node, pci)) {
             Some(gpu) => gpu.rows.push((*time_ms, row)),
             None => gpus.push(Series { node, pci, rows: vec![(*time_ms, row)] }),
@@ -88,14 +88,14 @@ impl Series<'_> {
         let line = |(at, column): (usize, &Column)| {
             let point =
                 |&(time_ms, row): &(i64, &[Value])| Some((time_ms, row.get(at)?.as_number()?));
-            Line::of(column, self.rows.iter().filter_map(point).collect())
+            Line::new(column, self.rows.iter().filter_map(point).collect())
         };
         table.columns.iter().enumerate().skip(BEFORE_THE_METRICS).filter_map(line).collect()
     }
 }
 
 impl Line {
-    fn of(column: &Column, points: Vec<(i64, f64)>) -> Option<Self> {
+    fn new(column: &Column, points: Vec<(i64, f64)>) -> Option<Self> {
         let values = || points.iter().map(|&(_, value)| value);
         let (least, most) = (values().reduce(f64::min)?, values().reduce(f64::max)?);
         let (mean, last) = (values().sum::<f64>() / points.len() as f64, values().next_back()?);
@@ -134,7 +134,7 @@ mod tests {
     #[test]
     fn unknown_is_a_gap_and_zero_is_a_bar() {
         let points = vec![(0, 0.0), (2, 100.0), (3, 40.0), (3, 80.0)];
-        let line = Line::of(&Metric::Util.column(), points).unwrap();
+        let line = Line::new(&Metric::Util.column(), points).unwrap();
         assert_eq!(line.name, "  util");
         assert_eq!(line.bars(&(0..=3), 4), "▁ █▅");
         assert_eq!(line.figures, ["0%", "55%", "100%", "80%"]);

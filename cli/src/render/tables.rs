@@ -4,7 +4,7 @@ use gpuinv_model::{Table, Value};
 use gpuinv_program::note;
 use gpuinv_terminal::Output;
 
-/// People are told that there is nothing, where programs get an empty list.
+/// For an empty table, the text format prints a message, and the others an empty list.
 pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow::Result<()> {
     if table.rows.is_empty() && output.for_people() {
         note(when_empty);
@@ -13,14 +13,14 @@ pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow
     output.table(table)
 }
 
-/// It has its columns even with no rows, for the header line of a CSV file.
+/// The table has its columns even with no rows, for the header line of a CSV file.
 pub(super) fn table_of<T: Default>(items: &[T], record: impl Fn(&T) -> Value) -> Table {
     let mut table = Table::of_records([&T::default()].into_iter().chain(items).map(record));
     table.rows.remove(0);
     table
 }
 
-/// The named columns, without those that say nothing.
+/// The named columns, without those that are empty in every row.
 pub(super) fn narrowed(mut table: Table, names: &[&str]) -> Table {
     table.retain_columns(|column, values| {
         names.contains(&column.name.as_str()) && values.into_iter().any(Value::is_known)

@@ -1,4 +1,4 @@
-//! Tokens.
+//! Tokens as text and tables.
 
 use gpuinv_model::Value;
 use gpuinv_proto::v1::TokenInfo;
@@ -6,7 +6,7 @@ use gpuinv_terminal::Output;
 
 use super::tables::{table_of, table_or};
 
-/// People get the token alone, so that they can send it to a file.
+/// The text format prints only the token, so that it can be redirected to a file.
 pub(crate) fn print_new_token(output: Output, info: &TokenInfo, token: &str) -> anyhow::Result<()> {
     output.record(token, record(info).with("token", token.into()))
 }

@@ -7,9 +7,9 @@ pub(super) struct Editor {
     /// The text on each side of the cursor.
     pub before: String,
     pub after: String,
-    /// The server is being asked whether it will do.
+    /// The server is checking the filter.
     pub is_sent: bool,
-    /// Why the server would not have it.
+    /// Why the server refused the filter.
     pub refusal: Option<String>,
 }
 

@@ -1,5 +1,6 @@
 //! The server's answer to a page's question.
 
+use gpuinv_client::Client;
 use gpuinv_model::{
     Table, Value,
     time::{MINUTE, now_ms},
@@ -7,8 +8,8 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{Finding, ListFindingsRequest, ListSamplesRequest};
 use tokio::try_join;
 
-use super::question::{Listing, Question, Sort};
-use crate::{client::Client, gathering, picking::of_targets, render};
+use super::request::{Listing, Question, Sort};
+use crate::{details, render, selector_args::select_targets};
 
 const RECENT_MS: i64 = 10 * MINUTE;
 const DRAWN: [&str; 8] =
@@ -28,7 +29,7 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    /// Of all rows, also those that were not asked for.
+    /// Totals of all rows, including those that were not fetched.
     pub(super) fn count(&self) -> usize {
         self.sum("count", None).map_or(0, |count| count as usize).max(self.table.rows.len())
     }
@@ -56,12 +57,12 @@ pub(super) async fn answer(client: &Client, question: &Question) -> anyhow::Resu
             Answer::Rows(Rows { findings, ..rows })
         }
         Question::NodeDetails(node) => {
-            Answer::Text(gathering::dossier(client, std::slice::from_ref(node)).await?.text())
+            Answer::Text(details::fetch(client, std::slice::from_ref(node)).await?.text())
         }
         Question::Gpu { node, pci } => {
             let target = [format!("{node}/{pci}")];
             let (samples, dossier) =
-                try_join!(sparklines(client, &target), gathering::dossier(client, &target))?;
+                try_join!(sparklines(client, &target), details::fetch(client, &target))?;
             Answer::Text(format!("{samples}\n{}", dossier.text()))
         }
     })
@@ -72,9 +73,9 @@ async fn rows(client: &Client, listing: &Listing) -> anyhow::Result<Rows> {
     Ok(Rows { table, sort: listing.sort.clone(), totals, findings: Vec::new() })
 }
 
-/// A muted one still explains why a GPU is not healthy.
+/// A muted finding still explains why a GPU is not healthy.
 async fn findings(client: &Client, listing: &Listing) -> anyhow::Result<Vec<Finding>> {
-    let selection = of_targets(listing.targets.clone());
+    let selection = select_targets(listing.targets.clone());
     let request =
         ListFindingsRequest { selection, include_muted: true, ..ListFindingsRequest::default() };
     client.all(client.fleet().list_findings(request), |part| part.findings).await
@@ -82,7 +83,7 @@ async fn findings(client: &Client, listing: &Listing) -> anyhow::Result<Vec<Find
 
 async fn sparklines(client: &Client, target: &[String]) -> anyhow::Result<String> {
     let request = ListSamplesRequest {
-        selection: of_targets(target.to_vec()),
+        selection: select_targets(target.to_vec()),
         since_ms: now_ms() - RECENT_MS,
         ..ListSamplesRequest::default()
     };

@@ -7,7 +7,7 @@ mod draw;
 mod editor;
 mod fetch;
 mod page;
-mod question;
+mod request;
 mod screen;
 mod state;
 #[cfg(test)]
@@ -15,14 +15,13 @@ mod tests;
 
 use std::{pin::pin, time::Duration};
 
+use gpuinv_client::Client;
 use gpuinv_model::time::now_ms;
 use gpuinv_terminal::{progress, tty};
-pub(crate) use question::{Listing, Sort};
+pub(crate) use request::{Listing, Sort};
 use screen::{Input, Screen};
-use state::{State, Wish};
+use state::{DemandArgs, State};
 use tokio::time::sleep;
-
-use crate::client::Client;
 
 /// Keeps the age on the screen true while nothing else happens.
 const REDRAW_EVERY: Duration = Duration::from_millis(500);
@@ -31,7 +30,7 @@ const SETTLE: Duration = Duration::from_millis(50);
 
 pub(crate) async fn watch(client: &Client, listing: Listing, every_ms: i64) -> anyhow::Result<()> {
     let mut state = State::new(client.access().to_string(), listing, every_ms);
-    // A mistake on the command line is told as any other command tells it.
+    // A bad target or filter is reported before the screen opens, as by any other command.
     let first = fetch::answer(client, &state.question()).await?;
     state.receive(Ok(first), now_ms());
     progress::end();
@@ -57,8 +56,8 @@ pub(crate) async fn watch(client: &Client, listing: Listing, every_ms: i64) -> a
                     Input::Stop => return Ok(()),
                     Input::Resized => break SETTLE,
                     Input::Key(key) => match state.press(key) {
-                        Some(Wish::Quit) => return Ok(()),
-                        Some(Wish::Suspend) => screen.suspend()?,
+                        Some(DemandArgs::Quit) => return Ok(()),
+                        Some(DemandArgs::Suspend) => screen.suspend()?,
                         None if state.question() != question => break SETTLE,
                         None => {}
                     },

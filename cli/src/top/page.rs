@@ -1,4 +1,4 @@
-//! One view, with its last answer and the place in it.
+//! One page of `top`, with its last answer and its cursor.
 
 use std::collections::HashMap;
 
@@ -6,23 +6,23 @@ use gpuinv_proto::v1::Subject;
 
 use super::{
     fetch::Answer,
-    question::{Listing, Question, Sort},
+    request::{Listing, Question, Sort},
 };
 
 pub(super) struct Page {
     pub question: Question,
     /// The last good answer, and when it came.
     pub answer: Option<(Answer, i64)>,
-    /// Why there is no newer one.
+    /// Why the last refresh failed.
     pub problem: Option<String>,
     /// The chosen row, or the first line of a text.
     pub cursor: usize,
     pub viewport: Viewport,
-    /// How the nodes were sorted while it lists GPUs, and the other way round.
+    /// The sort order of the other list (nodes or GPUs), kept for switching back.
     other_sort: Sort,
 }
 
-/// What drawing remembers from one picture to the next.
+/// What drawing remembers from one frame to the next.
 #[derive(Default)]
 pub(super) struct Viewport {
     pub first_row: usize,

@@ -1,4 +1,4 @@
-//! The terminal, for as long as it is taken over.
+//! Puts the terminal into raw mode, and restores it.
 
 use std::{io, mem::ManuallyDrop, thread};
 
@@ -17,7 +17,7 @@ use tokio::{
     sync::mpsc,
 };
 
-/// Each of these would otherwise end the program and leave the terminal raw.
+/// Each of these signals would otherwise end the program and leave the terminal raw.
 const ENDINGS: [Signal; 7] = [
     Signal::HUP,
     Signal::INT,
@@ -34,9 +34,9 @@ pub(super) enum Input {
     Stop,
 }
 
-/// Dropping it gives the terminal back, and so does a panic.
+/// Dropping the screen restores the terminal, and so does a panic.
 pub(super) struct Screen {
-    /// Its own `drop` panics on a terminal that has hung up.
+    /// ratatui's `drop` panics on a terminal that has hung up.
     terminal: ManuallyDrop<DefaultTerminal>,
     inputs: mpsc::Receiver<io::Result<Input>>,
 }
@@ -58,7 +58,7 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Frame)) -> anyhow::Result<()> {
-        // Pasted text and held keys get one picture, after the last of them.
+        // Pasted text and held keys cause one redraw, after the last of them.
         if self.inputs.is_empty() {
             self.terminal.draw(draw).context("cannot draw on the terminal")?;
         }

@@ -10,7 +10,7 @@ use super::{
     editor::Editor,
     fetch::Answer,
     page::Page,
-    question::{Listing, Question},
+    request::{Listing, Question},
 };
 
 /// Details read the history, which costs the server more than a list does.
@@ -28,7 +28,7 @@ pub(super) struct State {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Wish {
+pub(super) enum DemandArgs {
     Quit,
     Suspend,
 }
@@ -39,7 +39,7 @@ impl State {
         Self { server, page, below: Vec::new(), editor: None, every_ms }
     }
 
-    /// A filter that was just entered is tried here, and the page keeps its own until it has passed.
+    /// A new filter is tried here first. The page keeps its old filter until the server accepts this one.
     pub(super) fn question(&self) -> Question {
         let mut question = self.page.question.clone();
         if let Some(listing) = question.listing_mut() {
@@ -52,7 +52,7 @@ impl State {
         question
     }
 
-    /// Between an answer and the next question.
+    /// The pause between an answer and the next request.
     pub(super) fn pause(&self) -> Duration {
         Duration::from_millis(self.pause_ms().unsigned_abs())
     }
@@ -88,13 +88,13 @@ impl State {
         }
     }
 
-    pub(super) fn press(&mut self, key: KeyEvent) -> Option<Wish> {
+    pub(super) fn press(&mut self, key: KeyEvent) -> Option<DemandArgs> {
         let filter = self.page.question.listing().map(|listing| listing.filter.clone());
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL), &mut self.editor) {
             (KeyCode::Char('c'), true, _) | (KeyCode::Char('q'), false, None) => {
-                return Some(Wish::Quit);
+                return Some(DemandArgs::Quit);
             }
-            (KeyCode::Char('z'), true, _) => return Some(Wish::Suspend),
+            (KeyCode::Char('z'), true, _) => return Some(DemandArgs::Suspend),
             (KeyCode::Esc, _, Some(_)) => self.editor = None,
             (KeyCode::Enter, _, Some(editor)) if Some(editor.text()) == filter => {
                 self.editor = None

@@ -15,8 +15,8 @@ use ratatui::{
 use super::{
     draw::draw,
     fetch::{Answer, Rows},
-    question::{Listing, Question},
-    state::{State, Wish},
+    request::{Listing, Question},
+    state::{DemandArgs, State},
 };
 
 const FLEET: usize = 16_000;
@@ -185,11 +185,11 @@ fn opening_leads_to_the_gpu_and_its_node_and_back_to_the_same_row() {
     assert_eq!(state.question(), Question::NodeDetails("gpu0".into()));
     press(&mut state, [KeyCode::Esc; 4]);
     assert!(screen(&mut state, 0)[8].ends_with(" 2/16000"));
-    assert_eq!(state.press(KeyCode::Char('q').into()), Some(Wish::Quit));
+    assert_eq!(state.press(KeyCode::Char('q').into()), Some(DemandArgs::Quit));
     type_in(&mut state, "/");
     assert_eq!(
         state.press(KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)),
-        Some(Wish::Quit)
+        Some(DemandArgs::Quit)
     );
 }
 

@@ -1,6 +1,7 @@
 //! The real programs, run together as a user would run them.
 #![allow(clippy::unwrap_used)]
 
+mod auth;
 mod bad_input;
 mod bench;
 mod compatibility;
@@ -14,5 +15,4 @@ mod reference;
 mod scheduling;
 mod support;
 mod terminal;
-mod trust;
 mod up;

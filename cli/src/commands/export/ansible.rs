@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use clap::Args;
+use gpuinv_client::Client;
+use gpuinv_model::names::NodeNames;
 use gpuinv_program::NotFound;
 use gpuinv_proto::v1::GpuFacts;
 use gpuinv_terminal::{escape, print};
 use serde_json::{Map, Value, json};
 
 use super::hosts::{self, Host, works};
-use crate::{client::Client, picking::Picking};
+use crate::selector_args::SelectorArgs;
 
 /// Print a dynamic inventory for Ansible, with groups by vendor, model, driver, health and label
 #[derive(Args)]
@@ -17,7 +19,7 @@ use crate::{client::Client, picking::Picking};
                         gpuinv export ansible --host gpu01")]
 pub(super) struct Ansible {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Print all groups and the variables of all hosts, which is the default
     #[arg(long, conflicts_with = "host")]
     list: bool,
@@ -28,14 +30,16 @@ pub(super) struct Ansible {
 
 impl Ansible {
     pub(super) async fn execute(mut self, client: &Client) -> anyhow::Result<()> {
-        if self.picking.targets.is_empty() {
-            self.picking.targets.extend(self.host.clone());
+        if self.selector.targets.is_empty() {
+            self.selector.targets.extend(self.host.clone());
         }
-        let hosts = hosts::fetch(client, self.picking.selection()).await?;
+        let hosts = hosts::fetch(client, self.selector.selection()).await?;
         let answer = match &self.host {
             None => inventory(&hosts),
             Some(name) => {
-                let host = hosts.iter().find(|host| host.node.name == *name);
+                let names: NodeNames = hosts.iter().map(|host| host.node.name.as_str()).collect();
+                let meant = names.resolve(name).map_err(anyhow::Error::msg)?;
+                let host = hosts.iter().find(|host| Some(host.node.name.as_str()) == meant);
                 variables(host.ok_or_else(|| NotFound(format!("the inventory has no '{name}'")))?)
             }
         };

@@ -3,11 +3,12 @@
 
 use std::collections::HashMap;
 
+use gpuinv_client::Client;
 use gpuinv_proto::v1::{
     GpuFacts, GpuState, ListNodesRequest, Node, NodeFacts, Obstacle, Selection,
 };
 
-use crate::{client::Client, gathering::gpus_of};
+use crate::details::gpus_of;
 
 pub(super) struct Host {
     pub node: Node,

@@ -8,8 +8,7 @@ mod slurm;
 use std::process::ExitCode;
 
 use clap::{Args, Subcommand};
-
-use crate::client::Client;
+use gpuinv_client::Client;
 
 /// Write the inventory for Slurm, Ansible or Kubernetes
 #[derive(Args)]

@@ -1,11 +1,10 @@
 //! Tells which node this machine is. A name proves nothing: `gpu01.a` and `gpu01.b` both call themselves `gpu01`.
 
 use anyhow::{anyhow, bail};
+use gpuinv_client::Client;
 use gpuinv_model::limits::check_node_name;
 use gpuinv_program::{NotFound, hostname};
 use gpuinv_proto::v1::{ListNodesRequest, Node, Selection};
-
-use crate::client::Client;
 
 /// The node's exact name. `given` is the user's word, which counts unless the evidence is against it.
 pub(super) async fn find(client: &Client, given: Option<String>) -> anyhow::Result<String> {

@@ -1,21 +1,20 @@
 //! `gpuinv up`
 
-mod greeting;
+mod banner;
 
 use std::future::pending;
 
 use anyhow::Context;
+use banner::Greeting;
 use clap::Args;
 use gpuinv_agent::{Agent, AgentOptions};
+use gpuinv_client::saved;
 use gpuinv_program::{LogOptions, note};
 use gpuinv_proto::Access;
 use gpuinv_server::{Server, ServerOptions};
-use greeting::Greeting;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 use tracing::level_filters::LevelFilter;
-
-use crate::saved;
 
 const MAX_DEMO_NODES: i64 = 2000;
 
@@ -52,12 +51,12 @@ impl Up {
         let server = Server::start(self.server_options).await?;
         let access = server.local_access()?;
         let announcement = saved::announce(&access);
-        let greeting = Greeting::new(&server, &access, server_is_named || announcement.is_none())?;
+        let banner = Greeting::new(&server, &access, server_is_named || announcement.is_none())?;
 
         // The server outlives the agents, so that their last ticks are committed.
         let agents_done = CancellationToken::new();
         let serving = tokio::spawn(server.run(agents_done.clone().cancelled_owned()));
-        let reported = run_agents(&access, self.agent_options, self.demo, greeting, &stop).await;
+        let reported = run_agents(&access, self.agent_options, self.demo, banner, &stop).await;
         drop(announcement);
         agents_done.cancel();
         serving.await??;
@@ -86,7 +85,7 @@ async fn run_agents(
     access: &Access,
     options: AgentOptions,
     demo: Option<u32>,
-    greeting: Greeting,
+    banner: Greeting,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     let start = async {
@@ -99,13 +98,13 @@ async fn run_agents(
     let ticking = tokio::spawn(agent.run(stop.clone().cancelled_owned()));
     let greet_and_simulate = async {
         let Some(nodes) = demo else {
-            greeting.print(&node, &[]).await?;
+            banner.print(&node, &[]).await?;
             return pending().await;
         };
         note("Simulating a day of history...");
         let simulation = gpuinv_sim::demo(access, nodes).await?;
         let simulated: Vec<_> = simulation.seats().map(|(name, _)| name.to_owned()).collect();
-        greeting.print(&node, &simulated).await?;
+        banner.print(&node, &simulated).await?;
         simulation.run(pending()).await
     };
     let ended = stop.run_until_cancelled(greet_and_simulate).await;

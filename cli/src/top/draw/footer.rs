@@ -8,7 +8,7 @@ use ratatui::{
 };
 
 use super::{cut, joined};
-use crate::top::{editor::Editor, fetch::Answer, question::Question, state::State};
+use crate::top::{editor::Editor, fetch::Answer, request::Question, state::State};
 
 const PROMPT: &str = "where ";
 const MAX_LINES_OF_AN_ERROR: usize = 5;
@@ -26,7 +26,7 @@ pub(super) fn lines(state: &State, width: usize) -> (Vec<Line<'static>>, Option<
     (lines, cursor)
 }
 
-/// The first line wraps. The others point at a place, so they are cut.
+/// An error's first line wraps. Its other lines mark a position in the filter, so they are cut instead.
 fn error(text: &str, width: usize) -> Vec<Line<'static>> {
     let (cause, pointer) = text.split_once('\n').unwrap_or((text, ""));
     let cause = human::wrapped(&escape(cause), width);
@@ -37,7 +37,7 @@ fn error(text: &str, width: usize) -> Vec<Line<'static>> {
 fn typing(editor: &Editor, width: usize) -> (Line<'static>, Option<usize>) {
     let before = escape(&editor.before);
     let room = width.saturating_sub(PROMPT.len() + 1);
-    // Of a long filter, the part before the cursor loses its beginning.
+    // A long filter scrolls left, so that the cursor stays visible.
     let starts = before.char_indices().rev().map(|(start, _)| &before[start..]);
     let before =
         starts.take_while(|&end| Span::raw(end).width() <= room).last().unwrap_or_default();

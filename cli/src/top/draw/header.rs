@@ -10,7 +10,7 @@ use ratatui::{
 use super::{alarm, cut, joined};
 use crate::top::{
     fetch::{Answer, Rows},
-    question::Question,
+    request::Question,
     state::State,
 };
 
@@ -54,7 +54,7 @@ fn title(state: &State, now_ms: i64, width: usize) -> Line<'static> {
     line
 }
 
-/// The most telling come first, for a narrow screen loses the last.
+/// The most important totals come first, because a narrow screen drops the last.
 fn totals(rows: &Rows, subject: Subject) -> Vec<Span<'static>> {
     let noun = if subject == Subject::Nodes { "node" } else { "GPU" };
     let groups = [

@@ -1,4 +1,4 @@
-//! The state as a picture. Whatever a colour says, a word says too.
+//! Draws the state on the screen. Colour is never the only sign of anything.
 
 mod footer;
 mod header;
@@ -14,7 +14,7 @@ use ratatui::{
 
 use super::{fetch::Answer, state::State};
 
-/// The body keeps this many lines where the header and the footer would like them.
+/// The body keeps this many lines, even if the header and the footer must shrink.
 const MIN_BODY: u16 = 3;
 
 pub(super) fn draw(frame: &mut Frame, state: &mut State, now_ms: i64, coloured: bool) {
@@ -59,7 +59,7 @@ pub(super) fn draw(frame: &mut Frame, state: &mut State, now_ms: i64, coloured: 
     }
 }
 
-/// Text from elsewhere, made harmless and no wider than `width`.
+/// Text from a node or a user, escaped and no wider than `width`.
 fn cut(text: &str, width: usize) -> Span<'static> {
     Span::raw(shortened(&escape(text), width).into_owned())
 }

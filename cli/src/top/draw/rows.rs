@@ -32,7 +32,7 @@ pub(super) fn lines(
     let in_sight = &table.rows[viewport.first_row..=last.min(viewport.first_row + further)];
 
     let is_sorted_by = |column: &Column| column.name == sort.field;
-    // A flag takes room only while it is raised somewhere.
+    // A flag's column is shown only while some row has it set.
     let says_something = |&(at, column): &(usize, &Column)| {
         column.value_type != ValueType::Flag
             || is_sorted_by(column)
@@ -49,7 +49,7 @@ pub(super) fn lines(
         table.columns.iter().enumerate().filter(says_something).map(texts).collect();
     let needs = columns.iter().map(|(column, cells)| {
         let widest = viewport.widths.entry(column.name.clone()).or_default();
-        let need = Need::of(&column.name, cells.iter().map(String::as_str)).at_least(*widest);
+        let need = Need::measure(&column.name, cells.iter().map(String::as_str)).at_least(*widest);
         *widest = need.least();
         need.major_if(is_sorted_by(column))
     });

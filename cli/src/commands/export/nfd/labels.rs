@@ -26,7 +26,7 @@ pub(super) enum MigStrategy {
 struct Labels(BTreeMap<String, String>);
 
 /// The labels by name, and warnings of what they leave out.
-pub(super) fn of(
+pub(super) fn build(
     host: &Host,
     strategy: Option<MigStrategy>,
 ) -> anyhow::Result<(BTreeMap<String, String>, Vec<String>)> {

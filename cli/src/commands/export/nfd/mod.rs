@@ -6,16 +6,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail};
 use clap::Args;
+use gpuinv_client::Client;
 use gpuinv_model::time::{now_ms, rfc3339};
 use gpuinv_program::{NotFound, hostname, note, replace_file};
 use gpuinv_terminal::print;
 use labels::MigStrategy;
 
 use super::hosts;
-use crate::{
-    client::Client,
-    picking::{Picking, parse_millis},
-};
+use crate::selector_args::{SelectorArgs, parse_millis};
 
 /// Print one node's Kubernetes labels for node-feature-discovery; without a TARGET, this machine's
 #[derive(Args)]
@@ -23,7 +21,7 @@ use crate::{
                         --file /etc/kubernetes/node-feature-discovery/features.d/gpuinv")]
 pub(super) struct Nfd {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     /// Replace this file in one step, instead of printing
     #[arg(long, value_name = "FILE")]
     file: Option<PathBuf>,
@@ -37,16 +35,16 @@ pub(super) struct Nfd {
 
 impl Nfd {
     pub(super) async fn execute(mut self, client: &Client) -> anyhow::Result<()> {
-        if self.picking.is_empty() {
-            self.picking.targets.push(hostname());
+        if self.selector.is_empty() {
+            self.selector.targets.push(hostname());
         }
-        let hosts = hosts::fetch(client, self.picking.selection()).await?;
+        let hosts = hosts::fetch(client, self.selector.selection()).await?;
         let host = match &hosts[..] {
             [host] => host,
             [] => bail!(NotFound("no node matches".to_owned())),
             many => bail!("a feature file describes one node, and {} match; name one", many.len()),
         };
-        let (labels, warnings) = labels::of(host, self.mig_strategy)?;
+        let (labels, warnings) = labels::build(host, self.mig_strategy)?;
         let mut text = format!("# The GPUs of {}, from gpuinv.\n", host.node.name);
         for warning in warnings {
             note(&format!("warning: {}: {warning}", host.node.name));

@@ -1,4 +1,4 @@
-//! Holds a gres.conf against the hardware.
+//! Compares a gres.conf with the hardware.
 
 use std::collections::{BTreeSet, HashMap};
 

@@ -53,7 +53,7 @@ pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
 }
 
 impl<'a> NodeGres<'a> {
-    pub(super) fn of(host: &'a Host, types: &Types, shortfall: Option<&Finding>) -> Self {
+    pub(super) fn new(host: &'a Host, types: &Types, shortfall: Option<&Finding>) -> Self {
         let mut node = Self { name: &host.node.name, ..Self::default() };
         if host.node.stale && !host.gpus.is_empty() {
             node.cautions.push("it is stale, so this is what was last seen".to_owned());
@@ -331,7 +331,7 @@ mod tests {
         let bare = GpuFacts { model: Some("GH100".into()), minor: None, state, ..gpu(1) };
         let lent = GpuFacts { state: GpuState::Passthrough.into(), ..gpu(2) };
         let host = host(1, 8, vec![gpu(0), bare, lent]);
-        let node = NodeGres::of(&host, &Types::default(), None);
+        let node = NodeGres::new(&host, &Types::default(), None);
         assert_eq!(node.counts, [(Some("h100".to_owned()), 2)]);
         assert_eq!((node.devices.len(), node.gaps.len(), node.cautions.len()), (1, 1, 1));
     }

@@ -15,6 +15,7 @@ use std::{
 
 use clap::Args;
 use devices::NodeGres;
+use gpuinv_client::Client;
 use gpuinv_model::text::counted;
 use gpuinv_program::{note, verdict};
 use gpuinv_proto::v1::{Finding, ListFindingsRequest, Muting};
@@ -23,7 +24,7 @@ use remarks::Remarks;
 use types::Types;
 
 use super::hosts;
-use crate::{client::Client, picking::Picking};
+use crate::selector_args::SelectorArgs;
 
 /// Print Slurm's gres.conf, or check one against the hardware
 #[derive(Args)]
@@ -36,7 +37,7 @@ use crate::{client::Client, picking::Picking};
 )]
 pub(super) struct Slurm {
     #[command(flatten)]
-    picking: Picking,
+    selector: SelectorArgs,
     #[command(flatten)]
     types: Types,
     /// Print the matching Gres= of each node for slurm.conf instead
@@ -49,11 +50,11 @@ pub(super) struct Slurm {
 
 impl Slurm {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let hosts = hosts::fetch(client, self.picking.selection()).await?;
+        let hosts = hosts::fetch(client, self.selector.selection()).await?;
         let shortfalls = shortfalls(client).await?;
         let nodes: Vec<_> = hosts
             .iter()
-            .map(|host| NodeGres::of(host, &self.types, shortfalls.get(&host.node.name)))
+            .map(|host| NodeGres::new(host, &self.types, shortfalls.get(&host.node.name)))
             .collect();
         let mut warnings = Remarks::default();
         for node in &nodes {
@@ -72,7 +73,7 @@ impl Slurm {
     }
 
     fn check(&self, path: &Path, nodes: &[NodeGres]) -> anyhow::Result<ExitCode> {
-        let whole_fleet = self.picking.is_empty();
+        let whole_fleet = self.selector.is_empty();
         let differences = audit::differences(&gres_conf::read(path)?, nodes, whole_fleet);
         let report: String = differences.lines().map(|line| line + "\n").collect();
         if report.is_empty() {

@@ -1,4 +1,4 @@
-//! Things said of nodes, with the nodes of which the same is said in one host list.
+//! Warnings about nodes. Nodes with the same warning are printed as one host list.
 
 use std::collections::HashMap;
 

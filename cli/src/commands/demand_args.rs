@@ -3,10 +3,10 @@
 use clap::Args;
 use gpuinv_proto::v1::Demand;
 
-use crate::picking::Where;
+use crate::selector_args::Where;
 
 #[derive(Args)]
-pub(super) struct Wish {
+pub(super) struct DemandArgs {
     /// How many GPUs, on each node
     #[arg(long, value_name = "N")]
     gpus: Option<u32>,
@@ -23,7 +23,7 @@ pub(super) struct Wish {
     mig: Option<String>,
 }
 
-impl Wish {
+impl DemandArgs {
     /// `None` without --gpus.
     pub(super) fn demand(self) -> Option<Demand> {
         Some(Demand {

@@ -1,4 +1,4 @@
-//! Calls to the server, with its refusals put into the program's errors.
+//! Calls to the server. A gRPC status becomes an error that decides the exit status.
 
 use std::{
     sync::{Mutex, MutexGuard, PoisonError},
@@ -20,24 +20,24 @@ use tokio::time::timeout;
 use tonic::{Code, Response, Status, Streaming};
 
 /// A lease on thousands of GPUs comes in one message.
-const MAX_LEASE: usize = 256 << 20;
-/// For an answer to begin.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+/// How long the server may take to begin an answer.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The server did not answer, and may do so later.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Outage(String);
+pub struct Outage(String);
 
-pub(crate) struct Client {
+pub struct Client {
     access: Access,
-    /// It is replaced when its server is unavailable, so that the next call may go to another.
+    /// The channel is replaced when its server is unavailable, so that the next call may go to another.
     channel: Mutex<Connection>,
 }
 
 impl Client {
-    /// Takes the first of these that connects.
-    pub(crate) async fn connect(accesses: Vec<Access>) -> anyhow::Result<Self> {
+    /// Uses the first access that connects.
+    pub async fn connect(accesses: Vec<Access>) -> anyhow::Result<Self> {
         let mut failure = anyhow!("there is no server to ask");
         for access in accesses {
             match access.connect().await {
@@ -48,7 +48,7 @@ impl Client {
         Err(failure)
     }
 
-    pub(crate) fn access(&self) -> &Access {
+    pub fn access(&self) -> &Access {
         &self.access
     }
 
@@ -56,27 +56,28 @@ impl Client {
         self.channel.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn trust(&self) -> TrustServiceClient<Connection> {
+    pub fn trust(&self) -> TrustServiceClient<Connection> {
         TrustServiceClient::new(self.channel().clone())
     }
 
-    pub(crate) fn fleet(&self) -> FleetServiceClient<Connection> {
+    pub fn fleet(&self) -> FleetServiceClient<Connection> {
         FleetServiceClient::new(self.channel().clone())
     }
 
-    pub(crate) fn history(&self) -> HistoryServiceClient<Connection> {
+    pub fn history(&self) -> HistoryServiceClient<Connection> {
         HistoryServiceClient::new(self.channel().clone())
     }
 
-    pub(crate) fn scheduler(&self) -> SchedulerServiceClient<Connection> {
-        SchedulerServiceClient::new(self.channel().clone()).max_decoding_message_size(MAX_LEASE)
+    pub fn scheduler(&self) -> SchedulerServiceClient<Connection> {
+        SchedulerServiceClient::new(self.channel().clone())
+            .max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
-    pub(crate) fn admin(&self) -> AdminServiceClient<Connection> {
+    pub fn admin(&self) -> AdminServiceClient<Connection> {
         AdminServiceClient::new(self.channel().clone())
     }
 
-    pub(crate) async fn call<T>(
+    pub async fn call<T>(
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> anyhow::Result<T> {
@@ -90,12 +91,12 @@ impl Client {
         answer.map(Response::into_inner).map_err(|status| self.explain(&status))
     }
 
-    pub(crate) async fn next<T>(&self, parts: &mut Streaming<T>) -> anyhow::Result<Option<T>> {
+    pub async fn next<T>(&self, parts: &mut Streaming<T>) -> anyhow::Result<Option<T>> {
         parts.message().await.map_err(|status| self.explain(&status))
     }
 
     /// Every part of a streamed answer.
-    pub(crate) async fn parts<P>(
+    pub async fn parts<P>(
         &self,
         call: impl Future<Output = Result<Response<Streaming<P>>, Status>>,
     ) -> anyhow::Result<Vec<P>> {
@@ -103,7 +104,7 @@ impl Client {
     }
 
     /// The items of every part of a streamed answer.
-    pub(crate) async fn all<P, T>(
+    pub async fn all<P, T>(
         &self,
         call: impl Future<Output = Result<Response<Streaming<P>>, Status>>,
         items_of: impl Fn(P) -> Vec<T>,
@@ -116,7 +117,7 @@ impl Client {
         Ok(items)
     }
 
-    pub(crate) async fn query(&self, request: QueryRequest) -> anyhow::Result<Table> {
+    pub async fn query(&self, request: QueryRequest) -> anyhow::Result<Table> {
         let mut parts = self.call(self.fleet().query(request)).await?;
         let mut table = Table::default();
         while let Some(part) = self.next(&mut parts).await? {
@@ -149,7 +150,7 @@ impl Client {
     }
 }
 
-/// A cause may bring a remedy of its own, after a semicolon.
+/// Adds general advice, unless the message already has advice after a semicolon.
 fn with_remedy(cause: String) -> String {
     if cause.contains("; ") { cause } else { cause + "; check that a gpuinv server runs there" }
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use gpuinv_model::Target;
+use gpuinv_client::Client;
+use gpuinv_model::{Target, names::NodeNames};
 use gpuinv_proto::v1::{
     self, EventKind, ListCardsRequest, ListEventsRequest, ListFindingsRequest, ListGpusRequest,
     ListNodesRequest,
 };
 
-use crate::{client::Client, picking::of_targets, render::Dossier};
+use crate::{render::Details, selector_args::select_targets};
 
-/// What a card has been through. Its findings tell the same again.
+/// The events that make up a card's history. Finding events are left out, since they repeat these.
 const CARD_HISTORY: [EventKind; 10] = [
     EventKind::GpuAdded,
     EventKind::GpuMissing,
@@ -24,19 +25,19 @@ const CARD_HISTORY: [EventKind; 10] = [
     EventKind::Uncordoned,
 ];
 
-pub(crate) async fn dossier(client: &Client, targets: &[String]) -> anyhow::Result<Dossier> {
-    let selection = || of_targets(targets.to_vec());
+pub(crate) async fn fetch(client: &Client, targets: &[String]) -> anyhow::Result<Details> {
+    let selection = || select_targets(targets.to_vec());
     let request = ListNodesRequest { selection: selection() };
     let nodes = client.all(client.fleet().list_nodes(request), |part| part.nodes).await?;
     let gpus = gpus_of(client, targets.to_vec()).await?;
-    // A node's row tells of all its GPUs, also when only one was asked for.
+    // A node's summary covers all its GPUs, also when only one was asked for.
     let names: Vec<_> = nodes.iter().map(|node| node.name.clone()).collect();
     let neighbours = if names.is_empty() { Vec::new() } else { gpus_of(client, names).await? };
     let request =
         ListFindingsRequest { selection: selection(), rules: Vec::new(), include_muted: true };
     let findings = client.all(client.fleet().list_findings(request), |part| part.findings).await?;
 
-    let named = whole_names(targets);
+    let named = named_nodes(targets, &nodes);
     let is_in_named_node = |card: &v1::Card| {
         gpus.iter().any(|gpu| gpu.card_id == card.id && named.contains(&gpu.node))
     };
@@ -44,17 +45,19 @@ pub(crate) async fn dossier(client: &Client, targets: &[String]) -> anyhow::Resu
     let mut cards = client.all(client.history().list_cards(request), |part| part.cards).await?;
     cards.retain(|card| !is_in_named_node(card));
     let history = history(client, &cards).await?;
-    Ok(Dossier { named, nodes, gpus, neighbours, findings, cards, history })
+    Ok(Details { named, nodes, gpus, neighbours, findings, cards, history })
 }
 
-/// The names in those targets that name no place within a node.
-fn whole_names(targets: &[String]) -> BTreeSet<String> {
+/// The nodes that the targets name as a whole.
+fn named_nodes(targets: &[String], nodes: &[v1::Node]) -> BTreeSet<String> {
+    let names: NodeNames = nodes.iter().map(|node| node.name.as_str()).collect();
     let targets = targets.iter().filter_map(|target| target.parse::<Target>().ok());
-    targets.filter(|target| target.place.is_none()).flat_map(|target| target.names).collect()
+    let typed = targets.filter(|target| target.place.is_none()).flat_map(|target| target.names);
+    typed.flat_map(|typed| names.candidates(&typed)).map(str::to_owned).collect()
 }
 
 pub(crate) async fn gpus_of(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<v1::Gpu>> {
-    let request = ListGpusRequest { selection: of_targets(targets) };
+    let request = ListGpusRequest { selection: select_targets(targets) };
     client.all(client.fleet().list_gpus(request), |part| part.gpus).await
 }
 
@@ -69,7 +72,7 @@ async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::
         return Ok(Vec::new());
     }
     let request = ListEventsRequest {
-        selection: of_targets(names),
+        selection: select_targets(names),
         kinds: CARD_HISTORY.map(Into::into).into(),
         ..ListEventsRequest::default()
     };

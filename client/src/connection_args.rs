@@ -4,13 +4,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use clap::Args;
 use gpuinv_program::{TokenOptions, data_home};
-use gpuinv_proto::{Access, DEFAULT_PORT, ServerUrl, Token};
-use gpuinv_server::ADMIN_TOKEN_FILE;
+use gpuinv_proto::{ADMIN_TOKEN_FILE, Access, DEFAULT_PORT, ServerUrl, Token};
 
 use crate::saved;
 
 #[derive(Args)]
-pub(crate) struct Whereto {
+pub struct ConnectionArgs {
     /// The server, as HOST or HOST:PORT; use commas for several of one store [default: that of a running `up`, else of `login`, else localhost]
     #[arg(
         long = "server",
@@ -25,9 +24,9 @@ pub(crate) struct Whereto {
     pub token: TokenOptions,
 }
 
-impl Whereto {
-    /// The ways in, to be tried in order. A saved token goes only to the server that it was saved for.
-    pub(crate) fn accesses(&self) -> anyhow::Result<Vec<Access>> {
+impl ConnectionArgs {
+    /// The servers and tokens to try, in order. A saved token goes only to the server that it was saved for.
+    pub fn accesses(&self) -> anyhow::Result<Vec<Access>> {
         let saved = saved::accesses().find(|saved| self.means(saved));
         let servers = match (&self.servers[..], &saved) {
             ([], Some(saved)) => saved.servers().to_vec(),
@@ -43,7 +42,7 @@ impl Whereto {
         Ok(tokens.into_iter().map(|token| Access::new(servers.clone(), token)).collect())
     }
 
-    /// Whether every server that is named is one of these.
+    /// Whether every server in `--server` is one of `saved`'s.
     fn means(&self, saved: &Access) -> bool {
         self.servers.iter().all(|named| saved.servers().iter().any(|its| its.is_same_as(named)))
     }

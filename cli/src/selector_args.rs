@@ -5,7 +5,7 @@ use gpuinv_model::time::{millis, parse_duration};
 use gpuinv_proto::v1::Selection;
 
 #[derive(Args, Clone, Default)]
-pub(crate) struct Picking {
+pub(crate) struct SelectorArgs {
     /// A node, a host list, NODE/PCI, NODE/INDEX, a UUID or a serial number
     #[arg(value_name = "TARGET")]
     pub targets: Vec<String>,
@@ -31,19 +31,19 @@ impl Where {
         }
     }
 
-    pub(crate) fn of(&self, targets: Vec<String>) -> Option<Selection> {
+    pub(crate) fn with_targets(&self, targets: Vec<String>) -> Option<Selection> {
         Some(Selection { targets, filter: self.text(), at_ms: None })
     }
 }
 
-impl Picking {
+impl SelectorArgs {
     /// Whether it has neither a target nor a filter.
     pub(crate) fn is_empty(&self) -> bool {
         self.targets.is_empty() && self.filter.text().is_empty()
     }
 
     pub(crate) fn selection(&self) -> Option<Selection> {
-        self.filter.of(self.targets.clone())
+        self.filter.with_targets(self.targets.clone())
     }
 
     pub(crate) fn at(&self, at_ms: Option<i64>) -> Option<Selection> {
@@ -51,8 +51,8 @@ impl Picking {
     }
 }
 
-pub(crate) fn of_targets(targets: impl IntoIterator<Item = String>) -> Option<Selection> {
-    Where::default().of(targets.into_iter().collect())
+pub(crate) fn select_targets(targets: impl IntoIterator<Item = String>) -> Option<Selection> {
+    Where::default().with_targets(targets.into_iter().collect())
 }
 
 pub(crate) fn parse_millis(text: &str) -> Result<i64, String> {

@@ -17,7 +17,7 @@ const GPU_SUMMARY: [&str; 10] =
 const FINDING_COLUMNS: [&str; 7] =
     ["pci", "rule", "severity", "since", "summary", "evidence", "muted"];
 
-pub(crate) struct Dossier {
+pub(crate) struct Details {
     /// Nodes with these names were asked for as a whole.
     pub named: BTreeSet<String>,
     pub nodes: Vec<v1::Node>,
@@ -25,12 +25,12 @@ pub(crate) struct Dossier {
     /// All GPUs of the nodes.
     pub neighbours: Vec<v1::Gpu>,
     pub findings: Vec<Finding>,
-    /// Those that were asked for singly.
+    /// The cards that targets named directly.
     pub cards: Vec<Card>,
     pub history: Vec<Event>,
 }
 
-impl Dossier {
+impl Details {
     pub(crate) fn table(&self) -> Table {
         fields::table(Gpu::fields(), self.gpus.iter().filter_map(GpuRow::from_message))
     }
@@ -132,7 +132,7 @@ impl Dossier {
     }
 }
 
-/// Only what goes with a card when it leaves its slot.
+/// The facts that belong to the card itself, and not to its slot.
 fn loose_card_text(card: &Card) -> String {
     let is_lasting = |field: &&fields::Field<Gpu>| {
         ["Hardware", "Memory repair"].contains(&field.section)

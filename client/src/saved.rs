@@ -1,4 +1,4 @@
-//! The ways in to a server that `login` and a running `up` leave for this user's later commands.
+//! The addresses and token that `login` and a running `up` leave for this user's later commands.
 //!
 //! Each file has the servers on its first line, and the token, if any, on its second.
 
@@ -17,17 +17,17 @@ const LOGIN_FILE: &str = "login";
 const MAX_FILE: u64 = 64 << 10;
 
 /// A running `up` comes before a login.
-pub(crate) fn accesses() -> impl Iterator<Item = Access> {
+pub fn accesses() -> impl Iterator<Item = Access> {
     announced().into_iter().chain(open(LOGIN_FILE).and_then(read))
 }
 
-pub(crate) fn save_login(access: &Access) -> anyhow::Result<PathBuf> {
+pub fn save_login(access: &Access) -> anyhow::Result<PathBuf> {
     save(LOGIN_FILE, access)
 }
 
-/// Tells of a running `gpuinv up`, for as long as the file stays open. `None` if it cannot be
-/// written, or another `up` has done so.
-pub(crate) fn announce(access: &Access) -> Option<File> {
+/// Saves the access to a running `gpuinv up`. It counts while the returned file stays open and locked.
+/// `None` if the file cannot be written, or another `up` holds it.
+pub fn announce(access: &Access) -> Option<File> {
     if announced().is_some() {
         return None;
     }

@@ -1,5 +1,6 @@
 //! What `up` prints once it runs: what it has found, and what to type next.
 
+use gpuinv_client::Client;
 use gpuinv_model::{Table, text::counted};
 use gpuinv_proto::{
     Access, ServerUrl,
@@ -8,7 +9,7 @@ use gpuinv_proto::{
 use gpuinv_server::Server;
 use gpuinv_terminal::{human, print};
 
-use crate::{client::Client, overview::overview, picking::of_targets};
+use crate::{overview::overview, selector_args::select_targets};
 
 /// A longer list would push what to type next off the screen.
 const MAX_ROWS: usize = 32;
@@ -73,7 +74,7 @@ impl Greeting {
 }
 
 async fn list(client: &Client, subject: Subject, targets: Vec<String>) -> anyhow::Result<Table> {
-    let selection = of_targets(targets);
+    let selection = select_targets(targets);
     let request = QueryRequest { subject: subject.into(), selection, ..QueryRequest::default() };
     overview(client, request).await
 }

@@ -2,12 +2,12 @@
 
 use gpuinv_proto::v1::{QueryRequest, Selection, Subject};
 
-/// Each column as the sort key that it is when first chosen.
+/// Each column, with the direction in which it sorts when first chosen.
 const GPU_COLUMNS: &str =
     "node pci -health state -stale -util -temp -power -memory_used model -obstacles";
 const NODE_COLUMNS: &str =
     "name -health -stale -gpu_count -gpus_ok -gpus_available -cordoned last_seen models drivers";
-/// Rows are asked for in such steps, so that scrolling seldom waits.
+/// Rows are requested in multiples of this, so that scrolling seldom waits.
 const ROWS_AT_ONCE: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
