@@ -12,7 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_imports(true).include_source_info(true).open_files(files)?;
     let descriptor = PathBuf::from(env::var("OUT_DIR")?).join("descriptor.binpb");
-    fs::write(descriptor, compiler.encode_file_descriptor_set())?;
+    fs::write(&descriptor, compiler.encode_file_descriptor_set())?;
+    println!("cargo::metadata=descriptor={}", descriptor.display());
 
     // Sorted maps give equal messages equal bytes, which the inventory's hash relies on.
     let generator = tonic_prost_build::configure().btree_map(".");

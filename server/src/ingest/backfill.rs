@@ -1,12 +1,12 @@
-//! Takes in messages that an agent could not read in their turn, and that were counted as lost.
+//! Ingests late messages: those that an agent could not read in order, and that were counted as
+//! lost.
 //!
-//! Newer messages have come since, so these leave the node's present state alone. Their samples become
-//! blocks of their own, and their faults go to the cards and the boot of their time. They add nothing to
-//! usage, where the tick after the gap has already accounted for the energy.
+//! Newer messages have arrived since, so late ones do not change the node's current state. Their
+//! samples become separate blocks, and their faults go to the cards and the boot of their time.
+//! They add nothing to usage, because the tick after the gap has already counted the energy.
 
 use gpuinv_model::{tick, time::HOUR};
-use gpuinv_proto::v1::{AgentMessage, Batch, Gap, Inventory, Mark, Welcome};
-use prost::Message;
+use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, Welcome};
 
 use super::{
     batch::{self, Sender, TICKS_PER_BLOCK},
@@ -17,41 +17,18 @@ use crate::{
     series::{Layout, OpenBlock, SlotCard},
     state::{
         Draft,
-        journal::{NodeLive, Step},
+        journal::{Gaps, NodeLive, Step},
         record::Slot,
     },
 };
 
-/// A change in what a node's gaps are. It is stored.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Gaps {
-    #[prost(message, repeated, tag = "1")]
-    missing: Vec<Gap>,
-    /// Empty unless a late batch has moved one.
-    #[prost(message, repeated, tag = "2")]
-    marks: Vec<Mark>,
-    /// So many messages that were counted as lost have come after all.
-    #[prost(uint64, tag = "3")]
-    recovered: u64,
-}
-
-impl Gaps {
-    pub(crate) fn apply(&self, live: &mut NodeLive) {
-        live.missing.clone_from(&self.missing);
-        if !self.marks.is_empty() {
-            live.marks.clone_from(&self.marks);
-        }
-        live.recovered_messages = live.recovered_messages.saturating_add(self.recovered);
-    }
-}
-
-/// What the server has of a node's messages.
+/// Which of a node's messages the server has, and which it lacks.
 pub(crate) fn welcome(live: &NodeLive) -> Welcome {
     let (committed, missing) = (live.marks.clone(), live.missing.clone());
     Welcome { committed, missing, inventory_hash: live.inventory_hash }
 }
 
-/// Remembers which messages a batch in its turn skips. `committed` is its run's mark so far.
+/// Records which messages a normal batch skips. `committed` is the mark of its run so far.
 pub(crate) fn note_gaps(draft: &mut Draft, node: &str, committed: u64, batch: &Batch) {
     let new = batch.messages.iter().filter(|message| message.sequence > committed);
     let is_next = |(message, last): (&AgentMessage, u64)| {
@@ -65,7 +42,7 @@ pub(crate) fn note_gaps(draft: &mut Draft, node: &str, committed: u64, batch: &B
     draft.log(node, Step::Gaps(Gaps { missing: account.missing, ..Gaps::default() }));
 }
 
-/// Returns why messages were left out. Those stay lost.
+/// Ingests a late batch. Returns why messages were rejected; those stay lost.
 pub(crate) fn ingest(
     draft: &mut Draft,
     sender: &Sender,
@@ -79,43 +56,44 @@ pub(crate) fn ingest(
         return Err(RequestError::Conflict(reason.to_owned()));
     };
     let old_mark = account.mark(batch.run);
-    let mut past = Past { node, offset_ms: batch.clock_offset_ms, ..Past::default() };
-    let (mut recovered, mut refusals) = (0, Vec::new());
+    let mut past = PastNode { node, offset_ms: batch.clock_offset_ms, ..PastNode::default() };
+    let (mut recovered, mut rejections) = (0, Vec::new());
     for message in batch.messages {
         let is_new = account.lacks(batch.run, message.sequence);
         account.record(batch.run, &message);
-        match past.take(draft, message, is_new) {
+        match past.ingest_message(draft, message, is_new) {
             Ok(has_tick) => recovered += u64::from(has_tick),
-            Err(reason) if refusals.is_empty() => refusals.push(reason),
+            Err(reason) if rejections.is_empty() => rejections.push(reason),
             Err(_) => {}
         }
     }
     past.seal(draft);
-    // What lay above the mark had not been counted. It is counted now, so that the same sum holds for all.
+    // Messages above the old mark were never counted as lost. Count them now, so that subtracting
+    // the recovered ones gives the right total.
     draft.log(node, Step::Lost(account.mark(batch.run) - old_mark));
     draft.log(
         node,
         Step::Gaps(Gaps { missing: account.missing, marks: account.committed, recovered }),
     );
-    Ok(refusals)
+    Ok(rejections)
 }
 
-/// The node as it was at a late message.
+/// The node as it was at the time of a late message.
 #[derive(Default)]
-struct Past<'a> {
+struct PastNode<'a> {
     node: &'a str,
     offset_ms: i64,
     /// `None` before the first inventory.
     boot_id: Option<Option<String>>,
-    /// Those whose card is known.
+    /// The slots whose card is known.
     slots: Vec<Slot>,
     /// `None` unless every card is known.
     block: Option<OpenBlock>,
 }
 
-impl Past<'_> {
-    /// Whether a tick was stored. Of a message that is not new, only the inventory is of use.
-    fn take(
+impl PastNode<'_> {
+    /// Returns whether a tick was stored. If the message is not new, only its inventory is used.
+    fn ingest_message(
         &mut self,
         draft: &mut Draft,
         message: AgentMessage,
@@ -124,16 +102,16 @@ impl Past<'_> {
         validate::check(&message)?;
         if let Some(inventory) = message.inventory {
             self.seal(draft);
-            self.take_inventory(draft, inventory);
+            self.ingest_inventory(draft, inventory);
         }
         if !is_new {
             return Ok(false);
         }
         let (now_ms, offset_ms) = (draft.now_ms, self.offset_ms);
-        let corrected = |time_ms| batch::corrected(time_ms, offset_ms, now_ms);
+        let correct_time = |time_ms| batch::correct_time(time_ms, offset_ms, now_ms);
         for mut fault in message.faults {
-            fault.first_time_ms = corrected(fault.first_time_ms);
-            fault.last_time_ms = corrected(fault.last_time_ms);
+            fault.first_time_ms = correct_time(fault.first_time_ms);
+            fault.last_time_ms = correct_time(fault.last_time_ms);
             draft.revise(|draft| match &self.boot_id {
                 Some(boot_id) => {
                     let slot = self.slots.iter().find(|slot| slot.facts.slot == fault.pci);
@@ -143,7 +121,7 @@ impl Past<'_> {
             });
         }
         let Some(tick) = message.tick else { return Ok(false) };
-        let time_ms = corrected(message.time_ms);
+        let time_ms = correct_time(message.time_ms);
         if self.block.as_ref().is_some_and(|block| {
             block.ticks >= TICKS_PER_BLOCK || block.latest_time_ms() / HOUR != time_ms / HOUR
         }) {
@@ -156,7 +134,7 @@ impl Past<'_> {
         Ok(block.append(&block.row(time_ms, &cells)).is_some())
     }
 
-    fn take_inventory(&mut self, draft: &Draft, inventory: Inventory) {
+    fn ingest_inventory(&mut self, draft: &Draft, inventory: Inventory) {
         let (node, count) = (self.node, inventory.gpus.len());
         let cards = identity::recognise(draft.ledger(), node, &inventory.gpus);
         let slot = |(facts, card): (_, Option<u64>)| {
@@ -164,8 +142,8 @@ impl Past<'_> {
         };
         self.slots = inventory.gpus.into_iter().zip(cards).filter_map(slot).collect();
         self.boot_id = inventory.node.map(|facts| facts.boot_id);
-        let seat = |slot: &Slot| SlotCard { slot: slot.facts.slot.clone(), card: slot.card };
-        let gpus = self.slots.iter().map(seat).collect();
+        let slot_card = |slot: &Slot| SlotCard { slot: slot.facts.slot.clone(), card: slot.card };
+        let gpus = self.slots.iter().map(slot_card).collect();
         let layout = Layout { id: inventory.layout, gpus, metrics: inventory.metrics };
         self.block = (self.slots.len() == count).then(|| OpenBlock::new(layout));
     }
@@ -173,7 +151,7 @@ impl Past<'_> {
     fn seal(&mut self, draft: &mut Draft) {
         if let Some(block) = self.block.as_mut().filter(|block| block.ticks > 0) {
             draft.seal_late(self.node, &block.samples());
-            block.start_anew();
+            block.clear_rows();
         }
     }
 }
@@ -181,6 +159,7 @@ impl Past<'_> {
 #[cfg(test)]
 mod tests {
     use gpuinv_model::time::SECOND;
+    use prost::Message;
 
     use super::*;
     use crate::{series::SealedBlock, state::ledger::FaultOwner, testing::*};

@@ -1,4 +1,4 @@
-//! Takes in what an agent sent: each message once, and in order.
+//! Ingests an agent's batch: each message exactly once, and in order.
 
 use gpuinv_model::{
     tick,
@@ -15,21 +15,22 @@ use crate::{
 };
 
 pub(crate) const TICKS_PER_BLOCK: u32 = 360;
-/// A corrected time may be this far ahead. Beyond it the correction is wrong, and the time is now.
+/// How far in the future a corrected time may be. A later time is replaced by now.
 const LEEWAY: i64 = 2 * SECOND;
-const MAX_REFUSALS: usize = 8;
+const MAX_REJECTIONS: usize = 8;
 
 /// Who sends a batch.
 #[derive(Clone)]
 pub(crate) struct Sender {
     pub node: String,
-    /// Tells installations of the agent apart, and the boots of each.
+    /// Differs for each installation of the agent, and for each boot.
     pub instance: u64,
-    /// The same across boots. 0 if unknown.
+    /// Identifies the installation, and is the same across boots. 0 if unknown.
     pub installation: u64,
 }
 
-/// Returns why messages were left out. A refusal of the whole batch leaves it with the agent.
+/// Returns why single messages were rejected. On an error nothing is ingested, and the agent keeps
+/// the batch.
 pub(crate) fn ingest(
     draft: &mut Draft,
     policy: &Policy,
@@ -59,7 +60,7 @@ pub(crate) fn ingest(
     }
 
     backfill::note_gaps(draft, node, committed, &batch);
-    let (mut sequence, mut lost, mut refusals) = (committed, 0u64, Vec::new());
+    let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
     for message in batch.messages {
         if message.sequence <= sequence {
             continue;
@@ -67,13 +68,13 @@ pub(crate) fn ingest(
         let gap = message.sequence - sequence - 1;
         let has_tick = message.tick.is_some();
         sequence = message.sequence;
-        let taken = take_message(draft, node, batch.clock_offset_ms, message);
-        lost = lost.saturating_add(gap).saturating_add(u64::from(taken.is_err() || !has_tick));
-        if let Err(reason) = taken
-            && refusals.len() < MAX_REFUSALS
-            && !refusals.contains(&reason)
+        let result = ingest_message(draft, node, batch.clock_offset_ms, message);
+        lost = lost.saturating_add(gap).saturating_add(u64::from(result.is_err() || !has_tick));
+        if let Err(reason) = result
+            && rejections.len() < MAX_REJECTIONS
+            && !rejections.contains(&reason)
         {
-            refusals.push(reason);
+            rejections.push(reason);
         }
     }
     if lost > 0 {
@@ -84,10 +85,11 @@ pub(crate) fn ingest(
         busy::update(draft, policy, node);
         staleness::record_fresh(draft, node);
     });
-    Ok(refusals)
+    Ok(rejections)
 }
 
-/// This holds between servers too, where no one of them sees both connections.
+/// Refuses a sender that may not report for the node. It reads only stored state, so it also works
+/// when two agents connect to different servers.
 fn check_sender(
     draft: &Draft,
     sender: &Sender,
@@ -115,7 +117,7 @@ fn check_sender(
     }
     // On a new connection the agent sends its inventory.
     let has_lost_card =
-        || live.open.layout.gpus.iter().any(|seat| node.state.slot(&seat.slot).is_none());
+        || live.open.layout.gpus.iter().any(|gpu| node.state.slot(&gpu.slot).is_none());
     if live.inventory_hash.is_none() && lacks_inventory && has_lost_card() {
         return Err(RequestError::Conflict(
             "a card of this node has been seen elsewhere since".to_owned(),
@@ -130,15 +132,15 @@ pub(crate) fn name_taken(node: &str) -> RequestError {
     ))
 }
 
-/// An agent's time by the server's clock.
-pub(crate) fn corrected(time_ms: i64, offset_ms: i64, now_ms: i64) -> i64 {
+/// Converts an agent's time to the server's clock.
+pub(super) fn correct_time(time_ms: i64, offset_ms: i64, now_ms: i64) -> i64 {
     match time_ms.saturating_add(offset_ms) {
         future if future > now_ms + LEEWAY => now_ms,
         time_ms => time_ms.max(0),
     }
 }
 
-fn take_message(
+fn ingest_message(
     draft: &mut Draft,
     node: &str,
     offset_ms: i64,
@@ -146,9 +148,10 @@ fn take_message(
 ) -> Result<(), String> {
     validate::check(&message)?;
     let now_ms = draft.now_ms;
-    let corrected = |time_ms| corrected(time_ms, offset_ms, now_ms);
+    let corrected = |time_ms| correct_time(time_ms, offset_ms, now_ms);
     let mut time_ms = corrected(message.time_ms);
-    // Another machine had the name then. What this one is still counts, from when it took over.
+    // Another machine had the name at that time. This machine's inventory still counts, from the
+    // time when it took over.
     let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);
     let overlap = taken_over_ms.filter(|&taken_over_ms| {
         time_ms + LEEWAY < taken_over_ms && taken_over_ms <= now_ms + LEEWAY
@@ -164,8 +167,8 @@ fn take_message(
         draft.log(node, Step::Status(status));
     }
     for mut fault in message.faults {
-        (fault.first_time_ms, fault.last_time_ms) =
-            (corrected(fault.first_time_ms), corrected(fault.last_time_ms));
+        fault.first_time_ms = corrected(fault.first_time_ms);
+        fault.last_time_ms = corrected(fault.last_time_ms);
         draft.revise(|draft| faults::ingest(draft, node, fault));
     }
     if overlap.is_some() {
@@ -173,10 +176,10 @@ fn take_message(
             "its samples are from a time when another agent had this node's name".to_owned()
         );
     }
-    message.tick.map_or(Ok(()), |tick| take_tick(draft, node, time_ms, &tick))
+    message.tick.map_or(Ok(()), |tick| ingest_tick(draft, node, time_ms, &tick))
 }
 
-fn take_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Result<(), String> {
+fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Result<(), String> {
     let open =
         draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == tick.layout);
     let open = open.ok_or("its tick follows another layout than the last inventory's")?;

@@ -1,4 +1,4 @@
-//! Keeps the ledger's note of where compute processes run.
+//! Maintains the ledger's record of the GPUs on which compute processes run.
 
 use gpuinv_model::Metric;
 
@@ -29,7 +29,7 @@ pub(crate) fn update(draft: &mut Draft, policy: &Policy, node: &str) {
     let filled = unlisted
         .filter(|slot| live.latest(&slot.facts.slot)[Metric::MemoryUsed] >= Some(HELD_BYTES));
     places.extend(filled.map(|slot| BusyGpu { slot: slot.facts.slot.clone(), gpu_instance: None }));
-    // A tick in which the driver said nothing does not say that the processes have ended.
+    // A tick without a reading from the driver does not mean that the processes have ended.
     let unread = |place: &&BusyGpu| {
         !places.contains(place)
             && state

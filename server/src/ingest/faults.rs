@@ -1,4 +1,4 @@
-//! Gives each fault to its card, once, and keeps the recent ones at hand.
+//! Records each fault once, for its card, and keeps the recent ones in the current state.
 
 use gpuinv_proto::v1::{Event, EventKind, Fault, FaultKind};
 
@@ -7,10 +7,10 @@ use crate::state::{
     record::{FaultRecord, Record, Slot},
 };
 
-/// Older faults leave the current state, and stay in the history. Each code has room of its own, so
-/// that a noisy one does not push out a grave one.
-const KEPT_OF_EACH_CODE: usize = 16;
-const KEPT_IN_ALL: usize = 256;
+/// Older faults leave the current state, and stay in the history. Each code has its own limit, so
+/// that a frequent code does not push out a serious one.
+const MAX_FAULTS_PER_CODE: usize = 16;
+const MAX_FAULTS: usize = 256;
 
 pub(crate) fn ingest(draft: &mut Draft, node: &str, fault: Fault) {
     let slot = draft.ledger().node(node).and_then(|node| node.slot(&fault.pci)).cloned();
@@ -18,7 +18,7 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, fault: Fault) {
     ingest_for(draft, node, slot.as_deref(), boot_id, fault);
 }
 
-/// Takes a fault of the card that `slot` held, in that boot.
+/// Ingests a fault of the card that was in `slot` during the boot `boot_id`.
 pub(crate) fn ingest_for(
     draft: &mut Draft,
     node: &str,
@@ -44,13 +44,14 @@ pub(crate) fn ingest_for(
         .filter(|old| (old.fault.kind, old.fault.code) == (fault.kind, fault.code))
         .collect();
     let oldest = match () {
-        () if alike.len() >= KEPT_OF_EACH_CODE => Some(alike[0]),
-        () if kept.len() >= KEPT_IN_ALL => kept.first(),
+        () if alike.len() >= MAX_FAULTS_PER_CODE => Some(alike[0]),
+        () if kept.len() >= MAX_FAULTS => kept.first(),
         () => None,
     };
     let time_ms = fault.first_time_ms;
     if let Some(oldest) = oldest {
-        // An agent that lost its state reads the log again, and this one has been here and gone.
+        // An agent that lost its state reads the log again. This fault was recorded and evicted
+        // before.
         if time_ms < oldest.fault.first_time_ms {
             return;
         }

@@ -1,10 +1,25 @@
-//! Which card a reported GPU is.
+//! Decides which physical card each reported GPU is.
+//!
+//! A card has a number that never changes, and a record with its UUID, serial and PCI id as far as they
+//! are known. A GPU is matched to a card by the first of these that fits:
+//!
+//! 1. the same UUID, in any node;
+//! 2. the same serial, in the same slot;
+//! 3. the same serial, in any node, if only one card fits;
+//! 4. the same slot, if the card has not moved on since.
+//!
+//! # Invariants
+//!
+//! - Only a UUID match may disagree with an identifier that the card has. An absent one never disagrees.
+//! - No card is matched to two GPUs of one inventory.
+//! - A simulated GPU never matches a real card, nor a real GPU a simulated card.
+//! - Matching only reads the ledger. `inventory` creates cards, and `location` records their moves.
 
 use gpuinv_proto::v1::GpuFacts;
 
 use crate::state::{Ledger, record::Card};
 
-/// The cards that a GPU may be, by one kind of sign.
+/// Finds the cards that a GPU may be, by one kind of evidence.
 type Evidence<'a> = &'a dyn Fn(&GpuFacts) -> Vec<u64>;
 
 /// For each of a node's GPUs, the card that it is; `None` for one never seen before.
@@ -13,9 +28,9 @@ type Evidence<'a> = &'a dyn Fn(&GpuFacts) -> Vec<u64>;
 pub(crate) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<Option<u64>> {
     let simulated = ledger.node(node).is_some_and(|node| node.facts.simulated);
     let same_world = |id: &u64| ledger.card(*id).is_some_and(|card| card.simulated == simulated);
-    let seated = |gpu: &GpuFacts| ledger.card(ledger.node(node)?.slot(&gpu.slot)?.card);
+    let occupant = |gpu: &GpuFacts| ledger.card(ledger.node(node)?.slot(&gpu.slot)?.card);
     let by_uuid = |gpu: &GpuFacts| -> Vec<_> {
-        let named = seated(gpu)
+        let named = occupant(gpu)
             .into_iter()
             .chain(gpu.uuid.iter().flat_map(|uuid| ledger.cards_named(uuid)));
         named
@@ -26,7 +41,7 @@ pub(crate) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<O
     let by_serial_and_slot = |gpu: &GpuFacts| -> Vec<_> {
         let same =
             |card: &&Card| could_be(card, gpu) && gpu.serial.is_some() && card.serial == gpu.serial;
-        seated(gpu).map(|card| &**card).filter(same).map(|card| card.id).into_iter().collect()
+        occupant(gpu).map(|card| &**card).filter(same).map(|card| card.id).into_iter().collect()
     };
     let by_serial = |gpu: &GpuFacts| -> Vec<_> {
         let named = gpu.serial.iter().flat_map(|serial| ledger.cards_named(serial));
@@ -37,7 +52,7 @@ pub(crate) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<O
     };
     let by_slot = |gpu: &GpuFacts| -> Vec<_> {
         let stayed =
-            seated(gpu).filter(|card| could_be(card, gpu) && card.lives_in(node, &gpu.slot));
+            occupant(gpu).filter(|card| could_be(card, gpu) && card.lives_in(node, &gpu.slot));
         stayed.map(|card| card.id).into_iter().collect()
     };
 
@@ -48,7 +63,7 @@ pub(crate) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<O
         // Of two GPUs that claim one card, the one that had it keeps it.
         for keeping in [true, false] {
             for (at, gpu) in gpus.iter().enumerate() {
-                let had_it = |id: u64| seated(gpu).is_some_and(|card| card.id == id);
+                let had_it = |id: u64| occupant(gpu).is_some_and(|card| card.id == id);
                 let allowed = |id: &&u64| same_world(id) && (!keeping || had_it(**id));
                 let free = found[at].iter().filter(allowed).find(|&&id| !cards.contains(&Some(id)));
                 cards[at] = cards[at].or(free.copied());
@@ -58,8 +73,8 @@ pub(crate) fn recognise(ledger: &Ledger, node: &str, gpus: &[GpuFacts]) -> Vec<O
     cards
 }
 
-/// Only identifiers of one kind that differ tell two cards apart, so a driver that starts or stops
-/// answering changes nothing.
+/// Whether no identifier that both have differs. An absent identifier is ignored, so a driver that
+/// starts or stops answering changes nothing.
 fn could_be(card: &Card, gpu: &GpuFacts) -> bool {
     let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
     !differ(&card.uuid, &gpu.uuid)

@@ -1,4 +1,4 @@
-//! Compares a node's account of itself with the ledger, and writes down what differs.
+//! Compares a node's inventory with the ledger, and records the differences.
 
 use gpuinv_model::{limits::GPUS_PER_NODE, text::counted, topology::links_up};
 use gpuinv_proto::v1::{EventKind, GpuFacts, GpuState, Inventory, NodeFacts};
@@ -22,25 +22,26 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inv
     let facts = inventory.node.unwrap_or_default();
     let slots_before =
         draft.ledger().node(node).map(|state| state.slots.clone()).unwrap_or_default();
-    let mut intake = Intake { draft, node, facts: &facts, time_ms };
-    intake.take_node(inventory.gpus.len());
+    let mut update = Update { draft, node, facts: &facts, time_ms };
+    update.record_node(inventory.gpus.len());
 
-    let cards = identity::recognise(intake.draft.ledger(), node, &inventory.gpus);
-    let seats: Vec<_> = inventory
+    let cards = identity::recognise(update.draft.ledger(), node, &inventory.gpus);
+    let gpus: Vec<_> = inventory
         .gpus
         .into_iter()
         .zip(cards)
-        .map(|(gpu, card)| intake.take_gpu(gpu, card))
+        .map(|(gpu, card)| update.record_gpu(gpu, card))
         .collect();
-    let absent =
-        slots_before.iter().filter(|slot| seats.iter().all(|seat| seat.slot != slot.facts.slot));
+    let absent = slots_before
+        .iter()
+        .filter(|slot| gpus.iter().all(|slot_card| slot_card.slot != slot.facts.slot));
     for (count, slot) in absent.enumerate() {
-        intake.take_absence(slot, count < GPUS_PER_NODE);
+        update.record_absence(slot, count < GPUS_PER_NODE);
     }
 
-    intake.fill_vacancies();
+    update.fill_vacancies();
 
-    let layout = Layout { id: inventory.layout, gpus: seats, metrics: inventory.metrics };
+    let layout = Layout { id: inventory.layout, gpus: gpus, metrics: inventory.metrics };
     let open = draft.live().node(node).map(|live| &live.open);
     if open.is_none_or(|open| *open.layout != layout) {
         if open.is_some_and(|open| open.ticks > 0) {
@@ -51,15 +52,15 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inv
     draft.log(node, Step::Inventory(inventory.hash));
 }
 
-struct Intake<'a> {
+struct Update<'a> {
     draft: &'a mut Draft,
     node: &'a str,
     facts: &'a NodeFacts,
     time_ms: i64,
 }
 
-impl Intake<'_> {
-    fn take_node(&mut self, gpu_count: usize) {
+impl Update<'_> {
+    fn record_node(&mut self, gpu_count: usize) {
         let events = match self.draft.ledger().node(self.node).filter(|node| node.joined) {
             Some(before) if *before.facts == *self.facts => return,
             Some(before) => [
@@ -86,33 +87,33 @@ impl Intake<'_> {
         self.draft.put(self.time_ms, Record::Node(node));
     }
 
-    fn take_gpu(&mut self, facts: GpuFacts, card: Option<u64>) -> SlotCard {
+    fn record_gpu(&mut self, facts: GpuFacts, card: Option<u64>) -> SlotCard {
         let ledger = self.draft.ledger();
-        let seated = ledger.node(self.node).and_then(|node| node.slot(&facts.slot)).cloned();
+        let occupant = ledger.node(self.node).and_then(|node| node.slot(&facts.slot)).cloned();
         let id = card.unwrap_or_else(|| ledger.next_card_id());
-        let same = seated.as_deref().filter(|slot| slot.card == id);
+        let same = occupant.as_deref().filter(|slot| slot.card == id);
         let slot = match same {
             Some(before) => {
                 Slot { facts: last_known::fill_in(facts, &before.facts), ..before.clone() }
             }
             None => Slot { node: self.node.to_owned(), card: id, facts, ..Slot::default() },
         };
-        let seat = SlotCard { slot: slot.facts.slot.clone(), card: id };
-        self.learn_names(&slot);
+        let slot_card = SlotCard { slot: slot.facts.slot.clone(), card: id };
+        self.record_identifiers(&slot);
         match same {
             Some(before) => {
-                location::stayed(self.draft, self.time_ms, before, &slot);
+                location::record_presence(self.draft, self.time_ms, before, &slot);
                 self.put_slot(Some(before), slot);
             }
             None => {
-                location::arrived(self.draft, self.time_ms, &slot, seated.as_deref());
+                location::record_arrival(self.draft, self.time_ms, &slot, occupant.as_deref());
                 self.put_slot(None, slot);
             }
         }
-        seat
+        slot_card
     }
 
-    /// A replacement for a retired card is expected to stay, as that card was.
+    /// Raises the expected number of GPUs again when a retired card is replaced.
     fn fill_vacancies(&mut self) {
         let Some(node) = self.draft.ledger().node(self.node) else { return };
         let Some(old) = node.declaration.as_deref() else { return };
@@ -128,7 +129,7 @@ impl Intake<'_> {
         }
     }
 
-    fn learn_names(&mut self, slot: &Slot) {
+    fn record_identifiers(&mut self, slot: &Slot) {
         let known = self.draft.ledger().card(slot.card).map(|card| Card::clone(card));
         let mut card = known.clone().unwrap_or(Card {
             id: slot.card,
@@ -143,11 +144,11 @@ impl Intake<'_> {
         }
     }
 
-    fn take_absence(&mut self, before: &Slot, has_room: bool) {
+    fn record_absence(&mut self, before: &Slot, has_room: bool) {
         let slot =
             Slot { facts: last_known::unreported(&before.facts, self.facts), ..before.clone() };
         let missing = slot.facts.state() == GpuState::Missing;
-        if missing && location::vanished(self.draft, self.time_ms, before) || !has_room {
+        if missing && location::record_departure(self.draft, self.time_ms, before) || !has_room {
             return self.draft.remove(self.time_ms, Record::Slot(slot));
         }
         if missing && before.facts.state() != GpuState::Missing {

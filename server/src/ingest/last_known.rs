@@ -1,9 +1,12 @@
-//! What stays known of a GPU while its driver is silent, or after it has gone.
+//! The facts that are kept for a GPU while its driver does not answer, or after it has gone.
+//!
+//! Both functions name every field, without `..`, so that a new fact does not compile until it has a rule.
 
 use gpuinv_proto::v1::{GpuFacts, GpuState, NodeFacts, Source, SourceStatus};
 
-/// The facts that are reported now, with those that only a working driver tells taken from `before`.
-/// Its state says that they are the last known. They also let a change be seen across the silence.
+/// The reported facts, completed from `before` with those that only a working driver gives. The
+/// GPU's state shows that they are only the last known. Keeping them also reveals what changed
+/// meanwhile.
 pub(crate) fn fill_in(now: GpuFacts, before: &GpuFacts) -> GpuFacts {
     let without_nvml = now.vendor.as_deref() == Some("nvidia") && now.index.is_none();
     if now.state() == GpuState::Ok && !without_nvml {
@@ -36,12 +39,28 @@ pub(crate) fn fill_in(now: GpuFacts, before: &GpuFacts) -> GpuFacts {
         clique: now.clique.or(before.clique),
         pcie_max_gen: before.pcie_max_gen.or(now.pcie_max_gen),
         pcie_max_width: before.pcie_max_width.or(now.pcie_max_width),
-        ..now
+        // These describe the present, or are known without the driver.
+        slot: now.slot,
+        pci: now.pci,
+        vendor: now.vendor,
+        pci_id: now.pci_id,
+        subsystem_id: now.subsystem_id,
+        state: now.state,
+        state_reason: now.state_reason,
+        sources: now.sources,
+        index: now.index,
+        render_minor: now.render_minor,
+        opencl: now.opencl,
+        kernel_driver: now.kernel_driver,
+        cuda_version: now.cuda_version,
+        recovery_action: now.recovery_action,
+        attachment: now.attachment,
+        nearest_network_cards: now.nearest_network_cards,
     }
 }
 
-/// The facts of a GPU that the node no longer reports. It is missing only if a source that would see
-/// it has looked.
+/// The facts of a GPU that the node no longer reports. The GPU is missing only if the sources that
+/// would see it have answered.
 pub(crate) fn unreported(before: &GpuFacts, node: &NodeFacts) -> GpuFacts {
     let status = |source| {
         node.sources.iter().find(|report| report.source() == source).map(|report| report.status())
@@ -61,12 +80,45 @@ pub(crate) fn unreported(before: &GpuFacts, node: &NodeFacts) -> GpuFacts {
         true => (GpuState::Unresponsive, "the sources that saw it do not answer"),
         false => (GpuState::Missing, "it was here, and no source sees it now"),
     };
+    let before = before.clone();
     GpuFacts {
         state: state.into(),
         state_reason: Some(reason.to_owned()),
         sources: Vec::new(),
         index: None,
         opencl: Vec::new(),
-        ..before.clone()
+        // These stay as they were last seen.
+        slot: before.slot,
+        pci: before.pci,
+        uuid: before.uuid,
+        serial: before.serial,
+        pcie_serial: before.pcie_serial,
+        vendor: before.vendor,
+        model: before.model,
+        pci_id: before.pci_id,
+        subsystem_id: before.subsystem_id,
+        minor: before.minor,
+        render_minor: before.render_minor,
+        memory_bytes: before.memory_bytes,
+        architecture: before.architecture,
+        compute_capability: before.compute_capability,
+        sm_count: before.sm_count,
+        limits: before.limits,
+        vbios: before.vbios,
+        part_number: before.part_number,
+        kernel_driver: before.kernel_driver,
+        driver_version: before.driver_version,
+        cuda_version: before.cuda_version,
+        power_limits: before.power_limits,
+        memory_repair: before.memory_repair,
+        recovery_action: before.recovery_action,
+        mig_enabled: before.mig_enabled,
+        partitions: before.partitions,
+        links: before.links,
+        clique: before.clique,
+        attachment: before.attachment,
+        pcie_max_gen: before.pcie_max_gen,
+        pcie_max_width: before.pcie_max_width,
+        nearest_network_cards: before.nearest_network_cards,
     }
 }

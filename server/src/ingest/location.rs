@@ -3,15 +3,14 @@
 use gpuinv_proto::v1::{EventKind, GpuState};
 
 use crate::state::{
-    Draft, events,
+    Draft, MAX_CLOCK_SPREAD, events,
     journal::Step,
     record::{Card, CordonRecord, LastKnown, Record, Slot, Stay},
-    view::MAX_CLOCK_SPREAD,
 };
 
-/// The first stay is kept, and the last ones.
+/// Beyond this limit, a card keeps its first stay and its newest ones.
 const MAX_STAYS: usize = 256;
-/// A card that keeps dropping off the bus must not grow with each return. Its events tell of them all.
+/// Limits the record of a card that keeps falling off the bus. Its events still list every return.
 const MAX_STAYS_IN_A_ROW: usize = 4;
 
 fn card(draft: &Draft, id: u64) -> Card {
@@ -28,9 +27,14 @@ fn claims(draft: &Draft, slot: &Slot, time_ms: i64) -> bool {
     is_present(slot) && node.is_some_and(|node| node.stale_since_ms() >= Some(time_ms))
 }
 
-/// The card is in a slot that had another, or none.
-pub(crate) fn arrived(draft: &mut Draft, time_ms: i64, slot: &Slot, displaced: Option<&Slot>) {
-    // A card without names in this slot may well have been this one.
+/// Records that a card is in a slot that was empty, or had another card.
+pub(super) fn record_arrival(
+    draft: &mut Draft,
+    time_ms: i64,
+    slot: &Slot,
+    displaced: Option<&Slot>,
+) {
+    // A card without a UUID or serial in this slot may have been this same card.
     let replaced = displaced.filter(|old| !events::could_be_same(&old.facts, &slot.facts));
     replaced.iter().for_each(|old| draft.emit(events::replaced(time_ms, old, slot)));
     displaced.iter().for_each(|old| end_stay(draft, time_ms, old));
@@ -40,8 +44,8 @@ pub(crate) fn arrived(draft: &mut Draft, time_ms: i64, slot: &Slot, displaced: O
     }
 }
 
-/// The card is in the slot that the ledger has for it, though it may have been away.
-pub(crate) fn stayed(draft: &mut Draft, time_ms: i64, before: &Slot, slot: &Slot) {
+/// Records that a card is in the slot that the ledger has for it. It may have been away.
+pub(super) fn record_presence(draft: &mut Draft, time_ms: i64, before: &Slot, slot: &Slot) {
     let card = card(draft, slot.card);
     let Some(last) = card.stays.last() else { return };
     if card.lives_in(&slot.node, &slot.facts.slot) {
@@ -64,8 +68,9 @@ pub(crate) fn stayed(draft: &mut Draft, time_ms: i64, before: &Slot, slot: &Slot
     }
 }
 
-/// The card is not in its slot. True if it is accounted for, and so not missing.
-pub(crate) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
+/// Records that a card is not in its slot. Returns true if it is elsewhere or retired, and so is
+/// not missing.
+pub(super) fn record_departure(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     end_stay(draft, time_ms, slot);
     let card = card(draft, slot.card);
     let last_seen_ms = draft.live().node(&slot.node).and_then(|live| live.last_seen_ms);
@@ -76,7 +81,7 @@ pub(crate) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     match claimant {
         Some(other) if lived_here => begin_stay(draft, time_ms, &other),
         Some(_) => true,
-        // It counts as having left for its last slot, unless it was seen here after that.
+        // The card counts as moved to its last slot, unless it was seen here after that.
         None => {
             card.retired
                 || !lived_here && card.stays.last().map(|last| last.since_ms) >= last_seen_ms
@@ -84,7 +89,7 @@ pub(crate) fn vanished(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     }
 }
 
-/// True if that was a move.
+/// Records that a card's stay in a slot begins. Returns true if the card moved.
 fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     let mut card = card(draft, slot.card);
     // A retired card counts again when it comes back, but not when only its node's name has changed.
@@ -95,12 +100,12 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
             && last.node != slot.node
             && (is_unmissed || draft.ledger().present_name(&last.node) != last.node)
     });
-    // A stay that a wrong clock dated in the future would be the last for as long.
+    // A stay that a wrong clock dated in the future would remain the last one until that date.
     for stay in card.stays.iter_mut().filter(|stay| stay.since_ms > draft.now_ms + MAX_CLOCK_SPREAD)
     {
         stay.since_ms = time_ms;
     }
-    // A backlog can tell of a stay that ended before one that is already known.
+    // A backlog can report a stay that ended before one that is already known.
     let at = card.stays.partition_point(|stay| stay.since_ms <= time_ms);
     card.stays.insert(
         at,
@@ -129,7 +134,7 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
         .collect::<Vec<_>>()
     {
         match is_present(&other) {
-            // Should that node come back with this card, its inventory would look unchanged.
+            // If that node came back with this card, its inventory would look unchanged.
             true => {
                 draft.log(&other.node, Step::Resync(()));
                 inherit_cordon(draft, &other);
@@ -151,7 +156,8 @@ fn merge_oldest_returns(stays: &mut Vec<Stay>) {
     }
 }
 
-/// The card's node has never missed it, so this may be the same machine under a new name.
+/// Copies the former node's cordon to the card. That node never reported the card missing, so this
+/// may be the same machine under a new name.
 pub(crate) fn inherit_cordon(draft: &mut Draft, former: &Slot) {
     let cordon = draft.ledger().node(&former.node).and_then(|node| node.cordon.clone());
     if let Some(cordon) = cordon.filter(|_| draft.ledger().card_cordon(former.card).is_none()) {
@@ -164,7 +170,7 @@ pub(crate) fn inherit_cordon(draft: &mut Draft, former: &Slot) {
     }
 }
 
-/// Takes out of stale nodes the cards that have turned up elsewhere, so that each counts once.
+/// Removes from stale nodes the cards that have appeared elsewhere, so that each card counts once.
 pub(crate) fn drop_departed(draft: &mut Draft) {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     draft.revise(|draft| {
@@ -183,7 +189,7 @@ pub(crate) fn drop_departed(draft: &mut Draft) {
     });
 }
 
-/// Notes when the card left, and what was last known of it.
+/// Records when the card left its slot, and what was last known of it.
 pub(crate) fn end_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) {
     if !is_present(slot) {
         return;

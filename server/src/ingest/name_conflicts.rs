@@ -1,35 +1,19 @@
-//! Notes that a second machine wants a node's name, so that the refusal becomes a finding.
+//! Records that a second machine wants a node's name, so that its refusal becomes a finding.
 
 use gpuinv_model::time::SECOND;
-use prost::Message;
 
 use crate::state::{
     Draft, Fleet,
-    journal::{NodeLive, Step},
+    journal::{NameConflict, NodeLive, Step},
 };
 
-/// A refused agent tries again far sooner.
-const REMEMBERED: i64 = 90 * SECOND;
-const NOTE_EVERY: i64 = 30 * SECOND;
-
-/// An agent that is being refused. It is stored.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct NameConflict {
-    #[prost(int64, tag = "1")]
-    pub since_ms: i64,
-    #[prost(int64, tag = "2")]
-    last_ms: i64,
-    /// Its IP address.
-    #[prost(string, tag = "3")]
-    pub address: String,
-    /// The node was heard between two refusals, so this is not the node itself, restarted.
-    #[prost(bool, tag = "4")]
-    confirmed: bool,
-}
+/// How long a conflict is remembered. A refused agent retries much sooner than this.
+const MAX_CONFLICT_AGE: i64 = 90 * SECOND;
+const RECORD_INTERVAL: i64 = 30 * SECOND;
 
 impl NodeLive {
     fn recent_rival(&self, now_ms: i64) -> Option<&NameConflict> {
-        self.rival.as_deref().filter(|rival| (now_ms - rival.last_ms).abs() < REMEMBERED)
+        self.rival.as_deref().filter(|rival| (now_ms - rival.last_ms).abs() < MAX_CONFLICT_AGE)
     }
 
     pub(crate) fn confirmed_rival(&self, now_ms: i64) -> Option<&NameConflict> {
@@ -37,7 +21,7 @@ impl NodeLive {
     }
 }
 
-/// `None` if the refusal tells nothing new.
+/// The conflict to record after refusing an agent. `None` if there is nothing new to record.
 pub(crate) fn news(fleet: &Fleet, node: &str, address: &str, now_ms: i64) -> Option<NameConflict> {
     let live = fleet.view(node, now_ms).filter(|node| node.is_heard(now_ms))?.live?;
     let new = NameConflict {
@@ -48,7 +32,7 @@ pub(crate) fn news(fleet: &Fleet, node: &str, address: &str, now_ms: i64) -> Opt
     };
     let Some(old) = live.recent_rival(now_ms) else { return Some(new) };
     let confirmed = old.confirmed || live.heard_ms > old.last_ms;
-    let is_news = confirmed != old.confirmed || now_ms - old.last_ms >= NOTE_EVERY;
+    let is_news = confirmed != old.confirmed || now_ms - old.last_ms >= RECORD_INTERVAL;
     is_news.then(|| NameConflict { last_ms: now_ms, confirmed, ..old.clone() })
 }
 

@@ -1,4 +1,4 @@
-//! Nodes going stale and fresh, as the ledger has it.
+//! Records in the ledger when nodes become stale, and fresh again.
 
 use gpuinv_model::time::{self, SECOND};
 use gpuinv_proto::v1::EventKind;
@@ -9,15 +9,15 @@ use crate::state::{
     view::NodeView,
 };
 
-/// Longer than an agent waits between two tries to connect.
+/// The grace period after an outage: longer than an agent waits between attempts to connect.
 const GRACE: i64 = 15 * SECOND;
 
-/// Whether the ledger takes a node for fresh that is not.
+/// Whether a node is stale that the ledger still has as fresh.
 pub(crate) fn has_unrecorded_stale_node(fleet: &Fleet, now_ms: i64) -> bool {
     fleet.views(now_ms).any(|node| node.stale && node.state.joined && !node.state.stale)
 }
 
-/// A silence is recorded at once, so that the node's GPUs are not available. Only its event waits.
+/// Records staleness at once, so that the node's GPUs are not available. Only the event may wait.
 pub(crate) fn record_stale_nodes(draft: &mut Draft) {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     draft.revise(|draft| {
@@ -39,19 +39,19 @@ pub(crate) fn record_stale_nodes(draft: &mut Draft) {
     });
 }
 
-/// The silence may be the server's own, or the node may be sending a backlog.
+/// Whether the cause may be a server outage, or the node may be sending a backlog.
 fn is_excused(node: NodeView, moment: &Moment) -> bool {
     let heard_ms = node.live.map_or(0, |live| live.heard_ms);
     let silent_ms = moment.now_ms - heard_ms;
     let sends_backlog = Some(heard_ms) > node.stale_since_ms() && (0..GRACE).contains(&silent_ms);
-    // A leap of the clock is an outage of no length, after which `silent_ms` means nothing.
+    // A clock jump is an outage of zero length, after which `silent_ms` means nothing.
     let has_leapt = moment.outages.last().is_some_and(|last| last.is_empty());
     let overdue_ms = if has_leapt { 0 } else { (silent_ms - node.stale_after_ms()).max(0) };
     let heard_since_outage = (0..moment.uptime_ms()).contains(&silent_ms);
     sends_backlog || !heard_since_outage && moment.excuses(overdue_ms, GRACE)
 }
 
-/// A backlog does not end a silence; a tick that is young does.
+/// Records that a stale node is fresh again. That takes a recent tick; a backlog is not enough.
 pub(crate) fn record_fresh(draft: &mut Draft, node: &str) {
     let now_ms = draft.now_ms;
     let view = draft.fleet().view(node, now_ms);

@@ -1,4 +1,4 @@
-//! The limits that a message must keep. One that breaks them can never be accepted.
+//! Checks a message against the limits. A message that breaks them can never be accepted.
 
 use std::collections::BTreeSet;
 
@@ -15,47 +15,48 @@ const MAX_OMISSIONS: usize = 16;
 
 pub(crate) fn check(message: &AgentMessage) -> Result<(), String> {
     if message.inventory.is_some() || message.status.is_some() {
-        at_most(message.encoded_len(), MESSAGE_BYTES, "bytes")?;
+        check_limit(message.encoded_len(), MESSAGE_BYTES, "bytes")?;
     }
-    at_most(message.faults.len(), FAULTS_PER_MESSAGE, "faults")?;
+    check_limit(message.faults.len(), FAULTS_PER_MESSAGE, "faults")?;
     for fault in &message.faults {
         fault.pci.parse::<PciAddress>().map_err(|_| "a fault has no PCI address")?;
-        short([&fault.pci].into_iter().chain(&fault.message))?;
+        check_lengths([&fault.pci].into_iter().chain(&fault.message))?;
     }
     message.status.iter().try_for_each(check_status)?;
     message.inventory.iter().try_for_each(check_inventory)
 }
 
-fn at_most(count: usize, limit: usize, what: &str) -> Result<(), String> {
-    (count <= limit)
-        .then_some(())
-        .ok_or_else(|| format!("it has {count} {what}, and the limit is {limit}"))
+fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), String> {
+    if count > limit {
+        return Err(format!("it has {count} {what}, and the limit is {limit}"));
+    }
+    Ok(())
 }
 
-fn short<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
-    texts.into_iter().try_for_each(|text| at_most(text.len(), TEXT_BYTES, "bytes in one text"))
+fn check_lengths<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    texts.into_iter().try_for_each(|text| check_limit(text.len(), TEXT_BYTES, "bytes in one text"))
 }
 
 fn check_status(status: &NodeStatus) -> Result<(), String> {
-    at_most(status.processes.len(), PROCESSES_PER_NODE, "processes")?;
+    check_limit(status.processes.len(), PROCESSES_PER_NODE, "processes")?;
     for process in &status.processes {
-        short(
+        check_lengths(
             [&process.name, &process.user, &process.slurm_job, &process.pod].into_iter().flatten(),
         )?;
     }
-    at_most(status.omissions.len(), MAX_OMISSIONS, "omissions")?;
-    short(status.source_durations_ms.keys().chain(&status.omissions))
+    check_limit(status.omissions.len(), MAX_OMISSIONS, "omissions")?;
+    check_lengths(status.source_durations_ms.keys().chain(&status.omissions))
 }
 
 fn check_inventory(inventory: &Inventory) -> Result<(), String> {
     let node = inventory.node.as_ref().ok_or("its inventory says nothing of the node")?;
-    at_most(inventory.gpus.len(), GPUS_PER_NODE, "GPUs")?;
-    at_most(inventory.metrics.len(), METRICS_PER_GPU, "metrics")?;
-    at_most(node.labels.len(), LABELS_PER_NODE, "labels")?;
+    check_limit(inventory.gpus.len(), GPUS_PER_NODE, "GPUs")?;
+    check_limit(inventory.metrics.len(), METRICS_PER_GPU, "metrics")?;
+    check_limit(node.labels.len(), LABELS_PER_NODE, "labels")?;
     node.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
     check_texts(Node::fields(), &NodeRow::new("", node))?;
-    at_most(inventory.opencl_profiles.len(), GPUS_PER_NODE, "OpenCL profiles")?;
-    // A profile is shared by its key, so a wrong one would speak for other nodes' GPUs.
+    check_limit(inventory.opencl_profiles.len(), GPUS_PER_NODE, "OpenCL profiles")?;
+    // Profiles are shared by key, so a wrong key would change what other nodes' GPUs show.
     if inventory
         .opencl_profiles
         .iter()
@@ -96,7 +97,7 @@ fn check_slot(gpu: &GpuFacts) -> Result<(), String> {
 fn check_texts<S: Subject>(fields: &[Field<S>], row: &S::Row<'_>) -> Result<(), String> {
     fn check(value: &Value) -> Result<(), String> {
         match value {
-            Value::Text(text) => short([text]),
+            Value::Text(text) => check_lengths([text]),
             Value::List(items) => items.iter().try_for_each(check),
             Value::Record(entries) => entries.iter().try_for_each(|(_, value)| check(value)),
             _ => Ok(()),

@@ -1,4 +1,26 @@
-//! Samples, packed. A node's open block grows tick by tick in memory, and is sealed metric by metric.
+//! Stores samples in blocks, one node to a block, and sums them up by hour and by day.
+//!
+//! # Format
+//!
+//! A tick has a time and one cell for each GPU and metric, in the order of its [`Layout`].
+//!
+//! | Form | Arranged by | Where it is stored |
+//! | --- | --- | --- |
+//! | [`OpenBlock`] | tick: each row has the differences from the last | memory, and the journal |
+//! | [`SealedBlock`] | metric: a trend and its residues, compressed | one row for each block |
+//! | [`Rollup`], [`NodeUsage`] | GPU: sums | one row for each node and hour or day |
+//!
+//! The journal is the write-ahead log of the open block. Sealing writes the sealed block, adds it to
+//! the sums and writes the node's checkpoint, all in one commit. `open`, `sealed` and `trend` describe
+//! the bytes, and `server/stored/series.proto` defines the messages.
+//!
+//! # Invariants
+//!
+//! - Both kinds of block are lossless: every `i64`, and every absent value, is read back as it was.
+//! - A block has one layout and at most 360 ticks, all within an hour of each other.
+//! - A node's blocks are numbered in the order of sealing, and never change. A row of sums records how
+//!   many blocks it includes, so that a reader does not count a block twice.
+//! - Unpacking damaged bytes allocates a bounded amount, and gives `None` or samples of a valid shape.
 
 mod numbers;
 mod open;
@@ -7,6 +29,7 @@ mod rollup;
 mod sealed;
 pub(crate) mod shared;
 mod shares;
+mod stored;
 mod trend;
 mod usage;
 
@@ -16,41 +39,19 @@ use gpuinv_model::{
     Metric, Readings,
     time::{DAY, HOUR},
 };
-pub(crate) use open::OpenBlock;
-pub(crate) use packed::Packed;
 use prost::Message;
-pub(crate) use rollup::Rollup;
-pub(crate) use sealed::SealedBlock;
 pub(crate) use shares::Shares;
-pub(crate) use usage::{MAX_TICK_GAP, NodeUsage, Usage};
-
-/// What the cells of a node's ticks stand for: each metric of the first GPU, then of the next.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Layout {
-    /// The agent's name for it.
-    #[prost(fixed32, tag = "1")]
-    pub id: u32,
-    #[prost(message, repeated, tag = "2")]
-    pub gpus: Vec<SlotCard>,
-    #[prost(uint32, repeated, tag = "3")]
-    pub metrics: Vec<u32>,
-}
-
-/// A card in its slot.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct SlotCard {
-    #[prost(string, tag = "1")]
-    pub slot: String,
-    #[prost(uint64, tag = "2")]
-    pub card: u64,
-}
+pub(crate) use stored::{
+    Layout, NodeUsage, OpenBlock, Packed, Rollup, SealedBlock, SlotCard, Usage,
+};
+pub(crate) use usage::MAX_TICK_GAP;
 
 impl Layout {
     pub(crate) fn cells(&self) -> usize {
         self.gpus.len() * self.metrics.len()
     }
 
-    /// One GPU's readings. Metrics of a newer agent are stored, but have no name here.
+    /// One GPU's readings. Metrics that only a newer agent knows are stored, but left out here.
     pub(crate) fn readings(&self, gpu: usize, cell: impl Fn(usize) -> Option<i64>) -> Readings {
         let cells = (gpu * self.metrics.len()..).zip(&self.metrics);
         cells.filter_map(|(at, &id)| Some((Metric::from_id(id)?, cell(at)?))).collect()
@@ -71,8 +72,8 @@ pub(crate) trait Sums: Message + Default + Clone {
     }
 }
 
-/// The fewest rows that cover a period: hours, then the days that lie within it, then hours. Each part
-/// has its span.
+/// The fewest rollup rows that cover a period: hours, then whole days, then hours. Returns each
+/// part with the span of its rows.
 pub(crate) fn spans(period: &Range<i64>) -> impl Iterator<Item = (i64, Range<i64>)> + use<> {
     let hours = period.start / HOUR * HOUR..(period.end + HOUR - 1) / HOUR * HOUR;
     let first_day = ((period.start + DAY - 1) / DAY * DAY).min(hours.end);
@@ -103,8 +104,8 @@ mod tests {
     use super::*;
 
     fn layout() -> Layout {
-        let seat = |card| SlotCard { slot: format!("slot {card}"), card };
-        Layout { id: 7, gpus: (1..=3).map(seat).collect(), metrics: vec![1, 6, 999] }
+        let gpu = |card| SlotCard { slot: format!("slot {card}"), card };
+        Layout { id: 7, gpus: (1..=3).map(gpu).collect(), metrics: vec![1, 6, 999] }
     }
 
     fn value() -> impl Strategy<Value = Option<i64>> {
@@ -138,7 +139,7 @@ mod tests {
             let mut open = OpenBlock::new(layout());
             for (number, (time_ms, cells)) in ticks.iter().enumerate() {
                 if number == 1 {
-                    open.start_anew();
+                    open.clear_rows();
                 }
                 open.append(&open.row(*time_ms, cells)).unwrap();
             }

@@ -1,4 +1,4 @@
-//! Signed numbers and bitmaps as bytes. Small numbers of either sign take one byte.
+//! Signed numbers and bitmaps as bytes. Small numbers of either sign read_number one byte.
 
 use prost::encoding::{decode_varint, encode_varint};
 
@@ -10,11 +10,11 @@ pub(super) fn unzigzag(zigzag: u64) -> i64 {
     (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
 
-pub(super) fn put(number: i64, out: &mut Vec<u8>) {
+pub(super) fn write_number(number: i64, out: &mut Vec<u8>) {
     encode_varint(zigzag(number), out);
 }
 
-pub(super) fn take(bytes: &mut &[u8]) -> Option<i64> {
+pub(super) fn read_number(bytes: &mut &[u8]) -> Option<i64> {
     decode_varint(bytes).ok().map(unzigzag)
 }
 
@@ -26,7 +26,7 @@ pub(super) fn bitmap(bits: impl ExactSizeIterator<Item = bool>) -> Vec<u8> {
     bitmap
 }
 
-pub(super) fn take_bitmap<'a>(bytes: &mut &'a [u8], bits: usize) -> Option<&'a [u8]> {
+pub(super) fn read_bitmap<'a>(bytes: &mut &'a [u8], bits: usize) -> Option<&'a [u8]> {
     bytes.split_off(..bits.div_ceil(8))
 }
 
@@ -34,7 +34,7 @@ pub(super) fn is_set(bitmap: &[u8], at: usize) -> bool {
     bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
 }
 
-/// The places of the bits that are set, in order.
+/// The indexes of the bits that are set, in order.
 pub(super) fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> + Clone {
     bitmap.iter().enumerate().flat_map(|(at, &byte)| {
         let nonzero = |byte: u8| Some(byte).filter(|&byte| byte != 0);

@@ -7,46 +7,16 @@
 use std::ops::Range;
 
 use gpuinv_model::time::HOUR;
-use prost::Message;
 
 use super::{
-    Layout, Samples,
-    numbers::{bitmap, is_set, put, set_bits, take, take_bitmap},
-    shared::Shared,
+    Layout, OpenBlock, Samples,
+    numbers::{bitmap, is_set, read_bitmap, read_number, set_bits, write_number},
+    stored::Cursor,
 };
 
-/// Each commit copies a node's block, but for its full pages.
+/// The size at which rows become a shared page. Each commit copies only the rows after the last
+/// page.
 const PAGE_BYTES: usize = 900;
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct OpenBlock {
-    #[prost(message, required, tag = "1")]
-    pub layout: Shared<Layout>,
-    /// Before the first row.
-    #[prost(message, required, tag = "2")]
-    base: Shared<Cursor>,
-    /// After the last row.
-    #[prost(message, required, tag = "3")]
-    head: Cursor,
-    /// Whole rows, before those in `rows`.
-    #[prost(message, repeated, tag = "4")]
-    pages: Vec<Shared<Vec<u8>>>,
-    #[prost(bytes = "vec", tag = "5")]
-    rows: Vec<u8>,
-    #[prost(uint32, tag = "6")]
-    pub ticks: u32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Cursor {
-    #[prost(sint64, tag = "1")]
-    time_ms: i64,
-    #[prost(bytes = "vec", tag = "2")]
-    known: Vec<u8>,
-    /// A cell keeps its last value while it is unknown.
-    #[prost(sint64, repeated, tag = "3")]
-    values: Vec<i64>,
-}
 
 impl OpenBlock {
     pub(crate) fn new(layout: Layout) -> Self {
@@ -55,10 +25,10 @@ impl OpenBlock {
         Self { layout: layout.into(), head: base.clone(), base: base.into(), ..Self::default() }
     }
 
-    /// The row that would add this tick.
+    /// Encodes a tick as a row for [`Self::append`].
     pub(crate) fn row(&self, time_ms: i64, cells: &[Option<i64>]) -> Vec<u8> {
         let mut row = Vec::with_capacity(cells.len());
-        put(time_ms.wrapping_sub(self.head.time_ms), &mut row);
+        write_number(time_ms.wrapping_sub(self.head.time_ms), &mut row);
         let known = bitmap(cells.iter().map(Option::is_some));
         row.push((known != self.head.known).into());
         if known != self.head.known {
@@ -68,14 +38,14 @@ impl OpenBlock {
             |(cell, &last): (&Option<i64>, _)| cell.map_or(0, |new| new.wrapping_sub(last));
         let changes = cells.iter().zip(&self.head.values).map(change);
         row.extend(bitmap(changes.clone().map(|change| change != 0)));
-        changes.filter(|&change| change != 0).for_each(|change| put(change, &mut row));
+        changes.filter(|&change| change != 0).for_each(|change| write_number(change, &mut row));
         row
     }
 
     /// `None` for a row that does not fit the layout.
     pub(crate) fn append(&mut self, row: &[u8]) -> Option<()> {
         self.head.advance(&mut &row[..])?;
-        // Thousands of blocks that each doubled their room would waste much of it.
+        // With thousands of blocks, doubling each one's capacity would waste much memory.
         self.rows.reserve_exact(row.len());
         self.rows.extend_from_slice(row);
         if self.rows.len() >= PAGE_BYTES {
@@ -86,7 +56,7 @@ impl OpenBlock {
     }
 
     /// Drops the rows, and keeps the latest values.
-    pub(crate) fn start_anew(&mut self) {
+    pub(crate) fn clear_rows(&mut self) {
         self.base = self.head.clone().into();
         (self.pages, self.rows, self.ticks) = Default::default();
     }
@@ -95,7 +65,8 @@ impl OpenBlock {
         self.head.time_ms
     }
 
-    /// A block's ticks are all within an hour of each other.
+    /// Whether the block may have ticks in a period. Its ticks are all within an hour of each
+    /// other.
     pub(crate) fn may_overlap(&self, period: &Range<i64>) -> bool {
         let latest_ms = self.latest_time_ms();
         latest_ms.saturating_add(HOUR) >= period.start
@@ -126,13 +97,13 @@ impl OpenBlock {
 
 impl Cursor {
     fn advance(&mut self, row: &mut &[u8]) -> Option<()> {
-        self.time_ms = self.time_ms.wrapping_add(take(row)?);
+        self.time_ms = self.time_ms.wrapping_add(read_number(row)?);
         if *row.split_off_first()? != 0 {
-            self.known = take_bitmap(row, self.values.len())?.to_vec();
+            self.known = read_bitmap(row, self.values.len())?.to_vec();
         }
-        for cell in set_bits(take_bitmap(row, self.values.len())?) {
+        for cell in set_bits(read_bitmap(row, self.values.len())?) {
             let value = self.values.get_mut(cell)?;
-            *value = value.wrapping_add(take(row)?);
+            *value = value.wrapping_add(read_number(row)?);
         }
         Some(())
     }

@@ -1,25 +1,17 @@
-//! Bytes that are compressed where that pays.
+//! Compresses bytes with Zstandard, if that makes them smaller.
 
 use std::cell::RefCell;
 
-use prost::Message;
 use zstd::bulk::{Compressor, decompress};
+
+use super::Packed;
 
 /// Higher levels find repeats in noise, and come out larger.
 const LEVEL: i32 = 1;
 
 thread_local! {
-    /// Making one costs more than compressing a series.
+    /// Reused, because creating a compressor costs more than compressing a series.
     static COMPRESSOR: RefCell<Option<Compressor<'static>>> = Compressor::new(LEVEL).ok().into();
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Packed {
-    #[prost(bytes = "vec", tag = "1")]
-    bytes: Vec<u8>,
-    /// With Zstandard.
-    #[prost(bool, tag = "2")]
-    compressed: bool,
 }
 
 impl Packed {
@@ -31,12 +23,12 @@ impl Packed {
         }
     }
 
-    /// `None` if it is damaged, or claims more than `most_bytes`.
-    pub(crate) fn unpack(&self, most_bytes: usize) -> Option<Vec<u8>> {
+    /// `None` if the bytes are damaged, or would unpack to more than `max_bytes`.
+    pub(crate) fn unpack(&self, max_bytes: usize) -> Option<Vec<u8>> {
         if !self.compressed {
             return Some(self.bytes.clone());
         }
         let size = zstd::zstd_safe::get_frame_content_size(&self.bytes).ok()??;
-        decompress(&self.bytes, most_bytes.min(usize::try_from(size).ok()?)).ok()
+        decompress(&self.bytes, max_bytes.min(usize::try_from(size).ok()?)).ok()
     }
 }

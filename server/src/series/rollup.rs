@@ -1,42 +1,17 @@
-//! The count, sum, least and greatest of each metric of a node's GPUs in a period.
+//! The count, sum, minimum and maximum of each metric of a node's GPUs in a period.
 
 use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_model::{Metric, Value};
 use prost::Message;
 
-use super::{Packed, Samples, SlotCard, Sums};
+use super::{
+    Packed, Rollup, Samples, SlotCard, Sums,
+    stored::{GpuRollup, Summary},
+};
 
-/// Far above the row of the largest node. It bounds what a damaged one can claim.
+/// Limits what a damaged row can allocate. The largest node's row is far smaller.
 const MAX_BYTES: usize = 64 << 20;
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Rollup {
-    #[prost(message, repeated, tag = "1")]
-    pub gpus: Vec<GpuRollup>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct GpuRollup {
-    #[prost(message, required, tag = "1")]
-    pub seat: SlotCard,
-    /// By the metric's id.
-    #[prost(btree_map = "uint32, message", tag = "2")]
-    pub metrics: BTreeMap<u32, Summary>,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Summary {
-    #[prost(uint64, tag = "1")]
-    count: u64,
-    #[prost(sint64, tag = "2")]
-    sum: i64,
-    #[prost(sint64, tag = "3")]
-    min: i64,
-    /// For throttle reasons, every bit that was set.
-    #[prost(sint64, tag = "4")]
-    max: i64,
-}
 
 impl Summary {
     fn add(&mut self, other: Self, id: u32) {
@@ -54,7 +29,7 @@ impl Summary {
         };
     }
 
-    /// The one value that stands for the period.
+    /// The value to show for the period: the mean of a gauge, and otherwise the maximum.
     pub(crate) fn value(self, metric: Metric) -> Value {
         if metric.is_counter() || metric == Metric::Throttle || self.min == self.max {
             return metric.value(Some(self.max));
@@ -68,7 +43,7 @@ impl Summary {
 }
 
 impl Rollup {
-    /// The samples within a period, by the start of their step.
+    /// Rolls up the samples within a period, one rollup for each step, by the step's start.
     pub(crate) fn by_step(
         samples: &Samples,
         step_ms: i64,
@@ -100,7 +75,7 @@ impl Rollup {
         steps
     }
 
-    /// How many values it sums up.
+    /// The number of values that the rollup covers.
     pub(crate) fn count(&self) -> u64 {
         let summaries = self.gpus.iter().flat_map(|gpu| gpu.metrics.values());
         summaries.fold(0, |count, summary| count.saturating_add(summary.count))

@@ -1,46 +1,23 @@
 //! A block as it is stored: the times, then each metric compressed on its own.
 //!
-//! A series is a bitmap of the ticks at which it is known, among the heads, and a trend of those values.
+//! A series is stored as a bitmap of the ticks that have a value, which goes in `heads`, and then
+//! those values as `trend` encodes them.
 
 use gpuinv_model::limits::{GPUS_PER_NODE, METRICS_PER_GPU};
-use prost::Message;
 
 use super::{
-    Layout, Packed, Samples,
-    numbers::{bitmap, set_bits, take_bitmap},
+    Packed, Samples, SealedBlock,
+    numbers::{bitmap, read_bitmap, set_bits},
+    stored::Residues,
     trend::{Parts, Reader, skip_head},
 };
 
-/// No block comes near this; it bounds what a damaged one can claim.
+/// Limits what a damaged block can allocate. A real block is far smaller.
 const MAX_TICKS: usize = 4096;
-const MAX_BYTES_A_VALUE: usize = 48;
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct SealedBlock {
-    #[prost(message, required, tag = "1")]
-    layout: Layout,
-    #[prost(uint32, tag = "2")]
-    ticks: u32,
-    /// Of all series, the times first.
-    #[prost(message, required, tag = "3")]
-    heads: Packed,
-    #[prost(message, required, tag = "4")]
-    times: Residues,
-    /// For each metric of the layout, of all GPUs.
-    #[prost(message, repeated, tag = "5")]
-    metrics: Vec<Residues>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Residues {
-    #[prost(message, optional, tag = "1")]
-    low: Option<Packed>,
-    #[prost(message, optional, tag = "2")]
-    high: Option<Packed>,
-}
+const MAX_BYTES_PER_VALUE: usize = 48;
 
 impl Residues {
-    fn taken_from(parts: &mut Parts) -> Self {
+    fn pack(parts: &mut Parts) -> Self {
         let pack =
             |part: &mut Vec<u8>| (!part.is_empty()).then(|| Packed::compress(std::mem::take(part)));
         Self { low: pack(&mut parts.low), high: pack(&mut parts.high) }
@@ -48,7 +25,7 @@ impl Residues {
 
     fn unpack(&self, values: usize) -> Option<(Vec<u8>, Vec<u8>)> {
         let unpack = |part: &Option<Packed>| {
-            part.as_ref().map_or(Some(Vec::new()), |part| part.unpack(values * MAX_BYTES_A_VALUE))
+            part.as_ref().map_or(Some(Vec::new()), |part| part.unpack(values * MAX_BYTES_PER_VALUE))
         };
         unpack(&self.low).zip(unpack(&self.high))
     }
@@ -57,15 +34,15 @@ impl Residues {
 impl SealedBlock {
     pub(crate) fn seal(samples: &Samples) -> Self {
         let mut parts = Parts::default();
-        parts.put(&samples.times_ms);
-        let times = Residues::taken_from(&mut parts);
+        parts.write_series(&samples.times_ms);
+        let times = Residues::pack(&mut parts);
         let count = samples.layout.metrics.len();
         let metric = |metric: usize| {
             for series in samples.series.iter().skip(metric).step_by(count) {
                 parts.heads.extend(bitmap(series.iter().map(Option::is_some)));
-                parts.put(&Vec::from_iter(series.iter().flatten().copied()));
+                parts.write_series(&Vec::from_iter(series.iter().flatten().copied()));
             }
-            Residues::taken_from(&mut parts)
+            Residues::pack(&mut parts)
         };
         let metrics = (0..count).map(metric).collect();
         let (layout, ticks) = (samples.layout.clone(), samples.times_ms.len() as u32);
@@ -89,16 +66,16 @@ impl SealedBlock {
         {
             return None;
         }
-        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MAX_BYTES_A_VALUE))?;
+        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MAX_BYTES_PER_VALUE))?;
         let (heads, (low, high)) = (&mut &heads[..], self.times.unpack(ticks)?);
-        let times_ms = Reader { heads, low: &low, high: &high }.take(ticks)?;
+        let times_ms = Reader { heads, low: &low, high: &high }.read_series(ticks)?;
         let mut layout = self.layout.clone();
         layout.metrics.retain(|&id| is_wanted(id));
         let (mut series, mut metric) = (vec![vec![None; ticks]; layout.cells()], 0);
         for (&id, residues) in self.layout.metrics.iter().zip(&self.metrics) {
             if !is_wanted(id) {
                 for _ in 0..gpus {
-                    if set_bits(take_bitmap(heads, ticks)?).next().is_some() {
+                    if set_bits(read_bitmap(heads, ticks)?).next().is_some() {
                         skip_head(heads)?;
                     }
                 }
@@ -107,8 +84,8 @@ impl SealedBlock {
             let (low, high) = residues.unpack(gpus * ticks)?;
             let mut reader = Reader { heads, low: &low, high: &high };
             for series in series.iter_mut().skip(metric).step_by(layout.metrics.len()) {
-                let known = set_bits(take_bitmap(reader.heads, ticks)?);
-                for (tick, value) in known.clone().zip(reader.take(known.count())?) {
+                let known = set_bits(read_bitmap(reader.heads, ticks)?);
+                for (tick, value) in known.clone().zip(reader.read_series(known.count())?) {
                     *series.get_mut(tick)? = Some(value);
                 }
             }

@@ -1,7 +1,7 @@
 //! Divides an hour's usage at any time within that hour.
 //!
-//! The hour's row has the sums, and the samples only tell in what shares to divide them. So the pieces
-//! of an hour always add up to its row.
+//! The totals come from the hour's row, and the samples only give the proportions. So the parts of
+//! an hour always add up to its row.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -9,12 +9,12 @@ use gpuinv_model::Metric;
 
 use super::{MAX_TICK_GAP, Samples, Sums, Usage};
 
-/// Samples that cover less of what was measured, as when some have expired, do not tell the shares.
+/// Samples that cover less of the measured time, as when some have expired, are not used.
 const MIN_COVERED_PERCENT: i64 = 90;
 
 /// The samples of one node around one hour.
 pub(crate) struct Shares {
-    /// It ends early if it is not over yet.
+    /// For the current hour, the range ends now.
     hour: Range<i64>,
     ticks_by_card: BTreeMap<u64, Vec<Tick>>,
 }
@@ -34,7 +34,7 @@ impl Shares {
 
     pub(crate) fn add(&mut self, samples: &Samples) {
         let (metrics, wanted) = (&samples.layout.metrics, self.hour.start - MAX_TICK_GAP..);
-        for (gpu, seat) in samples.layout.gpus.iter().enumerate() {
+        for (gpu, slot_card) in samples.layout.gpus.iter().enumerate() {
             let [util, power] = Self::METRICS.map(|metric| {
                 let at = metrics.iter().position(|&id| id == metric.id())?;
                 samples.series.get(gpu * metrics.len() + at)
@@ -45,11 +45,11 @@ impl Shares {
             };
             let times = samples.times_ms.iter().enumerate();
             let times = times.filter(|(_, time)| wanted.contains(time) && **time < self.hour.end);
-            self.ticks_by_card.entry(seat.card).or_default().extend(times.map(tick));
+            self.ticks_by_card.entry(slot_card.card).or_default().extend(times.map(tick));
         }
     }
 
-    /// Gives a function that tells how much of a card's `total` was used before a time.
+    /// Returns a function that gives how much of a card's `total` was used before a time.
     pub(crate) fn divide(&mut self, card: u64, total: Usage) -> impl Fn(i64) -> Usage + use<> {
         let sums = running_sums(self.ticks_by_card.remove(&card).unwrap_or_default(), &self.hour);
         let whole = sums.last().map(|(_, sum)| *sum).unwrap_or_default();
@@ -80,18 +80,17 @@ impl Shares {
 /// The time of each tick, with the weight of the hour's ticks up to it.
 fn running_sums(mut ticks: Vec<Tick>, hour: &Range<i64>) -> Vec<(i64, Usage)> {
     ticks.sort_by_key(|tick| tick.time_ms);
-    // A card that has only an energy counter is taken to draw evenly while it ticks.
+    // For a card with only an energy counter, assume constant power while it ticks.
     let constant_mw = ticks.iter().all(|tick| tick.power_mw.is_none()).then_some(1);
     let (mut sum, mut last_ms) = (Usage::default(), None);
     let with_sum = |tick: Tick| {
         let gap_ms = tick.time_ms - last_ms.replace(tick.time_ms).unwrap_or(tick.time_ms);
         let length_ms =
             if gap_ms <= MAX_TICK_GAP && tick.time_ms >= hour.start { gap_ms } else { 0 };
-        let compute_availability = |value: i64| (length_ms, value.max(0).saturating_mul(length_ms));
+        let weigh = |value: i64| (length_ms, value.max(0).saturating_mul(length_ms));
         let (watched_ms, percent_ms) =
-            tick.util.map(|util| compute_availability(util.min(100))).unwrap_or_default();
-        let (metered_ms, energy_mj) =
-            tick.power_mw.or(constant_mw).map(compute_availability).unwrap_or_default();
+            tick.util.map(|util| weigh(util.min(100))).unwrap_or_default();
+        let (metered_ms, energy_mj) = tick.power_mw.or(constant_mw).map(weigh).unwrap_or_default();
         sum.add(&Usage { watched_ms, percent_ms, metered_ms, energy_mj });
         (tick.time_ms, sum)
     };

@@ -1,20 +1,20 @@
-//! Series of numbers as a trend, and the small residues that it leaves.
+//! Predictive coding: a series is stored as a trend, and the small residues that the trend leaves.
 //!
-//! A series' head is its first value and the greatest divisor of its steps. Unless that is 0, it goes
-//! on with a trend, and each further value has a residue in units of that divisor.
+//! A series' head starts with its first value and the greatest common divisor of its steps. If the
+//! divisor is not 0, a trend follows, and each later value has a residue in units of the divisor.
 
 use prost::encoding::{decode_varint, encode_varint};
 
-use super::numbers::{put, take, unzigzag, zigzag};
+use super::numbers::{read_number, unzigzag, write_number, zigzag};
 
-/// How a value is foreseen from the one before.
+/// How a value is predicted from earlier ones.
 #[derive(Clone, Copy)]
 enum Trend {
-    /// The same again: a temperature.
+    /// The previous value, as for a temperature.
     Last = 0,
-    /// A fixed level: noise around it.
+    /// A fixed level, as for noise.
     Level = 1,
-    /// The same step again: a time or a counter.
+    /// The previous value plus the previous step, as for a time or a counter.
     Slope = 2,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct Parts {
     pub high: Vec<u8>,
 }
 
-/// Foresees each value in turn. It counts from the first value, in units of the divisor.
+/// Predicts each value in turn, relative to the first value and in units of the divisor.
 struct Forecast {
     trend: Trend,
     next: i64,
@@ -55,14 +55,14 @@ fn residues(trend: Trend, level: i64, units: &[i64]) -> impl Iterator<Item = u64
 }
 
 impl Parts {
-    pub(super) fn put(&mut self, values: &[i64]) {
+    pub(super) fn write_series(&mut self, values: &[i64]) {
         let Some((&first, later)) = values.split_first() else { return };
         let offsets = later.iter().map(|value| value.wrapping_sub(first));
         let divisor =
             offsets.clone().fold(0, |divisor, offset| gcd(divisor, offset.unsigned_abs()));
         let divisor = i64::try_from(divisor).unwrap_or(1);
-        put(first, &mut self.heads);
-        put(divisor, &mut self.heads);
+        write_number(first, &mut self.heads);
+        write_number(divisor, &mut self.heads);
         if divisor == 0 {
             return;
         }
@@ -77,8 +77,8 @@ impl Parts {
         let trends = [(Trend::Last, 0), (Trend::Level, median), (Trend::Slope, 0)];
         let (trend, level) = trends.into_iter().min_by_key(bits).unwrap_or(trends[0]);
         let wide = residues(trend, level, &units).any(|residue| residue > 0xff);
-        put(trend as i64 * 2 + i64::from(wide), &mut self.heads);
-        put(level, &mut self.heads);
+        write_number(trend as i64 * 2 + i64::from(wide), &mut self.heads);
+        write_number(level, &mut self.heads);
         for residue in residues(trend, level, &units) {
             self.low.push(residue as u8);
             if wide {
@@ -94,27 +94,27 @@ pub(super) struct Reader<'h, 'r> {
     pub high: &'r [u8],
 }
 
-/// Passes over the head of a series that has values. `None` for damaged heads.
+/// Skips the head of a series that has values. `None` for damaged heads.
 pub(super) fn skip_head(heads: &mut &[u8]) -> Option<()> {
-    let (_first, divisor) = (take(heads)?, take(heads)?);
+    let (_first, divisor) = (read_number(heads)?, read_number(heads)?);
     if divisor != 0 {
-        let (_form, _level) = (take(heads)?, take(heads)?);
+        let (_form, _level) = (read_number(heads)?, read_number(heads)?);
     }
     Some(())
 }
 
 impl Reader<'_, '_> {
     /// `None` for damaged parts.
-    pub(super) fn take(&mut self, count: usize) -> Option<Vec<i64>> {
+    pub(super) fn read_series(&mut self, count: usize) -> Option<Vec<i64>> {
         if count == 0 {
             return Some(Vec::new());
         }
-        let (first, divisor) = (take(self.heads)?, take(self.heads)?);
+        let (first, divisor) = (read_number(self.heads)?, read_number(self.heads)?);
         let mut values = vec![first; count];
         if divisor == 0 {
             return Some(values);
         }
-        let (form, level) = (take(self.heads)?, take(self.heads)?);
+        let (form, level) = (read_number(self.heads)?, read_number(self.heads)?);
         let trend =
             *[Trend::Last, Trend::Level, Trend::Slope].get(usize::try_from(form / 2).ok()?)?;
         let mut forecast = Forecast { trend, next: level, last: 0 };

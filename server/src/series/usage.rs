@@ -1,35 +1,13 @@
 //! How much cards were used in a period, weighted by time.
 
-use std::{collections::BTreeMap, ops::Range};
+use std::ops::Range;
 
 use gpuinv_model::time::MINUTE;
-use prost::Message;
 
-use super::Sums;
+use super::{NodeUsage, Sums, Usage};
 
-/// A tick stands for the time since the one before, up to this long.
+/// A tick covers the time since the previous tick, up to this limit.
 pub(crate) const MAX_TICK_GAP: i64 = 10 * MINUTE;
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct Usage {
-    /// The time for which its utilisation is known.
-    #[prost(int64, tag = "1")]
-    pub watched_ms: i64,
-    /// Utilisation in percent, times that time.
-    #[prost(int64, tag = "2")]
-    pub percent_ms: i64,
-    /// The time for which its energy is known.
-    #[prost(int64, tag = "3")]
-    pub metered_ms: i64,
-    #[prost(int64, tag = "4")]
-    pub energy_mj: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct NodeUsage {
-    #[prost(btree_map = "uint64, message", tag = "1")]
-    pub cards: BTreeMap<u64, Usage>,
-}
 
 impl Usage {
     /// `amount` times `part / whole`, where `whole` is above 0.
@@ -37,7 +15,7 @@ impl Usage {
         (i128::from(amount) * i128::from(part) / i128::from(whole)) as i64
     }
 
-    /// What was used before a time, if all was used evenly in a period.
+    /// The part of this usage before `time_ms`, assuming that it is spread evenly over `period`.
     pub(crate) fn evenly_before(self, period: &Range<i64>, time_ms: i64) -> Self {
         if time_ms >= period.end {
             return self;

@@ -1,4 +1,4 @@
-//! The fleet as it will be after a commit, with what that commit must write.
+//! A transaction on the fleet in memory: the state after the commit, and the rows to write.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,11 +20,11 @@ pub(crate) struct Draft {
     writes: Writes,
     journal: JournalRow,
     checkpointed: BTreeSet<String>,
-    /// Something has been put under the next revision.
+    /// The current change has already taken a revision.
     revising: bool,
 }
 
-/// Rows for the store.
+/// The rows that one commit writes to the store.
 #[derive(Default)]
 pub(crate) struct Writes {
     pub revision: u64,
@@ -49,7 +49,7 @@ pub(crate) struct RecordRow {
     pub data: Vec<u8>,
 }
 
-/// What to add to the row of each node, span and start, and how many blocks the row then includes.
+/// By node, span and start: the sums to add_sums to that row, and how many blocks it then includes.
 pub(crate) type Additions<T> = BTreeMap<(String, i64, i64), (T, u64)>;
 
 pub(crate) struct BlockRow {
@@ -99,7 +99,8 @@ impl Draft {
         self.writes.affects_health
     }
 
-    /// Makes one change, whose records and events share a revision. Without any it takes none.
+    /// Makes one change, whose records and events share a revision. An empty change takes no
+    /// revision.
     pub(crate) fn revise<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
         let result = change(self);
         self.revising = false;
@@ -143,11 +144,11 @@ impl Draft {
         self.writes.freed_names.push(node.to_owned());
     }
 
+    /// Applies a step to a node, and appends it to this commit's journal row.
     pub(crate) fn log(&mut self, node: &str, step: Step) {
-        let place =
-            JournalPosition { position: self.fleet.live.position + 1, time_ms: self.now_ms };
-        // Only a row from elsewhere can fail to fit.
-        let _ = self.fleet.live.node_mut(node).apply(place, &step);
+        let at = JournalPosition { position: self.fleet.live.position + 1, time_ms: self.now_ms };
+        // This fails only for a damaged row from the store, and this step was just made.
+        let _ = self.fleet.live.node_mut(node).apply(at, &step);
         let step = StoredStep { step: Some(step) };
         match self.journal.nodes.get_mut(node) {
             Some(steps) => steps.steps.push(step),
@@ -162,7 +163,8 @@ impl Draft {
         self.write_block(node, &samples, usage);
     }
 
-    /// Stores samples that are older than the open block's. That is sealed first, since it has the next number.
+    /// Stores samples that are older than the open block. The open block is sealed first, because
+    /// it has the next block number.
     pub(crate) fn seal_late(&mut self, node: &str, samples: &Samples) {
         self.seal(node);
         self.write_block(node, samples, BTreeMap::new());
@@ -179,13 +181,13 @@ impl Draft {
             let block = BlockRow { node: node.to_owned(), first_ms, number, values, data };
             self.writes.blocks.push(block);
             number += 1;
-            add(
+            add_sums(
                 &mut self.writes.rollups,
                 node,
                 number,
                 Rollup::by_step(samples, HOUR, &(i64::MIN..i64::MAX)),
             );
-            add(&mut self.writes.usage, node, number, usage);
+            add_sums(&mut self.writes.usage, node, number, usage);
         }
         self.log(node, Step::Sealed(number));
         self.checkpointed.insert(node.to_owned());
@@ -207,13 +209,19 @@ impl Draft {
         }
         let checkpoint = |node: String| live.node(&node).map(|state| (node, state.encode_to_vec()));
         self.writes.checkpoints = self.checkpointed.into_iter().filter_map(checkpoint).collect();
-        (self.writes.revision, self.writes.position) = (self.fleet.ledger.revision, live.position);
+        self.writes.revision = self.fleet.ledger.revision;
+        self.writes.position = live.position;
         (self.fleet, self.writes)
     }
 }
 
-/// Each hour's sums go to that hour's row and to its day's.
-fn add<T: Sums>(additions: &mut Additions<T>, node: &str, blocks: u64, hours: BTreeMap<i64, T>) {
+/// Adds each hour's sums to the row of that hour and to the row of its day.
+fn add_sums<T: Sums>(
+    additions: &mut Additions<T>,
+    node: &str,
+    blocks: u64,
+    hours: BTreeMap<i64, T>,
+) {
     for (hour_ms, sums) in hours {
         for span_ms in [HOUR, DAY] {
             let row = additions

@@ -1,4 +1,4 @@
-//! Puts changes into words, as events.
+//! Builds the events that describe changes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,7 +24,7 @@ pub(crate) fn gpu_event(kind: EventKind, slot: &Slot, time_ms: i64, summary: Str
     }
 }
 
-/// Its model, and the name by which people would look for it.
+/// A GPU's model, with its serial or UUID.
 pub(crate) fn describe(gpu: &GpuFacts) -> String {
     let model = gpu.model.as_deref().or(gpu.pci_id.as_deref()).unwrap_or("a GPU");
     match gpu.serial.as_ref().or(gpu.uuid.as_ref()) {
@@ -33,7 +33,7 @@ pub(crate) fn describe(gpu: &GpuFacts) -> String {
     }
 }
 
-/// Whether `old` had no name to tell it from `new`, and was of the same make.
+/// Whether `old` had no UUID or serial, and had the same PCI id as `new`.
 pub(crate) fn could_be_same(old: &GpuFacts, new: &GpuFacts) -> bool {
     old.uuid.is_none() && old.serial.is_none() && old.pci_id == new.pci_id
 }
@@ -108,7 +108,7 @@ pub(crate) fn of_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
     events
 }
 
-/// A fact that becomes known or unknown has not been seen to change.
+/// One event for each fact that changed. A fact that becomes known or unknown has not changed.
 fn differences<'a, S: Subject>(
     fields: &[Field<S>],
     old: &S::Row<'a>,

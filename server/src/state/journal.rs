@@ -1,174 +1,51 @@
-//! The journal, and what its rows add up to: each node's latest state and open block.
+//! The journal: a write-ahead log of ticks, and of other changes that are too frequent for the ledger.
 //!
-//! These types are stored. Tags are for ever: add new ones, and reuse none.
+//! # Format
+//!
+//! Each commit that has such changes appends one [`JournalRow`], with a list of [`Step`]s for each
+//! node. Applying a node's steps in order gives its [`NodeLive`]: its open block, how far its messages
+//! are committed, and its derived state. [`Live`] holds those of all nodes; a clone of it is a
+//! snapshot. When a node's block is sealed, the same commit stores the encoded `NodeLive` as the
+//! node's checkpoint. At startup a server loads the checkpoints and replays the rows after them.
+//! `server/stored/journal.proto` defines the messages.
+//!
+//! # Invariants
+//!
+//! - Rows have consecutive positions, and never change.
+//! - The writer and replay both change a node only through [`NodeLive::apply`], which reads nothing
+//!   but the node, the step and the row's position and time. So every server reaches the same state.
+//! - Replay is idempotent: it skips a row for each node that already includes that position.
+//! - A batch's ticks and its mark are in the same row, so a resent message is never applied twice.
+//! - Rows before [`Live::oldest_needed_position`] are covered by checkpoints, and may be deleted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::{Gap, Mark, NodeStatus};
-use prost::{Message, Oneof};
 
+pub(crate) use super::stored::{
+    Gaps, JournalPosition, JournalRow, NameConflict, NodeLive, Renewal, Steps, StoredStep,
+    stored_step::Step,
+};
 use super::{
     Deadline, Map,
     derived::{Derived, slot_key},
-    view::MAX_CLOCK_SPREAD,
+    moment::MAX_CLOCK_SPREAD,
 };
-use crate::{
-    ingest::{backfill::Gaps, name_conflicts::NameConflict},
-    series::{Layout, OpenBlock, SlotCard, shared::Shared},
-};
+use crate::series::{OpenBlock, SlotCard};
 
-/// An agent deletes a run's messages once they are committed, so it resends only from its last few.
-const REMEMBERED_RUNS: usize = 32;
-const RELEASED_RUNS: usize = 4;
-/// Of cards that have gone missing, so many are remembered.
+/// An agent deletes a run's messages once they are committed, so it resends only from its last few
+/// runs.
+const MAX_RUNS: usize = 32;
+const MAX_RUNS_AFTER_RELEASE: usize = 4;
+/// Limits a node's derived state, which includes cards that have gone missing.
 const MAX_DERIVED_GPUS: usize = 512;
 
-/// One commit.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct JournalRow {
-    /// By the server's clock.
-    #[prost(int64, tag = "1")]
-    pub time_ms: i64,
-    #[prost(btree_map = "string, message", tag = "2")]
-    pub nodes: BTreeMap<String, Steps>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Steps {
-    #[prost(message, repeated, tag = "1")]
-    pub steps: Vec<StoredStep>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct StoredStep {
-    #[prost(oneof = "Step", tags = "1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15")]
-    pub step: Option<Step>,
-}
-
-#[derive(Clone, PartialEq, Oneof)]
-pub(crate) enum Step {
-    /// A row of the open block.
-    #[prost(bytes = "vec", tag = "1")]
-    Tick(Vec<u8>),
-    /// The run's messages are committed up to here.
-    #[prost(message, tag = "2")]
-    Mark(Mark),
-    #[prost(message, tag = "3")]
-    Status(NodeStatus),
-    /// The hash of the inventory now in force.
-    #[prost(fixed64, tag = "4")]
-    Inventory(u64),
-    #[prost(message, tag = "5")]
-    Layout(Layout),
-    /// This many messages never came.
-    #[prost(uint64, tag = "6")]
-    Lost(u64),
-    /// The open block was sealed, and the node's checkpoint written. This many blocks now exist.
-    #[prost(uint64, tag = "7")]
-    Sealed(u64),
-    /// The ledger no longer says what the last inventory did, so the agent must send it again.
-    #[prost(message, tag = "8")]
-    Resync(()),
-    #[prost(message, tag = "9")]
-    Renewal(Renewal),
-    /// This installation of the agent now speaks for the node.
-    #[prost(fixed64, tag = "10")]
-    Instance(u64),
-    /// What stays the same across the boots of the agent that speaks for the node.
-    #[prost(fixed64, tag = "11")]
-    Installation(u64),
-    #[prost(message, tag = "12")]
-    NameConflict(NameConflict),
-    /// The node has left the ledger. Only what its stored past and a return need is kept.
-    #[prost(message, tag = "13")]
-    Release(()),
-    #[prost(message, tag = "15")]
-    Gaps(Gaps),
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Renewal {
-    #[prost(string, tag = "1")]
-    pub lease: String,
-    /// Absent once the lease has ended.
-    #[prost(int64, optional, tag = "2")]
-    pub expires_ms: Option<i64>,
-    /// As in a [`Deadline`].
-    #[prost(sint64, tag = "3")]
-    pub clock_lead_ms: i64,
-}
-
+/// The state of every node after the journal's rows up to `position`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Live {
-    /// Of the journal's last row.
+    /// The position of the journal's last row.
     pub position: u64,
     nodes: Map<Arc<str>, Arc<NodeLive>>,
-}
-
-/// As stored, this is the node's checkpoint.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct NodeLive {
-    /// Of the last row that it includes.
-    #[prost(uint64, tag = "1")]
-    position: u64,
-    /// The latest run last.
-    #[prost(message, repeated, tag = "2")]
-    pub marks: Vec<Mark>,
-    #[prost(uint64, tag = "3")]
-    pub lost_messages: u64,
-    /// The newest stretches of lost messages, which a late batch can fill.
-    #[prost(message, repeated, tag = "20")]
-    pub missing: Vec<Gap>,
-    /// Those of `lost_messages` that came late.
-    #[prost(uint64, tag = "21")]
-    pub recovered_messages: u64,
-    #[prost(fixed64, optional, tag = "4")]
-    pub inventory_hash: Option<u64>,
-    #[prost(message, optional, tag = "5")]
-    pub status: Option<Shared<NodeStatus>>,
-    #[prost(int64, optional, tag = "6")]
-    pub last_seen_ms: Option<i64>,
-    #[prost(message, required, tag = "7")]
-    pub open: OpenBlock,
-    #[prost(uint64, tag = "8")]
-    pub sealed_blocks: u64,
-    /// The first row since the last seal.
-    #[prost(message, optional, tag = "9")]
-    pub unsealed: Option<JournalPosition>,
-    /// For each GPU of the layout, and then for those that have gone missing.
-    #[prost(message, repeated, tag = "10")]
-    pub derived: Vec<Derived>,
-    /// When its last message came, by the server's clock.
-    #[prost(int64, tag = "11")]
-    pub heard_ms: i64,
-    /// The expiry of each renewed lease that begins on this node.
-    #[prost(btree_map = "string, int64", tag = "12")]
-    pub renewals: BTreeMap<String, i64>,
-    #[prost(fixed64, optional, tag = "13")]
-    pub instance: Option<u64>,
-    /// The newest tick of the installation before this one.
-    #[prost(int64, optional, tag = "14")]
-    pub taken_over_ms: Option<i64>,
-    /// The clock lead that goes with each of `renewals`.
-    #[prost(btree_map = "string, sint64", tag = "15")]
-    renewal_leads: BTreeMap<String, i64>,
-    /// 0 if its agent has not said.
-    #[prost(fixed64, tag = "16")]
-    pub installation: u64,
-    /// The one that `instance` took over from.
-    #[prost(fixed64, optional, tag = "17")]
-    pub former_instance: Option<u64>,
-    #[prost(message, optional, boxed, tag = "18")]
-    pub rival: Option<Box<NameConflict>>,
-}
-
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(crate) struct JournalPosition {
-    #[prost(uint64, tag = "1")]
-    pub position: u64,
-    #[prost(int64, tag = "2")]
-    pub time_ms: i64,
 }
 
 impl Live {
@@ -180,7 +57,7 @@ impl Live {
         self.nodes.iter().map(|(name, node)| (&**name, &**node))
     }
 
-    /// Checkpoints cover the rows before this one.
+    /// The first row that a replay needs. Checkpoints cover all earlier rows.
     pub(crate) fn oldest_needed_position(&self) -> u64 {
         let needed = self.nodes().filter_map(|(_, node)| Some(node.unsealed?.position));
         needed.min().unwrap_or(self.position + 1)
@@ -190,27 +67,25 @@ impl Live {
         self.nodes.insert(name.into(), Arc::new(checkpoint));
     }
 
-    /// Applies what the checkpoints do not already include. `None` for a damaged row.
+    /// Applies a row to each node whose checkpoint does not include it. `None` for a damaged row.
     pub(crate) fn replay(&mut self, position: u64, row: JournalRow) -> Option<()> {
-        let place = JournalPosition { position, time_ms: row.time_ms };
+        let at = JournalPosition { position, time_ms: row.time_ms };
         for (name, steps) in &row.nodes {
             if self.node(name).is_none_or(|node| node.position < position) {
                 let node = self.node_mut(name);
-                steps
-                    .steps
-                    .iter()
-                    .try_for_each(|stored| node.apply(place, stored.step.as_ref()?))?;
+                steps.steps.iter().try_for_each(|stored| node.apply(at, stored.step.as_ref()?))?;
             }
         }
         Some(())
     }
 
-    pub(crate) fn node_mut(&mut self, name: &str) -> &mut NodeLive {
+    pub(super) fn node_mut(&mut self, name: &str) -> &mut NodeLive {
         Arc::make_mut(self.nodes.entry(name.into()).or_default())
     }
 }
 
 impl NodeLive {
+    /// The sequence number up to which a run's messages are committed.
     pub(crate) fn committed(&self, run: u64) -> u64 {
         self.marks.iter().find(|mark| mark.run == run).map_or(0, |mark| mark.sequence)
     }
@@ -220,9 +95,10 @@ impl NodeLive {
         Some(Deadline { expires_ms: *self.renewals.get(lease)?, clock_lead_ms })
     }
 
-    pub(crate) fn apply(&mut self, place: JournalPosition, step: &Step) -> Option<()> {
-        self.position = place.position;
-        self.unsealed.get_or_insert(place);
+    /// Applies one step. `None` for a tick that does not fit the layout.
+    pub(super) fn apply(&mut self, at: JournalPosition, step: &Step) -> Option<()> {
+        self.position = at.position;
+        self.unsealed.get_or_insert(at);
         match step {
             Step::Tick(row) => {
                 self.open.append(row)?;
@@ -231,24 +107,25 @@ impl NodeLive {
             Step::Mark(mark) => {
                 self.marks.retain(|other| other.run != mark.run);
                 self.marks.push(*mark);
-                self.heard_ms = place.time_ms;
-                self.marks.drain(..self.marks.len().saturating_sub(REMEMBERED_RUNS));
+                self.heard_ms = at.time_ms;
+                self.marks.drain(..self.marks.len().saturating_sub(MAX_RUNS));
             }
             Step::Status(status) => self.status = Some(status.clone().into()),
             Step::Inventory(hash) => self.inventory_hash = Some(*hash),
             Step::Layout(layout) => {
                 self.open = OpenBlock::new(layout.clone());
-                self.reseat(&layout.gpus);
+                self.rearrange_derived(&layout.gpus);
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
             Step::Installation(installation) => self.installation = *installation,
             Step::NameConflict(rival) => self.rival = Some(Box::new(rival.clone())),
-            Step::Release(()) => *self = std::mem::take(self).released(),
-            Step::Gaps(gaps) => gaps.apply(self),
+            Step::Release(()) => *self = std::mem::take(self).into_released(),
+            Step::Gaps(gaps) => self.apply_gaps(gaps),
             Step::Sealed(count) => {
-                self.open.start_anew();
-                self.derived.iter_mut().for_each(Derived::forget_usage);
-                (self.sealed_blocks, self.unsealed) = (*count, None);
+                self.open.clear_rows();
+                self.derived.iter_mut().for_each(Derived::clear_usage);
+                self.sealed_blocks = *count;
+                self.unsealed = None;
             }
             Step::Resync(()) => self.inventory_hash = None,
             Step::Renewal(renewal) => {
@@ -263,24 +140,32 @@ impl NodeLive {
             }
             Step::Instance(instance) => {
                 self.former_instance = self.instance.replace(*instance);
-                (self.installation, self.rival) = (0, None);
-                // A time in the future is from a wrong clock, and would lock the newcomer out.
-                self.taken_over_ms = self
-                    .last_seen_ms
-                    .filter(|&seen_ms| seen_ms <= place.time_ms + MAX_CLOCK_SPREAD);
+                self.installation = 0;
+                self.rival = None;
+                // A time in the future is from a wrong clock, and would lock the new agent out.
+                self.taken_over_ms =
+                    self.last_seen_ms.filter(|&seen_ms| seen_ms <= at.time_ms + MAX_CLOCK_SPREAD);
             }
         }
         Some(())
     }
 
-    /// Whether it holds no more than [`Step::Release`] leaves.
+    fn apply_gaps(&mut self, gaps: &Gaps) {
+        self.missing.clone_from(&gaps.missing);
+        if !gaps.marks.is_empty() {
+            self.marks.clone_from(&gaps.marks);
+        }
+        self.recovered_messages = self.recovered_messages.saturating_add(gaps.recovered);
+    }
+
+    /// Whether the node holds only what [`Step::Release`] keeps.
     pub(crate) fn is_released(&self) -> bool {
         self.open.layout.metrics.is_empty() && self.derived.is_empty() && self.status.is_none()
     }
 
-    fn released(mut self) -> Self {
+    fn into_released(mut self) -> Self {
         // An agent's spool may still hold acknowledged messages of its last few runs.
-        let marks = self.marks.split_off(self.marks.len().saturating_sub(RELEASED_RUNS));
+        let marks = self.marks.split_off(self.marks.len().saturating_sub(MAX_RUNS_AFTER_RELEASE));
         Self {
             position: self.position,
             marks,
@@ -302,11 +187,12 @@ impl NodeLive {
         }
     }
 
-    /// A card keeps its derived while it is in its slot, or missing from it.
-    fn reseat(&mut self, seats: &[SlotCard]) {
+    /// Arranges `derived` for a new layout. A card keeps its derived state until another card takes
+    /// its slot.
+    fn rearrange_derived(&mut self, gpus: &[SlotCard]) {
         let mut old = std::mem::take(&mut self.derived);
-        for seat in seats {
-            let new = Derived::new(seat);
+        for gpu in gpus {
+            let new = Derived::new(gpu);
             let same = old
                 .extract_if(.., |derived| derived.slot == new.slot)
                 .find(|derived| derived.card == new.card);
@@ -317,17 +203,18 @@ impl NodeLive {
     }
 
     pub(crate) fn derived(&self, slot: &str) -> Option<&Derived> {
-        self.derived.get(self.place(slot)?)
+        self.derived.get(self.derived_index(slot)?)
     }
 
-    fn place(&self, slot: &str) -> Option<usize> {
+    fn derived_index(&self, slot: &str) -> Option<usize> {
         let key = slot_key(slot);
         self.derived.iter().position(|derived| derived.slot == key)
     }
 
-    /// What the newest tick says of a slot.
+    /// A slot's readings in the newest tick.
     pub(crate) fn latest(&self, slot: &str) -> Readings {
-        let Some(gpu) = self.place(slot).filter(|&gpu| gpu < self.open.layout.gpus.len()) else {
+        let Some(gpu) = self.derived_index(slot).filter(|&gpu| gpu < self.open.layout.gpus.len())
+        else {
             return Readings::default();
         };
         let mut readings = self.open.layout.readings(gpu, |cell| self.open.latest(cell));

@@ -1,23 +1,21 @@
-//! The ledger's current records, arranged for looking up.
+//! The current version of every ledger record, indexed for lookup.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use gpuinv_model::{
-    PciAddress,
-    names::{self, Labels, NodeNames},
+    Obstacles, PciAddress,
+    names::{Labels, NodeNames},
     text::natural_order,
 };
-use gpuinv_proto::v1::{Cordon, NodeFacts, OpenclProfile};
+use gpuinv_proto::v1::{Cordon, Obstacle, OpenclProfile};
 use imbl::{OrdSet, Vector};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(crate) use super::node::NodeState;
 use super::{
     Map, Set,
-    availability::Availability,
-    record::{
-        BusyGpu, Card, CordonRecord, Declaration, FaultRecord, FindingRecord, Lease, Record, Slot,
-        Version,
-    },
+    availability::{Availability, collect_obstacles},
+    record::{Card, CordonRecord, FaultRecord, Lease, Record, Slot, Version},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,36 +29,15 @@ pub(crate) struct Ledger {
     /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
     aliases: OrdSet<(u64, u64)>,
     profiles: Map<u64, Arc<OpenclProfile>>,
-    /// Oldest first.
+    /// The recent faults of each card or node, oldest first.
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
     card_cordons: Map<u64, Arc<CordonRecord>>,
     card_labels: Map<u64, Arc<Labels>>,
-    /// The present name of each node that had another.
+    /// The current name of each renamed node, by its former name.
     renames: Map<String, String>,
     leases: Map<String, Arc<Lease>>,
     /// Sorted ids of the leases on each card that has any.
     leases_by_card: Map<u64, Vec<String>>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct NodeState {
-    /// Its agent has reported. A node that has not is only declared.
-    pub joined: bool,
-    pub facts: Arc<NodeFacts>,
-    pub changed_ms: i64,
-    pub stale: bool,
-    /// It is stale, and that is no event or finding yet.
-    pub excused: bool,
-    pub declaration: Option<Arc<Declaration>>,
-    /// The agent's, overridden by the declared ones.
-    pub labels: Arc<BTreeMap<String, String>>,
-    pub cordon: Option<Arc<CordonRecord>>,
-    pub findings: Vec<Arc<FindingRecord>>,
-    pub busy: Vec<BusyGpu>,
-    /// In the order of their addresses.
-    pub slots: Vec<Arc<Slot>>,
-    /// For each slot, so that a search of the fleet need not read them.
-    pub(crate) availabilities: Vec<Availability>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -81,33 +58,12 @@ impl FaultRecord {
     }
 }
 
-impl NodeState {
-    pub(crate) fn slot(&self, name: &str) -> Option<&Arc<Slot>> {
-        self.slots.iter().find(|slot| slot.facts.slot == name)
-    }
-
-    pub(crate) fn slot_of(&self, card: u64) -> Option<&Arc<Slot>> {
-        self.slots.iter().find(|slot| slot.card == card)
-    }
-
-    pub(crate) fn expected_gpus(&self) -> Option<u32> {
-        self.declaration.as_ref()?.gpus
-    }
-
-    fn merge_labels(&mut self) {
-        self.labels = Arc::new(match &self.declaration {
-            Some(declaration) => names::merge_labels(&self.facts.labels, &declaration.labels),
-            None => self.facts.labels.clone(),
-        });
-    }
-}
-
 impl Ledger {
     pub(crate) fn node(&self, name: &str) -> Option<&Arc<NodeState>> {
         self.nodes.get(name)
     }
 
-    /// In natural order of their names.
+    /// All nodes, in natural order of their names.
     pub(crate) fn nodes(&self) -> impl ExactSizeIterator<Item = (&str, &NodeState)> {
         self.in_order.iter().map(|(name, node)| (&**name, &**node))
     }
@@ -116,7 +72,7 @@ impl Ledger {
         self.nodes().map(|(name, _)| name).collect()
     }
 
-    /// Each former name with the present one. A name that is in use again is another node's.
+    /// Each former name with the current one, except former names that are in use again.
     pub(crate) fn renames(&self) -> impl Iterator<Item = (&str, &str)> {
         let renames = self.renames.iter().filter(|(old, _)| self.node(old).is_none());
         renames.map(|(old, new)| (old.as_str(), new.as_str()))
@@ -138,9 +94,16 @@ impl Ledger {
         self.cards.get(&id)
     }
 
-    /// Missing ones count, and retired ones do not.
+    /// The number of a node's GPUs, including missing ones and excluding retired ones.
     pub(crate) fn gpus_in_service(&self, node: &NodeState) -> u32 {
         node.slots.iter().filter(|slot| !self.is_retired(slot.card)).count() as u32
+    }
+
+    pub(crate) fn gpus_available(&self, node: &NodeState) -> usize {
+        node.availabilities
+            .iter()
+            .filter(|availability| availability.all_obstacles(self).is_empty())
+            .count()
     }
 
     pub(crate) fn is_retired(&self, card: u64) -> bool {
@@ -168,7 +131,7 @@ impl Ledger {
         self.profiles.values().map(|profile| &**profile)
     }
 
-    /// The slots that hold a card, or miss it, the last that it came to first.
+    /// The slots in which a card is present or missing, the most recent first.
     pub(crate) fn slots_of(&self, card: u64) -> Vec<&Arc<Slot>> {
         let mut slots = Vec::new();
         for stay in self.card(card).iter().flat_map(|card| card.stays.iter().rev()) {
@@ -202,14 +165,15 @@ impl Ledger {
         self.faults.get(owner).map_or(&[], |faults| faults)
     }
 
-    /// Records may come in any order, as they do at the start, and an earlier version undoes a later one.
+    /// Applies one version of a record. Records may come in any order, as at startup, and applying
+    /// an earlier version undoes a later one.
     pub(crate) fn apply(&mut self, version: Version) {
         let kept = !version.removed;
         let Some(record) = version.record else { return };
         match record {
             Record::Node(record) => self.change_node(&record.name, |node| {
                 (node.facts, node.changed_ms) = if kept {
-                    (tight(&record.facts), record.changed_ms)
+                    (clone_compact(&record.facts), record.changed_ms)
                 } else {
                     Default::default()
                 };
@@ -218,16 +182,18 @@ impl Ledger {
             }),
             Record::Slot(slot) => self.change_node(&slot.node.clone(), |node| {
                 node.slots.retain(|other| other.facts.slot != slot.facts.slot);
-                node.slots.extend(kept.then(|| tight(&slot)));
+                if kept {
+                    node.slots.push(clone_compact(&slot));
+                }
                 node.slots.sort_by_cached_key(|slot| {
                     let address = slot.facts.slot.parse::<PciAddress>().ok();
                     (address.is_none(), address, slot.facts.slot.len(), slot.facts.slot.clone())
                 });
             }),
             Record::Card(card) => self.change_card(card, kept),
-            Record::Stale(silence) => self.change_node(&silence.node, |node| {
+            Record::Stale(stale) => self.change_node(&stale.node, |node| {
                 node.stale = kept;
-                node.excused = kept && silence.excused;
+                node.excused = kept && stale.excused;
             }),
             Record::Profile(profile) => {
                 drop(self.profiles.insert(profile.hash, profile.profile.into()))
@@ -235,7 +201,9 @@ impl Ledger {
             Record::Fault(new) => {
                 let faults = Arc::make_mut(self.faults.entry(new.owner()).or_default());
                 faults.retain(|old| (&old.node, old.fault.id) != (&new.node, new.fault.id));
-                faults.extend(kept.then_some(new));
+                if kept {
+                    faults.push(new);
+                }
                 faults.sort_by_key(|record| (record.fault.first_time_ms, record.fault.id));
             }
             Record::Declaration(declaration) => {
@@ -246,7 +214,9 @@ impl Ledger {
             }
             Record::Finding(new) => self.change_node(&new.finding.node.clone(), |node| {
                 node.findings.retain(|old| old.identity() != new.identity());
-                node.findings.extend(kept.then(|| new.into()));
+                if kept {
+                    node.findings.push(new.into());
+                }
                 node.findings.sort_by(|a, b| a.identity().cmp(&b.identity()));
             }),
             Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.clone()))) {
@@ -255,9 +225,11 @@ impl Ledger {
                 (None, cordon) => self.change_node(&record.node, |node| node.cordon = cordon),
             },
             Record::Lease(lease) => {
-                lease.holds.iter().for_each(|hold| self.note_lease(hold.card, &lease.id, kept));
+                lease.holds.iter().for_each(|hold| self.index_lease(hold.card, &lease.id, kept));
                 self.leases.remove(&lease.id);
-                self.leases.extend(kept.then(|| (lease.id.clone(), Arc::new(lease))));
+                if kept {
+                    self.leases.insert(lease.id.clone(), Arc::new(lease));
+                }
             }
             Record::CardLabels(record) if kept => {
                 drop(self.card_labels.insert(record.card, record.labels.into()))
@@ -271,7 +243,7 @@ impl Ledger {
         }
     }
 
-    /// A node exists while any record speaks of it.
+    /// Changes one node and its indexes. A node exists while any record refers to it.
     fn change_node(&mut self, name: &str, change: impl FnOnce(&mut NodeState)) {
         let name = Arc::<str>::from(name);
         let mut node = self.nodes.remove(&name).map(Arc::unwrap_or_clone).unwrap_or_default();
@@ -289,13 +261,17 @@ impl Ledger {
         }
     }
 
-    /// No list is left empty.
-    fn note_lease(&mut self, card: u64, id: &str, kept: bool) {
+    /// Updates `leases_by_card`, which keeps no empty lists.
+    fn index_lease(&mut self, card: u64, id: &str, kept: bool) {
         let mut ids = self.leases_by_card.remove(&card).unwrap_or_default();
         ids.retain(|other| other != id);
-        ids.extend(kept.then(|| id.to_owned()));
+        if kept {
+            ids.push(id.to_owned());
+        }
         ids.sort();
-        self.leases_by_card.extend((!ids.is_empty()).then_some((card, ids)));
+        if !ids.is_empty() {
+            self.leases_by_card.insert(card, ids);
+        }
     }
 
     fn change_card(&mut self, card: Card, kept: bool) {
@@ -304,14 +280,31 @@ impl Ledger {
         for alias in old.iter().flat_map(|old| old.aliases()) {
             self.aliases.remove(&entry(alias));
         }
-        self.aliases.extend(card.aliases().filter(|_| kept).map(entry));
         self.retired_cards.remove(&card.id);
-        self.retired_cards.extend((kept && card.retired).then_some(card.id));
-        self.cards.extend(kept.then(|| (card.id, tight(&card))));
+        if !kept {
+            return;
+        }
+        self.aliases.extend(card.aliases().map(entry));
+        if card.retired {
+            self.retired_cards.insert(card.id);
+        }
+        self.cards.insert(card.id, clone_compact(&card));
     }
 }
 
-/// A copy has none of the spare room that decoding leaves in each list.
-fn tight<T: Clone>(record: &T) -> Arc<T> {
+impl Availability {
+    /// The obstacles from the node's records and from the card's. A GPU is `available` if there are
+    /// none.
+    pub(crate) fn all_obstacles(self, ledger: &Ledger) -> Obstacles {
+        self.obstacles.and(collect_obstacles([
+            (Obstacle::Cordoned, ledger.card_cordon(self.card).is_some()),
+            (Obstacle::Leased, !ledger.leases_on(self.card).is_empty()),
+            (Obstacle::Retired, ledger.is_retired(self.card)),
+        ]))
+    }
+}
+
+/// Clones a record, to drop the spare capacity that decoding leaves in each list.
+fn clone_compact<T: Clone>(record: &T) -> Arc<T> {
     Arc::new(record.clone())
 }

@@ -1,24 +1,24 @@
 //! A node as readers see it: what the ledger and the journal say, at a given time.
 
 use gpuinv_model::{
+    Obstacles,
     fields::{GpuRow, NodeRow},
     names::merge_labels,
     time::SECOND,
 };
-use gpuinv_proto::v1;
+use gpuinv_proto::v1::{self, Cordon, Finding, Health, Muting, Obstacle};
 
 use super::{
-    Fleet, Ledger,
+    Fleet, Ledger, MAX_CLOCK_SPREAD,
+    availability::{Availability, collect_obstacles},
     derived::Derived,
     journal::NodeLive,
     ledger::{FaultOwner, NodeState},
-    record::Slot,
+    record::{FindingRecord, Slot},
 };
 
 const MISSED_TICKS: i64 = 3;
-const MIN_SILENCE: i64 = 3 * SECOND;
-/// A right time can be this far ahead, through the errors of measuring clocks.
-pub(crate) const MAX_CLOCK_SPREAD: i64 = 3 * SECOND;
+const MIN_STALE_AFTER: i64 = 3 * SECOND;
 
 #[derive(Clone, Copy)]
 pub(crate) struct NodeView<'a> {
@@ -26,7 +26,7 @@ pub(crate) struct NodeView<'a> {
     pub name: &'a str,
     pub state: &'a NodeState,
     pub live: Option<&'a NodeLive>,
-    /// The ledger says so, or soon will.
+    /// The node is stale in the ledger, or is overdue and soon will be.
     pub stale: bool,
 }
 
@@ -39,7 +39,7 @@ impl Fleet {
         self.ledger.nodes().map(move |(name, state)| self.view_of(name, state, now_ms))
     }
 
-    /// As the ledger alone has it, with nothing that a tick or the passing of time would change.
+    /// A fleet without the journal: nothing in it depends on ticks or on the time.
     pub(crate) fn ledger_only(ledger: Ledger) -> Self {
         Self { ledger, ..Self::default() }
     }
@@ -61,7 +61,7 @@ impl<'a> NodeView<'a> {
         &self.fleet.ledger
     }
 
-    /// For a GPU's fields that the ledger holds, whose rows are quicker to make.
+    /// Drops the journal's part unless it is `needed`. Rows are faster to build without it.
     pub(crate) fn without_samples_unless(self, needed: bool) -> Self {
         Self { live: self.live.filter(|_| needed), ..self }
     }
@@ -74,7 +74,7 @@ impl<'a> NodeView<'a> {
         self.live?.derived(&slot.facts.slot).filter(|derived| derived.card == slot.card)
     }
 
-    /// Whether an agent is sending for it, on any server, be it only a backlog.
+    /// Whether any server has recently received a message for this node, even one from a backlog.
     pub(crate) fn is_heard(&self, now_ms: i64) -> bool {
         self.live.is_some_and(|live| self.is_recent(live.heard_ms, now_ms))
     }
@@ -84,16 +84,16 @@ impl<'a> NodeView<'a> {
         (-MAX_CLOCK_SPREAD..=self.stale_after_ms()).contains(&(now_ms - time_ms))
     }
 
-    /// How long it may be silent.
+    /// How long the node may go without a tick before it is stale.
     pub(crate) fn stale_after_ms(&self) -> i64 {
-        (MISSED_TICKS * i64::from(self.state.facts.interval_ms)).max(MIN_SILENCE)
+        (MISSED_TICKS * i64::from(self.state.facts.interval_ms)).max(MIN_STALE_AFTER)
     }
 
     pub(crate) fn last_seen_ms(&self) -> Option<i64> {
         self.live?.last_seen_ms
     }
 
-    /// When it went stale, or will without another tick.
+    /// When the node became stale, or will become stale without another tick.
     pub(crate) fn stale_since_ms(&self) -> Option<i64> {
         Some(self.last_seen_ms()? + self.stale_after_ms())
     }
@@ -125,7 +125,7 @@ impl<'a> NodeView<'a> {
         }
     }
 
-    /// Old is never current: a stale node's GPUs have no latest values.
+    /// A stale node's GPUs have no latest values, so that old values are never shown as current.
     pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
         let current = self.live.filter(|_| !self.stale);
         GpuRow {
@@ -169,5 +169,52 @@ impl<'a> NodeView<'a> {
 
     fn faults(&self, owner: &FaultOwner) -> Vec<v1::Fault> {
         self.fleet.ledger.faults(owner).iter().map(|record| record.fault.clone()).collect()
+    }
+}
+
+impl<'a> NodeView<'a> {
+    pub(crate) fn obstacles(&self, slot: &Slot) -> Obstacles {
+        self.obstacles_of(self.state.availability(slot))
+    }
+
+    /// A node that is overdue is stale at once, before the ledger says so.
+    pub(crate) fn obstacles_of(&self, availability: Availability) -> Obstacles {
+        availability
+            .all_obstacles(self.ledger())
+            .and(collect_obstacles([(Obstacle::Stale, self.stale)]))
+    }
+
+    pub(crate) fn health(&self) -> Health {
+        self.at_least_warning_if_stale(self.state.worst_health(|_| true))
+    }
+
+    pub(crate) fn gpu_health(&self, slot: &Slot) -> Health {
+        self.at_least_warning_if_stale(self.state.availability(slot).health)
+    }
+
+    /// A stale node may be unhealthy, even before its staleness is a finding.
+    fn at_least_warning_if_stale(&self, health: Health) -> Health {
+        if self.stale { health.max(Health::Warning) } else { health }
+    }
+
+    /// The card's cordon, or else the node's.
+    pub(crate) fn cordon(&self, card: Option<u64>) -> Option<&'a Cordon> {
+        card.and_then(|card| self.ledger().card_cordon(card)).or(self
+            .state
+            .cordon
+            .as_ref()
+            .map(|record| &record.cordon))
+    }
+
+    /// A finding as the API returns it.
+    pub(crate) fn finding(&self, record: &FindingRecord) -> Finding {
+        let mut finding = record.finding.clone();
+        if finding.muting() == Muting::Unspecified && self.cordon(finding.card_id).is_some() {
+            finding.set_muting(Muting::Cordoned);
+        }
+        if record.gone_ms.is_some() {
+            finding.evidence += "; it comes and goes, and is gone at present";
+        }
+        finding
     }
 }

@@ -1,4 +1,4 @@
-//! Like nodes that tick together, and are assessed after each tick.
+//! Identical nodes that tick together, and are assessed after each tick.
 
 use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{CordonRequest, Finding, Resolution, ResolveRequest, ResolveResponse};
@@ -51,7 +51,7 @@ impl Cluster {
         (0..length_ms / INTERVAL).map(|_| self.tick()).last().unwrap()
     }
 
-    /// Long enough for any condition to count as sustained, or as over.
+    /// Runs long enough for any condition to count as sustained, or as over.
     pub(crate) fn settle(&mut self) -> Vec<String> {
         self.run(2 * MINUTE)
     }

@@ -1,4 +1,4 @@
-//! Made-up agents and a fleet without a store, for tests.
+//! Fake agents and a fleet without a store, for tests.
 
 mod cluster;
 
@@ -59,7 +59,7 @@ pub(crate) fn gpu(bus: u8, card: &str) -> GpuFacts {
     }
 }
 
-/// Change its fields, and its next message tells the server.
+/// A fake agent. Its next message reports any change to its fields.
 pub(crate) struct Agent {
     pub name: String,
     pub run: u64,
@@ -67,7 +67,7 @@ pub(crate) struct Agent {
     pub gpus: Vec<GpuFacts>,
     pub status: NodeStatus,
     pub faults: Vec<Fault>,
-    /// Of every GPU.
+    /// The readings of every GPU.
     pub readings: Readings,
     sequence: u64,
     told: Option<u64>,
@@ -158,7 +158,7 @@ pub(crate) struct Fixture {
     pub events: Vec<Event>,
     /// How far `now_ms` is ahead of the true time.
     pub clock_error_ms: i64,
-    /// By the true time.
+    /// The server's outages, by the true time.
     pub outages: Vec<Range<i64>>,
 }
 
@@ -201,7 +201,7 @@ impl Fixture {
         assert_eq!(self.deliver(&agent.name, batch), [""; 0]);
     }
 
-    /// The server's time leaps, to this far ahead of the true time.
+    /// Makes the server's clock jump to `error_ms` ahead of the true time.
     pub(crate) fn set_clock(&mut self, error_ms: i64) {
         let true_ms = self.now_ms - self.clock_error_ms;
         (self.now_ms, self.clock_error_ms) = (true_ms + error_ms, error_ms);

@@ -36,6 +36,7 @@ const ORDERS: [&str; 10] = [
 fn keep_this_version() {
     let release = Release::begin(env!("CARGO_PKG_VERSION"));
     fs::write(release.path("api.binpb"), gpuinv_proto::DESCRIPTOR).unwrap();
+    keep_stored_descriptor(&release);
     let names = names::of_this_version().into_iter().map(|name| name + "\n");
     fs::write(release.path("names.txt"), names.collect::<String>()).unwrap();
 
@@ -56,6 +57,14 @@ fn keep_this_version() {
     keep_postgres_dump(&release);
     keep_recording(&release, &site, &machine);
     keep_answers(&release, stored_ms, spooled_ms);
+}
+
+/// `.ci/scheduler-tools` checks later versions of the stored messages against this. It needs `buf`.
+fn keep_stored_descriptor(release: &Release) {
+    let mut buf = Command::new("buf");
+    buf.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.."));
+    buf.args(["build", "--config", "server/stored/buf.yaml", "--exclude-source-info", "--output"]);
+    output_of(buf.arg(release.path("stored.binpb")));
 }
 
 fn machine() -> Machine {

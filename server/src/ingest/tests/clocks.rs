@@ -35,7 +35,7 @@ fn cordon(fixture: &mut Fixture, ttl_ms: i64) {
     fixture.change(|draft| cordons::cordon(draft, request)).unwrap();
 }
 
-/// How many leases and cordons stand.
+/// How many leases and cordons are in force.
 fn standing(fixture: &Fixture) -> (usize, usize) {
     let ledger = &fixture.fleet.ledger;
     (ledger.leases().count(), ledger.node("n").unwrap().cordon.iter().count())

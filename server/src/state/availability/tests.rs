@@ -15,7 +15,7 @@ fn joined() -> (Fixture, Agent) {
     (fixture, agent)
 }
 
-/// Of each GPU, as a client gets them.
+/// The obstacles of each GPU, as a client gets them.
 fn obstacles(fixture: &mut Fixture) -> Vec<Vec<Obstacle>> {
     fixture.findings();
     let node = fixture.fleet.view("n", fixture.now_ms).unwrap();

@@ -1,92 +1,39 @@
-//! What one GPU's ticks add up to: the little that health rules and reports need of its past.
+//! State that is derived from one GPU's ticks, so that health rules and reports need not read
+//! blocks.
 //!
-//! These types are stored in checkpoints. Tags are for ever: add new ones, and reuse none.
+//! It is updated at each tick, and stored in the node's checkpoint.
 
 pub(crate) mod levels;
 mod usage;
 
 use gpuinv_model::{Metric, Readings, time::MINUTE};
-use prost::Message;
 pub(crate) use usage::usage_by_hour;
-use usage::{Hour, Span};
 use xxhash_rust::xxh3::xxh3_64;
 
+pub(crate) use super::stored::Derived;
+use super::stored::Since;
 use crate::series::SlotCard;
-use levels::{Level, SUSTAINED, Since, Throttle};
+use levels::SUSTAINED;
 
 const THERMAL_BITS: i64 = 0x20 | 0x40;
 const SLOWDOWN_BITS: i64 = 0x08 | 0x80;
 /// Energy is read once a minute, and stays the latest value in between.
-const ENERGY_LASTS: i64 = 3 * MINUTE;
+const MAX_ENERGY_AGE: i64 = 3 * MINUTE;
 const LOADED_UTIL: i64 = 50;
 const IDLE_UTIL: i64 = 2;
-/// More than a desktop or a bare context takes.
+/// Memory use that counts as a job. A desktop or an empty context uses less.
 pub(crate) const HELD_BYTES: i64 = 1 << 30;
-
-/// It seldom holds anything on the heap, since each commit copies it.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Derived {
-    /// A [`slot_key`].
-    #[prost(fixed64, tag = "1")]
-    pub slot: u64,
-    #[prost(uint64, tag = "2")]
-    pub card: u64,
-    #[prost(int64, optional, tag = "3")]
-    last_ms: Option<i64>,
-    #[prost(int64, tag = "4")]
-    last_gap_ms: i64,
-    #[prost(message, optional, tag = "5")]
-    energy: Option<Since>,
-    /// Usage since the last seal. A block overlaps at most two clock hours: one even, one odd.
-    #[prost(message, optional, tag = "6")]
-    even_hour: Option<Hour>,
-    #[prost(message, optional, tag = "7")]
-    odd_hour: Option<Hour>,
-    #[prost(int64, optional, tag = "8")]
-    pub idle_since_ms: Option<i64>,
-    /// Since when it has been idle with its memory in use.
-    #[prost(int64, optional, tag = "9")]
-    pub idle_with_memory_since_ms: Option<i64>,
-    #[prost(int64, optional, tag = "10")]
-    pub ecc_corrected_lifetime: Option<i64>,
-    #[prost(int64, optional, tag = "11")]
-    pub ecc_uncorrected_lifetime: Option<i64>,
-    #[prost(message, optional, tag = "12")]
-    pub uncorrected: Option<Since>,
-    #[prost(message, required, tag = "13")]
-    pub thermal: Throttle,
-    #[prost(message, required, tag = "14")]
-    pub slowdown: Throttle,
-    /// The PCIe generation under load.
-    #[prost(message, required, tag = "15")]
-    pub generation: Level,
-    /// The PCIe width while the link is not resting.
-    #[prost(message, required, tag = "16")]
-    pub width: Level,
-    /// Energy that was counted from power samples since the counter was read.
-    #[prost(int64, tag = "17")]
-    estimated_mj: i64,
-    /// Time since the counter was read for which no energy was counted.
-    #[prost(int64, tag = "18")]
-    unmetered_ms: i64,
-    /// The power when the counter was read.
-    #[prost(int64, optional, tag = "19")]
-    counter_power_mw: Option<i64>,
-    /// Usage since the last seal that belongs to no one hour, as that of a gap.
-    #[prost(message, repeated, tag = "20")]
-    spans: Vec<Span>,
-}
 
 pub(crate) fn slot_key(slot: &str) -> u64 {
     xxh3_64(slot.as_bytes())
 }
 
 impl Derived {
-    pub(crate) fn new(seat: &SlotCard) -> Self {
-        Self { slot: slot_key(&seat.slot), card: seat.card, ..Self::default() }
+    pub(crate) fn new(gpu: &SlotCard) -> Self {
+        Self { slot: slot_key(&gpu.slot), card: gpu.card, ..Self::default() }
     }
 
-    /// What a tick does not know changes nothing.
+    /// Updates the state with one tick. An unknown reading changes nothing.
     pub(crate) fn note(&mut self, time_ms: i64, readings: &Readings) {
         self.note_usage(time_ms, readings);
         if let Some(util) = readings[Metric::Util] {
@@ -117,7 +64,7 @@ impl Derived {
         self.note_link(time_ms, readings);
     }
 
-    /// An idle card rests its link, which tells nothing of what the link can do.
+    /// An idle card slows its PCIe link to save power, so such readings do not show a bad link.
     fn note_link(&mut self, time_ms: i64, readings: &Readings) {
         let Some(generation) = readings[Metric::PcieGen] else { return };
         let loaded = readings[Metric::Util] >= Some(LOADED_UTIL);
@@ -138,6 +85,6 @@ impl Derived {
 
     pub(crate) fn recent_energy(&self) -> Option<i64> {
         let energy = self.energy?;
-        (self.last_ms? - energy.since_ms <= ENERGY_LASTS).then_some(energy.value)
+        (self.last_ms? - energy.since_ms <= MAX_ENERGY_AGE).then_some(energy.value)
     }
 }

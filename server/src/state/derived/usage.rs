@@ -1,7 +1,8 @@
 //! Counts a GPU's utilisation and energy, tick by tick.
 //!
-//! Each tick counts its power times the time since the tick before. Each reading of the energy counter
-//! then corrects the sum since the reading before, unless the counter tells of something impossible.
+//! Each tick adds its power times the time since the previous tick. Each reading of the energy
+//! counter then corrects the sum since the previous reading, unless the counter's value is
+//! implausible.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -9,16 +10,17 @@ use gpuinv_model::{
     Metric, Readings,
     time::{DAY, HOUR, SECOND},
 };
-use prost::Message;
 
-use super::{Derived, levels::Since};
-use crate::series::{MAX_TICK_GAP, NodeUsage, Sums, Usage};
+use crate::{
+    series::{MAX_TICK_GAP, NodeUsage, Sums, Usage},
+    state::stored::{Derived, Hour, Since, Span},
+};
 
 /// Twice the longest interval between ticks.
 const MAX_INTERVAL_GAP: i64 = 2 * DAY;
 /// A longer gap would add thousands of rows in one commit, and is far more likely a wrong clock.
 const MAX_COUNTER_GAP: i64 = 31 * DAY;
-/// The counter is not read at the very time of its tick.
+/// The counter may be read this long before or after the time of its tick.
 const COUNTER_DELAY: i64 = 2 * SECOND;
 /// About twice what the largest card draws.
 const MAX_POWER_MW: i64 = 5_000_000;
@@ -27,31 +29,12 @@ const MAX_POWER_RATIO: i64 = 20;
 const SMALL_CARD_MAX_POWER_MW: i64 = 1_000_000;
 const MIN_POWER_MW: i64 = 1_000;
 
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(super) struct Hour {
-    #[prost(int64, tag = "1")]
-    start_ms: i64,
-    #[prost(message, required, tag = "2")]
-    usage: Usage,
-}
-
-/// Usage that is spread evenly over a time.
-#[derive(Clone, Copy, PartialEq, Message)]
-pub(super) struct Span {
-    #[prost(int64, tag = "1")]
-    start_ms: i64,
-    #[prost(int64, tag = "2")]
-    end_ms: i64,
-    #[prost(message, required, tag = "3")]
-    usage: Usage,
-}
-
 fn energy_mj(power_mw: i64, length_ms: i64) -> i64 {
     power_mw.saturating_mul(length_ms) / SECOND
 }
 
 impl Derived {
-    pub(crate) fn forget_usage(&mut self) {
+    pub(crate) fn clear_usage(&mut self) {
         (self.even_hour, self.odd_hour, self.spans) = Default::default();
     }
 
@@ -93,7 +76,8 @@ impl Derived {
         }
     }
 
-    /// What the counter adds to the sum of the power samples, and when. `None` if it cannot be believed.
+    /// The counter's correction to the sum of the power samples, and its period. `None` if the
+    /// counter is implausible.
     fn correction(
         &self,
         old: Since,
@@ -108,7 +92,7 @@ impl Derived {
             false => (self.estimated_mj.saturating_mul(MAX_POWER_RATIO))
                 .clamp(at_most(SMALL_CARD_MAX_POWER_MW), at_most(MAX_POWER_MW)),
         };
-        // A counter starts again with its driver. A small step back is no new start.
+        // The counter restarts when the driver does. A small step back is not a restart.
         let restarted = has_gap && new.value < old.value / 2;
         let rise_mj = if restarted { new.value } else { new.value.saturating_sub(old.value) };
         if !(1..=max_rise_mj).contains(&rise_mj) {
@@ -124,14 +108,14 @@ impl Derived {
             let start_ms = new.since_ms - elapsed_ms.min(MAX_COUNTER_GAP);
             return Some((start_ms..new.since_ms, usage(self.unmetered_ms.min(elapsed_ms))));
         }
-        // The node was off or asleep, or its clock leapt. The power tells how long the rise took.
+        // The node was off or asleep, or its clock jumped. Estimate the period from the power.
         let length_ms = added_mj.saturating_mul(SECOND).checked_div(power_mw.or(lower_mw)?)?;
         let length_ms = length_ms.min(self.unmetered_ms);
         (!ran_throughout && (1..=MAX_COUNTER_GAP).contains(&length_ms))
             .then(|| (new.since_ms - length_ms..new.since_ms, usage(length_ms)))
     }
 
-    /// A short period counts in the hour in which it ends.
+    /// Adds usage. A short period counts in the hour in which it ends; a long one is spread.
     fn count(&mut self, period: Range<i64>, usage: Usage) {
         let start_ms = period.end - period.end % HOUR;
         let hour = if start_ms / HOUR % 2 == 0 { &mut self.even_hour } else { &mut self.odd_hour };
@@ -202,7 +186,7 @@ mod tests {
             for (hour_ms, used) in usage_by_hour(std::slice::from_ref(&self.derived)) {
                 self.hours.entry((hour_ms - START_MS) / HOUR).or_default().add(&used.cards[&0]);
             }
-            self.derived.forget_usage();
+            self.derived.clear_usage();
         }
 
         fn pass(&mut self, length_ms: i64) {
