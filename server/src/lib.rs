@@ -1,7 +1,8 @@
 //! Stores what gpuinv agents report, and answers questions about the fleet.
 //!
-//! `api` is thin. The rules are plain functions in `fleet`, `health`, `orders` and `placement`, which the
-//! `writer` runs inside a transaction of the `store`. `query` reads, and `series` packs samples.
+//! A request passes `net`, `auth` and `api` to reach `service`, which has each read and write once. The rules are
+//! pure functions in `ingest`, `health`, `ops` and `placement`. They change a draft of the `state`, which the
+//! writer commits to the `store`. `query` reads, `series` packs samples, and `tasks` are the background jobs.
 //!
 //! This library serves gpuinv's own programs; its items are not an interface for others.
 #![doc(hidden)]
@@ -21,6 +22,7 @@ mod policy;
 mod query;
 mod series;
 mod server;
+mod service;
 mod state;
 mod store;
 mod tasks;

@@ -18,19 +18,19 @@ use tracing::{info, warn};
 
 use crate::{
     ServerOptions,
-    api::Api,
+    api::{self, MetricsOptions},
     auth::Auth,
     clock::Clock,
     net::listener,
+    service::Service,
     store::{Retention, Store, writer::Writer},
     tasks::{
-        caretaker::Caretaker,
-        retention,
+        self, retention,
         webhook::{self, Webhook},
     },
 };
 
-/// A whole fleet may connect at once. The kernel cuts this down to its own limit.
+/// The listen backlog. A whole fleet may connect at once. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
 /// How long a stopping server waits for clients that do not hang up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,8 +39,8 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Server {
     listener: TcpListener,
     address: SocketAddr,
-    api: Api,
-    caretaker: Caretaker,
+    service: Service,
+    metrics: MetricsOptions,
     retention: Retention,
     webhook: Option<Webhook>,
 }
@@ -60,7 +60,7 @@ impl Server {
         let store = Store::open(&location).await?;
         let fleet = store.load().await.with_context(|| format!("cannot read {location}"))?;
         let clock = Clock::default();
-        let trust = match options.insecure {
+        let auth = match options.insecure {
             true => None,
             false => Some(
                 Auth::establish(&store, &clock, &options.tls, options.data_dir(), address).await?,
@@ -69,12 +69,11 @@ impl Server {
         let nodes = counted(fleet.ledger.nodes().len(), "node");
         let (writer, policy) =
             (Writer::start(store.clone(), fleet, clock), Arc::new(options.policy));
-        let caretaker = Caretaker::new(writer.clone(), Arc::clone(&policy));
         let webhook = match webhook {
             Some(url) => Some(Webhook::new(url, store.clone(), writer.clone()).await?),
             None => None,
         };
-        if trust.is_none() {
+        if auth.is_none() {
             warn!(
                 "INSECURE: no TLS and no tokens; whoever reaches {address} may read and write everything"
             );
@@ -83,8 +82,8 @@ impl Server {
         Ok(Self {
             listener,
             address,
-            api: Api::new(store, writer, policy, options.metrics, trust),
-            caretaker,
+            service: Service::new(store, writer, policy, auth),
+            metrics: options.metrics,
             retention: options.retention,
             webhook,
         })
@@ -94,7 +93,7 @@ impl Server {
         self.address
     }
 
-    /// An administrator's way in from this machine.
+    /// An administrator's address and token, for use on this machine.
     pub fn local_access(&self) -> anyhow::Result<Access> {
         let token = self.local_token(Role::Admin)?;
         let url = format!(
@@ -107,34 +106,37 @@ impl Server {
 
     /// A token that is not stored and ends with the process. `None` with `--insecure`.
     pub fn local_token(&self, role: Role) -> anyhow::Result<Option<Token>> {
-        let Some(trust) = &self.api.trust else { return Ok(None) };
-        let token = trust.new_token().map_err(anyhow::Error::msg)?;
+        let Some(auth) = &self.service.auth else { return Ok(None) };
+        let token = auth.new_token().map_err(anyhow::Error::msg)?;
         let info = TokenInfo { name: "up".to_owned(), role: role.into(), ..TokenInfo::default() };
-        trust.keyring.admit_locally(&token, info);
+        auth.keyring.admit_locally(&token, info);
         Ok(Some(token))
     }
 
     /// Serves until `stop` resolves, then finishes what it has begun.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let Self { listener, api, caretaker, retention, webhook, .. } = self;
-        let stopping = api.stopping.clone();
+        let Self { listener, service, metrics, retention, webhook, .. } = self;
+        let stopping = service.stopping.clone();
         if let Some(webhook) = webhook {
-            until(&stopping, webhook.run());
+            spawn_until(&stopping, webhook.run());
         }
-        if let Some(trust) = &api.trust {
-            until(&stopping, trust.keyring.clone().follow_store());
+        if let Some(auth) = &service.auth {
+            spawn_until(&stopping, auth.keyring.clone().follow_store());
         }
-        let (health, routes) = api.routes()?;
-        until(&stopping, api.writer.clock.clone().run());
-        until(&stopping, api.writer.readiness.clone().report_to(health));
-        until(&stopping, retention::run(api.store.clone(), api.writer.clone(), retention));
-        let tls = api.trust.as_ref().map(|trust| Arc::clone(&trust.tls));
+        let (health, routes) = api::routes(&service, metrics)?;
+        spawn_until(&stopping, service.writer.clock.clone().run());
+        spawn_until(&stopping, api::report_readiness(service.writer.readiness.clone(), health));
+        spawn_until(
+            &stopping,
+            retention::run(service.store.clone(), service.writer.clone(), retention),
+        );
+        let tls = service.auth.as_ref().map(|auth| Arc::clone(&auth.tls));
         let serve = listener::serve(listener, tls, routes, stopping.clone());
-        let tend_then_drain = async {
-            // A stopping server hears no agent and no holder, so it must not hold their silence against them.
+        let run_then_drain = async {
+            // A stopping server hears no agent and no holder, so it must not mark nodes stale or expire leases.
             tokio::select! {
                 () = stop => {}
-                () = caretaker.run(api.store.is_shared()) => {}
+                () = tasks::run_rules(&service.writer, &service.policy, service.store.is_shared()) => {}
             }
             stopping.cancel();
             sleep(DRAIN_TIMEOUT).await;
@@ -142,16 +144,16 @@ impl Server {
         let died = "the task that writes has failed; what was acknowledged is safe, so start the server again";
         tokio::select! {
             served = serve => served?,
-            () = tend_then_drain => {}
-            () = api.writer.failed() => anyhow::bail!(died),
+            () = run_then_drain => {}
+            () = service.writer.failed() => anyhow::bail!(died),
         }
         // What was acknowledged is committed, so a database that does not answer need not be waited for.
-        let _ = timeout(DRAIN_TIMEOUT, api.store.close()).await;
+        let _ = timeout(DRAIN_TIMEOUT, service.store.close()).await;
         Ok(())
     }
 }
 
-fn until(stopping: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
+fn spawn_until(stopping: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
     tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
 }
 

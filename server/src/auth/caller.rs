@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use gpuinv_proto::v1::{Role, TokenInfo};
-use tonic::Status;
+
+use crate::error::RequestError;
 
 /// `None` on a server that runs without tokens.
 #[derive(Clone, Default)]
 pub(crate) struct Caller(pub Option<Arc<TokenInfo>>);
 
 impl Caller {
-    pub(crate) fn of<T>(request: &tonic::Request<T>) -> Self {
-        request.extensions().get().cloned().unwrap_or_default()
-    }
-
     pub(crate) fn role(&self) -> Option<Role> {
         self.0.as_ref().map(|token| token.role())
     }
@@ -33,9 +30,9 @@ impl Caller {
         }
     }
 
-    pub(crate) fn check_node(&self, node: &str) -> Result<(), Status> {
+    pub(crate) fn check_node(&self, node: &str) -> Result<(), RequestError> {
         match &self.0 {
-            Some(token) if token.name != node => Err(Status::permission_denied(format!(
+            Some(token) if token.name != node => Err(RequestError::Forbidden(format!(
                 "this credential speaks for {} alone",
                 token.name
             ))),

@@ -1,70 +1,97 @@
-//! Who may use each route. One that is not listed here does not exist.
+//! Who may use each route, and how its calls are limited. A route that is not listed here is refused.
 
 use gpuinv_proto::v1::Role::{self, *};
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Audience {
-    /// It tells nothing of the fleet.
+    /// For routes that tell nothing about the fleet.
     Anyone,
     Roles(&'static [Role]),
 }
 
 const ANY_TOKEN: Audience = Audience::Roles(&[Join, Node, Reader, Scheduler, Admin]);
-pub(super) const NODES: Audience = Audience::Roles(&[Node]);
-pub(super) const READERS: Audience = Audience::Roles(&[Reader, Scheduler, Admin]);
+const NODES: Audience = Audience::Roles(&[Node]);
+const READERS: Audience = Audience::Roles(&[Reader, Scheduler, Admin]);
 const SCHEDULERS: Audience = Audience::Roles(&[Scheduler, Admin]);
 const ADMINS: Audience = Audience::Roles(&[Admin]);
 
-/// A name that ends in `/` stands for a whole service or folder. The first that fits counts.
-const ROUTES: &[(&str, Audience)] = &[
-    ("/", Audience::Anyone),
-    ("/dashboard/", Audience::Anyone),
-    ("/healthz", Audience::Anyone),
-    ("/readyz", Audience::Anyone),
-    ("/grpc.health.v1.Health/", Audience::Anyone),
-    ("/grpc.reflection.v1.ServerReflection/", ANY_TOKEN),
-    ("/grpc.reflection.v1alpha.ServerReflection/", ANY_TOKEN),
-    ("/metrics", READERS),
-    ("/gpuinv.v1.AgentService/Join", Audience::Roles(&[Join, Admin])),
-    ("/gpuinv.v1.AgentService/", NODES),
-    ("/gpuinv.v1.FleetService/", READERS),
-    ("/gpuinv.v1.HistoryService/", READERS),
-    ("/gpuinv.v1.SchedulerService/List", READERS),
-    ("/gpuinv.v1.SchedulerService/Watch", READERS),
-    ("/gpuinv.v1.SchedulerService/Place", READERS),
-    ("/gpuinv.v1.SchedulerService/ListLeases", READERS),
-    ("/gpuinv.v1.SchedulerService/ListAllotments", READERS),
-    ("/gpuinv.v1.SchedulerService/ListWaiters", READERS),
-    ("/gpuinv.v1.SchedulerService/", SCHEDULERS),
-    ("/gpuinv.v1.AdminService/", ADMINS),
-    ("/gpuinv.v1.TrustService/Identify", ANY_TOKEN),
-    ("/gpuinv.v1.TrustService/", ADMINS),
+/// The limit on open calls that a call counts against.
+#[derive(Clone, Copy)]
+pub(super) enum Limit {
+    /// Each node has only one connection, and probes must be answered when the server is busiest.
+    Unlimited,
+    /// Counted for each connection.
+    HealthChecks,
+    /// Calls that may stay open for ever.
+    Watches,
+    /// Calls that wait for GPUs.
+    Waits,
+    Calls,
+}
+
+pub(super) struct Route {
+    /// A path that ends in `/` stands for a whole service or folder, except `/` itself.
+    path: &'static str,
+    pub audience: Audience,
+    pub limit: Limit,
+    /// The connection counts as an agent's.
+    pub is_for_agents: bool,
+    /// Before the call, the snapshot catches up with the writes of other servers.
+    pub catches_up: bool,
+    /// The answer is still sent if the caller's token ends during the call.
+    pub outlasts_token: bool,
+}
+
+const fn route(path: &'static str, audience: Audience, limit: Limit) -> Route {
+    Route { path, audience, limit, is_for_agents: false, catches_up: false, outlasts_token: false }
+}
+
+/// A route whose answer depends on the snapshot of the fleet.
+const fn fleet_route(path: &'static str, audience: Audience, limit: Limit) -> Route {
+    Route { catches_up: true, ..route(path, audience, limit) }
+}
+
+const fn agent_route(path: &'static str, audience: Audience, limit: Limit) -> Route {
+    Route { is_for_agents: true, ..route(path, audience, limit) }
+}
+
+/// The first row that matches counts.
+const ROUTES: &[Route] = &[
+    route("/", Audience::Anyone, Limit::Unlimited),
+    route("/dashboard/", Audience::Anyone, Limit::Unlimited),
+    route("/healthz", Audience::Anyone, Limit::Unlimited),
+    route("/readyz", Audience::Anyone, Limit::Unlimited),
+    route("/grpc.health.v1.Health/", Audience::Anyone, Limit::HealthChecks),
+    route("/grpc.reflection.v1.ServerReflection/", ANY_TOKEN, Limit::Calls),
+    route("/grpc.reflection.v1alpha.ServerReflection/", ANY_TOKEN, Limit::Calls),
+    fleet_route("/metrics", READERS, Limit::Calls),
+    agent_route("/gpuinv.v1.AgentService/Join", Audience::Roles(&[Join, Admin]), Limit::Calls),
+    agent_route("/gpuinv.v1.AgentService/", NODES, Limit::Unlimited),
+    fleet_route("/gpuinv.v1.FleetService/", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.HistoryService/ListEvents", READERS, Limit::Watches),
+    fleet_route("/gpuinv.v1.HistoryService/", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/List", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/Watch", READERS, Limit::Watches),
+    fleet_route("/gpuinv.v1.SchedulerService/Place", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/ListLeases", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/ListAllotments", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/ListWaiters", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/AcquireLease", SCHEDULERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.SchedulerService/WaitForLease", SCHEDULERS, Limit::Waits),
+    route("/gpuinv.v1.SchedulerService/", SCHEDULERS, Limit::Calls),
+    route("/gpuinv.v1.AdminService/", ADMINS, Limit::Calls),
+    route("/gpuinv.v1.TrustService/Identify", ANY_TOKEN, Limit::Calls),
+    // A caller who revokes their own token must still be told that it worked.
+    Route {
+        outlasts_token: true,
+        ..route("/gpuinv.v1.TrustService/RevokeToken", ADMINS, Limit::Calls)
+    },
+    route("/gpuinv.v1.TrustService/", ADMINS, Limit::Calls),
 ];
 
-pub(super) fn audience(path: &str) -> Option<Audience> {
-    let is_prefix = |route: &str| route != "/" && route.ends_with('/');
-    let fits = |route: &str| route == path || is_prefix(route) && path.starts_with(route);
-    ROUTES.iter().find(|(route, _)| fits(route)).map(|&(_, audience)| audience)
-}
-
-/// Whether a call may stay open for ever.
-pub(super) fn is_watch(path: &str) -> bool {
-    path.ends_with("/Watch") || path.ends_with("/ListEvents")
-}
-
-pub(super) fn is_wait(path: &str) -> bool {
-    path.ends_with("/WaitForLease")
-}
-
-/// Whether a call that is no mere read chooses GPUs from the server's view.
-pub(super) fn is_placement(path: &str) -> bool {
-    is_wait(path) || path.ends_with("/AcquireLease")
-}
-
-pub(super) fn is_for_agents(path: &str) -> bool {
-    path.starts_with("/gpuinv.v1.AgentService/")
-}
-
-pub(super) fn is_health_check(path: &str) -> bool {
-    path.starts_with("/grpc.health.v1.Health/")
+pub(super) fn find(path: &str) -> Option<&'static Route> {
+    ROUTES.iter().find(|route| {
+        let is_prefix = route.path != "/" && route.path.ends_with('/');
+        route.path == path || is_prefix && path.starts_with(route.path)
+    })
 }

@@ -8,7 +8,6 @@ use std::{
 
 use gpuinv_terminal::escape;
 use tokio::{sync::watch, time::timeout};
-use tonic_health::{ServingStatus, server::HealthReporter};
 use tracing::{info, warn};
 
 use super::statistics::Statistics;
@@ -86,15 +85,5 @@ impl Readiness {
         let since_ms = old.map_or_else(|| self.clock.now_ms(), |old| old.since_ms);
         self.statistics.database_is_down.store(true, Relaxed);
         self.trouble.send_replace(Some(WriteFailure { cause: cause.to_owned(), since_ms, failed }));
-    }
-
-    /// Keeps the answer of gRPC's health check current.
-    pub(crate) async fn report_to(self, reporter: HealthReporter) {
-        loop {
-            self.until(false).await;
-            reporter.set_service_status("", ServingStatus::NotServing).await;
-            self.until(true).await;
-            reporter.set_service_status("", ServingStatus::Serving).await;
-        }
     }
 }

@@ -17,11 +17,11 @@ use axum::{
 };
 use gpuinv_proto::v1::Finding;
 
-use super::{
-    Api,
-    parts::{Lane, PART_BYTES},
+use crate::{
+    health,
+    service::{Lane, PART_BYTES, Service},
+    state::Fleet,
 };
-use crate::{health, state::Fleet};
 
 /// How the metrics are served.
 #[derive(clap::Args, Clone, Default)]
@@ -38,25 +38,25 @@ pub(crate) struct MetricsOptions {
 type Part = Box<dyn FnOnce() -> String + Send>;
 
 /// A large fleet's page has tens of megabytes, so it is written one metric at a time.
-pub(super) async fn serve(State(api): State<Api>) -> Response {
-    let page = api.answer(Lane::Metrics, |api, sink| async move {
-        let fleet = api.writer.fleet();
-        sink.push(own::page(&api.writer.statistics, api.sessions.count(), &fleet).into_bytes())?;
-        let writer = &api.writer;
+pub(super) async fn serve(State((service, options)): State<(Service, MetricsOptions)>) -> Response {
+    let page = service.answer(Lane::Metrics, |service, sink| async move {
+        let fleet = service.writer.fleet();
+        sink.push(
+            own::page(&service.writer.statistics, service.connected_agents(), &fleet).into_bytes(),
+        )?;
+        let writer = &service.writer;
         let own = health::server_findings(writer.readiness.failure(), writer.clock.wrong_clock());
-        for part in parts(fleet, own, &api.metrics, api.now_ms()) {
+        for part in parts(fleet, own, &options, service.now_ms()) {
             part().as_bytes().chunks(PART_BYTES).try_for_each(|bytes| sink.push(bytes.to_vec()))?;
         }
         Ok(())
     });
     match page.await {
         Ok(page) => {
-            let body = Body::from_stream(page.into_inner());
+            let body = Body::from_stream(page);
             ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], body).into_response()
         }
-        Err(status) => {
-            (StatusCode::SERVICE_UNAVAILABLE, status.message().to_owned()).into_response()
-        }
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
     }
 }
 

@@ -24,7 +24,7 @@ use super::{
     Caller, Keyring,
     guarded::{Guarded, token_ended},
     keyring::Key,
-    routes::{self, Audience},
+    routes::{self, Audience, Limit},
 };
 use crate::{
     net::listener::{Kind, Peer},
@@ -65,51 +65,52 @@ impl Middleware {
         }
     }
 
-    pub(crate) async fn pass(State(gate): State<Self>, request: Request, next: Next) -> Response {
+    pub(crate) async fn handle(
+        State(middleware): State<Self>,
+        request: Request,
+        next: Next,
+    ) -> Response {
         let content_type = request.headers().get(header::CONTENT_TYPE);
         let is_grpc =
             content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
-        gate.admit(request, next)
+        middleware
+            .admit(request, next)
             .await
             .unwrap_or_else(|status| if is_grpc { status.into_http() } else { page(&status) })
     }
 
     async fn admit(&self, request: Request, next: Next) -> Result<Response, Status> {
         let (mut head, mut body) = request.into_parts();
-        let path = head.uri.path();
-        let audience = routes::audience(path)
+        let route = routes::find(head.uri.path())
             .ok_or_else(|| Status::unimplemented("there is no such route"))?;
         let peer = head.extensions.get::<Peer>().ok_or_else(|| Status::internal("no peer"))?;
-        let key = match (audience, &self.keyring) {
+        let key = match (route.audience, &self.keyring) {
             (Audience::Roles(roles), Some(keyring)) => {
                 Some(identify(keyring, &head.headers, peer, roles).await?)
             }
             _ => None,
         };
-        match audience {
+        match route.audience {
             Audience::Anyone => body = Body::new(Limited::new(body, MAX_PUBLIC_BODY_BYTES)),
-            _ if routes::is_for_agents(path) => peer.connection.promote(Kind::Agent),
+            _ if route.is_for_agents => peer.connection.promote(Kind::Agent),
             _ => peer.connection.promote(Kind::Client),
         }
-        let places = match audience {
-            _ if routes::is_health_check(path) => Some(&peer.connection.health_calls),
-            // Each node has one connection, and probes must be answered when the server is busiest.
-            routes::NODES | Audience::Anyone => None,
-            _ if routes::is_wait(path) => Some(&self.waits),
-            _ if routes::is_watch(path) => Some(&self.watches),
-            _ => Some(&self.calls),
+        let places = match route.limit {
+            Limit::Unlimited => None,
+            Limit::HealthChecks => Some(&peer.connection.health_calls),
+            Limit::Waits => Some(&self.waits),
+            Limit::Watches => Some(&self.watches),
+            Limit::Calls => Some(&self.calls),
         };
         let place = match places {
             Some(places) => Some(places.take(&peer.connection.evicted, Instant::now()).await?),
             None => None,
         };
-        if audience == routes::READERS || routes::is_placement(path) {
+        if route.catches_up {
             self.catch_up().await;
         }
-        // Whoever revokes their own token must still be told that it worked.
-        let outlasts_token = path.ends_with("/RevokeToken");
         head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
-        let ended = key.filter(|_| !outlasts_token).map(|key| key.ended);
+        let ended = key.filter(|_| !route.outlasts_token).map(|key| key.ended);
         let response = next.run(Request::from_parts(head, body)).await;
         Ok(response.map(|body| Body::new(Guarded::new(body, ended, place))))
     }

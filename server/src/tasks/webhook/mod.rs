@@ -1,10 +1,11 @@
-//! Posts findings as they open and close. Its place is kept in the store, so a restart loses none.
+//! Posts findings as they open and close. The cursor is kept in the store, so a restart loses none.
 
 mod body;
 
 use std::{net::IpAddr, time::Duration};
 
 use anyhow::{Context, bail};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use body::body;
 use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{Event, EventKind, Muting};
@@ -20,7 +21,10 @@ const POST_TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Chat services take about one message a second.
 const SPACING: Duration = Duration::from_secs(1);
-const MAX_BACKOFF: Duration = Duration::from_secs(60);
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(SPACING)
+    .with_max_delay(Duration::from_secs(60))
+    .without_max_times();
 const MAX_FINDINGS: usize = 200;
 
 pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
@@ -28,7 +32,7 @@ pub(crate) fn parse_url(text: &str) -> Result<Url, String> {
     url.ok_or_else(|| "write --webhook as a URL that starts with http:// or https://".to_owned())
 }
 
-/// A site's proxy would look for such a receiver on its own machine.
+/// A site's proxy would take a loopback address for its own, so such a receiver is reached directly.
 fn is_on_this_machine(url: &Url) -> bool {
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
@@ -65,30 +69,34 @@ impl Webhook {
     }
 
     pub(crate) async fn run(self) {
+        // `backoff` is `Some` while posts fail.
         let (mut backoff, mut posted) = (None, None);
         loop {
             let revision = self.writer.fleet().ledger.revision;
             if posted != Some(revision) {
                 let attempt = timeout(ATTEMPT_TIMEOUT, self.post_up_to(revision)).await;
-                match (attempt.unwrap_or_else(|late| Err(late.into())), backoff) {
-                    (Ok(done), _) => {
-                        backoff.take().inspect(|_| info!("the webhook works again"));
+                match attempt.unwrap_or_else(|late| Err(late.into())) {
+                    Ok(done) => {
+                        if backoff.take().is_some() {
+                            info!("the webhook works again");
+                        }
                         posted = done.then_some(revision);
                     }
-                    (Err(error), None) => {
+                    Err(error) if backoff.is_none() => {
                         warn!(
                             "cannot post to the webhook: {}; it will be tried again",
                             escape(&error.root_cause().to_string())
                         );
-                        backoff = Some(SPACING);
+                        backoff = Some(BACKOFF.build());
                     }
-                    (Err(_), Some(last)) => backoff = Some((last * 2).min(MAX_BACKOFF)),
+                    Err(_) => {}
                 }
             }
-            sleep(backoff.unwrap_or(SPACING)).await;
+            sleep(backoff.as_mut().and_then(Iterator::next).unwrap_or(SPACING)).await;
         }
     }
 
+    /// Claims the cursor for a minute, and returns its revision. `None` while another server has it.
     async fn claim(&self) -> sqlx::Result<Option<u64>> {
         let now_ms = self.writer.clock.now_ms();
         self.store
@@ -101,7 +109,7 @@ impl Webhook {
             .await
     }
 
-    /// Makes at most one post. False if more is due, or another server is at it.
+    /// Makes at most one post. False if more is due, or another server is posting.
     async fn post_up_to(&self, revision: u64) -> anyhow::Result<bool> {
         let Some(after) = self.claim().await? else { return Ok(false) };
         let kinds = vec![EventKind::FindingOpened.into(), EventKind::FindingClosed.into()];
@@ -123,13 +131,9 @@ impl Webhook {
                     reached = last.revision;
                     break 'pages;
                 }
-                events.extend(
-                    event
-                        .finding
-                        .as_ref()
-                        .is_some_and(|finding| finding.muting() == Muting::Unspecified)
-                        .then_some(event),
-                );
+                if event.finding.as_ref().is_some_and(|it| it.muting() == Muting::Unspecified) {
+                    events.push(event);
+                }
             }
         }
         let posted = if events.is_empty() { Ok(()) } else { self.post(&events).await };

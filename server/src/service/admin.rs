@@ -1,0 +1,75 @@
+//! The writes of administrators. The rules are in `ops`.
+
+use gpuinv_proto::v1::*;
+
+use super::Service;
+use crate::{
+    auth::Caller,
+    error::RequestError,
+    ops::{cordons, expectations, labels, rename, resolutions, retirement},
+};
+
+impl Service {
+    pub(crate) async fn label(
+        &self,
+        caller: &Caller,
+        mut request: LabelRequest,
+    ) -> Result<LabelResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(LabelResponse { changed: Some(self.apply(labels::label, request).await?) })
+    }
+
+    pub(crate) async fn expect(
+        &self,
+        caller: &Caller,
+        mut request: ExpectRequest,
+    ) -> Result<ExpectResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(ExpectResponse { changed: Some(self.apply(expectations::expect, request).await?) })
+    }
+
+    pub(crate) async fn retire(
+        &self,
+        caller: &Caller,
+        mut request: RetireRequest,
+    ) -> Result<RetireResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(RetireResponse { changed: Some(self.apply(retirement::retire, request).await?) })
+    }
+
+    pub(crate) async fn rename(
+        &self,
+        caller: &Caller,
+        mut request: RenameRequest,
+    ) -> Result<RenameResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(RenameResponse { changed: Some(self.apply(rename::rename, request).await?) })
+    }
+
+    pub(crate) async fn resolve(
+        &self,
+        caller: &Caller,
+        mut request: ResolveRequest,
+    ) -> Result<ResolveResponse, RequestError> {
+        caller.sign(&mut request.author);
+        self.apply(resolutions::resolve, request).await
+    }
+
+    pub(crate) async fn cordon(
+        &self,
+        caller: &Caller,
+        mut request: CordonRequest,
+    ) -> Result<CordonResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(CordonResponse { changed: Some(self.apply(cordons::cordon, request).await?) })
+    }
+
+    pub(crate) async fn uncordon(
+        &self,
+        caller: &Caller,
+        mut request: UncordonRequest,
+    ) -> Result<UncordonResponse, RequestError> {
+        caller.sign(&mut request.author);
+        Ok(UncordonResponse { changed: Some(self.apply(cordons::uncordon, request).await?) })
+    }
+}

@@ -1,0 +1,67 @@
+//! The queues in which reads wait, and the threads on which they run.
+
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use crate::error::RequestError;
+
+/// Reads of like cost. Each lane has its own queue, so a flood of one kind delays no other.
+#[derive(Clone, Copy)]
+pub(crate) enum Lane {
+    /// The present state of named nodes or cards.
+    Targets,
+    /// Whole messages for each GPU or node.
+    Lists,
+    /// Tables, reports on the present, findings and leases.
+    Tables,
+    /// Searches for free GPUs.
+    Placement,
+    Metrics,
+    /// A few pages of events or samples.
+    Pages,
+    /// A watch's latest changes.
+    Watches,
+    /// Whatever takes much memory: a past ledger, a long period, or sums of very many fields.
+    Past,
+}
+
+/// How many turns each lane runs at once.
+const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 2, 1];
+
+pub(super) struct Lanes([Arc<Semaphore>; WIDTHS.len()]);
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self(WIDTHS.map(|width| Semaphore::new(width).into()))
+    }
+}
+
+impl Lanes {
+    /// First come, first served.
+    pub(super) async fn enter(&self, lane: Lane) -> OwnedSemaphorePermit {
+        let places = Arc::clone(&self.0[lane as usize]);
+        places.acquire_owned().await.expect("a lane is never closed")
+    }
+}
+
+/// Runs `work` on a thread of lower priority than those that commit and serve agents. The thread is
+/// new, because a pool's thread could not get its priority back.
+pub(super) async fn on_worker<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, RequestError> {
+    let (sender, receiver) = oneshot::channel();
+    let worker = std::thread::Builder::new().name("read".to_owned()).spawn(|| {
+        // Elsewhere this would lower the whole process. Failing only leaves the usual priority.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::process::nice(5);
+        // The caller may have gone.
+        let _ = sender.send(work());
+    });
+    worker.map_err(|error| {
+        RequestError::Unavailable(format!("the server cannot start a thread: {error}"))
+    })?;
+    receiver.await.map_err(|_| {
+        RequestError::Internal("the server failed while it made the answer".to_owned())
+    })
+}

@@ -1,0 +1,88 @@
+//! Runs a job on a snapshot first, and sends it to the writer only if it has something to write.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    time::Duration,
+};
+
+use tokio::time::sleep;
+use tracing::error;
+
+use super::Job;
+use crate::{
+    state::Draft,
+    store::writer::{Urgency, Writer},
+};
+
+/// The pause between two runs of a job.
+pub(super) const INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) async fn repeat(writer: &Writer, name: &str, job: Job) {
+    loop {
+        run_once(writer, name, job).await;
+        sleep(INTERVAL).await;
+    }
+}
+
+/// Returns whether the job succeeded. A failure is logged, here or by the writer.
+///
+/// The trial's changes are discarded: the job decides again under the store's lock, on the latest state.
+/// A job that panics in the trial never reaches the writer, where a panic would stop the server.
+pub(super) async fn run_once(
+    writer: &Writer,
+    name: &str,
+    job: impl Fn(&mut Draft) + Send + 'static,
+) -> bool {
+    if let Some(moment) = writer.clock.moment() {
+        let trial = catch_unwind(AssertUnwindSafe(|| {
+            let fleet = writer.fleet();
+            let mut draft = Draft::new(&fleet, moment);
+            job(&mut draft);
+            draft.has_writes()
+        }));
+        let Ok(is_due) = trial else {
+            error!("the {name} job has failed; it will be tried again");
+            return false;
+        };
+        if !is_due {
+            return true;
+        }
+    }
+    writer.write(Urgency::Grouped, job).await.is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    };
+
+    use super::*;
+    use crate::{
+        clock::Clock,
+        store::{Location, Store},
+        testing::{Agent, START_MS, deliver, gpu},
+    };
+
+    #[tokio::test]
+    async fn only_a_job_with_changes_reaches_the_writer_and_one_that_panics_stops_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await.unwrap();
+        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Clock::default());
+        writer.write(Urgency::Now, |_| ()).await.unwrap();
+
+        assert!(!run_once(&writer, "broken", |_| panic!("a bug")).await);
+
+        let runs = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&runs);
+        assert!(run_once(&writer, "idle", move |_| _ = counter.fetch_add(1, Relaxed)).await);
+        assert_eq!(runs.load(Relaxed), 1);
+
+        let batch = Agent::new("n", [gpu(1, "a")]).batch([START_MS]);
+        assert!(
+            run_once(&writer, "due", move |draft| _ = deliver(draft, "n", batch.clone())).await
+        );
+        assert!(writer.fleet().ledger.node("n").is_some());
+    }
+}
