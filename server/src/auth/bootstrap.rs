@@ -1,4 +1,4 @@
-//! What a store's first start makes, and what every later one finds.
+//! Creates the certificate authority and the first admin token at a store's first start, and loads them later.
 
 use std::{
     net::SocketAddr,
@@ -22,7 +22,7 @@ use crate::{
     store::{Authority, Store},
 };
 
-/// In the data folder.
+/// The file in the data folder that holds the first admin token.
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 /// All that a server with TLS and tokens needs.
@@ -30,7 +30,7 @@ pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 pub(crate) struct Auth {
     pub keyring: Keyring,
     pub tls: Arc<ServerConfig>,
-    /// What new tokens carry, and its certificate. `None` with an operator's certificate.
+    /// The authority's fingerprint, which new tokens carry, and its PEM. `None` with an operator's certificate.
     pub authority: Option<(Sha256, Arc<str>)>,
     /// How other machines may reach this server.
     pub public_address: Option<String>,
@@ -56,7 +56,7 @@ impl Auth {
             let info = issue(&token.hash(), admin("admin"), clock.now_ms());
             transaction.put_authority(&authority).await?;
             transaction.put_token(&token.hash(), None, &info).await?;
-            // Before the commit, for a token that is stored and not saved would be lost.
+            // Save the file before the commit: a token that is only in the store cannot be recovered.
             let path = save(&data_dir?, &token, &info)?;
             info!("the first start has written the admin token to {}", path.display());
         }
@@ -84,7 +84,7 @@ fn admin(name: &str) -> TokenInfo {
     TokenInfo { name: name.to_owned(), role: Role::Admin.into(), ..TokenInfo::default() }
 }
 
-/// A file that is there already may be the only key to another store.
+/// Never overwrites a file, which may hold the only admin token of another store.
 fn save(folder: &Path, token: &Token, info: &TokenInfo) -> anyhow::Result<PathBuf> {
     let usual = folder.join(ADMIN_TOKEN_FILE);
     if usual.exists() {

@@ -19,7 +19,7 @@ impl Caller {
         self.0.as_ref().map_or("", |token| &token.name)
     }
 
-    /// The name that a caller gives itself, beside the one that its token proves.
+    /// Adds the token's name to the author's name that the caller gave.
     pub(crate) fn sign(&self, author: &mut String) {
         match &self.0 {
             Some(token) if author.is_empty() || *author == token.name => {

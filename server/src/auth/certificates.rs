@@ -86,7 +86,7 @@ impl ResolvesServerCert for Certificates {
 }
 
 impl TlsOptions {
-    /// What tokens carry. With an operator's certificate, clients trust their system's authorities instead.
+    /// The fingerprint that tokens carry. With an operator's certificate, clients trust their system's authorities instead.
     pub(crate) fn fingerprint(&self, authority: &Authority) -> anyhow::Result<Option<Sha256>> {
         Ok(Some(sha256(&authority.der()?)).filter(|_| self.tls_cert.is_none()))
     }

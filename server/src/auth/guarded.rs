@@ -1,4 +1,4 @@
-//! An answer that holds its place among the open calls, and stops when its token ends.
+//! A response body that counts against the limit on open calls, and stops when its token ends.
 
 use std::{
     pin::Pin,
@@ -14,12 +14,12 @@ use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::Status;
 
-use super::middleware::Place;
+use super::middleware::CallPermit;
 
 pub(super) struct Guarded {
     body: Option<Body>,
     ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
-    place: Option<Place>,
+    call: Option<CallPermit>,
 }
 
 pub(super) fn token_ended(how: &str) -> Status {
@@ -27,9 +27,13 @@ pub(super) fn token_ended(how: &str) -> Status {
 }
 
 impl Guarded {
-    pub(super) fn new(body: Body, ended: Option<CancellationToken>, place: Option<Place>) -> Self {
+    pub(super) fn new(
+        body: Body,
+        ended: Option<CancellationToken>,
+        call: Option<CallPermit>,
+    ) -> Self {
         let ended = ended.map(|ended| Box::pin(ended.cancelled_owned()));
-        Self { body: Some(body), ended, place }
+        Self { body: Some(body), ended, call }
     }
 }
 
@@ -41,7 +45,7 @@ impl HttpBody for Guarded {
         mut self: Pin<&mut Self>,
         context: &mut Context,
     ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        self.place.iter_mut().for_each(Place::end_stall);
+        self.call.iter_mut().for_each(CallPermit::end_stall);
         if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
             self.body = None;
             let mut trailers = HeaderMap::new();
@@ -52,8 +56,8 @@ impl HttpBody for Guarded {
         }
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let frame = Pin::new(body).poll_frame(context);
-        if let (Poll::Ready(Some(_)), Some(place)) = (&frame, &mut self.place) {
-            place.begin_stall(Instant::now());
+        if let (Poll::Ready(Some(_)), Some(call)) = (&frame, &mut self.call) {
+            call.begin_stall(Instant::now());
         }
         frame
     }

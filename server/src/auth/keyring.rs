@@ -1,4 +1,4 @@
-//! The tokens, in memory. The store has the truth, and every server follows it.
+//! The tokens, in memory. Each server refreshes them from the store once a second.
 
 use std::{
     collections::HashMap,
@@ -88,7 +88,7 @@ impl Keyring {
         self.known().local.insert(token.hash(), key);
     }
 
-    /// `None` is certain: a token that another server has just made is looked for in the store.
+    /// Checks the store before it returns `None`, since another server may have just made the token.
     pub(super) async fn find(&self, token: &Token) -> anyhow::Result<Option<Key>> {
         let hash = token.hash();
         let look = || {
@@ -116,7 +116,7 @@ impl Keyring {
             if changes.from_the_start { std::mem::take(stored) } else { HashMap::new() };
         for (hash, info) in changes.tokens {
             let mut key = self.key(info);
-            // The calls of a token that is still in force go on.
+            // The calls of a token that is still valid continue.
             if let Some(old) = stored.remove(&hash).or_else(|| replaced.remove(&hash)) {
                 if key.is_in_force() { key.ended = old.ended } else { old.ended.cancel() }
             }

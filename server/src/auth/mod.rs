@@ -1,4 +1,4 @@
-//! Who may come in: the certificates, the tokens, and the gate that every request passes.
+//! Authentication and authorization: certificates, tokens, and the middleware that every request passes.
 
 pub(crate) mod bootstrap;
 mod caller;

@@ -34,24 +34,24 @@ use votes::{Incumbent, Votes};
 use crate::state::Moment;
 
 const REVIEW_EVERY: Duration = Duration::from_millis(500);
-/// A smaller step of the server's time needs no more than to be followed.
+/// A smaller step of the server's time is simply followed, and does not count as a leap.
 const MIN_LEAP: i64 = SECOND;
-/// The time that has held so far keeps its own vote for this long after the wall clock has left it.
+/// After the wall clock is stepped, the time kept so far has extra votes for this long.
 const INCUMBENCY: i64 = 10 * MINUTE;
 /// A time that has held for less than this is given up more easily.
 const MIN_TENURE: i64 = 10 * SECOND;
-/// By then the nodes have come back to a server that has started.
+/// Nodes reconnect within this time after a server starts.
 const RECONNECT_TIME: i64 = MINUTE;
 /// After the start, the server waits this long for a second opinion on a node's clock.
 const SECOND_OPINION_WAIT: i64 = 10 * SECOND;
-/// It waits this long if the node's clock used to be right, since a machine's is often set soon after it boots.
+/// The wait if the node's clock used to be right. The server's own clock is often set soon after boot.
 const LONG_SECOND_OPINION_WAIT: i64 = 5 * MINUTE;
 
 /// The machine's two clocks at one instant.
 #[derive(Clone, Copy)]
 pub(crate) struct Reading {
     pub wall_ms: i64,
-    /// Since the boot, suspensions included. Nobody can set it.
+    /// Monotonic time since boot, including suspensions.
     pub boot_ms: i64,
 }
 
@@ -64,11 +64,11 @@ pub(crate) struct Clock {
 /// Offsets are from the boot clock.
 struct State {
     started_ms: i64,
-    /// Of the server's time.
+    /// The offset of the server's time.
     offset_ms: i64,
-    /// Of the time that this server's own votes give, and since when they have.
+    /// The offset that this server's own votes elect, and since when they have elected it.
     elected: (i64, i64),
-    /// Since when that has not been the wall clock's, by the boot clock.
+    /// Since when the elected time has differed from the wall clock, by the boot clock.
     parted_ms: Option<i64>,
     /// Since when the server's time has been far from the wall clock's, by the boot clock.
     wrong_since_ms: Option<i64>,
@@ -82,7 +82,7 @@ struct State {
     next_leap: CancellationToken,
 }
 
-/// The machine's clock is not what the server goes by.
+/// Describes a machine clock that the server has stopped using.
 pub(crate) struct WrongClock {
     pub ahead_ms: i64,
     pub since_ms: i64,
@@ -98,7 +98,7 @@ fn read_system_clocks() -> Reading {
     };
     loop {
         let reading = Reading { boot_ms: boot_ms(), wall_ms: time::now_ms() };
-        // A process that is stopped between the two would take that for a leap.
+        // A process that is suspended between the two readings would see a false leap.
         if boot_ms() - reading.boot_ms < MIN_LEAP / 10 {
             return reading;
         }
@@ -140,7 +140,7 @@ impl Clock {
         state.now_ms(reading)
     }
 
-    /// Has a task of its own, so that only a standstill leaves a gap between reviews, and no long job.
+    /// Needs a task of its own, so that a gap between reviews means a stalled process, and not a long job.
     pub(crate) async fn run(self) {
         loop {
             self.review();
@@ -213,7 +213,7 @@ impl Clock {
         })
     }
 
-    /// The server has been unable to hear for this long, up to now.
+    /// Records an outage of this length that ends now.
     pub(crate) fn note_outage(&self, length: Duration) {
         let (mut state, reading) = self.lock();
         state.outages.note(reading.boot_ms - time::millis(length)..reading.boot_ms);
@@ -260,7 +260,7 @@ impl State {
         stored: StoreTime,
         offset_ms: i64,
     ) -> (Moment, StoreTime) {
-        // After a standstill this may well run before the review does.
+        // After a stall, this may run before the next review.
         self.outages.note_running(reading.boot_ms);
         let now_ms = self.now_ms(reading);
         let time = stored.advance(reading.boot_ms + offset_ms, now_ms);

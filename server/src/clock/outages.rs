@@ -1,4 +1,4 @@
-//! When the server could hear nobody, by the boot clock, so that it holds no silence of its own against others.
+//! The server's own outages, by the boot clock. Nodes and lease holders get a grace period after one.
 
 use std::{collections::VecDeque, ops::Range};
 
@@ -7,7 +7,7 @@ use tracing::warn;
 
 /// A process that stands still for this long, or waits this long for its database, has had an outage.
 pub(crate) const MIN_STALL: i64 = 3 * SECOND;
-/// Forgetting an older one only shortens a grace.
+/// Forgetting an older outage only shortens a grace period.
 const MAX_OUTAGES: usize = 64;
 
 pub(super) struct Outages {
@@ -22,7 +22,7 @@ impl Outages {
         Self { ranges: std::iter::once(i64::MIN / 2..boot_ms).collect(), last_running_ms: boot_ms }
     }
 
-    /// It must end now.
+    /// Adds an outage, which must end at the present time.
     pub(super) fn note(&mut self, mut outage: Range<i64>) {
         while let Some(last) = self.ranges.pop_back_if(|last| last.end >= outage.start) {
             outage.start = outage.start.min(last.start);
@@ -41,7 +41,7 @@ impl Outages {
         }
     }
 
-    /// With `boot_ms` as 0.
+    /// The outages, with times relative to `boot_ms`.
     pub(super) fn before(&self, boot_ms: i64) -> Vec<Range<i64>> {
         self.ranges.iter().map(|outage| outage.start - boot_ms..outage.end - boot_ms).collect()
     }

@@ -12,18 +12,18 @@ const KEEPER_TIMEOUT: i64 = 5 * SECOND;
 pub(crate) struct TimeKeeper {
     /// 0 before the first commit.
     pub server: i64,
-    /// How far its time is ahead of steady time.
+    /// How far the keeper's time is ahead of steady time.
     pub lead_ms: i64,
-    /// How many of its nodes agree.
+    /// How many of the keeper's nodes agree with its time.
     pub support: i64,
-    /// Counts its commits.
+    /// Counts the keeper's commits, which shows that it is alive.
     pub commits: i64,
 }
 
-/// One server's side of that. Times are by its boot clock.
+/// One server's state in the election of the time keeper. Times are by its boot clock.
 pub(super) struct Follower {
     server: i64,
-    /// The keeper as it was last read, and when it was first read so.
+    /// The keeper as it was last read, and when that value was first read.
     seen: Option<(TimeKeeper, i64)>,
     /// The keeper's time as an offset, unless this server keeps its own.
     pub followed_ms: Option<i64>,

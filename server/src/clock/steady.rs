@@ -14,9 +14,9 @@ const PERIOD: i64 = 12 * HOUR;
 pub(crate) struct StoreTime {
     /// 0 before the first commit.
     pub steady_ms: i64,
-    /// In the current period of steady time.
+    /// The smallest lead in the current period of steady time.
     pub least_lead_ms: i64,
-    /// In the period before.
+    /// The smallest lead in the period before.
     pub earlier_least_lead_ms: i64,
     pub keeper: TimeKeeper,
 }
@@ -35,7 +35,7 @@ impl StoreTime {
         }
     }
 
-    /// It is at least this late, by every reading of the clock in the last two periods.
+    /// A lower bound on the real time, by every reading of the clock in the last two periods.
     pub(super) fn proven_ms(self) -> i64 {
         self.steady_ms + self.least_lead_ms.min(self.earlier_least_lead_ms)
     }

@@ -76,7 +76,7 @@ impl Votes {
             let is_incumbent = (offset_ms - current_ms).abs() < MIN_LEAP;
             clocks * CLOCK_WEIGHT + if is_incumbent { incumbent as usize } else { 0 }
         };
-        // Of equals, `max_by_key` takes the last.
+        // In a tie, `max_by_key` returns the last.
         let candidates = self.median().into_iter().chain([current_ms, wall_ms]);
         let chosen_ms = candidates.max_by_key(support).unwrap_or(wall_ms);
         self.confirmed =
@@ -84,7 +84,7 @@ impl Votes {
         chosen_ms
     }
 
-    /// `None` unless over half of the nodes agree with it.
+    /// The nodes' median offset, if over half of them agree with it.
     fn median(&self) -> Option<i64> {
         let mut offsets: Vec<_> = self.by_node.values().map(|vote| vote.offset_ms).collect();
         let middle = offsets.len().checked_sub(1)? / 2;

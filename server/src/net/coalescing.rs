@@ -1,4 +1,4 @@
-//! Reads the connections of agents in rounds. A tick that is read alone finds the processor's caches
+//! Read coalescing: reads many agents' connections together. A tick that is read alone finds the CPU caches
 //! cold, and costs far more than one of many.
 
 use std::{
@@ -13,19 +13,19 @@ use std::{
 use futures_util::task::AtomicWaker;
 use tokio::{runtime::Handle, time::sleep};
 
-/// Small beside the wait for a commit, and beside what an agent's clock may be off by.
+/// The longest delay of a read. It is small compared with the group commit interval and the allowed clock skew.
 const PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 pub(crate) struct Coalescer {
-    /// Those that have something to read.
-    waiting: Arc<Mutex<Vec<Arc<Turn>>>>,
+    /// The connections that have data to read.
+    waiting: Arc<Mutex<Vec<Arc<ReadDelay>>>>,
     runtime: Handle,
 }
 
-/// Stands between one connection and the task that reads it.
-pub(crate) struct Turn {
-    rounds: Coalescer,
+/// Delays the wake-ups of the task that reads one connection.
+pub(crate) struct ReadDelay {
+    coalescer: Coalescer,
     can_wait: AtomicBool,
     reader: AtomicWaker,
 }
@@ -35,18 +35,22 @@ impl Coalescer {
         Self { waiting: Arc::default(), runtime: Handle::current() }
     }
 
-    /// It does not wait until it is told that it can.
-    pub(crate) fn turn(&self) -> Arc<Turn> {
-        Arc::new(Turn { rounds: self.clone(), can_wait: false.into(), reader: AtomicWaker::new() })
+    /// New connections are read at once; coalescing starts after `set_can_wait(true)`.
+    pub(crate) fn register(&self) -> Arc<ReadDelay> {
+        Arc::new(ReadDelay {
+            coalescer: self.clone(),
+            can_wait: false.into(),
+            reader: AtomicWaker::new(),
+        })
     }
 
-    fn waiting(&self) -> MutexGuard<'_, Vec<Arc<Turn>>> {
+    fn waiting(&self) -> MutexGuard<'_, Vec<Arc<ReadDelay>>> {
         self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn join(&self, turn: Arc<Turn>) {
+    fn join(&self, read_delay: Arc<ReadDelay>) {
         let mut waiting = self.waiting();
-        waiting.push(turn);
+        waiting.push(read_delay);
         if waiting.len() == 1 {
             drop(waiting);
             self.runtime.spawn(self.clone().next_round());
@@ -56,26 +60,26 @@ impl Coalescer {
     async fn next_round(self) {
         sleep(PAUSE).await;
         let waiting = std::mem::take(&mut *self.waiting());
-        waiting.iter().for_each(|turn| turn.reader.wake());
+        waiting.iter().for_each(|read_delay| read_delay.reader.wake());
     }
 }
 
-impl Turn {
+impl ReadDelay {
     pub(crate) fn set_can_wait(&self, can_wait: bool) {
         self.can_wait.store(can_wait, Relaxed);
     }
 
-    /// What to poll the connection with, in place of the reader's own waker.
+    /// The waker to poll the connection with, in place of the reader's own waker.
     pub(crate) fn waker(self: &Arc<Self>, reader: &Context) -> Waker {
         self.reader.register(reader.waker());
         Arc::clone(self).into()
     }
 }
 
-impl Wake for Turn {
+impl Wake for ReadDelay {
     fn wake(self: Arc<Self>) {
         match self.can_wait.load(Relaxed) {
-            true => self.rounds.join(Arc::clone(&self)),
+            true => self.coalescer.join(Arc::clone(&self)),
             false => self.reader.wake(),
         }
     }
@@ -97,11 +101,12 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_connection_that_can_wait_is_read_in_the_next_round() {
-        let (turn, reader) = (Coalescer::new().turn(), Arc::new(Reader(Semaphore::new(0))));
+        let (read_delay, reader) =
+            (Coalescer::new().register(), Arc::new(Reader(Semaphore::new(0))));
         let own = Waker::from(Arc::clone(&reader));
         for can_wait in [false, true, true, false] {
-            turn.set_can_wait(can_wait);
-            turn.waker(&Context::from_waker(&own)).wake();
+            read_delay.set_can_wait(can_wait);
+            read_delay.waker(&Context::from_waker(&own)).wake();
             assert_eq!(reader.0.available_permits(), usize::from(!can_wait));
             reader.0.acquire().await.unwrap().forget();
         }

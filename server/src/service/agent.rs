@@ -1,4 +1,4 @@
-//! The service that agents report to.
+//! Receives an agent's stream of reports, and acknowledges each batch after its commit.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -40,7 +40,7 @@ const MAX_REQUESTS_PER_SECOND: u32 = 200;
 const MAX_BATCH_MESSAGES: usize = 50_000;
 /// A batch takes ten times the room once it is decoded, and a whole fleet may have a backlog.
 pub(super) const MAX_CONCURRENT_BACKLOGS: usize = 128;
-/// An agent that said it had more, and is slower than this, gives its place to another.
+/// An agent that announced more of its backlog, and is slower than this, gives up its permit.
 const BACKLOG_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the transport provides for an agent's stream of reports. `E` is the transport's error.
@@ -99,11 +99,11 @@ impl Service {
         Ok(replies.map(|reply| reply.map(|body| ReportResponse { body: Some(body) })).boxed())
     }
 
-    /// An agent at this address was refused a node's name.
+    /// Records that an agent at this address was refused a node's name.
     pub(super) async fn record_name_conflict(&self, node: &str, address: &str) {
         if name_conflicts::news(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
             let (node, address) = (node.to_owned(), address.to_owned());
-            // The agent tries again, and so does this.
+            // A failure is ignored: the agent will connect again, and be recorded then.
             let _ = self
                 .writer
                 .write(Urgency::Grouped, move |draft| name_conflicts::note(draft, &node, &address))
@@ -117,11 +117,11 @@ struct ReportStream<E> {
     service: Service,
     session: Session,
     sender: Sender,
-    /// Its IP address.
+    /// The agent's IP address.
     peer: String,
     requests: BoxStream<'static, Result<ReportRequest, E>>,
     set_can_wait: Box<dyn Fn(bool) + Send>,
-    /// Of the store that the welcome told of.
+    /// The store's epoch when the `Welcome` was sent.
     epoch: u64,
     has_backlog: bool,
     /// Cancelled once the time that the agent was told no longer holds.

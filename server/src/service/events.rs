@@ -1,4 +1,4 @@
-//! Streams the events that have been, and then those that come.
+//! Streams past events, and with `follow` also new ones.
 
 use gpuinv_proto::v1::{Event, ListEventsRequest, ListEventsResponse, Selection};
 use prost::Message;
@@ -18,7 +18,7 @@ const MAX_SHORT_LIST: usize = 2_000;
 const MAX_BATCH: usize = 16_000;
 /// With more nodes than this, reading all events is as quick as naming them.
 const MAX_NAMED_NODES: usize = 200;
-/// Far more than there are. Each becomes a parameter of the query.
+/// Far more than the number of event kinds. Each kind becomes a parameter of the query.
 const MAX_KINDS: usize = 200;
 
 impl Service {
@@ -58,7 +58,7 @@ struct Listing {
     sink: Sink<ListEventsResponse>,
     selection: Selection,
     query: EventQuery,
-    /// 0 until it is known.
+    /// The store's epoch, or 0 until it is known.
     epoch: u64,
 }
 

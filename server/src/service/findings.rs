@@ -22,7 +22,7 @@ impl Service {
             self.writer.readiness.failure(),
             self.writer.clock.wrong_clock(),
         );
-        // A server that cannot write finds nothing new, so that bears on every question about the present.
+        // A server that cannot write finds nothing new, so a critical finding about it is always shown.
         own.retain(|finding| {
             rules.is_empty()
                 || rules.contains(&finding.rule)

@@ -1,4 +1,4 @@
-//! The service that reads the fleet.
+//! The reads of the fleet at one moment.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ impl Service {
         Ok(Arc::new(Fleet::ledger_only(ledger)))
     }
 
-    /// Answers from one moment of the fleet, with what a selection chooses of it. `lane` is for the
+    /// Answers from one snapshot, with the part of it that `selection` selects. `lane` is used for the
     /// whole fleet at present.
     pub(super) async fn read<T: Part>(
         &self,

@@ -78,7 +78,7 @@ impl Service {
     }
 }
 
-/// A token for `gpu01` serves `GPU01` or `gpu01.a` too, unless it could mean another node.
+/// A token for `gpu01` is valid for `GPU01` or `gpu01.a` too, unless it could mean another node.
 fn is_made_for(token: &TokenInfo, name: &String, fleet: &Fleet) -> bool {
     let listed = hostlist::expand(&token.host_list).unwrap_or_default();
     if listed.is_empty() || listed.contains(name) {

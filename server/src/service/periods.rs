@@ -1,4 +1,4 @@
-//! What the calls that cover a period share: their refusals, and the ledger's past.
+//! What the calls that cover a period share: their checks, and the ledger's past.
 
 use std::ops::Range;
 
@@ -11,7 +11,7 @@ use crate::{
     state::Fleet,
 };
 
-/// For calls that have times of their own.
+/// Refuses a selection with `at_ms`, for calls that take a period instead.
 pub(super) fn reject_at_time(selection: Option<Selection>) -> Result<Selection, RequestError> {
     Some(selection.unwrap_or_default()).filter(|selection| selection.at_ms.is_none()).ok_or_else(
         || {
@@ -29,7 +29,7 @@ pub(super) fn empty_period() -> RequestError {
     )
 }
 
-/// What the targets name now, and the filter, which is for the ledger of each time.
+/// Resolves the targets in the present fleet, and parses the filter, which applies to the ledger of each time.
 pub(super) fn parse_selection(
     fleet: &Fleet,
     selection: &Selection,
@@ -53,7 +53,7 @@ impl Service {
         }
     }
 
-    /// Replays the ledger through a period. It needs a turn in the lane for the past.
+    /// Replays the ledger through a period. The caller must hold a turn in `Lane::Past`.
     pub(super) async fn timeline(
         &self,
         fleet: &Fleet,

@@ -1,4 +1,4 @@
-//! Which agent speaks for each node on this server.
+//! Which agent is connected under each node's name on this server.
 
 use std::{
     collections::HashMap,
@@ -14,16 +14,16 @@ use tokio_util::sync::CancellationToken;
 const RECONNECT_WAIT: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Default)]
-pub(super) struct Sessions(Arc<Mutex<Speakers>>);
+pub(super) struct Sessions(Arc<Mutex<Agents>>);
 
-type Speakers = HashMap<String, Speaker>;
+type Agents = HashMap<String, ConnectedAgent>;
 
-struct Speaker {
+struct ConnectedAgent {
     run: u64,
     installation: u64,
-    /// Ends its connection.
+    /// Cancelling this ends the agent's connection.
     ended: Arc<CancellationToken>,
-    /// The run for whose sake it has last shown that it lives.
+    /// The last rival run for which this agent was disconnected, and then reconnected.
     outlived: Option<u64>,
 }
 
@@ -36,7 +36,7 @@ pub(super) struct Session {
 }
 
 impl Sessions {
-    fn all(&self) -> MutexGuard<'_, Speakers> {
+    fn all(&self) -> MutexGuard<'_, Agents> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -59,37 +59,37 @@ impl Sessions {
     ) -> Option<Session> {
         if self.close_if_suspect(hello) {
             sleep(RECONNECT_WAIT).await;
-            if let Some(speaker) =
-                self.all().get_mut(&hello.node).filter(|speaker| speaker.run != hello.run)
+            if let Some(agent) =
+                self.all().get_mut(&hello.node).filter(|agent| agent.run != hello.run)
             {
-                speaker.outlived = Some(hello.run);
+                agent.outlived = Some(hello.run);
             }
         }
         let mut all = self.all();
         match all.get(&hello.node) {
-            Some(speaker) if speaker.run != hello.run => return None,
+            Some(agent) if agent.run != hello.run => return None,
             Some(earlier) => earlier.ended.cancel(),
             None => {}
         }
         let ended = Arc::new(stopping.child_token());
-        let speaker = Speaker {
+        let agent = ConnectedAgent {
             run: hello.run,
             installation: hello.installation,
             ended: Arc::clone(&ended),
             outlived: None,
         };
-        all.insert(hello.node.clone(), speaker);
+        all.insert(hello.node.clone(), agent);
         Some(Session { sessions: self.clone(), node: hello.node.clone(), ended })
     }
 
     fn close_if_suspect(&self, hello: &Hello) -> bool {
         let mut all = self.all();
-        let is_suspect = all.get(&hello.node).is_some_and(|speaker| {
-            let is_same = hello.installation != 0 && hello.installation == speaker.installation;
-            is_same && speaker.run != hello.run && speaker.outlived != Some(hello.run)
+        let is_suspect = all.get(&hello.node).is_some_and(|agent| {
+            let is_same = hello.installation != 0 && hello.installation == agent.installation;
+            is_same && agent.run != hello.run && agent.outlived != Some(hello.run)
         });
-        if is_suspect && let Some(speaker) = all.remove(&hello.node) {
-            speaker.ended.cancel();
+        if is_suspect && let Some(agent) = all.remove(&hello.node) {
+            agent.ended.cancel();
         }
         is_suspect
     }
@@ -98,7 +98,7 @@ impl Sessions {
 impl Drop for Session {
     fn drop(&mut self) {
         let mut all = self.sessions.all();
-        if all.get(&self.node).is_some_and(|speaker| Arc::ptr_eq(&speaker.ended, &self.ended)) {
+        if all.get(&self.node).is_some_and(|agent| Arc::ptr_eq(&agent.ended, &self.ended)) {
             all.remove(&self.node);
         }
     }

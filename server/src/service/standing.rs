@@ -1,4 +1,4 @@
-//! What a node is told of its own fitness for work.
+//! Tells a node whether it is fit for work: its open findings and its cordons.
 
 use std::cmp::Reverse;
 

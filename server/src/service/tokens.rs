@@ -1,4 +1,4 @@
-//! The service that makes, lists and ends tokens.
+//! Creates, lists and revokes tokens.
 
 use gpuinv_model::{hostlist, limits::check_node_name, text::truncate};
 use gpuinv_proto::{Sha256, v1::*};
@@ -150,7 +150,7 @@ impl Service {
         };
         let best = keys.iter().map(fit).max().unwrap_or(0).max(1);
         keys.retain(|key| fit(key) == best);
-        // What was typed may be a token with a slip in it.
+        // The text may be a mistyped token, so the error shows only its start.
         let shown = truncate(wanted, 12);
         let (hash, key) = match &keys[..] {
             [one] => one,

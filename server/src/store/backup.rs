@@ -7,14 +7,14 @@ use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 
 use super::open::SQLITE_FILE;
 
-/// It may run while a server writes, and gives the store as it was at one commit.
+/// Copies a snapshot of the store as of one commit. A server may write meanwhile.
 pub(crate) async fn back_up(folder: &Path, target: &Path) -> anyhow::Result<()> {
     let (source, shown) = (folder.join(SQLITE_FILE), target.display());
     ensure!(source.exists(), "there is no {}; name the server's --data-dir", source.display());
     let parent =
         target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     ensure!(!target.exists(), "{shown} exists, and is left as it is; name a new file");
-    // Made with mode 0600, for it holds the authority's key.
+    // The file has mode 0600, because it holds the certificate authority's key.
     let unfinished =
         tempfile::NamedTempFile::new_in(parent).with_context(|| format!("cannot write {shown}"))?;
     let mut connection = SqliteConnection::connect_with(

@@ -12,14 +12,14 @@ use crate::{
     state::journal::NodeLive,
 };
 
-/// Few, since a slow reader keeps them in memory.
+/// A page is small, since a slow reader keeps its blocks in memory.
 const BLOCKS_PER_READ: i64 = 6;
 
 /// The blocks that may hold samples of a period, oldest first, ending with the open one.
 pub(crate) struct Blocks<'a> {
     store: &'a Store,
     node: &'a str,
-    /// `None` once the open block has been given, or if it holds nothing of the period.
+    /// `None` once the open block has been returned, or if it holds nothing of the period.
     live: Option<&'a NodeLive>,
     sealed_blocks: i64,
     /// `None` for all.
@@ -55,7 +55,7 @@ impl Store {
 }
 
 impl<'a> Blocks<'a> {
-    /// Spares the work of unpacking other metrics.
+    /// Unpacks only these metrics, which is faster.
     pub(crate) fn only(self, metrics: &'a [Metric]) -> Self {
         Self { metrics: Some(metrics), ..self }
     }

@@ -1,18 +1,18 @@
-//! Begins a new line of revisions in a store that has been put back to an earlier state.
+//! Fencing after a restore or a failover: a store that has lost commits begins a new epoch of revisions.
 
 use gpuinv_model::time::now_ms;
 
 use super::{Head, Store, on_either, transaction::Transaction};
 use crate::state::Fleet;
 
-/// A lease fences by its revision, so the new line must begin above wherever the lost one got to. No
-/// store makes a revision each millisecond for long, so that is one for each since the last change.
+/// A lease's revision is a fencing token, so the new epoch must begin above all lost revisions. No store
+/// makes a revision each millisecond for long, so this skips one for each millisecond since the last change.
 const BEGIN_EPOCH: &str = "
     UPDATE head SET epoch = $1, revision = revision + COALESCE((
         SELECT $2 - min(since_ms) FROM records
         WHERE since_revision = (SELECT max(since_revision) FROM records) AND since_ms < $2), 0)";
 
-/// Names a server's last commit. Every view that the server has shown is as of one of its own commits, so
+/// Identifies a server's last commit. Every snapshot that the server has shown is as of one of its own commits, so
 /// a store that has the last has them all, whatever other servers have written since.
 #[derive(Clone, Copy)]
 pub(crate) struct Receipt {
@@ -28,7 +28,7 @@ impl Receipt {
 }
 
 impl Store {
-    /// For a store that was put back by other means than [`restore`](super::restore).
+    /// For a store that was restored by other means than [`restore`](super::restore).
     pub(crate) async fn begin_epoch(&self) -> sqlx::Result<()> {
         let mut transaction = self.lock().await?;
         transaction.begin_epoch().await?;
@@ -46,7 +46,7 @@ impl Transaction {
         Ok(self.head.epoch == known.epoch && commits.unwrap_or(0) < receipt.commits)
     }
 
-    /// Returns the receipt that holds once the transaction is committed.
+    /// Records this commit in the store, and returns its receipt.
     pub(crate) async fn sign(&mut self, last: Receipt) -> sqlx::Result<Receipt> {
         let receipt = Receipt { commits: last.commits + 1, ..last };
         let sql = "
@@ -59,7 +59,7 @@ impl Transaction {
         Ok(receipt)
     }
 
-    /// The new line of revisions begins above `known`'s.
+    /// Begins an epoch whose revisions are above `known`'s.
     pub(crate) async fn begin_epoch_after(&mut self, known: &Fleet) -> sqlx::Result<()> {
         let sql = "UPDATE head SET revision = $1 + 1 WHERE revision <= $1";
         on_either!(&mut self.inner, |tx| {

@@ -11,17 +11,17 @@ use super::{Store, on_either};
 
 const EVENTS_PER_READ: usize = 2000;
 
-/// What the database can tell of which events are wanted.
+/// The conditions on events that the database can check.
 #[derive(Clone)]
 pub(crate) struct EventQuery {
     pub period: Range<i64>,
-    /// After the first, up to the second.
+    /// The first revision is excluded, and the second included.
     pub revisions: (u64, u64),
     /// Empty means all.
     pub kinds: Vec<i32>,
-    /// Empty means all. Moves are read whatever their node, which is only where they ended.
+    /// Empty means all. All moves are read, since a move's node is only its destination.
     pub nodes: Vec<String>,
-    /// By time, where the other order is by revision.
+    /// True orders by time, newest first. False orders by revision, oldest first.
     pub newest_first: bool,
 }
 

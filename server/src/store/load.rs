@@ -40,7 +40,7 @@ impl Transaction {
     /// The fleet with all that has been committed, by any server.
     pub(crate) async fn catch_up(&mut self, known: &Fleet) -> anyhow::Result<Fleet> {
         let mut fleet = known.clone();
-        if Head::of(known) == self.head {
+        if Head::from_fleet(known) == self.head {
             return Ok(fleet);
         }
         if self.head.epoch != known.epoch {
@@ -48,7 +48,7 @@ impl Transaction {
         }
         let behind = self.head.position.checked_sub(known.live.position);
         let replayed = self.replay_journal(&mut fleet).await.ok();
-        // Trimming has overtaken this server, or the database has been put back.
+        // Rows that this server needs were trimmed, or the database was restored.
         if replayed.is_none() || replayed != behind || self.head.revision < known.ledger.revision {
             return self.load().await;
         }

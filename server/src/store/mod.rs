@@ -39,7 +39,7 @@ use crate::state::Fleet;
 #[derive(Clone)]
 pub(crate) struct Store {
     writer: Pool,
-    /// Apart from the writer's connection, so that no query can keep it waiting.
+    /// Separate from the writer's pool, so that no query can delay a commit.
     readers: Pool,
     /// Keeps a second server off a SQLite file.
     _lock: Option<Arc<File>>,
@@ -73,7 +73,7 @@ macro_rules! on_either {
 }
 use on_either;
 
-/// Where both logs end.
+/// The end of both logs: the ledger's revision and the journal's position.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Head {
     epoch: u64,
@@ -86,7 +86,7 @@ impl Head {
         Self { epoch: epoch as u64, revision: revision as u64, position: position as u64 }
     }
 
-    fn of(fleet: &Fleet) -> Self {
+    fn from_fleet(fleet: &Fleet) -> Self {
         Self { epoch: fleet.epoch, revision: fleet.ledger.revision, position: fleet.live.position }
     }
 
@@ -101,7 +101,7 @@ impl Store {
         matches!(self.writer, Pool::Postgres(_))
     }
 
-    /// A connection may have gone silent or read-only, so none from before now is used again.
+    /// Stops the use of all existing connections, since they may be dead or read-only.
     pub(crate) fn distrust_connections(&self) {
         self.last_failure.set_now();
     }

@@ -60,7 +60,7 @@ impl Store {
         Ok(Self { _lock: lock, ..Self::connect(location).await?.migrate(location).await? })
     }
 
-    /// For a short errand that touches neither log. It never changes the schema under a server.
+    /// Opens a store for a short command that writes to neither log. It never migrates under a running server.
     pub(crate) async fn open_beside_server(location: &Location) -> anyhow::Result<Self> {
         let store = Self::connect(location).await?;
         let _lock = match location {
@@ -79,7 +79,7 @@ impl Store {
         }
     }
 
-    /// Whether an older version has set it up.
+    /// Whether the store has an older version's schema.
     async fn is_outdated(&self) -> bool {
         let sql = "SELECT max(version) FROM _sqlx_migrations";
         let version = on_either!(&self.writer, |pool| sqlx::query_scalar::<_, i64>(sql)
@@ -121,7 +121,7 @@ fn older_server(location: &Location) -> anyhow::Error {
     )
 }
 
-/// Makes a private folder, if there is none, and then something in it.
+/// Creates a private folder if it is missing, and then a file or folder in it.
 pub(super) fn create_in<T>(
     folder: &Path,
     create: impl FnOnce() -> io::Result<T>,
@@ -141,7 +141,7 @@ pub(super) fn claim(folder: &Path) -> anyhow::Result<File> {
     if let Err(TryLockError::WouldBlock) = lock.try_lock() {
         bail!("another server is using {shown}; stop it, or give this one its own --data-dir");
     }
-    // It will hold the authority's key. SQLite gives its other files the same mode.
+    // The file will hold the certificate authority's key. SQLite gives its other files the same mode.
     let file = File::options().append(true).create(true).mode(0o600).open(folder.join(SQLITE_FILE));
     file.map_err(|error| {
         anyhow!("cannot write {SQLITE_FILE} in {shown}: {error}; make it this user's, or name another --data-dir")
@@ -177,6 +177,6 @@ async fn sqlite(folder: &Path) -> anyhow::Result<Store> {
 pub(super) fn is_damage(error: &sqlx::Error) -> bool {
     let error = error.as_database_error();
     let code = error.and_then(|error| error.code()?.parse::<i32>().ok());
-    // The higher bits only tell more closely.
+    // The low byte is SQLite's primary result code.
     matches!(code.map(|code| code & 0xff), Some(SQLITE_CORRUPT | SQLITE_NOTADB))
 }

@@ -23,11 +23,11 @@ pub(crate) struct Change {
 
 /// The ledger, moving forward through a period by the time of observation.
 pub(crate) struct Replay<'a> {
-    /// It has only a ledger.
+    /// The fleet at the current time of the replay. It has no live state.
     pub fleet: Fleet,
     rows: BoxStream<'a, sqlx::Result<ReplayRow>>,
     next: Option<ReplayRow>,
-    /// Of each key's last applied version. A later revision can have an earlier time, and then wins.
+    /// The revision of each key's last applied version. A later revision can have an earlier time, and then wins.
     revisions: HashMap<String, i64>,
 }
 
@@ -98,7 +98,7 @@ impl Store {
         Ok(ledger)
     }
 
-    /// It stands at the start of the period. Records that `detail` leaves out stay as `known` has them.
+    /// Returns a replay at the start of the period. Records that `detail` leaves out stay as `known` has them.
     pub(crate) async fn replay(
         &self,
         known: &Ledger,
@@ -134,20 +134,20 @@ impl Store {
         Ok(detail == Detail::Everything && is_old && self.pruned_revision().await? > 0)
     }
 
-    /// The revisions after one, up to another. `None` if they hold more than `most` versions, or some
+    /// The revisions after one, up to another. `None` if they hold more than `limit` versions, or some
     /// are no longer kept.
     pub(crate) async fn changes(
         &self,
         after: u64,
         up_to: u64,
-        most: usize,
+        limit: usize,
     ) -> anyhow::Result<Option<Vec<Change>>> {
         let sql = "SELECT since_revision, data FROM records WHERE since_revision > $1 AND since_revision <= $2 ORDER BY since_revision LIMIT $3";
         let rows: Vec<(i64, Vec<u8>)> = on_either!(&self.readers, |pool| {
             sqlx::query_as(sql)
                 .bind(after as i64)
                 .bind(up_to as i64)
-                .bind(most as i64 + 1)
+                .bind(limit as i64 + 1)
                 .fetch_all(pool)
                 .await
         })?;
@@ -156,7 +156,7 @@ impl Store {
                 rows.iter().map(|(_, data)| read_version(data)).collect::<anyhow::Result<_>>()?;
             anyhow::Ok(Change { revision: rows[0].0 as u64, versions })
         };
-        if rows.len() > most || after < self.pruned_revision().await? {
+        if rows.len() > limit || after < self.pruned_revision().await? {
             return Ok(None);
         }
         rows.chunk_by(|a, b| a.0 == b.0).map(change).collect::<anyhow::Result<_>>().map(Some)
@@ -188,7 +188,7 @@ impl Store {
             }
         });
         ledger.revision = revision;
-        // Asked last, since pruning may have taken rows from under the query.
+        // Checked last, since retention may have deleted rows during the query.
         Ok((revision >= self.pruned_revision().await?).then_some(ledger))
     }
 
@@ -205,7 +205,7 @@ impl Replay<'_> {
         self.next.as_ref().map(|row| row.0)
     }
 
-    /// Applies the versions up to and at a time, and shows each to `before` first.
+    /// Applies the versions up to and at a time, and calls `before` with each one first.
     pub(crate) async fn advance(
         &mut self,
         time_ms: i64,

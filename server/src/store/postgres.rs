@@ -1,4 +1,4 @@
-//! Connecting to PostgreSQL, and leaving connections that have gone bad.
+//! Connecting to PostgreSQL, and dropping broken connections.
 
 use std::{
     io,
@@ -19,10 +19,10 @@ use super::{
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Agents and clients move to another server only once a write has failed.
+/// Short, because agents and clients move to another server only after a write has failed.
 const WRITER_CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
-/// Writes take turns at the `head` row. The spare ones serve while another is deleting, or is found to be dead.
+/// Writes are serialized by the `head` row. The spare connections serve while one is deleting, or is dead.
 const WRITERS: u32 = 3;
 
 /// When a write last failed.
@@ -48,7 +48,7 @@ pub(super) async fn connect(url: &str, location: &Location) -> anyhow::Result<St
     };
     // PgBouncer refuses `extra_float_digits`, and no column holds a float.
     let options = options.application_name(&application_name()).extra_float_digits(None);
-    // A pool would retry in silence, and then tell only that time ran out.
+    // Connect once directly: a pool would retry, and then report only a timeout.
     let cause = match timeout(CONNECT_TIMEOUT, keeps_sessions(&options)).await {
         Ok(kept) => kept.map_err(|error| anyhow!(error).root_cause().to_string()),
         Err(_) => Err("it does not answer".to_owned()),

@@ -17,7 +17,7 @@ pub(crate) const NO_ANSWER: &str = "it does not answer";
 
 #[derive(Clone)]
 pub(crate) struct Readiness {
-    trouble: watch::Sender<Option<WriteFailure>>,
+    failure: watch::Sender<Option<WriteFailure>>,
     clock: Clock,
     statistics: Arc<Statistics>,
 }
@@ -27,38 +27,38 @@ pub(crate) struct Readiness {
 pub(crate) struct WriteFailure {
     pub cause: String,
     pub since_ms: i64,
-    /// A write has failed, and is not merely slow.
+    /// False while a write is only slow.
     failed: bool,
 }
 
 impl Readiness {
     pub(crate) fn new(clock: Clock, statistics: Arc<Statistics>) -> Self {
-        Self { trouble: watch::Sender::new(None), clock, statistics }
+        Self { failure: watch::Sender::new(None), clock, statistics }
     }
 
     pub(crate) fn failure(&self) -> Option<WriteFailure> {
-        self.trouble.borrow().clone()
+        self.failure.borrow().clone()
     }
 
     pub(crate) fn has_failed(&self) -> bool {
-        self.trouble.borrow().as_ref().is_some_and(|trouble| trouble.failed)
+        self.failure.borrow().as_ref().is_some_and(|failure| failure.failed)
     }
 
     /// Resolves once the server is ready, or once it is not.
     pub(crate) async fn until(&self, ready: bool) {
         // The sender is ours, so the wait cannot fail.
-        let _ = self.trouble.subscribe().wait_for(|trouble| trouble.is_none() == ready).await;
+        let _ = self.failure.subscribe().wait_for(|failure| failure.is_none() == ready).await;
     }
 
     pub(crate) fn set_ready(&self) {
-        if self.trouble.send_if_modified(|trouble| trouble.take().is_some()) {
+        if self.failure.send_if_modified(|failure| failure.take().is_some()) {
             self.statistics.database_is_down.store(false, Relaxed);
             info!("the server can write to its database again");
         }
     }
 
     pub(crate) fn set_failed(&self, cause: &str) {
-        self.set_trouble(cause, true);
+        self.set_failure(cause, true);
     }
 
     /// The server is not ready while `write` stalls.
@@ -69,12 +69,12 @@ impl Readiness {
             return done;
         }
         if self.failure().is_none() {
-            self.set_trouble(NO_ANSWER, false);
+            self.set_failure(NO_ANSWER, false);
         }
         write.await
     }
 
-    fn set_trouble(&self, cause: &str, failed: bool) {
+    fn set_failure(&self, cause: &str, failed: bool) {
         let old = self.failure();
         if old.as_ref().is_none_or(|old| old.cause != cause) {
             warn!(
@@ -84,6 +84,6 @@ impl Readiness {
         }
         let since_ms = old.map_or_else(|| self.clock.now_ms(), |old| old.since_ms);
         self.statistics.database_is_down.store(true, Relaxed);
-        self.trouble.send_replace(Some(WriteFailure { cause: cause.to_owned(), since_ms, failed }));
+        self.failure.send_replace(Some(WriteFailure { cause: cause.to_owned(), since_ms, failed }));
     }
 }

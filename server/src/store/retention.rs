@@ -8,9 +8,9 @@ use gpuinv_proto::v1::EventKind;
 
 use super::Store;
 
-/// For stale and fresh, busy and free, and leases. The rest of the ledger is kept for ever.
+/// How long ended stale, busy and lease records are kept. The rest of the ledger is kept for ever.
 pub(super) const TRANSIENT_KEPT: i64 = 30 * DAY;
-/// One round deletes at most this much of each table, so that a shortened retention stalls no agent.
+/// One round deletes at most this span of time from each table, so that a shortened retention stalls no agent.
 const MAX_AT_ONCE: i64 = HOUR;
 
 #[derive(Args, Clone, Copy)]
@@ -51,7 +51,7 @@ impl Store {
     }
 
     async fn prune_ledger(&self, before_ms: i64) -> sqlx::Result<()> {
-        // First the mark that sends older watchers back to listing, then what they would have needed.
+        // Raise `pruned_revision` before deleting, so that a watcher that needs these rows is told to list again.
         let mark = "
             UPDATE head SET pruned_revision = (SELECT max(until_revision) FROM records WHERE fleeting AND until_ms < $1)
             WHERE pruned_revision < (SELECT max(until_revision) FROM records WHERE fleeting AND until_ms < $1)";
@@ -73,7 +73,7 @@ impl Store {
         Ok(())
     }
 
-    /// Deletes the journal's rows before `position`, unless the store has been put back since that was read.
+    /// Deletes the journal's rows before `position`, unless the store has been restored since `epoch`.
     pub(crate) async fn trim_journal(&self, epoch: u64, position: u64) -> sqlx::Result<()> {
         let sql = "
             DELETE FROM journal WHERE position < $2

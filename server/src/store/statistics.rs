@@ -10,7 +10,7 @@ pub(crate) struct Statistics {
     pub failed_commits: AtomicU64,
     /// The time that commits have taken, failed ones too.
     pub commit_micros: AtomicU64,
-    /// Of agents, acknowledged.
+    /// Acknowledged messages of agents.
     pub messages: AtomicU64,
     pub sealed_values: AtomicU64,
     pub sealed_bytes: AtomicU64,
@@ -18,7 +18,7 @@ pub(crate) struct Statistics {
     pub database_is_down: AtomicBool,
 }
 
-/// What one commit adds, if it goes through.
+/// What one commit adds to the statistics, if it succeeds.
 pub(crate) struct Tally {
     sealed_values: usize,
     sealed_bytes: usize,
@@ -26,7 +26,7 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn of(writes: &Writes) -> Self {
+    pub(crate) fn new(writes: &Writes) -> Self {
         Self {
             sealed_values: writes.blocks.iter().map(|block| block.values).sum(),
             sealed_bytes: writes.blocks.iter().map(|block| block.data.len()).sum(),

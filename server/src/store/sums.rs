@@ -17,7 +17,7 @@ use crate::{
 };
 
 const ROLLUPS_PER_READ: usize = 100;
-/// Each becomes a parameter of the query.
+/// Each node becomes a parameter of the query.
 const NODES_PER_READ: usize = 500;
 
 fn decode<T: Sums>(data: &[u8]) -> anyhow::Result<T> {
@@ -56,7 +56,7 @@ impl Transaction {
     }
 }
 
-/// Leaves out of an open block's hours those that a row already has, because the block was sealed meanwhile.
+/// Drops the hours of an open block that a stored row already includes, because the block was sealed meanwhile.
 fn drop_included<T>(open: &mut BTreeMap<i64, T>, live: &NodeLive, row: Range<i64>, blocks: i64) {
     if blocks as u64 > live.sealed_blocks {
         open.retain(|hour_ms, _| !row.contains(hour_ms));
@@ -64,7 +64,7 @@ fn drop_included<T>(open: &mut BTreeMap<i64, T>, live: &NodeLive, row: Range<i64
 }
 
 impl Store {
-    /// A node's first rollups in a period, with its open block's, by their start. It moves the start of
+    /// Reads the next page of a node's rollups, including its open block's, in order. Moves the start of
     /// the period past them.
     pub(crate) async fn next_rollups(
         &self,
@@ -95,7 +95,7 @@ impl Store {
         Ok(rollups)
     }
 
-    /// Shows `visit` what each node's cards used in each day or hour that overlaps a period.
+    /// Calls `visit` with what each node's cards used in each day or hour that overlaps a period.
     /// An hour can come twice, in two pieces. `by_hour` has, for the start of a day, the nodes whose day
     /// must come as hours.
     pub(crate) async fn visit_usage(

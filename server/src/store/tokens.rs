@@ -17,7 +17,7 @@ pub(crate) struct Authority {
 pub(crate) struct TokenMark(i64, i64);
 
 pub(crate) struct TokenChanges {
-    /// The store was put back, so what was known no longer holds.
+    /// The store was restored, so these tokens replace all that were known.
     pub from_the_start: bool,
     pub tokens: Vec<(Sha256, TokenInfo)>,
     pub mark: TokenMark,
@@ -52,7 +52,7 @@ impl Store {
         })
     }
 
-    /// Moves when a token was made and when it expires. One that is revoked stays as it is.
+    /// Shifts a token's creation and expiry times. A revoked token is not changed.
     pub(crate) async fn move_token_times(&self, hash: &Sha256, by_ms: i64) -> anyhow::Result<()> {
         let mut transaction = self.lock().await?;
         if let Some(mut info) = transaction.token(hash).await?.filter(|info| !info.revoked) {

@@ -28,12 +28,12 @@ const BEGIN_ON_POSTGRES: &str = "BEGIN; SET LOCAL idle_in_transaction_session_ti
 const TIME_COLUMNS: &str = "steady_ms, least_lead_ms, earlier_least_lead_ms, \
     keeper_server, keeper_lead_ms, keeper_support, keeper_commits";
 
-/// While it lasts, no server writes to either log.
+/// Holds the lock on `head`, so that no other server writes to either log.
 pub(crate) struct Transaction {
     pub(super) inner:
         Either<sqlx::Transaction<'static, Sqlite>, sqlx::Transaction<'static, Postgres>>,
     pub(super) head: Head,
-    /// A commit stores it.
+    /// Read with the lock, and written back by `commit`.
     pub time: StoreTime,
 }
 
@@ -69,7 +69,7 @@ impl Store {
     }
 }
 
-/// Inserts `rows`, whose values `bind` lists, in as few statements as may be.
+/// Inserts `rows`, whose values `bind` lists, in as few statements as possible.
 macro_rules! insert {
     ($tx:ident, $start:expr, $rows:expr, |$row:pat_param| [$($value:expr),*] $(, $end:expr)?) => {
         for chunk in $rows.chunks(ROWS_PER_INSERT) {

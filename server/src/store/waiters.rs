@@ -1,4 +1,4 @@
-//! Where the servers of one PostgreSQL tell each other which requests wait at each.
+//! The table in which servers that share a store publish their queues of waiting requests.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// A server that has not written its row for 10 s is gone, and its waiters have had time to move. The
-/// database's clock tells, so that those of the servers need not agree.
+/// database's clock decides, so the servers' clocks need not agree.
 const READ_OTHERS: &str = "
     SELECT data FROM waiters WHERE server <> $1 AND abs(extract(epoch FROM now() - written)) < 10";
 const WRITE_OWN: &str = "

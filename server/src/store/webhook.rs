@@ -1,9 +1,9 @@
-//! How far the events have been posted, and which server does the posting.
+//! The webhook's cursor: how far events have been posted, and which server posts them.
 
 use super::{Store, on_either};
 
 impl Store {
-    /// The revision to go on from, if `server` has the job until `until_ms`. It begins at `first`.
+    /// Claims the cursor for `server` until `until_ms`, and returns its revision. A new cursor starts at `first`.
     /// A claim that ends far in the future is from a wrong clock, and does not count.
     pub(crate) async fn claim_webhook(
         &self,
@@ -28,7 +28,7 @@ impl Store {
         Ok(revision.map(|revision| revision as u64))
     }
 
-    /// Notes progress, and lets any server take the job.
+    /// Saves the cursor, and lets any server claim it.
     pub(crate) async fn release_webhook(&self, server: i64, revision: u64) -> sqlx::Result<()> {
         let sql = "UPDATE webhook SET revision = $1, until_ms = 0 WHERE server = $2";
         self.execute(sql, &[revision as i64, server]).await.map(drop)

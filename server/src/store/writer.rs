@@ -1,4 +1,22 @@
-//! The one way to write: lock the counter, catch the view up, call pure functions, append, commit.
+//! The single writer: the only code that appends to the ledger and the journal.
+//!
+//! A change is a pure function on a [`Draft`]. For each commit, the writer locks the store's `head` row,
+//! catches up with other servers, applies the queued changes in order, and appends what they wrote.
+//!
+//! # Invariants
+//!
+//! - **Group commit.** One transaction holds all queued changes, so that one disk flush serves many nodes.
+//!   The most urgent change decides when it starts. A full queue makes callers wait (backpressure).
+//! - **Acknowledged means committed.** [`Writer::write`] returns `Ok` only after the commit, and after
+//!   the new snapshot is published. After an error, the change may or may not have been committed.
+//! - **Snapshots.** Readers get an immutable [`Fleet`] as of one commit. They never see a draft, and never
+//!   block the writer. A failed commit leaves the published snapshot as it was.
+//! - **Serial order.** The lock on `head` orders the commits of all servers that share a store, so each
+//!   change sees all earlier ones.
+//! - **Fencing.** Revisions only grow, so a lease's revision is a fencing token. If the database has lost
+//!   one of this server's commits, as in a failover, the writer begins a new epoch above all revisions
+//!   that it has shown (`epoch.rs`).
+//! - **Heartbeat.** An idle writer commits once a second, which keeps [`Readiness`] and the snapshot current.
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -23,29 +41,29 @@ use crate::{
     state::{Draft, Fleet},
 };
 
-/// Commits that can wait are this far apart, so that one serves many nodes.
+/// The group commit interval for changes that can wait.
 const GROUP_SPACING: Duration = Duration::from_millis(250);
 /// An agent sends its next batch only after the commit, so this sets how fast one backlog drains.
 const BACKLOG_SPACING: Duration = Duration::from_millis(10);
 const QUEUE_LENGTH: usize = 1024;
-/// An idle server commits this often. That proves that it can write, and follows other servers.
+/// An idle server commits this often, to prove that it can write and to catch up with other servers.
 const IDLE_SPACING: Duration = Duration::from_secs(1);
-/// After a failure, the next idle commit tells whether the database is well again.
+/// After a failure, a write waits this long for the next idle commit to show that the database works.
 const RECOVERY_WAIT: Duration = Duration::from_millis(1500);
-/// What a store has lost by being put back is taken for an outage of this length, the most that a lease can have.
+/// A restored store may have lost renewals, so a restore counts as an outage as long as the longest lease.
 const MAX_LOST_SPAN: Duration = Duration::from_hours(30 * 24);
 const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
-/// It doubles each time that it runs out, since loading a large fleet again takes longer.
+/// The first and the longest commit timeout. It doubles after each timeout, since reloading a large fleet is slow.
 const COMMIT_TIMEOUTS: (Duration, Duration) = (Duration::from_secs(15), Duration::from_secs(120));
 
-/// The most urgent first.
+/// How soon a change must be committed. The most urgent is first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
-    /// Someone is waiting for it.
+    /// A client is waiting for the result.
     Now,
-    /// More will follow once it is through.
+    /// An agent sends more of its backlog after the commit.
     Backlog,
-    /// It may wait for others.
+    /// The change can wait for the next group commit.
     Grouped,
 }
 
@@ -64,18 +82,18 @@ impl Urgency {
 #[error("the server cannot write to its database: {0}")]
 pub(crate) struct Unavailable(String);
 
-/// Tells a change's author its result, once the commit is through.
+/// Sends a change's result to its caller, after the commit.
 type Reply = Box<dyn FnOnce() + Send>;
 
 struct Job {
-    pace: Urgency,
+    urgency: Urgency,
     change: Box<dyn FnOnce(&mut Draft) -> Reply + Send>,
 }
 
 #[derive(Clone)]
 pub(crate) struct Writer {
     jobs: mpsc::Sender<Job>,
-    /// Most jobs can wait, and so do not wake the task that writes.
+    /// Wakes the writer's task for an urgent job or a full queue.
     hurry: Arc<Notify>,
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
@@ -105,12 +123,12 @@ impl Writer {
         Self { jobs, hurry, fleet, last_failure, statistics, clock, readiness }
     }
 
-    /// The fleet as last committed. It never changes, and holding it stalls nobody.
+    /// The snapshot of the last commit. It is immutable, and holding it blocks nobody.
     pub(crate) fn fleet(&self) -> Arc<Fleet> {
         Arc::clone(&self.fleet.borrow())
     }
 
-    /// The fleet, once its revision is no longer this one.
+    /// Waits for a snapshot whose revision is not `revision`.
     pub(crate) async fn fleet_after(&self, revision: u64) -> Result<Arc<Fleet>, Unavailable> {
         let mut fleet = self.fleet.clone();
         let newer = fleet.wait_for(|fleet| fleet.ledger.revision != revision).await;
@@ -125,7 +143,7 @@ impl Writer {
     /// Resolves once the change is committed and can be read.
     pub(crate) async fn write<T: Send + 'static>(
         &self,
-        pace: Urgency,
+        urgency: Urgency,
         change: impl FnOnce(&mut Draft) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
         // A caller is better off with another server than in the queue of one that cannot write.
@@ -134,18 +152,18 @@ impl Writer {
         {
             return Err(self.last_failure.borrow().clone());
         }
-        let (tell, told) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         let change = Box::new(|draft: &mut Draft| -> Reply {
             let result = change(draft);
-            // Its author may have left.
-            Box::new(|| drop(tell.send(result)))
+            // The caller may have gone.
+            Box::new(|| drop(sender.send(result)))
         });
-        // A job that is dropped, here or later, shows as a closed `told`.
-        let _ = self.jobs.send(Job { pace, change }).await;
-        if pace != Urgency::Grouped || self.jobs.capacity() == 0 {
+        // A job that is dropped, here or later, shows as a closed `receiver`.
+        let _ = self.jobs.send(Job { urgency, change }).await;
+        if urgency != Urgency::Grouped || self.jobs.capacity() == 0 {
             self.hurry.notify_one();
         }
-        told.await.map_err(|_| self.last_failure.borrow().clone())
+        receiver.await.map_err(|_| self.last_failure.borrow().clone())
     }
 }
 
@@ -157,7 +175,7 @@ struct Task {
     statistics: Arc<Statistics>,
     clock: Clock,
     readiness: Readiness,
-    /// `None` for a store that cannot be put back while the server runs.
+    /// `None` for a store that cannot be restored while the server runs.
     receipt: Option<Receipt>,
     commit_timeout: Duration,
 }
@@ -186,7 +204,7 @@ impl Task {
                     }
                     replies.into_iter().for_each(|reply| reply());
                 }
-                // The view is untouched. If the commit went through after all, the next one catches up.
+                // The snapshot is unchanged. If the commit succeeded after all, the next one catches up.
                 Err(error) => {
                     let cause = match error.downcast_ref() {
                         Some(sqlx::Error::PoolTimedOut) => NO_ANSWER.to_owned(),
@@ -224,12 +242,12 @@ impl Task {
             }
         };
         let commit = async {
-            let mut was_put_back = false;
+            let mut lost_commits = false;
             if let Some(receipt) = self.receipt
                 && transaction.has_lost(receipt, &known).await?
             {
                 transaction.begin_epoch_after(&known).await?;
-                was_put_back = true;
+                lost_commits = true;
             }
             let fleet = transaction.catch_up(&known).await?;
             note_stall(asked);
@@ -244,7 +262,7 @@ impl Task {
             let mut draft = Draft::new(&fleet, moment);
             replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
             let (fleet, writes) = draft.finish();
-            let tally = Tally::of(&writes);
+            let tally = Tally::new(&writes);
             if let Some(receipt) = self.receipt {
                 let receipt = transaction.sign(receipt).await?;
                 transaction.commit(writes).await?;
@@ -253,7 +271,7 @@ impl Task {
                 transaction.commit(writes).await?;
             }
             note_stall(asked);
-            if was_put_back {
+            if lost_commits {
                 warn!(
                     "the database has lost commits, as in a failover; watchers list again, and agents send again what it lacks"
                 );
@@ -269,7 +287,7 @@ impl Task {
     }
 }
 
-/// In a store that has data and no steady time, the time since its last write is not proven either.
+/// Starts steady time at the store's last write, since no server has seen the time after that pass.
 fn first_steady_ms(fleet: &Fleet, now_ms: i64) -> i64 {
     let heard = fleet.live.nodes().map(|(_, node)| node.heard_ms);
     let leased = fleet.ledger.leases().map(|lease| lease.since_ms);
@@ -292,7 +310,7 @@ impl Queue {
         loop {
             let room = QUEUE_LENGTH - group.len();
             group.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(room));
-            let due = last_commit + group.iter().map(|job| job.pace).min()?.spacing();
+            let due = last_commit + group.iter().map(|job| job.urgency).min()?.spacing();
             if group.len() == QUEUE_LENGTH || Instant::now() >= due {
                 return Some(group);
             }

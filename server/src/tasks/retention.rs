@@ -12,7 +12,7 @@ use crate::store::{
 
 const PAUSE: Duration = Duration::from_secs(60);
 const PAUSE_IF_MORE: Duration = Duration::from_secs(1);
-/// For a connection that has gone silent.
+/// Ends a round whose database connection has stopped answering.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A failure is logged and tried again. The server stays ready, since it can still write.
@@ -28,12 +28,12 @@ pub(crate) async fn run(store: Store, writer: Writer, retention: Retention) {
 }
 
 async fn round(store: &Store, writer: &Writer, retention: Retention) -> anyhow::Result<bool> {
-    // A commit makes sure that the view is of this database, and not of one that has failed over.
+    // A commit makes sure that the snapshot is of this database, and not of one that has failed over.
     if writer.write(Urgency::Grouped, |_| ()).await.is_ok() {
         let fleet = writer.fleet();
         store.trim_journal(fleet.epoch, fleet.live.oldest_needed_position()).await?;
     }
-    // Deleting is tried even so, since it may make room.
+    // Delete even if the commit failed, since that may free disk space.
     let Some(moment) = writer.clock.moment() else { return Ok(false) };
     Ok(store.delete_expired(retention, moment.proven_ms).await?)
 }

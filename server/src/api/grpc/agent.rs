@@ -30,10 +30,10 @@ impl AgentService for Grpc {
         request: Request<Streaming<ReportRequest>>,
     ) -> Reply<Self::ReportStream> {
         let (caller, peer) = (caller(&request), peer_address(&request));
-        let turn = request.extensions().get().map(|peer: &Peer| Arc::clone(&peer.turn));
+        let read_delay = request.extensions().get().map(|peer: &Peer| Arc::clone(&peer.read_delay));
         let set_can_wait = Box::new(move |can_wait| {
-            if let Some(turn) = &turn {
-                turn.set_can_wait(can_wait);
+            if let Some(read_delay) = &read_delay {
+                read_delay.set_can_wait(can_wait);
             }
         });
         let connection =

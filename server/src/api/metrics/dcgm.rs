@@ -43,9 +43,9 @@ pub(super) enum HostLabel {
 struct Gpu {
     labels: Labels,
     readings: Readings,
-    /// Absent unless the driver answers, for the server remembers facts that it no longer tells.
+    /// `None` unless the driver answers, because the stored facts may then be only the last known ones.
     current: Option<Arc<Slot>>,
-    /// The last code, and the labels with its own two added.
+    /// The GPU's labels plus two for its last Xid, and that Xid's code.
     xid: Option<(Labels, f64)>,
 }
 
@@ -89,7 +89,7 @@ pub(super) fn parts(fleet: &Fleet, set: Set, host_label: HostLabel, now_ms: i64)
     let gpus: Arc<[Gpu]> = fresh
         .flat_map(|node| {
             let slots = node.state.slots.iter().enumerate();
-            slots.map(move |(position, slot)| Gpu::of(node, slot, position, host_label))
+            slots.map(move |(position, slot)| Gpu::new(node, slot, position, host_label))
         })
         .collect();
     let part = |&(_, name, kind, help, value): &Row| -> Part {
@@ -112,7 +112,7 @@ pub(super) fn parts(fleet: &Fleet, set: Set, host_label: HostLabel, now_ms: i64)
 }
 
 impl Gpu {
-    fn of(node: NodeView, slot: &Arc<Slot>, position: usize, host_label: HostLabel) -> Self {
+    fn new(node: NodeView, slot: &Arc<Slot>, position: usize, host_label: HostLabel) -> Self {
         let facts = &slot.facts;
         let labels = labels(node.name, facts, position, host_label);
         let answers = facts.state() == GpuState::Ok && !node.state.facts.paused;
@@ -161,7 +161,7 @@ fn labels(node: &str, facts: &GpuFacts, position: usize, host_label: HostLabel) 
         HostLabel::Capital => "Hostname",
         HostLabel::Lower => "hostname",
     };
-    Labels::of([
+    Labels::new([
         ("gpu", &index),
         ("UUID", facts.uuid()),
         ("pci_bus_id", &bus_id),

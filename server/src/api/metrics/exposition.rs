@@ -16,7 +16,7 @@ pub(super) enum Kind {
 pub(super) struct Labels(String);
 
 impl Labels {
-    pub(super) fn of<const N: usize>(pairs: [(&str, &str); N]) -> Self {
+    pub(super) fn new<const N: usize>(pairs: [(&str, &str); N]) -> Self {
         pairs.into_iter().fold(Self::default(), |labels, (name, value)| labels.and(name, value))
     }
 

@@ -10,7 +10,7 @@ use crate::{state::Fleet, store::statistics::Statistics};
 
 pub(super) fn page(statistics: &Statistics, agents: usize, fleet: &Fleet) -> String {
     let mut page = Page::default();
-    let version = Labels::of([("version", env!("CARGO_PKG_VERSION"))]);
+    let version = Labels::new([("version", env!("CARGO_PKG_VERSION"))]);
     page.family("gpuinv_build_info", Gauge, "The server's version", [(&version, 1.0)]);
     let count = |counter: &AtomicU64| counter.load(Relaxed) as f64;
     let database_up = f64::from(!statistics.database_is_down.load(Relaxed));

@@ -39,7 +39,7 @@ const NODE_METRICS: &[NodeMetric] = &[
 ];
 
 pub(super) fn page(fleet: &Fleet, own_findings: &[Finding], now_ms: i64) -> String {
-    let nodes: Vec<_> = fleet.views(now_ms).map(Node::of).collect();
+    let nodes: Vec<_> = fleet.views(now_ms).map(Node::new).collect();
     let mut page = Page::default();
     for &(name, kind, help, value) in NODE_METRICS {
         let samples = nodes.iter().filter_map(|node| Some((&node.labels, value(node)?)));
@@ -53,8 +53,8 @@ pub(super) fn page(fleet: &Fleet, own_findings: &[Finding], now_ms: i64) -> Stri
 }
 
 impl<'a> Node<'a> {
-    fn of(view: NodeView<'a>) -> Self {
-        let labels = Labels::of([("node", view.name)]);
+    fn new(view: NodeView<'a>) -> Self {
+        let labels = Labels::new([("node", view.name)]);
         let gpus = view.slots().map(|slot| {
             let facts = &slot.facts;
             let labels = labels.clone().and("pci", &facts.slot);
@@ -89,7 +89,7 @@ fn write_gpus<'a>(page: &mut Page, gpus: impl Iterator<Item = &'a Gpu> + Clone) 
 
     let hindered = |obstacle: Obstacle| {
         let count = gpus.clone().filter(|gpu| gpu.obstacles.contains(obstacle)).count();
-        (Labels::of([("reason", &obstacle.name())]), count as f64)
+        (Labels::new([("reason", &obstacle.name())]), count as f64)
     };
     let counts = (1..).map_while(|number| Obstacle::try_from(number).ok()).map(hindered).collect();
     let help = "GPUs that are not available, by reason; one GPU can have several";
@@ -97,10 +97,10 @@ fn write_gpus<'a>(page: &mut Page, gpus: impl Iterator<Item = &'a Gpu> + Clone) 
 }
 
 fn write_findings(page: &mut Page, nodes: &[Node], own: &[Finding]) {
-    let of_severity = |severity: Health| Labels::of([("severity", &severity.name())]);
+    let of_severity = |severity: Health| Labels::new([("severity", &severity.name())]);
     let mut totals =
         BTreeMap::from([Health::Warning, Health::Critical].map(|of| (of_severity(of), 0.0)));
-    // Like findings share a series, for Prometheus takes none twice.
+    // Findings with equal labels share a series, because Prometheus refuses duplicates.
     let mut each = BTreeMap::new();
     let mut count = |place: Labels, finding: &Finding| {
         let labels = (place.and("rule", &finding.rule))

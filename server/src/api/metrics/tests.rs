@@ -94,7 +94,7 @@ fn the_servers_own_finding_has_no_node() {
 #[test]
 fn text_cannot_leave_its_label() {
     let mut page = exposition::Page::default();
-    let labels = exposition::Labels::of([("model", "a\\\"} 1\nup\u{1b}")]);
+    let labels = exposition::Labels::new([("model", "a\\\"} 1\nup\u{1b}")]);
     page.family("m", exposition::Kind::Gauge, "help", [(&labels, 1.0)]);
     assert_eq!(page.0.lines().last(), Some("m{model=\"a\\\\\\\"} 1\\nup\u{fffd}\"} 1"));
 }

@@ -1,6 +1,6 @@
-//! What every request passes: its token, its role, and the limits on open calls.
+//! Checks each request's token and role, and applies the limits on open calls.
 
-mod places;
+mod call_limit;
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -14,9 +14,9 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+pub(crate) use call_limit::{CallLimit, CallPermit};
 use gpuinv_proto::{Token, v1::Role};
 use http_body_util::Limited;
-pub(crate) use places::{Place, Places};
 use tokio::time::{Instant, timeout};
 use tonic::{Code, Status};
 
@@ -36,7 +36,7 @@ use crate::{
 
 const MAX_WATCHES: usize = 1024;
 const MAX_WAITS: usize = 1024;
-/// Apart from watches, waits and agents.
+/// The limit on open calls other than watches, waits and agents' streams.
 const MAX_CALLS: usize = 1024;
 /// For the routes that need no token.
 const MAX_PUBLIC_BODY_BYTES: usize = 4 << 10;
@@ -48,9 +48,9 @@ pub(crate) struct Middleware {
     keyring: Option<Keyring>,
     store: Store,
     writer: Writer,
-    watches: Arc<Places>,
-    waits: Arc<Places>,
-    calls: Arc<Places>,
+    watches: Arc<CallLimit>,
+    waits: Arc<CallLimit>,
+    calls: Arc<CallLimit>,
 }
 
 impl Middleware {
@@ -59,9 +59,9 @@ impl Middleware {
             keyring,
             store,
             writer,
-            watches: Places::new(MAX_WATCHES, "watches"),
-            waits: Places::new(MAX_WAITS, "waits"),
-            calls: Places::new(MAX_CALLS, "calls"),
+            watches: CallLimit::new(MAX_WATCHES, "watches"),
+            waits: CallLimit::new(MAX_WAITS, "waits"),
+            calls: CallLimit::new(MAX_CALLS, "calls"),
         }
     }
 
@@ -95,15 +95,15 @@ impl Middleware {
             _ if route.is_for_agents => peer.connection.promote(Kind::Agent),
             _ => peer.connection.promote(Kind::Client),
         }
-        let places = match route.limit {
+        let limit = match route.limit {
             Limit::Unlimited => None,
             Limit::HealthChecks => Some(&peer.connection.health_calls),
             Limit::Waits => Some(&self.waits),
             Limit::Watches => Some(&self.watches),
             Limit::Calls => Some(&self.calls),
         };
-        let place = match places {
-            Some(places) => Some(places.take(&peer.connection.evicted, Instant::now()).await?),
+        let call = match limit {
+            Some(limit) => Some(limit.acquire(&peer.connection.evicted, Instant::now()).await?),
             None => None,
         };
         if route.catches_up {
@@ -112,10 +112,10 @@ impl Middleware {
         head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
         let ended = key.filter(|_| !route.outlasts_token).map(|key| key.ended);
         let response = next.run(Request::from_parts(head, body)).await;
-        Ok(response.map(|body| Body::new(Guarded::new(body, ended, place))))
+        Ok(response.map(|body| Body::new(Guarded::new(body, ended, call))))
     }
 
-    /// A client reads its own writes, also those that it made on another server.
+    /// Updates the snapshot, so that a client reads its own writes, even those made on another server.
     async fn catch_up(&self) {
         if !self.store.is_shared() || self.writer.statistics.database_is_down.load(Relaxed) {
             return;
@@ -125,7 +125,7 @@ impl Middleware {
                 let _ = self.writer.write(Urgency::Now, |_| ()).await;
             }
         };
-        // Without its database, a server answers from what it has.
+        // Without its database, a server answers from its last snapshot.
         let _ = timeout(DATABASE_TIMEOUT, catch_up).await;
     }
 }

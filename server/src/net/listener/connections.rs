@@ -17,15 +17,15 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use crate::auth::middleware::Places;
+use crate::auth::middleware::CallLimit;
 
 const MAX_ANONYMOUS: usize = 1024;
-/// Near the open-file limit, clients are closed to keep this many places for newcomers.
+/// Near the open-file limit, clients are closed to keep room for this many new connections.
 const MIN_ANONYMOUS: usize = 64;
 /// The time for a handshake grows with the number under way, since they share the processor.
 const GRACE_PER_CONNECTION: Duration = Duration::from_millis(2);
 const MIN_GRACE: Duration = Duration::from_millis(250);
-/// For the database, the webhook and logs.
+/// File descriptors kept for the database, the webhook and logs.
 const RESERVED_FILES: u64 = 64;
 const MAX_HEALTH_CALLS: usize = 8;
 
@@ -58,7 +58,7 @@ pub(crate) struct Connection {
     id: u64,
     pub(crate) evicted: CancellationToken,
     /// gRPC's health check needs no token, and its watches stay open.
-    pub(crate) health_calls: Arc<Places>,
+    pub(crate) health_calls: Arc<CallLimit>,
 }
 
 /// Counts a connection as open until it is dropped.
@@ -90,7 +90,7 @@ impl Connections {
         }
     }
 
-    /// Without room, it evicts a connection if it may, and says when to try again.
+    /// If there is no room, evicts a connection where allowed, and returns how long to wait.
     fn try_admit(self: &Arc<Self>, now: Instant) -> Result<Admitted, Duration> {
         let mut open = self.open();
         if open.count >= self.capacity || open.anonymous.len() >= MAX_ANONYMOUS {
@@ -100,7 +100,7 @@ impl Connections {
         open.last_id = id;
         open.count += 1;
         open.anonymous.insert(id, (now, evicted.clone()));
-        let health_calls = Places::new(MAX_HEALTH_CALLS, "health checks on this connection");
+        let health_calls = CallLimit::new(MAX_HEALTH_CALLS, "health checks on this connection");
         Ok(Admitted(Arc::new(Connection { all: Arc::clone(self), id, evicted, health_calls })))
     }
 

@@ -24,7 +24,7 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
-use super::coalescing::{Coalescer, Turn};
+use super::coalescing::{Coalescer, ReadDelay};
 
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(30);
 const KEEPALIVE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -34,7 +34,7 @@ const MAX_HEADER_BYTES: u32 = 16 << 10;
 const MAX_SEND_BUFFER_BYTES: usize = 32 << 10;
 /// A connection that has shown no token by then takes no more requests.
 const ANONYMOUS_LIFE: Duration = Duration::from_secs(20);
-/// It then has this long to finish the requests that it has begun.
+/// Such a connection then has this long to finish the requests that it has begun.
 const ANONYMOUS_DRAIN: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 
@@ -42,16 +42,16 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 pub(crate) struct Peer {
     pub address: SocketAddr,
     pub encrypted: bool,
-    pub turn: Arc<Turn>,
+    pub read_delay: Arc<ReadDelay>,
     pub(crate) connection: Arc<Connection>,
 }
 
-/// What all connections are served with.
+/// The settings and state that all connections share.
 struct Http {
     builder: Builder<TokioExecutor>,
     router: Router,
     tls: Option<Arc<ServerConfig>>,
-    rounds: Coalescer,
+    coalescer: Coalescer,
     stopping: CancellationToken,
 }
 
@@ -73,7 +73,8 @@ pub(crate) async fn serve(
         .keep_alive_interval(KEEPALIVE_INTERVAL)
         .keep_alive_timeout(KEEPALIVE_TIMEOUT);
     let router = routes.prepare().into_axum_router();
-    let http = Http { builder, router, tls, rounds: Coalescer::new(), stopping: stopping.clone() };
+    let http =
+        Http { builder, router, tls, coalescer: Coalescer::new(), stopping: stopping.clone() };
     let connections = Connections::new(getrlimit(Resource::Nofile).current);
     stopping.run_until_cancelled(accept(listener, &connections, Arc::new(http))).await;
     connections.wait_until_closed().await;
@@ -121,14 +122,15 @@ impl Http {
         connection: &Arc<Connection>,
         deadline: Instant,
     ) -> Result<(), axum::BoxError> {
-        let turn = self.rounds.turn();
+        let read_delay = self.coalescer.register();
         // The handshake's state is large, and boxed so that it is freed afterwards.
-        let handshake = Box::pin(socket::handshake(stream, self.tls.clone(), Arc::clone(&turn)));
+        let handshake =
+            Box::pin(socket::handshake(stream, self.tls.clone(), Arc::clone(&read_delay)));
         let Some(greeted) = self.stopping.run_until_cancelled(handshake).await else {
             return Ok(());
         };
         let (socket, encrypted) = greeted?;
-        let peer = Peer { address, encrypted, turn, connection: Arc::clone(connection) };
+        let peer = Peer { address, encrypted, read_delay, connection: Arc::clone(connection) };
         let service = self.router.clone().map_request(move |mut request: Request<_>| {
             request.extensions_mut().insert(peer.clone());
             request

@@ -14,20 +14,20 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::net::coalescing::Turn;
+use crate::net::coalescing::ReadDelay;
 
 const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-pub(crate) struct Socket(Box<dyn Stream>, Arc<Turn>);
+pub(crate) struct Socket(Box<dyn Stream>, Arc<ReadDelay>);
 
 /// Also returns whether the connection is encrypted.
 pub(crate) async fn handshake(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
-    turn: Arc<Turn>,
+    read_delay: Arc<ReadDelay>,
 ) -> io::Result<(Socket, bool)> {
     stream.set_nodelay(true)?;
     let mut first = [0];
@@ -38,7 +38,7 @@ pub(crate) async fn handshake(
         (true, None) => return Err(io::Error::other("TLS is off")),
         (false, _) => Box::new(stream),
     };
-    Ok((Socket(stream, turn), encrypted))
+    Ok((Socket(stream, read_delay), encrypted))
 }
 
 impl AsyncRead for Socket {

@@ -1,4 +1,4 @@
-//! The service that reads the past.
+//! The reads of the past: differences, cards and reports.
 
 #[cfg(test)]
 mod tests;

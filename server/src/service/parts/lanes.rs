@@ -6,7 +6,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::error::RequestError;
 
-/// Reads of like cost. Each lane has its own queue, so a flood of one kind delays no other.
+/// A class of reads of similar cost. Each lane has its own queue, so a flood of one kind delays no other.
 #[derive(Clone, Copy)]
 pub(crate) enum Lane {
     /// The present state of named nodes or cards.

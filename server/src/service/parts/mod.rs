@@ -107,7 +107,7 @@ impl Reads {
         Ok(stream::iter(first.map(Ok)).chain(parts).boxed())
     }
 
-    /// Works out an answer that is one message.
+    /// Computes an answer that is one message.
     pub(super) async fn compute<T: Send + 'static>(
         &self,
         lane: Lane,
@@ -190,7 +190,7 @@ pub(crate) struct Sink<T> {
     part: PhantomData<T>,
 }
 
-/// While it lives, the producer runs on a worker thread. Drop all that is large before it.
+/// While a turn is held, the producer runs on a worker thread. Drop large values before dropping the turn.
 pub(super) struct Turn {
     has_turn: Arc<AtomicBool>,
     _permit: OwnedSemaphorePermit,
@@ -203,7 +203,7 @@ impl Drop for Turn {
 }
 
 impl<T: Part> Sink<T> {
-    /// Waits until the client has taken all parts so far, and then for a place in the lane.
+    /// Waits until the client has taken all parts so far, and then for a permit of the lane.
     pub(super) async fn turn(&self, lane: Lane) -> Turn {
         // The producer leaves its last worker at this point.
         tokio::task::yield_now().await;
@@ -216,7 +216,7 @@ impl<T: Part> Sink<T> {
         turn
     }
 
-    /// It never waits. It fails once the client has gone, or was cut off.
+    /// Queues a part without waiting. Fails once the client has gone, or was cut off.
     pub(crate) fn push(&self, part: T) -> Result<(), RequestError> {
         self.backlog.push(part)
     }

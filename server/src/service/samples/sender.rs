@@ -32,14 +32,14 @@ const NODE_BYTES: usize = 128 << 10;
 pub(super) struct Window<'a> {
     pub period: Range<i64>,
     pub part: &'a Part,
-    /// Those that match the filter, if there is one.
+    /// The cards that match the filter, if there is one.
     pub cards: Option<Vec<u64>>,
 }
 
 impl Window<'_> {
-    fn includes(&self, seat: &SlotCard) -> bool {
-        self.part.includes(&seat.slot, seat.card)
-            && self.cards.as_ref().is_none_or(|cards| cards.contains(&seat.card))
+    fn includes(&self, slot_card: &SlotCard) -> bool {
+        self.part.includes(&slot_card.slot, slot_card.card)
+            && self.cards.as_ref().is_none_or(|cards| cards.contains(&slot_card.card))
     }
 }
 
@@ -231,17 +231,24 @@ impl<'a> Sender<'a> {
         samples: &Samples,
     ) -> Result<(), RequestError> {
         let fleet = self.service.writer.fleet();
-        let seats =
-            samples.layout.gpus.iter().enumerate().filter(|(_, seat)| window.includes(seat));
+        let slot_cards = samples
+            .layout
+            .gpus
+            .iter()
+            .enumerate()
+            .filter(|(_, slot_card)| window.includes(slot_card));
         let ticks = samples
             .times_ms
             .iter()
             .enumerate()
             .filter(|(_, time_ms)| window.period.contains(time_ms));
-        let cells = ticks.flat_map(|tick| seats.clone().map(move |seat| (tick, seat)));
-        self.send(cells.map(|((tick, &time_ms), (gpu, seat))| {
+        let cells =
+            ticks.flat_map(|tick| slot_cards.clone().map(move |slot_card| (tick, slot_card)));
+        self.send(cells.map(|((tick, &time_ms), (gpu, slot_card))| {
             let readings = samples.readings(gpu, tick);
-            row(&fleet.ledger, node.name, time_ms, seat, |metric| metric.value(readings[metric]))
+            row(&fleet.ledger, node.name, time_ms, slot_card, |metric| {
+                metric.value(readings[metric])
+            })
         }))
     }
 
@@ -255,15 +262,14 @@ impl<'a> Sender<'a> {
 }
 
 fn columns() -> Vec<Column> {
-    let place = [
+    let key = [
         ("time", ValueType::Time),
         ("node", ValueType::Host),
         ("pci", ValueType::Address),
         ("uuid", ValueType::Text),
     ];
-    let place = place.into_iter().map(|(name, value_type)| Column::new(name, value_type));
-    place
-        .chain(Metric::ALL.iter().map(|metric| metric.column()))
+    let key = key.into_iter().map(|(name, value_type)| Column::new(name, value_type));
+    key.chain(Metric::ALL.iter().map(|metric| metric.column()))
         .chain([Column::new("simulated", ValueType::Flag)])
         .collect()
 }
@@ -272,13 +278,13 @@ fn row(
     ledger: &Ledger,
     node: &str,
     time_ms: i64,
-    seat: &SlotCard,
+    slot_card: &SlotCard,
     value: impl Fn(Metric) -> Value,
 ) -> Vec<Value> {
-    let (pci, card) = (Some(&seat.slot).filter(|slot| slot.contains(':')), ledger.card(seat.card));
-    let place = [Value::Time(time_ms), node.into(), pci.into(), card.map(|card| &card.uuid).into()];
-    place
-        .into_iter()
+    let (pci, card) =
+        (Some(&slot_card.slot).filter(|slot| slot.contains(':')), ledger.card(slot_card.card));
+    let key = [Value::Time(time_ms), node.into(), pci.into(), card.map(|card| &card.uuid).into()];
+    key.into_iter()
         .chain(Metric::ALL.iter().copied().map(value))
         .chain([card.map(|card| card.simulated).into()])
         .collect()

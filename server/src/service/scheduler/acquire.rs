@@ -29,7 +29,7 @@ pub(super) struct Choices {
     pending: Mutex<Vec<Weak<Choice>>>,
 }
 
-/// It is pending until its request ends.
+/// The GPUs chosen for one request. They are pending until the request ends.
 struct Choice {
     request: Arc<AcquireLeaseRequest>,
     reservation: Reservation,

@@ -1,4 +1,4 @@
-//! The service for schedulers.
+//! The calls of schedulers: placement and leases.
 
 mod acquire;
 mod waiters;

@@ -32,7 +32,7 @@ use crate::{
 const TURN_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an outage, waiters come back in any order. None is served until all have had this long.
 const RETURN_TIME: Duration = Duration::from_secs(2);
-/// Samples and silence take no revision, so the queue is also assessed this often.
+/// New samples and missed ticks make no revision, so the queue is also assessed this often.
 const ASSESS_EVERY: Duration = Duration::from_secs(1);
 /// The pause after an assessment is this many times as long, which keeps it to 5% of a core.
 const PAUSE_FACTOR: u32 = 20;

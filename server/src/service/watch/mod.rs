@@ -1,4 +1,18 @@
-//! Streams the changes of a list. Each is read from the store, so a watcher can resume on any server.
+//! List and watch: a snapshot of the GPUs that match a filter, and then its changes.
+//!
+//! # Invariants
+//!
+//! - **No gap.** The list at revision R, with all changes after R applied, equals a new list. Both depend
+//!   only on the ledger, so a filter on samples is refused.
+//! - **Resumable.** Changes are read from the store, in order of revision. The server keeps nothing that a
+//!   client needs, so the client can resume on any server.
+//! - **Whole revisions.** A large revision is sent in several parts, and only the last part names it. A
+//!   client resumes from the last revision that was named.
+//! - **Fencing.** A revision is valid only within its epoch, which changes when a store is restored. A
+//!   client with another epoch, or too far behind, gets `OutOfRange` and must list again.
+//! - **Progress.** A part without changes says that nothing changed up to its revision. A server that cannot
+//!   write cannot record stale nodes, so it ends the watch with `Unavailable` instead.
+//! - **Backpressure.** More changes are read only after the client has taken the earlier ones.
 
 #[cfg(test)]
 mod tests;
@@ -28,7 +42,7 @@ use crate::{
 };
 
 const PROGRESS_EVERY: Duration = Duration::from_secs(5);
-/// A watcher that is this many records behind is quicker off with a new list.
+/// A watcher that is this many records behind is served faster by a new list.
 const MAX_LAG: usize = 50_000;
 const MAX_SHORT_LAG: usize = 2_000;
 /// How long a client may take to read before its old ledger is dropped.
@@ -40,7 +54,7 @@ fn list_again(why: &str) -> RequestError {
 
 impl Service {
     pub(crate) async fn list(&self, _: &Caller, request: ListRequest) -> Answer<ListResponse> {
-        // The list shows the ledger alone, which must not take a silent node for available.
+        // The list shows the ledger alone, so stale nodes must be recorded in it first.
         if staleness::has_unrecorded_stale_node(&self.writer.fleet(), self.now_ms()) {
             self.writer.write(Urgency::Now, staleness::record_stale_nodes).await?;
         }
@@ -137,7 +151,7 @@ struct Watcher {
     /// `None` until the filter is read.
     watched: Option<Arc<Watched>>,
     epoch: u64,
-    /// The last that was sent.
+    /// The last revision that was sent.
     revision: u64,
     /// The ledger at that revision. A slow client's is dropped, and later rebuilt from the store.
     ledger: Option<Ledger>,
@@ -154,7 +168,7 @@ impl Watcher {
             let writer = &self.feed.writer;
             tokio::select! {
                 biased;
-                // Progress would claim that nothing has changed, while no silence can be recorded.
+                // Progress would claim that nothing has changed, while stale nodes cannot be recorded.
                 () = writer.readiness.until(false) => return Err(cannot_write()),
                 newer = writer.fleet_after(self.revision) => drop(newer?),
                 () = sleep_until(self.next_progress) => {}
@@ -175,7 +189,7 @@ impl Watcher {
             .ok_or_else(|| list_again("the store was restored"))
     }
 
-    /// Sends all changes up to now. Very many queue with the other reads that take much memory.
+    /// Sends all changes up to now. A long catch-up queues with the other reads that take much memory.
     async fn catch_up(&mut self) -> Result<(), RequestError> {
         let max_lag = self.feed.max_lag;
         for (lane, lag) in [(Lane::Watches, MAX_SHORT_LAG.min(max_lag)), (Lane::Past, max_lag)] {
@@ -208,7 +222,7 @@ impl Watcher {
         }
         self.watched = Some(watched);
         self.revision = current.revision;
-        // It is equal to the one just made, and shares its memory with the server's own.
+        // `current` equals the ledger that was just built, and shares its memory with the server's snapshot.
         self.ledger = Some(current);
         Ok(())
     }

@@ -18,7 +18,7 @@ use super::{
     open::{SQLITE_FILE, claim, create_in},
 };
 
-/// All or nothing. For PostgreSQL, `scratch` is a folder with room for a copy of the backup.
+/// Restores a backup atomically. For PostgreSQL, `scratch` is a folder with room for a copy of the backup.
 pub(crate) async fn restore(
     backup: &Path,
     target: &Location,
@@ -36,7 +36,7 @@ pub(crate) async fn restore(
                 store.close().await;
                 unused?;
             }
-            // It may be a link to another disk.
+            // The file may be a link to another disk.
             let file = fs::canonicalize(folder.join(SQLITE_FILE))?;
             let (source, copy) = open_copy(backup, file.parent().unwrap_or(folder)).await?;
             let begun = source.begin_epoch().await;
@@ -67,7 +67,7 @@ async fn check_unused(store: &Store, target: &Location) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The backup may be of an older version. A copy of it is brought up to date, and it stays as it is.
+/// Opens a migrated copy of a backup, which may be of an older version. The backup itself is not changed.
 async fn open_copy(backup: &Path, scratch: &Path) -> anyhow::Result<(Store, TempDir)> {
     let (shown, scratch_shown) = (backup.display(), scratch.display());
     let mut from = File::open(backup).with_context(|| format!("cannot read {shown}"))?;
@@ -85,7 +85,7 @@ async fn open_copy(backup: &Path, scratch: &Path) -> anyhow::Result<(Store, Temp
 async fn check(file: &Path) -> anyhow::Result<()> {
     let mut connection =
         SqliteConnection::connect_with(&SqliteConnectOptions::new().filename(file)).await?;
-    // Unlike `quick_check`, it holds each index against its table.
+    // Unlike `quick_check`, this compares each index with its table.
     let verdict: String =
         sqlx::query_scalar("PRAGMA integrity_check(1)").fetch_one(&mut connection).await?;
     ensure!(verdict == "ok", "{verdict}");

@@ -1,4 +1,4 @@
-//! Gives a store another's rows, in one transaction.
+//! Replaces a store's rows with those of another, in one transaction.
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt};

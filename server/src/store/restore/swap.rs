@@ -12,10 +12,10 @@ use sqlx::{Connection, SqliteConnection, sqlite::SqliteConnectOptions};
 
 use crate::store::open::is_damage;
 
-/// Wherever it is stopped, `file` is the whole of the old store or of the new.
+/// Atomic: after a crash at any point, `file` is either the whole old store or the whole new one.
 pub(super) async fn swap(new: &Path, file: &Path) -> anyhow::Result<()> {
     empty_log(new).await?;
-    // The old store's log must go, or it would be replayed into the new one, and it may hold commits.
+    // The old write-ahead log may hold commits, and must not be replayed into the new store.
     empty_log(file).await.or_else(|error| {
         if error.downcast_ref().is_some_and(is_damage) { Ok(()) } else { Err(error) }
     })?;
@@ -27,7 +27,7 @@ pub(super) async fn swap(new: &Path, file: &Path) -> anyhow::Result<()> {
     }
     let old = fs::metadata(file)?;
     fs::set_permissions(new, old.permissions())?;
-    // Only root may give a file away, and only root needs to.
+    // Only root may change a file's owner, and only root needs to.
     let _ = chown(new, Some(old.uid()), Some(old.gid()));
     fs::File::open(new)?.sync_all()?;
     fs::rename(new, file)?;

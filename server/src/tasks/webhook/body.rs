@@ -1,4 +1,4 @@
-//! What a post says.
+//! The JSON body of a webhook post.
 
 use std::collections::BTreeMap;
 
@@ -32,7 +32,7 @@ pub(super) fn body(events: &[Event]) -> Value {
     ])
 }
 
-/// A node's words must not make a link, or call a channel.
+/// Makes text from a node safe for chat: it must not form a link or mention a channel.
 fn inert(text: &str) -> String {
     escape(text).replace(['<', '['], "(").replace(['>', ']'], ")").replace('@', "(at)")
 }
