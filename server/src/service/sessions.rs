@@ -113,7 +113,7 @@ mod tests {
         sessions.open(&hello, &CancellationToken::new()).await
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_name_is_one_runs_until_its_last_connection_ends() {
         let sessions = Sessions::default();
         let first = open(&sessions, 1, 7).await.unwrap();
@@ -125,11 +125,13 @@ mod tests {
         assert!(open(&sessions, 2, 8).await.is_some());
     }
 
-    #[tokio::test]
+    #[tokio::test(start_paused = true)]
     async fn a_reboot_takes_over_a_dead_connection_and_a_copy_disturbs_a_live_one_only_once() {
         let sessions = Sessions::default();
         let dead = open(&sessions, 1, 7).await.unwrap();
+        let start = tokio::time::Instant::now();
         let rebooted = open(&sessions, 2, 7).await.unwrap();
+        assert_eq!(start.elapsed(), RECONNECT_WAIT);
         assert!(dead.ended.is_cancelled());
         let reconnect = async {
             rebooted.ended.cancelled().await;

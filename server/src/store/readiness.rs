@@ -87,3 +87,21 @@ impl Readiness {
         self.failure.send_replace(Some(WriteFailure { cause: cause.to_owned(), since_ms, failed }));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_a_stalled_write_makes_the_server_unready_and_it_has_not_failed_yet() {
+        let readiness = Readiness::new(Clock::default(), Arc::default());
+        let write = |length_ms: i64| sleep(Duration::from_millis(length_ms.unsigned_abs()));
+        readiness.watch_for_stall(write(MIN_STALL - 1)).await;
+        assert!(readiness.failure().is_none());
+        readiness.watch_for_stall(write(MIN_STALL + 1)).await;
+        assert_eq!(readiness.failure().unwrap().cause, NO_ANSWER);
+        assert!(!readiness.has_failed());
+    }
+}

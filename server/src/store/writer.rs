@@ -353,4 +353,26 @@ mod tests {
         assert!(tokio::join!(job, hold).0.unwrap() < MIN_STALL);
         assert!(writer.readiness.failure().is_none());
     }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_group_is_committed_when_its_most_urgent_job_is_due_or_it_is_full() {
+        use Urgency::*;
+        let (sender, jobs) = mpsc::channel(QUEUE_LENGTH);
+        let mut queue = Queue { jobs, hurry: Arc::default() };
+        for (urgencies, wait) in [
+            (vec![], IDLE_SPACING),
+            (vec![Grouped, Grouped], GROUP_SPACING),
+            (vec![Grouped, Backlog], BACKLOG_SPACING),
+            (vec![Grouped, Now, Backlog], Duration::ZERO),
+            (vec![Grouped; QUEUE_LENGTH], Duration::ZERO),
+        ] {
+            for &urgency in &urgencies {
+                let job = Job { urgency, change: Box::new(|_| Box::new(|| ())) };
+                assert!(sender.try_send(job).is_ok());
+            }
+            let start = Instant::now();
+            let group = queue.gather(start).await.unwrap();
+            assert_eq!((group.len(), start.elapsed()), (urgencies.len(), wait));
+        }
+    }
 }

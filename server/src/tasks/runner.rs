@@ -65,13 +65,28 @@ mod tests {
         testing::{Agent, START_MS, deliver, gpu},
     };
 
-    #[tokio::test]
-    async fn only_a_job_with_changes_reaches_the_writer_and_one_that_panics_stops_no_other() {
+    /// A writer that has made its first commit, before which no trial is possible.
+    async fn start_writer() -> (Writer, tempfile::TempDir) {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&Location::Sqlite(folder.path().to_owned())).await.unwrap();
         let writer = Writer::start(store.clone(), store.load().await.unwrap(), Clock::default());
         writer.write(Urgency::Now, |_| ()).await.unwrap();
+        (writer, folder)
+    }
 
+    #[tokio::test]
+    async fn a_job_that_fails_runs_again_after_each_interval() {
+        static RUNS: AtomicUsize = AtomicUsize::new(0);
+        let (writer, _folder) = start_writer().await;
+        tokio::time::pause();
+        let broken = repeat(&writer, "broken", |_| panic!("run {}", RUNS.fetch_add(1, Relaxed)));
+        tokio::time::timeout(INTERVAL * 7 / 2, broken).await.unwrap_err();
+        assert_eq!(RUNS.load(Relaxed), 4);
+    }
+
+    #[tokio::test]
+    async fn only_a_job_with_changes_reaches_the_writer_and_one_that_panics_stops_no_other() {
+        let (writer, _folder) = start_writer().await;
         assert!(!run_once(&writer, "broken", |_| panic!("a bug")).await);
 
         let runs = Arc::new(AtomicUsize::new(0));

@@ -174,4 +174,11 @@ mod tests {
         );
         assert!(!is_local("https://chat.example/hook"));
     }
+
+    #[test]
+    fn the_backoff_doubles_up_to_a_minute_and_never_ends() {
+        let delays = Vec::from_iter(BACKOFF.build().take(100).map(|delay| delay.as_secs()));
+        assert_eq!(delays[..7], [1, 2, 4, 8, 16, 32, 60]);
+        assert_eq!(delays[7..], [60; 93]);
+    }
 }
