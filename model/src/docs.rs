@@ -1,4 +1,4 @@
-//! For the tests that keep the manual's reference tables in step with the code's own.
+//! Helpers for the tests that keep the manual's reference tables in step with the code's own.
 
 use std::{env, fs, path::Path};
 
@@ -15,11 +15,11 @@ pub fn table<const N: usize>(
 }
 
 /// Fails unless `docs/PAGE` has `text` between `<!-- generated: NAME -->` and `<!-- end -->`. With
-/// `UPDATE_DOCS=1` it puts it there.
+/// `UPDATE_DOCS=1` it writes `text` there.
 #[track_caller]
 pub fn keep_current(page: &str, name: &str, text: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs").join(page);
-    // Tests run side by side, and some share a page.
+    // Lock the page, because tests run in parallel and some share a page.
     let file = fs::File::open(&path).expect(page);
     file.lock().expect(page);
     let old = fs::read_to_string(&path).expect(page);

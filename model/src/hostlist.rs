@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::{limits::NODE_NAME_BYTES, text::natural_order};
+use crate::{limits::MAX_NODE_NAME_BYTES, text::natural_order};
 
 /// Slurm's own limit for one range.
 pub const MAX_HOSTS: usize = 65_536;
-/// A longer number is only a part of a name.
+/// A longer run of digits is treated as text, since it may not fit in a `u64`.
 const MAX_DIGITS: usize = 18;
 
 /// Every name in the list, in the order written.
@@ -30,7 +30,7 @@ fn too_many() -> String {
     format!("a host list may name at most {MAX_HOSTS} nodes")
 }
 
-fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
+fn expand_item(item: &str, max_hosts: usize) -> Result<Vec<String>, String> {
     let mut hosts = vec![String::new()];
     let mut rest = item;
     while !rest.is_empty() {
@@ -46,11 +46,11 @@ fn expand_item(item: &str, room: usize) -> Result<Vec<String>, String> {
                 (expand_ranges(ranges)?, after)
             }
         };
-        if hosts.len().saturating_mul(numbers.len()) > room {
+        if hosts.len().saturating_mul(numbers.len()) > max_hosts {
             return Err(too_many());
         }
-        if hosts[0].len() + literal.len() > NODE_NAME_BYTES {
-            return Err(format!("a node's name has at most {NODE_NAME_BYTES} characters"));
+        if hosts[0].len() + literal.len() > MAX_NODE_NAME_BYTES {
+            return Err(format!("a node's name has at most {MAX_NODE_NAME_BYTES} characters"));
         }
         hosts = hosts
             .iter()
@@ -83,7 +83,7 @@ fn expand_ranges(ranges: &str) -> Result<Vec<String>, String> {
 }
 
 /// A short list for these names. Only a number at the end of a name goes into brackets, because
-/// Slurm before 23.11 takes no suffix.
+/// Slurm before 23.11 accepts no text after the brackets.
 pub fn compress<'a>(hosts: impl IntoIterator<Item = &'a str>) -> String {
     let mut groups: BTreeMap<(&str, bool), Vec<(u64, &str)>> = BTreeMap::new();
     for host in hosts {
@@ -111,14 +111,14 @@ fn compress_group(prefix: &str, mut numbers: Vec<(u64, &str)>) -> String {
     let mut runs: Vec<Run> = Vec::new();
     for (number, digits) in numbers {
         match runs.last_mut() {
-            Some(run) if run.goes_on_with(digits) => (run.high, run.next) = (digits, number + 1),
+            Some(run) if run.continues_with(digits) => (run.high, run.next) = (digits, number + 1),
             _ => runs.push(Run { low: digits, high: digits, next: number + 1 }),
         }
     }
     format!("{prefix}[{}]", runs.iter().map(Run::text).collect::<Vec<_>>().join(","))
 }
 
-/// Numbers in a row, all padded to the width of the lowest.
+/// Consecutive numbers, all padded to the width of the lowest.
 struct Run<'a> {
     low: &'a str,
     high: &'a str,
@@ -126,7 +126,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn goes_on_with(&self, digits: &str) -> bool {
+    fn continues_with(&self, digits: &str) -> bool {
         digits == format!("{:0width$}", self.next, width = self.low.len())
     }
 

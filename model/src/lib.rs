@@ -1,6 +1,6 @@
 //! The vocabulary that gpuinv's agent, server and command line share.
 //!
-//! This crate serves those programs; its items are not an interface for others.
+//! This crate is internal to those programs, and has no stable API.
 #![doc(hidden)]
 
 #[cfg(feature = "docs")]
@@ -20,8 +20,8 @@ pub mod time;
 pub mod topology;
 mod value;
 
-pub use metric::{Metric, Readings, THROTTLE_REASONS};
+pub use metric::{DeviceClass, Metric, MetricKind, Readings, THROTTLE_REASONS};
 pub use obstacles::Obstacles;
 pub use pci::PciAddress;
-pub use target::{GpuPlace, Target};
-pub use value::{Column, Table, Value, ValueType};
+pub use target::{GpuLocator, Target};
+pub use value::{Column, SortOrder, Table, Value, ValueType};

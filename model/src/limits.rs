@@ -1,31 +1,32 @@
-//! Limits on what a node may say about itself. Agents keep within them and servers hold them to it.
+//! Limits on what a node may report. Agents stay within them, and servers enforce them.
 
 use std::time::Duration;
 
 use crate::time::{millis, parse_duration};
 
-pub(crate) const NODE_NAME_BYTES: usize = 253;
+pub(crate) const MAX_NODE_NAME_BYTES: usize = 253;
 pub const GPUS_PER_NODE: usize = 256;
 pub const METRICS_PER_GPU: usize = 128;
-/// Any one name, version, reason or message.
+/// The longest name, version, reason or message.
 pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;
 pub const PROCESSES_PER_NODE: usize = 1024;
 pub const FAULTS_PER_MESSAGE: usize = 256;
-/// One encoded message, with its inventory.
+/// The largest encoded message, with its inventory.
 pub const MESSAGE_BYTES: usize = 1 << 20;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
-/// Names keep to what host names allow, so that host lists and `NODE/PCI` are never ambiguous.
+/// A node's name has only the characters of a host name, so that host lists and `NODE/PCI` are never
+/// ambiguous.
 pub fn check_node_name(name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
     let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
-    if starts_well && name.len() <= NODE_NAME_BYTES && name.chars().all(allowed) {
+    if starts_well && name.len() <= MAX_NODE_NAME_BYTES && name.chars().all(allowed) {
         return Ok(());
     }
     Err(format!(
-        "a node's name starts with a letter or digit and has at most {NODE_NAME_BYTES} \
+        "a node's name starts with a letter or digit and has at most {MAX_NODE_NAME_BYTES} \
          letters, digits, '-', '_' and '.'"
     ))
 }
@@ -48,7 +49,7 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
     allowed.then_some(interval).ok_or_else(|| "it must be from 100ms to 24h".to_owned())
 }
 
-/// A node that ticks at this interval is stale after so long without a tick.
+/// How long a node with this tick interval may send nothing before it is stale.
 pub fn max_silence(interval: Duration) -> Duration {
     interval.saturating_mul(3).max(Duration::from_secs(3))
 }

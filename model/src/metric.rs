@@ -1,59 +1,110 @@
-//! The table of metrics, and one GPU's values at one moment.
+//! The table of metrics, and one device's values at one moment. A new metric is one new row.
 
 use std::{
     collections::BTreeMap,
-    ops::{Index, IndexMut},
+    ops::{Index, IndexMut, RangeInclusive},
 };
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Column, Value, ValueType};
 
+/// How the samples of a period are summed up as one value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MetricKind {
+    /// The value rises and falls. A period has the mean of its samples.
+    Gauge,
+    /// The value only grows. A period has its highest sample.
+    Counter,
+    /// The value is a set of flags, with these names from the lowest bit up. A period has every
+    /// bit that was set in any sample.
+    Bits(&'static [&'static str]),
+}
+
+/// The kind of device that a metric is read from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeviceClass {
+    Gpu,
+    MigDevice,
+    NetworkPort,
+}
+
+impl DeviceClass {
+    /// The metrics of such a device, in the order of its cells in a tick and of its columns.
+    pub fn metrics(self) -> impl Iterator<Item = Metric> + Clone {
+        Metric::ALL.iter().copied().filter(move |metric| metric.class() == self)
+    }
+}
+
 struct Row {
     id: u32,
     name: &'static str,
+    class: DeviceClass,
+    kind: MetricKind,
+    value_type: ValueType,
     unit: &'static str,
-    /// Stored integers in one `unit`.
+    /// How many stored integers make one `unit`: 1000 if milliwatts are stored and watts are shown.
     scale: i64,
+    /// In `unit`.
+    plausible: RangeInclusive<i64>,
     help: &'static str,
 }
 
+/// Builds `Metric` from rows of
+/// `Variant = id, "name", DeviceClass, MetricKind, ValueType "unit" / scale, plausible range, "help";`.
 macro_rules! metrics {
-    ($($variant:ident = $id:literal, $name:literal, $unit:literal / $scale:literal, $help:literal;)*) => {
+    ($($variant:ident = $id:literal, $name:literal, $class:ident, $kind:ident $(($bits:expr))?,
+       $type:ident $unit:literal / $scale:literal, $plausible:expr, $help:literal;)*) => {
         /// A number that is sampled over time.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub enum Metric { $($variant),* }
 
         impl Metric {
+            /// The metrics of all device classes. [`DeviceClass::metrics`] gives those of one.
             pub const ALL: &[Metric] = &[$(Metric::$variant),*];
-            const ROWS: &[Row] =
-                &[$(Row { id: $id, name: $name, unit: $unit, scale: $scale, help: $help }),*];
+            const ROWS: &[Row] = &[$(Row {
+                id: $id,
+                name: $name,
+                class: DeviceClass::$class,
+                kind: MetricKind::$kind $(($bits))?,
+                value_type: ValueType::$type,
+                unit: $unit,
+                scale: $scale,
+                plausible: $plausible,
+                help: $help,
+            }),*];
         }
     };
 }
 
+const TIB: i64 = 1 << 40;
+/// Ten years at 5 kW, rounded up.
+const MAX_JOULES: i64 = 2_000_000_000_000;
+/// Below the all-ones value that drivers give for "not available".
+const MAX_ERRORS: i64 = u32::MAX as i64 - 1;
+
 // Stored data depends on each id and its scale: never change or reuse one.
 metrics! {
-    Util = 1, "util", "%" / 1, "Share of time in which a kernel ran";
-    MemoryUtil = 2, "memory_util", "%" / 1, "Share of time in which memory was read or written";
-    MemoryUsed = 3, "memory_used", "B" / 1, "Memory in use, without the driver's reserve";
-    Temp = 4, "temp", "°C" / 1, "Temperature of the GPU";
-    MemoryTemp = 5, "memory_temp", "°C" / 1, "Temperature of the memory";
-    Power = 6, "power", "W" / 1000, "Power draw";
-    Energy = 7, "energy", "J" / 1000, "Energy used since the driver loaded; NVML's is read once a minute";
-    SmClock = 8, "sm_clock", "MHz" / 1, "Clock of the compute units";
-    MemoryClock = 9, "memory_clock", "MHz" / 1, "Clock of the memory";
-    Fan = 10, "fan", "%" / 1, "Fan speed";
-    Pstate = 11, "pstate", "" / 1, "Performance state, from 0 (fastest) to 15";
-    Throttle = 12, "throttle", "" / 1, "Reasons why the clocks are held down";
-    PcieGen = 13, "pcie_gen", "" / 1, "PCIe generation in use";
-    PcieWidth = 14, "pcie_width", "" / 1, "PCIe lanes in use";
-    EccCorrected = 15, "ecc_corrected", "" / 1, "Corrected memory errors since the driver loaded";
-    EccUncorrected = 16, "ecc_uncorrected", "" / 1, "Uncorrected memory errors since the driver loaded";
-    ProcessCount = 17, "process_count", "" / 1, "Processes that have the GPU open";
-    FanRpm = 18, "fan_rpm", "rpm" / 1, "Fan speed, where the kernel counts revolutions";
-    EccCorrectedLifetime = 19, "ecc_corrected_lifetime", "" / 1, "Corrected memory errors in the card's life";
-    EccUncorrectedLifetime = 20, "ecc_uncorrected_lifetime", "" / 1, "Uncorrected memory errors in the card's life";
+    Util = 1, "util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which a kernel ran";
+    MemoryUtil = 2, "memory_util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which memory was read or written";
+    MemoryUsed = 3, "memory_used", Gpu, Gauge, Bytes "" / 1, 0..=4 * TIB, "Memory in use, without the driver's reserve";
+    Temp = 4, "temp", Gpu, Gauge, Number "°C" / 1, -50..=150, "Temperature of the GPU";
+    MemoryTemp = 5, "memory_temp", Gpu, Gauge, Number "°C" / 1, -50..=150, "Temperature of the memory";
+    Power = 6, "power", Gpu, Gauge, Number "W" / 1000, 0..=5000, "Power draw";
+    Energy = 7, "energy", Gpu, Counter, Number "J" / 1000, 0..=MAX_JOULES, "Energy used since the driver loaded; NVML's is read once a minute";
+    SmClock = 8, "sm_clock", Gpu, Gauge, Number "MHz" / 1, 0..=10_000, "Clock of the compute units";
+    MemoryClock = 9, "memory_clock", Gpu, Gauge, Number "MHz" / 1, 0..=50_000, "Clock of the memory";
+    Fan = 10, "fan", Gpu, Gauge, Number "%" / 1, 0..=200, "Fan speed";
+    Pstate = 11, "pstate", Gpu, Gauge, Number "" / 1, 0..=15, "Performance state, from 0 (fastest) to 15";
+    Throttle = 12, "throttle", Gpu, Bits(&THROTTLE_REASONS), List "" / 1, 0..=i64::MAX, "Reasons why the clocks are held down";
+    PcieGen = 13, "pcie_gen", Gpu, Gauge, Number "" / 1, 1..=8, "PCIe generation in use";
+    PcieWidth = 14, "pcie_width", Gpu, Gauge, Number "" / 1, 1..=32, "PCIe lanes in use";
+    EccCorrected = 15, "ecc_corrected", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Corrected memory errors since the driver loaded";
+    EccUncorrected = 16, "ecc_uncorrected", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected memory errors since the driver loaded";
+    ProcessCount = 17, "process_count", Gpu, Gauge, Number "" / 1, 0..=65_535, "Processes that have the GPU open";
+    FanRpm = 18, "fan_rpm", Gpu, Gauge, Number "rpm" / 1, 0..=50_000, "Fan speed, where the kernel counts revolutions";
+    EccCorrectedLifetime = 19, "ecc_corrected_lifetime", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Corrected memory errors in the card's life";
+    EccUncorrectedLifetime = 20, "ecc_uncorrected_lifetime", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected memory errors in the card's life";
 }
 
 /// NVML's clock event reasons, from the lowest bit up.
@@ -87,9 +138,9 @@ impl Metric {
         self.row().help
     }
 
-    /// `None` for a metric of a newer agent.
+    /// `None` if the id is unknown, as when a newer agent sends it.
     pub fn from_id(id: u32) -> Option<Self> {
-        // Ids count up from 1, which spares each value of each tick a search.
+        // This runs for each value of each tick. Ids count up from 1, so try the direct index first.
         let in_order =
             Self::ALL.get((id as usize).wrapping_sub(1)).filter(|metric| metric.id() == id);
         in_order.or_else(|| Self::ALL.iter().find(|metric| metric.id() == id)).copied()
@@ -99,17 +150,27 @@ impl Metric {
         Self::ALL.iter().copied().find(|metric| metric.name() == name)
     }
 
-    /// It only grows, so over a period its highest value stands for it, and not its mean.
+    pub fn class(self) -> DeviceClass {
+        self.row().class
+    }
+
+    pub fn kind(self) -> MetricKind {
+        self.row().kind
+    }
+
     pub fn is_counter(self) -> bool {
-        self == Self::Energy || self.name().starts_with("ecc_")
+        self.kind() == MetricKind::Counter
+    }
+
+    /// The stored integers that a working sensor can give. The bounds are wide on purpose: they
+    /// separate a driver's garbage from real values, not sick devices from healthy ones.
+    pub fn plausible_range(self) -> RangeInclusive<i64> {
+        let Row { plausible, scale, .. } = self.row();
+        plausible.start().saturating_mul(*scale)..=plausible.end().saturating_mul(*scale)
     }
 
     pub fn column(self) -> Column {
-        match (self, self.row().unit) {
-            (Self::Throttle, _) => Column::new(self.name(), ValueType::List),
-            (_, "B") => Column::new(self.name(), ValueType::Bytes),
-            (_, unit) => Column::new(self.name(), ValueType::Number).in_unit(unit),
-        }
+        Column::new(self.name(), self.row().value_type).in_unit(self.row().unit)
     }
 
     /// A stored integer in the unit that people see.
@@ -124,26 +185,44 @@ impl Metric {
 
     /// A stored integer as people see it.
     pub fn value(self, stored: Option<i64>) -> Value {
-        match stored {
-            None => Value::Unknown,
-            Some(bits) if self == Self::Throttle => throttle_reasons(bits).collect(),
-            Some(stored) if self.row().scale == 1 => Value::Integer(stored),
-            Some(stored) => Value::Number(self.to_unit(stored)),
+        let Some(stored) = stored else { return Value::Unknown };
+        match self.kind() {
+            MetricKind::Bits(names) => bit_names(names, stored).collect(),
+            _ if self.row().scale == 1 => Value::Integer(stored),
+            _ => Value::Number(self.to_unit(stored)),
+        }
+    }
+
+    /// A mean of stored integers as people see it. Bytes and scaled metrics are fine enough to be
+    /// rounded to a stored integer. Other metrics get two decimals.
+    pub fn mean_value(self, mean: f64) -> Value {
+        if self.row().value_type == ValueType::Bytes || self.row().scale > 1 {
+            self.value(Some(mean.round() as i64))
+        } else {
+            ((mean * 100.0).round() / 100.0).into()
         }
     }
 }
 
-fn throttle_reasons(bits: i64) -> impl Iterator<Item = String> {
-    (0..64).filter(move |bit| bits >> bit & 1 == 1).map(|bit| match THROTTLE_REASONS.get(bit) {
-        Some(reason) => (*reason).to_owned(),
+/// The names of the bits that are set. A bit without a name is `bit_N`.
+fn bit_names(names: &'static [&'static str], bits: i64) -> impl Iterator<Item = String> {
+    (0..64).filter(move |bit| bits >> bit & 1 == 1).map(|bit| match names.get(bit) {
+        Some(name) => (*name).to_owned(),
         None => format!("bit_{bit}"),
     })
 }
 
-/// One GPU's stored integers at one moment. Any of them may be unknown.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// One device's stored integers at one moment. Any of them may be unknown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "BTreeMap<String, i64>", into = "BTreeMap<String, i64>")]
 pub struct Readings([Option<i64>; Metric::ALL.len()]);
+
+// `Default` can be derived only for arrays of up to 32 items.
+impl Default for Readings {
+    fn default() -> Self {
+        Self([None; Metric::ALL.len()])
+    }
+}
 
 impl Readings {
     pub fn known(&self) -> impl Iterator<Item = (Metric, i64)> {
@@ -205,6 +284,38 @@ mod tests {
             assert_eq!(Metric::from_id(metric.id()), Some(metric));
             assert_eq!(Metric::from_name(metric.name()), Some(metric));
         }
+    }
+
+    #[test]
+    fn a_gpus_metrics_fit_in_a_tick() {
+        assert!(DeviceClass::Gpu.metrics().count() <= crate::limits::METRICS_PER_GPU);
+    }
+
+    #[test]
+    fn the_readings_of_a_real_h200_are_plausible() {
+        let recording = include_str!("../../agent/tests/recordings/h200-in-a-vm.json");
+        let recording: serde_json::Value = serde_json::from_str(recording).unwrap();
+        let readings =
+            Readings::deserialize(&recording["samples"]["nvml"]["0"]["readings"]).unwrap();
+        assert_eq!(readings.known().count(), 18);
+        for (metric, value) in readings.known() {
+            assert!(metric.plausible_range().contains(&value), "{metric:?} {value}");
+        }
+    }
+
+    #[test]
+    fn a_plausible_range_is_in_stored_integers_and_excludes_a_drivers_error_values() {
+        assert_eq!(Metric::Power.plausible_range(), 0..=5_000_000);
+        for metric in [Metric::Util, Metric::Temp, Metric::Power, Metric::EccUncorrected] {
+            assert!(!metric.plausible_range().contains(&u32::MAX.into()), "{metric:?}");
+        }
+    }
+
+    #[test]
+    fn a_mean_is_rounded_to_a_stored_integer_or_to_two_decimals() {
+        assert_eq!(Metric::MemoryUsed.mean_value(10.6), Value::Integer(11));
+        assert_eq!(Metric::Power.mean_value(72_174.4), Value::Number(72.174));
+        assert_eq!(Metric::Util.mean_value(100.0 / 3.0), Value::Number(33.33));
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! Which node a name means, and which label.
+//! Matches typed node names and label keys to the stored ones.
 //!
-//! Names are stored as they were given. An exact spelling always wins, so that a store in which two
-//! differ only in case can still tell them apart.
+//! Names are stored as they were given. An exact spelling always wins, so that two stored names
+//! that differ only in case can each be selected.
 
 use std::collections::{BTreeMap, HashMap};
 
-/// The names of the nodes that a typed name could mean.
+/// An index of node names, by their first part in lower case.
 pub struct NodeNames<'a>(HashMap<String, Vec<&'a str>>);
 
 fn short_name(name: &str) -> String {
@@ -33,7 +33,8 @@ impl<'a> FromIterator<&'a str> for NodeNames<'a> {
 }
 
 impl<'a> NodeNames<'a> {
-    /// The exact name; else those in another case; else those with more or less of a domain.
+    /// The nodes that `typed` could mean: the exact name, else names in another letter case, else
+    /// names with a longer or shorter domain.
     pub fn candidates(&self, typed: &str) -> Vec<&'a str> {
         let alike = self.0.get(&short_name(typed)).map_or(&[][..], Vec::as_slice);
         let relative = typed.strip_suffix('.').unwrap_or(typed);
@@ -48,7 +49,7 @@ impl<'a> NodeNames<'a> {
         tests.into_iter().map(passing).find(|names: &Vec<_>| !names.is_empty()).unwrap_or_default()
     }
 
-    /// The error says that the name is ambiguous.
+    /// The one node that `typed` means, if any. Fails if the name is ambiguous.
     pub fn resolve(&self, typed: &str) -> Result<Option<&'a str>, String> {
         match self.candidates(typed)[..] {
             [] => Ok(None),
@@ -78,13 +79,13 @@ pub fn label<'a>(labels: &'a Labels, typed: &str) -> Option<&'a String> {
     labels.get(label_key(labels.keys().map(String::as_str), typed)?)
 }
 
-/// Whether there was such a label.
+/// Returns whether the label existed.
 pub fn remove_label(labels: &mut Labels, typed: &str) -> bool {
     let key = label_key(labels.keys().map(String::as_str), typed).map(str::to_owned);
     key.and_then(|key| labels.remove(&key)).is_some()
 }
 
-/// `over`, and those of `under` that it does not set.
+/// Both sets of labels. Where both have a key, `over` wins.
 pub fn merge_labels(under: &Labels, over: &Labels) -> Labels {
     let kept = under.iter().filter(|(key, _)| label(over, key).is_none());
     kept.chain(over).map(|(key, value)| (key.clone(), value.clone())).collect()

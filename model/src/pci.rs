@@ -1,4 +1,4 @@
-//! The PCI address, which joins the accounts that sysfs, NVML and OpenCL give of a GPU.
+//! The PCI address, by which the reports of sysfs, NVML and OpenCL about one GPU are matched.
 
 use std::{fmt, str::FromStr};
 
@@ -37,11 +37,11 @@ impl PciAddress {
         };
         let text = text.trim().to_ascii_lowercase();
         let text = text.strip_prefix("pci:").unwrap_or(&text);
-        let (place, function) = match text.split_once('.') {
-            Some((place, function)) => (place, hex(function)?),
+        let (device, function) = match text.split_once('.') {
+            Some((device, function)) => (device, hex(function)?),
             None => (text, 0),
         };
-        match *place.split(':').collect::<Vec<_>>() {
+        match *device.split(':').collect::<Vec<_>>() {
             [bus, device] => Self::new(0, hex(bus)?, hex(device)?, function),
             [domain, bus, device] => Self::new(hex(domain)?, hex(bus)?, hex(device)?, function),
             _ => None,
@@ -49,7 +49,7 @@ impl PciAddress {
     }
 }
 
-/// Takes the spellings of sysfs, NVML, lspci and the kernel log. An omitted domain or function is 0.
+/// Accepts the spellings of sysfs, NVML, lspci and the kernel log. An omitted domain or function is 0.
 impl FromStr for PciAddress {
     type Err = String;
 

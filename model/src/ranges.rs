@@ -2,15 +2,15 @@
 
 use std::collections::BTreeSet;
 
-/// No machine has more CPUs, and a hostile range must not fill memory.
-const LARGEST: u32 = 65_535;
+/// No machine has more CPUs than this. The limit keeps a huge range from filling memory.
+const MAX_NUMBER: u32 = 65_535;
 
 pub fn parse(text: &str) -> Option<BTreeSet<u32>> {
     let mut numbers = BTreeSet::new();
     for item in text.split(',') {
         let (low, high) = item.split_once('-').unwrap_or((item, item));
         let (low, high): (u32, u32) = (low.trim().parse().ok()?, high.trim().parse().ok()?);
-        if low > high || high > LARGEST {
+        if low > high || high > MAX_NUMBER {
             return None;
         }
         numbers.extend(low..=high);

@@ -11,17 +11,17 @@ use crate::{PciAddress, hostlist};
 pub struct Target {
     /// Names of nodes. Without a `place`, each may also be a UUID or a serial.
     pub names: Vec<String>,
-    pub place: Option<GpuPlace>,
+    pub place: Option<GpuLocator>,
 }
 
-/// A GPU within its node.
+/// Identifies a GPU within its node.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum GpuPlace {
+pub enum GpuLocator {
     Address(PciAddress),
     Index(u32),
 }
 
-impl GpuPlace {
+impl GpuLocator {
     /// Finds the GPU among a node's. An index is NVML's; where NVML knows no GPU, it counts from 0
     /// in the order of addresses.
     pub fn find<'a>(self, mut gpus: impl Iterator<Item = &'a GpuFacts> + Clone) -> Option<usize> {
@@ -35,7 +35,7 @@ impl GpuPlace {
     }
 }
 
-impl fmt::Display for GpuPlace {
+impl fmt::Display for GpuLocator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Address(address) => address.fmt(f),
@@ -51,9 +51,9 @@ impl FromStr for Target {
         let Some((hosts, place)) = text.split_once('/') else {
             return Ok(Self { names: hostlist::expand(text)?, place: None });
         };
-        let index = place.trim().parse().map(GpuPlace::Index);
+        let index = place.trim().parse().map(GpuLocator::Index);
         let place = index
-            .or_else(|_| place.parse().map(GpuPlace::Address))
+            .or_else(|_| place.parse().map(GpuLocator::Address))
             .map_err(|_| "after the '/' write a GPU's index or its PCI address")?;
         Ok(Self { names: hostlist::expand(hosts)?, place: Some(place) })
     }
@@ -67,8 +67,11 @@ mod tests {
     fn a_place_is_an_index_or_an_address() {
         let place = |text: &str| text.parse::<Target>().map(|target| target.place);
         assert_eq!(place("gpu1"), Ok(None));
-        assert_eq!(place("gpu[1-2]/3"), Ok(Some(GpuPlace::Index(3))));
-        assert_eq!(place("gpu1/3B:00.0"), Ok(Some(GpuPlace::Address("3b:00.0".parse().unwrap()))));
+        assert_eq!(place("gpu[1-2]/3"), Ok(Some(GpuLocator::Index(3))));
+        assert_eq!(
+            place("gpu1/3B:00.0"),
+            Ok(Some(GpuLocator::Address("3b:00.0".parse().unwrap())))
+        );
         assert!(place("gpu1/first").is_err());
     }
 
@@ -76,8 +79,8 @@ mod tests {
     fn an_index_is_nvmls_where_nvml_gives_any() {
         let gpu = |index| GpuFacts { index, ..GpuFacts::default() };
         let nvidia = [gpu(None), gpu(Some(1)), gpu(Some(0))];
-        assert_eq!(GpuPlace::Index(0).find(nvidia.iter()), Some(2));
-        assert_eq!(GpuPlace::Index(2).find(nvidia.iter()), None);
-        assert_eq!(GpuPlace::Index(1).find([gpu(None), gpu(None)].iter()), Some(1));
+        assert_eq!(GpuLocator::Index(0).find(nvidia.iter()), Some(2));
+        assert_eq!(GpuLocator::Index(2).find(nvidia.iter()), None);
+        assert_eq!(GpuLocator::Index(1).find([gpu(None), gpu(None)].iter()), Some(1));
     }
 }

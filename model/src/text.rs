@@ -1,4 +1,4 @@
-//! Small things done to text on every side.
+//! Text helpers: ordering, spelling suggestions, truncation and plurals.
 
 use std::cmp::Ordering;
 
@@ -32,7 +32,7 @@ pub fn version_order(version: &str, typed: &str) -> Ordering {
         .unwrap_or(Ordering::Equal)
 }
 
-/// The candidate that `typed` is most likely a slip for.
+/// The candidate that `typed` is most likely a misspelling of.
 pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let typed: String = typed.chars().take(64).flat_map(char::to_lowercase).collect();
     let scored = candidates
@@ -46,7 +46,7 @@ pub fn did_you_mean<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a st
     closest(typed, candidates).map(|name| format!("; did you mean '{name}'?")).unwrap_or_default()
 }
 
-/// The longest start of `text` that fits in `limit` bytes.
+/// The longest prefix of `text` that fits in `limit` bytes.
 pub fn truncate(text: &str, limit: usize) -> &str {
     &text[..text.floor_char_boundary(limit)]
 }

@@ -2,12 +2,14 @@
 
 use gpuinv_proto::v1::Tick;
 
-use crate::{Metric, Readings};
+use crate::{DeviceClass, Readings};
 
-/// A tick with every metric of this version, in the order of [`Metric::ALL`], for each GPU.
+/// Packs a tick. Each GPU has one cell for each GPU metric, in the order of [`DeviceClass::metrics`].
+/// `present` has one bit for each cell, and `values` holds only the cells that are known.
 pub fn pack(layout: u32, gpus: &[Readings]) -> Tick {
-    let cells = gpus.iter().flat_map(|readings| Metric::ALL.iter().map(|&metric| readings[metric]));
-    let mut present = vec![0; (gpus.len() * Metric::ALL.len()).div_ceil(8)];
+    let metrics = DeviceClass::Gpu.metrics();
+    let cells = gpus.iter().flat_map(|readings| metrics.clone().map(|metric| readings[metric]));
+    let mut present = vec![0; (gpus.len() * metrics.clone().count()).div_ceil(8)];
     let mut values = Vec::new();
     for (at, cell) in cells.enumerate() {
         if let Some(value) = cell {
@@ -40,10 +42,10 @@ mod tests {
 
     proptest! {
         #[test]
-        fn unknown_and_zero_stay_apart(gpus in vec(vec(any::<Option<i64>>(), Metric::ALL.len()), 0..9)) {
+        fn unknown_and_zero_stay_apart(gpus in vec(vec(any::<Option<i64>>(), DeviceClass::Gpu.metrics().count()), 0..9)) {
             let readings: Vec<Readings> = gpus
                 .iter()
-                .map(|cells| Metric::ALL.iter().zip(cells).filter_map(|(&m, &v)| Some((m, v?))).collect())
+                .map(|cells| DeviceClass::Gpu.metrics().zip(cells).filter_map(|(m, &v)| Some((m, v?))).collect())
                 .collect();
             let cells = gpus.concat();
             prop_assert_eq!(unpack(&pack(1, &readings), cells.len()), Some(cells));

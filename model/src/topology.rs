@@ -4,7 +4,7 @@ use std::fmt;
 
 use gpuinv_proto::v1::{Attachment, GpuFacts, LinkEnd, LinkKind, PeerLink};
 
-/// The way between two PCI devices, nearest first.
+/// What the path between two PCI devices crosses, nearest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Distance {
     /// One PCIe switch.
@@ -19,7 +19,7 @@ pub enum Distance {
     Sys,
 }
 
-/// The best way between two GPUs.
+/// The fastest connection between two GPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Connection {
     /// This many NVLinks, direct or through NVSwitches.
@@ -28,12 +28,12 @@ pub enum Connection {
     Pcie(Distance),
 }
 
-/// `None` when too little is known of where they are.
+/// `None` when too little is known about the devices' locations.
 pub fn distance(a: &Attachment, b: &Attachment) -> Option<Distance> {
     let shared = a.path.iter().zip(&b.path).take_while(|(a, b)| a == b).count();
     // A switch shows as its upstream port, which both share, and one downstream port for each.
     let one_switch = a.path.len() <= shared + 1 && b.path.len() <= shared + 1;
-    let across = |same_place: bool| if same_place { Distance::Node } else { Distance::Sys };
+    let across = |is_local: bool| if is_local { Distance::Node } else { Distance::Sys };
     match shared {
         2.. if one_switch => Some(Distance::Pix),
         2.. => Some(Distance::Pxb),
@@ -47,7 +47,7 @@ pub fn distance(a: &Attachment, b: &Attachment) -> Option<Distance> {
     }
 }
 
-/// How many of a GPU's links of one kind are up and lead where `leads` says.
+/// How many of a GPU's links of one kind are up and pass the test `leads`.
 pub fn active_links(gpu: &GpuFacts, kind: LinkKind, leads: impl Fn(&PeerLink) -> bool) -> u32 {
     let links = gpu.links.iter().filter(|link| link.active && link.kind() == kind && leads(link));
     links.fold(0, |total, link| total.saturating_add(link.count))

@@ -14,6 +14,9 @@ pub enum Value {
     Unknown,
     Flag(bool),
     Integer(i64),
+    /// A size in a record, which has no column to give its type. In a table, and on the wire, a
+    /// size is an `Integer`.
+    Bytes(i64),
     Number(f64),
     Text(String),
     /// Milliseconds since the Unix epoch.
@@ -39,26 +42,31 @@ impl Value {
         time_ms.map_or(Self::Unknown, Self::Time)
     }
 
+    /// A size for a record. It is unknown if it is `None`, or too large for an `i64`.
+    pub fn bytes(count: Option<u64>) -> Self {
+        count.and_then(|count| count.try_into().ok()).map_or(Self::Unknown, Self::Bytes)
+    }
+
     pub fn is_known(&self) -> bool {
         *self != Self::Unknown
     }
 
     pub fn as_number(&self) -> Option<f64> {
         match *self {
-            Self::Integer(integer) => Some(integer as f64),
+            Self::Integer(integer) | Self::Bytes(integer) => Some(integer as f64),
             Self::Number(number) => Some(number),
             _ => None,
         }
     }
 }
 
-/// Exact and unadorned, as in a CSV cell or an event. Unknown is empty.
+/// Prints the exact value without a unit, as in a CSV cell or an event. Unknown prints nothing.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Unknown => Ok(()),
             Self::Flag(flag) => flag.fmt(f),
-            Self::Integer(integer) => integer.fmt(f),
+            Self::Integer(integer) | Self::Bytes(integer) => integer.fmt(f),
             Self::Number(number) => number.fmt(f),
             Self::Text(text) => text.fmt(f),
             Self::Time(time_ms) => time::rfc3339(*time_ms).fmt(f),
@@ -112,17 +120,35 @@ impl<T: Into<Value>> FromIterator<T> for Value {
     }
 }
 
+/// How the texts in a column sort. Only the server sorts, so this is not sent over the wire.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SortOrder {
+    /// Runs of digits compare as decimal numbers.
+    #[default]
+    Natural,
+    /// The parts between dots and dashes compare as hexadecimal numbers.
+    Hexadecimal,
+    /// The texts sort as they stand in this list.
+    Ranked(&'static [&'static str]),
+}
+
 /// The name, type and unit of a table's column.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Column {
     pub name: String,
     pub value_type: ValueType,
     pub unit: String,
+    pub sort_order: SortOrder,
 }
 
 impl Column {
     pub fn new(name: &str, value_type: ValueType) -> Self {
-        Self { name: name.to_owned(), value_type, unit: String::new() }
+        Self {
+            name: name.to_owned(),
+            value_type,
+            unit: String::new(),
+            sort_order: SortOrder::Natural,
+        }
     }
 
     pub fn in_unit(self, unit: &str) -> Self {
@@ -138,19 +164,25 @@ pub struct Table {
 }
 
 impl Table {
-    /// A table of records that have the same names, with types told from the values.
+    /// A table of records that all have the same names. A column has the type `Bytes` if any of its
+    /// values has.
     pub fn of_records(records: impl IntoIterator<Item = Value>) -> Self {
         let mut table = Self::default();
         for record in records {
             let Value::Record(entries) = record else { continue };
             if table.columns.is_empty() {
-                let column = |name: &str| match name.ends_with("memory") {
-                    true => Column::new(name, ValueType::Bytes),
-                    false => Column::new(name, ValueType::Unspecified),
-                };
-                table.columns = entries.iter().map(|(name, _)| column(name)).collect();
+                let names = entries.iter().map(|(name, _)| name);
+                table.columns =
+                    names.map(|name| Column::new(name, ValueType::Unspecified)).collect();
             }
-            table.rows.push(entries.into_iter().map(|(_, value)| value).collect());
+            let mut row: Vec<_> = entries.into_iter().map(|(_, value)| value).collect();
+            for (column, value) in table.columns.iter_mut().zip(&mut row) {
+                if let Value::Bytes(count) = *value {
+                    column.value_type = ValueType::Bytes;
+                    *value = Value::Integer(count);
+                }
+            }
+            table.rows.push(row);
         }
         table
     }
@@ -167,7 +199,7 @@ impl Table {
         self.columns.iter().position(|column| column.name == name)
     }
 
-    /// Keeps the columns for which `keep`, given a column and its values, says so.
+    /// Keeps the columns for which `keep` returns true. It is given a column and its values.
     pub fn retain_columns(&mut self, keep: impl Fn(&Column, Vec<&Value>) -> bool) {
         let values = |at: usize| self.rows.iter().filter_map(|row| row.get(at)).collect();
         let kept: Vec<_> =
@@ -186,6 +218,7 @@ impl Table {
             value_type: column.r#type(),
             name: column.name,
             unit: column.unit,
+            sort_order: SortOrder::Natural,
         }));
         self.rows.extend(part.rows.into_iter().map(|row| from_wire(row.values)));
     }
@@ -210,7 +243,7 @@ fn to_wire(values: Vec<Value>) -> Vec<v1::Value> {
         Some(match value {
             Value::Unknown => return None,
             Value::Flag(flag) => Kind::Flag(flag),
-            Value::Integer(integer) => Kind::Integer(integer),
+            Value::Integer(integer) | Value::Bytes(integer) => Kind::Integer(integer),
             Value::Number(number) => Kind::Real(number),
             Value::Text(text) => Kind::Text(text),
             Value::Time(time_ms) => Kind::TimeMs(time_ms),
@@ -242,6 +275,15 @@ fn from_wire(values: Vec<v1::Value>) -> Vec<Value> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_column_of_records_holds_bytes_by_its_values_and_not_by_its_name() {
+        let record = |size| Value::record([("size", Value::bytes(size)), ("memory", 1u32.into())]);
+        let table = Table::of_records([record(None), record(Some(4096))]);
+        let types = Vec::from_iter(table.columns.iter().map(|column| column.value_type));
+        assert_eq!(types, [ValueType::Bytes, ValueType::Unspecified]);
+        assert_eq!(table.rows[1], [Value::Integer(4096), Value::Integer(1)]);
+    }
 
     #[test]
     fn every_kind_of_value_crosses_the_wire() {

@@ -12,7 +12,7 @@ impl Serialize for Json<'_> {
         match self.0 {
             Value::Unknown => out.serialize_none(),
             Value::Flag(flag) => flag.serialize(out),
-            Value::Integer(integer) => integer.serialize(out),
+            Value::Integer(integer) | Value::Bytes(integer) => integer.serialize(out),
             Value::Number(number) => number.serialize(out),
             Value::Text(text) => text.serialize(out),
             Value::Time(time_ms) => time::rfc3339(*time_ms).serialize(out),

@@ -7,10 +7,14 @@ use gpuinv_proto::v1::{
     Process,
 };
 
-use super::{Field, Origin, Subject, field_table, records};
+use super::{Field, HEALTHS, Origin, Replay::Everything, Subject, field_table, records};
 use crate::{
-    Metric, Obstacles, Readings, Value, names::Labels, time::SECOND, topology::active_links,
+    DeviceClass, Metric, MetricKind, Obstacles, Readings, SortOrder, Value, names::Labels,
+    time::SECOND, topology::active_links,
 };
+
+const STATES: [&str; 6] =
+    ["ok", "unresponsive", "missing", "passthrough", "suspended", "no_driver"];
 
 /// GPUs as a [`Subject`].
 pub struct Gpu;
@@ -25,12 +29,12 @@ pub struct GpuRow<'a> {
     pub stale: bool,
     pub last_seen_ms: Option<i64>,
     pub latest: Readings,
-    /// Processes of the node; those of other GPUs are passed over.
+    /// All the node's processes. `own_processes` gives those of this GPU.
     pub processes: &'a [Process],
     pub health: Health,
     pub obstacles: Obstacles,
     pub cordon: Option<&'a Cordon>,
-    /// Ids of the leases on it.
+    /// Ids of the leases on the GPU.
     pub leases: &'a [String],
     pub idle_since_ms: Option<i64>,
     pub card_labels: Option<&'a Labels>,
@@ -106,7 +110,7 @@ impl<'a> GpuRow<'a> {
         }
     }
 
-    fn place(&self) -> Option<&'a Attachment> {
+    fn attachment(&self) -> Option<&'a Attachment> {
         self.facts.attachment.as_ref()
     }
 
@@ -133,7 +137,7 @@ impl<'a> GpuRow<'a> {
         instances.into_values().reduce(u64::saturating_add)
     }
 
-    /// Up to the newest tick. It is 0 while the GPU works.
+    /// How long the GPU had been idle at its newest tick. It is 0 while the GPU works.
     fn idle_seconds(&self) -> Option<i64> {
         self.latest[Metric::Util]?;
         let last_seen_ms = self.last_seen_ms?;
@@ -152,14 +156,24 @@ impl Subject for Gpu {
 
     fn fields() -> &'static [Field<Self>] {
         static FIELDS: LazyLock<Vec<Field<Gpu>>> = LazyLock::new(|| {
-            let metrics = Metric::ALL.iter().map(|&metric| {
-                let latest = move |gpu: &GpuRow<'_>| metric.value(gpu.latest[metric]);
-                Field::new("Latest sample", metric.column(), Origin::Latest, metric.help(), latest)
-            });
-            table().into_iter().chain(metrics).collect()
+            table().into_iter().chain(DeviceClass::Gpu.metrics().map(metric_field)).collect()
         });
         &FIELDS
     }
+}
+
+/// The field that holds a metric's latest sample.
+fn metric_field(metric: Metric) -> Field<Gpu> {
+    let latest = move |gpu: &GpuRow<'_>| metric.value(gpu.latest[metric]);
+    let field = Field::new("Latest sample", metric.column(), Origin::Latest, metric.help(), latest);
+    match metric.kind() {
+        MetricKind::Bits(names) => field.one_of(names),
+        MetricKind::Gauge | MetricKind::Counter => field,
+    }
+}
+
+fn obstacle_names() -> impl Iterator<Item = String> {
+    (1..).map_while(|number| Obstacle::try_from(number).ok()).map(Obstacle::name)
 }
 
 fn table() -> Vec<Field<Gpu>> {
@@ -171,7 +185,7 @@ fn table() -> Vec<Field<Gpu>> {
             uuid: Text, Detail, "The vendor's unique id" => &gpu.facts.uuid;
             serial: Text, Detail, "Serial number of the board" => &gpu.facts.serial;
             pcie_serial: Text, Detail, "PCIe Device Serial Number" => &gpu.facts.pcie_serial;
-            card: Number, Ledger, "The server's id for the card" => gpu.card;
+            card: Number, Ledger.stable(true), "The server's id for the card" => gpu.card;
             card_labels: Records, Ledger, "The card's own labels, which follow it and go before its node's" => gpu.card_labels.map(|labels| Value::record(labels.iter().map(|(key, value)| (key.as_str(), value.into()))));
             index: Number, Detail, "NVML's index" => gpu.facts.index;
             minor: Number, Detail, "N in /dev/nvidiaN" => gpu.facts.minor;
@@ -179,22 +193,22 @@ fn table() -> Vec<Field<Gpu>> {
             opencl: Records, Detail, "Its OpenCL devices" => Value::from_iter(gpu.facts.opencl.iter().map(records::opencl_view));
         }
         "State" {
-            state: Text, Fact, "ok, unresponsive, missing, passthrough, suspended or no_driver" => gpu.facts.state().name();
-            state_reason: Text, Detail, "Why the state is not ok" => &gpu.facts.state_reason;
-            health: Text, Ledger, "ok, warning or critical: the worst of its findings" => gpu.health.name();
-            available: Flag, Ledger, "It can be given to a job" => gpu.obstacles.is_empty();
-            obstacles: List, Ledger, "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
+            state: Text, Fact.one_of(STATES).stable(false), "ok, unresponsive, missing, passthrough, suspended or no_driver" => gpu.facts.state().name();
+            state_reason: Text, Detail.stable(false), "Why the state is not ok" => &gpu.facts.state_reason;
+            health: Text, Ledger.ranked(HEALTHS), "ok, warning or critical: the worst of its findings" => gpu.health.name();
+            available: Flag, Ledger.replay(Everything), "It can be given to a job" => gpu.obstacles.is_empty();
+            obstacles: List, Ledger.one_of(obstacle_names()).replay(Everything), "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
             cordoned: Flag, Ledger, "It or its node is cordoned" => gpu.cordon.is_some();
             cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => gpu.cordon.map(records::cordon);
-            leased: Flag, Ledger, "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
-            leases: List, Ledger, "Ids of the leases on it" => Value::from_iter(gpu.leases);
-            busy: Flag, Ledger, "A compute process runs on it" => gpu.obstacles.contains(Obstacle::Busy);
+            leased: Flag, Ledger.replay(Everything), "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
+            leases: List, Ledger.replay(Everything), "Ids of the leases on it" => Value::from_iter(gpu.leases);
+            busy: Flag, Ledger.replay(Everything), "A compute process runs on it" => gpu.obstacles.contains(Obstacle::Busy);
             idle_for: Number "s", Contact, "How long it has done no work" => gpu.idle_seconds();
-            sources: List, Detail, "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
-            stale: Flag, Ledger, "Its node has stopped ticking" => gpu.stale;
+            sources: List, Detail.one_of(["sysfs", "nvml", "opencl"]), "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
+            stale: Flag, Ledger.replay(Everything), "Its node has stopped ticking" => gpu.stale;
             last_seen: Time, Contact, "Time of its node's newest tick" => Value::time(gpu.last_seen_ms);
-            simulated: Flag, Ledger, "It is made up" => gpu.simulated;
-            recovery_action: Text, Fact, "What the driver says it needs" => &gpu.facts.recovery_action;
+            simulated: Flag, Ledger.stable(true), "It is made up" => gpu.simulated;
+            recovery_action: Text, Fact.stable(false), "What the driver says it needs" => &gpu.facts.recovery_action;
             processes: Records, Latest, "Processes that have it open" => gpu.process_records();
         }
         "Hardware" {
@@ -216,7 +230,7 @@ fn table() -> Vec<Field<Gpu>> {
             driver: Version, Fact, "Version of the driver" => &gpu.facts.driver_version;
             kernel_driver: Text, Fact, "Kernel driver that is bound to it" => &gpu.facts.kernel_driver;
             cuda: Version, Detail, "Newest CUDA version that the driver supports" => &gpu.facts.cuda_version;
-            vbios: Version, Fact, "Version of the video BIOS" => &gpu.facts.vbios;
+            vbios: Version, Fact.sorted(SortOrder::Hexadecimal), "Version of the video BIOS" => &gpu.facts.vbios;
         }
         "Settings" {
             power_limit: Number "W", Fact, "Power limit in force" => gpu.watts(|limits| limits.enforced_mw);
@@ -239,11 +253,11 @@ fn table() -> Vec<Field<Gpu>> {
             retirement_pending: Flag, Fact, "A page retirement waits for a reset" => gpu.repair().retirement_pending;
         }
         "Topology" {
-            numa: Number, Detail, "NUMA node" => gpu.place().and_then(|place| place.numa);
-            sockets: List, Detail, "Sockets of its local CPUs" => gpu.place().filter(|place| !place.sockets.is_empty()).map(|place| Value::from_iter(place.sockets.iter().copied()));
-            cpus: Text, Detail, "Local CPUs, as the kernel numbers them" => gpu.place().map(|place| &place.cpus);
-            cores: Text, Detail, "Local cores, as Slurm and hwloc number them" => gpu.place().map(|place| &place.cores);
-            pcie_path: List, Detail, "Host bridge and PCIe bridges above it" => gpu.place().filter(|place| !place.path.is_empty()).map(|place| Value::from_iter(&place.path));
+            numa: Number, Detail, "NUMA node" => gpu.attachment().and_then(|attachment| attachment.numa);
+            sockets: List, Detail, "Sockets of its local CPUs" => gpu.attachment().filter(|attachment| !attachment.sockets.is_empty()).map(|attachment| Value::from_iter(attachment.sockets.iter().copied()));
+            cpus: Text, Detail, "Local CPUs, as the kernel numbers them" => gpu.attachment().map(|attachment| &attachment.cpus);
+            cores: Text, Detail, "Local cores, as Slurm and hwloc number them" => gpu.attachment().map(|attachment| &attachment.cores);
+            pcie_path: List, Detail, "Host bridge and PCIe bridges above it" => gpu.attachment().filter(|attachment| !attachment.path.is_empty()).map(|attachment| Value::from_iter(&attachment.path));
             pcie_max_gen: Number, Fact, "Highest PCIe generation of its link" => gpu.facts.pcie_max_gen;
             pcie_max_width: Number, Fact, "Most PCIe lanes of its link" => gpu.facts.pcie_max_width;
             nics: List, Detail, "Nearest network cards" => Value::from_iter(gpu.facts.nearest_network_cards.iter().map(|card| &card.name));

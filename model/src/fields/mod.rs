@@ -10,11 +10,14 @@ use std::sync::Arc;
 pub use gpu::{Gpu, GpuRow};
 pub use node::{Node, NodeRow};
 
-use crate::{Column, Table, Value, text::did_you_mean};
+use crate::{Column, SortOrder, Table, Value, text::did_you_mean};
+
+/// The values of the `health` fields, best first.
+const HEALTHS: &[&str] = &["ok", "warning", "critical"];
 
 /// What a table of fields describes: GPUs or nodes.
 pub trait Subject: Sized + 'static {
-    /// Borrowed parts of one of them.
+    /// The borrowed data of one GPU or node.
     type Row<'a>;
 
     fn fields() -> &'static [Field<Self>];
@@ -25,9 +28,10 @@ pub trait Subject: Sized + 'static {
 pub enum Origin {
     /// Read on the node. A change is an event.
     Fact,
-    /// Read on the node. A change is kept but is no event, since another tells it or it is routine.
+    /// Read on the node. A change is stored but makes no event, because it is routine or another
+    /// event covers it.
     Detail,
-    /// Worked out by the server and kept in its ledger.
+    /// Computed by the server and kept in its ledger.
     Ledger,
     /// Read on the node, and kept only as the latest value.
     Latest,
@@ -36,14 +40,48 @@ pub enum Origin {
 }
 
 impl Origin {
-    /// Whether an agent knows it without a server.
+    /// Whether an agent knows the value without a server.
     pub fn on_node(self) -> bool {
         matches!(self, Self::Fact | Self::Detail | Self::Latest)
     }
 
-    /// Whether the ledger holds it, so that it is known of the past and can be watched.
+    /// Whether the ledger holds the value. Only then does it have a history, and can be watched.
     pub fn in_ledger(self) -> bool {
         matches!(self, Self::Fact | Self::Detail | Self::Ledger)
+    }
+}
+
+/// Which of the ledger's records must be replayed to know a field's value at a past time. Each level
+/// includes those before it. Most records come from jobs, so the lower levels are much cheaper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Replay {
+    /// What nodes have reported about themselves and their GPUs.
+    Facts,
+    /// Also labels, findings and cordons.
+    Lasting,
+    /// Also the stale, busy and lease records.
+    Everything,
+}
+
+/// What filters, history and placement need to know about a field.
+#[derive(Clone, Debug)]
+pub struct Traits {
+    /// All the values that the field can have. Empty if they are not a fixed set.
+    pub choices: Arc<[String]>,
+    /// The value stays the same while jobs and faults come and go. Placement uses only such fields
+    /// to decide whether a waiting job can ever run.
+    pub stable: bool,
+    pub replay: Replay,
+}
+
+impl Traits {
+    /// The traits of a field whose row does not set them.
+    pub fn default_for(origin: Origin) -> Self {
+        Self {
+            choices: Arc::default(),
+            stable: matches!(origin, Origin::Fact | Origin::Detail),
+            replay: if origin == Origin::Ledger { Replay::Lasting } else { Replay::Facts },
+        }
     }
 }
 
@@ -53,6 +91,7 @@ type Getter<S> = Arc<dyn Fn(&<S as Subject>::Row<'_>) -> Value + Send + Sync>;
 pub struct Field<S: Subject> {
     pub column: Column,
     pub origin: Origin,
+    pub traits: Traits,
     /// The heading under which `show` prints it.
     pub section: &'static str,
     pub help: &'static str,
@@ -67,7 +106,41 @@ impl<S: Subject> Field<S> {
         help: &'static str,
         get: impl Fn(&S::Row<'_>) -> Value + Send + Sync + 'static,
     ) -> Self {
-        Self { column, origin, section, help, get: Arc::new(get) }
+        Self {
+            column,
+            origin,
+            traits: Traits::default_for(origin),
+            section,
+            help,
+            get: Arc::new(get),
+        }
+    }
+
+    /// The field has only these values. A filter that names another is refused.
+    fn one_of(mut self, choices: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.traits.choices = choices.into_iter().map(|choice| choice.to_string()).collect();
+        self
+    }
+
+    /// The field has only these values, and they sort in this order.
+    fn ranked(self, choices: &'static [&'static str]) -> Self {
+        self.one_of(choices).sorted(SortOrder::Ranked(choices))
+    }
+
+    fn sorted(mut self, order: SortOrder) -> Self {
+        self.column.sort_order = order;
+        self
+    }
+
+    /// See [`Traits::stable`].
+    fn stable(mut self, stable: bool) -> Self {
+        self.traits.stable = stable;
+        self
+    }
+
+    fn replay(mut self, replay: Replay) -> Self {
+        self.traits.replay = replay;
+        self
     }
 
     /// The field with this name, in any letter case.
@@ -91,7 +164,12 @@ impl<S: Subject> Field<S> {
 
 impl<S: Subject> Clone for Field<S> {
     fn clone(&self) -> Self {
-        Self { column: self.column.clone(), get: Arc::clone(&self.get), ..*self }
+        Self {
+            column: self.column.clone(),
+            traits: self.traits.clone(),
+            get: Arc::clone(&self.get),
+            ..*self
+        }
     }
 }
 
@@ -115,9 +193,11 @@ pub fn table<'a, S: Subject>(
 }
 
 /// Builds a table of fields from rows of `name: Type "unit", Origin, "help" => value;`.
+/// Calls after the origin, as in `Fact.stable(false)`, override the default traits and sort order.
 macro_rules! field_table {
     ($row:ident; $($section:literal {
-        $($name:ident: $type:ident $($unit:literal)?, $origin:ident, $help:literal => $value:expr;)*
+        $($name:ident: $type:ident $($unit:literal)?, $origin:ident $(.$modifier:ident($argument:expr))*,
+          $help:literal => $value:expr;)*
     })*) => {
         vec![$($(Field::new(
             $section,
@@ -125,7 +205,7 @@ macro_rules! field_table {
             Origin::$origin,
             $help,
             |$row: &Row<'_>| $crate::Value::from($value),
-        )),*),*]
+        )$(.$modifier($argument))*),*),*]
     };
 }
 use field_table;

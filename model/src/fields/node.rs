@@ -9,7 +9,11 @@ use gpuinv_proto::v1::{
     self, Cordon, GpuFacts, GpuState, Health, NodeFacts, NodeStatus, SourceStatus,
 };
 
-use super::{Field, Origin, Subject, field_table, records};
+use super::{
+    Field, HEALTHS, Origin,
+    Replay::{Everything, Lasting},
+    Subject, field_table, records,
+};
 use crate::Value;
 
 /// Nodes as a [`Subject`].
@@ -113,19 +117,19 @@ fn table() -> Vec<Field<Node>> {
     field_table! { node;
         "State" {
             name: Host, Detail, "Its name" => node.name;
-            stale: Flag, Ledger, "It has been silent for three ticks, and at least 3 s" => node.stale;
+            stale: Flag, Ledger.replay(Everything), "It has been silent for three ticks, and at least 3 s" => node.stale;
             last_seen: Time, Contact, "Time of its newest tick" => Value::time(node.last_seen_ms);
-            health: Text, Ledger, "ok, warning or critical: the worst finding on it or its GPUs" => node.health.name();
+            health: Text, Ledger.ranked(HEALTHS), "ok, warning or critical: the worst finding on it or its GPUs" => node.health.name();
             cordoned: Flag, Ledger, "The whole node is cordoned" => node.cordon.is_some();
             cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => node.cordon.map(records::cordon);
-            paused: Flag, Fact, "Its agent has let go of the GPUs" => node.facts.paused;
-            simulated: Flag, Ledger, "It is made up" => node.facts.simulated;
-            labels: Records, Detail, "Its labels" => Value::record(node.labels.iter().map(|(key, value)| (key.as_str(), value.into())));
+            paused: Flag, Fact.stable(false), "Its agent has let go of the GPUs" => node.facts.paused;
+            simulated: Flag, Ledger.stable(true), "It is made up" => node.facts.simulated;
+            labels: Records, Detail.replay(Lasting), "Its labels" => Value::record(node.labels.iter().map(|(key, value)| (key.as_str(), value.into())));
         }
         "GPUs" {
             gpu_count: Number, Detail, "Its GPUs, missing ones too" => node.gpus.len();
-            gpus_ok: Number, Detail, "GPUs whose state is ok" => node.gpus.iter().filter(|gpu| gpu.state() == GpuState::Ok).count();
-            gpus_available: Number, Ledger, "GPUs that can be given to a job" => node.gpus_available;
+            gpus_ok: Number, Detail.stable(false), "GPUs whose state is ok" => node.gpus.iter().filter(|gpu| gpu.state() == GpuState::Ok).count();
+            gpus_available: Number, Ledger.replay(Everything), "GPUs that can be given to a job" => node.gpus_available;
             gpus_expected: Number, Ledger, "GPUs that it was declared to have" => node.expected_gpus;
             models: List, Detail, "Models of its GPUs" => node.distinct(|gpu| &gpu.model);
             drivers: List, Detail, "Driver versions of its GPUs" => node.distinct(|gpu| &gpu.driver_version);
@@ -148,7 +152,7 @@ fn table() -> Vec<Field<Node>> {
         "Agent" {
             agent: Version, Fact, "Version of the agent" => Some(&node.facts.agent_version).filter(|version| !version.is_empty());
             interval: Number "s", Ledger, "Time between ticks" => Some(f64::from(node.facts.interval_ms) / 1000.0).filter(|&seconds| seconds > 0.0);
-            failing_sources: List, Fact, "Sources that failed or timed out" => node.failing_sources();
+            failing_sources: List, Fact.one_of(["sysfs", "nvml", "opencl", "kmsg"]), "Sources that failed or timed out" => node.failing_sources();
             unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
             clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);
             lost_messages: Number, Contact, "Messages that never reached the server" => node.lost_messages;

@@ -1,4 +1,4 @@
-//! The records that some fields are lists of.
+//! Turns messages into records: the items of list fields, and the rows of findings and events.
 
 use gpuinv_proto::v1::{
     Cordon, Event, Fault, Finding, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
@@ -12,7 +12,7 @@ pub(super) fn opencl_view(view: &OpenclView) -> Value {
         ("platform", (&view.platform).into()),
         ("index", view.index.into()),
         ("name", (&view.name).into()),
-        ("memory", view.memory_bytes.into()),
+        ("memory", Value::bytes(view.memory_bytes)),
     ])
 }
 
@@ -32,7 +32,7 @@ pub(super) fn partition(partition: &Partition) -> Value {
         ("profile", (&partition.profile).into()),
         ("gpu_instance", partition.gpu_instance.into()),
         ("compute_instance", partition.compute_instance.into()),
-        ("memory", partition.memory_bytes.into()),
+        ("memory", Value::bytes(partition.memory_bytes)),
         ("sm_count", partition.sm_count.into()),
         ("render_minor", partition.render_minor.into()),
         ("uuid", (&partition.uuid).into()),
@@ -56,7 +56,7 @@ pub(super) fn process(process: &Process) -> Value {
         ("name", (&process.name).into()),
         ("user", (&process.user).into()),
         ("type", if process.compute { "compute" } else { "graphics" }.into()),
-        ("memory", process.memory_bytes.into()),
+        ("memory", Value::bytes(process.memory_bytes)),
         ("slurm_job", (&process.slurm_job).into()),
         ("pod", (&process.pod).into()),
         ("gpu_instance", process.gpu_instance.into()),
@@ -67,7 +67,7 @@ pub(super) fn network_card(card: &NetworkCard) -> Value {
     Value::record([
         ("pci", (&card.pci).into()),
         ("name", (&card.name).into()),
-        ("numa", card.attachment.as_ref().and_then(|place| place.numa).into()),
+        ("numa", card.attachment.as_ref().and_then(|attachment| attachment.numa).into()),
     ])
 }
 
@@ -95,7 +95,8 @@ pub fn fault(fault: &Fault) -> Value {
     ])
 }
 
-/// What the driver called the fault. Of most Xids it says nothing, even of those that end a GPU.
+/// Whether the driver's message calls the fault fatal. For most Xids it does not say, even for those
+/// that make a GPU unusable.
 fn fatality(fault: &Fault) -> Option<bool> {
     let denies =
         |word: &str| ["nonfatal", "non-fatal"].iter().any(|it| word.eq_ignore_ascii_case(it));

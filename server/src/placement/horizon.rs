@@ -1,10 +1,10 @@
 //! Which obstacles and tests of a filter count, now and for a job that waits.
 
-use gpuinv_model::{Obstacles, fields::Origin};
+use gpuinv_model::Obstacles;
 use gpuinv_proto::v1::Obstacle;
 
 use super::Reserved;
-use crate::query::{Field, Filter, Row};
+use crate::query::{Filter, Row};
 
 /// When the job would start, which decides what stands in its way.
 #[derive(Clone, Copy, Default)]
@@ -34,23 +34,11 @@ impl Horizon<'_> {
         };
         match is_present {
             true => filter.matches(row),
-            false => filter.may_match(&|field| is_lasting(field).then(|| field.value(row))),
+            false => filter.may_match(&|field| field.traits.stable.then(|| field.value(row))),
         }
     }
 }
 
 fn is_job(obstacle: Obstacle) -> bool {
     matches!(obstacle, Obstacle::Leased | Obstacle::Busy)
-}
-
-/// Whether a field keeps its value while jobs and faults come and go.
-fn is_lasting(field: &Field) -> bool {
-    let name = field.column.name.as_str();
-    match field.origin {
-        Origin::Fact | Origin::Detail => {
-            !matches!(name, "state" | "state_reason" | "recovery_action" | "paused" | "gpus_ok")
-        }
-        Origin::Ledger => name.starts_with("label.") || matches!(name, "card" | "simulated"),
-        Origin::Latest | Origin::Contact => false,
-    }
 }

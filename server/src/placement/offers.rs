@@ -109,8 +109,7 @@ impl<'a> Survey<'a> {
         let all = demand.node.is_empty().then(|| ledger.nodes()).into_iter().flatten();
         for (name, state) in all.chain(named) {
             // Making a node's rows costs far more than these two tests.
-            let name_only =
-                |field: &Field| (field.column.name == "node").then(|| Value::from(name));
+            let name_only = |field: &Field| field.is_node_name().then(|| Value::from(name));
             if !filter.may_match(&name_only) || fewest > 0 && ledger.gpus_available(state) < fewest
             {
                 continue;

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
     Column, Table, Value, ValueType,
-    fields::{Gpu, Node, Origin, Subject as _},
+    fields::{Gpu, Node, Origin, Subject as _, Traits},
     limits::check_label,
     names::{label, label_key},
     text::{closest, did_you_mean, truncate},
@@ -121,7 +121,8 @@ impl<'a> Catalogue<'a> {
             let own = row.gpu.and_then(|gpu| label(row.ledger.card_labels(gpu.card?)?, &key));
             own.or_else(|| label(row.node.labels, &key)).into()
         });
-        Ok(Field { column, of_gpu, origin: Origin::Ledger, get })
+        let traits = Traits { stable: true, ..Traits::default_for(Origin::Ledger) };
+        Ok(Field { column, of_gpu, origin: Origin::Ledger, traits, is_label: true, get })
     }
 
     fn opencl_keys(&self) -> BTreeSet<&str> {
@@ -165,6 +166,8 @@ impl<'a> Catalogue<'a> {
             column: Column::new(&format!("opencl.{short}"), value_type),
             of_gpu: true,
             origin: Origin::Ledger,
+            traits: Traits::default_for(Origin::Ledger),
+            is_label: false,
             get,
         })
     }

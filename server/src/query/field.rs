@@ -1,18 +1,13 @@
-//! Something that can be read of a node or one of its GPUs.
+//! A field as queries use it: of a GPU or a node, a label, or an OpenCL property.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
-    Column, THROTTLE_REASONS, Value,
-    fields::{self, Gpu, GpuRow, Node, NodeRow, Origin},
+    Column, Value, ValueType,
+    fields::{self, Gpu, GpuRow, Node, NodeRow, Origin, Traits},
 };
-use gpuinv_proto::v1::Obstacle;
 
-use super::sort::HEALTHS;
 use crate::state::Ledger;
-
-const STATES: [&str; 6] =
-    ["ok", "unresponsive", "missing", "passthrough", "suspended", "no_driver"];
 
 /// A node, and one of its GPUs if it has any.
 #[derive(Clone, Copy)]
@@ -27,6 +22,8 @@ pub(crate) struct Field {
     pub column: Column,
     pub of_gpu: bool,
     pub origin: Origin,
+    pub traits: Traits,
+    pub(super) is_label: bool,
     pub(super) get: Arc<dyn Fn(Row) -> Value + Send + Sync>,
 }
 
@@ -41,33 +38,34 @@ impl Field {
 
     pub(super) fn of_gpu(field: &'static fields::Field<Gpu>) -> Self {
         let get = Arc::new(|row: Row| row.gpu.map(|gpu| field.value(gpu)).unwrap_or_default());
-        Self { column: field.column.clone(), of_gpu: true, origin: field.origin, get }
+        Self {
+            column: field.column.clone(),
+            of_gpu: true,
+            origin: field.origin,
+            traits: field.traits.clone(),
+            is_label: false,
+            get,
+        }
     }
 
     pub(super) fn of_node(field: &'static fields::Field<Node>) -> Self {
         let get = Arc::new(|row: Row| field.value(row.node));
-        Self { column: field.column.clone(), of_gpu: false, origin: field.origin, get }
+        Self {
+            column: field.column.clone(),
+            of_gpu: false,
+            origin: field.origin,
+            traits: field.traits.clone(),
+            is_label: false,
+            get,
+        }
     }
 
-    /// The values that it can have, if they are few and fixed.
-    pub(super) fn choices(&self) -> Vec<String> {
-        let listed = |names: &[&str]| names.iter().map(|&name| name.to_owned()).collect();
-        match self.column.name.as_str() {
-            "health" => listed(&HEALTHS),
-            "state" => listed(&STATES),
-            "throttle" => listed(&THROTTLE_REASONS),
-            "sources" if self.of_gpu => listed(&["sysfs", "nvml", "opencl"]),
-            "failing_sources" => listed(&["sysfs", "nvml", "opencl", "kmsg"]),
-            "obstacles" => (1..)
-                .map_while(|number| Obstacle::try_from(number).ok())
-                .map(Obstacle::name)
-                .collect(),
-            _ => Vec::new(),
-        }
+    pub(crate) fn is_node_name(&self) -> bool {
+        self.column.value_type == ValueType::Host
     }
 }
 
-/// A record in JSON cannot have one name twice.
+/// Drops repeated fields, because a JSON object cannot have one name twice.
 pub(super) fn keep_distinct(fields: &mut Vec<Field>) {
     let mut seen = BTreeSet::new();
     fields.retain(|field| seen.insert(field.column.name.clone()));

@@ -4,26 +4,12 @@ use std::collections::HashMap;
 
 use gpuinv_model::{
     Column, Value,
-    fields::{GpuRow, NodeRow, Origin},
+    fields::{GpuRow, NodeRow, Replay},
 };
 use gpuinv_proto::v1::{Event, EventKind, GpuFacts, NodeFacts, Subject};
 
 use super::{Catalogue, Field, Filter, Row, reports::group_keys};
 use crate::state::{Fleet, Ledger, view::NodeView};
-
-/// The fields that rest on stale, busy and lease records.
-const FLEETING_FIELDS: [&str; 7] =
-    ["available", "obstacles", "leased", "leases", "busy", "stale", "gpus_available"];
-
-/// How much of the ledger's past some fields need. Most of it is jobs that come and go.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Detail {
-    /// What nodes have told of themselves and their GPUs.
-    Facts,
-    /// Also labels, findings and cordons.
-    Lasting,
-    Everything,
-}
 
 pub(crate) struct PastQuery {
     filter: Filter,
@@ -55,15 +41,16 @@ impl PastQuery {
         self.keys.iter().map(|field| field.column.clone()).collect()
     }
 
-    pub(crate) fn detail(&self) -> Detail {
-        let names =
+    /// How much of the ledger must be replayed for the filter and the keys.
+    pub(crate) fn detail(&self) -> Replay {
+        let uses =
             |sought: fn(&Field) -> bool| self.keys.iter().any(sought) || self.filter.names(sought);
-        if names(|field| FLEETING_FIELDS.contains(&field.column.name.as_str())) {
-            Detail::Everything
-        } else if names(|field| field.origin == Origin::Ledger || field.column.name == "labels") {
-            Detail::Lasting
+        if uses(|field| field.traits.replay == Replay::Everything) {
+            Replay::Everything
+        } else if uses(|field| field.traits.replay == Replay::Lasting) {
+            Replay::Lasting
         } else {
-            Detail::Facts
+            Replay::Facts
         }
     }
 

@@ -3,7 +3,7 @@
 use std::{cmp::Ordering, collections::HashSet, ops::RangeInclusive};
 
 use gpuinv_model::{
-    Column, PciAddress, Value, ValueType, hostlist,
+    Column, PciAddress, SortOrder, Value, ValueType, hostlist,
     text::{closest, version_order},
 };
 
@@ -60,7 +60,7 @@ impl Test {
             ValueType::Time => Err(format!("'{}' is a time; compare it with < or >", column.name)),
             ValueType::Version | ValueType::Address => Self::beyond(field, Ordering::Equal, text),
             // Racks and rows are numbered as nodes are.
-            _ if column.name.starts_with("label.")
+            _ if field.is_label
                 && lower.contains('[')
                 && let Ok(names) = hostlist::expand(&lower) =>
             {
@@ -109,7 +109,9 @@ impl Test {
                     )),
                 };
             }
-            ValueType::Text if name == "health" => chosen(field, text.to_lowercase())?.into(),
+            ValueType::Text if matches!(field.column.sort_order, SortOrder::Ranked(_)) => {
+                chosen(field, text.to_lowercase())?.into()
+            }
             ValueType::Host | ValueType::Unspecified => text.into(),
             _ => return Err(format!("'{name}' has no order; compare it with =, != or ~")),
         };
@@ -117,7 +119,8 @@ impl Test {
     }
 
     pub(super) fn containing(field: &Field, text: &str) -> Result<Self, String> {
-        let (name, lower, choices) = (&field.column.name, text.to_lowercase(), field.choices());
+        let (name, lower, choices) =
+            (&field.column.name, text.to_lowercase(), &field.traits.choices);
         match field.column.value_type {
             ValueType::Flag | ValueType::Number | ValueType::Bytes | ValueType::Time => {
                 Err(format!("~ looks for text, and '{name}' is none; compare it with =, < or >"))
@@ -162,7 +165,7 @@ impl Test {
 
 /// The text, unless the field can never have it.
 fn chosen(field: &Field, text: String) -> Result<String, String> {
-    let choices = field.choices();
+    let choices = &field.traits.choices;
     if choices.is_empty() || choices.contains(&text) {
         return Ok(text);
     }
