@@ -3,43 +3,49 @@
 use gpuinv_model::text::counted;
 use gpuinv_proto::v1::GpuState;
 
-use super::{Case, Symptom, peers};
+use super::{Context, Problem, peers};
 use crate::state::{derived::Derived, events::describe, record::Slot, view::NodeView};
 
-/// The last readings of a GPU that no longer answers would never be contradicted.
-fn current_vitals<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Derived> {
+/// A GPU's derived state, only while it answers. Otherwise its last readings would keep a finding open
+/// for ever.
+fn current_derived<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Derived> {
     node.derived(slot).filter(|_| slot.facts.state() == GpuState::Ok)
 }
 
-pub(super) fn missing(_: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn missing(_: Context, slot: &Slot) -> Option<Problem> {
     (slot.facts.state() == GpuState::Missing).then(|| {
         let evidence = format!("{} was here, and no source sees it now", describe(&slot.facts));
-        Symptom::new(slot.changed_ms, "a GPU is gone", evidence).each_time_anew()
+        Problem::new(slot.changed_ms, "a GPU is gone", evidence).per_occurrence()
     })
 }
 
-pub(super) fn unresponsive(_: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn unresponsive(_: Context, slot: &Slot) -> Option<Problem> {
     (slot.facts.state() == GpuState::Unresponsive).then(|| {
-        Symptom::new(slot.changed_ms, "a GPU does not answer its driver", slot.facts.state_reason())
+        Problem::new(slot.changed_ms, "a GPU does not answer its driver", slot.facts.state_reason())
     })
 }
 
-/// Many a built-in GPU has never had a driver, and needs none.
-pub(super) fn no_driver<'a>(Case { node, peers, .. }: Case<'a>, slot: &'a Slot) -> Option<Symptom> {
+/// Many built-in GPUs need no driver, so this requires evidence that the GPU should have one.
+pub(super) fn no_driver<'a>(
+    Context { node, peers, .. }: Context<'a>,
+    slot: &'a Slot,
+) -> Option<Problem> {
     let evidence = match slot.facts.state() {
         GpuState::NoDriver if slot.facts.uuid.is_some() || slot.facts.memory_bytes.is_some() => {
             "it has had one"
         }
         GpuState::NoDriver if peers::driver(node, slot).is_some() => "its neighbours have one",
-        GpuState::NoDriver => {
-            peers.group(node, slot)?.has_driver.norm_against(false).map(|_| "its peers have one")?
-        }
+        GpuState::NoDriver => peers
+            .group(node, slot)?
+            .has_driver
+            .majority_if_outlier(false)
+            .map(|_| "its peers have one")?,
         _ => return None,
     };
-    Some(Symptom::new(slot.changed_ms, "a GPU has no driver", evidence))
+    Some(Problem::new(slot.changed_ms, "a GPU has no driver", evidence))
 }
 
-pub(super) fn duplicate(Case { fleet, now_ms, .. }: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn duplicate(Context { fleet, now_ms, .. }: Context, slot: &Slot) -> Option<Problem> {
     let since_ms = match &fleet.ledger.card(slot.card)?.stays[..] {
         [_, .., last] => last.since_ms,
         _ => return None,
@@ -55,23 +61,23 @@ pub(super) fn duplicate(Case { fleet, now_ms, .. }: Case, slot: &Slot) -> Option
         .into_iter()
         .find(|other| other.node != slot.node && claims(other))?;
     let evidence = format!("{} reports {} too", other.place(), describe(&slot.facts));
-    claims(slot).then(|| Symptom::new(since_ms, "two nodes report one card", evidence))
+    claims(slot).then(|| Problem::new(since_ms, "two nodes report one card", evidence))
 }
 
 pub(super) fn vbios_differs<'a>(
-    Case { node, peers, .. }: Case<'a>,
+    Context { node, peers, .. }: Context<'a>,
     slot: &'a Slot,
-) -> Option<Symptom> {
+) -> Option<Problem> {
     let vbios = slot.facts.vbios.as_deref().filter(|_| slot.facts.state() != GpuState::Missing)?;
-    let norm = peers.group(node, slot)?.vbioses.norm_against(vbios)?;
-    Some(Symptom::new(
+    let norm = peers.group(node, slot)?.vbioses.majority_if_outlier(vbios)?;
+    Some(Problem::new(
         slot.changed_ms,
         format!("a GPU has VBIOS {vbios}"),
         format!("its peers have {norm}"),
     ))
 }
 
-/// What a value falls short of, and whose that is.
+/// The better value that was expected, and words for its source: the GPU's own past, or its peers.
 fn shortfall<T: Copy + PartialOrd>(
     value: T,
     own_best: T,
@@ -83,103 +89,111 @@ fn shortfall<T: Copy + PartialOrd>(
 }
 
 pub(super) fn narrow_link<'a>(
-    Case { node, peers, .. }: Case<'a>,
+    Context { node, peers, .. }: Context<'a>,
     slot: &'a Slot,
-) -> Option<Symptom> {
-    let level = current_vitals(node, slot)?.width;
-    // A link at the card's full width needs no comparing.
+) -> Option<Problem> {
+    let level = current_derived(node, slot)?.width;
+    // Skip the comparison with peers for a link at the card's full width.
     let width = level.steady.filter(|width| {
         Some(width.value) != slot.facts.pcie_max_width.map(i64::from) || width.value < level.best
     })?;
-    let norm = peers.place(node, slot).and_then(|place| place.widths.norm_against(width.value));
+    let norm =
+        peers.same_slot(node, slot).and_then(|votes| votes.widths.majority_if_outlier(width.value));
     let (better, whose) = shortfall(width.value, level.best, norm)?;
-    Some(Symptom::new(
+    Some(Problem::new(
         width.since_ms,
         format!("a PCIe link is x{}", width.value),
         format!("{whose} x{better}"),
     ))
 }
 
-pub(super) fn slow_link<'a>(Case { node, peers, .. }: Case<'a>, slot: &'a Slot) -> Option<Symptom> {
-    let (level, most) =
-        (current_vitals(node, slot)?.generation, slot.facts.pcie_max_gen.map(i64::from));
+pub(super) fn slow_link<'a>(
+    Context { node, peers, .. }: Context<'a>,
+    slot: &'a Slot,
+) -> Option<Problem> {
+    let (level, max_gen) =
+        (current_derived(node, slot)?.generation, slot.facts.pcie_max_gen.map(i64::from));
     let generation = level
         .steady
-        .filter(|generation| Some(generation.value) != most || generation.value < level.best)?;
-    let norm =
-        peers.place(node, slot).and_then(|place| place.generations.norm_against(generation.value));
-    // A slot may be older than its card, but none that holds a GPU is of the first generation.
-    let first_generation =
-        || most.filter(|&most| generation.value == 1 && most > 1).map(|most| (most, "it supports"));
+        .filter(|generation| Some(generation.value) != max_gen || generation.value < level.best)?;
+    let norm = peers
+        .same_slot(node, slot)
+        .and_then(|votes| votes.generations.majority_if_outlier(generation.value));
+    // A slot may be older than its card, but no slot that holds a GPU is Gen1.
+    let first_generation = || {
+        max_gen
+            .filter(|&max_gen| generation.value == 1 && max_gen > 1)
+            .map(|max_gen| (max_gen, "it supports"))
+    };
     let (better, whose) =
         shortfall(generation.value, level.best, norm).or_else(first_generation)?;
     let summary = format!("a PCIe link is Gen{} under load", generation.value);
-    Some(Symptom::new(generation.since_ms, summary, format!("{whose} Gen{better}")))
+    Some(Problem::new(generation.since_ms, summary, format!("{whose} Gen{better}")))
 }
 
 pub(super) fn links_down<'a>(
-    Case { node, peers, .. }: Case<'a>,
+    Context { node, peers, .. }: Context<'a>,
     slot: &'a Slot,
-) -> Option<Symptom> {
+) -> Option<Problem> {
     let links = peers::counted_links(slot)?;
-    let norm = peers.place(node, slot).and_then(|place| place.links.norm_against(links));
+    let norm = peers.same_slot(node, slot).and_then(|votes| votes.links.majority_if_outlier(links));
     let (better, whose) = shortfall(links, slot.most_links, norm)?;
     let kind = if slot.facts.vendor() == "amd" { "XGMI link" } else { "NVLink" };
-    Some(Symptom::new(
+    Some(Problem::new(
         slot.changed_ms,
         format!("a GPU has {} up", counted(links as usize, kind)),
         format!("{whose} {better}"),
     ))
 }
 
-pub(super) fn uncorrected_errors(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn uncorrected_errors(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
     let errors = node.derived(slot)?.uncorrected.filter(|errors| errors.value > 0)?;
     let evidence = format!("{} since the driver loaded", errors.value);
     Some(
-        Symptom::new(errors.since_ms, "a GPU has uncorrected memory errors", evidence)
-            .each_time_anew(),
+        Problem::new(errors.since_ms, "a GPU has uncorrected memory errors", evidence)
+            .per_occurrence(),
     )
 }
 
-pub(super) fn remap_pending(_: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn remap_pending(_: Context, slot: &Slot) -> Option<Problem> {
     let repair = slot.facts.memory_repair?;
     let evidence = match () {
         () if repair.remap_pending() => "a row remap is pending",
         () if repair.retirement_pending() => "a page retirement is pending",
         () => return None,
     };
-    Some(Symptom::new(slot.changed_ms, "a memory repair waits for a reset", evidence))
+    Some(Problem::new(slot.changed_ms, "a memory repair waits for a reset", evidence))
 }
 
-pub(super) fn remap_failed(_: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn remap_failed(_: Context, slot: &Slot) -> Option<Problem> {
     let evidence = || format!("{} has the failure flag set", describe(&slot.facts));
     slot.facts
         .memory_repair?
         .remap_failed()
-        .then(|| Symptom::new(slot.changed_ms, "a row remap has failed", evidence()))
+        .then(|| Problem::new(slot.changed_ms, "a row remap has failed", evidence()))
 }
 
-pub(super) fn recovery_needed(_: Case, slot: &Slot) -> Option<Symptom> {
+pub(super) fn recovery_needed(_: Context, slot: &Slot) -> Option<Problem> {
     let action = slot.facts.recovery_action.as_deref().filter(|&action| action != "none")?;
-    Some(Symptom::new(
+    Some(Problem::new(
         slot.changed_ms,
         format!("the driver asks for: {}", action.replace('_', " ")),
         "its recovery action says so",
     ))
 }
 
-pub(super) fn thermal_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
-    let since_ms = current_vitals(node, slot)?.thermal.since_ms()?;
-    Some(Symptom::new(
+pub(super) fn thermal_slowdown(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let since_ms = current_derived(node, slot)?.thermal.since_ms()?;
+    Some(Problem::new(
         since_ms,
         "a GPU is slowed by heat",
         "its clocks have been held down for over a minute",
     ))
 }
 
-pub(super) fn hardware_slowdown(Case { node, .. }: Case, slot: &Slot) -> Option<Symptom> {
-    let since_ms = current_vitals(node, slot)?.slowdown.since_ms()?;
-    Some(Symptom::new(
+pub(super) fn hardware_slowdown(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let since_ms = current_derived(node, slot)?.slowdown.since_ms()?;
+    Some(Problem::new(
         since_ms,
         "a GPU is slowed by its hardware",
         "a slowdown or power brake has been on for over a minute",

@@ -1,10 +1,10 @@
-//! The course of a finding: it opens, changes, and closes, without flapping.
+//! Opens, updates and closes findings, and damps those that flap.
 
 use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{Event, EventKind, Finding, Health, Muting};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Found, rules::Check};
+use super::{Detection, Subject};
 use crate::state::{
     Draft, events,
     record::{FindingRecord, Record},
@@ -12,49 +12,61 @@ use crate::state::{
 };
 
 /// A finding that comes back within this long of closing is flapping.
-const REMEMBERED: i64 = 10 * MINUTE;
+const FLAP_WINDOW: i64 = 10 * MINUTE;
 /// A flapping finding closes only when its cause has been gone for this long.
-const CALM: i64 = 2 * MINUTE;
+const MIN_QUIET_TIME: i64 = 2 * MINUTE;
 
-pub(super) fn follow(draft: &mut Draft, node: NodeView, found: Vec<Found>) {
-    let found: Vec<_> = found.into_iter().map(|found| record(node, found)).collect();
+/// Brings a node's findings into line with what the rules have just detected.
+pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detection>) {
+    let found: Vec<_> = detections
+        .into_iter()
+        .map(|detection| (detection.rule, to_record(node, detection)))
+        .collect();
     let known = &node.state.findings;
-    for old in known.iter().filter(|old| found.iter().all(|new| new.identity() != old.identity())) {
-        cause_is_gone(draft, node, old);
-    }
-    for new in found {
-        let old = known.iter().find(|old| old.identity() == new.identity());
-        // All that is known of a stale node is old, so only what is grave is worth raising.
-        let minor = new.finding.severity() == Health::Warning && new.finding.rule != "node_stale";
-        if !(node.state.stale && minor) {
-            cause_is_there(draft, node, old.map(|old| &**old), new);
+    for old in known {
+        if found.iter().all(|(_, new)| new.identity() != old.identity()) {
+            close_or_forget(draft, node, old);
         }
+    }
+    for (rule, new) in found {
+        // A stale node's data is old, so only its critical findings are opened or updated.
+        let is_warning = new.finding.severity() == Health::Warning;
+        if node.state.stale && is_warning && !rule.flags.warns_while_stale {
+            continue;
+        }
+        let old = known.iter().find(|old| old.identity() == new.identity());
+        open_or_update(draft, node, old.map(|old| &**old), new);
     }
 }
 
-fn record(node: NodeView, (rule, slot, symptom): Found) -> FindingRecord {
+fn to_record(node: NodeView, Detection { rule, subject, problem }: Detection) -> FindingRecord {
+    let (pci, card_id) = match subject {
+        Subject::Node => (None, None),
+        Subject::Gpu(slot) => (slot.facts.pci.clone(), Some(slot.card)),
+        Subject::Switch { pci } => (Some(pci), None),
+    };
     FindingRecord {
         finding: Finding {
             node: node.name.to_owned(),
-            pci: slot.map_or(symptom.pci, |slot| slot.facts.pci.clone()),
-            card_id: slot.map(|slot| slot.card),
+            pci,
+            card_id,
             rule: rule.name.to_owned(),
-            severity: symptom.severity.unwrap_or(rule.severity).into(),
-            since_ms: symptom.since_ms,
-            summary: symptom.summary,
-            evidence: symptom.evidence,
-            action: symptom.action.unwrap_or(rule.action).to_owned(),
+            severity: problem.severity.unwrap_or(rule.severity).into(),
+            since_ms: problem.since_ms,
+            summary: problem.summary,
+            evidence: problem.evidence,
+            action: problem.action.unwrap_or(rule.action).to_owned(),
             muting: Muting::Unspecified.into(),
         },
-        detail: symptom.detail,
-        fingerprint: xxh3_64(symptom.fingerprint.as_bytes()),
-        latest_ms: symptom.latest_ms,
-        affects_gpus: matches!(rule.check, Check::NodeAndItsGpus(_)),
+        detail: problem.detail,
+        fingerprint: xxh3_64(problem.fingerprint.as_bytes()),
+        latest_ms: problem.latest_ms,
+        affects_gpus: rule.flags.affects_gpus,
         ..FindingRecord::default()
     }
 }
 
-fn cause_is_there(
+fn open_or_update(
     draft: &mut Draft,
     node: NodeView,
     old: Option<&FindingRecord>,
@@ -79,30 +91,32 @@ fn cause_is_there(
     if old == Some(&new) {
         return;
     }
-    let was_told = open.is_some_and(|old| {
+    let was_announced = open.is_some_and(|old| {
         old.finding.severity >= new.finding.severity && old.suppressed == new.suppressed
     });
-    if new.counts() && !was_told {
+    if new.counts() && !was_announced {
         draft.emit(event(EventKind::FindingOpened, node, &new, observed_ms));
     }
     draft.put(observed_ms, Record::Finding(new));
 }
 
-fn cause_is_gone(draft: &mut Draft, node: NodeView, old: &FindingRecord) {
+/// Handles a finding whose cause is gone. A closed record is kept for `FLAP_WINDOW`, to detect flapping.
+fn close_or_forget(draft: &mut Draft, node: NodeView, old: &FindingRecord) {
     let now_ms = draft.now_ms;
     let card_has_left = old.finding.card_id.is_some_and(|card| node.state.slot_of(card).is_none());
     if node.state.stale && !old.closed && !card_has_left {
         return;
     }
     let gone_ms = old.gone_ms.unwrap_or(now_ms);
-    let closed = old.closed || !old.flapping || card_has_left || (now_ms - gone_ms).abs() >= CALM;
+    let closed =
+        old.closed || !old.flapping || card_has_left || (now_ms - gone_ms).abs() >= MIN_QUIET_TIME;
     if closed && old.counts() {
         draft.emit(event(EventKind::FindingClosed, node, old, now_ms));
     }
     let forgotten = match old.finding.muting() {
         Muting::Accepted => false,
         Muting::Cleared => true,
-        _ => closed && (now_ms - gone_ms).abs() >= REMEMBERED,
+        _ => closed && (now_ms - gone_ms).abs() >= FLAP_WINDOW,
     };
     let new = FindingRecord { gone_ms: Some(gone_ms), closed, ..old.clone() };
     if forgotten || card_has_left {
@@ -119,7 +133,8 @@ pub(crate) fn event(
     time_ms: i64,
 ) -> Event {
     let mut finding = record.finding.clone();
-    // Whoever was told that it opened must be told that it is over, cordon or not.
+    // Mute by `suppressed`, not by the present cordon: if a finding's opening was announced, its
+    // closing must be too.
     if record.suppressed {
         finding.set_muting(Muting::Cordoned);
     }

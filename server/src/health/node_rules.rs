@@ -6,17 +6,17 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{SourceReport, SourceStatus};
 
-use super::{Case, Symptom, peers};
+use super::{Context, Problem, peers};
 use crate::{clock::describe_lead, state::record::Slot};
 
-/// Beyond this, Kerberos and Munge begin to complain, and logs cannot be lined up.
+/// With a larger clock skew, Kerberos and Munge begin to fail, and nodes' logs cannot be compared.
 pub(crate) const MAX_SKEW_S: u64 = 30;
 
-pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
+pub(super) fn few_gpus(Context { node, peers, .. }: Context) -> Option<Problem> {
     let state = node.state;
-    // Missing GPUs count, for they are findings of their own.
+    // Missing GPUs count as present here, because `gpu_missing` reports them.
     let lacking = |since_ms, count, wanted, evidence: String| {
-        Symptom::new(since_ms, format!("has {} of {wanted}", counted(count, "GPU")), evidence)
+        Problem::new(since_ms, format!("has {} of {wanted}", counted(count, "GPU")), evidence)
     };
     if let Some(declared) = state.declaration.as_ref().filter(|declared| declared.gpus.is_some()) {
         let (count, wanted) =
@@ -26,12 +26,12 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
             lacking(since_ms, count, wanted, format!("it was declared to have {wanted}"))
         });
     }
-    peers::one_of_each(node).find_map(|first| {
+    peers::first_of_each_model(node).find_map(|first| {
         let count = peers::alike(node, first).count();
         let norm = peers
             .group(node, first)?
             .gpu_counts
-            .norm_against(count)
+            .majority_if_outlier(count)
             .filter(|&norm| count < norm)?;
         Some(lacking(
             state.changed_ms,
@@ -42,12 +42,12 @@ pub(super) fn few_gpus(Case { node, peers, .. }: Case) -> Option<Symptom> {
     })
 }
 
-pub(super) fn stale(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
+pub(super) fn stale(Context { node, now_ms, .. }: Context) -> Option<Problem> {
     (node.state.stale && !node.state.excused).then(|| {
         let evidence = node
             .last_seen_ms()
             .map(|last_ms| format!("its last tick was at {}", time::rfc3339(last_ms)));
-        Symptom::new(
+        Problem::new(
             node.stale_since_ms().unwrap_or(now_ms).min(now_ms),
             "has stopped reporting",
             evidence.unwrap_or_default(),
@@ -55,31 +55,31 @@ pub(super) fn stale(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
     })
 }
 
-pub(super) fn absent(Case { node, .. }: Case) -> Option<Symptom> {
+pub(super) fn absent(Context { node, .. }: Context) -> Option<Problem> {
     let declared = node.state.declaration.as_ref().filter(|_| !node.state.joined)?;
-    Some(Symptom::new(
+    Some(Problem::new(
         declared.since_ms,
         "has never joined",
         "it was declared, and no agent has reported under its name",
     ))
 }
 
-pub(super) fn failing_sources(Case { node, .. }: Case) -> Vec<Symptom> {
-    let symptom = |report: &SourceReport| {
+pub(super) fn failing_sources(Context { node, .. }: Context) -> Vec<Problem> {
+    let problem = |report: &SourceReport| {
         matches!(report.status(), SourceStatus::Failed | SourceStatus::TimedOut).then(|| {
             let name = report.source().name();
-            let symptom = Symptom::new(
+            let problem = Problem::new(
                 node.state.changed_ms,
                 format!("its {name} source does not answer"),
                 report.reason(),
             );
-            Symptom { detail: name, ..symptom }
+            Problem { detail: name, ..problem }
         })
     };
-    node.state.facts.sources.iter().filter_map(symptom).collect()
+    node.state.facts.sources.iter().filter_map(problem).collect()
 }
 
-pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
+pub(super) fn clock_skew(Context { node, now_ms, .. }: Context) -> Option<Problem> {
     let skew_s = node
         .live?
         .status
@@ -87,22 +87,22 @@ pub(super) fn clock_skew(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
         .clock_skew_s
         .filter(|skew_s| skew_s.unsigned_abs() > MAX_SKEW_S)?;
     let lead = describe_lead(skew_s.saturating_mul(SECOND));
-    Some(Symptom::new(now_ms, "its clock is wrong", format!("it is {lead} the server's")))
+    Some(Problem::new(now_ms, "its clock is wrong", format!("it is {lead} the server's")))
 }
 
-pub(super) fn spool_failing(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
+pub(super) fn spool_failing(Context { node, now_ms, .. }: Context) -> Option<Problem> {
     let problem = node.live?.status.as_ref()?.spool_problem.as_ref()?;
-    Some(Symptom::new(now_ms, "its agent cannot write or read its spool", problem))
+    Some(Problem::new(now_ms, "its agent cannot write or read its spool", problem))
 }
 
-pub(super) fn truncated(Case { node, now_ms, .. }: Case) -> Option<Symptom> {
+pub(super) fn truncated(Context { node, now_ms, .. }: Context) -> Option<Problem> {
     let omissions = &node.live?.status.as_ref()?.omissions;
     let evidence = format!("left out: {}", omissions.join(", "));
     (!omissions.is_empty())
-        .then(|| Symptom::new(now_ms, "has more than its agent can report", evidence))
+        .then(|| Problem::new(now_ms, "has more than its agent can report", evidence))
 }
 
-pub(super) fn name_conflict(Case { node, fresh_names, now_ms, .. }: Case) -> Option<Symptom> {
+pub(super) fn name_conflict(Context { node, fresh_names, now_ms, .. }: Context) -> Option<Problem> {
     let (since_ms, evidence) = match node.live?.confirmed_rival(now_ms) {
         Some(rival) => (
             rival.since_ms,
@@ -113,14 +113,14 @@ pub(super) fn name_conflict(Case { node, fresh_names, now_ms, .. }: Case) -> Opt
             format!("{} reports too", fresh_names.twin(node.name).filter(|_| !node.stale)?),
         ),
     };
-    Some(Symptom::new(since_ms, "two machines have this name", evidence))
+    Some(Problem::new(since_ms, "two machines have this name", evidence))
 }
 
-pub(super) fn driver_differs<'a>(Case { node, peers, .. }: Case<'a>) -> Option<Symptom> {
-    peers::one_of_each(node).find_map(|first: &'a Slot| {
+pub(super) fn driver_differs<'a>(Context { node, peers, .. }: Context<'a>) -> Option<Problem> {
+    peers::first_of_each_model(node).find_map(|first: &'a Slot| {
         let driver = peers::driver(node, first)?;
-        let norm = peers.group(node, first)?.drivers.norm_against(driver)?;
-        Some(Symptom::new(
+        let norm = peers.group(node, first)?.drivers.majority_if_outlier(driver)?;
+        Some(Problem::new(
             first.changed_ms,
             format!("runs driver {driver}"),
             format!("its peers run {norm}"),

@@ -4,7 +4,7 @@ use gpuinv_model::text::{did_you_mean, truncate};
 use gpuinv_proto::v1::Health;
 
 use super::{
-    Case, Symptom, gpu_rules as gpu, node_rules as node,
+    Context, Problem, Subject, gpu_rules as gpu, node_rules as node,
     server_rules::{SERVER_CLOCK, SERVER_UNWRITABLE},
     xids,
 };
@@ -12,41 +12,82 @@ use crate::state::record::Slot;
 
 pub(crate) struct Rule {
     pub name: &'static str,
-    /// Unspecified if each symptom has its own.
+    /// `Unspecified` if each problem has its own severity.
     pub(super) severity: Health,
     pub(super) check: Check,
-    /// Its evidence lies in the past, so a finding can be cleared without being found again at once.
-    pub clearable: bool,
-    /// For the manual.
+    pub flags: Flags,
+    /// The rule's description in the manual.
     #[cfg(test)]
     pub(super) found_when: &'static str,
     pub(super) action: &'static str,
 }
 
-#[derive(Clone, Copy)]
-pub(super) enum Check {
-    Node(fn(Case) -> Vec<Symptom>),
-    /// Its findings count against the health of each of the node's GPUs.
-    NodeAndItsGpus(fn(Case) -> Vec<Symptom>),
-    Gpu(fn(Case, &Slot) -> Vec<Symptom>),
+/// A rule's row lists those that are true.
+pub(crate) struct Flags {
+    /// The evidence lies in the past, so a finding can be cleared without being found again at once.
+    pub clearable: bool,
+    /// A finding on a node or a switch counts against the health of each of the node's GPUs.
+    pub(super) affects_gpus: bool,
+    /// Warnings open on a stale node too. Other rules' warnings would rest on old data.
+    pub(super) warns_while_stale: bool,
 }
 
-/// A function may give an `Option` or a `Vec`.
+impl Flags {
+    const NONE: Self = Self { clearable: false, affects_gpus: false, warns_while_stale: false };
+}
+
+/// What a rule's findings are about, and the function that finds them. Each variant has its
+/// counterpart in [`Subject`].
+#[derive(Clone, Copy)]
+pub(super) enum Check {
+    Node(fn(Context) -> Vec<Problem>),
+    /// Runs once for each of the node's GPUs.
+    Gpu(fn(Context, &Slot) -> Vec<Problem>),
+    /// Runs once for the node, and gives each problem with its switch's PCI address.
+    Switch(fn(Context) -> Vec<(String, Problem)>),
+}
+
+impl Check {
+    pub(super) fn run<'a>(self, context: Context<'a>, mut found: impl FnMut(Subject<'a>, Problem)) {
+        match self {
+            Self::Node(check) => {
+                for problem in check(context) {
+                    found(Subject::Node, problem);
+                }
+            }
+            Self::Gpu(check) => {
+                for slot in context.node.slots() {
+                    for problem in check(context, slot) {
+                        found(Subject::Gpu(slot), problem);
+                    }
+                }
+            }
+            Self::Switch(check) => {
+                for (pci, problem) in check(context) {
+                    found(Subject::Switch { pci }, problem);
+                }
+            }
+        }
+    }
+}
+
+/// Builds rules from rows of `"name": Severity, Check(function) flags, "found when", "action";`.
+/// The function may return an `Option` or a `Vec`.
 macro_rules! rules {
-    ($($name:literal: $severity:ident, $scope:ident($function:path) $($clearable:ident)?,
+    ($($name:literal: $severity:ident, $subject:ident($function:path) $($flag:ident)*,
        $found_when:literal, $action:literal;)*) => {
         &[$(Rule {
             name: $name,
             severity: Health::$severity,
-            check: rules!(@check $scope $function),
-            clearable: !stringify!($($clearable)?).is_empty(),
+            check: rules!(@check $subject $function),
+            flags: Flags { $($flag: true,)* ..Flags::NONE },
             #[cfg(test)]
             found_when: $found_when,
             action: $action,
         }),*]
     };
-    (@check Gpu $function:path) => { Check::Gpu(|case, slot| Vec::from_iter($function(case, slot))) };
-    (@check $scope:ident $function:path) => { Check::$scope(|case| Vec::from_iter($function(case))) };
+    (@check Gpu $function:path) => { Check::Gpu(|context, slot| Vec::from_iter($function(context, slot))) };
+    (@check $subject:ident $function:path) => { Check::$subject(|context| Vec::from_iter($function(context))) };
 }
 
 pub(super) const RULES: &[Rule] = rules! {
@@ -65,13 +106,13 @@ pub(super) const RULES: &[Rule] = rules! {
     "few_gpus": Critical, Node(node::few_gpus),
         "A node has fewer GPUs than `gpuinv expect` declared, or else than its peers. Its other GPUs stay available",
         "Compare `lspci` with a peer's. If the node is meant to have fewer, say so with `gpuinv expect`.";
-    "node_stale": Warning, NodeAndItsGpus(node::stale),
+    "node_stale": Warning, Node(node::stale) affects_gpus warns_while_stale,
         "A node has missed three ticks, and at least 3 s. Its GPUs are not available",
         "Check that the node is up and that its agent reaches the server. If it is gone, `gpuinv retire` it.";
     "node_absent": Warning, Node(node::absent),
         "A declared node has never joined",
         "Start the agent on it, under this name. If there is no such node, `gpuinv retire` it.";
-    "source_failing": Warning, NodeAndItsGpus(node::failing_sources),
+    "source_failing": Warning, Node(node::failing_sources) affects_gpus,
         "sysfs, NVML, OpenCL or the kernel log failed or timed out",
         "Run `gpuinv-agent scan` on the node, and repair or reload the driver.";
     "clock_skew": Warning, Node(node::clock_skew),
@@ -86,7 +127,7 @@ pub(super) const RULES: &[Rule] = rules! {
     "name_conflict": Warning, Node(node::name_conflict),
         "A second machine is refused the node's name, or reports under it in another case",
         "Give one of the two agents another --name.";
-    "driver_differs": Warning, NodeAndItsGpus(node::driver_differs),
+    "driver_differs": Warning, Node(node::driver_differs) affects_gpus,
         "A node's driver is not its peers'",
         "Install the driver that its peers have.";
     "vbios_differs": Warning, Gpu(gpu::vbios_differs),
@@ -122,7 +163,7 @@ pub(super) const RULES: &[Rule] = rules! {
     "xid": Unspecified, Gpu(xids::on_gpu) clearable,
         "The driver logged an Xid in this boot",
         "Look the code up in NVIDIA's Xid catalog.";
-    "sxid": Critical, NodeAndItsGpus(xids::on_switches) clearable,
+    "sxid": Critical, Switch(xids::on_switches) affects_gpus clearable,
         "An NVSwitch logged a fatal SXid in this boot. It counts against all the node's GPUs",
         "Drain the node, then reset all its GPUs and switches, or reboot.";
 };
@@ -133,6 +174,7 @@ impl Rule {
     }
 }
 
+/// Refuses a rule name that does not exist, and suggests the nearest one.
 pub(crate) fn check_names(names: &[String]) -> Result<(), String> {
     let known: Vec<_> =
         RULES.iter().map(|rule| rule.name).chain([SERVER_UNWRITABLE, SERVER_CLOCK]).collect();

@@ -1,4 +1,5 @@
-//! Findings about the server that answers. They name no node, and are not in the ledger, which it may be unable to write.
+//! Findings about this server itself. They name no node, and are not kept in the ledger, because the
+//! server may be unable to write it.
 
 use gpuinv_model::text::counted;
 use gpuinv_proto::v1::{Finding, Health};
@@ -12,19 +13,19 @@ pub(super) const SERVER_UNWRITABLE: &str = "server_unwritable";
 pub(super) const SERVER_CLOCK: &str = "server_clock";
 
 pub(crate) fn server_findings(
-    trouble: Option<WriteFailure>,
+    failure: Option<WriteFailure>,
     clock: Option<WrongClock>,
 ) -> Vec<Finding> {
-    trouble.map(unwritable).into_iter().chain(clock.map(wrong_clock)).collect()
+    failure.map(unwritable).into_iter().chain(clock.map(wrong_clock)).collect()
 }
 
-fn unwritable(trouble: WriteFailure) -> Finding {
+fn unwritable(failure: WriteFailure) -> Finding {
     Finding {
         rule: SERVER_UNWRITABLE.to_owned(),
         severity: Health::Critical.into(),
-        since_ms: trouble.since_ms,
+        since_ms: failure.since_ms,
         summary: "cannot write to its database".to_owned(),
-        evidence: trouble.cause,
+        evidence: failure.cause,
         action: "Free disk space, or repair the database. Until then agents keep their data, and other findings are old.".to_owned(),
         ..Finding::default()
     }

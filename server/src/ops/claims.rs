@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use gpuinv_proto::v1::{Selection, Subject};
 
-use super::choose;
+use super::select;
 use crate::{
     error::RequestError,
     placement::{self, Reserved},
     state::{Draft, Ledger, record::Hold},
 };
 
-/// Whoever names GPUs has chosen them already, so no obstacle but a lease stands in the way.
+/// The caller has already chosen these GPUs, so only a lease or a reservation blocks the claim.
 pub(super) fn claim(
     draft: &Draft,
     targets: &[String],
@@ -26,7 +26,7 @@ pub(super) fn claim(
     Ok(holds)
 }
 
-/// The holds are sorted.
+/// The holds that the targets name, sorted.
 pub(super) fn resolve(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, RequestError> {
     let ledger = draft.ledger();
     let mig_devices = mig_devices(ledger, targets);
@@ -38,12 +38,12 @@ pub(super) fn resolve(draft: &Draft, targets: &[String]) -> Result<Vec<Hold>, Re
         }
     }
     if !others.is_empty() {
-        let chosen = choose(
+        let selected = select(
             draft,
             Some(Selection { targets: others, ..Selection::default() }),
             Subject::Gpus,
         )?;
-        let gpus = chosen.gpus(draft.fleet(), draft.now_ms);
+        let gpus = selected.gpus(draft.fleet(), draft.now_ms);
         holds.extend(gpus.map(|(_, slot)| Hold {
             node: slot.node.clone(),
             card: slot.card,
@@ -81,7 +81,7 @@ fn locate(ledger: &Ledger, hold: &Hold) -> String {
     slot.map(|slot| slot.place()).unwrap_or_default()
 }
 
-/// By UUID in lower case. The fleet is searched only if a target looks like one.
+/// The fleet's MIG devices by lower-case UUID. Empty, to save the search, if no target looks like such a UUID.
 fn mig_devices(ledger: &Ledger, targets: &[String]) -> HashMap<String, Hold> {
     let mut devices = HashMap::new();
     if targets.iter().any(|target| target.trim().to_ascii_lowercase().starts_with("mig-")) {

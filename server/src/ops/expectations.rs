@@ -1,4 +1,4 @@
-//! Nodes that are expected.
+//! Declares which nodes should exist, and with how many GPUs.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{Changed, Event, EventKind, ExpectRequest};
 
-use super::{by, carry_out, check_texts};
+use super::{check_texts, with_author, write_revision};
 use crate::{
     error::RequestError,
     query::LazyNames,
@@ -41,7 +41,7 @@ pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Change
         names.insert(known.resolve(name)?.unwrap_or(name).to_owned());
     }
     let now_ms = draft.now_ms;
-    Ok(carry_out(draft, |draft, changed| {
+    Ok(write_revision(draft, |draft, changed| {
         for name in names {
             let old = draft.ledger().node(&name).and_then(|node| node.declaration.clone());
             let has_vacancies = old.as_ref().is_some_and(|old| old.vacancies > 0);
@@ -68,7 +68,10 @@ pub(crate) fn expect(draft: &mut Draft, request: ExpectRequest) -> Result<Change
             );
             let [old, new] = [old.flatten(), request.gpus_per_node]
                 .map(|gpus| gpus.map(|gpus| gpus.to_string()));
-            draft.emit(by(&request.author, Event { old_value: old, new_value: new, ..event }));
+            draft.emit(with_author(
+                &request.author,
+                Event { old_value: old, new_value: new, ..event },
+            ));
             changed.nodes.push(name);
         }
     }))

@@ -1,4 +1,4 @@
-//! When leases end by themselves.
+//! Ends leases that were not renewed in time.
 
 use gpuinv_model::time::MINUTE;
 
@@ -22,7 +22,7 @@ pub(crate) fn expire(draft: &mut Draft) {
     over.into_iter().for_each(|lease| end(draft, lease, "expired", ""));
 }
 
-/// `None` once the lease has ended.
+/// Writes a lease's new expiry to the journal. `expires_ms` is `None` once the lease has ended.
 pub(super) fn log_expiry(draft: &mut Draft, lease: &Lease, expires_ms: Option<i64>) {
     if let Some(first) = lease.holds.first() {
         let clock_lead_ms = draft.clock_lead_ms();

@@ -9,8 +9,8 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{Changed, Event, LabelRequest, Selection, Subject};
 
 use super::{
-    by, carry_out, check_texts, choose, choose_now, expectations::declaration,
-    retirement::last_slot,
+    check_texts, expectations::declaration, retirement::last_slot, select, select_any, with_author,
+    write_revision,
 };
 use crate::{
     error::RequestError,
@@ -62,7 +62,7 @@ pub(crate) fn label(draft: &mut Draft, request: LabelRequest) -> Result<Changed,
             card_labels.insert(card, labels);
         }
     }
-    Ok(carry_out(draft, |draft, changed| {
+    Ok(write_revision(draft, |draft, changed| {
         for declared in declarations {
             changed.nodes.push(declared.node.clone());
             put_declaration(draft, declared, &request.author);
@@ -80,26 +80,26 @@ fn nodes_and_cards(
 ) -> Result<(Vec<String>, BTreeSet<u64>), RequestError> {
     let targets =
         selection.clone().map(|selection| Selection { filter: String::new(), ..selection });
-    let (chosen, named) =
-        (choose(draft, selection, Subject::Nodes)?, choose_now(draft, targets, Subject::Nodes)?);
+    let (selected, named) =
+        (select(draft, selection, Subject::Nodes)?, select_any(draft, targets, Subject::Nodes)?);
     let is_whole = |node: &str| named.part(node).is_some_and(|part| part.whole);
     let mut nodes = Vec::new();
     let mut cards = BTreeSet::new();
-    for (node, slots) in chosen.nodes(draft.fleet(), draft.now_ms) {
+    for (node, slots) in selected.nodes(draft.fleet(), draft.now_ms) {
         if is_whole(node.name) {
             nodes.push(node.name.to_owned());
         } else {
             cards.extend(slots.iter().map(|slot| slot.card));
         }
     }
-    // These may be in no slot.
+    // Add the cards that were named directly, which may be in no slot.
     cards.extend(
-        chosen.parts().filter(|(node, _)| !is_whole(node)).flat_map(|(_, part)| &part.cards),
+        selected.parts().filter(|(node, _)| !is_whole(node)).flat_map(|(_, part)| &part.cards),
     );
     Ok((nodes, cards))
 }
 
-/// The error is a key that cannot be removed, because it comes from `inherited`.
+/// Applies the request to `old`. The error is a key that cannot be removed, because it comes from `inherited`.
 fn edit<'a>(
     old: &Labels,
     request: &'a LabelRequest,
@@ -133,7 +133,7 @@ fn put_declaration(draft: &mut Draft, declared: Declaration, author: &str) {
     let old = labels(draft);
     draft.put(draft.now_ms, Record::Declaration(declared));
     for event in events::of_labels(&node, draft.now_ms, &old, &labels(draft)) {
-        draft.emit(by(author, event));
+        draft.emit(with_author(author, event));
     }
 }
 
@@ -144,7 +144,7 @@ fn put_card_labels(draft: &mut Draft, new: CardLabels, author: &str, changed: &m
             let of_card =
                 events::gpu_event(event.kind(), &slot, event.time_ms, event.summary.clone());
             let (field, old_value, new_value) = (event.field, event.old_value, event.new_value);
-            draft.emit(by(author, Event { field, old_value, new_value, ..of_card }));
+            draft.emit(with_author(author, Event { field, old_value, new_value, ..of_card }));
         }
         let is_fitted = !draft.ledger().slots_of(new.card).is_empty();
         changed.gpus.push(if is_fitted { slot.place() } else { events::describe(&slot.facts) });

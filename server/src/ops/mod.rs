@@ -1,6 +1,6 @@
-//! What administrators and schedulers can have written to the ledger. Nothing here does I/O.
+//! The operations by which administrators and schedulers change the ledger. Nothing here does I/O.
 //!
-//! An order checks all that can refuse it before it writes anything, and takes one revision.
+//! An operation validates its whole request before it writes anything, and writes one revision.
 
 mod claims;
 pub(crate) mod cordons;
@@ -19,21 +19,22 @@ use gpuinv_proto::v1::{Changed, Event, Selection, Subject};
 
 use crate::{error::RequestError, query::Selected, state::Draft};
 
-/// An order never falls on the whole fleet for want of a target.
-fn choose(
+/// Resolves a selection. An empty one is refused, so that a forgotten target never changes the whole fleet.
+fn select(
     draft: &Draft,
     selection: Option<Selection>,
     subject: Subject,
 ) -> Result<Selected, RequestError> {
-    let chosen = choose_now(draft, selection, subject)?;
-    match (chosen.everything, chosen.parts().count()) {
+    let selected = select_any(draft, selection, subject)?;
+    match (selected.everything, selected.parts().count()) {
         (true, _) => Err(RequestError::Invalid("name a target, or give a filter".to_owned())),
         (false, 0) => Err(RequestError::NotFound("nothing matches the filter".to_owned())),
-        (false, _) => Ok(chosen),
+        (false, _) => Ok(selected),
     }
 }
 
-fn choose_now(
+/// Resolves a selection that may cover the whole fleet, or nothing.
+fn select_any(
     draft: &Draft,
     selection: Option<Selection>,
     subject: Subject,
@@ -54,7 +55,7 @@ fn check_texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), Re
     }
 }
 
-fn by(author: &str, event: Event) -> Event {
+fn with_author(author: &str, event: Event) -> Event {
     Event { author: Some(author.to_owned()).filter(|author| !author.is_empty()), ..event }
 }
 
@@ -62,8 +63,8 @@ fn with_reason(what: &str, reason: &str) -> String {
     if reason.is_empty() { what.to_owned() } else { format!("{what}: {reason}") }
 }
 
-/// Runs an order's writes under one revision, and says what they changed.
-fn carry_out(draft: &mut Draft, write: impl FnOnce(&mut Draft, &mut Changed)) -> Changed {
+/// Runs an operation's writes under one revision, and returns what they changed.
+fn write_revision(draft: &mut Draft, write: impl FnOnce(&mut Draft, &mut Changed)) -> Changed {
     let mut changed = Changed::default();
     draft.revise(|draft| write(draft, &mut changed));
     Changed { revision: draft.ledger().revision, ..changed }

@@ -1,4 +1,4 @@
-//! Carries what is known of a node over to its new name.
+//! Moves a node's records to its new name.
 
 use gpuinv_model::{
     limits::check_node_name,
@@ -7,7 +7,9 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{Changed, Event, EventKind, GpuState, RenameRequest};
 
-use super::{by, carry_out, check_texts, expectations::declaration, retirement::remove_node};
+use super::{
+    check_texts, expectations::declaration, retirement::remove_node, with_author, write_revision,
+};
 use crate::{
     error::RequestError,
     ingest::location,
@@ -49,7 +51,7 @@ pub(crate) fn rename(draft: &mut Draft, request: RenameRequest) -> Result<Change
             node.name
         )));
     }
-    Ok(carry_out(draft, |draft, changed| {
+    Ok(write_revision(draft, |draft, changed| {
         move_node(draft, node, new, &request.author);
         changed.nodes.push(new.to_owned());
     }))
@@ -90,7 +92,7 @@ pub(crate) fn adopt_declarations(draft: &mut Draft) {
     }
 }
 
-/// What the new name has already goes first.
+/// Moves a node's records to `new`. Where `new` has a declaration, cordon or slot of its own, that wins.
 fn move_node(draft: &mut Draft, node: NodeView, new: &str, author: &str) {
     let (now_ms, before) = (draft.now_ms, draft.ledger().clone());
     let existing = before.node(new).cloned().unwrap_or_default();
@@ -137,5 +139,5 @@ fn move_node(draft: &mut Draft, node: NodeView, new: &str, author: &str) {
             format!("name: {} -> {new}", node.name),
         )
     };
-    draft.emit(by(author, event));
+    draft.emit(with_author(author, event));
 }

@@ -2,7 +2,7 @@
 
 use gpuinv_proto::v1::{EventKind, Muting, Resolution, ResolveRequest, ResolveResponse, Subject};
 
-use super::{by, check_texts, choose_now, with_reason};
+use super::{check_texts, select_any, with_author, with_reason};
 use crate::{
     error::RequestError,
     health::{self, Rule},
@@ -24,15 +24,15 @@ pub(crate) fn resolve(
         }
     };
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
-    let chosen = choose_now(draft, request.selection, Subject::Gpus)?;
-    if chosen.everything && request.rules.is_empty() {
+    let selected = select_any(draft, request.selection, Subject::Gpus)?;
+    if selected.everything && request.rules.is_empty() {
         return Err(RequestError::Invalid("name a target or a rule, or give a filter".to_owned()));
     }
     let mut response = ResolveResponse::default();
     draft.revise(|draft| {
-        for (node, record) in chosen.findings(&fleet, &request.rules, now_ms) {
+        for (node, record) in selected.findings(&fleet, &request.rules, now_ms) {
             let lasting = record.gone_ms.is_none()
-                && !Rule::named(&record.finding.rule).is_some_and(|rule| rule.clearable);
+                && !Rule::named(&record.finding.rule).is_some_and(|rule| rule.flags.clearable);
             match muting {
                 Muting::Unspecified if record.finding.muting() == muting => continue,
                 Muting::Accepted if record.closed || record.finding.muting() == muting => continue,
@@ -46,7 +46,7 @@ pub(crate) fn resolve(
             let mut new = record.clone();
             new.finding.set_muting(muting);
             if new.counts() {
-                draft.emit(by(
+                draft.emit(with_author(
                     &request.author,
                     health::event(EventKind::FindingOpened, node, &new, now_ms),
                 ));
@@ -56,7 +56,7 @@ pub(crate) fn resolve(
                     &format!("{}: {}", muting.name(), record.finding.summary),
                     &request.reason,
                 );
-                draft.emit(by(&request.author, event));
+                draft.emit(with_author(&request.author, event));
             }
             draft.put(now_ms, Record::Finding(new));
         }

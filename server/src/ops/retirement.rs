@@ -1,10 +1,12 @@
-//! Takes nodes and cards out of what is expected.
+//! Retires nodes and cards, so that they are no longer listed or expected.
 
 use std::collections::BTreeSet;
 
 use gpuinv_proto::v1::{Changed, EventKind, GpuState, RetireRequest, Subject};
 
-use super::{by, carry_out, check_texts, choose, expectations::declaration, with_reason};
+use super::{
+    check_texts, expectations::declaration, select, with_author, with_reason, write_revision,
+};
 use crate::{
     error::RequestError,
     health,
@@ -18,11 +20,11 @@ use crate::{
 
 pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Changed, RequestError> {
     check_texts([&request.author, &request.reason])?;
-    let chosen = choose(draft, request.selection, Subject::Nodes)?;
+    let selected = select(draft, request.selection, Subject::Nodes)?;
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
-    let is_whole = |node: &NodeView| chosen.part(node.name).is_some_and(|part| part.whole);
+    let is_whole = |node: &NodeView| selected.part(node.name).is_some_and(|part| part.whole);
     if let Some((node, _)) =
-        chosen.nodes(&fleet, now_ms).find(|(node, _)| is_whole(node) && !node.stale)
+        selected.nodes(&fleet, now_ms).find(|(node, _)| is_whole(node) && !node.stale)
     {
         return Err(RequestError::Conflict(format!(
             "{} still reports, and would join again; stop its agent, and wait until it is stale",
@@ -30,11 +32,11 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
         )));
     }
     let (author, summary) = (&request.author, with_reason("retired", &request.reason));
-    Ok(carry_out(draft, |draft, changed| {
-        for (node, slots) in chosen.nodes(&fleet, now_ms) {
+    Ok(write_revision(draft, |draft, changed| {
+        for (node, slots) in selected.nodes(&fleet, now_ms) {
             if is_whole(&node) {
                 retire_node(draft, node, author);
-                draft.emit(by(
+                draft.emit(with_author(
                     author,
                     events::node_event(EventKind::Retired, node.name, now_ms, summary.clone()),
                 ));
@@ -45,22 +47,22 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
             for slot in slots.into_iter().filter(|slot| !fleet.ledger.is_retired(slot.card)) {
                 retired += 1;
                 retire_card(draft, slot);
-                draft.emit(by(
+                draft.emit(with_author(
                     author,
                     events::gpu_event(EventKind::Retired, slot, now_ms, summary.clone()),
                 ));
                 changed.gpus.push(slot.place());
             }
-            expect_no_more(draft, node.name, retired);
+            lower_expected_count(draft, node.name, retired);
         }
-        let named = BTreeSet::from_iter(chosen.parts().flat_map(|(_, part)| &part.cards));
+        let named = BTreeSet::from_iter(selected.parts().flat_map(|(_, part)| &part.cards));
         for card in named.into_iter().filter_map(|&id| fleet.ledger.card(id)) {
             // A card is often replaced first, and retired when it is sent away.
             let has_departed = !card.retired && fleet.ledger.slots_of(card.id).is_empty();
             if let Some(last) = last_slot(&fleet.ledger, card.id).filter(|_| has_departed) {
                 draft.put(now_ms, Record::Card(Card { retired: true, ..Card::clone(card) }));
                 let event = events::gpu_event(EventKind::Retired, &last, now_ms, summary.clone());
-                draft.emit(by(author, event));
+                draft.emit(with_author(author, event));
                 changed.gpus.push(events::describe(&last.facts));
             }
         }
@@ -85,7 +87,7 @@ fn mark_retired(draft: &mut Draft, slot: &Slot) {
     }
 }
 
-/// One that is still in its slot leaves the list when it leaves the slot.
+/// A missing card is removed from the list now. One that is present is removed when it leaves its slot.
 fn retire_card(draft: &mut Draft, slot: &Slot) {
     mark_retired(draft, slot);
     if slot.facts.state() == GpuState::Missing {
@@ -93,8 +95,8 @@ fn retire_card(draft: &mut Draft, slot: &Slot) {
     }
 }
 
-/// Otherwise the node would now have too few GPUs.
-fn expect_no_more(draft: &mut Draft, name: &str, retired: u32) {
+/// Lowers the node's expected GPU count by the retired ones, so that `few_gpus` does not open.
+fn lower_expected_count(draft: &mut Draft, name: &str, retired: u32) {
     let Some(node) = draft.ledger().node(name) else { return };
     let count = draft.ledger().gpus_in_service(node);
     let old = declaration(draft, name);
@@ -115,14 +117,17 @@ fn retire_node(draft: &mut Draft, node: NodeView, author: &str) {
     remove_node(draft, node, author);
 }
 
-/// Takes all of a node's records out of the ledger, and frees its name.
+/// Removes all of a node's records from the ledger, and frees its name.
 pub(super) fn remove_node(draft: &mut Draft, node: NodeView, author: &str) {
     let (now_ms, name, state) = (draft.now_ms, node.name.to_owned(), node.state);
     for slot in node.slots() {
         location::end_stay(draft, node.last_seen_ms().unwrap_or(now_ms), slot);
     }
     for record in state.findings.iter().filter(|record| record.counts()) {
-        draft.emit(by(author, health::event(EventKind::FindingClosed, node, record, now_ms)));
+        draft.emit(with_author(
+            author,
+            health::event(EventKind::FindingClosed, node, record, now_ms),
+        ));
     }
     let slots = node.slots().cloned().map(Record::Slot);
     let findings = state.findings.iter().map(|record| Record::Finding((**record).clone()));

@@ -7,10 +7,10 @@ use prost::encoding::message::encoded_len_repeated;
 use super::allotments;
 use crate::state::{Ledger, record::Hold};
 
-/// gRPC's default limit on a message, less room for the lease's other fields and the rest of its part.
+/// gRPC's default limit on a message, minus room for the response's other fields.
 const MAX_BYTES: usize = (4 << 20) - (64 << 10);
 
-/// Each leaves out more, beginning with what a job needs least.
+/// The steps that shrink an allotment, beginning with what a job needs least.
 const CUTS: [fn(&mut Allotment); 4] = [
     |allotment| allotment.gpus.iter_mut().for_each(keep_summary),
     |allotment| allotment.gpus = Vec::new(),
@@ -30,7 +30,7 @@ pub(crate) fn allotments_within_limit(
     abridge(allotments(ledger, holds, now_ms), MAX_BYTES)
 }
 
-/// It cuts as it goes, so that it never holds much more than the limit.
+/// Applies the cuts while it collects, so that memory use stays near the limit.
 pub(super) fn abridge(
     allotments: impl Iterator<Item = Allotment>,
     max_bytes: usize,

@@ -12,7 +12,7 @@ use crate::state::{
     view::NodeView,
 };
 
-/// One for each node in which the cards are now.
+/// One allotment for each node that the held cards are in now.
 pub(crate) fn allotments(
     ledger: &Ledger,
     holds: &[Hold],
@@ -61,7 +61,8 @@ fn allotment(node: NodeView, holds: &[Hold]) -> Allotment {
     }
 }
 
-/// UUIDs where the vendor's runtime takes them, and else positions in an order that it is told to use.
+/// The variables that show a job only its GPUs. They hold UUIDs if the vendor's runtime accepts those,
+/// and otherwise positions, with a second variable that fixes the order.
 fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<String, String> {
     let vendors = [
         ("nvidia", "CUDA_VISIBLE_DEVICES", Some(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"))),
@@ -83,13 +84,13 @@ fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<St
                 gpu.vendor() == vendor && matches!(gpu.state(), GpuState::Ok | GpuState::Suspended)
             };
             let mut all: Vec<_> = node.slots().map(|slot| &slot.facts).filter(seen).collect();
-            // ROCm has no such switch, and counts in the order in which the kernel made the render nodes.
+            // ROCm has no variable for the order. It counts in the order in which the kernel made the render nodes.
             all.sort_by_key(|gpu| gpu.render_minor.filter(|_| order.is_none()));
             own.filter_map(|(slot, _)| all.iter().position(|gpu| gpu.slot == slot.facts.slot))
                 .map(|at| at.to_string())
                 .collect()
         });
-        // Also when it is empty: without the variable, a program would see every GPU.
+        // Set the variable even if it is empty: without it, a program would see every GPU.
         environment.insert(variable.to_owned(), devices.join(","));
     }
     environment

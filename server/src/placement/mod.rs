@@ -6,9 +6,9 @@
 
 mod abridge;
 mod allotment;
-mod horizon;
 mod offers;
 mod reservation;
+mod start_time;
 #[cfg(test)]
 mod tests;
 pub(crate) mod topology;
@@ -19,10 +19,10 @@ pub(crate) use abridge::allotments_within_limit;
 pub(crate) use allotment::allotments;
 use gpuinv_model::limits::GPUS_PER_NODE;
 use gpuinv_proto::v1::Demand;
-use horizon::Horizon;
 pub(crate) use offers::is_free;
-use offers::{Offer, Survey, Unit};
+use offers::{Offer, Supply, Unit};
 pub(crate) use reservation::{Reservation, Reserved};
+use start_time::StartTime;
 use topology::{Quality, Tier};
 
 use crate::{
@@ -36,7 +36,7 @@ use crate::{
 /// The nodes that could serve one job together, each with its GPUs of the job's kind.
 type Pool<'a> = Vec<(&'a Offer<'a>, Vec<Unit<'a>>)>;
 
-/// Compared field by field; less is better.
+/// The cost of a plan. It is compared field by field, and less is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Cost {
     warnings: usize,
@@ -47,7 +47,7 @@ struct Cost {
     nodes_in_pool: usize,
 }
 
-/// The holds are sorted.
+/// Chooses GPUs for a demand, and returns their holds, sorted.
 pub(crate) fn place(
     fleet: &Fleet,
     demand: &Demand,
@@ -60,51 +60,55 @@ pub(crate) fn place(
             "ask for 1 to {GPUS_PER_NODE} GPUs on each node"
         )));
     }
-    let survey = |fewest| Survey::of(fleet, demand, Horizon::Now(reserved), fewest, now_ms);
+    let supply = |min_available| {
+        Supply::collect(fleet, demand, StartTime::Now(reserved), min_available, now_ms)
+    };
     // Nodes with too few free GPUs matter only for saying why nothing fits.
-    let fewest = if demand.mig_profile.trim().is_empty() { count } else { 0 };
-    match choose(&survey(fewest)?, demand) {
-        Err(_) if fewest > 0 => choose(&survey(0)?, demand),
+    let min_available = if demand.mig_profile.trim().is_empty() { count } else { 0 };
+    match choose(&supply(min_available)?, demand) {
+        Err(_) if min_available > 0 => choose(&supply(0)?, demand),
         chosen => chosen,
     }
 }
 
-/// What a demand that does not fit now keeps from later ones: all that it could use once the present jobs
-/// have ended. That is nothing while it also waits for a repair. A demand that can never fit is refused.
+/// The reservation of a demand that does not fit now: every GPU that it could use once the present jobs
+/// have ended. It is empty while the demand also waits for a repair. A demand that can never fit is refused.
 pub(crate) fn reserve(
     fleet: &Fleet,
     demand: &Demand,
     now_ms: i64,
 ) -> Result<Reservation, RequestError> {
     let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
-    let usable = |survey: &Survey| {
-        let mut pools = pools(&survey.offers, |make| make.vendor);
+    let usable = |supply: &Supply| {
+        let mut pools = pools(&supply.offers, |make| make.vendor);
         pools.iter_mut().for_each(|pool| pool.retain(|(_, units)| units.len() >= count));
         pools.retain(|pool| pool.len() >= nodes);
         let units = pools.iter().flatten().flat_map(|(_, units)| units);
         (!pools.is_empty()).then(|| units.map(Unit::key).collect::<Reservation>())
     };
-    if let Some(reservation) = usable(&Survey::of(fleet, demand, Horizon::AfterJobs, 0, now_ms)?) {
+    if let Some(reservation) =
+        usable(&Supply::collect(fleet, demand, StartTime::AfterJobs, 0, now_ms)?)
+    {
         return Ok(reservation);
     }
-    let ever = Survey::of(fleet, demand, Horizon::Ever, 0, now_ms)?;
-    if usable(&ever).is_none() {
-        // It fails too, and says why.
-        choose(&ever, demand)?;
+    let after_repairs = Supply::collect(fleet, demand, StartTime::AfterRepairs, 0, now_ms)?;
+    if usable(&after_repairs).is_none() {
+        // `choose` fails too, with an error that says why.
+        choose(&after_repairs, demand)?;
     }
     Ok(Reservation::default())
 }
 
-fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, RequestError> {
+fn choose(supply: &Supply, demand: &Demand) -> Result<Vec<Hold>, RequestError> {
     let (count, nodes) = (demand.gpus_per_node as usize, demand.node_count.max(1) as usize);
-    let (mut most_units, mut most_nodes) = (0, 0);
+    let (mut max_units, mut max_nodes) = (0, 0);
     let kinds: [fn(Make) -> u64; 2] = [|make| make.model, |make| make.vendor];
     for kind in kinds {
-        let mut pools = pools(&survey.offers, kind);
+        let mut pools = pools(&supply.offers, kind);
         for pool in &mut pools {
-            most_units = pool.iter().map(|(_, units)| units.len()).fold(most_units, usize::max);
+            max_units = pool.iter().map(|(_, units)| units.len()).fold(max_units, usize::max);
             pool.retain(|(_, units)| units.len() >= count);
-            most_nodes = most_nodes.max(pool.len());
+            max_nodes = max_nodes.max(pool.len());
         }
         let plans = pools.into_iter().filter_map(|pool| plan(pool, count, nodes));
         if let Some((_, mut holds)) = plans.min_by(|(a, _), (b, _)| a.cmp(b)) {
@@ -112,15 +116,15 @@ fn choose(survey: &Survey, demand: &Demand) -> Result<Vec<Hold>, RequestError> {
             return Ok(holds);
         }
     }
-    Err(RequestError::NothingFits(survey.explain(demand, most_units, most_nodes)))
+    Err(RequestError::NothingFits(supply.explain(demand, max_units, max_nodes)))
 }
 
-/// One for each domain and kind of GPU, in the order of their first nodes, which so win a tie.
+/// One pool for each domain and kind of GPU. Pools are in the order of their first nodes, which breaks ties.
 fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(Make) -> u64) -> Vec<Pool<'a>> {
-    let (mut pools, mut places) = (Vec::<Pool>::new(), BTreeMap::new());
+    let (mut pools, mut positions) = (Vec::<Pool>::new(), BTreeMap::new());
     for offer in offers {
         for (domain, unit) in &offer.units {
-            let at = *places.entry((*domain, kind(unit.make))).or_insert_with(|| {
+            let at = *positions.entry((*domain, kind(unit.make))).or_insert_with(|| {
                 pools.push(Pool::new());
                 pools.len() - 1
             });
@@ -141,7 +145,7 @@ fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)>
     pool.sort_by_key(|(offer, _)| (offer.untouched, offer.free));
     let (mut picks, mut unbeatable) = (Vec::new(), 0);
     for (offer, units) in &pool {
-        let (quality, holds) = topology::best_of(units, count);
+        let (quality, holds) = topology::choose_best(units, count);
         picks.push((quality, offer, holds));
         unbeatable += usize::from(quality == Quality::BEST);
         if unbeatable == nodes {
@@ -160,7 +164,7 @@ fn plan(mut pool: Pool, count: usize, nodes: usize) -> Option<(Cost, Vec<Hold>)>
     Some((cost, picks.into_iter().flat_map(|(.., holds)| holds).collect()))
 }
 
-/// A lease that has all or part of what this hold would.
+/// A lease that already has all or part of what `hold` names.
 pub(crate) fn rival<'a>(ledger: &'a Ledger, hold: &Hold) -> Option<&'a Lease> {
     let overlaps = |other: &Hold| {
         other.card == hold.card && (other.partition.is_none() || other.partition == hold.partition)

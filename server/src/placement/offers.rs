@@ -1,4 +1,4 @@
-//! What each node can offer a job, and why the rest cannot be had.
+//! What each node can offer a job, and why its other GPUs are not available.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -9,7 +9,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{Demand, Health, Obstacle, Partition};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{horizon::Horizon, rival};
+use super::{rival, start_time::StartTime};
 use crate::{
     error::RequestError,
     query::{Catalogue, Field, Filter, Row},
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A GPU with no more memory of its own than this is built in, or there to drive a display.
-const DISPLAY_BYTES: u64 = 2 << 30;
+const MAX_DISPLAY_GPU_BYTES: u64 = 2 << 30;
 
 /// A GPU, or a MIG device in it.
 #[derive(Clone, Copy)]
@@ -44,53 +44,54 @@ impl<'a> Unit<'a> {
     }
 }
 
-/// A GPU, with what the job's demand makes of it.
+/// A GPU, judged against the job's demand.
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     slot: &'a Slot,
-    standing: Availability,
+    availability: Availability,
     matches: bool,
-    /// The hash of its value of the field that the job must stay within, if that is known.
+    /// The hash of the GPU's value of the demand's `within` field, if that value is known.
     domain: Option<u64>,
 }
 
 impl Candidate<'_> {
     fn is_small(&self) -> bool {
-        self.standing.memory_bytes <= Some(DISPLAY_BYTES)
+        self.availability.memory_bytes <= Some(MAX_DISPLAY_GPU_BYTES)
     }
 }
 
 /// What one node has free for the job.
 pub(super) struct Offer<'a> {
-    /// Each with its domain.
+    /// The free units that match, each with its domain.
     pub units: Vec<(u64, Unit<'a>)>,
-    /// Nothing of the node is taken.
+    /// All the node's units are free.
     pub untouched: bool,
-    /// Also what does not match.
+    /// How many units are free, including those that do not match.
     pub free: usize,
 }
 
+/// The nodes' offers for one demand, and counts of why other matching units were left out.
 #[derive(Default)]
-pub(super) struct Survey<'a> {
+pub(super) struct Supply<'a> {
     pub offers: Vec<Offer<'a>>,
-    horizon: Horizon<'a>,
+    start: StartTime<'a>,
     /// The field that the job must stay within.
     within: Option<String>,
     matching: usize,
-    /// Each unit counts under its first obstacle.
+    /// How many units each obstacle blocks. A unit counts only under its first obstacle.
     blocked: BTreeMap<Obstacle, usize>,
     reserved: usize,
     without_domain: usize,
     for_display: usize,
 }
 
-impl<'a> Survey<'a> {
-    /// Of the nodes that have at least `fewest` GPUs available.
-    pub(super) fn of(
+impl<'a> Supply<'a> {
+    /// Collects the offers of the nodes that have at least `min_available` GPUs available.
+    pub(super) fn collect(
         fleet: &'a Fleet,
         demand: &'a Demand,
-        horizon: Horizon<'a>,
-        fewest: usize,
+        start: StartTime<'a>,
+        min_available: usize,
         now_ms: i64,
     ) -> Result<Self, RequestError> {
         let ledger = &fleet.ledger;
@@ -100,8 +101,8 @@ impl<'a> Survey<'a> {
         let within =
             within.map(|name| catalogue.find(name)).transpose().map_err(RequestError::Invalid)?;
         let needs_rows = !filter.is_empty() || within.is_some();
-        let mut survey = Self {
-            horizon,
+        let mut supply = Self {
+            start,
             within: within.as_ref().map(|field| field.column.name.clone()),
             ..Self::default()
         };
@@ -110,16 +111,17 @@ impl<'a> Survey<'a> {
         for (name, state) in all.chain(named) {
             // Making a node's rows costs far more than these two tests.
             let name_only = |field: &Field| field.is_node_name().then(|| Value::from(name));
-            if !filter.may_match(&name_only) || fewest > 0 && ledger.gpus_available(state) < fewest
+            if !filter.may_match(&name_only)
+                || min_available > 0 && ledger.gpus_available(state) < min_available
             {
                 continue;
             }
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
             let judge = |slot| {
-                let standing = state.availability(slot);
+                let availability = state.availability(slot);
                 let Some(node_row) = &node_row else {
-                    return Candidate { slot, standing, matches: true, domain: Some(0) };
+                    return Candidate { slot, availability, matches: true, domain: Some(0) };
                 };
                 let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
                 let domain = match within.as_ref().map(|field| field.value(row)) {
@@ -128,43 +130,46 @@ impl<'a> Survey<'a> {
                         .then(|| xxh3_64(value.to_string().to_lowercase().as_bytes())),
                     None => Some(0),
                 };
-                let matches = horizon.matches(&filter, row, node.obstacles_of(standing));
-                Candidate { slot, standing, matches, domain }
+                let matches = start.matches(&filter, row, node.obstacles_of(availability));
+                Candidate { slot, availability, matches, domain }
             };
-            survey.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
+            supply.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
         }
-        Ok(survey)
+        Ok(supply)
     }
 
     fn add(&mut self, node: NodeView<'a>, candidates: Vec<Candidate<'a>>, profile: &'a str) {
-        // A job that finds a workstation's real GPU taken must wait for it, and not get the other.
+        // If a workstation's compute GPU is taken, a job must wait for it, and not get the display GPU.
         let has_large = candidates.iter().any(|gpu| gpu.matches && !gpu.is_small());
         let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
         for gpu @ Candidate { matches, domain, .. } in candidates {
-            let passed_over = has_large && gpu.is_small();
-            for (unit, obstacle) in units(node, gpu, profile, self.horizon) {
-                offer.free += usize::from(obstacle.is_none() && !passed_over);
-                offer.untouched &= obstacle.is_none() || passed_over;
+            let skipped = has_large && gpu.is_small();
+            for (unit, obstacle) in units(node, gpu, profile, self.start) {
+                offer.free += usize::from(obstacle.is_none() && !skipped);
+                offer.untouched &= obstacle.is_none() || skipped;
                 self.matching += usize::from(matches);
                 match (obstacle, domain) {
                     _ if !matches => {}
-                    _ if passed_over => self.for_display += 1,
+                    _ if skipped => self.for_display += 1,
                     (Some(obstacle), _) => *self.blocked.entry(obstacle).or_default() += 1,
                     (None, None) => self.without_domain += 1,
-                    _ if matches!(self.horizon, Horizon::Now(kept) if kept.covers(unit.key())) => {
+                    _ if matches!(self.start, StartTime::Now(kept) if kept.covers(unit.key())) => {
                         self.reserved += 1
                     }
                     (None, Some(domain)) => offer.units.push((domain, unit)),
                 }
             }
         }
-        self.offers.extend(Some(offer).filter(|offer| !offer.units.is_empty()));
+        if !offer.units.is_empty() {
+            self.offers.push(offer);
+        }
     }
 
-    /// The most units that one node could give the job, and the most nodes with enough that could serve together.
-    pub(super) fn explain(&self, demand: &Demand, most_units: usize, most_nodes: usize) -> String {
-        let verdict = match self.horizon {
-            Horizon::Ever => "this can never fit",
+    /// Says why the demand does not fit. `max_units` is the most that one node could give the job, and
+    /// `max_nodes` is the most nodes with enough units that could serve together.
+    pub(super) fn explain(&self, demand: &Demand, max_units: usize, max_nodes: usize) -> String {
+        let verdict = match self.start {
+            StartTime::AfterRepairs => "this can never fit",
             _ => "nothing fits",
         };
         let matching = match (self.matching, demand.mig_profile.trim()) {
@@ -192,14 +197,14 @@ impl<'a> Survey<'a> {
         let (gpus, nodes) = (demand.gpus_per_node, counted(demand.node_count as usize, "node"));
         let with_enough =
             self.offers.iter().filter(|offer| offer.units.len() >= gpus as usize).count();
-        let shortfall = match (most_nodes, &self.within) {
-            (0, _) => format!("the best node has {most_units} of the {gpus} needed"),
-            (_, Some(field)) => format!("the best {field} has {most_nodes} of the {nodes} needed"),
-            (_, None) => format!("there is room for {gpus} on {most_nodes} of the {nodes} needed"),
+        let shortfall = match (max_nodes, &self.within) {
+            (0, _) => format!("the best node has {max_units} of the {gpus} needed"),
+            (_, Some(field)) => format!("the best {field} has {max_nodes} of the {nodes} needed"),
+            (_, None) => format!("there is room for {gpus} on {max_nodes} of the {nodes} needed"),
         };
         let divided = match &self.within {
-            _ if with_enough == most_nodes => String::new(),
-            Some(field) if most_nodes == 0 => format!(", of one vendor and {field}"),
+            _ if with_enough == max_nodes => String::new(),
+            Some(field) if max_nodes == 0 => format!(", of one vendor and {field}"),
             Some(_) => String::new(),
             None => ", of one vendor".to_owned(),
         };
@@ -209,17 +214,17 @@ impl<'a> Survey<'a> {
     }
 }
 
-/// The GPU, or its MIG devices of a profile, each with the first thing in its way.
+/// The GPU, or its MIG devices of a profile, each with its first obstacle.
 fn units<'a>(
     node: NodeView<'a>,
-    Candidate { slot, standing, .. }: Candidate<'a>,
+    Candidate { slot, availability, .. }: Candidate<'a>,
     profile: &'a str,
-    horizon: Horizon,
+    start: StartTime,
 ) -> impl Iterator<Item = (Unit<'a>, Option<Obstacle>)> + use<'a> {
-    let obstacles = node.obstacles_of(standing).iter();
-    let obstacles: Obstacles = obstacles.filter(|&it| horizon.is_blocked_by(it)).collect();
-    let has_warning = standing.health == Health::Warning;
-    let gpu = Unit { slot, partition: None, has_warning, make: standing.make };
+    let obstacles = node.obstacles_of(availability).iter();
+    let obstacles: Obstacles = obstacles.filter(|&it| start.is_blocked_by(it)).collect();
+    let has_warning = availability.health == Health::Warning;
+    let gpu = Unit { slot, partition: None, has_warning, make: availability.make };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {
         partition.uuid.is_some() && partition.profile().eq_ignore_ascii_case(profile)
@@ -236,13 +241,13 @@ fn units<'a>(
 pub(crate) fn is_free(fleet: &Fleet, hold: &Hold, now_ms: i64) -> bool {
     let Some(node) = fleet.view(&hold.node, now_ms) else { return false };
     let Some(slot) = node.state.slot_of(hold.card) else { return false };
-    let standing = node.state.availability(slot);
-    let obstacles = node.obstacles_of(standing);
+    let availability = node.state.availability(slot);
+    let obstacles = node.obstacles_of(availability);
     if hold.partition.is_none() {
         return obstacles.is_empty();
     }
     let partition = slot.facts.partitions.iter().find(|device| device.uuid == hold.partition);
-    let unit = Unit { slot, partition, has_warning: false, make: standing.make };
+    let unit = Unit { slot, partition, has_warning: false, make: availability.make };
     partition.is_some() && partition_obstacle(node, unit, obstacles).is_none()
 }
 
@@ -251,9 +256,9 @@ fn partition_obstacle(node: NodeView, unit: Unit, of_gpu: Obstacles) -> Option<O
     of_gpu.iter().find(|obstacle| match obstacle {
         Obstacle::Split => false,
         Obstacle::Leased => rival(node.ledger(), &unit.hold()).is_some(),
-        Obstacle::Busy => node.state.busy.iter().any(|place| {
-            place.slot == unit.slot.facts.slot
-                && (place.gpu_instance.is_none() || place.gpu_instance == instance)
+        Obstacle::Busy => node.state.busy.iter().any(|busy| {
+            busy.slot == unit.slot.facts.slot
+                && (busy.gpu_instance.is_none() || busy.gpu_instance == instance)
         }),
         _ => true,
     })

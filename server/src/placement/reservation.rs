@@ -8,7 +8,7 @@ use crate::state::record::Hold;
 /// A card, and the UUID of a MIG device if it means only that part of the card.
 type Key<'a> = (u64, Option<&'a str>);
 
-/// What one request keeps.
+/// The GPUs and MIG devices that one request reserves.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Reservation {
     #[prost(uint64, repeated, tag = "1")]
@@ -59,7 +59,7 @@ impl Reserved {
         }
     }
 
-    /// Whether all or part of it is reserved.
+    /// Whether all or part of a card or MIG device is reserved.
     pub(crate) fn covers(&self, (card, uuid): Key) -> bool {
         let overlaps = |devices: &HashSet<String>| uuid.is_none_or(|uuid| devices.contains(uuid));
         self.cards.contains(&card) || self.mig_devices.get(&card).is_some_and(overlaps)

@@ -104,7 +104,7 @@ fn indexes(allotment: &Allotment) -> Vec<u32> {
     allotment.gpus.iter().map(|gpu| gpu.facts.as_ref().unwrap().index()).collect()
 }
 
-/// As "a[0, 1] PIX".
+/// Describes a placement, as in "a[0, 1] PIX".
 fn choice(fixture: &Fixture, demand: Demand) -> String {
     let describe = |it: &Allotment| {
         format!("{}{:?} {}", it.node, indexes(it), it.connection()).trim().to_owned()

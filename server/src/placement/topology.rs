@@ -8,7 +8,8 @@ use gpuinv_proto::v1::GpuFacts;
 use super::offers::Unit;
 use crate::state::record::Hold;
 
-/// With more sets than this to try, it grows one from each GPU instead. 8 of 16 are within it.
+/// The most sets that are tried one by one, enough for 8 of 16 GPUs. Beyond that, a greedy search grows
+/// one set from each GPU.
 const MAX_SETS: u64 = 20_000;
 
 /// The worst connection in a set, best first.
@@ -20,7 +21,7 @@ pub(super) enum Tier {
     Unknown,
 }
 
-/// Of a chosen set. Compared field by field; less is better.
+/// The quality of a chosen set. It is compared field by field, and less is better.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Quality {
     pub warnings: usize,
@@ -31,7 +32,7 @@ impl Quality {
     pub(super) const BEST: Self = Self { warnings: 0, tier: Tier::Linked };
 }
 
-/// Compared field by field; more is better.
+/// The score of a GPU, a pair or a set. It is compared field by field, and more is better.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Score {
     healthy: i64,
@@ -69,7 +70,7 @@ pub(super) fn pair_score(a: &GpuFacts, b: &GpuFacts) -> Score {
     Score { links, pcie, ..Score::default() }
 }
 
-fn own_score(unit: &Unit) -> Score {
+fn gpu_score(unit: &Unit) -> Score {
     let cards = &unit.slot.facts.nearest_network_cards;
     let nearest = cards.first().and_then(|card| Distance::named(&card.distance));
     Score { healthy: (!unit.has_warning).into(), network: nearness(nearest), ..Score::default() }
@@ -83,8 +84,8 @@ fn tier(a: &GpuFacts, b: &GpuFacts) -> Tier {
     }
 }
 
-/// `units` has at least `count`.
-pub(super) fn best_of(units: &[Unit], count: usize) -> (Quality, Vec<Hold>) {
+/// Chooses `count` of the units. There must be at least that many.
+pub(super) fn choose_best(units: &[Unit], count: usize) -> (Quality, Vec<Hold>) {
     let (set, tier): (Vec<_>, _) = if units.iter().any(|unit| unit.partition.is_some()) {
         // MIG devices cannot reach each other, so they are only packed: the fullest GPUs first.
         let mut by_gpu: Vec<_> = units.chunk_by(|a, b| a.slot.card == b.slot.card).collect();
@@ -101,7 +102,8 @@ pub(super) fn best_of(units: &[Unit], count: usize) -> (Quality, Vec<Hold>) {
     (Quality { warnings, tier }, set.into_iter().map(Unit::hold).collect())
 }
 
-/// The positions of the set with the highest score. Of equal ones, that which leaves the best behind.
+/// The positions of the set with the highest score. A tie goes to the set that leaves the best
+/// GPUs free.
 fn best_set(gpus: &[Unit], count: usize) -> Vec<usize> {
     if count >= gpus.len() {
         return (0..gpus.len()).collect();
@@ -110,7 +112,7 @@ fn best_set(gpus: &[Unit], count: usize) -> Vec<usize> {
         (0..=a)
             .map(|b| {
                 if a == b {
-                    own_score(&gpus[a])
+                    gpu_score(&gpus[a])
                 } else {
                     pair_score(&gpus[b].slot.facts, &gpus[a].slot.facts)
                 }
@@ -142,7 +144,7 @@ fn best_set(gpus: &[Unit], count: usize) -> Vec<usize> {
 }
 
 struct Search {
-    /// Each pair's below the diagonal, and each GPU's own on it.
+    /// A triangular matrix: each pair's score is below the diagonal, and each GPU's own is on it.
     scores: Vec<Vec<Score>>,
     count: usize,
 }

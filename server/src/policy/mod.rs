@@ -1,4 +1,4 @@
-//! What an operator may decide about the rules.
+//! The operator's settings for health and availability: classes of Xids, and processes to ignore.
 
 mod xid_class;
 
@@ -7,7 +7,7 @@ use gpuinv_model::text::truncate;
 use gpuinv_proto::v1::{Fault, Process};
 pub(crate) use xid_class::XidClass;
 
-/// Some of these hold a compute context, though they only draw. The kernel cuts names at 15 bytes.
+/// Desktop programs, which never make a GPU busy. Some hold a compute context, though they only draw.
 const DESKTOP_PROCESSES: [&str; 12] = [
     "Xorg",
     "X",
@@ -22,7 +22,8 @@ const DESKTOP_PROCESSES: [&str; 12] = [
     "snapd-desktop-i",
     "xdg-desktop-por",
 ];
-const NAME_BYTES: usize = 15;
+/// The kernel cuts a process's name to this length.
+const MAX_NAME_BYTES: usize = 15;
 
 #[derive(Args, Clone, Default)]
 pub(crate) struct Policy {
@@ -42,7 +43,7 @@ pub(crate) struct Policy {
 impl Policy {
     pub(crate) fn class_of(&self, fault: &Fault) -> XidClass {
         let overridden = self.xids.iter().rfind(|(code, _)| *code == fault.code);
-        overridden.map_or_else(|| XidClass::of(fault), |&(_, class)| class)
+        overridden.map_or_else(|| XidClass::default_for(fault), |&(_, class)| class)
     }
 
     /// Whether the process keeps its GPU from being available.
@@ -50,7 +51,7 @@ impl Policy {
         let mut ignored = DESKTOP_PROCESSES
             .into_iter()
             .chain(self.ignored_processes.iter().filter_map(|path| path.trim().rsplit('/').next()));
-        let cut = |name| truncate(name, NAME_BYTES);
+        let cut = |name| truncate(name, MAX_NAME_BYTES);
         process.compute
             && !process
                 .name

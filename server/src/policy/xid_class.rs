@@ -16,7 +16,7 @@ pub(crate) enum XidClass {
 }
 
 impl XidClass {
-    pub(super) fn of(fault: &Fault) -> Self {
+    pub(super) fn default_for(fault: &Fault) -> Self {
         let if_fatal = if fault.fatal { Self::Reset } else { Self::Ignore };
         match fault.code {
             _ if fault.kind() == FaultKind::Sxid => if_fatal,
@@ -24,7 +24,7 @@ impl XidClass {
             // The application must be restarted, and the GPU is fine.
             8 | 11 | 13 | 25 | 31 | 32 | 39..=41 | 60 | 68..=72 | 75..=77 | 80 => Self::Ignore,
             82..=86 | 88 | 89 | 94 | 96..=105 | 126..=135 | 139 => Self::Ignore,
-            // Nothing need be done, or another Xid or the recovery action says what.
+            // These need no action, or come with another Xid or a recovery action that says what to do.
             14 | 37 | 38 | 43..=45 | 63 | 66 | 67 | 92 | 93 | 106..=108 | 121 => Self::Ignore,
             137 | 141 | 152..=154 | 157 | 160 | 161 => Self::Ignore,
             46 | 48 | 62 | 64 | 74 | 95 | 109 | 110 | 119 | 120 | 136 | 140 | 143 => Self::Reset,

@@ -1,4 +1,4 @@
-//! A card's whole life.
+//! Each card's history: its slots, faults and lifetime counters.
 
 use std::collections::BTreeSet;
 
@@ -9,17 +9,17 @@ use crate::state::{Fleet, ledger::FaultOwner, record::Card};
 
 pub(crate) fn cards<'a>(
     fleet: &'a Fleet,
-    chosen: &'a Selected,
+    selected: &'a Selected,
     now_ms: i64,
 ) -> impl Iterator<Item = v1::Card> {
-    let seated = chosen.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
-    let named = chosen.parts().flat_map(|(_, part)| part.cards.iter().copied());
+    let in_slot = selected.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
+    let named = selected.parts().flat_map(|(_, part)| part.cards.iter().copied());
     let mut seen = BTreeSet::new();
-    let ids = seated.chain(named).filter(move |&id| seen.insert(id));
-    ids.filter_map(move |id| Some(life(fleet, fleet.ledger.card(id)?, now_ms)))
+    let ids = in_slot.chain(named).filter(move |&id| seen.insert(id));
+    ids.filter_map(move |id| Some(card_message(fleet, fleet.ledger.card(id)?, now_ms)))
 }
 
-fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
+fn card_message(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
     let slot = fleet
         .ledger
         .slots_of(card.id)
@@ -31,7 +31,7 @@ fn life(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
         node: stay.node.clone(),
         slot: stay.slot.clone(),
         since_ms: stay.since_ms,
-        // Its node may have told of the loss late, or never.
+        // A stay ends when the next begins at the latest, since the old node may report the loss late, or never.
         until_ms: stay
             .until_ms
             .into_iter()

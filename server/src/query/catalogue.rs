@@ -18,7 +18,7 @@ use crate::state::Ledger;
 #[derive(Clone, Copy)]
 pub(crate) struct Catalogue<'a> {
     pub ledger: &'a Ledger,
-    /// Where a node and a GPU have a field of one name, it is this one's.
+    /// Decides which field is meant when a node and a GPU both have one of that name.
     pub subject: Subject,
     /// Refuse the fields that the ledger does not hold.
     pub ledger_only: bool,
@@ -108,7 +108,8 @@ impl<'a> Catalogue<'a> {
         self.node_label_keys().chain(self.card_label_keys()).collect()
     }
 
-    /// A label that nothing has is unknown everywhere, so that a filter does not break as the labels change.
+    /// The field of a label. A label that nothing has is valid, and unknown everywhere, so that a filter
+    /// keeps working as labels change.
     fn label(&self, typed: &str) -> Result<Field, String> {
         check_label(typed, "")?;
         let on_cards = label_key(self.card_label_keys(), typed);
@@ -133,7 +134,8 @@ impl<'a> Catalogue<'a> {
             .collect()
     }
 
-    /// Its type is told from the values that the fleet has.
+    /// The field of an OpenCL property. Its type is inferred from the driver's name for it, and from the
+    /// values that the fleet has.
     fn opencl_property(&self, typed: &str) -> Result<Field, String> {
         let (keys, short) = (self.opencl_keys(), short_name(typed));
         let Some(key) = keys.iter().find(|key| short_name(key) == short).map(|&key| key.to_owned())

@@ -1,10 +1,10 @@
-//! What differs between two states of the inventory, told as events.
+//! What differs between two states of the inventory, as events.
 
 use gpuinv_proto::v1::{Event, EventKind, GpuState};
 
 use crate::state::{Ledger, events, record::Slot};
 
-/// Sorted by node. `time_ms` is that of `new`.
+/// The events that lead from `old` to `new`, sorted by node. `time_ms` is the time of `new`.
 pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
     let mut events = Vec::new();
     let node_event =
@@ -17,7 +17,7 @@ pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
                 events.extend(events::of_labels(name, time_ms, &before.labels, &node.labels));
             }
         }
-        node.slots.iter().for_each(|slot| events.extend(of_slot(old, slot, time_ms)));
+        node.slots.iter().for_each(|slot| events.extend(diff_slot(old, slot, time_ms)));
     }
     for (name, node) in old.nodes().filter(|(_, node)| node.joined) {
         let Some(now) = new.node(name).filter(|now| now.joined) else {
@@ -35,20 +35,20 @@ pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
     events
 }
 
-fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
+fn diff_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     let is_missing = |slot: &Slot| slot.facts.state() == GpuState::Missing;
     let event = |kind, what: &str| {
         events::gpu_event(kind, slot, time_ms, format!("{} {what}", events::describe(&slot.facts)))
     };
-    let seated = old.node(&slot.node).and_then(|node| node.slot(&slot.facts.slot));
-    let same = seated.filter(|before| before.card == slot.card);
+    let in_slot = old.node(&slot.node).and_then(|node| node.slot(&slot.facts.slot));
+    let same = in_slot.filter(|before| before.card == slot.card);
     let before = same.or(old.slots_of(slot.card).first().copied());
     let mut events = Vec::new();
-    events.extend(
-        seated
-            .filter(|_| same.is_none())
-            .map(|displaced| events::replaced(time_ms, displaced, slot)),
-    );
+    if let Some(displaced) = in_slot
+        && same.is_none()
+    {
+        events.push(events::replaced(time_ms, displaced, slot));
+    }
     match before {
         Some(before) if same.is_none() => {
             let (from, to) = (before.place(), slot.place());
@@ -61,7 +61,7 @@ fn of_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
         Some(before) if is_missing(before) && !is_missing(slot) => {
             events.push(event(EventKind::GpuReturned, "is back"))
         }
-        None if seated.is_none() => events.push(event(EventKind::GpuAdded, "is new")),
+        None if in_slot.is_none() => events.push(event(EventKind::GpuAdded, "is new")),
         _ => {}
     }
     if is_missing(slot) && !same.is_some_and(|before| is_missing(before)) {

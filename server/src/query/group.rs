@@ -11,10 +11,10 @@ pub(crate) fn groups<T>(
     columns: &[Column],
     items: impl IntoIterator<Item = (Vec<Value>, T)>,
 ) -> Vec<(Vec<Value>, Vec<T>)> {
-    let (mut places, mut name, mut at) = (HashMap::new(), String::new(), 0);
+    let (mut positions, mut name, mut at) = (HashMap::new(), String::new(), 0);
     let mut groups = Vec::<(Vec<Value>, Vec<T>)>::new();
     for (key, item) in items {
-        // Neighbours are mostly alike.
+        // Consecutive items usually have the same key, so try the last group first.
         if let Some((_, members)) = groups.get_mut(at).filter(|(last, _)| *last == key) {
             members.push(item);
             continue;
@@ -24,15 +24,15 @@ pub(crate) fn groups<T>(
             let known = u8::from(value.is_known());
             // Writing to a string cannot fail.
             let _ = match column.value_type {
-                // People type labels, and filters take any case for the same value.
+                // Labels group without regard to letter case, as filters compare them.
                 ValueType::Unspecified => {
                     write!(name, "{known}{}\0", value.to_string().to_lowercase())
                 }
                 _ => write!(name, "{known}{value}\0"),
             };
         }
-        at = places.get(&name).copied().unwrap_or_else(|| {
-            places.insert(name.clone(), groups.len());
+        at = positions.get(&name).copied().unwrap_or_else(|| {
+            positions.insert(name.clone(), groups.len());
             groups.push((key, Vec::new()));
             groups.len() - 1
         });
@@ -47,11 +47,11 @@ pub(crate) fn groups<T>(
 
 #[derive(Clone, Copy)]
 enum Summary {
-    /// The value of this field that is grouped by.
+    /// The group key at this position.
     Key(usize),
     Count,
-    /// A function of this other field.
-    Of(Function, usize),
+    /// A function of the field at this position among those that are not keys.
+    Aggregate(Function, usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -104,7 +104,7 @@ pub(super) fn table(
             ..field.column.clone()
         };
         fields.push(field);
-        Ok::<_, String>((column, Summary::Of(function, fields.len() - keys.len() - 1)))
+        Ok::<_, String>((column, Summary::Aggregate(function, fields.len() - keys.len() - 1)))
     };
     let mut summaries: Vec<_> = keys.iter().cloned().zip((0..).map(Summary::Key)).collect();
     for name in columns.iter().map(String::as_str).chain(columns.is_empty().then_some("count")) {
@@ -125,7 +125,7 @@ pub(super) fn table(
         let cell = |(_, summary): &(Column, Summary)| match *summary {
             Summary::Key(at) => key[at].clone(),
             Summary::Count => members.len().into(),
-            Summary::Of(function, at) => {
+            Summary::Aggregate(function, at) => {
                 apply(function, &fields[keys.len() + at].column, members.iter().map(|row| &row[at]))
             }
         };
@@ -151,7 +151,7 @@ fn function(name: &str, column: &Column) -> Result<Function, String> {
     }
 }
 
-/// Unknown values are passed over. A flag counts as 1 or 0.
+/// Unknown values are skipped. A flag counts as 1 or 0.
 fn apply<'a>(
     function: Function,
     column: &Column,

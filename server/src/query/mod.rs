@@ -1,4 +1,4 @@
-//! Asking the fleet: fields by name, the filter language, tables and reports. Nothing here does I/O.
+//! Queries on the fleet: fields by name, the filter language, tables and reports. Nothing here does I/O.
 
 mod cards;
 mod catalogue;

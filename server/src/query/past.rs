@@ -23,7 +23,7 @@ fn catalogue(ledger: &Ledger) -> Catalogue<'_> {
 }
 
 impl PastQuery {
-    /// It refuses fields that have no past.
+    /// Refuses a filter on fields that have no history.
     pub(crate) fn new(ledger: &Ledger, filter: &str) -> Result<Self, String> {
         let renames = ledger.renames().map(|(old, new)| (old.to_owned(), new.to_owned())).collect();
         Ok(Self { filter: Filter::parse(filter, catalogue(ledger))?, keys: Vec::new(), renames })
@@ -43,8 +43,9 @@ impl PastQuery {
 
     /// How much of the ledger must be replayed for the filter and the keys.
     pub(crate) fn detail(&self) -> Replay {
-        let uses =
-            |sought: fn(&Field) -> bool| self.keys.iter().any(sought) || self.filter.names(sought);
+        let uses = |sought: fn(&Field) -> bool| {
+            self.keys.iter().any(sought) || self.filter.uses_field(sought)
+        };
         if uses(|field| field.traits.replay == Replay::Everything) {
             Replay::Everything
         } else if uses(|field| field.traits.replay == Replay::Lasting) {
@@ -58,7 +59,7 @@ impl PastQuery {
         self.renames.get(name).map_or(name, String::as_str)
     }
 
-    /// A renamed node's past goes under its present name.
+    /// A renamed node's history is shown under its present name.
     fn node_row<'a>(&'a self, node: NodeView<'a>) -> NodeRow<'a> {
         NodeRow { name: self.present_name(node.name), ..node.row() }
     }
@@ -75,8 +76,8 @@ impl PastQuery {
         node.slots().map(|slot| (slot.card, read(slot))).collect()
     }
 
-    /// For a card that the ledger did not have in a node at the time, as with a fault from before the
-    /// node joined. It reads what is known of the two now.
+    /// Reads the keys from the last known facts. This is for a card that the ledger did not have in the
+    /// node at the time, as with a fault from before the node joined.
     pub(super) fn read_last_known(
         &self,
         fleet: &Fleet,
@@ -124,7 +125,7 @@ impl PastQuery {
         names.filter_map(|name| in_node(fleet.view(name, 0)?)).max()
     }
 
-    /// For an event of which the ledger of its time knows nothing.
+    /// Matches by the last known facts, for an event whose node and card the ledger did not have then.
     pub(crate) fn matches_last_known(&self, fleet: &Fleet, event: &Event) -> bool {
         self.read_last_known(fleet, &event.node, event.card_id).is_some()
     }

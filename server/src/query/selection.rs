@@ -5,7 +5,7 @@ use std::ops::Range;
 use gpuinv_model::{text::natural_order, time::HOUR};
 use gpuinv_proto::v1::{Event, EventKind, Selection, Subject};
 
-use super::{Catalogue, Filter, Part, Row, targets::targeted};
+use super::{Catalogue, Filter, Part, Row, targets::resolve_targets};
 use crate::{
     error::RequestError,
     state::{
@@ -17,10 +17,10 @@ use crate::{
 
 const MAX_GPU_HOURS: i64 = 500_000;
 
-/// What was chosen, node by node, in natural order.
+/// What a selection covers, node by node, in natural order.
 pub(crate) struct Selected {
     parts: Vec<(String, Part)>,
-    /// Nothing was left out, nor will be as the fleet grows.
+    /// There was no target and no filter, so nodes that join later are covered too.
     pub everything: bool,
 }
 
@@ -35,7 +35,7 @@ impl Selected {
         let catalogue =
             Catalogue { ledger: &fleet.ledger, subject, ledger_only: selection.at_ms.is_some() };
         let filter = Filter::parse(&selection.filter, catalogue).map_err(RequestError::Invalid)?;
-        let mut parts = targeted(fleet, &selection.targets)?;
+        let mut parts = resolve_targets(fleet, &selection.targets)?;
         if !filter.is_empty() {
             parts.retain_mut(|(name, part)| {
                 fleet.view(name, now_ms).is_some_and(|node| narrow(part, node, &filter))
@@ -75,7 +75,7 @@ impl Selected {
             .flat_map(|(node, slots)| slots.into_iter().map(move |slot| (node, slot)))
     }
 
-    /// A GPU's findings are its own, and those of its node that bear on it.
+    /// A GPU's findings are its own, and those of its node that affect it.
     pub(crate) fn findings<'a>(
         &'a self,
         fleet: &'a Fleet,
@@ -84,7 +84,7 @@ impl Selected {
     ) -> impl Iterator<Item = (NodeView<'a>, &'a FindingRecord)> {
         self.nodes(fleet, now_ms).flat_map(move |(node, slots)| {
             let all = slots.len() == node.state.slots.len();
-            let chosen = move |record: &&FindingRecord| {
+            let selected = move |record: &&FindingRecord| {
                 (rules.is_empty() || rules.contains(&record.finding.rule))
                     && (all || slots.iter().any(|slot| record.affects(slot)))
             };
@@ -92,7 +92,7 @@ impl Selected {
                 .findings
                 .iter()
                 .map(|record| &**record)
-                .filter(chosen)
+                .filter(selected)
                 .map(move |record| (node, record))
         })
     }
@@ -107,7 +107,7 @@ impl Selected {
         self.check_gpu_hours_by(fleet, period, now_ms, |_, known| known.end - known.start)
     }
 
-    /// The same, where `wanted_ms` tells how much of a period is wanted of a GPU.
+    /// Like `check_gpu_hours`, but `wanted_ms` says how much of a period is wanted for each GPU.
     pub(crate) fn check_gpu_hours_by(
         &self,
         fleet: &Fleet,
@@ -152,7 +152,7 @@ impl Selected {
     }
 }
 
-/// Keeps what matches of a part, and says whether anything does. A filter on GPUs chooses GPUs, never
+/// Narrows a part to what matches, and returns whether anything does. A filter on GPUs chooses GPUs, never
 /// a whole node, unless the node has none.
 fn narrow(part: &mut Part, node: NodeView, filter: &Filter) -> bool {
     let row = Row { ledger: node.ledger(), node: &node.row(), gpu: None };

@@ -8,13 +8,13 @@ use crate::state::{Fleet, record::Slot, view::NodeView};
 
 pub(super) struct Source<'a> {
     pub fleet: &'a Fleet,
-    pub chosen: &'a Selected,
+    pub selected: &'a Selected,
     pub catalogue: Catalogue<'a>,
     pub now_ms: i64,
 }
 
 /// A node, or one of its GPUs.
-pub(super) type Place<'a> = (NodeView<'a>, Option<&'a Slot>);
+pub(super) type RowKey<'a> = (NodeView<'a>, Option<&'a Slot>);
 
 impl<'a> Source<'a> {
     pub(super) fn field(&self, name: &str) -> Result<Field, String> {
@@ -26,30 +26,30 @@ impl<'a> Source<'a> {
     }
 
     pub(super) fn values(&self, fields: &[Field]) -> Vec<Vec<Value>> {
-        self.read(fields.to_vec(), self.places()).collect()
+        self.read(fields.to_vec(), self.row_keys()).collect()
     }
 
     /// What each row is about, in natural order.
-    pub(super) fn places(&self) -> Vec<Place<'a>> {
-        let mut places = Vec::new();
-        for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
+    pub(super) fn row_keys(&self) -> Vec<RowKey<'a>> {
+        let mut row_keys = Vec::new();
+        for (node, slots) in self.selected.nodes(self.fleet, self.now_ms) {
             match self.catalogue.subject {
-                Subject::Nodes => places.push((node, None)),
-                _ => places.extend(slots.into_iter().map(|slot| (node, Some(slot)))),
+                Subject::Nodes => row_keys.push((node, None)),
+                _ => row_keys.extend(slots.into_iter().map(|slot| (node, Some(slot)))),
             }
         }
-        places
+        row_keys
     }
 
     /// Makes each row only when it is asked for.
     pub(super) fn read(
         &self,
         fields: Vec<Field>,
-        places: Vec<Place<'a>>,
+        row_keys: Vec<RowKey<'a>>,
     ) -> impl Iterator<Item = Vec<Value>> + use<'a> {
         let needs_samples = fields.iter().any(Field::needs_samples);
         let mut last_node: Option<NodeRow<'a>> = None;
-        places.into_iter().map(move |(node, slot)| {
+        row_keys.into_iter().map(move |(node, slot)| {
             last_node.take_if(|last| last.name != node.name);
             let gpu = slot.map(|slot| node.without_samples_unless(needs_samples).gpu_row(slot));
             let node_row = last_node.get_or_insert_with(|| node.row());

@@ -15,7 +15,7 @@ type Rows<'a> = Box<dyn Iterator<Item = Vec<Value>> + 'a>;
 /// The columns and the rows. A list's rows are made one by one, since all at once can be very large.
 pub(crate) fn table<'a>(
     fleet: &'a Fleet,
-    chosen: &'a Selected,
+    selected: &'a Selected,
     request: &QueryRequest,
     now_ms: i64,
 ) -> Result<(Vec<Column>, Rows<'a>), String> {
@@ -24,11 +24,11 @@ pub(crate) fn table<'a>(
     }
     let catalogue =
         Catalogue { ledger: &fleet.ledger, subject: request.subject(), ledger_only: false };
-    let source = Source { fleet, chosen, catalogue, now_ms };
+    let source = Source { fleet, selected, catalogue, now_ms };
     let sort: Vec<_> = request.sort.iter().map(|key| sort_key(key)).collect();
     let limit = request.limit.map_or(usize::MAX, |limit| limit as usize);
     if request.group_by.is_empty() {
-        return listed(&source, &request.columns, &sort, limit);
+        return list(&source, &request.columns, &sort, limit);
     }
     // The columns to sort by follow those that are shown.
     let (Table { mut columns, mut rows }, shown) =
@@ -41,8 +41,8 @@ pub(crate) fn table<'a>(
 
 fn compare(keys: &[Column], sort: &[(&str, bool)], a: &[Value], b: &[Value]) -> Ordering {
     let mut orders = keys.iter().zip(sort).zip(a.iter().zip(b)).map(|((key, sort), (a, b))| {
-        let turned = sort.1 && a.is_known() && b.is_known();
-        if turned { order(key, b, a) } else { order(key, a, b) }
+        let descending = sort.1 && a.is_known() && b.is_known();
+        if descending { order(key, b, a) } else { order(key, a, b) }
     });
     orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
@@ -51,13 +51,13 @@ fn compare(keys: &[Column], sort: &[(&str, bool)], a: &[Value], b: &[Value]) -> 
 fn sort_key(typed: &str) -> (&str, bool) {
     let typed = typed.trim();
     match typed.rsplit_once([':', ' ']) {
-        Some((name, way)) if way.eq_ignore_ascii_case("desc") => (name, true),
-        Some((name, way)) if way.eq_ignore_ascii_case("asc") => (name, false),
+        Some((name, direction)) if direction.eq_ignore_ascii_case("desc") => (name, true),
+        Some((name, direction)) if direction.eq_ignore_ascii_case("asc") => (name, false),
         _ => (typed.trim_start_matches(['-', '+']), typed.starts_with('-')),
     }
 }
 
-fn listed<'a>(
+fn list<'a>(
     source: &Source<'a>,
     columns: &[String],
     sort: &[(&str, bool)],
@@ -69,15 +69,15 @@ fn listed<'a>(
         _ => columns.iter().map(|name| source.field(name)).collect::<Result<_, _>>()?,
     };
     keep_distinct(&mut fields);
-    let mut places = source.places();
+    let mut row_keys = source.row_keys();
     if !sort.is_empty() {
         let keys: Vec<_> =
             sort.iter().map(|(name, _)| source.field(name)).collect::<Result<_, _>>()?;
         let key_columns = columns_of(&keys);
-        let mut keyed: Vec<_> = source.read(keys, places.clone()).zip(places).collect();
+        let mut keyed: Vec<_> = source.read(keys, row_keys.clone()).zip(row_keys).collect();
         keyed.sort_by(|(a, _), (b, _)| compare(&key_columns, sort, a, b));
-        places = keyed.into_iter().map(|(_, place)| place).collect();
+        row_keys = keyed.into_iter().map(|(_, row_key)| row_key).collect();
     }
-    places.truncate(limit);
-    Ok((columns_of(&fields), Box::new(source.read(fields, places))))
+    row_keys.truncate(limit);
+    Ok((columns_of(&fields), Box::new(source.read(fields, row_keys))))
 }

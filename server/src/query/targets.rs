@@ -16,12 +16,12 @@ use crate::{
     state::{Fleet, Ledger, Live, record::Slot, view::NodeView},
 };
 
-/// What was chosen of one node.
+/// What is selected in one node: all of it, or some slots and cards.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Part {
     pub whole: bool,
     pub slots: BTreeSet<String>,
-    /// Cards that are or were in it.
+    /// Cards that are or were in the node.
     pub cards: BTreeSet<u64>,
 }
 
@@ -35,10 +35,10 @@ impl Part {
     }
 }
 
-/// Says which nodes a name means. Most names are exact, and need no index of the others.
+/// Resolves typed node names. It builds its index only when needed, since most names are exact.
 pub(crate) struct LazyNames<'a> {
     ledger: &'a Ledger,
-    /// With it, retired nodes count too, for the sake of their past.
+    /// If given, retired nodes are found too, so that their history can be read.
     live: Option<&'a Live>,
     present: OnceCell<NodeNames<'a>>,
     former: OnceCell<NodeNames<'a>>,
@@ -54,7 +54,7 @@ impl<'a> LazyNames<'a> {
             || self.live.is_some_and(|live| live.node(typed).is_some())
     }
 
-    /// The present nodes' names, unless the name means none of those.
+    /// The index of the present nodes, or that of the retired ones if `typed` matches no present node.
     fn index_for(&self, typed: &str) -> &NodeNames<'a> {
         let present = self.present.get_or_init(|| self.ledger.node_names());
         if !present.candidates(typed).is_empty() {
@@ -69,7 +69,7 @@ impl<'a> LazyNames<'a> {
         if self.is_exact(typed) { vec![typed] } else { self.index_for(typed).candidates(typed) }
     }
 
-    /// A former name gives the present one.
+    /// The node that `typed` means. A former name resolves to the present one.
     pub(crate) fn resolve<'b>(&'b self, typed: &'b str) -> Result<Option<&'b str>, RequestError> {
         let name = match self.is_exact(typed) {
             true => Some(typed),
@@ -79,8 +79,8 @@ impl<'a> LazyNames<'a> {
     }
 }
 
-/// No targets choose the whole fleet.
-pub(super) fn targeted(
+/// What the targets select in each node. An empty list selects the whole fleet.
+pub(super) fn resolve_targets(
     fleet: &Fleet,
     targets: &[String],
 ) -> Result<Vec<(String, Part)>, RequestError> {
@@ -93,15 +93,15 @@ pub(super) fn targeted(
             .collect());
     }
     let (mut parts, names) = (BTreeMap::new(), LazyNames::new(&fleet.ledger, Some(&fleet.live)));
-    let mut room = hostlist::MAX_HOSTS;
+    let mut hosts_left = hostlist::MAX_HOSTS;
     for text in targets {
         let shown = truncate(text, 100);
         let malformed = |why: &str| RequestError::Invalid(format!("'{shown}' is no target: {why}"));
         let target: Target = text.parse().map_err(|why: String| malformed(&why))?;
-        room = room
+        hosts_left = hosts_left
             .checked_sub(target.names.len())
             .ok_or_else(|| malformed("the targets name too many nodes"))?;
-        if !choose(&names, text, &target, &mut parts)? {
+        if !add_target(&names, text, &target, &mut parts)? {
             return Err(RequestError::NotFound(not_found(&names, shown, &target)));
         }
     }
@@ -110,7 +110,8 @@ pub(super) fn targeted(
             parts.get(new).filter(|part| part.whole || !part.slots.is_empty()).cloned()
         {
             let former = parts.entry(old.to_owned()).or_default();
-            (former.whole, former.slots) = (part.whole, part.slots);
+            former.whole = part.whole;
+            former.slots = part.slots;
         }
     }
     let mut parts: Vec<_> = parts.into_iter().collect();
@@ -118,15 +119,16 @@ pub(super) fn targeted(
     Ok(parts)
 }
 
-/// Whether the target named anything. Names in a host list that do not exist are passed over.
-fn choose(
+/// Adds what a target names to `parts`, and returns whether it named anything. Names in a host list
+/// that do not exist are skipped.
+fn add_target(
     names: &LazyNames,
     text: &str,
     target: &Target,
     parts: &mut BTreeMap<String, Part>,
 ) -> Result<bool, RequestError> {
     let (ledger, mut found) = (names.ledger, false);
-    // A serial number may hold characters that would part a host list.
+    // A serial number may hold characters that would split a host list.
     let whole_text = Some(text.trim()).filter(|_| target.names.len() > 1);
     for typed in target.names.iter().map(String::as_str).chain(whole_text) {
         let cards: Vec<_> = ledger.cards_named(typed).collect();

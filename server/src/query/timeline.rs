@@ -21,7 +21,7 @@ pub(crate) struct Timeline {
     /// The keys of each group.
     pub(super) groups: Vec<Vec<Value>>,
     group_by_keys: HashMap<String, u32>,
-    /// A card's first segment reaches back without end, and its last one forward.
+    /// Each card's segments, by node. The first segment has no start, and the last has no end.
     nodes: HashMap<String, BTreeMap<u64, Vec<Segment>>>,
     segment_count: usize,
     /// The nodes that must be read again.
@@ -48,7 +48,7 @@ impl Timeline {
         self.touched.extend(touched_nodes(ledger, record));
     }
 
-    /// Reads the touched nodes, as they have been since a time.
+    /// Reads the touched nodes again, and records their cards' groups from `time_ms` on.
     pub(crate) fn update(
         &mut self,
         fleet: &Fleet,
@@ -61,7 +61,7 @@ impl Timeline {
             };
             for ((card, keys), slot) in self.query.read_cards(node).into_iter().zip(node.slots()) {
                 let keys = keys.filter(|_| targets.includes(&name, &slot.facts.slot, card));
-                self.note(&name, card, time_ms, keys);
+                self.set_group(&name, card, time_ms, keys);
             }
         }
         if self.segment_count > MAX_SEGMENTS || self.groups.len() > MAX_GROUPS {
@@ -72,7 +72,7 @@ impl Timeline {
         Ok(())
     }
 
-    fn note(&mut self, node: &str, card: u64, time_ms: i64, keys: Option<Vec<Value>>) {
+    fn set_group(&mut self, node: &str, card: u64, time_ms: i64, keys: Option<Vec<Value>>) {
         let group = keys.map(|keys| {
             *self.group_by_keys.entry(format!("{keys:?}")).or_insert_with(|| {
                 self.groups.push(keys);
@@ -91,7 +91,7 @@ impl Timeline {
     pub(super) fn complete(&mut self, fleet: &Fleet, targets: &Selected, node: &str, card: u64) {
         if self.segments(node, card).is_empty() {
             let keys = self.query.read_last_known(fleet, node, Some(card));
-            self.note(node, card, i64::MIN, keys.filter(|_| targets.includes(node, "", card)));
+            self.set_group(node, card, i64::MIN, keys.filter(|_| targets.includes(node, "", card)));
         }
     }
 
@@ -145,12 +145,12 @@ impl Timeline {
         days
     }
 
-    /// The nodes that the period has, retired ones too.
+    /// The nodes that existed in the period, including retired ones.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &str> {
         self.nodes.keys().map(String::as_str)
     }
 
-    /// About how much memory it takes.
+    /// An estimate of the timeline's size in memory.
     pub(crate) fn bytes(&self) -> usize {
         self.segment_count * 100
     }

@@ -1,4 +1,4 @@
-//! Which nodes a change of the ledger bears on.
+//! Which nodes a change of the ledger affects.
 
 use crate::state::{Ledger, record::Record};
 
@@ -7,7 +7,7 @@ pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
     let (node, cards) = match record {
         Record::Node(node) => (Some(&node.name), Vec::new()),
         Record::Slot(slot) => (Some(&slot.node), Vec::new()),
-        Record::Stale(silence) => (Some(&silence.node), Vec::new()),
+        Record::Stale(stale) => (Some(&stale.node), Vec::new()),
         Record::Declaration(declaration) => (Some(&declaration.node), Vec::new()),
         Record::Finding(record) => (Some(&record.finding.node), Vec::new()),
         Record::Busy(busy) => (Some(&busy.node), Vec::new()),

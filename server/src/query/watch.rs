@@ -16,7 +16,7 @@ impl Watched {
             .map(Self)
     }
 
-    /// `fleet` has only a ledger.
+    /// The GPUs that match. `fleet` must have no live state.
     pub(crate) fn list(&self, fleet: &Fleet) -> impl Iterator<Item = Gpu> {
         let gpus = fleet.ledger.nodes().flat_map(|(name, _)| self.gpus(fleet, name));
         gpus.filter_map(|(gpu, matches)| matches.then_some(gpu))

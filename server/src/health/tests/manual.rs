@@ -18,7 +18,7 @@ fn the_manual_has_the_rules() {
             Health::Unspecified => "by [class](#xids)".to_owned(),
             severity => severity.name(),
         };
-        let clearable = if rule.clearable { "yes" } else { "" };
+        let clearable = if rule.flags.clearable { "yes" } else { "" };
         [format!("`{}`", rule.name), severity, rule.found_when.to_owned(), clearable.to_owned()]
     });
     let text = table(["Rule", "Severity", "Found when", "Can be cleared"], rows);

@@ -20,7 +20,7 @@ fn set_link(agent: &mut Agent, util: i64, generation: i64, width: i64) {
     }
 }
 
-/// Of the first GPU's 12.
+/// Sets how many of the first GPU's 12 links are up.
 fn set_nvlinks(agent: &mut Agent, up: u32) {
     let links = [(true, up), (false, 12 - up)].into_iter().filter(|&(_, count)| count > 0);
     let kind = LinkKind::Nvlink.into();

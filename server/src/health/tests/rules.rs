@@ -9,7 +9,7 @@ use crate::{
     testing::{Agent, Cluster, bare_gpu, gpu},
 };
 
-/// Of a node with one GPU.
+/// Resets a node to one healthy GPU.
 fn make_healthy(agent: &mut Agent) {
     agent.gpus = vec![gpu(0, &agent.name)];
     agent.gpus[0].vbios = Some("96.00.99".into());

@@ -6,7 +6,7 @@ mod tests;
 use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, EventKind, Subject, UncordonRequest};
 
-use super::{by, carry_out, check_texts, choose, with_reason};
+use super::{check_texts, select, with_author, with_reason, write_revision};
 use crate::{
     error::RequestError,
     query::Selected,
@@ -16,10 +16,10 @@ use crate::{
     },
 };
 
-const LONGEST: i64 = 3650 * DAY;
+const MAX_TTL: i64 = 3650 * DAY;
 
-/// What a cordon stands on.
-enum Ground {
+/// What is cordoned.
+enum CordonTarget {
     Node(String),
     Card(u64),
 }
@@ -29,12 +29,12 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
     if request.reason.trim().is_empty() {
         return Err(RequestError::Invalid("a cordon needs a reason".to_owned()));
     }
-    if request.ttl_ms.is_some_and(|ttl_ms| !(1..=LONGEST).contains(&ttl_ms)) {
+    if request.ttl_ms.is_some_and(|ttl_ms| !(1..=MAX_TTL).contains(&ttl_ms)) {
         return Err(RequestError::Invalid(
             "a cordon lasts from 1ms to 3650d; give no length for one that stays".to_owned(),
         ));
     }
-    let grounds = grounds(draft, &choose(draft, request.selection, Subject::Nodes)?, false);
+    let targets = cordon_targets(draft, &select(draft, request.selection, Subject::Nodes)?, false);
     let expires_ms = request.ttl_ms.map(|ttl_ms| draft.now_ms + ttl_ms);
     let cordon = Cordon {
         reason: request.reason,
@@ -42,10 +42,10 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
         since_ms: draft.now_ms,
         expires_ms,
     };
-    Ok(carry_out(draft, |draft, changed| {
-        for ground in grounds {
-            draft.put(draft.now_ms, ground.record(cordon.clone(), draft.clock_lead_ms()));
-            ground.tell(
+    Ok(write_revision(draft, |draft, changed| {
+        for target in targets {
+            draft.put(draft.now_ms, target.record(cordon.clone(), draft.clock_lead_ms()));
+            target.emit_event(
                 draft,
                 EventKind::Cordoned,
                 with_reason("cordoned", &cordon.reason),
@@ -61,25 +61,25 @@ pub(crate) fn uncordon(
     request: UncordonRequest,
 ) -> Result<Changed, RequestError> {
     check_texts([&request.author])?;
-    let chosen = choose(draft, request.selection, Subject::Nodes)?;
+    let selected = select(draft, request.selection, Subject::Nodes)?;
     let is_cordoned =
         |node: &str| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
-    let in_cordoned_node = chosen
+    let in_cordoned_node = selected
         .nodes(draft.fleet(), draft.now_ms)
         .map(|(node, _)| node.name)
-        .find(|&node| is_cordoned(node) && chosen.part(node).is_some_and(|part| !part.whole));
-    let mut grounds = grounds(draft, &chosen, true);
-    grounds.retain(|ground| match ground {
-        Ground::Node(node) => is_cordoned(node),
-        Ground::Card(card) => draft.ledger().card_cordon(*card).is_some(),
+        .find(|&node| is_cordoned(node) && selected.part(node).is_some_and(|part| !part.whole));
+    let mut targets = cordon_targets(draft, &selected, true);
+    targets.retain(|target| match target {
+        CordonTarget::Node(node) => is_cordoned(node),
+        CordonTarget::Card(card) => draft.ledger().card_cordon(*card).is_some(),
     });
-    if let Some(node) = in_cordoned_node.filter(|_| grounds.is_empty()) {
+    if let Some(node) = in_cordoned_node.filter(|_| targets.is_empty()) {
         return Err(RequestError::Conflict(format!(
             "the cordon is on all of {node}; uncordon the node"
         )));
     }
-    Ok(carry_out(draft, |draft, changed| {
-        lift(draft, grounds, "uncordoned", &request.author, changed)
+    Ok(write_revision(draft, |draft, changed| {
+        lift(draft, targets, "uncordoned", &request.author, changed)
     }))
 }
 
@@ -90,42 +90,47 @@ pub(crate) fn expire(draft: &mut Draft) {
     let nodes =
         draft.ledger().nodes().filter(|(_, node)| node.cordon.as_deref().is_some_and(is_over));
     let cards = draft.ledger().card_cordons().filter(|(_, cordon)| is_over(cordon));
-    let grounds = nodes
-        .map(|(name, _)| Ground::Node(name.to_owned()))
-        .chain(cards.map(|(card, _)| Ground::Card(card)))
+    let targets = nodes
+        .map(|(name, _)| CordonTarget::Node(name.to_owned()))
+        .chain(cards.map(|(card, _)| CordonTarget::Card(card)))
         .collect();
-    carry_out(draft, |draft, changed| lift(draft, grounds, "its cordon has expired", "", changed));
+    write_revision(draft, |draft, changed| {
+        lift(draft, targets, "its cordon has expired", "", changed)
+    });
 }
 
 fn lift(
     draft: &mut Draft,
-    grounds: Vec<Ground>,
+    targets: Vec<CordonTarget>,
     summary: &str,
     author: &str,
     changed: &mut Changed,
 ) {
-    for ground in grounds {
-        draft.remove(draft.now_ms, ground.record(Cordon::default(), 0));
-        ground.tell(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
+    for target in targets {
+        draft.remove(draft.now_ms, target.record(Cordon::default(), 0));
+        target.emit_event(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
     }
 }
 
-fn grounds(draft: &Draft, chosen: &Selected, with_cards_of_nodes: bool) -> Vec<Ground> {
-    let mut grounds = Vec::new();
-    for (node, slots) in chosen.nodes(draft.fleet(), draft.now_ms) {
-        let whole = chosen.part(node.name).is_some_and(|part| part.whole);
-        grounds.extend(whole.then(|| Ground::Node(node.name.to_owned())));
-        grounds.extend(
-            slots
-                .iter()
-                .filter(|_| !whole || with_cards_of_nodes)
-                .map(|slot| Ground::Card(slot.card)),
-        );
+fn cordon_targets(
+    draft: &Draft,
+    selected: &Selected,
+    with_cards_of_nodes: bool,
+) -> Vec<CordonTarget> {
+    let mut targets = Vec::new();
+    for (node, slots) in selected.nodes(draft.fleet(), draft.now_ms) {
+        let whole = selected.part(node.name).is_some_and(|part| part.whole);
+        if whole {
+            targets.push(CordonTarget::Node(node.name.to_owned()));
+        }
+        if !whole || with_cards_of_nodes {
+            targets.extend(slots.iter().map(|slot| CordonTarget::Card(slot.card)));
+        }
     }
-    grounds
+    targets
 }
 
-impl Ground {
+impl CordonTarget {
     fn record(&self, cordon: Cordon, clock_lead_ms: i64) -> Record {
         Record::Cordon(match self {
             Self::Node(node) => {
@@ -137,7 +142,7 @@ impl Ground {
         })
     }
 
-    fn tell(
+    fn emit_event(
         self,
         draft: &mut Draft,
         kind: EventKind,
@@ -156,6 +161,6 @@ impl Ground {
                 events::gpu_event(kind, slot, draft.now_ms, summary)
             }
         };
-        draft.emit(by(author, event));
+        draft.emit(with_author(author, event));
     }
 }

@@ -1,4 +1,4 @@
-//! Holding GPUs. They are chosen on a snapshot, and checked again under the ledger's lock, so no two
+//! Leases on GPUs. The GPUs are chosen on a snapshot, and checked again under the ledger's lock, so no two
 //! leases ever share one.
 
 pub(crate) mod queue;
@@ -18,9 +18,10 @@ use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
-    by, check_texts,
+    check_texts,
     claims::{check_unleased, claim},
     expiry::{expires_ms, log_expiry, renewed_until_ms},
+    with_author,
 };
 use crate::{
     error::RequestError,
@@ -48,7 +49,7 @@ pub(crate) fn acquire(
     Ok(message(draft.fleet(), &lease, draft.now_ms))
 }
 
-/// Refuses what is wrong whatever the fleet is like.
+/// Validates the parts of a request that do not depend on the fleet.
 pub(crate) fn check(request: &AcquireLeaseRequest) -> Result<(), RequestError> {
     check_texts([&request.owner, &request.idempotency_key, &request.note])?;
     check_texts(request.demand.iter().flat_map(|it| [&it.within, &it.mig_profile, &it.node]))?;
@@ -90,7 +91,7 @@ fn hash(request: &AcquireLeaseRequest) -> u64 {
     xxh3_64(&request.encode_to_vec())
 }
 
-/// This can take long, so it is given a draft of a snapshot, and not the writer's.
+/// Chooses the GPUs for a request. This can be slow, so it runs on a snapshot, outside the writer.
 pub(crate) fn choose(
     draft: &Draft,
     request: &AcquireLeaseRequest,
@@ -102,7 +103,7 @@ pub(crate) fn choose(
     }
 }
 
-/// Leases what was chosen. `None` if some of it is no longer to be had.
+/// Leases the chosen GPUs. `None` if any of them is no longer available.
 pub(crate) fn grant(
     draft: &mut Draft,
     request: AcquireLeaseRequest,
@@ -122,7 +123,7 @@ pub(crate) fn grant(
     let lease = draft.revise(|draft| {
         let revision = draft.revision();
         let lease = Lease {
-            // The revision makes it unique. The rest keeps it from naming another lease after a restore.
+            // The revision makes the id unique. The suffix keeps it so after a restore, which reuses revisions.
             id: format!("{revision}-{:06x}", (request_hash ^ draft.now_ms as u64) & 0xff_ffff),
             owner: request.owner,
             idempotency_key: request.idempotency_key,
@@ -134,7 +135,7 @@ pub(crate) fn grant(
             note: request.note,
             clock_lead_ms: draft.clock_lead_ms(),
         };
-        tell(draft, &lease, EventKind::LeaseAcquired, "acquired", &lease.owner);
+        emit_events(draft, &lease, EventKind::LeaseAcquired, "acquired", &lease.owner);
         draft.put(draft.now_ms, Record::Lease(lease.clone()));
         lease
     });
@@ -157,7 +158,7 @@ pub(crate) fn find(ledger: &Ledger, id: &str) -> Result<Arc<Lease>, RequestError
     ledger.lease(id.trim()).cloned().ok_or_else(unknown)
 }
 
-/// `owner` is `None` for someone who may touch any lease.
+/// `owner` is `None` for someone who may change any lease.
 fn own_lease(draft: &Draft, id: &str, owner: Option<&str>) -> Result<Arc<Lease>, RequestError> {
     let lease = find(draft.ledger(), id)?;
     match owner.is_none_or(|owner| owner == lease.owner) {
@@ -181,7 +182,7 @@ pub(crate) fn renew(
     Ok(lease)
 }
 
-/// Returns the revision that ended it.
+/// Returns the revision that ended the lease.
 pub(crate) fn release(
     draft: &mut Draft,
     request: ReleaseLeaseRequest,
@@ -198,12 +199,12 @@ pub(super) fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
         log_expiry(draft, &lease, None);
     }
     draft.revise(|draft| {
-        tell(draft, &lease, EventKind::LeaseEnded, how, author);
+        emit_events(draft, &lease, EventKind::LeaseEnded, how, author);
         draft.remove(draft.now_ms, Record::Lease(lease));
     });
 }
 
-fn tell(draft: &mut Draft, lease: &Lease, kind: EventKind, how: &str, author: &str) {
+fn emit_events(draft: &mut Draft, lease: &Lease, kind: EventKind, how: &str, author: &str) {
     for holds in lease.holds.chunk_by(|a, b| a.node == b.node) {
         let summary = format!(
             "lease {} of {} {how}, with {} here",
@@ -211,7 +212,10 @@ fn tell(draft: &mut Draft, lease: &Lease, kind: EventKind, how: &str, author: &s
             lease.owner,
             counted(holds.len(), "GPU")
         );
-        draft.emit(by(author, events::node_event(kind, &holds[0].node, draft.now_ms, summary)));
+        draft.emit(with_author(
+            author,
+            events::node_event(kind, &holds[0].node, draft.now_ms, summary),
+        ));
     }
 }
 

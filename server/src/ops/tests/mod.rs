@@ -89,8 +89,8 @@ fn an_agents_label_can_be_overridden_but_not_removed() {
         label(&mut cluster, targets(&["n0"]), set, remove).unwrap();
         assert_eq!(cluster.fixture.fleet.ledger.node("n0").unwrap().labels["rack"], value);
     }
-    let refusal = label(&mut cluster, targets(&["n0"]), &[], &["rack"]);
-    assert!(matches!(refusal, Err(RequestError::Conflict(why)) if why.contains("from its agent")));
+    let error = label(&mut cluster, targets(&["n0"]), &[], &["rack"]);
+    assert!(matches!(error, Err(RequestError::Conflict(why)) if why.contains("from its agent")));
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_refused_order_names_the_cause_and_writes_nothing() {
     let mut cluster = Cluster::joined(2, 1);
     let (before, rack) = (cluster.fixture.fleet.clone(), &[("rack", "a")]);
     let past = Some(Selection { at_ms: Some(1), ..targets(&["n0"]).unwrap() });
-    for (refusal, cause) in [
+    for (error, cause) in [
         (label(&mut cluster, None, rack, &[]).err(), "name a target"),
         (label(&mut cluster, matching(" "), rack, &[]).err(), "name a target"),
         (label(&mut cluster, matching("stale"), rack, &[]).err(), "nothing matches"),
@@ -110,7 +110,7 @@ fn a_refused_order_names_the_cause_and_writes_nothing() {
         (expect(&mut cluster, "a", Some(999)).err(), "at most 256 GPUs"),
         (retire(&mut cluster, "n0").err(), "n0 still reports"),
     ] {
-        assert!(format!("{refusal:?}").contains(cause), "{refusal:?}");
+        assert!(format!("{error:?}").contains(cause), "{error:?}");
     }
     assert_eq!(cluster.fixture.fleet, before);
 }

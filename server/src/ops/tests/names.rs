@@ -16,16 +16,17 @@ use crate::{
     testing::{Fixture, sender},
 };
 
-fn chosen(fixture: &Fixture, selection: Option<Selection>) -> Result<Vec<String>, RequestError> {
-    let chosen = Selected::by(&fixture.fleet, &selection.unwrap(), Subject::Gpus, fixture.now_ms)?;
-    Ok(chosen.parts().map(|(name, _)| name.to_owned()).collect())
+fn selected(fixture: &Fixture, selection: Option<Selection>) -> Result<Vec<String>, RequestError> {
+    let selected =
+        Selected::by(&fixture.fleet, &selection.unwrap(), Subject::Gpus, fixture.now_ms)?;
+    Ok(selected.parts().map(|(name, _)| name.to_owned()).collect())
 }
 
 fn serials(fixture: &Fixture, filter: &str) -> Vec<String> {
-    let chosen =
+    let selected =
         Selected::by(&fixture.fleet, &matching(filter).unwrap(), Subject::Gpus, fixture.now_ms)
             .unwrap();
-    chosen
+    selected
         .gpus(&fixture.fleet, fixture.now_ms)
         .map(|(_, slot)| slot.facts.serial().to_owned())
         .collect()
@@ -53,10 +54,13 @@ fn nodes(fixture: &Fixture) -> Vec<&str> {
 fn targets_filters_and_expect_agree_on_which_node_a_name_means() {
     let mut cluster = of_nodes(&["gpu02", "gpu01.a", "gpu01.b"]);
     for typed in ["GPU02", "gpu02.hpc.example.org", "GPU[02-03]"] {
-        assert_eq!(chosen(&cluster.fixture, targets(&[typed])).unwrap(), ["gpu02"]);
-        assert_eq!(chosen(&cluster.fixture, targets(&[&format!("{typed}/1")])).unwrap(), ["gpu02"]);
+        assert_eq!(selected(&cluster.fixture, targets(&[typed])).unwrap(), ["gpu02"]);
         assert_eq!(
-            chosen(&cluster.fixture, matching(&format!("node = {typed}"))).unwrap(),
+            selected(&cluster.fixture, targets(&[&format!("{typed}/1")])).unwrap(),
+            ["gpu02"]
+        );
+        assert_eq!(
+            selected(&cluster.fixture, matching(&format!("node = {typed}"))).unwrap(),
             ["gpu02"]
         );
     }
@@ -64,7 +68,7 @@ fn targets_filters_and_expect_agree_on_which_node_a_name_means() {
     let ambiguous = RequestError::Invalid(
         "'gpu01' could be gpu01.a or gpu01.b; write the one that you mean".into(),
     );
-    assert_eq!(chosen(&cluster.fixture, targets(&["gpu01"])).unwrap_err(), ambiguous);
+    assert_eq!(selected(&cluster.fixture, targets(&["gpu01"])).unwrap_err(), ambiguous);
     assert_eq!(expect(&mut cluster, "gpu01", None).unwrap_err(), ambiguous);
 }
 
@@ -85,8 +89,8 @@ fn a_node_that_was_expected_under_another_spelling_gets_that_declaration() {
 fn two_nodes_that_differ_only_in_case_stay_two_and_are_a_finding() {
     let mut fixture = of_nodes(&["GPU01", "gpu01"]).fixture;
     for name in ["GPU01", "gpu01"] {
-        assert_eq!(chosen(&fixture, targets(&[name])).unwrap(), [name]);
-        assert_eq!(chosen(&fixture, matching(&format!("node = {name}"))).unwrap(), [name]);
+        assert_eq!(selected(&fixture, targets(&[name])).unwrap(), [name]);
+        assert_eq!(selected(&fixture, matching(&format!("node = {name}"))).unwrap(), [name]);
     }
     let mut findings = fixture.findings();
     findings.retain(|finding| finding.ends_with("name_conflict"));
@@ -160,12 +164,12 @@ fn a_cordoned_machine_under_a_new_name_stays_cordoned_counts_once_and_can_be_ren
     fixture.wait(MINUTE);
     rename(fixture, "new", "newer").unwrap();
     for name in ["old", "newer"] {
-        assert_eq!(chosen(fixture, targets(&[name])).unwrap(), ["new", "newer", "old"]);
+        assert_eq!(selected(fixture, targets(&[name])).unwrap(), ["new", "newer", "old"]);
     }
     let mut other = Agent::new("old", [gpu(0, "c")]);
     other.run = 2;
     fixture.hear(&mut other);
-    assert_eq!(chosen(fixture, targets(&["newer"])).unwrap(), ["new", "newer"]);
+    assert_eq!(selected(fixture, targets(&["newer"])).unwrap(), ["new", "newer"]);
 }
 
 #[test]

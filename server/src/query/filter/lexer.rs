@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::Mistake;
+use super::FilterError;
 
-/// Longest first.
+/// Longer signs come first, so that `<=` is not read as `<`.
 const SIGNS: [&str; 21] = [
     "==", "!=", "<>", "<=", ">=", "=~", "~=", "!~", "&&", "||", "=", "<", ">", "~", "!", "&", "|",
     "(", ")", ",", "[",
@@ -22,9 +22,9 @@ pub(super) enum Kind {
 #[derive(Clone)]
 pub(super) struct Token<'a> {
     pub kind: Kind,
-    /// Without its quotes.
+    /// The text, without any quotes around it.
     pub text: &'a str,
-    pub place: Range<usize>,
+    pub span: Range<usize>,
 }
 
 impl Token<'_> {
@@ -35,7 +35,7 @@ impl Token<'_> {
     }
 }
 
-pub(super) fn tokens(filter: &str) -> Result<Vec<Token<'_>>, Mistake> {
+pub(super) fn tokens(filter: &str) -> Result<Vec<Token<'_>>, FilterError> {
     let mut tokens = Vec::new();
     let mut rest = filter.trim_start();
     while !rest.is_empty() {
@@ -45,7 +45,7 @@ pub(super) fn tokens(filter: &str) -> Result<Vec<Token<'_>>, Mistake> {
         let (kind, text, length) = match (quote, sign) {
             (Some(&(open, close)), _) => {
                 let unclosed = || {
-                    Mistake(
+                    FilterError(
                         format!("this quote is not closed; add a {close}"),
                         start..start + open.len_utf8(),
                     )
@@ -56,7 +56,7 @@ pub(super) fn tokens(filter: &str) -> Result<Vec<Token<'_>>, Mistake> {
             (None, Some(sign)) => (Kind::Sign, *sign, sign.len()),
             (None, None) => (Kind::Word, word(rest), word(rest).len()),
         };
-        tokens.push(Token { kind, text, place: start..start + length });
+        tokens.push(Token { kind, text, span: start..start + length });
         rest = rest[length..].trim_start();
     }
     Ok(tokens)

@@ -1,19 +1,19 @@
-//! The grammar: `or` joins `and`s, which join `not`s, which apply to a test or to parentheses.
+//! The grammar: `or` joins `and`s, which join `not`s, which apply to a predicate or to parentheses.
 
 use std::{cmp::Ordering, ops::Range};
 
 use gpuinv_model::{ValueType, hostlist::MAX_HOSTS};
 
 use super::{
-    Expression, Mistake,
+    Expression, FilterError,
     lexer::{Kind, Token},
+    predicate::Predicate,
     quantity,
-    test::Test,
 };
 use crate::query::{Catalogue, Field, targets::LazyNames};
 
-const DEEPEST: usize = 32;
-const MAX_TESTS: usize = 256;
+const MAX_DEPTH: usize = 32;
+const MAX_PREDICATES: usize = 256;
 const AND: &[&str] = &["and", "&&", "&"];
 const OR: &[&str] = &["or", "||", "|"];
 const NOT: &[&str] = &["not", "!"];
@@ -23,7 +23,7 @@ pub(super) fn parse(
     tokens: &[Token],
     length: usize,
     catalogue: Catalogue,
-) -> Result<Option<Expression>, Mistake> {
+) -> Result<Option<Expression>, FilterError> {
     if tokens.is_empty() {
         return Ok(None);
     }
@@ -34,14 +34,14 @@ pub(super) fn parse(
         end: length..length,
         catalogue,
         depth: 0,
-        tests: 0,
-        host_room: MAX_HOSTS,
+        predicates: 0,
+        hosts_left: MAX_HOSTS,
     };
     let expression = parser.any()?;
     match parser.tokens.first() {
         None => Ok(Some(expression)),
-        Some(token) if token.is(&[")"]) => Err(parser.here("this ')' closes nothing")),
-        Some(_) => Err(parser.here("expected 'and' or 'or'; put text with spaces in quotes")),
+        Some(token) if token.is(&[")"]) => Err(parser.error_here("this ')' closes nothing")),
+        Some(_) => Err(parser.error_here("expected 'and' or 'or'; put text with spaces in quotes")),
     }
 }
 
@@ -50,157 +50,162 @@ struct Parser<'a> {
     end: Range<usize>,
     catalogue: Catalogue<'a>,
     depth: usize,
-    tests: usize,
-    host_room: usize,
+    predicates: usize,
+    hosts_left: usize,
     nodes: &'a LazyNames<'a>,
 }
 
 impl<'a> Parser<'a> {
-    fn here(&self, reason: impl Into<String>) -> Mistake {
-        Mistake(reason.into(), self.tokens.first().map_or(&self.end, |token| &token.place).clone())
+    fn error_here(&self, reason: impl Into<String>) -> FilterError {
+        FilterError(
+            reason.into(),
+            self.tokens.first().map_or(&self.end, |token| &token.span).clone(),
+        )
     }
 
-    fn take_if(&mut self, wanted: impl FnOnce(&Token) -> bool) -> Option<&'a Token<'a>> {
+    fn eat_if(&mut self, wanted: impl FnOnce(&Token) -> bool) -> Option<&'a Token<'a>> {
         self.tokens.first().filter(|&token| wanted(token))?;
         self.tokens.split_off_first()
     }
 
-    fn take(&mut self, spellings: &[&str]) -> bool {
-        self.take_if(|token| token.is(spellings)).is_some()
+    fn eat(&mut self, spellings: &[&str]) -> bool {
+        self.eat_if(|token| token.is(spellings)).is_some()
     }
 
-    fn any(&mut self) -> Result<Expression, Mistake> {
+    fn any(&mut self) -> Result<Expression, FilterError> {
         self.joined(OR, Self::all).map(Expression::Any)
     }
 
-    fn all(&mut self) -> Result<Expression, Mistake> {
+    fn all(&mut self) -> Result<Expression, FilterError> {
         self.joined(AND, Self::one).map(Expression::All)
     }
 
     fn joined<T>(
         &mut self,
         joint: &[&str],
-        part: impl Fn(&mut Self) -> Result<T, Mistake>,
-    ) -> Result<Vec<T>, Mistake> {
+        part: impl Fn(&mut Self) -> Result<T, FilterError>,
+    ) -> Result<Vec<T>, FilterError> {
         let mut parts = vec![part(self)?];
-        while self.take(joint) {
+        while self.eat(joint) {
             parts.push(part(self)?);
         }
         Ok(parts)
     }
 
-    fn one(&mut self) -> Result<Expression, Mistake> {
-        if self.depth == DEEPEST {
-            return Err(self.here(format!("a filter nests at most {DEEPEST} deep")));
+    fn one(&mut self) -> Result<Expression, FilterError> {
+        if self.depth == MAX_DEPTH {
+            return Err(self.error_here(format!("a filter nests at most {MAX_DEPTH} deep")));
         }
         self.depth += 1;
-        let expression = if self.take(NOT) {
+        let expression = if self.eat(NOT) {
             negated(true, self.one()?)
-        } else if self.take(&["("]) {
+        } else if self.eat(&["("]) {
             let inner = self.any()?;
-            self.take(&[")"])
+            self.eat(&[")"])
                 .then_some(inner)
-                .ok_or_else(|| self.here("expected 'and', 'or' or ')'"))?
+                .ok_or_else(|| self.error_here("expected 'and', 'or' or ')'"))?
         } else {
-            self.test()?
+            self.predicate()?
         };
         self.depth -= 1;
         Ok(expression)
     }
 
-    fn test(&mut self) -> Result<Expression, Mistake> {
-        self.tests += 1;
-        if self.tests > MAX_TESTS {
-            return Err(self.here(format!(
-                "a filter has at most {MAX_TESTS} tests; use 'in' for many values"
+    fn predicate(&mut self) -> Result<Expression, FilterError> {
+        self.predicates += 1;
+        if self.predicates > MAX_PREDICATES {
+            return Err(self.error_here(format!(
+                "a filter has at most {MAX_PREDICATES} tests; use 'in' for many values"
             )));
         }
+        let name = self.eat_if(|token| token.kind == Kind::Word && !token.is(AND) && !token.is(OR));
         let name =
-            self.take_if(|token| token.kind == Kind::Word && !token.is(AND) && !token.is(OR));
-        let name = name.ok_or_else(|| self.here("expected a field's name, as in: model ~ h100"))?;
-        let at_name = |reason| Mistake(reason, name.place.clone());
+            name.ok_or_else(|| self.error_here("expected a field's name, as in: model ~ h100"))?;
+        let at_name = |reason| FilterError(reason, name.span.clone());
         let field = self.catalogue.find(name.text).map_err(at_name)?;
 
-        let is = self.take(&["is"]);
-        let mut negate = self.take(&["not"]);
-        let test = if is && self.take(UNKNOWN) {
-            Test::Unknown
-        } else if is && self.take(&["known"]) {
+        let is = self.eat(&["is"]);
+        let mut negate = self.eat(&["not"]);
+        let predicate = if is && self.eat(UNKNOWN) {
+            Predicate::Unknown
+        } else if is && self.eat(&["known"]) {
             negate = !negate;
-            Test::Unknown
-        } else if self.take(&["in"]) {
+            Predicate::Unknown
+        } else if self.eat(&["in"]) {
             self.list(&field)?
         } else if let Some(sign) =
-            self.take_if(|token| token.is(&["~", "=~", "~=", "!~", "contains"]))
+            self.eat_if(|token| token.is(&["~", "=~", "~=", "!~", "contains"]))
         {
             negate ^= sign.is(&["!~"]);
-            self.value(&field, |text| Test::containing(&field, text))?
-        } else if let Some(sign) = self.take_if(|token| token.is(&["<", "<=", ">", ">="])) {
-            // At most is "not more than".
+            self.value(&field, |text| Predicate::containing(&field, text))?
+        } else if let Some(sign) = self.eat_if(|token| token.is(&["<", "<=", ">", ">="])) {
+            // `<=` is "not >", and `>=` is "not <".
             negate ^= sign.text.ends_with('=');
             let side = if sign.is(&["<", ">="]) { Ordering::Less } else { Ordering::Greater };
-            self.value(&field, |text| Test::beyond(&field, side, text))?
+            self.value(&field, |text| Predicate::compare(&field, side, text))?
         } else if let Some(unequal) = self.equality_sign().or(is.then_some(false)) {
             negate ^= unequal;
             self.equality(&field)?
         } else if field.column.value_type == ValueType::Flag && !negate {
-            Test::Flag(true)
+            Predicate::Flag(true)
         } else {
-            return Err(self.here(format!(
+            return Err(self.error_here(format!(
                 "expected a comparison after '{}': =, !=, <, >, ~, in, or is unknown",
                 name.text
             )));
         };
-        Ok(negated(negate, Expression::Test(field, test)))
+        Ok(negated(negate, Expression::Predicate(field, predicate)))
     }
 
-    /// Whether it says "not equal".
+    /// Consumes an equality sign, if there is one. `Some(true)` means "not equal".
     fn equality_sign(&mut self) -> Option<bool> {
-        self.take_if(|token| token.is(&["=", "==", "!=", "<>"])).map(|sign| sign.is(&["!=", "<>"]))
+        self.eat_if(|token| token.is(&["=", "==", "!=", "<>"])).map(|sign| sign.is(&["!=", "<>"]))
     }
 
-    fn equality(&mut self, field: &Field) -> Result<Test, Mistake> {
-        if self.take(&["unknown", "null"]) {
-            return Ok(Test::Unknown);
+    fn equality(&mut self, field: &Field) -> Result<Predicate, FilterError> {
+        if self.eat(&["unknown", "null"]) {
+            return Ok(Predicate::Unknown);
         }
-        let (mut room, nodes) = (self.host_room, self.nodes);
-        let test = self.value(field, |text| Test::equal(field, text, &mut room, nodes));
-        self.host_room = room;
-        test
+        let (mut hosts_left, nodes) = (self.hosts_left, self.nodes);
+        let predicate =
+            self.value(field, |text| Predicate::equal(field, text, &mut hosts_left, nodes));
+        self.hosts_left = hosts_left;
+        predicate
     }
 
-    fn list(&mut self, field: &Field) -> Result<Test, Mistake> {
+    fn list(&mut self, field: &Field) -> Result<Predicate, FilterError> {
         let close = [("(", ")"), ("[", "]")]
             .into_iter()
-            .find(|(open, _)| self.take(&[open]))
+            .find(|(open, _)| self.eat(&[open]))
             .map(|pair| pair.1);
-        let tests = self.joined(&[","], |parser| parser.equality(field))?;
+        let predicates = self.joined(&[","], |parser| parser.equality(field))?;
         match close {
-            Some(close) if !self.take(&[close]) => {
-                Err(self.here(format!("expected ',' or '{close}'")))
+            Some(close) if !self.eat(&[close]) => {
+                Err(self.error_here(format!("expected ',' or '{close}'")))
             }
-            _ => Ok(Test::OneOf(tests)),
+            _ => Ok(Predicate::OneOf(predicates)),
         }
     }
 
     fn value(
         &mut self,
         field: &Field,
-        test: impl FnOnce(&str) -> Result<Test, String>,
-    ) -> Result<Test, Mistake> {
+        predicate: impl FnOnce(&str) -> Result<Predicate, String>,
+    ) -> Result<Predicate, FilterError> {
         let first =
-            self.take_if(|token| token.kind != Kind::Sign && !token.is(AND) && !token.is(OR));
-        let first = first
-            .ok_or_else(|| self.here(format!("expected a value for '{}'", field.column.name)))?;
-        let (mut text, mut place) = (first.text.to_owned(), first.place.clone());
-        // As in `80 GiB` and `10 min ago`.
+            self.eat_if(|token| token.kind != Kind::Sign && !token.is(AND) && !token.is(OR));
+        let first = first.ok_or_else(|| {
+            self.error_here(format!("expected a value for '{}'", field.column.name))
+        })?;
+        let (mut text, mut span) = (first.text.to_owned(), first.span.clone());
+        // A unit may follow as further words, as in `80 GiB` and `10 min ago`.
         while quantity::may_have_unit(&field.column)
             && let Some(unit) =
-                self.take_if(|token| token.kind == Kind::Word && !token.is(AND) && !token.is(OR))
+                self.eat_if(|token| token.kind == Kind::Word && !token.is(AND) && !token.is(OR))
         {
-            (text, place.end) = (format!("{text} {}", unit.text), unit.place.end);
+            (text, span.end) = (format!("{text} {}", unit.text), unit.span.end);
         }
-        test(&text).map_err(|reason| Mistake(reason, place))
+        predicate(&text).map_err(|reason| FilterError(reason, span))
     }
 }
 

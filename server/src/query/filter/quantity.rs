@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use gpuinv_model::{Column, ValueType, time};
 
-/// For each unit of a field, the others that may be typed and how many of the field's they are.
+/// For each unit that a field can have: the units that may be typed, each with its conversion factor.
 const UNITS: &[(&str, &[(&str, f64)])] = &[
     ("%", &[("%", 1.0)]),
     ("°C", &[("c", 1.0), ("°c", 1.0), ("°", 1.0)]),
@@ -33,7 +33,7 @@ fn split(text: &str) -> Option<(&str, f64, String)> {
     ))
 }
 
-/// In the column's unit.
+/// Reads a number, and converts it to the column's unit.
 pub(super) fn number(column: &Column, text: &str) -> Result<f64, String> {
     let name = &column.name;
     if column.value_type == ValueType::Bytes {
@@ -86,7 +86,7 @@ pub(super) fn equal_values(
     Ok(bytes_in(&unit, typed)?.map(|scale| (typed - half) * scale..=(typed + half) * scale).into())
 }
 
-/// What the unit means, and what else it may be meant as. `G` is binary, as in Slurm.
+/// The bytes in a unit: its proper meaning, and the other one that people may intend. `G` is binary, as in Slurm.
 fn bytes_in(unit: &str, number: f64) -> Result<[f64; 2], String> {
     let mut letters = unit.chars();
     let power = letters.next().and_then(|prefix| "kmgt".find(prefix)).map(|at| at as i32 + 1);

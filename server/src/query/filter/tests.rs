@@ -36,7 +36,7 @@ fn matches(cluster: &Cluster, text: &str) -> Result<String, String> {
     Ok(Vec::from_iter(nodes.map(|node| node.name)).join(" "))
 }
 
-/// The filters of each case are parted by semicolons.
+/// The filters of each case are separated by semicolons.
 #[track_caller]
 fn assert_matches(cases: &[(&str, &str)]) {
     let cluster = cluster();

@@ -11,7 +11,7 @@ use crate::state::{record::Slot, view::NodeView};
 impl Reporter<'_> {
     /// The GPUs that have held memory or a lease, and done no work, since a time. Longest idle first.
     pub(crate) fn idle(&self, since_ms: i64) -> Table {
-        let gpus = self.chosen.gpus(self.fleet, self.now_ms);
+        let gpus = self.selected.gpus(self.fleet, self.now_ms);
         let mut idle: Vec<_> = gpus
             .filter_map(|(node, slot)| Some((wasted_since_ms(node, slot)?, node.gpu_row(slot))))
             .collect();

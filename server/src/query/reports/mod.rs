@@ -1,4 +1,4 @@
-//! Tables that sum the fleet up.
+//! Reports that summarize the fleet.
 
 mod idle;
 mod usage;
@@ -20,7 +20,7 @@ const MAX_KEYS: usize = 16;
 
 pub(crate) struct Reporter<'a> {
     fleet: &'a Fleet,
-    chosen: &'a Selected,
+    selected: &'a Selected,
     keys: Vec<Field>,
     now_ms: i64,
 }
@@ -61,12 +61,12 @@ fn tabulate<T>(
 impl<'a> Reporter<'a> {
     pub(crate) fn new(
         fleet: &'a Fleet,
-        chosen: &'a Selected,
+        selected: &'a Selected,
         group_by: &[String],
         now_ms: i64,
     ) -> Result<Self, String> {
         let keys = group_keys(Catalogue::of_gpus(&fleet.ledger), group_by)?;
-        Ok(Self { fleet, chosen, keys, now_ms })
+        Ok(Self { fleet, selected, keys, now_ms })
     }
 
     fn key(&self, node: &NodeRow, gpu: &GpuRow) -> Vec<Value> {
@@ -76,9 +76,9 @@ impl<'a> Reporter<'a> {
             .collect()
     }
 
-    fn of_gpus(&self, cells: &[Cell<GpuRow<'a>>]) -> Table {
+    fn tabulate_gpus(&self, cells: &[Cell<GpuRow<'a>>]) -> Table {
         let mut items = Vec::new();
-        for (node, slots) in self.chosen.nodes(self.fleet, self.now_ms) {
+        for (node, slots) in self.selected.nodes(self.fleet, self.now_ms) {
             let node_row = node.row();
             items.extend(
                 slots
@@ -94,7 +94,7 @@ impl<'a> Reporter<'a> {
         fn count(gpus: &[GpuRow], counts: fn(&GpuRow) -> bool) -> Value {
             gpus.iter().filter(|gpu| counts(gpu)).count().into()
         }
-        self.of_gpus(&[
+        self.tabulate_gpus(&[
             (number("nodes"), |gpus| nodes(gpus).len().into()),
             (number("count"), |gpus| gpus.len().into()),
             (number("available"), |gpus| count(gpus, |gpu| gpu.obstacles.is_empty())),
@@ -115,7 +115,7 @@ impl<'a> Reporter<'a> {
             self.keys.push(catalogue.find(name)?);
         }
         keep_distinct(&mut self.keys);
-        Ok(self.of_gpus(&[
+        Ok(self.tabulate_gpus(&[
             (number("count"), |gpus| gpus.len().into()),
             (number("nodes"), |gpus| nodes(gpus).len().into()),
             (Column::new("hosts", ValueType::Text), |gpus| hostlist::compress(nodes(gpus)).into()),

@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MILLIJOULES_IN_KWH: f64 = 3.6e9;
-/// Each needs its samples read.
+/// The most node-hours that one report divides between groups. Each needs its samples read.
 const MAX_DIVIDED_HOURS: usize = 50_000;
 
 /// Adds each card's usage to the group that it belonged to at the time.
@@ -45,7 +45,8 @@ impl<'a> UsageReport<'a> {
         span.start.max(self.period.start)..span.end.min(self.period.end)
     }
 
-    /// A span that is longer than an hour must need no dividing.
+    /// Adds a node's usage in a span. A span longer than an hour must lie within the period, and no card
+    /// may change its group in it.
     pub(crate) fn add(&mut self, node: &str, span: Range<i64>, used: NodeUsage) {
         if !self.targets.may_include(node) {
             return;
@@ -92,7 +93,7 @@ impl<'a> UsageReport<'a> {
     }
 
     fn table(&self, cells: &[Cell<(u64, Usage)>]) -> Table {
-        // In one order, since values that differ only in letter case are shown as the first of them.
+        // Sort the sums, since values that differ only in letter case are shown as the first of them.
         let sums = BTreeMap::from_iter(&self.sums).into_iter();
         let keys = |group: u32| self.timeline.groups[group as usize].clone();
         let items = sums.map(|(&(group, card), &usage)| (keys(group), (card, usage)));
@@ -134,7 +135,7 @@ fn cards(used: &[(u64, Usage)]) -> Value {
 fn total(used: &[(u64, Usage)]) -> Usage {
     let mut total = Usage::default();
     used.iter().for_each(|(_, usage)| total.add(usage));
-    // The counter can take back, just after the hour, a little of what was counted before it.
+    // The sum can be slightly negative, when the energy counter corrects the hour before.
     Usage { energy_mj: total.energy_mj.max(0), ..total }
 }
 

@@ -22,8 +22,8 @@ fn report(
     by: &str,
     make: impl Fn(Reporter) -> Table,
 ) -> Vec<String> {
-    let (fixture, chosen) = (&cluster.fixture, choose(cluster, matching(filter), Subject::Gpus));
-    lines(make(Reporter::new(&fixture.fleet, &chosen, &words(by), fixture.now_ms).unwrap()))
+    let (fixture, selected) = (&cluster.fixture, choose(cluster, matching(filter), Subject::Gpus));
+    lines(make(Reporter::new(&fixture.fleet, &selected, &words(by), fixture.now_ms).unwrap()))
 }
 
 /// All usage is put under what the fleet is now.

@@ -17,8 +17,9 @@ fn gpus(columns: &str, sort: &str, group_by: &str) -> QueryRequest {
 }
 
 fn ask(cluster: &Cluster, request: QueryRequest) -> Result<Vec<String>, String> {
-    let chosen = choose(cluster, request.selection.clone(), request.subject());
-    let (columns, rows) = table(&cluster.fixture.fleet, &chosen, &request, cluster.fixture.now_ms)?;
+    let selected = choose(cluster, request.selection.clone(), request.subject());
+    let (columns, rows) =
+        table(&cluster.fixture.fleet, &selected, &request, cluster.fixture.now_ms)?;
     Ok(lines(Table { columns, rows: rows.collect() }))
 }
 
@@ -55,6 +56,17 @@ fn vbioses_sort_as_hexadecimal_and_any_texts_sort_in_one_order() {
         cluster.tick();
         assert_eq!(ask(&cluster, gpus("vbios", "vbios", "")).unwrap()[1..], sorted);
     }
+}
+
+#[test]
+fn the_maximum_of_a_field_sorts_as_the_field_does() {
+    let mut cluster = Cluster::new(2, 1);
+    for (agent, vbios) in cluster.agents.iter_mut().zip(["10", "A"]) {
+        agent.gpus[0].vbios = Some(vbios.into());
+    }
+    cluster.tick();
+    let rows = ask(&cluster, gpus("max(vbios)", "max(vbios)", "node")).unwrap();
+    assert_eq!(rows[1..], ["n1|A", "n0|10"]);
 }
 
 #[test]
@@ -115,10 +127,11 @@ fn a_field_has_one_value_whichever_others_are_asked_for() {
     cluster.agents[0].status.source_durations_ms = [("sysfs".to_owned(), 7)].into();
     cluster.tick();
     for subject in [Subject::Gpus, Subject::Nodes] {
-        let (fleet, chosen) = (&cluster.fixture.fleet, choose(&cluster, None, subject));
+        let (fleet, selected) = (&cluster.fixture.fleet, choose(&cluster, None, subject));
         let of = |columns: &str| {
             let request = QueryRequest { subject: subject.into(), ..gpus(columns, "", "") };
-            let (columns, rows) = table(fleet, &chosen, &request, cluster.fixture.now_ms).unwrap();
+            let (columns, rows) =
+                table(fleet, &selected, &request, cluster.fixture.now_ms).unwrap();
             Table { columns, rows: rows.collect() }
         };
         let all = of("");

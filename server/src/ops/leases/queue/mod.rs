@@ -1,7 +1,8 @@
-//! The order among requests that wait: first come, first served.
+//! The queue of requests that wait for GPUs: first come, first served.
 //!
 //! A waiter that fits reserves the GPUs that it would get. One that does not reserves all that it could
-//! use, taken ones too, so that none is overtaken when it comes free. Later requests get the rest.
+//! use, including those in use, so that no later request gets one as it becomes free. Later requests
+//! get the rest.
 
 #[cfg(test)]
 mod tests;
@@ -25,16 +26,17 @@ use crate::{
 pub(crate) struct Waiter {
     pub request: Arc<AcquireLeaseRequest>,
     pub since_ms: i64,
-    /// It waits at another server, which works out its outlook.
+    /// The request waits at another server, which computes its outlook.
     pub is_remote: bool,
     pub outlook: Outlook,
 }
 
+/// Whether a waiter fits now, and which GPUs it reserves.
 #[derive(Clone, Default)]
 pub(crate) struct Outlook {
-    /// Why it does not fit now. `None` if it does.
+    /// Why the request does not fit now. `None` if it does.
     pub reason: Option<String>,
-    /// Waiters with one demand share it.
+    /// Waiters with the same demand share one reservation.
     pub reservation: Arc<Reservation>,
 }
 
@@ -42,17 +44,17 @@ pub(crate) struct Outlook {
 pub(crate) fn merge(mut local: Vec<Waiter>, mut remote: Vec<Waiter>) -> Vec<Waiter> {
     remote.retain(|other| !local.iter().any(|own| have_one_key(&own.request, &other.request)));
     local.append(&mut remote);
-    // The key breaks a tie alike on all servers.
+    // The key breaks a tie in the same way on all servers.
     local.sort_by(|a, b| {
         (a.since_ms, &a.request.idempotency_key).cmp(&(b.since_ms, &b.request.idempotency_key))
     });
     local
 }
 
-/// What a request must leave to the waiters before it, which are all unless it is one of them.
+/// The GPUs reserved by the waiters ahead of a request. If it is not in the queue, all are ahead of it.
 pub(crate) fn reserved_before(queue: &[Waiter], request: &AcquireLeaseRequest) -> Reserved {
     reserved_by(match queue.iter().position(|waiter| have_one_key(&waiter.request, request)) {
-        Some(place) => &queue[..place],
+        Some(position) => &queue[..position],
         // Another scheduler has chosen these GPUs, and its job runs on them in any case.
         None if request.demand.is_none() => &[],
         None => queue,
@@ -86,7 +88,7 @@ pub(crate) fn assess(draft: &Draft, queue: &[Waiter]) -> Vec<Result<Outlook, Req
         if let Some(outlook) = request.demand.as_ref().and_then(|demand| blocked.get(demand)) {
             return Ok(Outlook::clone(outlook));
         }
-        let outlook = find_outlook(draft, request, &reserved)?;
+        let outlook = assess_one(draft, request, &reserved)?;
         reserved.add(&outlook.reservation);
         if let (Some(demand), Some(_)) = (&request.demand, &outlook.reason) {
             blocked.insert(demand.clone(), outlook.clone());
@@ -96,7 +98,7 @@ pub(crate) fn assess(draft: &Draft, queue: &[Waiter]) -> Vec<Result<Outlook, Req
     queue.iter().map(assess).collect()
 }
 
-fn find_outlook(
+fn assess_one(
     draft: &Draft,
     request: &AcquireLeaseRequest,
     reserved: &Reserved,
@@ -110,7 +112,7 @@ fn find_outlook(
         (Err(RequestError::NothingFits(why)), None) => {
             (Some(why), reserve(claims::resolve(draft, &request.targets)?))
         }
-        (Err(refusal), _) => return Err(refusal),
+        (Err(error), _) => return Err(error),
     };
     Ok(Outlook { reason, reservation: Arc::new(reservation) })
 }

@@ -126,21 +126,21 @@ fn a_waiter_for_mig_devices_leaves_those_of_other_profiles() {
 fn what_can_never_fit_is_refused_and_what_a_repair_would_let_fit_waits() {
     let mut cluster = Cluster::joined(2, 4);
     cluster.cordon("n[0-1]", None);
-    let mut refusal = |request| {
+    let mut error = |request| {
         cluster.fixture.change(|draft| assess(draft, &queue_of([request]))).remove(0).err()
     };
     let why = "this can never fit: 8 match; the best node has 4 of the 8 needed";
-    assert_eq!(refusal(demand(8, "")), Some(RequestError::NothingFits(why.into())));
+    assert_eq!(error(demand(8, "")), Some(RequestError::NothingFits(why.into())));
     let mut three_nodes = demand(1, "");
     three_nodes.demand.as_mut().unwrap().node_count = 3;
     for never in [three_nodes, demand(1, "model ~ a100 and temp < 70"), demand(2, "index = 0")] {
-        assert!(matches!(refusal(never), Some(RequestError::NothingFits(_))));
+        assert!(matches!(error(never), Some(RequestError::NothingFits(_))));
     }
     for later in ["", "not cordoned", "temp < 30", "not (temp > 30 or model ~ a100)"] {
-        assert_eq!(refusal(demand(4, later)), None, "{later}");
+        assert_eq!(error(demand(4, later)), None, "{later}");
     }
-    assert!(matches!(refusal(demand(1, "(")), Some(RequestError::Invalid(_))));
-    assert!(matches!(refusal(named("n9")), Some(RequestError::NotFound(_))));
+    assert!(matches!(error(demand(1, "(")), Some(RequestError::Invalid(_))));
+    assert!(matches!(error(named("n9")), Some(RequestError::NotFound(_))));
 }
 
 #[test]

@@ -6,33 +6,33 @@ use gpuinv_proto::v1::Obstacle;
 use super::Reserved;
 use crate::query::{Filter, Row};
 
-/// When the job would start, which decides what stands in its way.
+/// When the job would start, which decides which obstacles block it.
 #[derive(Clone, Copy, Default)]
-pub(super) enum Horizon<'a> {
+pub(super) enum StartTime<'a> {
     Now(&'a Reserved),
     /// Once the present leases and processes have ended.
     AfterJobs,
-    /// Also after repairs, with the GPUs that the fleet has now.
+    /// Once faults are repaired too. Only the fleet's present GPUs count.
     #[default]
-    Ever,
+    AfterRepairs,
 }
 
-impl Horizon<'_> {
+impl StartTime<'_> {
     pub(super) fn is_blocked_by(self, obstacle: Obstacle) -> bool {
         match self {
             Self::Now(_) => true,
             Self::AfterJobs => !is_job(obstacle),
-            Self::Ever => matches!(obstacle, Obstacle::Split | Obstacle::Retired),
+            Self::AfterRepairs => matches!(obstacle, Obstacle::Split | Obstacle::Retired),
         }
     }
 
     pub(super) fn matches(self, filter: &Filter, row: Row, obstacles: Obstacles) -> bool {
-        let is_present = match self {
+        let uses_present_values = match self {
             Self::Now(_) => true,
             Self::AfterJobs => !obstacles.iter().any(is_job),
-            Self::Ever => false,
+            Self::AfterRepairs => false,
         };
-        match is_present {
+        match uses_present_values {
             true => filter.matches(row),
             false => filter.may_match(&|field| field.traits.stable.then(|| field.value(row))),
         }

@@ -1,4 +1,4 @@
-//! One test of one field's value, made from what was typed according to the field's type.
+//! A condition on one field's value. The field's type decides how the typed text is read.
 
 use std::{cmp::Ordering, collections::HashSet, ops::RangeInclusive};
 
@@ -12,8 +12,8 @@ use crate::query::{Field, sort::order, targets::LazyNames};
 
 const TOO_MANY_HOSTS: &str = "the filter's host lists name too many nodes";
 
-/// Texts are in lower case.
-pub(super) enum Test {
+/// A condition on a value. Its texts are in lower case, unless a variant says otherwise.
+pub(super) enum Predicate {
     Unknown,
     Flag(bool),
     Within(Vec<RangeInclusive<f64>>),
@@ -27,15 +27,15 @@ pub(super) enum Test {
     Version(Ordering, String),
     /// The value is on this side of that one.
     Order(Ordering, Value),
-    OneOf(Vec<Test>),
+    OneOf(Vec<Predicate>),
 }
 
-impl Test {
-    /// `host_room` is how many more names the filter's host lists may have.
+impl Predicate {
+    /// `hosts_left` is how many more names the filter's host lists may have.
     pub(super) fn equal(
         field: &Field,
         text: &str,
-        host_room: &mut usize,
+        hosts_left: &mut usize,
         nodes: &LazyNames,
     ) -> Result<Self, String> {
         let (column, lower) = (&field.column, text.to_lowercase());
@@ -56,23 +56,27 @@ impl Test {
                 column.name,
                 text.replace('*', "")
             )),
-            ValueType::Host => Self::nodes(hostlist::expand(text)?, host_room, nodes),
+            ValueType::Host => Self::nodes(hostlist::expand(text)?, hosts_left, nodes),
             ValueType::Time => Err(format!("'{}' is a time; compare it with < or >", column.name)),
-            ValueType::Version | ValueType::Address => Self::beyond(field, Ordering::Equal, text),
-            // Racks and rows are numbered as nodes are.
+            ValueType::Version | ValueType::Address => Self::compare(field, Ordering::Equal, text),
+            // A label accepts a host list too, as in `label.rack = r[1-4]`.
             _ if field.is_label
                 && lower.contains('[')
                 && let Ok(names) = hostlist::expand(&lower) =>
             {
-                Ok(Self::OneOf(vec![Self::hosts(names, host_room)?, Self::Text(lower)]))
+                Ok(Self::OneOf(vec![Self::hosts(names, hosts_left)?, Self::Text(lower)]))
             }
-            _ => chosen(field, lower).map(Self::Text),
+            _ => check_choice(field, lower).map(Self::Text),
         }
     }
 
     /// A name that means no node yet matches one that joins later, in any case.
-    fn nodes(typed: Vec<String>, room: &mut usize, nodes: &LazyNames) -> Result<Self, String> {
-        *room = room.checked_sub(typed.len()).ok_or(TOO_MANY_HOSTS)?;
+    fn nodes(
+        typed: Vec<String>,
+        hosts_left: &mut usize,
+        nodes: &LazyNames,
+    ) -> Result<Self, String> {
+        *hosts_left = hosts_left.checked_sub(typed.len()).ok_or(TOO_MANY_HOSTS)?;
         let (mut known, mut unknown) = (HashSet::new(), HashSet::new());
         for name in typed {
             let meant = nodes.candidates(&name);
@@ -84,12 +88,12 @@ impl Test {
         Ok(Self::OneOf(vec![Self::Nodes(known), Self::Hosts(unknown)]))
     }
 
-    fn hosts(names: Vec<String>, room: &mut usize) -> Result<Self, String> {
-        *room = room.checked_sub(names.len()).ok_or(TOO_MANY_HOSTS)?;
+    fn hosts(names: Vec<String>, hosts_left: &mut usize) -> Result<Self, String> {
+        *hosts_left = hosts_left.checked_sub(names.len()).ok_or(TOO_MANY_HOSTS)?;
         Ok(Self::Hosts(names.into_iter().collect()))
     }
 
-    pub(super) fn beyond(field: &Field, side: Ordering, text: &str) -> Result<Self, String> {
+    pub(super) fn compare(field: &Field, side: Ordering, text: &str) -> Result<Self, String> {
         let name = &field.column.name;
         let value = match field.column.value_type {
             ValueType::Number | ValueType::Bytes => {
@@ -110,7 +114,7 @@ impl Test {
                 };
             }
             ValueType::Text if matches!(field.column.sort_order, SortOrder::Ranked(_)) => {
-                chosen(field, text.to_lowercase())?.into()
+                check_choice(field, text.to_lowercase())?.into()
             }
             ValueType::Host | ValueType::Unspecified => text.into(),
             _ => return Err(format!("'{name}' has no order; compare it with =, != or ~")),
@@ -133,7 +137,7 @@ impl Test {
                     .to_owned())
             }
             _ if choices.iter().any(|choice| choice.contains(&lower)) => Ok(Self::Contains(lower)),
-            _ => chosen(field, lower).map(Self::Contains),
+            _ => check_choice(field, lower).map(Self::Contains),
         }
     }
 
@@ -142,8 +146,11 @@ impl Test {
         let lower = || value.to_string().to_lowercase();
         Some(match (self, value) {
             (Self::Unknown, _) => !value.is_known(),
-            (Self::OneOf(tests), _) => {
-                return tests.iter().filter_map(|test| test.passes(column, value)).max();
+            (Self::OneOf(predicates), _) => {
+                return predicates
+                    .iter()
+                    .filter_map(|predicate| predicate.passes(column, value))
+                    .max();
             }
             (_, Value::Unknown) => return None,
             (_, Value::List(items)) => {
@@ -163,8 +170,8 @@ impl Test {
     }
 }
 
-/// The text, unless the field can never have it.
-fn chosen(field: &Field, text: String) -> Result<String, String> {
+/// Returns the text, or an error if it is not among the values that the field can have.
+fn check_choice(field: &Field, text: String) -> Result<String, String> {
     let choices = &field.traits.choices;
     if choices.is_empty() || choices.contains(&text) {
         return Ok(text);
