@@ -5,13 +5,12 @@ use std::{net::Ipv4Addr, path::PathBuf, process::ExitCode, time::Duration};
 use anyhow::{anyhow, bail, ensure};
 use clap::{Parser, Subcommand};
 use gpuinv_program::{LogOptions, note};
-use gpuinv_proto::ServerUrl;
+use gpuinv_proto::{ADMIN_TOKEN_FILE, ServerUrl};
 use gpuinv_terminal::{print, progress};
 use tracing::{info, level_filters::LevelFilter};
 
 use crate::{
-    Server, ServerOptions,
-    auth::{self, ADMIN_TOKEN_FILE},
+    Server, ServerOptions, auth,
     store::{self, Location, Store},
 };
 

@@ -29,7 +29,6 @@ mod tasks;
 #[cfg(test)]
 mod testing;
 
-pub use auth::ADMIN_TOKEN_FILE;
 pub use commands::{definition, main};
 pub use options::ServerOptions;
 pub use server::Server;

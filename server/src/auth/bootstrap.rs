@@ -10,7 +10,7 @@ use anyhow::{Context, anyhow};
 use gpuinv_model::time::now_ms;
 use gpuinv_program::{hostname, write_secret};
 use gpuinv_proto::{
-    Sha256, Token,
+    ADMIN_TOKEN_FILE, Sha256, Token,
     v1::{Role, TokenInfo},
 };
 use rustls::ServerConfig;
@@ -21,9 +21,6 @@ use crate::{
     clock::Clock,
     store::{Authority, Store},
 };
-
-/// The file in the data folder that holds the first admin token.
-pub const ADMIN_TOKEN_FILE: &str = "admin.token";
 
 /// All that a server with TLS and tokens needs.
 #[derive(Clone)]

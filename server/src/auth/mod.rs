@@ -8,7 +8,6 @@ mod keyring;
 pub(crate) mod middleware;
 mod routes;
 
-pub use bootstrap::ADMIN_TOKEN_FILE;
 pub(crate) use bootstrap::{Auth, recover_admin};
 pub(crate) use caller::Caller;
 pub(crate) use certificates::TlsOptions;

@@ -38,7 +38,7 @@ impl Store {
 
 impl Transaction {
     /// Whether the store lacks a commit of this server, as after a failover to a copy that lagged.
-    pub(crate) async fn has_lost(&mut self, receipt: Receipt, known: &Fleet) -> sqlx::Result<bool> {
+    pub(super) async fn has_lost(&mut self, receipt: Receipt, known: &Fleet) -> sqlx::Result<bool> {
         let sql = "SELECT commits FROM servers WHERE id = $1";
         let commits: Option<i64> = on_either!(&mut self.inner, |tx| {
             sqlx::query_scalar(sql).bind(receipt.server).fetch_optional(&mut **tx).await
@@ -60,7 +60,7 @@ impl Transaction {
     }
 
     /// Begins an epoch whose revisions are above `known`'s.
-    pub(crate) async fn begin_epoch_after(&mut self, known: &Fleet) -> sqlx::Result<()> {
+    pub(super) async fn begin_epoch_after(&mut self, known: &Fleet) -> sqlx::Result<()> {
         let sql = "UPDATE head SET revision = $1 + 1 WHERE revision <= $1";
         on_either!(&mut self.inner, |tx| {
             sqlx::query(sql).bind(known.ledger.revision as i64).execute(&mut **tx).await?;

@@ -102,7 +102,7 @@ impl Store {
     }
 
     /// Stops the use of all existing connections, since they may be dead or read-only.
-    pub(crate) fn distrust_connections(&self) {
+    pub(super) fn distrust_connections(&self) {
         self.last_failure.set_now();
     }
 

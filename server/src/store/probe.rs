@@ -6,7 +6,7 @@ use super::{Store, on_either};
 const PROBE_BYTES: usize = 1 << 20;
 
 impl Store {
-    pub(crate) async fn probe_room(&self) -> sqlx::Result<()> {
+    pub(super) async fn probe_room(&self) -> sqlx::Result<()> {
         // Random, since PostgreSQL would compress a pattern.
         let mut data = vec![0; PROBE_BYTES];
         fastrand::fill(&mut data);

@@ -13,7 +13,7 @@ use tracing::{info, warn};
 use super::statistics::Statistics;
 use crate::clock::{Clock, MIN_STALL};
 
-pub(crate) const NO_ANSWER: &str = "it does not answer";
+pub(super) const NO_ANSWER: &str = "it does not answer";
 
 #[derive(Clone)]
 pub(crate) struct Readiness {
@@ -40,7 +40,7 @@ impl Readiness {
         self.failure.borrow().clone()
     }
 
-    pub(crate) fn has_failed(&self) -> bool {
+    pub(super) fn has_failed(&self) -> bool {
         self.failure.borrow().as_ref().is_some_and(|failure| failure.failed)
     }
 
@@ -50,19 +50,19 @@ impl Readiness {
         let _ = self.failure.subscribe().wait_for(|failure| failure.is_none() == ready).await;
     }
 
-    pub(crate) fn set_ready(&self) {
+    pub(super) fn set_ready(&self) {
         if self.failure.send_if_modified(|failure| failure.take().is_some()) {
             self.statistics.database_is_down.store(false, Relaxed);
             info!("the server can write to its database again");
         }
     }
 
-    pub(crate) fn set_failed(&self, cause: &str) {
+    pub(super) fn set_failed(&self, cause: &str) {
         self.set_failure(cause, true);
     }
 
     /// The server is not ready while `write` stalls.
-    pub(crate) async fn watch_for_stall<T>(&self, write: impl Future<Output = T>) -> T {
+    pub(super) async fn watch_for_stall<T>(&self, write: impl Future<Output = T>) -> T {
         let mut write = pin!(write);
         if let Ok(done) = timeout(Duration::from_millis(MIN_STALL.unsigned_abs()), &mut write).await
         {

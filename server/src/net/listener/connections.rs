@@ -104,7 +104,7 @@ impl Connections {
         Ok(Admitted(Arc::new(Connection { all: Arc::clone(self), id, evicted, health_calls })))
     }
 
-    pub(crate) async fn wait_until_closed(&self) {
+    pub(super) async fn wait_until_closed(&self) {
         loop {
             let room_made = self.room_made.notified();
             if self.open().count == 0 {
@@ -151,7 +151,7 @@ impl Connection {
         }
     }
 
-    pub(crate) fn is_anonymous(&self) -> bool {
+    pub(super) fn is_anonymous(&self) -> bool {
         self.all.open().anonymous.contains_key(&self.id)
     }
 }

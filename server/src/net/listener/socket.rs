@@ -21,10 +21,10 @@ const TLS_HANDSHAKE_RECORD: u8 = 0x16;
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
 
-pub(crate) struct Socket(Box<dyn Stream>, Arc<ReadDelay>);
+pub(super) struct Socket(Box<dyn Stream>, Arc<ReadDelay>);
 
 /// Also returns whether the connection is encrypted.
-pub(crate) async fn handshake(
+pub(super) async fn handshake(
     stream: TcpStream,
     tls: Option<Arc<ServerConfig>>,
     read_delay: Arc<ReadDelay>,

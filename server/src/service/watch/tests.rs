@@ -97,7 +97,7 @@ impl World {
         self.feed.clone().watch(request, CancellationToken::new()).await
     }
 
-    /// A second passes, with the chores that it brings. An order may be refused.
+    /// Advances one second, runs the background jobs, and makes a change, which may be refused.
     async fn change<T>(&mut self, change: impl FnOnce(&mut Draft) -> T + Send + 'static) {
         self.now_ms += SECOND;
         let now_ms = self.now_ms;
