@@ -13,7 +13,7 @@ use crate::{
     ingest::location,
     state::{
         Draft, Ledger, events,
-        record::{Busy, Card, Declaration, Node, Record, Slot, Stale},
+        record::{Card, Declaration, Record, Slot},
         view::NodeView,
     },
 };
@@ -129,20 +129,9 @@ pub(super) fn remove_node(draft: &mut Draft, node: NodeView, author: &str) {
             health::event(EventKind::FindingClosed, node, record, now_ms),
         ));
     }
-    let slots = node.slots().cloned().map(Record::Slot);
-    let findings = state.findings.iter().map(|record| Record::Finding((**record).clone()));
-    let others = [
-        state.joined.then(|| Record::Node(Node { name: name.clone(), ..Node::default() })),
-        state.stale.then(|| Record::Stale(Stale { node: name.clone(), excused: false })),
-        (!state.busy.is_empty())
-            .then(|| Record::Busy(Busy { node: name.clone(), places: Vec::new() })),
-        state.declaration.as_deref().cloned().map(Record::Declaration),
-        state.cordon.as_deref().cloned().map(Record::Cordon),
-    ];
-    slots
-        .chain(findings)
-        .chain(others.into_iter().flatten())
-        .for_each(|record| draft.remove(now_ms, record));
+    for record in state.records_to_remove(&name) {
+        draft.remove(now_ms, record);
+    }
     draft.free_name(&name);
     draft.release(&name);
 }

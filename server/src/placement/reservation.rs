@@ -1,29 +1,12 @@
 //! The GPUs that earlier requests keep from later ones.
 
 use foldhash::{HashMap, HashSet};
-use prost::Message;
 
-use crate::state::record::Hold;
+pub(crate) use crate::state::stored::Reservation;
+use crate::state::{record::Hold, stored::MigDevice};
 
 /// A card, and the UUID of a MIG device if it means only that part of the card.
 type Key<'a> = (u64, Option<&'a str>);
-
-/// The GPUs and MIG devices that one request reserves.
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Reservation {
-    #[prost(uint64, repeated, tag = "1")]
-    cards: Vec<u64>,
-    #[prost(message, repeated, tag = "2")]
-    mig_devices: Vec<MigDevice>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct MigDevice {
-    #[prost(uint64, tag = "1")]
-    card: u64,
-    #[prost(string, tag = "2")]
-    uuid: String,
-}
 
 /// The union of reservations, for looking up.
 #[derive(Default)]
