@@ -15,7 +15,7 @@ mod sysfs;
 
 use std::collections::BTreeMap;
 
-use gpuinv_model::{Metric, PciAddress, limits::GPUS_PER_NODE};
+use gpuinv_model::{DeviceClass, Metric, PciAddress, limits::GPUS_PER_NODE};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
 pub(crate) use node::source_durations;
 pub(crate) use omissions::omitted_processes;
@@ -48,7 +48,7 @@ pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<St
     let inventory = Inventory {
         node: Some(node),
         gpus,
-        metrics: Metric::ALL.iter().map(|metric| metric.id()).collect(),
+        metrics: DeviceClass::Gpu.metrics().map(Metric::id).collect(),
         opencl_profiles,
         ..Inventory::default()
     };

@@ -131,8 +131,8 @@ impl Checked {
                 ("name", (&kernel.name).into()),
                 ("work_group_size", kernel.work_group_size.into()),
                 ("work_group_multiple", kernel.work_group_multiple.into()),
-                ("local_memory", kernel.local_memory.into()),
-                ("private_memory", kernel.private_memory.into()),
+                ("local_memory", Value::bytes(kernel.local_memory)),
+                ("private_memory", Value::bytes(kernel.private_memory)),
             ])
         })
     }
