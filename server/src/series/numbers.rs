@@ -1,4 +1,4 @@
-//! Signed numbers and bitmaps as bytes. Small numbers of either sign read_number one byte.
+//! Signed numbers and bitmaps as bytes. Small numbers of either sign take one byte.
 
 use prost::encoding::{decode_varint, encode_varint};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use gpuinv_model::{Metric, Value};
+use gpuinv_model::{Metric, MetricKind, Value};
 use prost::Message;
 
 use super::{
@@ -13,8 +13,13 @@ use super::{
 /// Limits what a damaged row can allocate. The largest node's row is far smaller.
 const MAX_BYTES: usize = 64 << 20;
 
+/// Whether the metric with this id is a set of bits, which are combined with OR.
+fn is_bit_set(id: u32) -> bool {
+    Metric::from_id(id).is_some_and(|metric| matches!(metric.kind(), MetricKind::Bits(_)))
+}
+
 impl Summary {
-    fn add(&mut self, other: Self, id: u32) {
+    fn add(&mut self, other: Self, is_bits: bool) {
         if self.count == 0 {
             *self = other;
             return;
@@ -22,23 +27,15 @@ impl Summary {
         self.count = self.count.saturating_add(other.count);
         self.sum = self.sum.saturating_add(other.sum);
         self.min = self.min.min(other.min);
-        self.max = if id == Metric::Throttle.id() {
-            self.max | other.max
-        } else {
-            self.max.max(other.max)
-        };
+        self.max = if is_bits { self.max | other.max } else { self.max.max(other.max) };
     }
 
     /// The value to show for the period: the mean of a gauge, and otherwise the maximum.
     pub(crate) fn value(self, metric: Metric) -> Value {
-        if metric.is_counter() || metric == Metric::Throttle || self.min == self.max {
+        if metric.kind() != MetricKind::Gauge || self.min == self.max {
             return metric.value(Some(self.max));
         }
-        let mean = self.sum as f64 / self.count as f64;
-        match metric {
-            Metric::MemoryUsed | Metric::Power => metric.value(Some(mean.round() as i64)),
-            _ => ((mean * metric.to_unit(1) * 100.0).round() / 100.0).into(),
-        }
+        metric.mean_value(self.sum as f64 / self.count as f64)
     }
 }
 
@@ -62,12 +59,14 @@ impl Rollup {
             {
                 let gpu = rollup.gpu(seat);
                 for (&id, series) in layout.metrics.iter().zip(series) {
+                    let is_bits = is_bit_set(id);
                     let mut summary = Summary::default();
                     for &value in series[ticks.clone()].iter().flatten() {
-                        summary.add(Summary { count: 1, sum: value, min: value, max: value }, id);
+                        summary
+                            .add(Summary { count: 1, sum: value, min: value, max: value }, is_bits);
                     }
                     if summary.count > 0 {
-                        gpu.metrics.entry(id).or_default().add(summary, id);
+                        gpu.metrics.entry(id).or_default().add(summary, is_bits);
                     }
                 }
             }
@@ -102,10 +101,9 @@ impl Sums for Rollup {
     fn add(&mut self, other: &Self) {
         for theirs in &other.gpus {
             let ours = self.gpu(&theirs.seat);
-            theirs
-                .metrics
-                .iter()
-                .for_each(|(&id, &summary)| ours.metrics.entry(id).or_default().add(summary, id));
+            theirs.metrics.iter().for_each(|(&id, &summary)| {
+                ours.metrics.entry(id).or_default().add(summary, is_bit_set(id))
+            });
         }
     }
 }

@@ -49,7 +49,7 @@ pub(crate) struct RecordRow {
     pub data: Vec<u8>,
 }
 
-/// By node, span and start: the sums to add_sums to that row, and how many blocks it then includes.
+/// By node, span and start: the sums to add to that row, and how many blocks it then includes.
 pub(crate) type Additions<T> = BTreeMap<(String, i64, i64), (T, u64)>;
 
 pub(crate) struct BlockRow {
@@ -93,10 +93,6 @@ impl Draft {
 
     pub(crate) fn has_writes(&self) -> bool {
         !self.writes.records.is_empty() || !self.journal.nodes.is_empty()
-    }
-
-    pub(crate) fn affects_health(&self) -> bool {
-        self.writes.affects_health
     }
 
     /// Makes one change, whose records and events share a revision. An empty change takes no

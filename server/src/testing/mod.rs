@@ -6,7 +6,7 @@ use std::ops::Range;
 
 pub(crate) use cluster::Cluster;
 use gpuinv_model::{
-    Metric, Readings, tick,
+    DeviceClass, Metric, Readings, tick,
     time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::*;
@@ -97,7 +97,7 @@ impl Agent {
         let mut inventory = Inventory {
             node: Some(self.node.clone()),
             gpus: self.gpus.clone(),
-            metrics: Metric::ALL.iter().map(|metric| metric.id()).collect(),
+            metrics: DeviceClass::Gpu.metrics().map(Metric::id).collect(),
             layout: xxh3_64(slots.as_bytes()) as u32,
             ..Inventory::default()
         };
