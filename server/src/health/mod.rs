@@ -4,7 +4,7 @@
 //! problems that exist now. `lifecycle` turns those into findings that open and close in the ledger.
 
 mod gpu_rules;
-pub(crate) mod lifecycle;
+mod lifecycle;
 mod node_rules;
 mod peers;
 mod rules;

@@ -11,7 +11,7 @@ mod reservation;
 mod start_time;
 #[cfg(test)]
 mod tests;
-pub(crate) mod topology;
+mod topology;
 
 use std::collections::BTreeMap;
 
