@@ -38,7 +38,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     config
         .extern_path(".gpuinv.v1", "::gpuinv_proto::v1")
         .btree_map(["."])
-        .boxed(".gpuinv.state.NodeLive.rival")
+        .boxed(".gpuinv.state.NodeLive.name_conflict")
         .boxed(".gpuinv.state.Card.last_known")
         .type_attribute(".gpuinv.state.Hold", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".gpuinv.state.BusyGpu", "#[derive(PartialOrd, Ord)]");

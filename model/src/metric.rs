@@ -158,10 +158,6 @@ impl Metric {
         self.row().kind
     }
 
-    pub fn is_counter(self) -> bool {
-        self.kind() == MetricKind::Counter
-    }
-
     /// The stored integers that a working sensor can give. The bounds are wide on purpose: they
     /// separate a driver's garbage from real values, not sick devices from healthy ones.
     pub fn plausible_range(self) -> RangeInclusive<i64> {

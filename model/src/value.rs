@@ -71,9 +71,9 @@ impl fmt::Display for Value {
             Self::Text(text) => text.fmt(f),
             Self::Time(time_ms) => time::rfc3339(*time_ms).fmt(f),
             Self::List(items) => {
-                let of_records = matches!(items.first(), Some(Self::Record(_)));
+                let from_records = matches!(items.first(), Some(Self::Record(_)));
                 let items: Vec<_> = items.iter().map(Self::to_string).collect();
-                items.join(if of_records { "; " } else { "," }).fmt(f)
+                items.join(if from_records { "; " } else { "," }).fmt(f)
             }
             Self::Record(entries) => {
                 let known = entries.iter().filter(|(_, value)| value.is_known());
@@ -166,7 +166,7 @@ pub struct Table {
 impl Table {
     /// A table of records that all have the same names. A column has the type `Bytes` if any of its
     /// values has.
-    pub fn of_records(records: impl IntoIterator<Item = Value>) -> Self {
+    pub fn from_records(records: impl IntoIterator<Item = Value>) -> Self {
         let mut table = Self::default();
         for record in records {
             let Value::Record(entries) = record else { continue };
@@ -279,7 +279,7 @@ mod tests {
     #[test]
     fn a_column_of_records_holds_bytes_by_its_values_and_not_by_its_name() {
         let record = |size| Value::record([("size", Value::bytes(size)), ("memory", 1u32.into())]);
-        let table = Table::of_records([record(None), record(Some(4096))]);
+        let table = Table::from_records([record(None), record(Some(4096))]);
         let types = Vec::from_iter(table.columns.iter().map(|column| column.value_type));
         assert_eq!(types, [ValueType::Bytes, ValueType::Unspecified]);
         assert_eq!(table.rows[1], [Value::Integer(4096), Value::Integer(1)]);

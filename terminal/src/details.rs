@@ -24,7 +24,7 @@ pub fn details<S: Subject>(fields: &[Field<S>], row: &S::Row<'_>) -> String {
                 Value::List(items) if items.is_empty() => {}
                 Value::Record(entries) if entries.is_empty() => {}
                 Value::List(items) if matches!(items[0], Value::Record(_)) => {
-                    tables += &indented(field.help, Table::of_records(items));
+                    tables += &indented(field.help, Table::from_records(items));
                 }
                 value => {
                     lines.push(vec![field.name().to_owned(), human::cell(&field.column, &value)])

@@ -87,7 +87,7 @@ impl Output {
 
     /// Prints an answer that is one record, or `text` for people.
     pub fn record(self, text: &str, record: Value) -> anyhow::Result<()> {
-        let table = Table::of_records([record.clone()]);
+        let table = Table::from_records([record.clone()]);
         self.document(|| format!("{}\n", escape(text)), || record, || table)
     }
 }

@@ -208,7 +208,7 @@ mod tests {
 
     #[test]
     fn a_narrow_table_wraps_its_text_and_names_what_it_leaves_out() {
-        let table = Table::of_records([Value::record([
+        let table = Table::from_records([Value::record([
             ("node", "gpu01".into()),
             ("uuid", "GPU-5eed0000-0000-0000-0000-000000000001".into()),
             ("summary", "the card in this slot has been replaced by 日本語".into()),

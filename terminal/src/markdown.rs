@@ -44,6 +44,6 @@ mod tests {
         let record =
             Value::record([("gpu_model", "a|<b>[c](d) _e_".into()), ("gpus", 8u32.into())]);
         let expected = "| gpu_model | gpus |\n| --- | --: |\n| a\\|\\<b\\>\\[c\\](d) \\_e_ | 8 |\n";
-        assert_eq!(table(&Table::of_records([record])), expected);
+        assert_eq!(table(&Table::from_records([record])), expected);
     }
 }

@@ -37,7 +37,7 @@ mod tests {
             ("temp", Value::Unknown),
         ]);
         assert_eq!(
-            csv(&Table::of_records([record])).unwrap(),
+            csv(&Table::from_records([record])).unwrap(),
             "model,skew,name,temp\n'=cmd|'/c calc'!A1,-3,\"a,\"\"b\"\"\\n\",\n"
         );
     }

@@ -107,7 +107,7 @@ fn summary(node: &NodeRow, gpus: &[GpuRow]) -> anyhow::Result<String> {
             Field::<Node>::named(name).map_err(anyhow::Error::msg)?.value(node)
             && !records.is_empty()
         {
-            text += &format!("\n{heading}\n{}", human::table(&Table::of_records(records)));
+            text += &format!("\n{heading}\n{}", human::table(&Table::from_records(records)));
         }
     }
     if !node.facts.unreadable.is_empty() {

@@ -61,7 +61,7 @@ impl Check {
         let printed = self.output.document(
             || results.iter().map(Checked::text).collect::<Vec<_>>().join("\n"),
             || records().collect(),
-            || Table::of_records(records()),
+            || Table::from_records(records()),
         );
         found.notes.iter().for_each(|remark| note(&format!("note: {remark}")));
         let errors: Vec<_> = results.iter().filter_map(|it| it.outcome.error.as_ref()).collect();
@@ -167,7 +167,7 @@ impl Checked {
         if error.is_none() && kernels.is_empty() {
             text += "  The source builds, but has no kernel.\n";
         }
-        text += &indented("Kernels", Table::of_records(self.kernels()));
+        text += &indented("Kernels", Table::from_records(self.kernels()));
         if !build_log.is_empty() {
             let line = |line: &str| format!("    {}\n", escape(&line.replace('\t', "    ")));
             text += &format!("  Build log\n{}", build_log.lines().map(line).collect::<String>());

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use clap::Args;
 use gpuinv_client::Client;
 use gpuinv_model::{
-    Metric, Table,
+    DeviceClass, Metric, Table,
     text::{counted, did_you_mean},
     time::{DAY, HOUR, MINUTE, now_ms, parse_time},
 };
@@ -94,9 +94,9 @@ impl Samples {
     /// Empty for all.
     fn shown_columns(&self, draw: bool) -> anyhow::Result<Vec<String>> {
         let others = if draw { &[][..] } else { &["uuid", "simulated"] };
-        let known = Metric::ALL
-            .iter()
-            .map(|metric| metric.name())
+        let known = DeviceClass::Gpu
+            .metrics()
+            .map(Metric::name)
             .chain(PLACE_COLUMNS)
             .chain(others.iter().copied());
         let mut shown: Vec<_> =

@@ -86,7 +86,8 @@ impl Details {
     }
 
     fn findings(&self, concerns: impl Fn(&&Finding) -> bool) -> String {
-        let table = Table::of_records(self.findings.iter().filter(concerns).map(records::finding));
+        let table =
+            Table::from_records(self.findings.iter().filter(concerns).map(records::finding));
         indented("Findings", narrowed(table, &FINDING_COLUMNS))
     }
 
@@ -105,11 +106,11 @@ impl Details {
         let seats =
             self.gpus.iter().filter(|gpu| gpu.card_id == card.id).filter_map(GpuRow::from_message);
         let seated: String = seats.map(|row| self.gpu_text(&row)).collect();
-        let history = Table::of_records(self.events(card).map(records::event));
+        let history = Table::from_records(self.events(card).map(records::event));
         [
             if seated.is_empty() { loose_card_text(card) } else { seated },
             memory_errors(card),
-            indented("Where it has been", Table::of_records(card.stays.iter().map(stay))),
+            indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
             indented("History", narrowed(history, &["time", "kind", "node", "summary", "author"])),
         ]
@@ -146,7 +147,7 @@ fn loose_card_text(card: &Card) -> String {
 
 fn memory_errors(card: &Card) -> String {
     let counters = ["ecc_corrected_lifetime", "ecc_uncorrected_lifetime"];
-    let table = narrowed(Table::of_records([card_record(card)]), &counters);
+    let table = narrowed(Table::from_records([card_record(card)]), &counters);
     if table.columns.is_empty() {
         return String::new();
     }
@@ -208,5 +209,5 @@ fn heading(title: &str, stale: bool, last_seen_ms: Option<i64>) -> String {
 }
 
 fn faults(faults: &[Fault]) -> String {
-    indented("Recent faults", Table::of_records(faults.iter().map(records::fault)))
+    indented("Recent faults", Table::from_records(faults.iter().map(records::fault)))
 }

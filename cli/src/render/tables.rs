@@ -15,7 +15,7 @@ pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow
 
 /// The table has its columns even with no rows, for the header line of a CSV file.
 pub(super) fn table_of<T: Default>(items: &[T], record: impl Fn(&T) -> Value) -> Table {
-    let mut table = Table::of_records([&T::default()].into_iter().chain(items).map(record));
+    let mut table = Table::from_records([&T::default()].into_iter().chain(items).map(record));
     table.rows.remove(0);
     table
 }

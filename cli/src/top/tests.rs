@@ -34,9 +34,9 @@ fn rows(listing: &Listing) -> Rows {
     let group = |health: &str, count: usize| {
         Value::record([("health", health.into()), ("count", count.into())])
     };
-    let mut table = Table::of_records((0..FLEET.min(listing.limit as usize)).map(gpu));
+    let mut table = Table::from_records((0..FLEET.min(listing.limit as usize)).map(gpu));
     table.columns[3].value_type = ValueType::Number;
-    let totals = Table::of_records([group("ok", FLEET - 1), group("critical", 1)]);
+    let totals = Table::from_records([group("ok", FLEET - 1), group("critical", 1)]);
     Rows { table, sort: listing.sort.clone(), totals, findings: Vec::new() }
 }
 
@@ -135,7 +135,7 @@ fn gpus_and_nodes_each_keep_their_order() {
 fn a_workstation_draws_watts_and_a_rack_kilowatts() {
     for (watts, shown) in [(31u32, "  31 W"), (53_700, "  53.7 kW")] {
         let mut state = started();
-        let totals = Table::of_records([Value::record([("sum(power)", watts.into())])]);
+        let totals = Table::from_records([Value::record([("sum(power)", watts.into())])]);
         state.receive(Ok(Answer::Rows(Rows { totals, ..rows(&listing(&state)) })), 0);
         assert!(screen(&mut state, 0)[1].ends_with(shown));
     }

@@ -137,7 +137,7 @@ pub(super) fn links_down<'a>(
 ) -> Option<Problem> {
     let links = peers::counted_links(slot)?;
     let norm = peers.same_slot(node, slot).and_then(|votes| votes.links.majority_if_outlier(links));
-    let (better, whose) = shortfall(links, slot.most_links, norm)?;
+    let (better, whose) = shortfall(links, slot.max_links, norm)?;
     let kind = if slot.facts.vendor() == "amd" { "XGMI link" } else { "NVLink" };
     Some(Problem::new(
         slot.changed_ms,

@@ -103,7 +103,7 @@ pub(super) fn truncated(Context { node, now_ms, .. }: Context) -> Option<Problem
 }
 
 pub(super) fn name_conflict(Context { node, fresh_names, now_ms, .. }: Context) -> Option<Problem> {
-    let (since_ms, evidence) = match node.live?.confirmed_rival(now_ms) {
+    let (since_ms, evidence) = match node.live?.confirmed_name_conflict(now_ms) {
         Some(rival) => (
             rival.since_ms,
             format!("an agent at {} is being refused, and its GPUs are not listed", rival.address),

@@ -93,7 +93,7 @@ pub(super) fn first_of_each_model(node: NodeView<'_>) -> impl Iterator<Item = &S
 pub(super) fn counted_links(slot: &Slot) -> Option<u32> {
     let facts = &slot.facts;
     let links_are_known = facts.state() == GpuState::Ok
-        && (facts.index.is_some() || !facts.links.is_empty() || slot.most_links > 0);
+        && (facts.index.is_some() || !facts.links.is_empty() || slot.max_links > 0);
     (links_are_known && facts.mig_enabled != Some(true)).then(|| links_up(facts))
 }
 

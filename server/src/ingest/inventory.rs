@@ -41,7 +41,7 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inv
 
     update.fill_vacancies();
 
-    let layout = Layout { id: inventory.layout, gpus: gpus, metrics: inventory.metrics };
+    let layout = Layout { id: inventory.layout, gpus, metrics: inventory.metrics };
     let open = draft.live().node(node).map(|live| &live.open);
     if open.is_none_or(|open| *open.layout != layout) {
         if open.is_some_and(|open| open.ticks > 0) {
@@ -64,8 +64,8 @@ impl Update<'_> {
         let events = match self.draft.ledger().node(self.node).filter(|node| node.joined) {
             Some(before) if *before.facts == *self.facts => return,
             Some(before) => [
-                events::of_node(self.node, self.time_ms, &before.facts, self.facts),
-                events::of_labels(
+                events::diff_node(self.node, self.time_ms, &before.facts, self.facts),
+                events::diff_labels(
                     self.node,
                     self.time_ms,
                     &before.facts.labels,
@@ -162,11 +162,12 @@ impl Update<'_> {
         if before == Some(&slot) {
             return;
         }
-        for event in before.iter().flat_map(|before| events::of_gpu(self.time_ms, before, &slot)) {
+        for event in before.iter().flat_map(|before| events::diff_gpu(self.time_ms, before, &slot))
+        {
             self.draft.emit(event);
         }
-        let most_links = slot.most_links.max(links_up(&slot.facts));
+        let max_links = slot.max_links.max(links_up(&slot.facts));
         self.draft
-            .put(self.time_ms, Record::Slot(Slot { changed_ms: self.time_ms, most_links, ..slot }));
+            .put(self.time_ms, Record::Slot(Slot { changed_ms: self.time_ms, max_links, ..slot }));
     }
 }

@@ -132,7 +132,7 @@ fn put_declaration(draft: &mut Draft, declared: Declaration, author: &str) {
     };
     let old = labels(draft);
     draft.put(draft.now_ms, Record::Declaration(declared));
-    for event in events::of_labels(&node, draft.now_ms, &old, &labels(draft)) {
+    for event in events::diff_labels(&node, draft.now_ms, &old, &labels(draft)) {
         draft.emit(with_author(author, event));
     }
 }
@@ -140,7 +140,7 @@ fn put_declaration(draft: &mut Draft, declared: Declaration, author: &str) {
 fn put_card_labels(draft: &mut Draft, new: CardLabels, author: &str, changed: &mut Changed) {
     let old = draft.ledger().card_labels(new.card).cloned().unwrap_or_default();
     if let Some(slot) = last_slot(draft.ledger(), new.card) {
-        for event in events::of_labels(&slot.node, draft.now_ms, &old, &new.labels) {
+        for event in events::diff_labels(&slot.node, draft.now_ms, &old, &new.labels) {
             let of_card =
                 events::gpu_event(event.kind(), &slot, event.time_ms, event.summary.clone());
             let (field, old_value, new_value) = (event.field, event.old_value, event.new_value);

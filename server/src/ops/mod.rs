@@ -43,7 +43,7 @@ fn select_any(
     if selection.at_ms.is_some() {
         return Err(RequestError::Invalid("the past cannot be changed".to_owned()));
     }
-    Selected::by(draft.fleet(), &selection, subject, draft.now_ms)
+    Selected::resolve(draft.fleet(), &selection, subject, draft.now_ms)
 }
 
 fn check_texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), RequestError> {

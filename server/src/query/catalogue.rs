@@ -200,7 +200,7 @@ impl<'a> Catalogue<'a> {
             .opencl_keys()
             .into_iter()
             .filter_map(|key| Some(row(self.opencl_property(key).ok()?, key)));
-        Table::of_records(of_gpu.chain(of_node).chain(labels).chain(properties))
+        Table::from_records(of_gpu.chain(of_node).chain(labels).chain(properties))
     }
 }
 

@@ -13,8 +13,8 @@ pub(crate) fn diff(old: &Ledger, new: &Ledger, time_ms: i64) -> Vec<Event> {
         match old.node(name).filter(|before| before.joined) {
             None => events.push(node_event(EventKind::NodeAdded, name, "has joined")),
             Some(before) => {
-                events.extend(events::of_node(name, time_ms, &before.facts, &node.facts));
-                events.extend(events::of_labels(name, time_ms, &before.labels, &node.labels));
+                events.extend(events::diff_node(name, time_ms, &before.facts, &node.facts));
+                events.extend(events::diff_labels(name, time_ms, &before.labels, &node.labels));
             }
         }
         node.slots.iter().for_each(|slot| events.extend(diff_slot(old, slot, time_ms)));
@@ -67,6 +67,6 @@ fn diff_slot(old: &Ledger, slot: &Slot, time_ms: i64) -> Vec<Event> {
     if is_missing(slot) && !same.is_some_and(|before| is_missing(before)) {
         events.push(event(EventKind::GpuMissing, "is gone"));
     }
-    events.extend(before.into_iter().flat_map(|before| events::of_gpu(time_ms, before, slot)));
+    events.extend(before.into_iter().flat_map(|before| events::diff_gpu(time_ms, before, slot)));
     events
 }

@@ -24,7 +24,6 @@ pub(crate) use catalogue::Catalogue;
 pub(crate) use diff::diff;
 pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
-pub(crate) use gpuinv_model::fields::Replay as Detail;
 use group::groups;
 pub(crate) use past::PastQuery;
 pub(crate) use reports::{Reporter, UsageReport};

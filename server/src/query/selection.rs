@@ -26,7 +26,7 @@ pub(crate) struct Selected {
 
 impl Selected {
     /// `subject` decides whose field a name means, where a node and a GPU both have it.
-    pub(crate) fn by(
+    pub(crate) fn resolve(
         fleet: &Fleet,
         selection: &Selection,
         subject: Subject,

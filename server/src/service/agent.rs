@@ -101,7 +101,7 @@ impl Service {
 
     /// Records that an agent at this address was refused a node's name.
     pub(super) async fn record_name_conflict(&self, node: &str, address: &str) {
-        if name_conflicts::news(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
+        if name_conflicts::detect(&self.writer.fleet(), node, address, self.now_ms()).is_some() {
             let (node, address) = (node.to_owned(), address.to_owned());
             // A failure is ignored: the agent will connect again, and be recorded then.
             let _ = self

@@ -46,7 +46,7 @@ impl Service {
         };
         self.answer(lane, move |service, sink| async move {
             let (fleet, now_ms) = (service.fleet_at(selection.at_ms).await?, service.now_ms());
-            answer(&fleet, &Selected::by(&fleet, &selection, subject, now_ms)?, now_ms, &sink)
+            answer(&fleet, &Selected::resolve(&fleet, &selection, subject, now_ms)?, now_ms, &sink)
         })
         .await
     }

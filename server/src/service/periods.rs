@@ -36,7 +36,7 @@ pub(super) fn parse_selection(
 ) -> Result<(Selected, PastQuery), RequestError> {
     let query = PastQuery::new(&fleet.ledger, &selection.filter).map_err(RequestError::Invalid)?;
     let targets = Selection { targets: selection.targets.clone(), ..Selection::default() };
-    Ok((Selected::by(fleet, &targets, Subject::Gpus, 0)?, query))
+    Ok((Selected::resolve(fleet, &targets, Subject::Gpus, 0)?, query))
 }
 
 impl Service {

@@ -63,12 +63,12 @@ pub(crate) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
     })
 }
 
-pub(crate) fn of_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
+pub(crate) fn diff_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
     let event = node_event(EventKind::Changed, node, time_ms, String::new());
     differences(Node::fields(), &NodeRow::new(node, old), &NodeRow::new(node, new), &event)
 }
 
-pub(crate) fn of_labels(
+pub(crate) fn diff_labels(
     node: &str,
     time_ms: i64,
     old: &BTreeMap<String, String>,
@@ -93,7 +93,7 @@ pub(crate) fn of_labels(
     keys.into_iter().filter_map(changed).collect()
 }
 
-pub(crate) fn of_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
+pub(crate) fn diff_gpu(time_ms: i64, old: &Slot, new: &Slot) -> Vec<Event> {
     let event = gpu_event(EventKind::Changed, new, time_ms, String::new());
     let mut events = differences(
         Gpu::fields(),

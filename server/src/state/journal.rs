@@ -118,7 +118,7 @@ impl NodeLive {
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
             Step::Installation(installation) => self.installation = *installation,
-            Step::NameConflict(rival) => self.rival = Some(Box::new(rival.clone())),
+            Step::NameConflict(rival) => self.name_conflict = Some(Box::new(rival.clone())),
             Step::Release(()) => *self = std::mem::take(self).into_released(),
             Step::Gaps(gaps) => self.apply_gaps(gaps),
             Step::Sealed(count) => {
@@ -141,7 +141,7 @@ impl NodeLive {
             Step::Instance(instance) => {
                 self.former_instance = self.instance.replace(*instance);
                 self.installation = 0;
-                self.rival = None;
+                self.name_conflict = None;
                 // A time in the future is from a wrong clock, and would lock the new agent out.
                 self.taken_over_ms =
                     self.last_seen_ms.filter(|&seen_ms| seen_ms <= at.time_ms + MAX_CLOCK_SPREAD);

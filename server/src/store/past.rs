@@ -6,13 +6,12 @@ use futures_util::{TryStreamExt, stream::BoxStream};
 use gpuinv_model::time::MINUTE;
 use sqlx::AssertSqlSafe;
 
+use gpuinv_model::fields;
+
 use super::{Store, load::read_version, on_either, retention::TRANSIENT_KEPT};
-use crate::{
-    query::Detail,
-    state::{
-        Fleet, Ledger,
-        record::{Record, Version},
-    },
+use crate::state::{
+    Fleet, Ledger,
+    record::{Record, Version},
 };
 
 /// The versions of one revision.
@@ -35,11 +34,11 @@ pub(crate) struct Replay<'a> {
 type ReplayRow = (i64, String, i64, Vec<u8>);
 
 /// The condition for the records that a detail needs.
-fn needed(detail: Detail) -> &'static str {
+fn needed(detail: fields::Replay) -> &'static str {
     match detail {
-        Detail::Facts => "NOT fleeting AND (key LIKE 'node/%' OR key LIKE 'slot/%')",
-        Detail::Lasting => "NOT fleeting",
-        Detail::Everything => "TRUE",
+        fields::Replay::Facts => "NOT fleeting AND (key LIKE 'node/%' OR key LIKE 'slot/%')",
+        fields::Replay::Lasting => "NOT fleeting",
+        fields::Replay::Everything => "TRUE",
     }
 }
 
@@ -54,7 +53,7 @@ fn not_overruled(time: &str) -> String {
 impl Store {
     /// The ledger by the time of observation, as far as `known` has it.
     pub(crate) async fn ledger_at(&self, time_ms: i64, known: &Ledger) -> anyhow::Result<Ledger> {
-        let mut ledger = self.rewind(known, time_ms, Detail::Everything).await?;
+        let mut ledger = self.rewind(known, time_ms, fields::Replay::Everything).await?;
         let sql =
             "SELECT max(since_revision) FROM records WHERE until_ms IS NULL AND since_ms <= $1";
         let unchanged: Option<i64> = on_either!(&self.readers, |pool| {
@@ -66,7 +65,12 @@ impl Store {
 
     /// Takes out of `known` what began after a time, and puts back what ended after it. The two ledgers
     /// share all else. The result has the highest revision that was put back.
-    async fn rewind(&self, known: &Ledger, time_ms: i64, detail: Detail) -> anyhow::Result<Ledger> {
+    async fn rewind(
+        &self,
+        known: &Ledger,
+        time_ms: i64,
+        detail: fields::Replay,
+    ) -> anyhow::Result<Ledger> {
         let (needed, not_overruled) = (needed(detail), not_overruled("$1"));
         // One statement, so that all four parts see one state of the store, which may be ahead of `known`.
         let sql = format!(
@@ -103,7 +107,7 @@ impl Store {
         &self,
         known: &Ledger,
         period: &Range<i64>,
-        detail: Detail,
+        detail: fields::Replay,
     ) -> anyhow::Result<Replay<'_>> {
         let fleet = Fleet::ledger_only(self.rewind(known, period.start, detail).await?);
         let (needed, not_overruled) = (needed(detail), not_overruled("records.since_ms"));
@@ -125,13 +129,13 @@ impl Store {
     /// Whether records that a detail needs may have been deleted since a time.
     pub(crate) async fn has_pruned(
         &self,
-        detail: Detail,
+        detail: fields::Replay,
         since_ms: i64,
         now_ms: i64,
     ) -> sqlx::Result<bool> {
         // The client counted back from its own clock, a moment earlier.
         let is_old = since_ms < now_ms - TRANSIENT_KEPT - MINUTE;
-        Ok(detail == Detail::Everything && is_old && self.pruned_revision().await? > 0)
+        Ok(detail == fields::Replay::Everything && is_old && self.pruned_revision().await? > 0)
     }
 
     /// The revisions after one, up to another. `None` if they hold more than `limit` versions, or some

@@ -7,8 +7,9 @@ use prost::Message;
 
 use super::{Pool, Store};
 use crate::{
-    ops::leases::queue::{Outlook, Waiter},
+    ops::leases::queue::{WaitStatus, Waiter},
     placement::Reservation,
+    state::stored::{SharedQueue, SharedWaiter},
 };
 
 /// A server that has not written its row for 10 s is gone, and its waiters have had time to move. The
@@ -21,25 +22,6 @@ const WRITE_OWN: &str = "
 const DELETE_OWN_AND_OLD: &str =
     "DELETE FROM waiters WHERE server = $1 OR written < now() - interval '1 hour'";
 
-#[derive(Clone, PartialEq, Message)]
-struct SharedQueue {
-    #[prost(message, repeated, tag = "1")]
-    waiters: Vec<SharedWaiter>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct SharedWaiter {
-    #[prost(message, required, tag = "1")]
-    request: AcquireLeaseRequest,
-    #[prost(int64, tag = "2")]
-    since_ms: i64,
-    #[prost(string, optional, tag = "3")]
-    reason: Option<String>,
-    /// Absent if an earlier waiter has the same.
-    #[prost(message, optional, tag = "4")]
-    reservation: Option<Reservation>,
-}
-
 impl Store {
     pub(crate) async fn other_waiters(&self, server: i64) -> anyhow::Result<Vec<Waiter>> {
         let Pool::Postgres(pool) = &self.readers else { return Ok(Vec::new()) };
@@ -49,14 +31,9 @@ impl Store {
         for data in rows {
             for shared in SharedQueue::decode(&data[..])?.waiters {
                 let SharedWaiter { request, since_ms, reason, reservation } = shared;
-                let outlook =
-                    Outlook { reason, reservation: reservation.unwrap_or_default().into() };
-                waiters.push(Waiter {
-                    request: request.into(),
-                    since_ms,
-                    is_remote: true,
-                    outlook,
-                });
+                let status =
+                    WaitStatus { reason, reservation: reservation.unwrap_or_default().into() };
+                waiters.push(Waiter { request: request.into(), since_ms, is_remote: true, status });
             }
         }
         Ok(waiters)
@@ -80,13 +57,13 @@ impl Store {
 
 fn encode(waiters: &[Waiter]) -> Vec<u8> {
     let mut seen = HashSet::new();
-    let share = |Waiter { request, since_ms, outlook, .. }: &Waiter| SharedWaiter {
+    let share = |Waiter { request, since_ms, status, .. }: &Waiter| SharedWaiter {
         request: AcquireLeaseRequest::clone(request),
         since_ms: *since_ms,
-        reason: outlook.reason.clone(),
+        reason: status.reason.clone(),
         reservation: seen
-            .insert(Arc::as_ptr(&outlook.reservation))
-            .then(|| Reservation::clone(&outlook.reservation)),
+            .insert(Arc::as_ptr(&status.reservation))
+            .then(|| Reservation::clone(&status.reservation)),
     };
     SharedQueue { waiters: waiters.iter().map(share).collect() }.encode_to_vec()
 }

@@ -38,10 +38,8 @@ pub(crate) async fn run_rules(writer: &Writer, policy: &Arc<Policy>, is_shared: 
     tokio::join!(join_all(jobs), health::run(writer, policy));
 }
 
+/// Runs each of the jobs that need only a draft, once.
 #[cfg(test)]
-pub(crate) mod chores {
-    /// Runs each of the jobs that need only a draft, once.
-    pub(crate) fn run(draft: &mut super::Draft) {
-        super::JOBS.iter().for_each(|(_, job)| job(draft));
-    }
+pub(crate) fn run_once(draft: &mut Draft) {
+    JOBS.iter().for_each(|(_, job)| job(draft));
 }

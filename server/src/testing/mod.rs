@@ -19,7 +19,7 @@ use crate::{
     ingest::batch::{self, Sender},
     policy::Policy,
     state::{Draft, Fleet, Moment, record::Slot},
-    tasks::chores,
+    tasks,
 };
 
 pub(crate) const START_MS: i64 = 20_000 * DAY;
@@ -210,7 +210,7 @@ impl Fixture {
 
     pub(crate) fn wait(&mut self, length_ms: i64) {
         self.now_ms += length_ms;
-        self.change(chores::run);
+        self.change(tasks::run_once);
     }
 
     /// Assesses the fleet, and gives the place and rule of each finding that counts.
@@ -224,7 +224,7 @@ impl Fixture {
     }
 
     /// The kinds of the events since the last call, with the field of each change.
-    pub(crate) fn news(&mut self) -> Vec<String> {
+    pub(crate) fn drain_events(&mut self) -> Vec<String> {
         let name = |event: Event| event.field.clone().unwrap_or_else(|| event.kind().name());
         self.events.drain(..).map(name).collect()
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use gpuinv_model::{Metric, Readings, THROTTLE_REASONS, Table, Value};
+use gpuinv_model::{DeviceClass, Metric, Readings, THROTTLE_REASONS, Table, Value};
 use gpuinv_proto::{
     Access,
     v1::{ListSamplesRequest, Selection, history_service_client::HistoryServiceClient},
@@ -26,7 +26,7 @@ pub(super) struct Agents {
 }
 
 fn digest(gpus: &[Readings]) -> u64 {
-    let mut bytes = Vec::with_capacity(gpus.len() * Metric::ALL.len() * 9);
+    let mut bytes = Vec::with_capacity(gpus.len() * DeviceClass::Gpu.metrics().count() * 9);
     for (metric, value) in gpus.iter().flat_map(Readings::known) {
         bytes.push(metric as u8);
         bytes.extend(value.to_le_bytes());
@@ -88,8 +88,8 @@ impl Intake for Agents {
 
 fn ticks(samples: &Table) -> Option<Vec<(i64, u64)>> {
     let time = samples.position("time")?;
-    let column = |&metric: &Metric| Some((metric, samples.position(metric.name())?));
-    let columns: Vec<_> = Metric::ALL.iter().map(column).collect::<Option<_>>()?;
+    let column = |metric: Metric| Some((metric, samples.position(metric.name())?));
+    let columns: Vec<_> = DeviceClass::Gpu.metrics().map(column).collect::<Option<_>>()?;
     let readings = |row: &Vec<Value>| {
         columns
             .iter()

@@ -112,7 +112,7 @@ impl Results {
         for &(name, unit, targets) in OTHERS {
             rows.extend(self.row("", name, unit, targets, &self.others, [None; 2]));
         }
-        Table::of_records(rows)
+        Table::from_records(rows)
     }
 
     fn row(

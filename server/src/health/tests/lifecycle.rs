@@ -17,7 +17,7 @@ fn alerts(cluster: &mut Cluster) -> Vec<String> {
     events.retain(|event| {
         event.finding.as_ref().is_some_and(|finding| finding.muting() == Muting::Unspecified)
     });
-    cluster.fixture.news()
+    cluster.fixture.drain_events()
 }
 
 #[test]

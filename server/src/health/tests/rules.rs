@@ -96,7 +96,7 @@ fn each_trouble_opens_one_finding_that_closes_when_it_is_mended() {
 
         make_healthy(&mut cluster.agents[0]);
         assert_eq!(cluster.settle(), NOTHING, "{rule}");
-        let mut told = cluster.fixture.news();
+        let mut told = cluster.fixture.drain_events();
         told.retain(|kind| kind.starts_with("finding"));
         assert_eq!(told, ["finding_opened", "finding_closed"], "{rule}");
     }

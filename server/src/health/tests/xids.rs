@@ -13,7 +13,7 @@ fn severity_after(code: u32, fatal: bool, overrides: &[&str]) -> Option<Health> 
     cluster.log_xid(0, 0, code);
     cluster.agents[0].faults[0].fatal = fatal;
     cluster.tick();
-    assert!(cluster.fixture.news().contains(&"fault".to_owned()), "Xid {code} is history");
+    assert!(cluster.fixture.drain_events().contains(&"fault".to_owned()), "Xid {code} is history");
     cluster.findings().first().map(|finding| finding.severity())
 }
 
@@ -67,7 +67,7 @@ fn a_log_that_is_read_again_tells_nothing_new() {
     cluster.tick();
     cluster.agents[0].faults = burst;
     cluster.tick();
-    assert_eq!(cluster.fixture.news(), ["fault", "finding_opened"]);
+    assert_eq!(cluster.fixture.drain_events(), ["fault", "finding_opened"]);
     assert_eq!(cluster.findings()[0].evidence, "Xid 48, 629 times");
 }
 

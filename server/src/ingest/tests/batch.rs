@@ -52,7 +52,7 @@ fn a_node_is_stale_after_three_ticks_and_at_least_three_seconds() {
         fixture.wait(1);
         assert_eq!((is_stale(&fixture), latest(&fixture)[Metric::Temp]), (true, None));
         fixture.hear(&mut agent);
-        assert_eq!(fixture.news(), ["node_added", "gpu_added", "node_stale", "node_fresh"]);
+        assert_eq!(fixture.drain_events(), ["node_added", "gpu_added", "node_stale", "node_fresh"]);
     }
 }
 
@@ -76,7 +76,7 @@ fn silence_during_the_servers_own_outage_is_shown_but_is_no_event() {
     assert_eq!(fixture.findings(), [""; 0]);
     fixture.hear(&mut agent);
     assert!(!is_stale(&fixture));
-    assert_eq!(fixture.news(), ["node_added"]);
+    assert_eq!(fixture.drain_events(), ["node_added"]);
 }
 
 #[test]
@@ -137,7 +137,7 @@ fn a_fault_belongs_to_the_card_and_is_one_event_however_it_grows() {
     }
     agent.gpus = vec![gpu(1, "b")];
     fixture.hear(&mut agent);
-    assert_eq!(fixture.news(), ["node_added", "gpu_added", "fault", "gpu_replaced"]);
+    assert_eq!(fixture.drain_events(), ["node_added", "gpu_added", "fault", "gpu_replaced"]);
     let counts = |card| {
         Vec::from_iter(
             fixture

@@ -7,7 +7,7 @@ use crate::testing::*;
 fn joined(name: &str, gpus: impl Into<Vec<GpuFacts>>) -> (Fixture, Agent) {
     let (mut fixture, mut agent) = (Fixture::new(), Agent::new(name, gpus));
     fixture.hear(&mut agent);
-    fixture.news();
+    fixture.drain_events();
     (fixture, agent)
 }
 
@@ -22,11 +22,11 @@ fn a_gpu_that_vanishes_stays_as_missing_and_can_return() {
     fixture.hear(&mut agent);
     let facts = &fixture.slot("n", 2).unwrap().facts;
     assert_eq!((facts.state(), facts.uuid(), facts.index), (GpuState::Missing, "GPU-b", None));
-    assert_eq!(fixture.news(), ["gpu_missing"]);
+    assert_eq!(fixture.drain_events(), ["gpu_missing"]);
 
     agent.gpus.push(gone);
     fixture.hear(&mut agent);
-    assert_eq!((fixture.news(), card(&fixture, "n", 2)), (vec!["gpu_returned".into()], 2));
+    assert_eq!((fixture.drain_events(), card(&fixture, "n", 2)), (vec!["gpu_returned".into()], 2));
 }
 
 #[test]
@@ -39,13 +39,13 @@ fn a_driver_that_stops_answering_changes_no_identity_and_hides_no_upgrade() {
         (facts.uuid(), facts.model(), facts.memory_bytes),
         ("GPU-a", "H100", Some(80 << 30))
     );
-    assert_eq!(fixture.news(), ["state"]);
+    assert_eq!(fixture.drain_events(), ["state"]);
 
     agent.gpus = vec![GpuFacts { driver_version: Some("570.1".into()), ..gpu(1, "a") }];
     fixture.hear(&mut agent);
     assert_eq!(fixture.events[1].summary, "driver: 550.90 -> 570.1");
     assert_eq!(
-        (fixture.news(), card(&fixture, "n", 1)),
+        (fixture.drain_events(), card(&fixture, "n", 1)),
         (vec!["state".into(), "driver".into()], 1)
     );
 }
@@ -55,7 +55,7 @@ fn a_card_first_known_by_its_slot_learns_its_names() {
     let (mut fixture, mut agent) = joined("n", [bare_gpu(1)]);
     agent.gpus = vec![gpu(1, "a")];
     fixture.hear(&mut agent);
-    assert_eq!(fixture.news(), ["state"]);
+    assert_eq!(fixture.drain_events(), ["state"]);
     assert_eq!(
         fixture.fleet.ledger.cards_named("s-A").map(|card| card.id).collect::<Vec<_>>(),
         [1]
@@ -74,7 +74,10 @@ fn another_uuid_serial_or_make_in_a_slot_is_a_replacement() {
         let (mut fixture, mut agent) = joined("n", [old]);
         agent.gpus = vec![new.clone()];
         fixture.hear(&mut agent);
-        assert_eq!((fixture.news(), card(&fixture, "n", 1)), (vec!["gpu_replaced".into()], 2));
+        assert_eq!(
+            (fixture.drain_events(), card(&fixture, "n", 1)),
+            (vec!["gpu_replaced".into()], 2)
+        );
         assert_eq!(fixture.slot("n", 1).unwrap().facts, new, "it inherits nothing");
     }
 }
@@ -85,7 +88,10 @@ fn the_gpus_of_one_board_share_a_serial_and_are_two_cards() {
     let (mut fixture, mut agent) = joined("n", [half(1, "a"), half(2, "b")]);
     agent.gpus.iter_mut().for_each(|gpu| gpu.uuid = None);
     fixture.hear(&mut agent);
-    assert_eq!((card(&fixture, "n", 1), card(&fixture, "n", 2), fixture.news().len()), (1, 2, 0));
+    assert_eq!(
+        (card(&fixture, "n", 1), card(&fixture, "n", 2), fixture.drain_events().len()),
+        (1, 2, 0)
+    );
 }
 
 #[test]
@@ -95,7 +101,7 @@ fn a_card_that_turns_up_elsewhere_is_no_longer_missing() {
     fixture.hear(&mut first);
     fixture.hear(&mut Agent::new("second", [gpu(7, "a")]));
     assert_eq!(fixture.events.last().unwrap().summary, "moved here from first/0000:01:00.0");
-    assert_eq!(fixture.news(), ["gpu_missing", "node_added", "gpu_moved"]);
+    assert_eq!(fixture.drain_events(), ["gpu_missing", "node_added", "gpu_moved"]);
     assert_eq!((fixture.slot("first", 1), card(&fixture, "second", 7)), (None, 1));
 }
 
@@ -120,7 +126,7 @@ fn new_addresses_after_a_firmware_update_are_moves() {
     let (mut fixture, mut agent) = joined("n", [gpu(1, "a"), gpu(2, "b")]);
     agent.gpus = vec![gpu(2, "a"), gpu(3, "b")];
     fixture.hear(&mut agent);
-    assert!(!fixture.news().contains(&"gpu_missing".to_owned()));
+    assert!(!fixture.drain_events().contains(&"gpu_missing".to_owned()));
     assert_eq!(
         (fixture.slot("n", 1), card(&fixture, "n", 2), card(&fixture, "n", 3)),
         (None, 1, 2)
@@ -144,7 +150,10 @@ fn two_gpus_that_give_one_uuid_stay_two() {
     let (mut fixture, mut agent) = joined("n", [gpu(1, "a"), gpu(2, "a")]);
     agent.node.kernel = Some("6.8".into());
     fixture.hear(&mut agent);
-    assert_eq!((card(&fixture, "n", 1), card(&fixture, "n", 2), fixture.news().len()), (1, 2, 0));
+    assert_eq!(
+        (card(&fixture, "n", 1), card(&fixture, "n", 2), fixture.drain_events().len()),
+        (1, 2, 0)
+    );
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn choose(typed: &[&str]) -> Result<Vec<String>, RequestError> {
     fixture.hear(&mut Agent::new("gpu9", [gpu(1, "a"), gpu(0x3b, "b, 2")]));
 
     let chosen =
-        Selected::by(&fixture.fleet, &targets(typed).unwrap(), Subject::Gpus, fixture.now_ms)?;
+        Selected::resolve(&fixture.fleet, &targets(typed).unwrap(), Subject::Gpus, fixture.now_ms)?;
     Ok(chosen
         .gpus(&fixture.fleet, fixture.now_ms)
         .map(|(_, slot)| slot.facts.uuid()[4..5].to_owned())
@@ -52,7 +52,7 @@ fn too_many_samples_are_refused_but_time_before_a_card_was_known_does_not_count(
     fixture
         .hear(&mut Agent::new("n", Vec::from_iter((0..100).map(|bus| gpu(bus, &bus.to_string())))));
     let chosen =
-        Selected::by(&fixture.fleet, &targets(&["n"]).unwrap(), Subject::Gpus, fixture.now_ms)
+        Selected::resolve(&fixture.fleet, &targets(&["n"]).unwrap(), Subject::Gpus, fixture.now_ms)
             .unwrap();
     let after = |hours| {
         chosen.check_gpu_hours(

@@ -64,10 +64,10 @@ fn a_cordon_ends_at_its_expiry() {
         put(&mut fixture, CordonRequest { ttl_ms: Some(5 * SECOND), ..request(target) }).unwrap();
         fixture.wait(5 * SECOND - 1);
         assert!(cordoned(&fixture)[0]);
-        fixture.news();
+        fixture.drain_events();
         fixture.wait(1);
         assert!(!cordoned(&fixture)[0]);
-        assert_eq!(fixture.news(), ["uncordoned"]);
+        assert_eq!(fixture.drain_events(), ["uncordoned"]);
     }
 }
 

@@ -177,7 +177,7 @@ fn a_retired_node_takes_its_findings_along_and_leaves_its_cards_past() {
     cluster.fixture.events.clear();
     assert_eq!(retire(&mut cluster, "n[1-2]").unwrap().nodes, ["n1", "n2"]);
     assert_eq!(cluster.settle(), NOTHING);
-    assert_eq!(cluster.fixture.news(), ["finding_closed", "retired"].repeat(2));
+    assert_eq!(cluster.fixture.drain_events(), ["finding_closed", "retired"].repeat(2));
     let ledger = &cluster.fixture.fleet.ledger;
     assert_eq!(Vec::from_iter(ledger.nodes().map(|(name, _)| name)), ["n0"]);
     assert!(ledger.cards_named("S-1.0").next().unwrap().stays[0].until_ms.is_some());

@@ -18,14 +18,18 @@ use crate::{
 
 fn selected(fixture: &Fixture, selection: Option<Selection>) -> Result<Vec<String>, RequestError> {
     let selected =
-        Selected::by(&fixture.fleet, &selection.unwrap(), Subject::Gpus, fixture.now_ms)?;
+        Selected::resolve(&fixture.fleet, &selection.unwrap(), Subject::Gpus, fixture.now_ms)?;
     Ok(selected.parts().map(|(name, _)| name.to_owned()).collect())
 }
 
 fn serials(fixture: &Fixture, filter: &str) -> Vec<String> {
-    let selected =
-        Selected::by(&fixture.fleet, &matching(filter).unwrap(), Subject::Gpus, fixture.now_ms)
-            .unwrap();
+    let selected = Selected::resolve(
+        &fixture.fleet,
+        &matching(filter).unwrap(),
+        Subject::Gpus,
+        fixture.now_ms,
+    )
+    .unwrap();
     selected
         .gpus(&fixture.fleet, fixture.now_ms)
         .map(|(_, slot)| slot.facts.serial().to_owned())

@@ -34,7 +34,8 @@ pub(super) fn unlike_nodes() -> Cluster {
 
 fn choose(cluster: &Cluster, selection: Option<Selection>, subject: Subject) -> Selected {
     let fixture = &cluster.fixture;
-    Selected::by(&fixture.fleet, &selection.unwrap_or_default(), subject, fixture.now_ms).unwrap()
+    Selected::resolve(&fixture.fleet, &selection.unwrap_or_default(), subject, fixture.now_ms)
+        .unwrap()
 }
 
 fn matching(filter: &str) -> Option<Selection> {

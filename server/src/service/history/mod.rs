@@ -34,8 +34,8 @@ impl Service {
             let (old, new) =
                 (service.fleet_at(Some(from_ms)).await?, service.fleet_at(to_ms).await?);
             let selection = Selection { at_ms: Some(from_ms), ..selection };
-            let [before, after] =
-                [&old, &new].map(|fleet| Selected::by(fleet, &selection, Subject::Gpus, time_ms));
+            let [before, after] = [&old, &new]
+                .map(|fleet| Selected::resolve(fleet, &selection, Subject::Gpus, time_ms));
             let selected: Vec<_> = match (before, after) {
                 (Err(_), Err(error)) | (_, Err(error @ RequestError::Invalid(_))) => {
                     return Err(error);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use gpuinv_model::{
-    Column, Metric, Value, ValueType,
+    Column, DeviceClass, Metric, Value, ValueType,
     time::{DAY, HOUR},
 };
 use gpuinv_proto::v1::ListSamplesResponse;
@@ -269,7 +269,7 @@ fn columns() -> Vec<Column> {
         ("uuid", ValueType::Text),
     ];
     let key = key.into_iter().map(|(name, value_type)| Column::new(name, value_type));
-    key.chain(Metric::ALL.iter().map(|metric| metric.column()))
+    key.chain(DeviceClass::Gpu.metrics().map(Metric::column))
         .chain([Column::new("simulated", ValueType::Flag)])
         .collect()
 }
@@ -285,7 +285,7 @@ fn row(
         (Some(&slot_card.slot).filter(|slot| slot.contains(':')), ledger.card(slot_card.card));
     let key = [Value::Time(time_ms), node.into(), pci.into(), card.map(|card| &card.uuid).into()];
     key.into_iter()
-        .chain(Metric::ALL.iter().copied().map(value))
+        .chain(DeviceClass::Gpu.metrics().map(value))
         .chain([card.map(|card| card.simulated).into()])
         .collect()
 }

@@ -181,7 +181,7 @@ impl Service {
             demand: waiter.request.demand.clone(),
             targets: waiter.request.targets.clone(),
             note: waiter.request.note.clone(),
-            reason: waiter.outlook.reason.unwrap_or_default(),
+            reason: waiter.status.reason.unwrap_or_default(),
         };
         let all = self.queue().await.into_iter().map(message);
         self.answer(Lane::Tables, |_, sink| async move {

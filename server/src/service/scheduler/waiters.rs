@@ -22,7 +22,7 @@ use crate::{
     error::RequestError,
     ops::leases::{
         self, have_one_key,
-        queue::{self, Outlook, Waiter},
+        queue::{self, WaitStatus, Waiter},
     },
     service::{Service, parts::Parts},
     state::Draft,
@@ -113,14 +113,14 @@ impl State {
         self.entries.remove(at).news.send_replace(Some(Err(error)));
     }
 
-    fn update(&mut self, waiter: &Waiter, outlook: Result<Outlook, RequestError>) {
+    fn update(&mut self, waiter: &Waiter, status: Result<WaitStatus, RequestError>) {
         let (Some(at), now) = (self.position(waiter), Instant::now()) else { return };
         let entry = &mut self.entries[at];
-        match outlook {
-            Ok(outlook) => entry.waiter.outlook = outlook,
+        match status {
+            Ok(status) => entry.waiter.status = status,
             Err(error) => return self.end(at, error),
         }
-        let is_ready = entry.waiter.outlook.reason.is_none() && now >= entry.earliest_turn;
+        let is_ready = entry.waiter.status.reason.is_none() && now >= entry.earliest_turn;
         entry.turn_began = is_ready.then(|| entry.turn_began.unwrap_or(now));
         if entry.turn_began.is_some_and(|began| now >= began + TURN_TIMEOUT) {
             self.end(
@@ -138,7 +138,7 @@ impl State {
         let response = WaitForLeaseResponse {
             ready: turn_began.is_some(),
             since_ms: waiter.since_ms,
-            reason: waiter.outlook.reason.clone().unwrap_or_default(),
+            reason: waiter.status.reason.clone().unwrap_or_default(),
         };
         if response.ready || !matches!(&*news.borrow(), Some(Ok(last)) if *last == response) {
             news.send_replace(Some(Ok(response)));
@@ -171,7 +171,7 @@ pub(super) fn wait(
         request: Arc::clone(&request),
         since_ms: since_ms.unwrap_or(i64::MAX).clamp(0, last_ms),
         is_remote: false,
-        outlook: Outlook::default(),
+        status: WaitStatus::default(),
     };
     let earliest_turn = Instant::now() + since_ms.map_or(Duration::ZERO, |_| RETURN_TIME);
     state.entries.push(Entry { waiter, earliest_turn, turn_began: None, news });
@@ -223,8 +223,8 @@ async fn serve_queue(service: Service) {
         let outlooks =
             blocking(move || queue::assess(&Draft::new(&fleet, now_ms), &assessed)).await;
         let pause = (start.elapsed() * PAUSE_FACTOR).clamp(MIN_PAUSE, MAX_PAUSE);
-        for (waiter, outlook) in queue.iter().zip(outlooks.unwrap_or_default()) {
-            waiters.state().update(waiter, outlook);
+        for (waiter, status) in queue.iter().zip(outlooks.unwrap_or_default()) {
+            waiters.state().update(waiter, status);
         }
         // All servers know of a waiter before it is told that it has a place.
         let published = queue::merge(waiters.local(), Vec::new());

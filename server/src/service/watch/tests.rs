@@ -20,7 +20,7 @@ use crate::{
     service::parts::Parts,
     state::Draft,
     store::{Location, Retention},
-    tasks::chores,
+    tasks,
     testing::*,
 };
 
@@ -104,7 +104,7 @@ impl World {
         let work = move |draft: &mut Draft| {
             (draft.now_ms, draft.moment) = (now_ms, now_ms.into());
             change(draft);
-            chores::run(draft);
+            tasks::run_once(draft);
             health::assess(draft, &Policy::default());
         };
         self.feed.writer.write(Urgency::Now, work).await.unwrap();

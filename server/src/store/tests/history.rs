@@ -15,7 +15,7 @@ use crate::{
     series::{NodeUsage, Rollup, Sums, Usage},
     state::{Draft, events::node_event},
     store::{EventQuery, Retention},
-    tasks::chores,
+    tasks,
     testing::*,
 };
 
@@ -173,7 +173,7 @@ async fn rollups_and_usage_equal_the_samples_whether_sealed_or_not(location: &Lo
 async fn each_kind_of_data_is_kept_for_its_own_time(location: &Location) {
     let mut server = Server::open(location).await;
     server.hear(&mut Agent::new("n", [gpu(1, "a")]), 0..3 * TICKS_PER_HOUR).await;
-    server.change(NOW_MS + 2 * HOUR, chores::run).await;
+    server.change(NOW_MS + 2 * HOUR, tasks::run_once).await;
     for (days, samples, hours, kinds) in [
         (14, 1080, 3, "node_added gpu_added node_stale"),
         (15, 0, 3, "node_added gpu_added node_stale"),

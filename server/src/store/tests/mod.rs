@@ -11,7 +11,7 @@ use gpuinv_proto::v1::Batch;
 use super::{Location, Store, on_either};
 use crate::{
     state::{Draft, Fleet},
-    tasks::chores,
+    tasks,
     testing::*,
 };
 
@@ -132,7 +132,7 @@ async fn everything_is_there_after_a_restart_and_after_trimming(location: &Locat
     let mut server = server.restart(location).await;
     assert_eq!(server.temperatures(&server.fleet, "busy").await, Vec::from_iter(0..1001));
 
-    server.change(NOW_MS + 2 * HOUR, chores::run).await;
+    server.change(NOW_MS + 2 * HOUR, tasks::run_once).await;
     server.trim().await;
     assert_eq!(server.count("SELECT count(*) FROM journal").await, 0);
     let mut server = server.restart(location).await;

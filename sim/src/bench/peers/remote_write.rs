@@ -1,6 +1,6 @@
 //! Version 1 of Prometheus' remote write protocol, which both peers take.
 
-use gpuinv_model::Metric;
+use gpuinv_model::DeviceClass;
 use prost::Message;
 use reqwest::RequestBuilder;
 
@@ -44,7 +44,7 @@ pub(super) fn fill(
 ) -> anyhow::Result<RequestBuilder> {
     let mut series = Vec::new();
     for (gpu, labels) in gpus.iter().enumerate() {
-        for &metric in Metric::ALL {
+        for metric in DeviceClass::Gpu.metrics() {
             let sample = |(time_ms, readings): &Tick| {
                 Some(Sample { value: readings.get(gpu)?[metric]? as f64, time_ms: *time_ms })
             };

@@ -45,7 +45,7 @@ struct List {
 impl Features {
     pub(crate) async fn execute(self) -> anyhow::Result<()> {
         match self.action {
-            Action::List(list) => list.output.table(Table::of_records(FEATURES.iter().map(row))),
+            Action::List(list) => list.output.table(Table::from_records(FEATURES.iter().map(row))),
             Action::Get(get) => get.execute().await,
             Action::Set(set) => set.execute().await,
         }
@@ -103,7 +103,7 @@ fn gpu_columns(gpu: Option<&Gpu>) -> [(&'static str, Value); 2] {
 /// Prints values without rounding, so that they can be passed to `features set`. Output for people
 /// leaves out empty columns.
 fn print(output: Output, records: Vec<Value>) -> anyhow::Result<()> {
-    let mut table = Table::of_records(records);
+    let mut table = Table::from_records(records);
     if output.for_people() {
         table.retain_columns(|column, values| {
             column.name == "value" || values.iter().any(|value| value.is_known())

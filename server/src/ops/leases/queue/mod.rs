@@ -26,14 +26,14 @@ use crate::{
 pub(crate) struct Waiter {
     pub request: Arc<AcquireLeaseRequest>,
     pub since_ms: i64,
-    /// The request waits at another server, which computes its outlook.
+    /// The request waits at another server, which computes its status.
     pub is_remote: bool,
-    pub outlook: Outlook,
+    pub status: WaitStatus,
 }
 
 /// Whether a waiter fits now, and which GPUs it reserves.
 #[derive(Clone, Default)]
-pub(crate) struct Outlook {
+pub(crate) struct WaitStatus {
     /// Why the request does not fit now. `None` if it does.
     pub reason: Option<String>,
     /// Waiters with the same demand share one reservation.
@@ -63,7 +63,7 @@ pub(crate) fn reserved_before(queue: &[Waiter], request: &AcquireLeaseRequest) -
 
 pub(crate) fn reserved_by(waiters: &[Waiter]) -> Reserved {
     let (mut reserved, mut added) = (Reserved::default(), HashSet::new());
-    for Outlook { reservation, .. } in waiters.iter().map(|waiter| &waiter.outlook) {
+    for WaitStatus { reservation, .. } in waiters.iter().map(|waiter| &waiter.status) {
         if added.insert(Arc::as_ptr(reservation)) {
             reserved.add(reservation);
         }
@@ -71,29 +71,29 @@ pub(crate) fn reserved_by(waiters: &[Waiter]) -> Reserved {
     reserved
 }
 
-/// Each waiter's outlook, or why it must stop waiting.
-pub(crate) fn assess(draft: &Draft, queue: &[Waiter]) -> Vec<Result<Outlook, RequestError>> {
+/// Each waiter's status, or why it must stop waiting.
+pub(crate) fn assess(draft: &Draft, queue: &[Waiter]) -> Vec<Result<WaitStatus, RequestError>> {
     let mut reserved = Reserved::default();
     // If a demand does not fit, it does not for a later waiter either.
     let mut blocked = HashMap::new();
     let assess = |waiter: &Waiter| {
         let request = &*waiter.request;
         if waiter.is_remote {
-            reserved.add(&waiter.outlook.reservation);
-            return Ok(waiter.outlook.clone());
+            reserved.add(&waiter.status.reservation);
+            return Ok(waiter.status.clone());
         }
         if find_repeat(draft.ledger(), request)?.is_some() {
-            return Ok(Outlook::default());
+            return Ok(WaitStatus::default());
         }
-        if let Some(outlook) = request.demand.as_ref().and_then(|demand| blocked.get(demand)) {
-            return Ok(Outlook::clone(outlook));
+        if let Some(status) = request.demand.as_ref().and_then(|demand| blocked.get(demand)) {
+            return Ok(WaitStatus::clone(status));
         }
-        let outlook = assess_one(draft, request, &reserved)?;
-        reserved.add(&outlook.reservation);
-        if let (Some(demand), Some(_)) = (&request.demand, &outlook.reason) {
-            blocked.insert(demand.clone(), outlook.clone());
+        let status = assess_one(draft, request, &reserved)?;
+        reserved.add(&status.reservation);
+        if let (Some(demand), Some(_)) = (&request.demand, &status.reason) {
+            blocked.insert(demand.clone(), status.clone());
         }
-        Ok(outlook)
+        Ok(status)
     };
     queue.iter().map(assess).collect()
 }
@@ -102,7 +102,7 @@ fn assess_one(
     draft: &Draft,
     request: &AcquireLeaseRequest,
     reserved: &Reserved,
-) -> Result<Outlook, RequestError> {
+) -> Result<WaitStatus, RequestError> {
     let reserve = |holds: Vec<Hold>| holds.iter().map(Hold::key).collect();
     let (reason, reservation) = match (choose(draft, request, reserved), &request.demand) {
         (Ok(holds), _) => (None, reserve(holds)),
@@ -114,5 +114,5 @@ fn assess_one(
         }
         (Err(error), _) => return Err(error),
     };
-    Ok(Outlook { reason, reservation: Arc::new(reservation) })
+    Ok(WaitStatus { reason, reservation: Arc::new(reservation) })
 }

@@ -24,7 +24,7 @@ fn queue_of(requests: impl IntoIterator<Item = AcquireLeaseRequest>) -> Vec<Wait
         request: Arc::new(AcquireLeaseRequest { idempotency_key: since_ms.to_string(), ..request }),
         since_ms,
         is_remote: false,
-        outlook: Outlook::default(),
+        status: WaitStatus::default(),
     };
     (0..).zip(requests).map(waiter).collect()
 }
@@ -32,10 +32,10 @@ fn queue_of(requests: impl IntoIterator<Item = AcquireLeaseRequest>) -> Vec<Wait
 /// Brings the queue up to date, and tells whose turn it is.
 fn turns(cluster: &mut Cluster, queue: &mut [Waiter]) -> Vec<bool> {
     let outlooks = cluster.fixture.change(|draft| assess(draft, queue));
-    for (waiter, outlook) in queue.iter_mut().zip(outlooks) {
-        waiter.outlook = outlook.unwrap();
+    for (waiter, status) in queue.iter_mut().zip(outlooks) {
+        waiter.status = status.unwrap();
     }
-    queue.iter().map(|waiter| waiter.outlook.reason.is_none()).collect()
+    queue.iter().map(|waiter| waiter.status.reason.is_none()).collect()
 }
 
 fn try_now(
