@@ -137,9 +137,9 @@ pub(crate) async fn keep(
 ) -> Infallible {
     let every = Duration::from_millis(first.ttl_ms.unsigned_abs() / 3);
     let claim = claim_again(lease, first);
-    let mut troubled = false;
+    let mut is_failing = false;
     loop {
-        sleep(if troubled { RETRY_AFTER.min(every) } else { every }).await;
+        sleep(if is_failing { RETRY_AFTER.min(every) } else { every }).await;
         let request =
             RenewLeaseRequest { id: lease.id.clone(), ttl_ms: None, owner: lease.owner.clone() };
         let kept = match client.call(client.scheduler().renew_lease(request)).await {
@@ -149,11 +149,11 @@ pub(crate) async fn keep(
             renewed => renewed.map(drop),
         };
         if let Err(error) = &kept
-            && !troubled
+            && !is_failing
         {
             note(&format!("gpuinv: cannot keep the lease: {error}; the command goes on"));
         }
-        troubled = kept.is_err();
+        is_failing = kept.is_err();
     }
 }
 

@@ -1,6 +1,7 @@
 //! Calls to the server. A gRPC status becomes an error that decides the exit status.
 
 use std::{
+    error::Error,
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -145,23 +146,35 @@ impl Client {
             Code::Unimplemented => anyhow!(
                 "{server} does not know this request; it is an older gpuinv server, or none"
             ),
-            _ => Outage(format!("the request to {server} failed: {}", with_remedy(cause))).into(),
+            _ => {
+                Outage(format!("the request to {server} failed: {cause}{}", advice(status))).into()
+            }
         }
     }
 }
 
-/// Adds general advice, unless the message already has advice after a semicolon.
-fn with_remedy(cause: String) -> String {
-    if cause.contains("; ") { cause } else { cause + "; check that a gpuinv server runs there" }
+/// For a connection that broke. The server's own errors and a failure to connect bring their own advice.
+fn advice(status: &Status) -> &'static str {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source()).peekable();
+    if causes.peek().is_some() && !causes.any(|cause| cause.is::<tonic::ConnectError>()) {
+        "; check that a gpuinv server runs there"
+    } else {
+        ""
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::io;
+
     use super::*;
 
     #[test]
-    fn a_failure_has_one_remedy() {
-        assert_eq!(with_remedy("reset".into()), "reset; check that a gpuinv server runs there");
-        assert_eq!(with_remedy("refused; start it".into()), "refused; start it");
+    fn only_a_broken_connection_gets_general_advice() {
+        let broken = Status::from_error(io::Error::other("reset").into());
+        let refused = tonic::ConnectError(io::Error::other("refused; start it").into());
+        assert_eq!(advice(&broken), "; check that a gpuinv server runs there");
+        assert_eq!(advice(&Status::from_error(refused.into())), "");
+        assert_eq!(advice(&Status::unavailable("the server is stopping")), "");
     }
 }

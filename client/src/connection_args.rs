@@ -51,6 +51,6 @@ impl ConnectionArgs {
 /// The token that a server of this user's has left on this machine.
 fn own_admin_token(servers: &[ServerUrl]) -> Option<Token> {
     let token = Token::read(&data_home()?.join(ADMIN_TOKEN_FILE)).ok()?;
-    // Only the authority's fingerprint keeps it from whoever else may listen on this machine.
+    // Use the token only if it pins the authority. Otherwise any local listener could receive it.
     (token.authority.is_some() && servers.iter().all(ServerUrl::is_local)).then_some(token)
 }

@@ -8,6 +8,8 @@ pub(crate) enum RequestError {
     NotFound(String),
     /// The request is valid, but the present state does not allow it.
     Conflict(String),
+    /// Another agent speaks for the node.
+    NameTaken(String),
     /// No free GPUs meet the demand.
     NothingFits(String),
     RateLimited(String),

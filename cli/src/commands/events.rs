@@ -96,10 +96,10 @@ async fn follow(client: &Client, request: ListEventsRequest, output: Output) -> 
 }
 
 struct Follower {
-    /// It asks for what has not been printed yet.
+    /// The request for the events that have not been printed yet.
     request: ListEventsRequest,
     feed: EventFeed,
-    /// Of the present outage.
+    /// Whether the user has been warned of the current outage.
     warned: bool,
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Show {
 
 impl Show {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        let dossier = details::fetch(client, &self.targets).await?;
-        self.output.document(|| dossier.text(), || dossier.document(), || dossier.table())
+        let details = details::fetch(client, &self.targets).await?;
+        self.output.document(|| details.text(), || details.document(), || details.table())
     }
 }

@@ -61,9 +61,9 @@ pub(super) async fn answer(client: &Client, question: &Question) -> anyhow::Resu
         }
         Question::Gpu { node, pci } => {
             let target = [format!("{node}/{pci}")];
-            let (samples, dossier) =
+            let (samples, details) =
                 try_join!(sparklines(client, &target), details::fetch(client, &target))?;
-            Answer::Text(format!("{samples}\n{}", dossier.text()))
+            Answer::Text(format!("{samples}\n{}", details.text()))
         }
     })
 }

@@ -62,7 +62,7 @@ impl Workload {
 async fn supervise(parent: Option<Pid>, program: &OsStr, arguments: &[OsString]) -> io::Result<u8> {
     // Descendants that lose their parents become children of this process, whatever their session.
     set_child_subreaper(Some(getpid()))?;
-    // One signal tells of the end of the parent, and of a child.
+    // SIGCHLD is also the parent-death signal, so one handler sees both exits.
     let mut ended = unix::signal(SignalKind::child())?;
     set_parent_process_death_signal(Some(Signal::CHILD))?;
     if getppid() != parent {
@@ -115,7 +115,7 @@ fn kill_descendants() {
 }
 
 fn reap(child: Pid) {
-    // It may still run.
+    // Do not block: the killed child may not have exited yet.
     let _ = waitpid(Some(child), WaitOptions::NOHANG);
 }
 

@@ -1,8 +1,8 @@
 //! The time that a store can be sure of.
 //!
 //! Steady time begins at the server's time, and advances by the boot clock while any server runs. The
-//! server's time gains a **lead** on it by being down, or by a wrong clock. Only a lead that lasts tells
-//! the two apart, so it counts as proven once it has held for half a day to a day.
+//! **lead** is the server's time minus steady time. Downtime and a wrong clock both raise it, but only
+//! downtime does so for good. So proven time adds only the smallest lead of this period and the last.
 
 use gpuinv_model::time::HOUR;
 

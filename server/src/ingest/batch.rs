@@ -45,7 +45,7 @@ pub(crate) fn ingest(
     let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
         return Ok(Vec::new());
     };
-    // One agent sends its runs in order, so a run that goes on after a later one is another agent's.
+    // An agent sends runs oldest first. If an older run continues after a newer one, the sender is another agent.
     let is_newcomer = draft.live().node(node).is_none_or(|live| {
         let was_superseded =
             committed > 0 && live.marks.last().is_some_and(|last| last.run != batch.run);
@@ -127,7 +127,7 @@ fn check_sender(
 }
 
 pub(crate) fn name_taken(node: &str) -> RequestError {
-    RequestError::Conflict(format!(
+    RequestError::NameTaken(format!(
         "another agent is connected as {node}; give one of them another --name, or wait if that one has just stopped"
     ))
 }

@@ -220,7 +220,7 @@ impl<E: From<RequestError>> ReportStream<E> {
                 ));
             }
             let ingested = batch::ingest(draft, &policy, &sender, batch);
-            if ingested.as_ref().is_err_and(|refusal| *refusal == batch::name_taken(&sender.node)) {
+            if matches!(ingested, Err(RequestError::NameTaken(_))) {
                 name_conflicts::note(draft, &sender.node, &peer);
             }
             ingested

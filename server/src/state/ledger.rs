@@ -11,10 +11,10 @@ use gpuinv_proto::v1::{Cordon, Obstacle, OpenclProfile};
 use imbl::{OrdSet, Vector};
 use xxhash_rust::xxh3::xxh3_64;
 
-pub(crate) use super::node::NodeState;
 use super::{
     Map, Set,
     availability::{Availability, collect_obstacles},
+    node::NodeState,
     record::{Card, CordonRecord, FaultRecord, Lease, Record, Slot, Version},
 };
 

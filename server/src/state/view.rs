@@ -13,7 +13,8 @@ use super::{
     availability::{Availability, collect_obstacles},
     derived::Derived,
     journal::NodeLive,
-    ledger::{FaultOwner, NodeState},
+    ledger::FaultOwner,
+    node::NodeState,
     record::{FindingRecord, Slot},
 };
 

@@ -9,7 +9,9 @@ impl From<RequestError> for Status {
         match error {
             RequestError::Invalid(reason) => Self::invalid_argument(reason),
             RequestError::NotFound(reason) => Self::not_found(reason),
-            RequestError::Conflict(reason) => Self::failed_precondition(reason),
+            RequestError::Conflict(reason) | RequestError::NameTaken(reason) => {
+                Self::failed_precondition(reason)
+            }
             RequestError::NothingFits(reason) | RequestError::RateLimited(reason) => {
                 Self::resource_exhausted(reason)
             }

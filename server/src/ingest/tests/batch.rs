@@ -172,7 +172,7 @@ fn two_machines_with_one_name_are_never_merged() {
         fixture.change(|draft| batch::ingest(draft, &Policy::default(), &sender, batch))
     };
     (0..5).for_each(|_| fixture.hear(&mut first));
-    assert!(matches!(send(&mut fixture, spooled.clone()), Err(RequestError::Conflict(_))));
+    assert!(matches!(send(&mut fixture, spooled.clone()), Err(RequestError::NameTaken(_))));
 
     fixture.wait(MINUTE);
     spooled.messages.push(second.message(fixture.now_ms));
@@ -190,6 +190,6 @@ fn two_copies_of_one_installation_cannot_take_turns() {
     let batch = first.batch([fixture.now_ms]);
     assert!(matches!(
         fixture.change(|draft| deliver(draft, "n", batch)),
-        Err(RequestError::Conflict(_))
+        Err(RequestError::NameTaken(_))
     ));
 }

@@ -192,7 +192,7 @@ impl Backlog {
     }
 
     pub(super) fn retain(&self, bytes: usize) -> Result<(), RequestError> {
-        // One answer alone may be as large as the fleet makes it.
+        // Charge at most half the budget, so that no answer is too large to fit.
         let bytes = bytes.min(BUDGETS.retained / 2);
         loop {
             if let Some(room) = self.all.retained.try_reserve(bytes) {

@@ -74,7 +74,7 @@ pub(super) struct Reads {
 }
 
 impl Service {
-    /// An answer that is made in one turn. Take the fleet inside `make`, so that a queued call holds none.
+    /// An answer that is made in one turn. Get the snapshot inside `make`, so that a queued call keeps no old one alive.
     pub(crate) async fn answer<T: Part, F>(
         &self,
         lane: Lane,

@@ -24,7 +24,7 @@ const MAX_ATTEMPTS: usize = 100;
 /// The GPUs that are chosen and not yet committed, so that the next request chooses others.
 #[derive(Default)]
 pub(super) struct Choices {
-    /// One request chooses at a time, which also keeps refused ones to one core.
+    /// Held while choosing GPUs. It also limits a flood of failing requests to one core.
     choosing: tokio::sync::Mutex<()>,
     pending: Mutex<Vec<Weak<Choice>>>,
 }
@@ -76,7 +76,7 @@ async fn choose(
 ) -> Result<Outcome, RequestError> {
     let (waiters, choices) = (service.queue().await, &service.waiters.0.choices);
     let _alone = choices.choosing.lock().await;
-    // This is read before the snapshot, so a choice that is committed meanwhile is in one of the two.
+    // Read pending choices before the snapshot: one committed in between is in `pending` or in `fleet`.
     let pending: Vec<_> = choices.pending().iter().filter_map(Weak::upgrade).collect();
     let (fleet, now_ms, request) = (service.writer.fleet(), service.now_ms(), Arc::clone(request));
     let outcome = blocking(move || {

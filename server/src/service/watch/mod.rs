@@ -212,7 +212,7 @@ impl Watcher {
                 undone.map_err(unreadable)?.ok_or_else(too_far_behind)?
             }
         };
-        // What a label's name means depends on the labels that there are, so it is read as the list read it.
+        // Names in the filter resolve against the ledger, so parse it once, at the watch's first revision.
         let watched = match self.watched.clone() {
             Some(watched) => watched,
             None => Watched::new(&ledger, &self.filter).map_err(RequestError::Invalid)?.into(),

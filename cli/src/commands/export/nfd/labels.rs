@@ -172,7 +172,7 @@ fn family(major: u32, minor: u32) -> &'static str {
     }
 }
 
-/// What Kubernetes takes of the text, with hyphens between its words.
+/// Makes text valid in a label: drops illegal characters, joins words with hyphens, and truncates.
 fn valid(text: &str, longest: usize) -> String {
     let mut text = text.to_owned();
     text.retain(|c| c.is_ascii_alphanumeric() || "-_. ".contains(c));

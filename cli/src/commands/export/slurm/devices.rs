@@ -136,7 +136,7 @@ impl<'a> NodeGres<'a> {
     }
 
     /// AutoDetect matches a line to a device only if the line's type is a part of the detected one.
-    /// It gives a shortened type to the first devices that fit, which may be a retired card's.
+    /// AutoDetect gives a shortened type to the first devices that fit, which may be a retired card's.
     fn detectable_kind(&mut self, host: &Host, kind: String, detected: &str) -> String {
         let fits = |name: &str| name.contains(&kind.to_ascii_lowercase());
         let fits_retired = host.retired.iter().filter(|gpu| works(gpu)).any(|gpu| {
