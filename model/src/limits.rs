@@ -7,6 +7,9 @@ use crate::time::{millis, parse_duration};
 pub(crate) const MAX_NODE_NAME_BYTES: usize = 253;
 pub const GPUS_PER_NODE: usize = 256;
 pub const METRICS_PER_GPU: usize = 128;
+/// MIG GPU instances. No GPU has more than seven.
+pub const MIG_INSTANCES_PER_GPU: usize = 64;
+pub const PORTS_PER_NODE: usize = 128;
 /// The longest name, version, reason or message.
 pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;

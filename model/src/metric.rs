@@ -25,6 +25,7 @@ pub enum MetricKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceClass {
     Gpu,
+    /// A MIG GPU instance. The driver does not measure the MIG devices within one apart.
     MigDevice,
     NetworkPort,
 }
@@ -32,14 +33,14 @@ pub enum DeviceClass {
 impl DeviceClass {
     /// The metrics of such a device, in the order of its cells in a tick and of its columns.
     pub fn metrics(self) -> impl Iterator<Item = Metric> + Clone {
-        Metric::ALL.iter().copied().filter(move |metric| metric.class() == self)
+        Metric::ALL.iter().copied().filter(move |metric| metric.row().classes.contains(&self))
     }
 }
 
 struct Row {
     id: u32,
     name: &'static str,
-    class: DeviceClass,
+    classes: &'static [DeviceClass],
     kind: MetricKind,
     value_type: ValueType,
     unit: &'static str,
@@ -51,9 +52,9 @@ struct Row {
 }
 
 /// Builds `Metric` from rows of
-/// `Variant = id, "name", DeviceClass, MetricKind, ValueType "unit" / scale, plausible range, "help";`.
+/// `Variant = id, "name", DeviceClass + DeviceClass, MetricKind, ValueType "unit" / scale, plausible range, "help";`.
 macro_rules! metrics {
-    ($($variant:ident = $id:literal, $name:literal, $class:ident, $kind:ident $(($bits:expr))?,
+    ($($variant:ident = $id:literal, $name:literal, $class:ident $(+ $other_class:ident)*, $kind:ident $(($bits:expr))?,
        $type:ident $unit:literal / $scale:literal, $plausible:expr, $help:literal;)*) => {
         /// A number that is sampled over time.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +66,7 @@ macro_rules! metrics {
             const ROWS: &[Row] = &[$(Row {
                 id: $id,
                 name: $name,
-                class: DeviceClass::$class,
+                classes: &[DeviceClass::$class $(, DeviceClass::$other_class)*],
                 kind: MetricKind::$kind $(($bits))?,
                 value_type: ValueType::$type,
                 unit: $unit,
@@ -82,12 +83,16 @@ const TIB: i64 = 1 << 40;
 const MAX_JOULES: i64 = 2_000_000_000_000;
 /// Below the all-ones value that drivers give for "not available".
 const MAX_ERRORS: i64 = u32::MAX as i64 - 1;
+/// For counters of 64 bits, which a bad link can take past 32.
+const MAX_LINK_ERRORS: i64 = 1 << 53;
+/// Several times what the fastest NVLinks carry.
+const MAX_MIB_PER_S: i64 = 1 << 24;
 
 // Stored data depends on each id and its scale: never change or reuse one.
 metrics! {
     Util = 1, "util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which a kernel ran";
     MemoryUtil = 2, "memory_util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which memory was read or written";
-    MemoryUsed = 3, "memory_used", Gpu, Gauge, Bytes "" / 1, 0..=4 * TIB, "Memory in use, without the driver's reserve";
+    MemoryUsed = 3, "memory_used", Gpu + MigDevice, Gauge, Bytes "" / 1, 0..=4 * TIB, "Memory in use, without the driver's reserve";
     Temp = 4, "temp", Gpu, Gauge, Number "°C" / 1, -50..=150, "Temperature of the GPU";
     MemoryTemp = 5, "memory_temp", Gpu, Gauge, Number "°C" / 1, -50..=150, "Temperature of the memory";
     Power = 6, "power", Gpu, Gauge, Number "W" / 1000, 0..=5000, "Power draw";
@@ -101,11 +106,42 @@ metrics! {
     PcieWidth = 14, "pcie_width", Gpu, Gauge, Number "" / 1, 1..=32, "PCIe lanes in use";
     EccCorrected = 15, "ecc_corrected", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Corrected memory errors since the driver loaded";
     EccUncorrected = 16, "ecc_uncorrected", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected memory errors since the driver loaded";
-    ProcessCount = 17, "process_count", Gpu, Gauge, Number "" / 1, 0..=65_535, "Processes that have the GPU open";
+    ProcessCount = 17, "process_count", Gpu + MigDevice, Gauge, Number "" / 1, 0..=65_535, "Processes that have the GPU open";
     FanRpm = 18, "fan_rpm", Gpu, Gauge, Number "rpm" / 1, 0..=50_000, "Fan speed, where the kernel counts revolutions";
     EccCorrectedLifetime = 19, "ecc_corrected_lifetime", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Corrected memory errors in the card's life";
     EccUncorrectedLifetime = 20, "ecc_uncorrected_lifetime", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected memory errors in the card's life";
+    SmActive = 21, "sm_active", Gpu + MigDevice, Gauge, Number "%" / 10, 0..=100, "Share of the compute units that had work";
+    SmOccupancy = 22, "sm_occupancy", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of the compute units' room for warps that was filled";
+    TensorActive = 23, "tensor_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of time in which the tensor cores worked";
+    MemoryActive = 24, "memory_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of the memory's bandwidth that was used";
+    EngineActive = 25, "engine_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "As util, but over the whole time since the last tick";
+    PcieTx = 26, "pcie_tx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data sent over PCIe";
+    PcieRx = 27, "pcie_rx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data received over PCIe";
+    NvlinkTx = 28, "nvlink_tx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data sent over all NVLinks";
+    NvlinkRx = 29, "nvlink_rx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data received over all NVLinks";
+    EncoderUtil = 30, "encoder_util", Gpu, Gauge, Number "%" / 1, 0..=100, "Use of the video encoders";
+    DecoderUtil = 31, "decoder_util", Gpu, Gauge, Number "%" / 1, 0..=100, "Use of the video decoders";
+    PcieReplays = 32, "pcie_replays", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "PCIe packets that had to be sent again";
+    AerCorrected = 33, "aer_corrected", Gpu, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Corrected PCIe errors in this boot, on the GPU and the bridge above it";
+    AerNonfatal = 34, "aer_nonfatal", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected PCIe errors there that lost a transaction";
+    AerFatal = 35, "aer_fatal", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Uncorrected PCIe errors there that broke the link";
+    LinkErrors = 36, "link_errors", Gpu, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Errors that its NVLink or XGMI links corrected";
+    LinkRecoveries = 37, "link_recoveries", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Times that one of its NVLinks had to be trained again";
+    LinkFailures = 38, "link_failures", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Errors from which its NVLink or XGMI links did not recover";
+    LinkBer = 39, "link_ber", Gpu, Gauge, Number "" / 1_000_000_000_000_000, 0..=1, "Bit error rate of its worst NVLink, after correction";
+    FailingSensors = 40, "failing_sensors", Gpu, Bits(&SENSORS), List "" / 1, 0..=i64::MAX, "Readings for which the driver gives an error";
+    Flaps = 41, "flaps", NetworkPort, Counter, Number "" / 1, 0..=MAX_ERRORS, "Times that the link went down";
+    SymbolErrors = 42, "symbol_errors", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Errors on the link's lanes";
+    ErrorRecoveries = 43, "error_recoveries", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Times that the link had to be trained again";
+    ReceiveErrors = 44, "receive_errors", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Packets that arrived damaged";
+    TransmitDiscards = 45, "transmit_discards", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Packets that were dropped before they were sent";
+    IntegrityErrors = 46, "integrity_errors", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Times that the link's errors passed the card's own limit";
+    BufferOverruns = 47, "buffer_overruns", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Times that the receive buffer kept overflowing";
+    AckTimeouts = 48, "ack_timeouts", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Requests that the far end did not acknowledge in time";
 }
+
+/// The readings that `failing_sensors` tells of, from the lowest bit up. Each is a metric's name.
+const SENSORS: [&str; 6] = ["util", "temp", "power", "sm_clock", "memory_used", "process_count"];
 
 /// NVML's clock event reasons, from the lowest bit up.
 pub const THROTTLE_REASONS: [&str; 9] = [
@@ -150,10 +186,6 @@ impl Metric {
         Self::ALL.iter().copied().find(|metric| metric.name() == name)
     }
 
-    pub fn class(self) -> DeviceClass {
-        self.row().class
-    }
-
     pub fn kind(self) -> MetricKind {
         self.row().kind
     }
@@ -163,6 +195,11 @@ impl Metric {
     pub fn plausible_range(self) -> RangeInclusive<i64> {
         let Row { plausible, scale, .. } = self.row();
         plausible.start().saturating_mul(*scale)..=plausible.end().saturating_mul(*scale)
+    }
+
+    /// This metric's bit in `failing_sensors`, or 0 if it has none.
+    pub fn sensor_bit(self) -> i64 {
+        SENSORS.iter().position(|&name| name == self.name()).map_or(0, |bit| 1 << bit)
     }
 
     pub fn column(self) -> Column {
@@ -225,6 +262,11 @@ impl Readings {
         Metric::ALL.iter().filter_map(|&metric| Some((metric, self[metric]?)))
     }
 
+    /// These readings, without the values that no working sensor gives.
+    pub fn plausible(self) -> Self {
+        self.known().filter(|(metric, value)| metric.plausible_range().contains(value)).collect()
+    }
+
     /// These readings, with their unknown values taken from `fallback`.
     pub fn or(mut self, fallback: &Readings) -> Self {
         for (metric, value) in fallback.known() {
@@ -280,6 +322,19 @@ mod tests {
             assert_eq!(Metric::from_id(metric.id()), Some(metric));
             assert_eq!(Metric::from_name(metric.name()), Some(metric));
         }
+    }
+
+    #[test]
+    fn each_sensor_is_a_metric_with_a_bit_of_its_own() {
+        let bits = Metric::ALL.iter().map(|metric| metric.sensor_bit());
+        assert_eq!(bits.sum::<i64>(), (1 << SENSORS.len()) - 1);
+    }
+
+    #[test]
+    fn a_value_outside_its_range_is_unknown() {
+        let readings = [(Metric::Util, u32::MAX.into()), (Metric::Temp, 511), (Metric::Fan, 30)];
+        let plausible = Readings::from_iter(readings).plausible();
+        assert_eq!(Vec::from_iter(plausible.known()), [(Metric::Fan, 30)]);
     }
 
     #[test]

@@ -1,23 +1,66 @@
 //! Packing a node's samples into a tick, and reading them back.
 
-use gpuinv_proto::v1::Tick;
+use std::collections::BTreeSet;
 
-use crate::{DeviceClass, Readings};
+use gpuinv_proto::v1::{GpuFacts, Inventory, NetworkPort, Tick};
 
-/// Packs a tick. Each GPU has one cell for each GPU metric, in the order of [`DeviceClass::metrics`].
-/// `present` has one bit for each cell, and `values` holds only the cells that are known.
-pub fn pack(layout: u32, gpus: &[Readings]) -> Tick {
-    let metrics = DeviceClass::Gpu.metrics();
-    let cells = gpus.iter().flat_map(|readings| metrics.clone().map(|metric| readings[metric]));
-    let mut present = vec![0; (gpus.len() * metrics.clone().count()).div_ceil(8)];
-    let mut values = Vec::new();
-    for (at, cell) in cells.enumerate() {
-        if let Some(value) = cell {
-            present[at / 8] |= 1 << (at % 8);
-            values.push(value);
+use crate::{DeviceClass, Metric, Readings};
+
+/// A device that has cells in a tick.
+#[derive(Clone, Copy)]
+pub enum Device<'a> {
+    Gpu(&'a GpuFacts),
+    /// With the id of the GPU instance.
+    Mig(&'a GpuFacts, u32),
+    Port(&'a NetworkPort),
+}
+
+impl Device<'_> {
+    pub fn class(self) -> DeviceClass {
+        match self {
+            Self::Gpu(_) => DeviceClass::Gpu,
+            Self::Mig(..) => DeviceClass::MigDevice,
+            Self::Port(_) => DeviceClass::NetworkPort,
         }
     }
-    Tick { layout, present, values }
+}
+
+/// The ids of a GPU's MIG GPU instances.
+pub fn gpu_instances(gpu: &GpuFacts) -> BTreeSet<u32> {
+    gpu.partitions.iter().filter_map(|partition| partition.gpu_instance).collect()
+}
+
+/// An inventory's devices, in the order of their cells.
+pub fn devices(inventory: &Inventory) -> impl Iterator<Item = Device<'_>> {
+    let instances = |gpu| gpu_instances(gpu).into_iter().map(move |id| Device::Mig(gpu, id));
+    let ports = inventory.node.iter().flat_map(|node| &node.ports);
+    let gpus = inventory.gpus.iter();
+    gpus.clone().map(Device::Gpu).chain(gpus.flat_map(instances)).chain(ports.map(Device::Port))
+}
+
+/// Lists in an inventory the metrics that [`pack`] gives its devices.
+pub fn declare_metrics(inventory: &mut Inventory) {
+    let ids = |class: DeviceClass| class.metrics().map(Metric::id).collect();
+    inventory.metrics = ids(DeviceClass::Gpu);
+    inventory.mig_metrics = ids(DeviceClass::MigDevice);
+    inventory.port_metrics = ids(DeviceClass::NetworkPort);
+}
+
+/// Packs a tick, with a cell for each metric of each of the [`devices`].
+pub fn pack(inventory: &Inventory, mut read: impl FnMut(Device) -> Readings) -> Tick {
+    let mut tick = Tick { layout: inventory.layout, ..Tick::default() };
+    let cells = devices(inventory).flat_map(|device| {
+        let readings = read(device);
+        device.class().metrics().map(move |metric| readings[metric])
+    });
+    for (at, cell) in cells.enumerate() {
+        tick.present.resize(at / 8 + 1, 0);
+        if let Some(value) = cell {
+            tick.present[at / 8] |= 1 << (at % 8);
+            tick.values.push(value);
+        }
+    }
+    tick
 }
 
 /// The tick's `count` cells, or `None` if it does not hold exactly that many.
@@ -48,7 +91,10 @@ mod tests {
                 .map(|cells| DeviceClass::Gpu.metrics().zip(cells).filter_map(|(m, &v)| Some((m, v?))).collect())
                 .collect();
             let cells = gpus.concat();
-            prop_assert_eq!(unpack(&pack(1, &readings), cells.len()), Some(cells));
+            let inventory = Inventory { gpus: vec![GpuFacts::default(); gpus.len()], ..Inventory::default() };
+            let mut readings = readings.into_iter();
+            let tick = pack(&inventory, |_| readings.next().unwrap());
+            prop_assert_eq!(unpack(&tick, cells.len()), Some(cells));
         }
     }
 

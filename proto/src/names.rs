@@ -17,7 +17,9 @@ macro_rules! named {
 }
 
 named! {
+    ComputeMode: "COMPUTE_MODE_",
     EventKind: "EVENT_KIND_",
+    FabricState: "FABRIC_STATE_",
     FaultKind: "FAULT_KIND_",
     GpuState: "GPU_STATE_",
     Health: "HEALTH_",
@@ -25,8 +27,16 @@ named! {
     LinkKind: "LINK_KIND_",
     Muting: "MUTING_",
     Obstacle: "OBSTACLE_",
+    PortState: "PORT_STATE_",
     Role: "ROLE_",
     Source: "SOURCE_",
     SourceStatus: "SOURCE_STATUS_",
     ValueType: "VALUE_TYPE_",
+}
+
+impl v1::NetworkPort {
+    /// As in `mlx5_0/1`.
+    pub fn name(&self) -> String {
+        format!("{}/{}", self.device, self.port)
+    }
 }

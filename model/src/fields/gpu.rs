@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use gpuinv_proto::v1::{
-    self, Attachment, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle, PowerLimits,
+    self, Attachment, ComputeMode, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle, PowerLimits,
     Process,
 };
 
@@ -15,6 +15,7 @@ use crate::{
 
 const STATES: [&str; 6] =
     ["ok", "unresponsive", "missing", "passthrough", "suspended", "no_driver"];
+const FABRIC_STATES: [&str; 4] = ["not_started", "in_progress", "ready", "failed"];
 
 /// GPUs as a [`Subject`].
 pub struct Gpu;
@@ -137,17 +138,25 @@ impl<'a> GpuRow<'a> {
         instances.into_values().reduce(u64::saturating_add)
     }
 
+    pub fn free_memory(&self) -> Option<u64> {
+        let used = u64::try_from(self.latest[Metric::MemoryUsed]?).ok()?;
+        let usable = self.facts.memory_bytes?.saturating_sub(self.facts.reserved_memory_bytes());
+        Some(usable.saturating_sub(used))
+    }
+
     /// How long the GPU had been idle at its newest tick. It is 0 while the GPU works.
     fn idle_seconds(&self) -> Option<i64> {
-        self.latest[Metric::Util]?;
+        self.latest[Metric::SmActive].or(self.latest[Metric::Util])?;
         let last_seen_ms = self.last_seen_ms?;
         let since_ms = self.idle_since_ms.unwrap_or(last_seen_ms);
         Some(last_seen_ms.saturating_sub(since_ms).max(0) / SECOND)
     }
 
     fn process_records(&self) -> Option<Value> {
-        self.latest[Metric::ProcessCount]?;
-        Some(self.own_processes().map(records::process).collect())
+        // Where some processes cannot be seen, an empty list proves nothing.
+        let is_known =
+            self.latest[Metric::ProcessCount].is_some() || self.own_processes().next().is_some();
+        is_known.then(|| self.own_processes().map(records::process).collect())
     }
 }
 
@@ -202,7 +211,7 @@ fn table() -> Vec<Field<Gpu>> {
             cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => gpu.cordon.map(records::cordon);
             leased: Flag, Ledger.replay(Everything), "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
             leases: List, Ledger.replay(Everything), "Ids of the leases on it" => Value::from_iter(gpu.leases);
-            busy: Flag, Ledger.replay(Everything), "A compute process runs on it" => gpu.obstacles.contains(Obstacle::Busy);
+            busy: Flag, Ledger.replay(Everything), "It is in use, or may be" => gpu.obstacles.contains(Obstacle::Busy);
             idle_for: Number "s", Contact, "How long it has done no work" => gpu.idle_seconds();
             sources: List, Detail.one_of(["sysfs", "nvml", "opencl"]), "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
             stale: Flag, Ledger.replay(Everything), "Its node has stopped ticking" => gpu.stale;
@@ -210,11 +219,14 @@ fn table() -> Vec<Field<Gpu>> {
             simulated: Flag, Ledger.stable(true), "It is made up" => gpu.simulated;
             recovery_action: Text, Fact.stable(false), "What the driver says it needs" => &gpu.facts.recovery_action;
             processes: Records, Latest, "Processes that have it open" => gpu.process_records();
+            memory_free: Bytes, Latest, "Memory that a program could still have" => gpu.free_memory();
+            licensed: Flag, Fact.stable(false), "It has its licence, if it is a virtual GPU that needs one" => gpu.facts.licensed;
         }
         "Hardware" {
             vendor: Text, Detail, "nvidia, amd, intel, or another in lower case" => &gpu.facts.vendor;
             model: Text, Detail, "Model name" => &gpu.facts.model;
             memory: Bytes, Fact, "Its own memory" => gpu.facts.memory_bytes;
+            memory_reserved: Bytes, Detail, "The part of that which the driver keeps for itself" => gpu.facts.reserved_memory_bytes;
             architecture: Text, Detail, "Such as Hopper or gfx942" => &gpu.facts.architecture;
             compute_capability: Version, Detail, "CUDA compute capability" => &gpu.facts.compute_capability;
             sm_count: Number, Detail, "Streaming multiprocessors or compute units" => gpu.facts.sm_count;
@@ -237,6 +249,8 @@ fn table() -> Vec<Field<Gpu>> {
             power_limit_default: Number "W", Detail, "Power limit after a boot" => gpu.watts(|limits| limits.default_mw);
             power_limit_min: Number "W", Detail, "Lowest power limit that can be set" => gpu.watts(|limits| limits.min_mw);
             power_limit_max: Number "W", Detail, "Highest power limit that can be set" => gpu.watts(|limits| limits.max_mw);
+            compute_mode: Text, Fact.one_of(["default", "exclusive", "prohibited"]).stable(false), "Who may compute on it: default (all), exclusive (one process) or prohibited" => Some(gpu.facts.compute_mode()).filter(|&mode| mode != ComputeMode::Unspecified).map(ComputeMode::name);
+            persistence_mode: Flag, Fact, "The driver stays loaded while no program uses it" => gpu.facts.persistence_mode;
             ecc: Flag, Fact, "ECC is on" => gpu.repair().ecc_enabled;
             ecc_next: Flag, Detail, "ECC is on after the next reset" => gpu.repair().ecc_enabled_next;
             mig: Flag, Fact, "MIG mode is on" => gpu.facts.mig_enabled;
@@ -247,10 +261,12 @@ fn table() -> Vec<Field<Gpu>> {
         "Memory repair" {
             remapped_correctable: Number, Fact, "Rows remapped after correctable errors" => gpu.repair().remapped_correctable;
             remapped_uncorrectable: Number, Fact, "Rows remapped after uncorrectable errors" => gpu.repair().remapped_uncorrectable;
-            remap_pending: Flag, Fact, "A row remap waits for a reset" => gpu.repair().remap_pending;
-            remap_failed: Flag, Fact, "A row remap has failed" => gpu.repair().remap_failed;
+            remap_pending: Flag, Fact, "A row remap or another repair waits for a reset" => gpu.repair().remap_pending;
+            remap_failed: Flag, Fact, "A row remap or a page retirement has failed" => gpu.repair().remap_failed;
             retired_pages: Number, Fact, "Memory pages retired" => gpu.repair().retired_pages;
             retirement_pending: Flag, Fact, "A page retirement waits for a reset" => gpu.repair().retirement_pending;
+            exhausted_banks: Number, Fact, "Memory banks that have no spare row left" => gpu.repair().exhausted_banks;
+            sram_threshold_exceeded: Flag, Fact, "Its on-chip memory has had too many uncorrected errors" => gpu.repair().sram_threshold_exceeded;
         }
         "Topology" {
             numa: Number, Detail, "NUMA node" => gpu.attachment().and_then(|attachment| attachment.numa);
@@ -264,6 +280,8 @@ fn table() -> Vec<Field<Gpu>> {
             nic_distance: Text, Detail, "How near those network cards are: PIX, PXB, PHB, NODE or SYS" => gpu.facts.nearest_network_cards.first().map(|card| &card.distance);
             nvlinks: Number, Fact, "NVLinks that are up" => gpu.links_up(LinkKind::Nvlink);
             xgmi_links: Number, Fact, "GPUs that it reaches over XGMI" => gpu.links_up(LinkKind::Xgmi);
+            fabric: Text, Fact.one_of(FABRIC_STATES).stable(false), "Whether it has joined its NVLink fabric: not_started, in_progress, ready or failed" => gpu.facts.fabric.as_ref().map(|fabric| fabric.state().name());
+            fabric_problems: List, Fact.stable(false), "What the driver finds wrong with that fabric" => gpu.facts.fabric.as_ref().map(|fabric| Value::from_iter(&fabric.problems));
             clique: Text, Fact, "NVLink fabric clique" => &gpu.facts.clique;
             links: Records, Detail, "NVLink and XGMI links, by far end" => Value::from_iter(gpu.facts.links.iter().map(records::link));
         }

@@ -3,21 +3,23 @@
 
 mod gpu;
 mod node;
+mod port;
 pub mod records;
 
 use std::sync::Arc;
 
 pub use gpu::{Gpu, GpuRow};
 pub use node::{Node, NodeRow};
+pub use port::{Port, PortRow};
 
 use crate::{Column, SortOrder, Table, Value, text::did_you_mean};
 
 /// The values of the `health` fields, best first.
 const HEALTHS: &[&str] = &["ok", "warning", "critical"];
 
-/// What a table of fields describes: GPUs or nodes.
+/// What a table of fields describes: GPUs, nodes or network ports.
 pub trait Subject: Sized + 'static {
-    /// The borrowed data of one GPU or node.
+    /// The borrowed data of one of them.
     type Row<'a>;
 
     fn fields() -> &'static [Field<Self>];

@@ -6,7 +6,7 @@ use std::{
 };
 
 use gpuinv_proto::v1::{
-    self, Cordon, GpuFacts, GpuState, Health, NodeFacts, NodeStatus, SourceStatus,
+    self, Cordon, GpuFacts, GpuState, Health, NetworkPort, NodeFacts, NodeStatus, PortState, SourceStatus,
 };
 
 use super::{
@@ -96,6 +96,12 @@ impl<'a> NodeRow<'a> {
         values.into_iter().collect()
     }
 
+    fn port_names(&self, are_active: bool) -> Value {
+        let ports = self.facts.ports.iter();
+        let wanted = ports.filter(|port| (port.state() == PortState::Active) == are_active);
+        wanted.map(NetworkPort::name).collect()
+    }
+
     fn failing_sources(&self) -> Value {
         let failing = |status| matches!(status, SourceStatus::Failed | SourceStatus::TimedOut);
         let sources = self.facts.sources.iter().filter(|source| failing(source.status()));
@@ -148,6 +154,8 @@ fn table() -> Vec<Field<Node>> {
             boot_id: Text, Fact, "Changes at each boot" => &node.facts.boot_id;
             machine_id: Text, Detail, "From /etc/machine-id; not an identity" => &node.facts.machine_id;
             network_cards: Records, Detail, "Physical network cards" => Value::from_iter(node.facts.network_cards.iter().map(records::network_card));
+            ports_up: List, Detail.stable(false), "InfiniBand and RoCE ports that are active" => node.port_names(true);
+            ports_down: List, Detail.stable(false), "Those that are not, whether they are cabled or not" => node.port_names(false);
         }
         "Agent" {
             agent: Version, Fact, "Version of the agent" => Some(&node.facts.agent_version).filter(|version| !version.is_empty());

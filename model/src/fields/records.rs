@@ -85,7 +85,7 @@ pub fn source(report: &SourceReport, status: Option<&NodeStatus>) -> Value {
 pub fn fault(fault: &Fault) -> Value {
     Value::record([
         ("kind", fault.kind().name().into()),
-        ("code", fault.code.into()),
+        ("code", Some(fault.code).filter(|&code| code != 0).into()),
         ("pci", (&fault.pci).into()),
         ("count", fault.count.into()),
         ("first", Value::Time(fault.first_time_ms)),
@@ -124,6 +124,10 @@ pub fn finding(finding: &Finding) -> Value {
         ("evidence", (&finding.evidence).into()),
         ("action", (&finding.action).into()),
         ("muted", muting.map(Muting::name).into()),
+        ("model", (&finding.model).into()),
+        ("serial", (&finding.serial).into()),
+        ("uuid", (&finding.uuid).into()),
+        ("port", (&finding.port).into()),
     ])
 }
 
