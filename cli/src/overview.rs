@@ -1,4 +1,4 @@
-//! The default columns of `gpuinv nodes` and `gpuinv gpus`.
+//! The default columns of `gpuinv nodes`, `gpus` and `ports`.
 
 use gpuinv_client::Client;
 use gpuinv_model::{Table, Value};
@@ -7,12 +7,14 @@ use gpuinv_proto::v1::{QueryRequest, Subject};
 const NODE_COLUMNS: &str = "name health gpu_count gpus_ok gpus_available models drivers last_seen \
     stale paused cordoned failing_sources simulated";
 const GPU_COLUMNS: &str = "node pci model memory driver state health stale available \
-    util memory_used temp power simulated";
+    util sm_active memory_used temp power simulated";
 const PAST_GPU_COLUMNS: &str =
     "node pci model memory driver state health stale serial uuid simulated";
+const PORT_COLUMNS: &str = "node device port state rate link_layer health flaps symbol_errors \
+    receive_errors gpus stale simulated";
 /// Columns that are left out while all their values are unknown, false or empty.
-const RARE_COLUMNS: [&str; 6] =
-    ["stale", "paused", "cordoned", "failing_sources", "simulated", "last_seen"];
+const RARE_COLUMNS: [&str; 7] =
+    ["stale", "paused", "cordoned", "failing_sources", "simulated", "last_seen", "sm_active"];
 
 /// Unless the request names columns, the table has the main ones and those sorted by.
 pub(crate) async fn overview(client: &Client, mut request: QueryRequest) -> anyhow::Result<Table> {
@@ -22,6 +24,7 @@ pub(crate) async fn overview(client: &Client, mut request: QueryRequest) -> anyh
     let is_past = request.selection.as_ref().is_some_and(|selection| selection.at_ms.is_some());
     let columns = match request.subject() {
         Subject::Nodes => NODE_COLUMNS,
+        Subject::Ports => PORT_COLUMNS,
         _ if is_past => PAST_GPU_COLUMNS,
         _ => GPU_COLUMNS,
     };

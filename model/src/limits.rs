@@ -10,6 +10,8 @@ pub const METRICS_PER_GPU: usize = 128;
 /// MIG GPU instances. No GPU has more than seven.
 pub const MIG_INSTANCES_PER_GPU: usize = 64;
 pub const PORTS_PER_NODE: usize = 128;
+/// The values of all devices in one tick.
+pub const CELLS_PER_TICK: usize = GPUS_PER_NODE * METRICS_PER_GPU;
 /// The longest name, version, reason or message.
 pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;

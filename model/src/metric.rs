@@ -129,7 +129,7 @@ metrics! {
     LinkRecoveries = 37, "link_recoveries", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Times that one of its NVLinks had to be trained again";
     LinkFailures = 38, "link_failures", Gpu, Counter, Number "" / 1, 0..=MAX_ERRORS, "Errors from which its NVLink or XGMI links did not recover";
     LinkBer = 39, "link_ber", Gpu, Gauge, Number "" / 1_000_000_000_000_000, 0..=1, "Bit error rate of its worst NVLink, after correction";
-    FailingSensors = 40, "failing_sensors", Gpu, Bits(&SENSORS), List "" / 1, 0..=i64::MAX, "Readings for which the driver gives an error";
+    FailingSensors = 40, "failing_sensors", Gpu, Bits(&SENSOR_NAMES), List "" / 1, 0..=i64::MAX, "Readings for which the driver gives an error";
     Flaps = 41, "flaps", NetworkPort, Counter, Number "" / 1, 0..=MAX_ERRORS, "Times that the link went down";
     SymbolErrors = 42, "symbol_errors", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Errors on the link's lanes";
     ErrorRecoveries = 43, "error_recoveries", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Times that the link had to be trained again";
@@ -140,8 +140,9 @@ metrics! {
     AckTimeouts = 48, "ack_timeouts", NetworkPort, Counter, Number "" / 1, 0..=MAX_LINK_ERRORS, "Requests that the far end did not acknowledge in time";
 }
 
-/// The readings that `failing_sensors` tells of, from the lowest bit up. Each is a metric's name.
-const SENSORS: [&str; 6] = ["util", "temp", "power", "sm_clock", "memory_used", "process_count"];
+/// The names of [`Metric::SENSORS`].
+const SENSOR_NAMES: [&str; 6] =
+    ["util", "temp", "power", "sm_clock", "memory_used", "process_count"];
 
 /// NVML's clock event reasons, from the lowest bit up.
 pub const THROTTLE_REASONS: [&str; 9] = [
@@ -157,6 +158,10 @@ pub const THROTTLE_REASONS: [&str; 9] = [
 ];
 
 impl Metric {
+    /// The readings that `failing_sensors` tells of, from the lowest bit up.
+    pub const SENSORS: [Self; 6] =
+        [Self::Util, Self::Temp, Self::Power, Self::SmClock, Self::MemoryUsed, Self::ProcessCount];
+
     fn row(self) -> &'static Row {
         &Self::ROWS[self as usize]
     }
@@ -199,7 +204,7 @@ impl Metric {
 
     /// This metric's bit in `failing_sensors`, or 0 if it has none.
     pub fn sensor_bit(self) -> i64 {
-        SENSORS.iter().position(|&name| name == self.name()).map_or(0, |bit| 1 << bit)
+        Self::SENSORS.iter().position(|&sensor| sensor == self).map_or(0, |bit| 1 << bit)
     }
 
     pub fn column(self) -> Column {
@@ -260,6 +265,11 @@ impl Default for Readings {
 impl Readings {
     pub fn known(&self) -> impl Iterator<Item = (Metric, i64)> {
         Metric::ALL.iter().filter_map(|&metric| Some((metric, self[metric]?)))
+    }
+
+    /// A value in the unit that people see.
+    pub fn in_unit(&self, metric: Metric) -> Option<f64> {
+        self[metric].map(|stored| metric.to_unit(stored))
     }
 
     /// These readings, without the values that no working sensor gives.
@@ -325,9 +335,11 @@ mod tests {
     }
 
     #[test]
-    fn each_sensor_is_a_metric_with_a_bit_of_its_own() {
-        let bits = Metric::ALL.iter().map(|metric| metric.sensor_bit());
-        assert_eq!(bits.sum::<i64>(), (1 << SENSORS.len()) - 1);
+    fn a_failing_sensor_is_shown_by_its_metrics_name() {
+        for metric in Metric::SENSORS {
+            let shown = Metric::FailingSensors.value(Some(metric.sensor_bit()));
+            assert_eq!(shown, [metric.name()].into_iter().collect());
+        }
     }
 
     #[test]

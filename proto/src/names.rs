@@ -40,3 +40,19 @@ impl v1::NetworkPort {
         format!("{}/{}", self.device, self.port)
     }
 }
+
+impl v1::Finding {
+    /// Its card's model, with the serial number or else the UUID.
+    pub fn card(&self) -> Option<String> {
+        let serial = self.serial.as_ref().map(|serial| format!("serial {serial}"));
+        let names = Vec::from_iter(self.model.iter().cloned().chain(serial.or(self.uuid.clone())));
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+
+    /// Which GPU, switch or port it is about, as in `gpu07/0000:3b:00.0, NVIDIA H100, serial 1650`.
+    pub fn device(&self) -> Option<String> {
+        let place = self.pci.as_ref().map(|pci| format!("{}/{pci}", self.node));
+        let names = Vec::from_iter(place.into_iter().chain(self.card()).chain(self.port.clone()));
+        (!names.is_empty()).then(|| names.join(", "))
+    }
+}

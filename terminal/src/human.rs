@@ -164,6 +164,8 @@ fn rounded(number: f64) -> String {
         100.0.. => return format!("{number:.0}"),
         10.0.. => 1,
         1.0.. => 2,
+        // Such as a bit error rate.
+        f64::MIN_POSITIVE..1e-6 => return format!("{number:.1e}"),
         _ => 3,
     };
     format!("{number:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()

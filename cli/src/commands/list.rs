@@ -1,4 +1,4 @@
-//! `gpuinv nodes` and `gpus`
+//! `gpuinv nodes`, `gpus` and `ports`
 
 use clap::Args;
 use gpuinv_client::Client;
@@ -27,6 +27,15 @@ pub(super) struct Nodes {
                         gpuinv gpus gpu01 --at 7d"
 )]
 pub(super) struct Gpus {
+    #[command(flatten)]
+    listing: Listing,
+}
+
+/// List InfiniBand and RoCE ports
+#[derive(Args)]
+#[command(after_help = "A TARGET that names a GPU gives the ports that bear on it.\n\n\
+                  Examples:\n  gpuinv ports gpu01\n  gpuinv ports --where 'state != active or flaps > 0'")]
+pub(super) struct Ports {
     #[command(flatten)]
     listing: Listing,
 }
@@ -69,6 +78,12 @@ impl Nodes {
 impl Gpus {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         self.listing.print(client, Subject::Gpus, "No GPUs.").await
+    }
+}
+
+impl Ports {
+    pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        self.listing.print(client, Subject::Ports, "No InfiniBand or RoCE ports.").await
     }
 }
 

@@ -18,6 +18,7 @@ mod rename;
 mod report;
 mod resolve;
 mod retire;
+mod rule;
 mod run;
 mod samples;
 mod show;
@@ -55,6 +56,7 @@ enum Command {
     Up(Box<up::Up>),
     Nodes(list::Nodes),
     Gpus(list::Gpus),
+    Ports(list::Ports),
     Top(top::Top),
     Fields(fields::Fields),
     Show(show::Show),
@@ -72,6 +74,7 @@ enum Command {
     Label(label::Label),
     Expect(expect::Expect),
     Resolve(resolve::Resolve),
+    Rule(rule::Rule),
     Retire(retire::Retire),
     Rename(rename::Rename),
     Token(token::Token),
@@ -93,6 +96,7 @@ impl Arguments {
             Command::Run(run) => return run.execute(&client.await?).await,
             Command::Nodes(nodes) => nodes.execute(&client.await?).await?,
             Command::Gpus(gpus) => gpus.execute(&client.await?).await?,
+            Command::Ports(ports) => ports.execute(&client.await?).await?,
             Command::Top(top) => top.execute(client).await?,
             Command::Fields(fields) => fields.execute(&client.await?).await?,
             Command::Show(show) => show.execute(&client.await?).await?,
@@ -108,6 +112,7 @@ impl Arguments {
             Command::Label(label) => label.execute(&client.await?).await?,
             Command::Expect(expect) => expect.execute(&client.await?).await?,
             Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
+            Command::Rule(rule) => rule.execute(&client.await?).await?,
             Command::Retire(retire) => retire.execute(&client.await?).await?,
             Command::Rename(rename) => rename.execute(&client.await?).await?,
             Command::Token(token) => token.execute(&client.await?).await?,

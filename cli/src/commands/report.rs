@@ -12,7 +12,7 @@ use gpuinv_terminal::{Format, Output, print};
 
 use crate::{render, selector_args::SelectorArgs};
 
-/// Report on capacity, versions, utilisation, energy or idle GPUs
+/// Report on capacity, versions, utilisation, energy, idle GPUs or outliers
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
@@ -62,6 +62,8 @@ enum Kind {
     Energy,
     /// GPUs that hold memory or a lease, and do no work
     Idle,
+    /// GPUs that are unlike their board's others or their peers, the most unlike first
+    Outliers,
 }
 
 impl From<Kind> for ReportKind {
@@ -72,6 +74,7 @@ impl From<Kind> for ReportKind {
             Kind::Utilization => Self::Utilization,
             Kind::Energy => Self::Energy,
             Kind::Idle => Self::Idle,
+            Kind::Outliers => Self::Outliers,
         }
     }
 }
@@ -95,8 +98,11 @@ impl Report {
                 print(&format!("From {since} to {until}\n\n"))?;
             }
         }
-        let when_empty =
-            if self.kind == Kind::Idle { "No GPU is held and idle." } else { "Nothing to report." };
+        let when_empty = match self.kind {
+            Kind::Idle => "No GPU is held and idle.",
+            Kind::Outliers => "No GPU is unlike the others.",
+            _ => "Nothing to report.",
+        };
         render::table_or(self.output, table, when_empty)
     }
 
@@ -105,19 +111,28 @@ impl Report {
             Kind::Utilization | Kind::Energy => true,
             // Its --since is another way to say --for.
             Kind::Idle => self.until.is_none(),
-            Kind::Summary | Kind::Versions => self.since.is_none() && self.until.is_none(),
+            Kind::Summary | Kind::Versions | Kind::Outliers => {
+                self.since.is_none() && self.until.is_none()
+            }
         };
         ensure!(fits_period, "this report covers no period; leave out --since and --until");
-        if self.kind == Kind::Idle {
-            ensure!(self.by.is_empty(), "`report idle` lists single GPUs; leave out --by");
-        } else {
-            ensure!(self.idle_for.is_none(), "--for is for `report idle` alone; leave it out");
-        }
+        ensure!(
+            self.by.is_empty() || !self.lists_gpus(),
+            "this report lists single GPUs; leave out --by"
+        );
+        ensure!(
+            self.idle_for.is_none() || self.kind == Kind::Idle,
+            "--for is for `report idle` alone; leave it out"
+        );
         Ok(())
     }
 
+    fn lists_gpus(&self) -> bool {
+        matches!(self.kind, Kind::Idle | Kind::Outliers)
+    }
+
     fn request(&self) -> MakeReportRequest {
-        let needs_nodes = self.output.format == Format::Hostlist && self.kind != Kind::Idle;
+        let needs_nodes = self.output.format == Format::Hostlist && !self.lists_gpus();
         let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
         MakeReportRequest {
             kind: ReportKind::from(self.kind).into(),

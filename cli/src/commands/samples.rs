@@ -11,7 +11,7 @@ use gpuinv_model::{
     time::{DAY, HOUR, MINUTE, now_ms, parse_time},
 };
 use gpuinv_program::note;
-use gpuinv_proto::v1::ListSamplesRequest;
+use gpuinv_proto::v1::{ListSamplesRequest, SampledDevices};
 use gpuinv_terminal::{Output, RowStream, print, progress};
 
 use crate::{
@@ -19,8 +19,8 @@ use crate::{
     selector_args::{SelectorArgs, parse_millis},
 };
 
-const PLACE_COLUMNS: [&str; 3] = ["time", "node", "pci"];
-const MAIN_METRICS: [&str; 6] = ["util", "memory_used", "temp", "power", "sm_clock", "throttle"];
+const MAIN_METRICS: [&str; 7] =
+    ["util", "sm_active", "memory_used", "temp", "power", "sm_clock", "throttle"];
 
 /// Show stored samples: as sparklines in a terminal, and else as rows
 #[derive(Args)]
@@ -41,6 +41,12 @@ pub(super) struct Samples {
     /// The metrics to show [default: the main ones in a table, else all]
     #[arg(long, short, value_name = "METRIC,...", value_delimiter = ',')]
     columns: Vec<String>,
+    /// Those of the GPUs' MIG devices, one row for each GPU instance
+    #[arg(long, conflicts_with_all = ["ports", "sparklines"])]
+    mig: bool,
+    /// Those of the nodes' network ports
+    #[arg(long, conflicts_with = "sparklines")]
+    ports: bool,
     /// Show rows, also in a terminal
     #[arg(long)]
     rows: bool,
@@ -54,8 +60,9 @@ pub(super) struct Samples {
 impl Samples {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         ensure!(!self.selector.is_empty(), "name a TARGET, or give --where");
+        let wants_rows = self.rows || self.mig || self.ports;
         let draw =
-            self.sparklines || self.output.for_people() && !self.rows && stdout().is_terminal();
+            self.sparklines || self.output.for_people() && !wants_rows && stdout().is_terminal();
         let until_ms = self.until.unwrap_or_else(now_ms);
         let since_ms = self.since.unwrap_or(until_ms - HOUR);
         let step_ms =
@@ -66,6 +73,7 @@ impl Samples {
             since_ms,
             until_ms: self.until,
             step_ms,
+            devices: self.devices().0.into(),
         };
         if !self.output.for_people() {
             let mut rows = RowStream::new(self.output);
@@ -91,14 +99,22 @@ impl Samples {
         Ok(())
     }
 
+    /// Which devices are asked for, and the columns that name one within its node.
+    fn devices(&self) -> (SampledDevices, DeviceClass, &'static [&'static str]) {
+        match (self.mig, self.ports) {
+            (true, _) => (SampledDevices::Mig, DeviceClass::MigDevice, &["pci", "gpu_instance"]),
+            (_, true) => (SampledDevices::Ports, DeviceClass::NetworkPort, &["device", "port"]),
+            _ => (SampledDevices::Unspecified, DeviceClass::Gpu, &["pci"]),
+        }
+    }
+
     /// Empty for all.
     fn shown_columns(&self, draw: bool) -> anyhow::Result<Vec<String>> {
-        let others = if draw { &[][..] } else { &["uuid", "simulated"] };
-        let known = DeviceClass::Gpu
-            .metrics()
-            .map(Metric::name)
-            .chain(PLACE_COLUMNS)
-            .chain(others.iter().copied());
+        let (_, class, names) = self.devices();
+        let place = ["time", "node"].into_iter().chain(names.iter().copied());
+        let others = if draw { &[][..] } else { &["pci", "uuid", "simulated"] };
+        let known =
+            class.metrics().map(Metric::name).chain(place.clone()).chain(others.iter().copied());
         let mut shown: Vec<_> =
             self.columns.iter().map(|name| name.trim().to_lowercase()).collect();
         for name in &shown {
@@ -106,10 +122,11 @@ impl Samples {
             ensure!(known.clone().any(|known| known == name), "samples have no '{name}'{hint}");
         }
         if shown.is_empty() && self.output.is_summary() {
-            shown.extend(MAIN_METRICS.map(str::to_owned));
+            let is_main = |name: &&str| class != DeviceClass::Gpu || MAIN_METRICS.contains(name);
+            shown.extend(class.metrics().map(Metric::name).filter(is_main).map(str::to_owned));
         }
         if !shown.is_empty() {
-            shown.extend(PLACE_COLUMNS.map(str::to_owned));
+            shown.extend(place.map(str::to_owned));
         }
         Ok(shown)
     }

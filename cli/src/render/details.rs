@@ -164,7 +164,14 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
         }
         (Obstacle::Leased, _) => format!("it is held by lease {}", gpu.leases.join(", ")),
         (Obstacle::Split, _) => "it is split by MIG".to_owned(),
-        (Obstacle::Busy, _) => "a compute process runs on it".to_owned(),
+        (Obstacle::Busy, _) if gpu.own_processes().next().is_some() => {
+            "a process runs on it".to_owned()
+        }
+        (Obstacle::Busy, _) => {
+            "it is or may be in use, by processes that its agent cannot see".to_owned()
+        }
+        (Obstacle::Fabric, _) => "it has not joined its NVLink fabric".to_owned(),
+        (Obstacle::Prohibited, _) => "its compute mode is prohibited".to_owned(),
         (Obstacle::Paused, _) => "its agent is paused".to_owned(),
         (other, _) => format!("it is {}", other.name()),
     }

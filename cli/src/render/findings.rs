@@ -3,10 +3,13 @@
 use std::collections::{BTreeSet, HashMap};
 
 use gpuinv_model::{Table, fields::records, hostlist, text::counted, time};
-use gpuinv_proto::v1::{Finding, Health, Muting};
-use gpuinv_terminal::{escape, human::hanging};
+use gpuinv_proto::v1::{Finding, Health, Muting, SiteRule};
+use gpuinv_terminal::{Output, escape, human::hanging};
 
-use super::{place::place, tables::table_of};
+use super::{
+    place::place,
+    tables::{table_of, table_or},
+};
 
 /// How many findings of a group have their evidence shown.
 const MAX_EXAMPLES: usize = 3;
@@ -30,7 +33,8 @@ fn place_of(finding: &Finding) -> String {
     if finding.node.is_empty() {
         return "the server".to_owned();
     }
-    place(&finding.node, finding.pci.as_deref())
+    // A port's evidence names it, and its card's address is no target.
+    place(&finding.node, finding.pci.as_deref().filter(|_| finding.port.is_none()))
 }
 
 /// `gpu[01-04]: a GPU is gone (6 times)`
@@ -44,6 +48,14 @@ fn headline(group: &[&Finding]) -> String {
 
 pub(crate) fn findings_table(findings: &[Finding]) -> Table {
     table_of(findings, records::finding)
+}
+
+pub(crate) fn print_rules(output: Output, rules: &[SiteRule]) -> anyhow::Result<()> {
+    let mut table = table_of(rules, records::site_rule);
+    for column in table.columns.iter_mut().filter(|column| column.name == "for") {
+        column.unit = "s".to_owned();
+    }
+    table_or(output, table, "No rules of your own. `gpuinv rule add` makes one.")
 }
 
 pub(crate) fn findings_text(findings: &[Finding]) -> String {
@@ -65,9 +77,12 @@ fn evidence(group: &[&Finding]) -> Vec<String> {
     // The headline of several findings names their nodes, but not which GPUs.
     let adds_nothing = |other: &&Finding| other.pci.is_none() && other.evidence == first.evidence;
     if group.len() == 1 || group.iter().all(adds_nothing) {
-        return vec![first.evidence.clone()];
+        return first.card().into_iter().chain([first.evidence.clone()]).collect();
     }
-    let line = |finding: &&Finding| format!("{}: {}", place_of(finding), finding.evidence);
+    let line = |finding: &&Finding| {
+        let card = finding.card().map(|card| format!(" ({card})")).unwrap_or_default();
+        format!("{}{card}: {}", place_of(finding), finding.evidence)
+    };
     let mut lines: Vec<_> = group.iter().map(line).collect();
     if lines.len() > MAX_EXAMPLES + 1 {
         let (others, rule) = (lines.drain(MAX_EXAMPLES..).count(), &first.rule);

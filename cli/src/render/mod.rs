@@ -14,7 +14,7 @@ pub(crate) use allotments::{print_lease, print_leases, print_placement, print_qu
 pub(crate) use changed::print_changed;
 pub(crate) use details::Details;
 pub(crate) use events::{EventFeed, print_differences, print_events};
-pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown};
+pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown, print_rules};
 pub(crate) use sparklines::sparklines;
 pub(crate) use tables::table_or;
 pub(crate) use tokens::{print_new_token, print_revoked_token, print_tokens};

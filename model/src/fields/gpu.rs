@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use gpuinv_proto::v1::{
-    self, Attachment, ComputeMode, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle, PowerLimits,
-    Process,
+    self, Attachment, ComputeMode, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle,
+    PowerLimits, Process,
 };
 
 use super::{Field, HEALTHS, Origin, Replay::Everything, Subject, field_table, records};
@@ -21,7 +21,7 @@ const FABRIC_STATES: [&str; 4] = ["not_started", "in_progress", "ready", "failed
 pub struct Gpu;
 
 /// All that is known of one GPU.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct GpuRow<'a> {
     pub node: &'a str,
     pub facts: &'a GpuFacts,
@@ -30,6 +30,8 @@ pub struct GpuRow<'a> {
     pub stale: bool,
     pub last_seen_ms: Option<i64>,
     pub latest: Readings,
+    /// The same for each MIG GPU instance, with its id.
+    pub mig_latest: Vec<(u32, Readings)>,
     /// All the node's processes. `own_processes` gives those of this GPU.
     pub processes: &'a [Process],
     pub health: Health,
@@ -52,6 +54,7 @@ impl<'a> GpuRow<'a> {
             stale: false,
             last_seen_ms: None,
             latest: Readings::default(),
+            mig_latest: Vec::new(),
             processes: &[],
             health: Health::Unspecified,
             obstacles: Obstacles::default(),
@@ -68,15 +71,14 @@ impl<'a> GpuRow<'a> {
 
     /// `None` for a message without facts.
     pub fn from_message(gpu: &'a v1::Gpu) -> Option<Self> {
-        let stored = |(name, &number): (&String, _)| {
-            Metric::from_name(name).map(|metric| (metric, metric.from_unit(number)))
-        };
+        let instance = |sample: &v1::MigSample| (sample.gpu_instance, from_units(&sample.latest));
         Some(Self {
             simulated: gpu.simulated,
             card: Some(gpu.card_id),
             stale: gpu.stale,
             last_seen_ms: gpu.last_seen_ms,
-            latest: gpu.latest.iter().filter_map(stored).collect(),
+            latest: from_units(&gpu.latest),
+            mig_latest: gpu.mig_latest.iter().map(instance).collect(),
             processes: &gpu.processes,
             health: gpu.health(),
             obstacles: gpu.obstacles().collect(),
@@ -89,8 +91,8 @@ impl<'a> GpuRow<'a> {
     }
 
     pub fn to_message(&self) -> v1::Gpu {
-        let in_unit =
-            |(metric, stored): (Metric, _)| (metric.name().to_owned(), metric.to_unit(stored));
+        let instance =
+            |(id, latest): &(u32, _)| v1::MigSample { gpu_instance: *id, latest: to_units(latest) };
         v1::Gpu {
             node: self.node.to_owned(),
             card_id: self.card.unwrap_or_default(),
@@ -98,7 +100,8 @@ impl<'a> GpuRow<'a> {
             simulated: self.simulated,
             stale: self.stale,
             last_seen_ms: self.last_seen_ms,
-            latest: self.latest.known().map(in_unit).collect(),
+            latest: to_units(&self.latest),
+            mig_latest: self.mig_latest.iter().map(instance).collect(),
             processes: self.own_processes().cloned().collect(),
             health: self.health.into(),
             available: self.obstacles.is_empty(),
@@ -158,6 +161,18 @@ impl<'a> GpuRow<'a> {
             self.latest[Metric::ProcessCount].is_some() || self.own_processes().next().is_some();
         is_known.then(|| self.own_processes().map(records::process).collect())
     }
+}
+
+fn to_units(readings: &Readings) -> BTreeMap<String, f64> {
+    let named = |(metric, stored): (Metric, _)| (metric.name().to_owned(), metric.to_unit(stored));
+    readings.known().map(named).collect()
+}
+
+fn from_units(numbers: &BTreeMap<String, f64>) -> Readings {
+    let stored = |(name, &number): (&String, _)| {
+        Metric::from_name(name).map(|metric| (metric, metric.from_unit(number)))
+    };
+    numbers.iter().filter_map(stored).collect()
 }
 
 impl Subject for Gpu {
@@ -220,6 +235,7 @@ fn table() -> Vec<Field<Gpu>> {
             recovery_action: Text, Fact.stable(false), "What the driver says it needs" => &gpu.facts.recovery_action;
             processes: Records, Latest, "Processes that have it open" => gpu.process_records();
             memory_free: Bytes, Latest, "Memory that a program could still have" => gpu.free_memory();
+            mig_activity: Records, Latest, "The latest sample of each MIG GPU instance" => Some(&gpu.mig_latest).filter(|all| !all.is_empty()).map(|all| Value::from_iter(all.iter().map(records::mig_sample)));
             licensed: Flag, Fact.stable(false), "It has its licence, if it is a virtual GPU that needs one" => gpu.facts.licensed;
         }
         "Hardware" {

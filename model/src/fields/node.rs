@@ -6,7 +6,8 @@ use std::{
 };
 
 use gpuinv_proto::v1::{
-    self, Cordon, GpuFacts, GpuState, Health, NetworkPort, NodeFacts, NodeStatus, PortState, SourceStatus,
+    self, Cordon, GpuFacts, GpuState, Health, NetworkPort, NodeFacts, NodeStatus, PortState,
+    SourceStatus,
 };
 
 use super::{

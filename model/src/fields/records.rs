@@ -2,10 +2,10 @@
 
 use gpuinv_proto::v1::{
     Cordon, Event, Fault, Finding, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
-    PeerLink, Process, SourceReport,
+    PeerLink, Process, SiteRule, SourceReport,
 };
 
-use crate::Value;
+use crate::{DeviceClass, Metric, Readings, Value};
 
 pub(super) fn opencl_view(view: &OpenclView) -> Value {
     Value::record([
@@ -37,6 +37,17 @@ pub(super) fn partition(partition: &Partition) -> Value {
         ("render_minor", partition.render_minor.into()),
         ("uuid", (&partition.uuid).into()),
     ])
+}
+
+pub(super) fn mig_sample((gpu_instance, readings): &(u32, Readings)) -> Value {
+    let entry = |metric: Metric| match metric {
+        Metric::MemoryUsed => {
+            (metric.name(), Value::bytes(readings[metric].map(i64::unsigned_abs)))
+        }
+        _ => (metric.name(), metric.value(readings[metric])),
+    };
+    let metrics = DeviceClass::MigDevice.metrics().map(entry);
+    Value::record([("gpu_instance", (*gpu_instance).into())].into_iter().chain(metrics))
 }
 
 pub(super) fn link(link: &PeerLink) -> Value {
@@ -128,6 +139,17 @@ pub fn finding(finding: &Finding) -> Value {
         ("serial", (&finding.serial).into()),
         ("uuid", (&finding.uuid).into()),
         ("port", (&finding.port).into()),
+    ])
+}
+
+pub fn site_rule(rule: &SiteRule) -> Value {
+    Value::record([
+        ("name", (&rule.name).into()),
+        ("where", (&rule.filter).into()),
+        ("for", (rule.for_ms as f64 / 1000.0).into()),
+        ("severity", rule.severity().name().into()),
+        ("author", (&rule.author).into()),
+        ("since", Value::Time(rule.since_ms)),
     ])
 }
 

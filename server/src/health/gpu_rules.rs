@@ -1,10 +1,19 @@
 //! Rules that judge one GPU.
 
-use gpuinv_model::text::counted;
-use gpuinv_proto::v1::GpuState;
+use gpuinv_model::{Metric, text::counted, time::MINUTE};
+use gpuinv_proto::v1::{FabricState, GpuState, Health, LinkEnd, LinkKind};
 
-use super::{Context, Problem, peers};
+use super::{
+    Context, Problem, STARTUP_TIME,
+    peers::{self, Among, shortfall},
+};
 use crate::state::{derived::Derived, events::describe, record::Slot, view::NodeView};
+
+/// NVIDIA's driver slows an unlicensed virtual GPU after this long.
+const LICENCE_GRACE: i64 = 20 * MINUTE;
+/// NVIDIA's GPUs have room for 512 remapped rows, or for 64 retired pages.
+const MAX_REMAPPED_ROWS: u32 = 500;
+const MAX_RETIRED_PAGES: u32 = 60;
 
 /// A GPU's derived state, only while it answers. Otherwise its last readings would keep a finding open
 /// for ever.
@@ -77,17 +86,6 @@ pub(super) fn vbios_differs<'a>(
     ))
 }
 
-/// The better value that was expected, and words for its source: the GPU's own past, or its peers.
-fn shortfall<T: Copy + PartialOrd>(
-    value: T,
-    own_best: T,
-    norm: Option<T>,
-) -> Option<(T, &'static str)> {
-    [(Some(own_best), "it has had"), (norm, "its peers have")]
-        .into_iter()
-        .find_map(|(better, whose)| Some((better.filter(|&better| value < better)?, whose)))
-}
-
 pub(super) fn narrow_link<'a>(
     Context { node, peers, .. }: Context<'a>,
     slot: &'a Slot,
@@ -136,14 +134,86 @@ pub(super) fn links_down<'a>(
     slot: &'a Slot,
 ) -> Option<Problem> {
     let links = peers::counted_links(slot)?;
-    let norm = peers.same_slot(node, slot).and_then(|votes| votes.links.majority_if_outlier(links));
-    let (better, whose) = shortfall(links, slot.max_links, norm)?;
+    let usual = || {
+        let (usual, among) =
+            peers.usual_if_outlier(node, slot, peers::counted_links, |votes| &votes.links)?;
+        // Cards are bridged in pairs, which may leave one over.
+        let is_evidence =
+            among == Among::Peers || !peers::siblings(node, slot).all(is_bridged_at_most);
+        (links < usual && is_evidence).then(|| format!("{} have {usual}", among.describe()))
+    };
+    let own_best = (links < slot.max_links).then(|| format!("it has had {}", slot.max_links));
+    let evidence = own_best.or_else(usual)?;
     let kind = if slot.facts.vendor() == "amd" { "XGMI link" } else { "NVLink" };
     Some(Problem::new(
         slot.changed_ms,
         format!("a GPU has {} up", counted(links as usize, kind)),
-        format!("{whose} {better}"),
+        evidence,
     ))
+}
+
+/// Whether the GPU's links lead to one other GPU, if to anything.
+fn is_bridged_at_most(slot: &Slot) -> bool {
+    let mut active = slot.facts.links.iter().filter(|link| link.active);
+    let first = active.next();
+    first.is_none_or(|link| link.kind() == LinkKind::Nvlink && link.far_end() == LinkEnd::Gpu)
+        && active.next().is_none()
+}
+
+pub(super) fn failing_sensors(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let derived = current_derived(node, slot)?;
+    let failing = derived.failing_sensors.steady?;
+    // Only NVML tells a sensor that fails from one that the card lacks.
+    let expected = if slot.facts.vendor() == "nvidia" { !0 } else { derived.proven_sensors };
+    let bits = Some(failing.value & expected).filter(|&bits| bits != 0)?;
+    let latest = node.live?.latest(&slot.facts.slot);
+    let works = [Metric::Util, Metric::Temp, Metric::Power].iter().any(|&it| latest[it].is_some());
+    let evidence =
+        format!("the driver gives errors for: {}", Metric::FailingSensors.value(Some(bits)));
+    let severity = Some(if works { Health::Warning } else { Health::Critical });
+    Some(Problem { severity, ..Problem::new(failing.since_ms, "a GPU's sensors fail", evidence) })
+}
+
+pub(super) fn fabric_down(Context { node, now_ms, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let fabric = slot.facts.fabric.as_ref().filter(|_| node.state.lacks_fabric(slot))?;
+    let (since_ms, summary) = (slot.fabric_changed_ms, "a GPU has not joined its NVLink fabric");
+    if fabric.state() == FabricState::Failed {
+        return Some(Problem::new(
+            since_ms,
+            summary,
+            format!("it failed with NVML's error {}", fabric.error()),
+        ));
+    }
+    let evidence = format!("its state stays {}", fabric.state().name().replace('_', " "));
+    let opens_ms = (since_ms <= now_ms + STARTUP_TIME).then_some(since_ms + STARTUP_TIME);
+    Some(Problem { opens_ms, ..Problem::new(since_ms, summary, evidence) })
+}
+
+pub(super) fn fabric_unhealthy(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let fabric = slot.facts.fabric.as_ref().filter(|_| !node.state.lacks_fabric(slot))?;
+    let summary = match fabric.health() {
+        Health::Critical => "a GPU's NVLink fabric is unhealthy",
+        Health::Warning => "a GPU's NVLink fabric is limited",
+        Health::Ok | Health::Unspecified => return None,
+    };
+    let evidence = match &fabric.problems[..] {
+        [] => "the driver says so".to_owned(),
+        problems => format!("the driver says: {}", problems.join(", ").replace('_', " ")),
+    };
+    Some(Problem {
+        severity: Some(fabric.health()),
+        ..Problem::new(slot.changed_ms, summary, evidence)
+    })
+}
+
+pub(super) fn unlicensed(Context { node, now_ms, .. }: Context, slot: &Slot) -> Option<Problem> {
+    let since_ms = slot.changed_ms.max(node.state.booted_ms);
+    let severity =
+        Some(if now_ms - since_ms < LICENCE_GRACE { Health::Warning } else { Health::Critical });
+    (slot.facts.licensed == Some(false)).then(|| {
+        let problem = Problem::new(since_ms, "a virtual GPU has no licence", "the driver says so");
+        Problem { severity, ..problem.after_startup(node) }
+    })
 }
 
 pub(super) fn uncorrected_errors(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
@@ -158,7 +228,7 @@ pub(super) fn uncorrected_errors(Context { node, .. }: Context, slot: &Slot) -> 
 pub(super) fn remap_pending(_: Context, slot: &Slot) -> Option<Problem> {
     let repair = slot.facts.memory_repair?;
     let evidence = match () {
-        () if repair.remap_pending() => "a row remap is pending",
+        () if repair.remap_pending() => "a row remap or a like repair is pending",
         () if repair.retirement_pending() => "a page retirement is pending",
         () => return None,
     };
@@ -167,10 +237,34 @@ pub(super) fn remap_pending(_: Context, slot: &Slot) -> Option<Problem> {
 
 pub(super) fn remap_failed(_: Context, slot: &Slot) -> Option<Problem> {
     let evidence = || format!("{} has the failure flag set", describe(&slot.facts));
+    let repair = if slot.facts.vendor() == "amd" { "page retirement" } else { "row remap" };
     slot.facts
         .memory_repair?
         .remap_failed()
-        .then(|| Problem::new(slot.changed_ms, "a row remap has failed", evidence()))
+        .then(|| Problem::new(slot.changed_ms, format!("a {repair} has failed"), evidence()))
+}
+
+pub(super) fn spare_memory_low(_: Context, slot: &Slot) -> Option<Problem> {
+    let repair = slot.facts.memory_repair.filter(|repair| !repair.remap_failed())?;
+    let evidence = if repair.exhausted_banks() > 0 {
+        format!("no spare row is left in {}", counted(repair.exhausted_banks() as usize, "bank"))
+    } else if repair.remapped_uncorrectable() >= MAX_REMAPPED_ROWS {
+        format!("{} rows are remapped after uncorrectable errors", repair.remapped_uncorrectable())
+    } else if repair.retired_pages() >= MAX_RETIRED_PAGES && slot.facts.vendor() == "nvidia" {
+        format!("{} pages are retired", repair.retired_pages())
+    } else {
+        return None;
+    };
+    Some(Problem::new(slot.changed_ms, "a GPU is running out of spare memory", evidence))
+}
+
+pub(super) fn sram_worn(_: Context, slot: &Slot) -> Option<Problem> {
+    let (summary, evidence) =
+        ("a GPU's on-chip memory is failing", "its errors have passed the maker's threshold");
+    slot.facts
+        .memory_repair?
+        .sram_threshold_exceeded()
+        .then(|| Problem::new(slot.changed_ms, summary, evidence))
 }
 
 pub(super) fn recovery_needed(_: Context, slot: &Slot) -> Option<Problem> {

@@ -4,7 +4,7 @@ use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{Event, EventKind, Finding, Health, Muting};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Detection, Subject};
+use super::{Detection, PortSubject, Rule, Subject};
 use crate::state::{
     Draft, events,
     record::{FindingRecord, Record},
@@ -20,50 +20,71 @@ const MIN_QUIET_TIME: i64 = 2 * MINUTE;
 pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detection>) {
     let found: Vec<_> = detections
         .into_iter()
-        .map(|detection| (detection.rule, to_record(node, detection)))
+        .map(|detection| (detection.flags, detection.problem.opens_ms, to_record(node, detection)))
         .collect();
     let known = &node.state.findings;
     for old in known {
-        if found.iter().all(|(_, new)| new.identity() != old.identity()) {
+        if found.iter().all(|(.., new)| new.identity() != old.identity()) {
             close_or_forget(draft, node, old);
         }
     }
-    for (rule, new) in found {
+    for (flags, opens_ms, new) in found {
         // A stale node's data is old, so only its critical findings are opened or updated.
         let is_warning = new.finding.severity() == Health::Warning;
-        if node.state.stale && is_warning && !rule.flags.warns_while_stale {
+        if node.state.stale && is_warning && !flags.warns_while_stale {
             continue;
         }
         let old = known.iter().find(|old| old.identity() == new.identity());
-        open_or_update(draft, node, old.map(|old| &**old), new);
+        if opens_ms <= Some(draft.now_ms) || old.is_some_and(|old| !old.closed) {
+            open_or_update(draft, node, old.map(|old| &**old), new);
+        } else if let Some(old) = old {
+            close_or_forget(draft, node, old);
+        }
     }
 }
 
-fn to_record(node: NodeView, Detection { rule, subject, problem }: Detection) -> FindingRecord {
-    let (pci, card_id) = match subject {
-        Subject::Node => (None, None),
-        Subject::Gpu(slot) => (slot.facts.pci.clone(), Some(slot.card)),
-        Subject::Switch { pci } => (Some(pci), None),
-    };
-    FindingRecord {
+fn to_record(node: NodeView, detection: Detection) -> FindingRecord {
+    let Detection { rule, flags, subject, problem } = detection;
+    let mut record = FindingRecord {
         finding: Finding {
             node: node.name.to_owned(),
-            pci,
-            card_id,
-            rule: rule.name.to_owned(),
-            severity: problem.severity.unwrap_or(rule.severity).into(),
+            rule: rule.to_owned(),
+            severity: problem.severity.unwrap_or_default().into(),
             since_ms: problem.since_ms,
             summary: problem.summary,
             evidence: problem.evidence,
-            action: problem.action.unwrap_or(rule.action).to_owned(),
-            muting: Muting::Unspecified.into(),
+            action: problem.action.unwrap_or_default().to_owned(),
+            ..Finding::default()
         },
         detail: problem.detail,
         fingerprint: xxh3_64(problem.fingerprint.as_bytes()),
         latest_ms: problem.latest_ms,
-        affects_gpus: rule.flags.affects_gpus,
+        affects_gpus: flags.affects_gpus,
         ..FindingRecord::default()
+    };
+    match subject {
+        Subject::Node => {}
+        Subject::Gpu(slot) => {
+            record.finding.pci = slot.facts.pci.clone();
+            record.finding.card_id = Some(slot.card);
+        }
+        Subject::Switch { pci } => record.finding.pci = Some(pci),
+        Subject::Port(PortSubject { port, nearest }) => {
+            record.finding.pci = Some(port.pci.clone());
+            record.finding.port = Some(port.name());
+            record.detail = format!("{}/{}/{}", port.pci, port.port, record.detail);
+            record.affected_cards = nearest.iter().map(|slot| slot.card).collect();
+        }
     }
+    record
+}
+
+/// Whether the source that would show that the finding's cause is gone does not answer.
+fn lacks_evidence(node: NodeView, record: &FindingRecord) -> bool {
+    let slot = record.finding.card_id.and_then(|card| node.state.slot_of(card));
+    let needs_driver =
+        Rule::named(&record.finding.rule).is_some_and(|rule| rule.flags.needs_driver);
+    node.state.stale || needs_driver && slot.is_some_and(|slot| node.is_silent(slot))
 }
 
 fn open_or_update(
@@ -104,7 +125,7 @@ fn open_or_update(
 fn close_or_forget(draft: &mut Draft, node: NodeView, old: &FindingRecord) {
     let now_ms = draft.now_ms;
     let card_has_left = old.finding.card_id.is_some_and(|card| node.state.slot_of(card).is_none());
-    if node.state.stale && !old.closed && !card_has_left {
+    if !old.closed && !card_has_left && lacks_evidence(node, old) {
         return;
     }
     let gone_ms = old.gone_ms.unwrap_or(now_ms);
@@ -132,7 +153,7 @@ pub(crate) fn event(
     record: &FindingRecord,
     time_ms: i64,
 ) -> Event {
-    let mut finding = record.finding.clone();
+    let mut finding = node.identify(&record.finding);
     // Mute by `suppressed`, not by the present cordon: if a finding's opening was announced, its
     // closing must be too.
     if record.suppressed {
@@ -144,12 +165,11 @@ pub(crate) fn event(
         }
         _ => format!("over: {}", finding.summary),
     };
-    let card = finding.card_id.and_then(|card| node.ledger().card(card));
     Event {
         pci: finding.pci.clone(),
         card_id: finding.card_id,
-        uuid: card.and_then(|card| card.uuid.clone()),
-        serial: card.and_then(|card| card.serial.clone()),
+        uuid: finding.uuid.clone(),
+        serial: finding.serial.clone(),
         finding: Some(finding),
         ..events::node_event(kind, node.name, time_ms, summary)
     }

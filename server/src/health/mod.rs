@@ -1,31 +1,41 @@
 //! Finds what is wrong, with no configuration. Nothing here does I/O.
 //!
-//! Each of the `rules` checks one node, GPU or switch, often against its `peers`, and returns the
+//! Each of the `rules` checks one node, GPU, switch or network port, often against its `peers`, and returns the
 //! problems that exist now. `lifecycle` turns those into findings that open and close in the ledger.
 
+mod counter_rules;
+mod fault_rules;
 mod gpu_rules;
 mod lifecycle;
 mod node_rules;
+mod outliers;
 mod peers;
+mod port_rules;
 mod rules;
 mod server_rules;
+mod site_rules;
 #[cfg(test)]
 mod tests;
-mod xids;
 
-use gpuinv_model::names::NodeNames;
-use gpuinv_proto::v1::Health;
+use gpuinv_model::{names::NodeNames, time::MINUTE};
+use gpuinv_proto::v1::{Health, NetworkPort};
 pub(crate) use lifecycle::event;
 pub(crate) use node_rules::MAX_SKEW_S;
-use peers::Peers;
-use rules::RULES;
-pub(crate) use rules::{Rule, check_names};
+pub(crate) use outliers::{Deviation, deviations};
+pub(crate) use peers::Peers;
+use rules::{Flags, RULES};
+pub(crate) use rules::{Rule, check_names, is_built_in};
 pub(crate) use server_rules::server_findings;
+use site_rules::SiteRules;
+pub(crate) use site_rules::{Timers, parse_site_filter};
 
 use crate::{
     policy::Policy,
     state::{Draft, Fleet, record::Slot, view::NodeView},
 };
+
+/// Links, fabrics and licences take this long to come up after a boot.
+const STARTUP_TIME: i64 = 2 * MINUTE;
 
 /// What a rule may look at.
 #[derive(Clone, Copy)]
@@ -46,6 +56,8 @@ struct Problem {
     /// Overrides the rule's severity.
     severity: Option<Health>,
     since_ms: i64,
+    /// No finding opens before this time. One that is open stays so.
+    opens_ms: Option<i64>,
     summary: String,
     evidence: String,
     /// Overrides the rule's action.
@@ -64,6 +76,13 @@ impl Problem {
         Self { since_ms, fingerprint: summary.clone(), summary, evidence, ..Self::default() }
     }
 
+    /// For what is normal while a node starts.
+    fn after_startup(self, node: NodeView) -> Self {
+        // A boot that a wrong clock dated in the future must not hide the problem.
+        let booted_ms = Some(node.state.booted_ms).filter(|&ms| Some(ms) <= node.last_seen_ms());
+        Self { opens_ms: booted_ms.map(|booted_ms| booted_ms + STARTUP_TIME), ..self }
+    }
+
     /// Makes each occurrence a new problem, so that resolving one does not hide the next.
     fn per_occurrence(self) -> Self {
         Self { fingerprint: format!("{} {}", self.fingerprint, self.since_ms), ..self }
@@ -75,21 +94,31 @@ enum Subject<'a> {
     Node,
     Gpu(&'a Slot),
     Switch { pci: String },
+    Port(PortSubject<'a>),
+}
+
+#[derive(Clone)]
+struct PortSubject<'a> {
+    port: &'a NetworkPort,
+    /// The GPUs that its findings count against.
+    nearest: Vec<&'a Slot>,
 }
 
 /// A problem, with the rule that found it and what it is about.
 struct Detection<'a> {
-    rule: &'static Rule,
+    rule: &'a str,
+    flags: Flags,
     subject: Subject<'a>,
     problem: Problem,
 }
 
 /// Runs every rule on every node, and updates the findings in the draft.
-pub(crate) fn assess(draft: &mut Draft, policy: &Policy) {
+pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     let peers = Peers::count(&fleet, now_ms);
     let fresh_names =
         fleet.views(now_ms).filter(|node| !node.stale).map(|node| node.name).collect();
+    let mut site_rules = SiteRules::begin(&fleet.ledger, timers, draft.moment.steady_ms);
     for node in fleet.views(now_ms) {
         let context = Context {
             fleet: &fleet,
@@ -99,12 +128,15 @@ pub(crate) fn assess(draft: &mut Draft, policy: &Policy) {
             policy,
             now_ms,
         };
-        let mut detections = Vec::new();
+        let mut detections = site_rules.run(context);
         for rule in RULES {
-            rule.check.run(context, |subject, problem| {
-                detections.push(Detection { rule, subject, problem })
+            rule.check.run(context, |subject, mut problem| {
+                problem.severity.get_or_insert(rule.severity);
+                problem.action.get_or_insert(rule.action);
+                detections.push(Detection { rule: rule.name, flags: rule.flags, subject, problem })
             });
         }
         draft.revise(|draft| lifecycle::update(draft, node, detections));
     }
+    site_rules.finish();
 }

@@ -5,7 +5,7 @@
 //! samples become separate blocks, and their faults go to the cards and the boot of their time.
 //! They add nothing to usage, because the tick after the gap has already counted the energy.
 
-use gpuinv_model::{tick, time::HOUR};
+use gpuinv_model::time::HOUR;
 use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, Welcome};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     error::RequestError,
-    series::{Layout, OpenBlock, SlotCard},
+    series::{Layout, OpenBlock},
     state::{
         Draft,
         journal::{Gaps, NodeLive, Step},
@@ -129,23 +129,20 @@ impl PastNode<'_> {
         }
         let block = self.block.as_mut().filter(|block| block.layout.id == tick.layout);
         let block = block.ok_or("it came late, and the cards of its tick are not known")?;
-        let cells =
-            tick::unpack(&tick, block.layout.cells()).ok_or("its tick does not fit its layout")?;
+        let cells = block.layout.unpack(&tick).ok_or("its tick does not fit its layout")?;
         Ok(block.append(&block.row(time_ms, &cells)).is_some())
     }
 
     fn ingest_inventory(&mut self, draft: &Draft, inventory: Inventory) {
-        let (node, count) = (self.node, inventory.gpus.len());
+        let node = self.node;
         let cards = identity::recognise(draft.ledger(), node, &inventory.gpus);
+        let all_cards: Option<Vec<_>> = cards.iter().copied().collect();
+        self.block = all_cards.map(|cards| OpenBlock::new(Layout::new(&inventory, &cards)));
         let slot = |(facts, card): (_, Option<u64>)| {
             Some(Slot { node: node.to_owned(), card: card?, facts, ..Slot::default() })
         };
         self.slots = inventory.gpus.into_iter().zip(cards).filter_map(slot).collect();
         self.boot_id = inventory.node.map(|facts| facts.boot_id);
-        let slot_card = |slot: &Slot| SlotCard { slot: slot.facts.slot.clone(), card: slot.card };
-        let gpus = self.slots.iter().map(slot_card).collect();
-        let layout = Layout { id: inventory.layout, gpus, metrics: inventory.metrics };
-        self.block = (self.slots.len() == count).then(|| OpenBlock::new(layout));
     }
 
     fn seal(&mut self, draft: &mut Draft) {

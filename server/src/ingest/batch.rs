@@ -1,9 +1,6 @@
 //! Ingests an agent's batch: each message exactly once, and in order.
 
-use gpuinv_model::{
-    tick,
-    time::{HOUR, SECOND},
-};
+use gpuinv_model::time::{HOUR, SECOND};
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -183,8 +180,7 @@ fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Resu
     let open =
         draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == tick.layout);
     let open = open.ok_or("its tick follows another layout than the last inventory's")?;
-    let cells =
-        tick::unpack(tick, open.layout.cells()).ok_or("its tick does not fit its layout")?;
+    let cells = open.layout.unpack(tick).ok_or("its tick does not fit its layout")?;
     let row = open.row(time_ms, &cells);
     let hour_is_over = block_hour(node, time_ms) != block_hour(node, open.latest_time_ms());
     if open.ticks >= TICKS_PER_BLOCK || open.ticks > 0 && hour_is_over {

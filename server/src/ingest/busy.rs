@@ -1,43 +1,37 @@
-//! Maintains the ledger's record of the GPUs on which compute processes run.
+//! Maintains the ledger's record of the GPUs that are in use.
+//!
+//! A list of processes can be empty, refused or unsupported while a job runs, so memory and
+//! utilisation that no listed process explains count too.
 
-use gpuinv_model::Metric;
+use gpuinv_model::{Metric, Readings};
+use gpuinv_proto::v1::Process;
 
 use crate::{
     policy::Policy,
     state::{
         Draft,
         derived::HELD_BYTES,
+        journal::NodeLive,
         record::{Busy, BusyGpu, Record, Slot},
     },
 };
+
+/// A GPU that only drives a display stays below this utilisation.
+const MIN_WORKING_UTIL: i64 = 20;
 
 pub(crate) fn update(draft: &mut Draft, policy: &Policy, node: &str) {
     let Some((state, live)) = draft.ledger().node(node).zip(draft.live().node(node)) else {
         return;
     };
-    let processes = live.status.iter().flat_map(|status| &status.processes);
-    let counted =
-        processes.filter(|process| policy.occupies(process) && state.slot(&process.slot).is_some());
-    let mut places: Vec<_> = counted
-        .map(|process| BusyGpu { slot: process.slot.clone(), gpu_instance: process.gpu_instance })
-        .collect();
-    // Only NVML lists processes. On other GPUs, memory in use is the sign of one.
-    let sign = |slot: &Slot| {
-        if slot.facts.vendor() == "nvidia" { Metric::ProcessCount } else { Metric::MemoryUsed }
-    };
-    let unlisted = state.slots.iter().filter(|slot| sign(slot) == Metric::MemoryUsed);
-    let filled = unlisted
-        .filter(|slot| live.latest(&slot.facts.slot)[Metric::MemoryUsed] >= Some(HELD_BYTES));
-    places.extend(filled.map(|slot| BusyGpu { slot: slot.facts.slot.clone(), gpu_instance: None }));
-    // A tick without a reading from the driver does not mean that the processes have ended.
-    let unread = |place: &&BusyGpu| {
-        !places.contains(place)
-            && state
-                .slot(&place.slot)
-                .is_some_and(|slot| live.latest(&place.slot)[sign(slot)].is_none())
-    };
-    let kept: Vec<_> = state.busy.iter().filter(unread).cloned().collect();
-    places.extend(kept);
+    let mut places = Vec::new();
+    for slot in &state.slots {
+        let (name, readings) = (&slot.facts.slot, live.latest(&slot.facts.slot));
+        let instances = in_use(policy, live, slot, &readings).into_iter();
+        places.extend(instances.map(|gpu_instance| BusyGpu { slot: name.clone(), gpu_instance }));
+        if is_unread(&readings) {
+            places.extend(state.busy.iter().filter(|place| place.slot == *name).cloned());
+        }
+    }
     places.sort();
     places.dedup();
     if places != state.busy {
@@ -45,4 +39,47 @@ pub(crate) fn update(draft: &mut Draft, policy: &Policy, node: &str) {
         let record = Record::Busy(Busy { node: node.to_owned(), places });
         if free { draft.remove(time_ms, record) } else { draft.put(time_ms, record) }
     }
+}
+
+/// A tick without an answer from the driver does not mean that the processes have ended.
+fn is_unread(readings: &Readings) -> bool {
+    let Some(failing) = readings[Metric::FailingSensors] else {
+        return readings[Metric::ProcessCount].or(readings[Metric::MemoryUsed]).is_none();
+    };
+    let signs = Metric::ProcessCount.sensor_bit() | Metric::MemoryUsed.sensor_bit();
+    readings[Metric::ProcessCount].is_none() && failing & signs != 0
+}
+
+/// The MIG GPU instances that are in use. `None` stands for the whole GPU.
+fn in_use(policy: &Policy, live: &NodeLive, slot: &Slot, readings: &Readings) -> Vec<Option<u32>> {
+    let processes = live.status.iter().flat_map(|status| &status.processes);
+    let own = processes.filter(|process| process.slot == slot.facts.slot);
+    let jobs = own.clone().filter(|process| policy.occupies(process));
+    let mut places: Vec<_> = jobs.map(|process| process.gpu_instance).collect();
+
+    let instances = live.latest_of_mig(&slot.facts);
+    for (id, readings) in &instances {
+        let inside = own.clone().filter(|process| process.gpu_instance == Some(*id));
+        if is_unexplained(inside, readings) {
+            places.push(Some(*id));
+        }
+    }
+    let is_measured_in_parts = instances.iter().any(|(_, it)| it[Metric::MemoryUsed].is_some());
+    // A MIG device can hold a job in very little memory, and has no utilisation.
+    let is_blind = slot.facts.mig_enabled == Some(true)
+        && readings[Metric::ProcessCount].is_none()
+        && readings[Metric::Temp].or(readings[Metric::FailingSensors]).is_some();
+    if is_blind || !is_measured_in_parts && is_unexplained(own, readings) {
+        places.push(None);
+    }
+    places
+}
+
+/// Whether a device shows more use than its listed processes explain.
+fn is_unexplained<'a>(listed: impl Iterator<Item = &'a Process>, readings: &Readings) -> bool {
+    let sizes = listed.map(|process| process.memory_bytes.unwrap_or(u64::MAX));
+    let explained = sizes.reduce(u64::saturating_add);
+    let used = readings[Metric::MemoryUsed].map_or(0, i64::unsigned_abs);
+    used.saturating_sub(explained.unwrap_or(0)) >= HELD_BYTES as u64
+        || explained.is_none() && readings[Metric::Util] >= Some(MIN_WORKING_UTIL)
 }

@@ -43,10 +43,15 @@ pub(crate) fn ingest_for(
         .iter()
         .filter(|old| (old.fault.kind, old.fault.code) == (fault.kind, fault.code))
         .collect();
-    let oldest = match () {
-        () if alike.len() >= MAX_FAULTS_PER_CODE => Some(alike[0]),
-        () if kept.len() >= MAX_FAULTS => kept.first(),
-        () => None,
+    // Each boot keeps its last, so that a flood in one does not hide that the fault keeps returning.
+    let has_successor = |at: &usize| {
+        let later = alike[at + 1..].iter().map(|other| &other.boot_id);
+        later.chain([&record.boot_id]).any(|boot_id| *boot_id == alike[*at].boot_id)
+    };
+    let oldest = if alike.len() >= MAX_FAULTS_PER_CODE {
+        Some(alike[(0..alike.len()).find(has_successor).unwrap_or(0)])
+    } else {
+        kept.first().filter(|_| kept.len() >= MAX_FAULTS)
     };
     let time_ms = fault.first_time_ms;
     if let Some(oldest) = oldest {
@@ -63,15 +68,26 @@ pub(crate) fn ingest_for(
     };
     draft.emit(Event {
         pci: Some(fault.pci.clone()),
-        new_value: Some(fault.code.to_string()),
+        new_value: Some(if fault.code == 0 { fault.kind().name() } else { fault.code.to_string() }),
         ..event
     });
     draft.put(time_ms, Record::Fault(record));
 }
 
 pub(crate) fn describe(fault: &Fault) -> String {
-    let family = if fault.kind() == FaultKind::Sxid { "SXid" } else { "Xid" };
     let times = if fault.count > 1 { format!(", {} times", fault.count) } else { String::new() };
     let words = fault.message.as_ref().map(|words| format!(": {words}")).unwrap_or_default();
-    format!("{family} {}{times}{words}", fault.code)
+    format!("{}{times}{words}", name(fault))
+}
+
+pub(crate) fn name(fault: &Fault) -> String {
+    match fault.kind() {
+        FaultKind::Xid | FaultKind::Unspecified => format!("Xid {}", fault.code),
+        FaultKind::Sxid => format!("SXid {}", fault.code),
+        FaultKind::Reset => "a reset".to_owned(),
+        FaultKind::ResetFailed => "a failed reset".to_owned(),
+        FaultKind::Wedged => "a wedged GPU".to_owned(),
+        FaultKind::Hang => "a job's hang".to_owned(),
+        FaultKind::PcieUnrecovered => "an unrecovered PCIe error".to_owned(),
+    }
 }

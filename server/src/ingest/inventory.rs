@@ -3,45 +3,54 @@
 use gpuinv_model::{limits::GPUS_PER_NODE, text::counted, topology::links_up};
 use gpuinv_proto::v1::{EventKind, GpuFacts, GpuState, Inventory, NodeFacts};
 
-use super::{identity, last_known, location};
+use super::{identity, last_known, location, ports};
 use crate::{
-    series::{Layout, SlotCard},
+    series::Layout,
     state::{
-        Draft, events,
+        Draft, NodeState, events,
         journal::Step,
-        record::{Card, Declaration, Node, Profile, Record, Slot},
+        record::{Card, Declaration, Node, PortHistory, Profile, Record, Slot},
     },
 };
 
-pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, inventory: Inventory) {
-    for (hash, profile) in inventory.opencl_profiles {
+pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, mut inventory: Inventory) {
+    for (hash, profile) in std::mem::take(&mut inventory.opencl_profiles) {
         if draft.ledger().profile(hash).is_none() {
             draft.put(time_ms, Record::Profile(Profile { hash, profile }));
         }
     }
-    let facts = inventory.node.unwrap_or_default();
-    let slots_before =
-        draft.ledger().node(node).map(|state| state.slots.clone()).unwrap_or_default();
-    let mut update = Update { draft, node, facts: &facts, time_ms };
-    update.record_node(inventory.gpus.len());
+    let before = draft.ledger().node(node).cloned().unwrap_or_default();
+    let mut facts = inventory.node.clone().unwrap_or_default();
+    let ports = ports::follow(&mut facts, &before, time_ms);
+    let has_rebooted = before.joined && before.facts.boot_id != facts.boot_id;
+    let mut update = Update { draft, node, facts: &facts, time_ms, has_rebooted };
+    update.record_node(&before, ports, inventory.gpus.len());
 
-    let cards = identity::recognise(update.draft.ledger(), node, &inventory.gpus);
-    let gpus: Vec<_> = inventory
-        .gpus
-        .into_iter()
-        .zip(cards)
-        .map(|(gpu, card)| update.record_gpu(gpu, card))
-        .collect();
-    let absent = slots_before
-        .iter()
-        .filter(|slot| gpus.iter().all(|slot_card| slot_card.slot != slot.facts.slot));
-    for (count, slot) in absent.enumerate() {
+    let recognised = identity::recognise(update.draft.ledger(), node, &inventory.gpus);
+    let is_absent = |slot: &&Slot| inventory.gpus.iter().all(|gpu| gpu.slot != slot.facts.slot);
+    let mut absent: Vec<_> = before.slots.iter().map(|slot| &**slot).filter(is_absent).collect();
+    let has_kept_a_card = before.slots.iter().any(|slot| recognised.contains(&Some(slot.card)));
+    let mut cards = Vec::new();
+    for (gpu, &card) in inventory.gpus.iter().zip(&recognised) {
+        // A cloud machine gets its new card at a new address.
+        let is_new =
+            before.slot(&gpu.slot).is_none() && card.is_none_or(|id| before.slot_of(id).is_none());
+        let is_replaced = |old: &&Slot| {
+            !recognised.contains(&Some(old.card))
+                && (old.facts.pci_id == gpu.pci_id || !has_kept_a_card)
+                && last_known::unreported(&old.facts, &facts).state() == GpuState::Missing
+        };
+        let replaced =
+            absent.iter().position(is_replaced).filter(|_| is_new).map(|at| absent.remove(at));
+        cards.push(update.record_gpu(gpu.clone(), card, replaced));
+    }
+    for (count, slot) in absent.into_iter().enumerate() {
         update.record_absence(slot, count < GPUS_PER_NODE);
     }
 
     update.fill_vacancies();
 
-    let layout = Layout { id: inventory.layout, gpus, metrics: inventory.metrics };
+    let layout = Layout::new(&inventory, &cards);
     let open = draft.live().node(node).map(|live| &live.open);
     if open.is_none_or(|open| *open.layout != layout) {
         if open.is_some_and(|open| open.ticks > 0) {
@@ -57,60 +66,65 @@ struct Update<'a> {
     node: &'a str,
     facts: &'a NodeFacts,
     time_ms: i64,
+    has_rebooted: bool,
 }
 
 impl Update<'_> {
-    fn record_node(&mut self, gpu_count: usize) {
-        let events = match self.draft.ledger().node(self.node).filter(|node| node.joined) {
-            Some(before) if *before.facts == *self.facts => return,
-            Some(before) => [
-                events::diff_node(self.node, self.time_ms, &before.facts, self.facts),
-                events::diff_labels(
-                    self.node,
-                    self.time_ms,
-                    &before.facts.labels,
-                    &self.facts.labels,
-                ),
-            ]
-            .concat(),
-            None => {
-                let summary = format!("joined with {}", counted(gpu_count, "GPU"));
-                vec![events::node_event(EventKind::NodeAdded, self.node, self.time_ms, summary)]
-            }
+    fn record_node(&mut self, before: &NodeState, ports: Vec<PortHistory>, gpu_count: usize) {
+        let (name, time_ms) = (self.node, self.time_ms);
+        let events = if !before.joined {
+            let summary = format!("joined with {}", counted(gpu_count, "GPU"));
+            vec![events::node_event(EventKind::NodeAdded, name, time_ms, summary)]
+        } else if *before.facts == *self.facts {
+            return;
+        } else {
+            let labels =
+                events::diff_labels(name, time_ms, &before.facts.labels, &self.facts.labels);
+            [events::diff_node(name, time_ms, &before.facts, self.facts), labels].concat()
         };
         events.into_iter().for_each(|event| self.draft.emit(event));
         let node = Node {
-            name: self.node.to_owned(),
+            name: name.to_owned(),
             facts: self.facts.clone(),
-            changed_ms: self.time_ms,
+            changed_ms: time_ms,
+            ports,
+            booted_ms: if self.has_rebooted { time_ms } else { before.booted_ms },
         };
-        self.draft.put(self.time_ms, Record::Node(node));
+        self.draft.put(time_ms, Record::Node(node));
     }
 
-    fn record_gpu(&mut self, facts: GpuFacts, card: Option<u64>) -> SlotCard {
+    /// Returns the GPU's card. `replaced` is a vanished GPU at another address, whose place it takes.
+    fn record_gpu(&mut self, facts: GpuFacts, card: Option<u64>, replaced: Option<&Slot>) -> u64 {
         let ledger = self.draft.ledger();
         let occupant = ledger.node(self.node).and_then(|node| node.slot(&facts.slot)).cloned();
         let id = card.unwrap_or_else(|| ledger.next_card_id());
         let same = occupant.as_deref().filter(|slot| slot.card == id);
-        let slot = match same {
+        let mut slot = match same {
             Some(before) => {
-                Slot { facts: last_known::fill_in(facts, &before.facts), ..before.clone() }
+                let facts = last_known::fill_in(facts, &before.facts, self.has_rebooted);
+                Slot { facts, ..before.clone() }
             }
             None => Slot { node: self.node.to_owned(), card: id, facts, ..Slot::default() },
         };
-        let slot_card = SlotCard { slot: slot.facts.slot.clone(), card: id };
+        let fabric = |slot: &Slot| slot.facts.fabric.as_ref().map(|fabric| fabric.state);
+        if fabric(&slot) != same.filter(|_| !self.has_rebooted).and_then(fabric) {
+            slot.fabric_changed_ms = self.time_ms;
+        }
         self.record_identifiers(&slot);
         match same {
-            Some(before) => {
-                location::record_presence(self.draft, self.time_ms, before, &slot);
-                self.put_slot(Some(before), slot);
-            }
-            None => {
-                location::record_arrival(self.draft, self.time_ms, &slot, occupant.as_deref());
-                self.put_slot(None, slot);
-            }
+            Some(before) => location::record_presence(self.draft, self.time_ms, before, &slot),
+            None => location::record_arrival(
+                self.draft,
+                self.time_ms,
+                &slot,
+                occupant.as_deref().or(replaced),
+            ),
         }
-        slot_card
+        if let Some(old) = replaced {
+            self.draft.remove(self.time_ms, Record::Slot(old.clone()));
+        }
+        self.put_slot(same, slot);
+        id
     }
 
     /// Raises the expected number of GPUs again when a retired card is replaced.

@@ -7,7 +7,12 @@ use gpuinv_proto::v1::{GpuFacts, GpuState, NodeFacts, Source, SourceStatus};
 /// The reported facts, completed from `before` with those that only a working driver gives. The
 /// GPU's state shows that they are only the last known. Keeping them also reveals what changed
 /// meanwhile.
-pub(crate) fn fill_in(now: GpuFacts, before: &GpuFacts) -> GpuFacts {
+pub(crate) fn fill_in(mut now: GpuFacts, before: &GpuFacts, has_rebooted: bool) -> GpuFacts {
+    // A driver that stops giving one of these has not mended it. A reboot may have.
+    if !has_rebooted {
+        now.recovery_action = now.recovery_action.or(before.recovery_action.clone());
+        now.memory_repair = now.memory_repair.or(before.memory_repair);
+    }
     let without_nvml = now.vendor.as_deref() == Some("nvidia") && now.index.is_none();
     if now.state() == GpuState::Ok && !without_nvml {
         return now;
@@ -37,6 +42,11 @@ pub(crate) fn fill_in(now: GpuFacts, before: &GpuFacts) -> GpuFacts {
         partitions: if now.partitions.is_empty() { before.partitions } else { now.partitions },
         links: if now.links.is_empty() { before.links } else { now.links },
         clique: now.clique.or(before.clique),
+        fabric: now.fabric.or(before.fabric.filter(|_| !has_rebooted)),
+        compute_mode: if now.compute_mode == 0 { before.compute_mode } else { now.compute_mode },
+        persistence_mode: now.persistence_mode.or(before.persistence_mode),
+        licensed: now.licensed.or(before.licensed),
+        reserved_memory_bytes: now.reserved_memory_bytes.or(before.reserved_memory_bytes),
         pcie_max_gen: before.pcie_max_gen.or(now.pcie_max_gen),
         pcie_max_width: before.pcie_max_width.or(now.pcie_max_width),
         // These describe the present, or are known without the driver.
@@ -116,6 +126,11 @@ pub(crate) fn unreported(before: &GpuFacts, node: &NodeFacts) -> GpuFacts {
         partitions: before.partitions,
         links: before.links,
         clique: before.clique,
+        fabric: before.fabric,
+        compute_mode: before.compute_mode,
+        persistence_mode: before.persistence_mode,
+        licensed: before.licensed,
+        reserved_memory_bytes: before.reserved_memory_bytes,
         attachment: before.attachment,
         pcie_max_gen: before.pcie_max_gen,
         pcie_max_width: before.pcie_max_width,

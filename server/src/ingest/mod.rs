@@ -9,6 +9,7 @@ pub(crate) mod inventory;
 pub(crate) mod last_known;
 pub(crate) mod location;
 pub(crate) mod name_conflicts;
+mod ports;
 pub(crate) mod staleness;
 #[cfg(test)]
 mod tests;

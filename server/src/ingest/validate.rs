@@ -4,12 +4,17 @@ use std::collections::BTreeSet;
 
 use gpuinv_model::{
     PciAddress, Value,
-    fields::{Field, Gpu, GpuRow, Node, NodeRow, Subject},
+    fields::{Field, Gpu, GpuRow, Node, NodeRow, Port, PortRow, Subject},
     limits::*,
+    tick,
 };
-use gpuinv_proto::v1::{AgentMessage, GpuFacts, GpuState, Inventory, NodeStatus};
+use gpuinv_proto::v1::{
+    AgentMessage, GpuFacts, GpuState, Inventory, NetworkPort, NodeStatus, PortState,
+};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
+
+use crate::series::Layout;
 
 const MAX_OMISSIONS: usize = 16;
 
@@ -51,7 +56,10 @@ fn check_status(status: &NodeStatus) -> Result<(), String> {
 fn check_inventory(inventory: &Inventory) -> Result<(), String> {
     let node = inventory.node.as_ref().ok_or("its inventory says nothing of the node")?;
     check_limit(inventory.gpus.len(), GPUS_PER_NODE, "GPUs")?;
-    check_limit(inventory.metrics.len(), METRICS_PER_GPU, "metrics")?;
+    for metrics in [&inventory.metrics, &inventory.mig_metrics, &inventory.port_metrics] {
+        check_limit(metrics.len(), METRICS_PER_GPU, "metrics")?;
+    }
+    check_ports(&node.ports)?;
     check_limit(node.labels.len(), LABELS_PER_NODE, "labels")?;
     node.labels.iter().try_for_each(|(key, value)| check_label(key, value))?;
     check_texts(Node::fields(), &NodeRow::new("", node))?;
@@ -67,19 +75,40 @@ fn check_inventory(inventory: &Inventory) -> Result<(), String> {
     let mut slots = BTreeSet::new();
     for gpu in &inventory.gpus {
         check_slot(gpu)?;
+        check_limit(tick::gpu_instances(gpu).len(), MIG_INSTANCES_PER_GPU, "MIG instances")?;
         check_texts(Gpu::fields(), &GpuRow::new("", gpu))?;
         if !slots.insert(&gpu.slot) {
             return Err(format!("it has two GPUs at {}", gpu.slot));
         }
     }
+    check_limit(Layout::new(inventory, &[]).cells(), CELLS_PER_TICK, "values in a tick")
+}
+
+fn check_ports(ports: &[NetworkPort]) -> Result<(), String> {
+    check_limit(ports.len(), PORTS_PER_NODE, "network ports")?;
+    let mut names = BTreeSet::new();
+    for port in ports {
+        check_texts(Port::fields(), &PortRow::new("", port))?;
+        if !is_address(&port.pci) {
+            return Err("a port has no PCI address, as sysfs spells it".to_owned());
+        }
+        if port.state() == PortState::Missing {
+            return Err("only a server can say that a port is missing".to_owned());
+        }
+        if !names.insert(port.name()) {
+            return Err("two of its ports have one name".to_owned());
+        }
+    }
     Ok(())
+}
+
+fn is_address(text: &str) -> bool {
+    text.parse::<PciAddress>().is_ok_and(|address| address.to_string() == text)
 }
 
 fn check_slot(gpu: &GpuFacts) -> Result<(), String> {
     let well_named = match &gpu.pci {
-        Some(pci) => {
-            *pci == gpu.slot && pci.parse::<PciAddress>().is_ok_and(|read| read.to_string() == *pci)
-        }
+        Some(pci) => *pci == gpu.slot && is_address(pci),
         None => gpu.slot.len() <= 64 && check_node_name(&gpu.slot).is_ok(),
     };
     if !well_named {

@@ -11,6 +11,7 @@ pub(crate) mod leases;
 pub(crate) mod rename;
 pub(crate) mod resolutions;
 pub(crate) mod retirement;
+pub(crate) mod site_rules;
 #[cfg(test)]
 mod tests;
 

@@ -14,7 +14,7 @@ pub(crate) fn resolve(
     request: ResolveRequest,
 ) -> Result<ResolveResponse, RequestError> {
     check_texts([&request.author, &request.reason])?;
-    health::check_names(&request.rules).map_err(RequestError::Invalid)?;
+    health::check_names(draft.ledger(), &request.rules).map_err(RequestError::Invalid)?;
     let muting = match request.resolution() {
         Resolution::Clear => Muting::Cleared,
         Resolution::Accept => Muting::Accepted,

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use gpuinv_model::{ranges, topology::connection};
-use gpuinv_proto::v1::{Allotment, GpuFacts, GpuState};
+use gpuinv_proto::v1::Allotment;
 
-use super::topology::pair_score;
+use super::{environment::environment, topology::pair_score};
 use crate::state::{
     Fleet, Ledger,
     record::{Hold, Slot},
@@ -59,39 +59,4 @@ fn allotment(node: NodeView, holds: &[Hold]) -> Allotment {
             .and_then(|(a, b)| connection(a, b))
             .map(|way| way.to_string()),
     }
-}
-
-/// The variables that show a job only its GPUs. They hold UUIDs if the vendor's runtime accepts those,
-/// and otherwise positions, with a second variable that fixes the order.
-fn environment(node: NodeView, units: &[(&Slot, Option<String>)]) -> BTreeMap<String, String> {
-    let vendors = [
-        ("nvidia", "CUDA_VISIBLE_DEVICES", Some(("CUDA_DEVICE_ORDER", "PCI_BUS_ID"))),
-        ("amd", "ROCR_VISIBLE_DEVICES", None),
-        ("intel", "ZE_AFFINITY_MASK", Some(("ZE_ENABLE_PCI_ID_DEVICE_ORDER", "1"))),
-    ];
-    let mut environment = BTreeMap::new();
-    for (vendor, variable, order) in vendors {
-        let own = units.iter().filter(|(slot, _)| slot.facts.vendor() == vendor);
-        if own.clone().next().is_none() {
-            continue;
-        }
-        let uuids: Option<Vec<_>> =
-            own.clone().map(|(_, uuid)| uuid.clone().filter(|_| vendor != "intel")).collect();
-        let devices = uuids.unwrap_or_else(|| {
-            environment.extend(order.map(|(name, value)| (name.to_owned(), value.to_owned())));
-            // A runtime counts only the GPUs that its driver has.
-            let seen = |gpu: &&GpuFacts| {
-                gpu.vendor() == vendor && matches!(gpu.state(), GpuState::Ok | GpuState::Suspended)
-            };
-            let mut all: Vec<_> = node.slots().map(|slot| &slot.facts).filter(seen).collect();
-            // ROCm has no variable for the order. It counts in the order in which the kernel made the render nodes.
-            all.sort_by_key(|gpu| gpu.render_minor.filter(|_| order.is_none()));
-            own.filter_map(|(slot, _)| all.iter().position(|gpu| gpu.slot == slot.facts.slot))
-                .map(|at| at.to_string())
-                .collect()
-        });
-        // Set the variable even if it is empty: without it, a program would see every GPU.
-        environment.insert(variable.to_owned(), devices.join(","));
-    }
-    environment
 }

@@ -6,6 +6,7 @@
 
 mod abridge;
 mod allotment;
+mod environment;
 mod offers;
 mod reservation;
 mod start_time;

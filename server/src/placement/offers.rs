@@ -123,7 +123,7 @@ impl<'a> Supply<'a> {
                 let Some(node_row) = &node_row else {
                     return Candidate { slot, availability, matches: true, domain: Some(0) };
                 };
-                let row = Row { ledger, node: node_row, gpu: Some(&node.gpu_row(slot)) };
+                let row = Row { gpu: Some(&node.gpu_row(slot)), ..Row::new(ledger, node_row) };
                 let domain = match within.as_ref().map(|field| field.value(row)) {
                     Some(value) => value
                         .is_known()
@@ -180,10 +180,7 @@ impl<'a> Supply<'a> {
             (1, _) => "1 matches".to_owned(),
             (many, _) => format!("{many} match"),
         };
-        let blocked = self
-            .blocked
-            .iter()
-            .map(|(obstacle, &count)| (count, obstacle.name().replace('_', " ")));
+        let blocked = self.blocked.iter().map(|(obstacle, &count)| (count, describe(*obstacle)));
         let mut reasons: Vec<_> = blocked.collect();
         reasons.push((self.reserved, "reserved for earlier requests".to_owned()));
         reasons.push((self.for_display, "only for a display".to_owned()));
@@ -211,6 +208,13 @@ impl<'a> Supply<'a> {
         let mut parts = vec![matching, reasons.join(", "), shortfall + &divided];
         parts.retain(|part| !part.is_empty());
         format!("{verdict}: {}", parts.join("; "))
+    }
+}
+
+fn describe(obstacle: Obstacle) -> String {
+    match obstacle {
+        Obstacle::Fabric => "waiting for the fabric".to_owned(),
+        other => other.name().replace('_', " "),
     }
 }
 

@@ -7,6 +7,8 @@ use gpuinv_model::text::truncate;
 use gpuinv_proto::v1::{Fault, Process};
 pub(crate) use xid_class::XidClass;
 
+use crate::state::derived::HELD_BYTES;
+
 /// Desktop programs, which never make a GPU busy. Some hold a compute context, though they only draw.
 const DESKTOP_PROCESSES: [&str; 12] = [
     "Xorg",
@@ -42,7 +44,7 @@ pub(crate) struct Policy {
 
 impl Policy {
     pub(crate) fn class_of(&self, fault: &Fault) -> XidClass {
-        let overridden = self.xids.iter().rfind(|(code, _)| *code == fault.code);
+        let overridden = self.xids.iter().rfind(|(code, _)| *code == fault.code && *code != 0);
         overridden.map_or_else(|| XidClass::default_for(fault), |&(_, class)| class)
     }
 
@@ -52,7 +54,8 @@ impl Policy {
             .into_iter()
             .chain(self.ignored_processes.iter().filter_map(|path| path.trim().rsplit('/').next()));
         let cut = |name| truncate(name, MAX_NAME_BYTES);
-        process.compute
+        // Vulkan and OpenGL jobs have no compute context.
+        (process.compute || process.memory_bytes() >= HELD_BYTES as u64)
             && !process
                 .name
                 .as_deref()

@@ -1,10 +1,10 @@
-//! Finds a field by its name: one of a GPU or a node, a label, or an OpenCL property.
+//! Finds a field by its name: one of a GPU, a node or a port, a label, or an OpenCL property.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
     Column, Table, Value, ValueType,
-    fields::{Gpu, Node, Origin, Subject as _, Traits},
+    fields::{Gpu, Node, Origin, Port, Subject as _, Traits},
     limits::check_label,
     names::{label, label_key},
     text::{closest, did_you_mean, truncate},
@@ -50,6 +50,7 @@ impl<'a> Catalogue<'a> {
     pub(crate) fn all(&self) -> Vec<Field> {
         match self.subject {
             Subject::Nodes => Node::fields().iter().map(Field::of_node).collect(),
+            Subject::Ports => Port::fields().iter().map(Field::of_port).collect(),
             _ => Gpu::fields().iter().map(Field::of_gpu).collect(),
         }
     }
@@ -63,6 +64,10 @@ impl<'a> Catalogue<'a> {
                 .map(|field| Field { column: Column::new("node", ValueType::Host), ..field }),
             // On a list of GPUs this would be taken for the model's name.
             ("name", Subject::Gpus) => None,
+            (_, Subject::Ports) => {
+                let of_port = Port::fields().iter().find(|field| field.name() == name);
+                of_port.map(Field::of_port).or_else(|| of_node(name)).or_else(of_gpu)
+            }
             (_, Subject::Nodes) => of_node(name).or_else(of_gpu),
             _ => of_gpu().or_else(|| of_node(name)),
         }
@@ -84,6 +89,11 @@ impl<'a> Catalogue<'a> {
             .iter()
             .map(|field| field.name())
             .chain(Node::fields().iter().map(|field| field.name()));
+        let of_ports = Port::fields().iter().map(|field| field.name());
+        if of_ports.clone().any(|name| name.eq_ignore_ascii_case(typed)) {
+            return format!("'{typed}' is a network port's field, which only `gpuinv ports` has");
+        }
+        let names = names.chain(of_ports.filter(|_| self.subject == Subject::Ports));
         let usual = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(typed));
         let label = || label_key(self.label_keys(), typed).map(|key| format!("label.{key}"));
         match usual
@@ -116,7 +126,7 @@ impl<'a> Catalogue<'a> {
         let exact = self.node_label_keys().find(|key| *key == typed);
         let on_nodes = exact.or_else(|| label_key(self.node_label_keys(), typed));
         let key = on_nodes.or(on_cards).unwrap_or(typed).to_owned();
-        let of_gpu = on_cards.is_some() && (self.subject != Subject::Nodes || on_nodes.is_none());
+        let of_gpu = on_cards.is_some() && (self.subject == Subject::Gpus || on_nodes.is_none());
         let column = Column::new(&format!("label.{key}"), ValueType::Unspecified);
         let get = Arc::new(move |row: Row| {
             let own = row.gpu.and_then(|gpu| label(row.ledger.card_labels(gpu.card?)?, &key));
@@ -176,20 +186,25 @@ impl<'a> Catalogue<'a> {
 
     /// Every field, with the labels and OpenCL properties that the fleet has.
     pub(crate) fn describe(&self) -> Table {
-        let row = |field: Field, help: &str| {
+        let row_of = |subject: &str, field: Field, help: &str| {
             let type_name = match field.column.value_type {
                 ValueType::Unspecified => "text".to_owned(),
                 value_type => value_type.name(),
             };
             Value::record([
                 ("name", field.column.name.into()),
-                ("subject", if field.of_gpu { "gpu" } else { "node" }.into()),
+                ("subject", subject.into()),
                 ("type", type_name.into()),
                 ("unit", Some(field.column.unit).filter(|unit| !unit.is_empty()).into()),
                 ("past", field.origin.in_ledger().into()),
                 ("help", help.into()),
             ])
         };
+        let row = |field: Field, help: &str| {
+            row_of(if field.of_gpu { "gpu" } else { "node" }, field, help)
+        };
+        let of_port =
+            Port::fields().iter().map(|field| row_of("port", Field::of_port(field), field.help));
         let of_gpu = Gpu::fields().iter().map(|field| row(Field::of_gpu(field), field.help));
         let of_node = Node::fields().iter().map(|field| row(Field::of_node(field), field.help));
         let labels = self
@@ -200,7 +215,7 @@ impl<'a> Catalogue<'a> {
             .opencl_keys()
             .into_iter()
             .filter_map(|key| Some(row(self.opencl_property(key).ok()?, key)));
-        Table::from_records(of_gpu.chain(of_node).chain(labels).chain(properties))
+        Table::from_records(of_gpu.chain(of_node).chain(of_port).chain(labels).chain(properties))
     }
 }
 

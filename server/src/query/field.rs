@@ -1,20 +1,27 @@
-//! A field as queries use it: of a GPU or a node, a label, or an OpenCL property.
+//! A field as queries use it: of a GPU, a node or a port, a label, or an OpenCL property.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
     Column, Value, ValueType,
-    fields::{self, Gpu, GpuRow, Node, NodeRow, Origin, Traits},
+    fields::{self, Gpu, GpuRow, Node, NodeRow, Origin, Port, PortRow, Subject, Traits},
 };
 
 use crate::state::Ledger;
 
-/// A node, and one of its GPUs if it has any.
+/// A node, and perhaps one of its GPUs or ports.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub ledger: &'a Ledger,
     pub node: &'a NodeRow<'a>,
     pub gpu: Option<&'a GpuRow<'a>>,
+    pub port: Option<&'a PortRow<'a>>,
+}
+
+impl<'a> Row<'a> {
+    pub(crate) fn new(ledger: &'a Ledger, node: &'a NodeRow<'a>) -> Self {
+        Self { ledger, node, gpu: None, port: None }
+    }
 }
 
 #[derive(Clone)]
@@ -36,28 +43,31 @@ impl Field {
         !self.origin.in_ledger()
     }
 
-    pub(super) fn of_gpu(field: &'static fields::Field<Gpu>) -> Self {
-        let get = Arc::new(|row: Row| row.gpu.map(|gpu| field.value(gpu)).unwrap_or_default());
-        Self {
-            column: field.column.clone(),
-            of_gpu: true,
-            origin: field.origin,
-            traits: field.traits.clone(),
-            is_label: false,
-            get,
-        }
-    }
-
-    pub(super) fn of_node(field: &'static fields::Field<Node>) -> Self {
-        let get = Arc::new(|row: Row| field.value(row.node));
+    fn new<S: Subject>(
+        field: &fields::Field<S>,
+        get: impl Fn(Row) -> Value + Send + Sync + 'static,
+    ) -> Self {
         Self {
             column: field.column.clone(),
             of_gpu: false,
             origin: field.origin,
             traits: field.traits.clone(),
             is_label: false,
-            get,
+            get: Arc::new(get),
         }
+    }
+
+    pub(super) fn of_gpu(field: &'static fields::Field<Gpu>) -> Self {
+        let get = |row: Row| row.gpu.map(|gpu| field.value(gpu)).unwrap_or_default();
+        Self { of_gpu: true, ..Self::new(field, get) }
+    }
+
+    pub(super) fn of_node(field: &'static fields::Field<Node>) -> Self {
+        Self::new(field, |row| field.value(row.node))
+    }
+
+    pub(super) fn of_port(field: &'static fields::Field<Port>) -> Self {
+        Self::new(field, |row| row.port.map(|port| field.value(port)).unwrap_or_default())
     }
 
     pub(crate) fn is_node_name(&self) -> bool {

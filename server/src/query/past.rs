@@ -71,7 +71,8 @@ impl PastQuery {
 
     /// Each card of a node, with its keys if it matches.
     pub(super) fn read_cards(&self, node: NodeView) -> Vec<(u64, Option<Vec<Value>>)> {
-        let row = Row { ledger: node.ledger(), node: &self.node_row(node), gpu: None };
+        let node_row = self.node_row(node);
+        let row = Row::new(node.ledger(), &node_row);
         let read = |slot| self.read(Row { gpu: Some(&node.gpu_row(slot)), ..row });
         node.slots().map(|slot| (slot.card, read(slot))).collect()
     }
@@ -98,7 +99,7 @@ impl PastQuery {
                     GpuRow { card, ..GpuRow::new(name, facts) }
                 }
             });
-        self.read(Row { ledger: &fleet.ledger, node: &node_row, gpu: gpu.as_ref() })
+        self.read(Row { gpu: gpu.as_ref(), ..Row::new(&fleet.ledger, &node_row) })
     }
 
     /// Whether an event's node or card matches, or `None` if the fleet has neither. A move concerns both
@@ -108,7 +109,8 @@ impl PastQuery {
             event.old_value().split_once('/').filter(|_| event.kind() == EventKind::GpuMoved);
         let names = [event.node.as_str()].into_iter().chain(origin.map(|(node, _)| node));
         let in_node = |node: NodeView| {
-            let row = Row { ledger: &fleet.ledger, node: &self.node_row(node), gpu: None };
+            let node_row = self.node_row(node);
+            let row = Row::new(&fleet.ledger, &node_row);
             let cards = [event.card_id, event.replaced_card_id];
             let slots = node.slots().filter(|slot| cards.contains(&Some(slot.card)));
             let matches = |slot| self.filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row });

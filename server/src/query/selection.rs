@@ -1,16 +1,16 @@
 //! Finds the nodes, slots and cards that targets and a filter choose.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use gpuinv_model::{text::natural_order, time::HOUR};
-use gpuinv_proto::v1::{Event, EventKind, Selection, Subject};
+use gpuinv_proto::v1::{Event, EventKind, NetworkPort, Selection, Subject};
 
 use super::{Catalogue, Filter, Part, Row, targets::resolve_targets};
 use crate::{
     error::RequestError,
     state::{
         Fleet,
-        record::{FindingRecord, Slot},
+        record::{FindingRecord, PortHistory, Slot},
         view::NodeView,
     },
 };
@@ -36,7 +36,18 @@ impl Selected {
             Catalogue { ledger: &fleet.ledger, subject, ledger_only: selection.at_ms.is_some() };
         let filter = Filter::parse(&selection.filter, catalogue).map_err(RequestError::Invalid)?;
         let mut parts = resolve_targets(fleet, &selection.targets)?;
-        if !filter.is_empty() {
+        if subject == Subject::Ports {
+            if filter.looks_at_gpus() {
+                let reason =
+                    "a filter on ports cannot name a GPU's field; name the GPU as a target";
+                return Err(RequestError::Invalid(reason.to_owned()));
+            }
+            for (name, part) in &mut parts {
+                let node = fleet.view(name, now_ms);
+                part.ports =
+                    node.map(|node| matching_ports(part, node, &filter)).unwrap_or_default();
+            }
+        } else if !filter.is_empty() {
             parts.retain_mut(|(name, part)| {
                 fleet.view(name, now_ms).is_some_and(|node| narrow(part, node, &filter))
             });
@@ -73,6 +84,14 @@ impl Selected {
     ) -> impl Iterator<Item = (NodeView<'a>, &'a Slot)> {
         self.nodes(fleet, now_ms)
             .flat_map(|(node, slots)| slots.into_iter().map(move |slot| (node, slot)))
+    }
+
+    pub(super) fn ports<'a>(
+        &self,
+        node: NodeView<'a>,
+    ) -> impl Iterator<Item = (&'a NetworkPort, &'a PortHistory)> {
+        let is_chosen = move |at| self.part(node.name).is_some_and(|part| part.ports.contains(&at));
+        node.state.ports().enumerate().filter_map(move |(at, port)| is_chosen(at).then_some(port))
     }
 
     /// A GPU's findings are its own, and those of its node that affect it.
@@ -155,7 +174,8 @@ impl Selected {
 /// Narrows a part to what matches, and returns whether anything does. A filter on GPUs chooses GPUs, never
 /// a whole node, unless the node has none.
 fn narrow(part: &mut Part, node: NodeView, filter: &Filter) -> bool {
-    let row = Row { ledger: node.ledger(), node: &node.row(), gpu: None };
+    let node_row = node.row();
+    let row = Row::new(node.ledger(), &node_row);
     if !filter.looks_at_gpus() || node.state.slots.is_empty() {
         return filter.matches(row);
     }
@@ -165,4 +185,16 @@ fn narrow(part: &mut Part, node: NodeView, filter: &Filter) -> bool {
         .filter(|slot| filter.matches(Row { gpu: Some(&node.gpu_row(slot)), ..row }));
     *part = Part { cards: matching.map(|slot| slot.card).collect(), ..Part::default() };
     !part.cards.is_empty()
+}
+
+/// The ports that match, of a whole node or of those that bear on the chosen GPUs.
+fn matching_ports(part: &Part, node: NodeView, filter: &Filter) -> BTreeSet<usize> {
+    let node_row = node.row();
+    let matches = |(port, history)| {
+        let port = node.without_samples_unless(filter.needs_samples()).port_row(port, history);
+        let is_near = |slot: &Slot| port.nearest_gpus.iter().any(|gpu| gpu.slot == slot.facts.slot);
+        (part.whole || part.slots_of(node).any(is_near))
+            && filter.matches(Row { port: Some(&port), ..Row::new(node.ledger(), &node_row) })
+    };
+    node.state.ports().enumerate().filter_map(|(at, port)| matches(port).then_some(at)).collect()
 }

@@ -1,4 +1,4 @@
-//! Nodes or GPUs as a table: chosen columns, sorted, limited, perhaps grouped.
+//! Nodes, GPUs or ports as a table: chosen columns, sorted, limited, perhaps grouped.
 
 use std::cmp::Ordering;
 

@@ -23,6 +23,8 @@ pub(crate) struct Part {
     pub slots: BTreeSet<String>,
     /// Cards that are or were in the node.
     pub cards: BTreeSet<u64>,
+    /// Positions among the node's ports. Only a selection of ports has any.
+    pub ports: BTreeSet<usize>,
 }
 
 impl Part {

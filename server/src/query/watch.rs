@@ -59,7 +59,8 @@ impl Watched {
     /// Each GPU of a node, and whether it matches.
     fn gpus(&self, fleet: &Fleet, node: &str) -> Vec<(Gpu, bool)> {
         let Some(node) = fleet.view(node, 0) else { return Vec::new() };
-        let row = Row { ledger: &fleet.ledger, node: &node.row(), gpu: None };
+        let node_row = node.row();
+        let row = Row::new(&fleet.ledger, &node_row);
         node.slots()
             .map(|slot| {
                 (

@@ -2,7 +2,7 @@
 //!
 //! # Format
 //!
-//! A tick has a time and one cell for each GPU and metric, in the order of its [`Layout`].
+//! A tick has a time and one cell for each device and metric, in the order of its [`Layout`].
 //!
 //! | Form | Arranged by | Where it is stored |
 //! | --- | --- | --- |
@@ -22,6 +22,7 @@
 //!   many blocks it includes, so that a reader does not count a block twice.
 //! - Unpacking damaged bytes allocates a bounded amount, and gives `None` or samples of a valid shape.
 
+mod layout;
 mod numbers;
 mod open;
 mod packed;
@@ -36,27 +37,16 @@ mod usage;
 use std::ops::Range;
 
 use gpuinv_model::{
-    Metric, Readings,
+    Readings,
     time::{DAY, HOUR},
 };
+pub(crate) use layout::DeviceCells;
 use prost::Message;
 pub(crate) use shares::Shares;
 pub(crate) use stored::{
     Layout, NodeUsage, OpenBlock, Packed, Rollup, SealedBlock, SlotCard, Usage,
 };
 pub(crate) use usage::MAX_TICK_GAP;
-
-impl Layout {
-    pub(crate) fn cells(&self) -> usize {
-        self.gpus.len() * self.metrics.len()
-    }
-
-    /// One GPU's readings. Metrics that only a newer agent knows are stored, but left out here.
-    pub(crate) fn readings(&self, gpu: usize, cell: impl Fn(usize) -> Option<i64>) -> Readings {
-        let cells = (gpu * self.metrics.len()..).zip(&self.metrics);
-        cells.filter_map(|(at, &id)| Some((Metric::from_id(id)?, cell(at)?))).collect()
-    }
-}
 
 /// Sums over a period that can be added to those of another.
 pub(crate) trait Sums: Message + Default + Clone {
@@ -92,8 +82,8 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    pub(crate) fn readings(&self, gpu: usize, tick: usize) -> Readings {
-        self.layout.readings(gpu, |cell| *self.series.get(cell)?.get(tick)?)
+    pub(crate) fn readings(&self, device: DeviceCells, tick: usize) -> Readings {
+        device.readings(|cell| *self.series.get(cell)?.get(tick)?)
     }
 }
 
@@ -104,8 +94,11 @@ mod tests {
     use super::*;
 
     fn layout() -> Layout {
-        let gpu = |card| SlotCard { slot: format!("slot {card}"), card };
-        Layout { id: 7, gpus: (1..=3).map(gpu).collect(), metrics: vec![1, 6, 999] }
+        let device = |card| SlotCard::new(&format!("slot {card}"), card);
+        let (gpus, metrics) = ((1..=2).map(device).collect(), vec![1, 6, 999]);
+        let others =
+            vec![stored::DeviceGroup { devices: vec![device(3)], metrics: vec![41, 42, 999] }];
+        Layout { id: 7, gpus, metrics, others }
     }
 
     fn value() -> impl Strategy<Value = Option<i64>> {
@@ -122,7 +115,7 @@ mod tests {
         let noise: Vec<_> = (0..360).map(|_| Some(700_000 + 10 * rng.i64(0..16))).collect();
         let drift = (0..360).map(|tick| Some(40 + tick / 100)).collect();
         let counter = (0..360).map(|tick| Some(tick * tick + tick * 1_000_003)).collect();
-        let layout = Layout { gpus: vec![SlotCard::default()], ..layout() };
+        let layout = Layout { gpus: vec![SlotCard::default()], others: Vec::new(), ..layout() };
         let times_ms = (0..360).map(|tick| (1 << 40) + tick * 10_000).collect();
         let samples = Samples { layout, times_ms, series: vec![noise, drift, counter] };
         let block = SealedBlock::seal(&samples);

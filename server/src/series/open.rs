@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use gpuinv_model::time::HOUR;
+use gpuinv_model::{Readings, time::HOUR};
 
 use super::{
-    Layout, OpenBlock, Samples,
+    DeviceCells, Layout, OpenBlock, Samples,
     numbers::{bitmap, is_set, read_bitmap, read_number, set_bits, write_number},
     stored::Cursor,
 };
@@ -73,8 +73,9 @@ impl OpenBlock {
             && latest_ms.saturating_sub(HOUR) < period.end
     }
 
-    pub(crate) fn latest(&self, cell: usize) -> Option<i64> {
-        self.head.cell(cell)
+    /// A device's readings in the newest tick.
+    pub(crate) fn latest(&self, device: DeviceCells) -> Readings {
+        device.readings(|cell| self.head.cell(cell))
     }
 
     pub(crate) fn samples(&self) -> Samples {

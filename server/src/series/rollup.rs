@@ -1,4 +1,4 @@
-//! The count, sum, minimum and maximum of each metric of a node's GPUs in a period.
+//! The count, sum, minimum and maximum of each metric of a node's devices in a period.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -54,11 +54,9 @@ impl Rollup {
             first = ticks.end;
             let Some(start_ms) = step(&run[0]) else { continue };
             let rollup = steps.entry(start_ms).or_default();
-            for (seat, series) in
-                layout.gpus.iter().zip(samples.series.chunks(layout.metrics.len().max(1)))
-            {
-                let gpu = rollup.gpu(seat);
-                for (&id, series) in layout.metrics.iter().zip(series) {
+            for cells in layout.devices().filter(|cells| !cells.metrics.is_empty()) {
+                let gpu = rollup.gpu(cells.device);
+                for (&id, series) in cells.metrics.iter().zip(&samples.series[cells.first_cell..]) {
                     let is_bits = is_bit_set(id);
                     let mut summary = Summary::default();
                     for &value in series[ticks.clone()].iter().flatten() {

@@ -3,7 +3,7 @@
 //! A series is stored as a bitmap of the ticks that have a value, which goes in `heads`, and then
 //! those values as `trend` encodes them.
 
-use gpuinv_model::limits::{GPUS_PER_NODE, METRICS_PER_GPU};
+use gpuinv_model::limits::CELLS_PER_TICK;
 
 use super::{
     Packed, Samples, SealedBlock,
@@ -36,15 +36,16 @@ impl SealedBlock {
         let mut parts = Parts::default();
         parts.write_series(&samples.times_ms);
         let times = Residues::pack(&mut parts);
-        let count = samples.layout.metrics.len();
-        let metric = |metric: usize| {
-            for series in samples.series.iter().skip(metric).step_by(count) {
-                parts.heads.extend(bitmap(series.iter().map(Option::is_some)));
-                parts.write_series(&Vec::from_iter(series.iter().flatten().copied()));
+        let mut metrics = Vec::new();
+        for group in samples.layout.groups() {
+            for metric in 0..group.metrics.len() {
+                for series in group.cells_of(metric).map(|cell| &samples.series[cell]) {
+                    parts.heads.extend(bitmap(series.iter().map(Option::is_some)));
+                    parts.write_series(&Vec::from_iter(series.iter().flatten().copied()));
+                }
+                metrics.push(Residues::pack(&mut parts));
             }
-            Residues::pack(&mut parts)
-        };
-        let metrics = (0..count).map(metric).collect();
+        }
         let (layout, ticks) = (samples.layout.clone(), samples.times_ms.len() as u32);
         Self { layout, ticks, heads: Packed::compress(parts.heads), times, metrics }
     }
@@ -57,39 +58,39 @@ impl SealedBlock {
 
     /// The samples of the metrics whose ids are wanted. `None` for a damaged block.
     pub(crate) fn unpack(&self, is_wanted: impl Fn(u32) -> bool) -> Option<Samples> {
-        let (ticks, gpus, count) =
-            (self.ticks as usize, self.layout.gpus.len(), self.layout.metrics.len());
-        if ticks > MAX_TICKS
-            || gpus > GPUS_PER_NODE
-            || count > METRICS_PER_GPU
-            || count != self.metrics.len()
-        {
+        let (ticks, cells) = (self.ticks as usize, self.layout.cells());
+        let metric_count: usize = self.layout.groups().map(|group| group.metrics.len()).sum();
+        if ticks > MAX_TICKS || cells > CELLS_PER_TICK || metric_count != self.metrics.len() {
             return None;
         }
-        let heads = self.heads.unpack((gpus * count + 1) * (ticks + MAX_BYTES_PER_VALUE))?;
+        let heads = self.heads.unpack((cells + 1) * (ticks + MAX_BYTES_PER_VALUE))?;
         let (heads, (low, high)) = (&mut &heads[..], self.times.unpack(ticks)?);
         let times_ms = Reader { heads, low: &low, high: &high }.read_series(ticks)?;
         let mut layout = self.layout.clone();
-        layout.metrics.retain(|&id| is_wanted(id));
-        let (mut series, mut metric) = (vec![vec![None; ticks]; layout.cells()], 0);
-        for (&id, residues) in self.layout.metrics.iter().zip(&self.metrics) {
-            if !is_wanted(id) {
-                for _ in 0..gpus {
-                    if set_bits(read_bitmap(heads, ticks)?).next().is_some() {
-                        skip_head(heads)?;
+        layout.retain_metrics(&is_wanted);
+        let mut series = vec![vec![None; ticks]; layout.cells()];
+        let mut all_residues = self.metrics.iter();
+        for (stored, wanted) in self.layout.groups().zip(layout.groups()) {
+            let mut metric = 0;
+            for (&id, residues) in stored.metrics.iter().zip(all_residues.by_ref()) {
+                if !is_wanted(id) {
+                    for _ in stored.devices {
+                        if set_bits(read_bitmap(heads, ticks)?).next().is_some() {
+                            skip_head(heads)?;
+                        }
+                    }
+                    continue;
+                }
+                let (low, high) = residues.unpack(stored.devices.len() * ticks)?;
+                let mut reader = Reader { heads, low: &low, high: &high };
+                for cell in wanted.cells_of(metric) {
+                    let known = set_bits(read_bitmap(reader.heads, ticks)?);
+                    for (tick, value) in known.clone().zip(reader.read_series(known.count())?) {
+                        *series[cell].get_mut(tick)? = Some(value);
                     }
                 }
-                continue;
+                metric += 1;
             }
-            let (low, high) = residues.unpack(gpus * ticks)?;
-            let mut reader = Reader { heads, low: &low, high: &high };
-            for series in series.iter_mut().skip(metric).step_by(layout.metrics.len()) {
-                let known = set_bits(read_bitmap(reader.heads, ticks)?);
-                for (tick, value) in known.clone().zip(reader.read_series(known.count())?) {
-                    *series.get_mut(tick)? = Some(value);
-                }
-            }
-            metric += 1;
         }
         Some(Samples { layout, times_ms, series })
     }

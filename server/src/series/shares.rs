@@ -22,11 +22,12 @@ pub(crate) struct Shares {
 struct Tick {
     time_ms: i64,
     util: Option<i64>,
+    sm_active: Option<i64>,
     power_mw: Option<i64>,
 }
 
 impl Shares {
-    pub(crate) const METRICS: [Metric; 2] = [Metric::Util, Metric::Power];
+    pub(crate) const METRICS: [Metric; 3] = [Metric::Util, Metric::SmActive, Metric::Power];
 
     pub(crate) fn new(hour: Range<i64>) -> Self {
         Self { hour, ticks_by_card: BTreeMap::new() }
@@ -35,13 +36,18 @@ impl Shares {
     pub(crate) fn add(&mut self, samples: &Samples) {
         let (metrics, wanted) = (&samples.layout.metrics, self.hour.start - MAX_TICK_GAP..);
         for (gpu, slot_card) in samples.layout.gpus.iter().enumerate() {
-            let [util, power] = Self::METRICS.map(|metric| {
+            let [util, sm_active, power] = Self::METRICS.map(|metric| {
                 let at = metrics.iter().position(|&id| id == metric.id())?;
                 samples.series.get(gpu * metrics.len() + at)
             });
             let tick = |(at, &time_ms): (usize, &i64)| {
                 let value = |series: Option<&Vec<_>>| *series?.get(at)?;
-                Tick { time_ms, util: value(util), power_mw: value(power) }
+                Tick {
+                    time_ms,
+                    util: value(util),
+                    sm_active: value(sm_active),
+                    power_mw: value(power),
+                }
             };
             let times = samples.times_ms.iter().enumerate();
             let times = times.filter(|(_, time)| wanted.contains(time) && **time < self.hour.end);
@@ -55,6 +61,7 @@ impl Shares {
         let whole = sums.last().map(|(_, sum)| *sum).unwrap_or_default();
         let covers = |part: i64, all: i64| part >= all / 100 * MIN_COVERED_PERCENT;
         let use_is_covered = covers(whole.watched_ms, total.watched_ms);
+        let sm_is_covered = covers(whole.sm_watched_ms, total.sm_watched_ms);
         let energy_is_covered = covers(whole.metered_ms, total.metered_ms);
         let hour = self.hour.clone();
         move |time_ms| {
@@ -72,6 +79,10 @@ impl Shares {
                 percent_ms: share(use_is_covered, |usage| usage.percent_ms),
                 metered_ms: share(energy_is_covered, |usage| usage.metered_ms),
                 energy_mj: share(energy_is_covered, |usage| usage.energy_mj),
+                sm_watched_ms: share(sm_is_covered, |usage| usage.sm_watched_ms),
+                sm_percent_ms: share(sm_is_covered, |usage| usage.sm_percent_ms),
+                overlap_ms: share(sm_is_covered, |usage| usage.overlap_ms),
+                overlap_percent_ms: share(sm_is_covered, |usage| usage.overlap_percent_ms),
             }
         }
     }
@@ -88,10 +99,12 @@ fn running_sums(mut ticks: Vec<Tick>, hour: &Range<i64>) -> Vec<(i64, Usage)> {
         let length_ms =
             if gap_ms <= MAX_TICK_GAP && tick.time_ms >= hour.start { gap_ms } else { 0 };
         let weigh = |value: i64| (length_ms, value.max(0).saturating_mul(length_ms));
-        let (watched_ms, percent_ms) =
-            tick.util.map(|util| weigh(util.min(100))).unwrap_or_default();
         let (metered_ms, energy_mj) = tick.power_mw.or(constant_mw).map(weigh).unwrap_or_default();
-        sum.add(&Usage { watched_ms, percent_ms, metered_ms, energy_mj });
+        sum.add(&Usage {
+            metered_ms,
+            energy_mj,
+            ..Usage::from_tick(tick.util, tick.sm_active, length_ms)
+        });
         (tick.time_ms, sum)
     };
     ticks.into_iter().map(with_sum).collect()

@@ -6,7 +6,7 @@ use super::Service;
 use crate::{
     auth::Caller,
     error::RequestError,
-    ops::{cordons, expectations, labels, rename, resolutions, retirement},
+    ops::{cordons, expectations, labels, rename, resolutions, retirement, site_rules},
 };
 
 impl Service {
@@ -53,6 +53,24 @@ impl Service {
     ) -> Result<ResolveResponse, RequestError> {
         caller.sign(&mut request.author);
         self.apply(resolutions::resolve, request).await
+    }
+
+    pub(crate) async fn add_rule(
+        &self,
+        caller: &Caller,
+        mut request: AddRuleRequest,
+    ) -> Result<AddRuleResponse, RequestError> {
+        request.rule.iter_mut().for_each(|rule| caller.sign(&mut rule.author));
+        self.apply(site_rules::add, request).await
+    }
+
+    pub(crate) async fn remove_rule(
+        &self,
+        caller: &Caller,
+        mut request: RemoveRuleRequest,
+    ) -> Result<RemoveRuleResponse, RequestError> {
+        caller.sign(&mut request.author);
+        self.apply(site_rules::remove, request).await
     }
 
     pub(crate) async fn cordon(

@@ -1,8 +1,11 @@
-//! Lists what is wrong with the fleet.
+//! Lists what is wrong with the fleet, and the site's own rules.
 
 use std::cmp::Reverse;
 
-use gpuinv_proto::v1::{Health, ListFindingsRequest, ListFindingsResponse, Muting, Subject};
+use gpuinv_proto::v1::{
+    Health, ListFindingsRequest, ListFindingsResponse, ListRulesRequest, ListRulesResponse, Muting,
+    Subject,
+};
 
 use super::{
     Service,
@@ -11,13 +14,24 @@ use super::{
 use crate::{auth::Caller, error::RequestError, health};
 
 impl Service {
+    pub(crate) async fn list_rules(
+        &self,
+        _: &Caller,
+        _: ListRulesRequest,
+    ) -> Answer<ListRulesResponse> {
+        self.answer(Lane::Targets, |service, sink| async move {
+            let fleet = service.writer.fleet();
+            sink.push_items(fleet.ledger.site_rules().cloned(), |rules| ListRulesResponse { rules })
+        })
+        .await
+    }
+
     pub(crate) async fn list_findings(
         &self,
         _: &Caller,
         request: ListFindingsRequest,
     ) -> Answer<ListFindingsResponse> {
         let ListFindingsRequest { selection, rules, include_muted } = request;
-        health::check_names(&rules).map_err(RequestError::Invalid)?;
         let mut own = health::server_findings(
             self.writer.readiness.failure(),
             self.writer.clock.wrong_clock(),
@@ -32,6 +46,7 @@ impl Service {
             own.clear();
         }
         self.read(Lane::Tables, selection, Subject::Gpus, move |fleet, selected, now_ms, sink| {
+            health::check_names(&fleet.ledger, &rules).map_err(RequestError::Invalid)?;
             let open =
                 selected.findings(fleet, &rules, now_ms).filter(|(_, record)| !record.closed);
             let (mut shown, muted): (Vec<_>, Vec<_>) = open

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_model::{
     Value,
-    fields::{Field, Gpu, GpuRow, Node, NodeRow, Origin, Subject},
+    fields::{Field, Gpu, GpuRow, Node, NodeRow, Origin, Port, PortRow, Subject},
 };
-use gpuinv_proto::v1::{Event, EventKind, GpuFacts, GpuState, NodeFacts};
+use gpuinv_proto::v1::{Event, EventKind, GpuFacts, GpuState, NetworkPort, NodeFacts};
 
 use super::record::{Card, Slot, Stay};
 
@@ -65,7 +65,34 @@ pub(crate) fn moved(card: &Card, from: &Stay, to: &Stay) -> Option<Event> {
 
 pub(crate) fn diff_node(node: &str, time_ms: i64, old: &NodeFacts, new: &NodeFacts) -> Vec<Event> {
     let event = node_event(EventKind::Changed, node, time_ms, String::new());
-    differences(Node::fields(), &NodeRow::new(node, old), &NodeRow::new(node, new), &event)
+    let mut events =
+        differences(Node::fields(), &NodeRow::new(node, old), &NodeRow::new(node, new), &event);
+    for port in &new.ports {
+        let Some(before) = former_port(&old.ports, &new.ports, port) else { continue };
+        let rows = [&old.ports[before], port].map(|port| PortRow::new(node, port));
+        let changes = differences(Port::fields(), &rows[0], &rows[1], &event);
+        events.extend(changes.into_iter().map(|change| Event {
+            pci: Some(port.pci.clone()),
+            field: Some(format!("port_{}", change.field())),
+            summary: format!("{} {}", port.name(), change.summary),
+            ..change
+        }));
+    }
+    events
+}
+
+/// The position among the `old` ports of one of the `new`. Names change when a card is missing at
+/// boot, and addresses when a virtual machine moves, so the name counts only if the address is gone.
+pub(crate) fn former_port(
+    old: &[NetworkPort],
+    new: &[NetworkPort],
+    port: &NetworkPort,
+) -> Option<usize> {
+    let same_place = |a: &NetworkPort, b: &NetworkPort| (&a.pci, a.port) == (&b.pci, b.port);
+    let has_moved = |old: &NetworkPort| {
+        old.name() == port.name() && !new.iter().any(|other| same_place(old, other))
+    };
+    old.iter().position(|old| same_place(old, port)).or_else(|| old.iter().position(has_moved))
 }
 
 pub(crate) fn diff_labels(

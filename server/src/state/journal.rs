@@ -21,6 +21,7 @@
 use std::sync::Arc;
 
 use gpuinv_model::{Metric, Readings};
+use gpuinv_proto::v1::GpuFacts;
 
 pub(crate) use super::stored::{
     Gaps, JournalPosition, JournalRow, NameConflict, NodeLive, Renewal, Steps, StoredStep,
@@ -28,10 +29,11 @@ pub(crate) use super::stored::{
 };
 use super::{
     Deadline, Map,
-    derived::{Derived, slot_key},
+    derived::{Derived, counters::Counters, slot_key},
     moment::MAX_CLOCK_SPREAD,
+    stored::PortCounters,
 };
-use crate::series::{OpenBlock, SlotCard};
+use crate::series::{Layout, OpenBlock, SlotCard};
 
 /// An agent deletes a run's messages once they are committed, so it resends only from its last few
 /// runs.
@@ -115,6 +117,7 @@ impl NodeLive {
             Step::Layout(layout) => {
                 self.open = OpenBlock::new(layout.clone());
                 self.rearrange_derived(&layout.gpus);
+                self.rearrange_ports(layout);
             }
             Step::Lost(count) => self.lost_messages = self.lost_messages.saturating_add(*count),
             Step::Installation(installation) => self.installation = *installation,
@@ -181,9 +184,15 @@ impl NodeLive {
     fn note_tick(&mut self) {
         let time_ms = self.open.latest_time_ms();
         self.last_seen_ms = Some(time_ms);
-        for (gpu, derived) in self.derived.iter_mut().enumerate().take(self.open.layout.gpus.len())
+        let (open, layout) = (&self.open, &self.open.layout);
+        for (derived, gpu) in self.derived.iter_mut().zip(layout.devices().take(layout.gpus.len()))
         {
-            derived.note(time_ms, &self.open.layout.readings(gpu, |cell| self.open.latest(cell)));
+            derived.note(time_ms, &open.latest(gpu));
+        }
+        let ports = layout.devices().filter(|cells| cells.device.port.is_some());
+        for (port, cells) in self.ports.iter_mut().zip(ports) {
+            let gap_ms = time_ms.saturating_sub(std::mem::replace(&mut port.last_ms, time_ms));
+            port.counters.note(time_ms, gap_ms, &open.latest(cells));
         }
     }
 
@@ -202,6 +211,20 @@ impl NodeLive {
         self.derived.truncate(MAX_DERIVED_GPUS);
     }
 
+    fn rearrange_ports(&mut self, layout: &Layout) {
+        let keys = layout.devices().filter_map(|cells| cells.device.port.as_deref().map(slot_key));
+        let kept = |port| {
+            let old = self.ports.iter().find(|old| old.port == port).cloned();
+            old.unwrap_or(PortCounters { port, ..PortCounters::default() })
+        };
+        self.ports = keys.map(kept).collect();
+    }
+
+    pub(crate) fn port_counters(&self, name: &str) -> Option<&Counters> {
+        let key = slot_key(name);
+        self.ports.iter().find(|port| port.port == key).map(|port| &port.counters)
+    }
+
     pub(crate) fn derived(&self, slot: &str) -> Option<&Derived> {
         self.derived.get(self.derived_index(slot)?)
     }
@@ -213,12 +236,27 @@ impl NodeLive {
 
     /// A slot's readings in the newest tick.
     pub(crate) fn latest(&self, slot: &str) -> Readings {
-        let Some(gpu) = self.derived_index(slot).filter(|&gpu| gpu < self.open.layout.gpus.len())
-        else {
-            return Readings::default();
-        };
-        let mut readings = self.open.layout.readings(gpu, |cell| self.open.latest(cell));
-        readings[Metric::Energy] = self.derived.get(gpu).and_then(Derived::recent_energy);
+        let Some(at) = self.derived_index(slot) else { return Readings::default() };
+        let Some(gpu) = self.open.layout.gpu(at) else { return Readings::default() };
+        let mut readings = self.open.latest(gpu);
+        readings[Metric::Energy] = self.derived.get(at).and_then(Derived::recent_energy);
         readings
+    }
+
+    /// The readings of each of a slot's MIG GPU instances in the newest tick, with the instance's id.
+    pub(crate) fn latest_of_mig(&self, gpu: &GpuFacts) -> Vec<(u32, Readings)> {
+        if gpu.mig_enabled != Some(true) {
+            return Vec::new();
+        }
+        let own = self.open.layout.devices().filter(|cells| cells.device.slot == gpu.slot);
+        own.filter_map(|cells| Some((cells.device.gpu_instance?, self.open.latest(cells))))
+            .collect()
+    }
+
+    /// A port's readings in the newest tick.
+    pub(crate) fn latest_of_port(&self, name: &str) -> Readings {
+        let mut devices = self.open.layout.devices();
+        let port = devices.find(|cells| cells.device.port.as_deref() == Some(name));
+        port.map(|cells| self.open.latest(cells)).unwrap_or_default()
     }
 }

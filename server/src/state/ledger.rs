@@ -7,15 +7,15 @@ use gpuinv_model::{
     names::{Labels, NodeNames},
     text::natural_order,
 };
-use gpuinv_proto::v1::{Cordon, Obstacle, OpenclProfile};
-use imbl::{OrdSet, Vector};
+use gpuinv_proto::v1::{Cordon, Obstacle, OpenclProfile, SiteRule};
+use imbl::{OrdMap, OrdSet, Vector};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     Map, Set,
     availability::{Availability, collect_obstacles},
     node::NodeState,
-    record::{Card, CordonRecord, FaultRecord, Lease, Record, Slot, Version},
+    record::{Card, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,6 +38,7 @@ pub(crate) struct Ledger {
     leases: Map<String, Arc<Lease>>,
     /// Sorted ids of the leases on each card that has any.
     leases_by_card: Map<u64, Vec<String>>,
+    site_rules: OrdMap<String, Arc<SiteRule>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -161,6 +162,15 @@ impl Ledger {
         self.leases_by_card.get(&card).map_or(&[], |ids| ids)
     }
 
+    pub(crate) fn site_rule(&self, name: &str) -> Option<&SiteRule> {
+        self.site_rules.get(name).map(|rule| &**rule)
+    }
+
+    /// By name.
+    pub(crate) fn site_rules(&self) -> impl ExactSizeIterator<Item = &SiteRule> {
+        self.site_rules.values().map(|rule| &**rule)
+    }
+
     pub(crate) fn faults(&self, owner: &FaultOwner) -> &[FaultRecord] {
         self.faults.get(owner).map_or(&[], |faults| faults)
     }
@@ -172,11 +182,12 @@ impl Ledger {
         let Some(record) = version.record else { return };
         match record {
             Record::Node(record) => self.change_node(&record.name, |node| {
-                (node.facts, node.changed_ms) = if kept {
-                    (clone_compact(&record.facts), record.changed_ms)
-                } else {
-                    Default::default()
-                };
+                let absent = Node::default();
+                let record = if kept { &record } else { &absent };
+                node.facts = clone_compact(&record.facts);
+                node.changed_ms = record.changed_ms;
+                node.booted_ms = record.booted_ms;
+                node.port_histories = record.ports[..].into();
                 node.joined = kept;
                 node.merge_labels();
             }),
@@ -237,6 +248,10 @@ impl Ledger {
             Record::CardLabels(record) => drop(self.card_labels.remove(&record.card)),
             Record::Rename(rename) if kept => drop(self.renames.insert(rename.old, rename.new)),
             Record::Rename(rename) => drop(self.renames.remove(&rename.old)),
+            Record::SiteRule(rule) if kept => {
+                drop(self.site_rules.insert(rule.name.clone(), rule.into()))
+            }
+            Record::SiteRule(rule) => drop(self.site_rules.remove(&rule.name)),
             Record::Busy(busy) => self.change_node(&busy.node, |node| {
                 node.busy = if kept { busy.places } else { Vec::new() }
             }),

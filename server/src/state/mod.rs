@@ -23,6 +23,8 @@ pub(crate) use ledger::Ledger;
 pub(crate) use moment::{Deadline, MAX_CLOCK_SPREAD, Moment};
 
 // The generated code in `stored` refers to `super::series`.
+pub(crate) use node::NodeState;
+
 use crate::series;
 
 /// A persistent map, so clones are cheap. Its hasher is seeded, and faster than the standard one.

@@ -2,13 +2,18 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use gpuinv_model::names;
-use gpuinv_proto::v1::{GpuState, Health, NodeFacts, Obstacle};
+use gpuinv_model::{names, topology::distance};
+use gpuinv_proto::v1::{
+    Attachment, ComputeMode, FabricState, GpuState, Health, NetworkPort, NodeFacts, Obstacle,
+};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     availability::{Availability, Make, collect_obstacles},
-    record::{Busy, BusyGpu, CordonRecord, Declaration, FindingRecord, Node, Record, Slot, Stale},
+    record::{
+        Busy, BusyGpu, CordonRecord, Declaration, FindingRecord, Node, PortHistory, Record, Slot,
+        Stale,
+    },
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -17,6 +22,10 @@ pub(crate) struct NodeState {
     pub joined: bool,
     pub facts: Arc<NodeFacts>,
     pub changed_ms: i64,
+    /// When the node first reported after its last reboot. 0 if no reboot has been seen.
+    pub booted_ms: i64,
+    /// One for each of the facts' ports.
+    pub port_histories: Arc<[PortHistory]>,
     pub stale: bool,
     /// The node is stale, but there is no event or finding for that yet.
     pub excused: bool,
@@ -41,6 +50,28 @@ impl NodeState {
         self.slots.iter().find(|slot| slot.card == card)
     }
 
+    pub(crate) fn ports(&self) -> impl Iterator<Item = (&NetworkPort, &PortHistory)> {
+        self.facts.ports.iter().zip(self.port_histories.iter())
+    }
+
+    /// The GPUs that are nearest to a device. Where distances are unknown, any may be.
+    pub(crate) fn nearest_gpus(&self, device: Option<&Attachment>) -> Vec<&Slot> {
+        let distance = |slot: &Slot| distance(slot.facts.attachment.as_ref()?, device?);
+        let slots = self.slots.iter().map(|slot| &**slot);
+        let min_distance = slots.clone().filter_map(distance).min();
+        slots.filter(|slot| distance(slot) == min_distance).collect()
+    }
+
+    /// Whether the GPU must join an NVLink fabric before CUDA can use it, and has not.
+    pub(crate) fn lacks_fabric(&self, slot: &Slot) -> bool {
+        slot.facts.fabric.as_ref().is_some_and(|fabric| match fabric.state() {
+            FabricState::InProgress | FabricState::Failed => true,
+            // A tray whose switches are elsewhere works alone until it is given a partition.
+            FabricState::NotStarted => !self.facts.nvswitches.is_empty(),
+            FabricState::Ready | FabricState::Unspecified => false,
+        })
+    }
+
     pub(crate) fn expected_gpus(&self) -> Option<u32> {
         self.declaration.as_ref()?.gpus
     }
@@ -60,6 +91,8 @@ impl NodeState {
             joined,
             facts: _,
             changed_ms: _,
+            booted_ms: _,
+            port_histories: _,
             stale,
             excused: _,
             declaration,
@@ -97,6 +130,8 @@ impl NodeState {
             (Obstacle::Split, slot.facts.mig_enabled == Some(true)),
             (Obstacle::Busy, self.busy.iter().any(|place| place.slot == slot.facts.slot)),
             (Obstacle::Paused, self.facts.paused),
+            (Obstacle::Fabric, self.lacks_fabric(slot)),
+            (Obstacle::Prohibited, slot.facts.compute_mode() == ComputeMode::Prohibited),
         ]);
         let vendor = xxh3_64(slot.facts.vendor().as_bytes());
         let model = xxh3_64_with_seed(slot.facts.model().as_bytes(), vendor);

@@ -5,7 +5,8 @@ use gpuinv_proto::v1::Muting;
 use super::Deadline;
 pub(crate) use super::stored::{
     Busy, BusyGpu, Card, CardLabels, CordonRecord, Declaration, FaultRecord, FindingRecord, Hold,
-    LastKnown, Lease, Node, Profile, Rename, Slot, Stale, Stay, Version, version::Record,
+    LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot, Stale, Stay, Version,
+    version::Record,
 };
 
 impl Record {
@@ -29,6 +30,7 @@ impl Record {
             Self::Busy(busy) => format!("busy/{}", busy.node),
             Self::CardLabels(labels) => format!("labels/{}", labels.card),
             Self::Rename(rename) => format!("rename/{}", rename.old),
+            Self::SiteRule(rule) => format!("rule/{}", rule.name),
         }
     }
 
@@ -65,7 +67,9 @@ impl FindingRecord {
     }
 
     pub(crate) fn affects(&self, slot: &Slot) -> bool {
-        self.affects_gpus || self.finding.card_id == Some(slot.card)
+        self.affects_gpus
+            || self.finding.card_id == Some(slot.card)
+            || self.affected_cards.contains(&slot.card)
     }
 
     /// What identifies the finding within its node: rule, card and detail.

@@ -2,11 +2,11 @@
 
 use gpuinv_model::{
     Obstacles,
-    fields::{GpuRow, NodeRow},
+    fields::{GpuRow, NodeRow, PortRow},
     names::merge_labels,
     time::SECOND,
 };
-use gpuinv_proto::v1::{self, Cordon, Finding, Health, Muting, Obstacle};
+use gpuinv_proto::v1::{self, Cordon, Finding, GpuState, Health, Muting, NetworkPort, Obstacle};
 
 use super::{
     Fleet, Ledger, MAX_CLOCK_SPREAD,
@@ -15,7 +15,7 @@ use super::{
     journal::NodeLive,
     ledger::FaultOwner,
     node::NodeState,
-    record::{FindingRecord, Slot},
+    record::{FindingRecord, PortHistory, Slot},
 };
 
 const MISSED_TICKS: i64 = 3;
@@ -99,6 +99,11 @@ impl<'a> NodeView<'a> {
         Some(self.last_seen_ms()? + self.stale_after_ms())
     }
 
+    /// Whether the GPU is there, and its driver does not answer or is not asked.
+    pub(crate) fn is_silent(&self, slot: &Slot) -> bool {
+        self.state.facts.paused || slot.facts.state() == GpuState::Unresponsive
+    }
+
     pub(crate) fn is_overdue(&self, now_ms: i64) -> bool {
         self.live.is_some()
             && self.last_seen_ms().is_none_or(|seen_ms| !self.is_recent(seen_ms, now_ms))
@@ -135,6 +140,7 @@ impl<'a> NodeView<'a> {
             stale: self.stale,
             last_seen_ms: self.last_seen_ms(),
             latest: current.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default(),
+            mig_latest: current.map(|live| live.latest_of_mig(&slot.facts)).unwrap_or_default(),
             processes: current
                 .and_then(|live| live.status.as_ref())
                 .map_or(&[], |status| &status.processes),
@@ -147,6 +153,19 @@ impl<'a> NodeView<'a> {
                 .and_then(|derived| derived.idle_since_ms),
             card_labels: self.ledger().card_labels(slot.card),
             ..GpuRow::new(self.name, &slot.facts)
+        }
+    }
+
+    pub(crate) fn port_row(&self, port: &'a NetworkPort, history: &PortHistory) -> PortRow<'a> {
+        let (name, current) = (port.name(), self.live.filter(|_| !self.stale));
+        let nearest = self.state.nearest_gpus(history.attachment.as_ref());
+        let health = self.state.worst_health(|record| record.finding.port() == name);
+        PortRow {
+            nearest_gpus: nearest.into_iter().map(|slot| &slot.facts).collect(),
+            best_rate_mbps: history.best_rate_mbps,
+            health: self.at_least_warning_if_stale(health),
+            latest: current.map(|live| live.latest_of_port(&name)).unwrap_or_default(),
+            ..PortRow::new(self.name, port)
         }
     }
 
@@ -207,9 +226,20 @@ impl<'a> NodeView<'a> {
             .map(|record| &record.cordon))
     }
 
+    /// The finding, with the names of its card.
+    pub(crate) fn identify(&self, finding: &Finding) -> Finding {
+        let Some(card) = finding.card_id.and_then(|card| self.ledger().card(card)) else {
+            return finding.clone();
+        };
+        let last_known = card.last_known.as_ref().map(|last_known| &last_known.facts);
+        let facts = self.state.slot_of(card.id).map(|slot| &slot.facts).or(last_known);
+        let model = facts.and_then(|facts| facts.model.clone());
+        Finding { model, serial: card.serial.clone(), uuid: card.uuid.clone(), ..finding.clone() }
+    }
+
     /// A finding as the API returns it.
     pub(crate) fn finding(&self, record: &FindingRecord) -> Finding {
-        let mut finding = record.finding.clone();
+        let mut finding = self.identify(&record.finding);
         if finding.muting() == Muting::Unspecified && self.cordon(finding.card_id).is_some() {
             finding.set_muting(Muting::Cordoned);
         }

@@ -16,13 +16,17 @@ const MIN_SWEEP_PAUSE: Duration = Duration::from_secs(5);
 const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(30);
 
 pub(super) async fn run(writer: &Writer, policy: &Arc<Policy>) {
+    let timers = Arc::<health::Timers>::default();
     let mut assessed_commits = 0;
     let mut next_sweep = Instant::now();
     loop {
         let commits = writer.statistics.commits_affecting_health.load(Relaxed);
         if commits != assessed_commits || Instant::now() >= next_sweep {
-            let policy = Arc::clone(policy);
-            if runner::run_once(writer, "health", move |draft| health::assess(draft, &policy)).await
+            let (policy, timers) = (Arc::clone(policy), Arc::clone(&timers));
+            if runner::run_once(writer, "health", move |draft| {
+                health::assess(draft, &policy, &timers)
+            })
+            .await
             {
                 let pause = SWEEP_PAUSE_PER_NODE * writer.fleet().ledger.nodes().len() as u32;
                 next_sweep = Instant::now() + pause.clamp(MIN_SWEEP_PAUSE, MAX_SWEEP_PAUSE);

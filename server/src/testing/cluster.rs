@@ -14,6 +14,7 @@ pub(crate) struct Cluster {
     pub fixture: Fixture,
     pub agents: Vec<Agent>,
     pub policy: Policy,
+    pub timers: health::Timers,
 }
 
 impl Cluster {
@@ -24,7 +25,12 @@ impl Cluster {
             Agent::new(&format!("n{node}"), Vec::from_iter(gpus))
         };
         let agents = (0..nodes).map(agent).collect();
-        Self { fixture: Fixture::new(), agents, policy: Policy::default() }
+        Self {
+            fixture: Fixture::new(),
+            agents,
+            policy: Policy::default(),
+            timers: Default::default(),
+        }
     }
 
     pub(crate) fn joined(nodes: usize, gpus: u8) -> Self {
@@ -36,14 +42,14 @@ impl Cluster {
 
     /// Gives the node and rule of each finding that counts afterwards.
     pub(crate) fn tick(&mut self) -> Vec<String> {
-        let Self { fixture, agents, policy } = self;
+        let Self { fixture, agents, policy, timers } = self;
         fixture.now_ms += INTERVAL;
         for agent in agents {
             let batch = agent.batch([fixture.now_ms]);
             assert_eq!(fixture.deliver(&agent.name, batch), [""; 0]);
         }
         fixture.wait(0);
-        fixture.change(|draft| health::assess(draft, policy));
+        fixture.change(|draft| health::assess(draft, policy, timers));
         self.findings().iter().map(|finding| format!("{} {}", finding.node, finding.rule)).collect()
     }
 
@@ -59,6 +65,18 @@ impl Cluster {
     pub(crate) fn findings(&self) -> Vec<&Finding> {
         let records = self.fixture.fleet.ledger.nodes().flat_map(|(_, node)| &node.findings);
         records.filter(|record| record.counts()).map(|record| &record.finding).collect()
+    }
+
+    /// The obstacles of each of a node's GPUs, by name.
+    pub(crate) fn obstacles(&self, node: usize) -> Vec<String> {
+        let node = self.fixture.fleet.view(&self.agents[node].name, self.fixture.now_ms).unwrap();
+        let names =
+            |slot| Vec::from_iter(node.obstacles(slot).iter().map(|it| it.name())).join(" ");
+        node.slots().map(names).collect()
+    }
+
+    pub(crate) fn reboot(&mut self, node: usize) {
+        self.agents[node].node.boot_id = Some(self.fixture.now_ms.to_string());
     }
 
     pub(crate) fn log_xid(&mut self, node: usize, bus: u8, code: u32) {

@@ -1,16 +1,19 @@
 //! Fake agents and a fleet without a store, for tests.
 
 mod cluster;
+mod store;
 
-use std::ops::Range;
+use std::{collections::HashMap, ops::Range};
 
 pub(crate) use cluster::Cluster;
 use gpuinv_model::{
-    DeviceClass, Metric, Readings, tick,
+    DeviceClass, Metric, Readings,
+    tick::{self, Device},
     time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::*;
 use prost::Message;
+pub(crate) use store::{Place, open_store};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -59,6 +62,33 @@ pub(crate) fn gpu(bus: u8, card: &str) -> GpuFacts {
     }
 }
 
+/// Turns MIG on, with one device in each of these GPU instances.
+pub(crate) fn split(gpu: &mut GpuFacts, instances: &[u32]) {
+    let device = |&id: &u32| Partition {
+        index: id,
+        uuid: Some(format!("MIG-{}-{id}", gpu.uuid())),
+        profile: Some("3g.40gb".into()),
+        gpu_instance: Some(id),
+        memory_bytes: Some(40 << 30),
+        ..Partition::default()
+    };
+    gpu.partitions = instances.iter().map(device).collect();
+    gpu.mig_enabled = Some(true);
+}
+
+/// The active port `mlx5_N/1`, whose card is on bus 100 + N.
+pub(crate) fn port(number: u8) -> NetworkPort {
+    NetworkPort {
+        device: format!("mlx5_{number}"),
+        port: 1,
+        pci: address(100 + number),
+        state: PortState::Active.into(),
+        rate_mbps: Some(400_000),
+        link_layer: Some("InfiniBand".into()),
+        ..NetworkPort::default()
+    }
+}
+
 /// A fake agent. Its next message reports any change to its fields.
 pub(crate) struct Agent {
     pub name: String,
@@ -69,6 +99,8 @@ pub(crate) struct Agent {
     pub faults: Vec<Fault>,
     /// The readings of every GPU.
     pub readings: Readings,
+    /// Readings that go before those, by a GPU's address, `ADDRESS/INSTANCE`, or a port's name.
+    own_readings: HashMap<String, Readings>,
     sequence: u64,
     told: Option<u64>,
 }
@@ -87,26 +119,37 @@ impl Agent {
             status: NodeStatus::default(),
             faults: Vec::new(),
             readings: [(Metric::Temp, 40)].into_iter().collect(),
+            own_readings: HashMap::new(),
             sequence: 0,
             told: None,
         }
     }
 
+    pub(crate) fn set(&mut self, device: &str, metric: Metric, value: i64) {
+        self.own_readings.entry(device.to_owned()).or_default()[metric] = Some(value);
+    }
+
     pub(crate) fn message(&mut self, time_ms: i64) -> AgentMessage {
-        let slots: String = self.gpus.iter().map(|gpu| gpu.slot.as_str()).collect();
         let mut inventory = Inventory {
             node: Some(self.node.clone()),
             gpus: self.gpus.clone(),
-            metrics: DeviceClass::Gpu.metrics().map(Metric::id).collect(),
-            layout: xxh3_64(slots.as_bytes()) as u32,
             ..Inventory::default()
         };
+        tick::declare_metrics(&mut inventory);
+        inventory.layout =
+            xxh3_64(String::from_iter(tick::devices(&inventory).map(device_name)).as_bytes())
+                as u32;
+        let read = |device: Device| {
+            let own = self.own_readings.get(&device_name(device)).copied().unwrap_or_default();
+            if device.class() == DeviceClass::Gpu { own.or(&self.readings) } else { own }
+        };
+        let tick = Some(tick::pack(&inventory, read));
         inventory.hash = xxh3_64(&inventory.encode_to_vec());
         self.sequence += 1;
         AgentMessage {
             sequence: self.sequence,
             time_ms,
-            tick: Some(tick::pack(inventory.layout, &vec![self.readings; self.gpus.len()])),
+            tick,
             status: Some(self.status.clone()),
             faults: std::mem::take(&mut self.faults),
             inventory: Some(inventory).filter(|new| self.told.replace(new.hash) != Some(new.hash)),
@@ -129,6 +172,14 @@ impl Agent {
             last_time_ms: time_ms,
             ..Fault::default()
         });
+    }
+}
+
+fn device_name(device: Device) -> String {
+    match device {
+        Device::Gpu(gpu) => gpu.slot.clone(),
+        Device::Mig(gpu, instance) => format!("{}/{instance}", gpu.slot),
+        Device::Port(port) => port.name(),
     }
 }
 
@@ -215,7 +266,7 @@ impl Fixture {
 
     /// Assesses the fleet, and gives the place and rule of each finding that counts.
     pub(crate) fn findings(&mut self) -> Vec<String> {
-        self.change(|draft| health::assess(draft, &Policy::default()));
+        self.change(|draft| health::assess(draft, &Policy::default(), &Default::default()));
         let records = self.fleet.ledger.nodes().flat_map(|(_, node)| &node.findings);
         records
             .filter(|record| record.counts())

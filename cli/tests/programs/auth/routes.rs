@@ -18,9 +18,11 @@ const ANY_TOKEN: &str = "join node reader scheduler admin";
 const READERS: &str = "reader scheduler admin";
 
 const CALLS: &[(&str, &str)] = &[
+    ("gpuinv.v1.AdminService/AddRule", "admin"),
     ("gpuinv.v1.AdminService/Cordon", "admin"),
     ("gpuinv.v1.AdminService/Expect", "admin"),
     ("gpuinv.v1.AdminService/Label", "admin"),
+    ("gpuinv.v1.AdminService/RemoveRule", "admin"),
     ("gpuinv.v1.AdminService/Rename", "admin"),
     ("gpuinv.v1.AdminService/Resolve", "admin"),
     ("gpuinv.v1.AdminService/Retire", "admin"),
@@ -32,6 +34,7 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.FleetService/ListFindings", READERS),
     ("gpuinv.v1.FleetService/ListGpus", READERS),
     ("gpuinv.v1.FleetService/ListNodes", READERS),
+    ("gpuinv.v1.FleetService/ListRules", READERS),
     ("gpuinv.v1.FleetService/Query", READERS),
     ("gpuinv.v1.HistoryService/Diff", READERS),
     ("gpuinv.v1.HistoryService/ListCards", READERS),

@@ -52,6 +52,7 @@ forward! {
         list_gpus(ListGpusRequest) -> ListGpusStream<ListGpusResponse>;
         query(QueryRequest) -> QueryStream<QueryResponse>;
         list_findings(ListFindingsRequest) -> ListFindingsStream<ListFindingsResponse>;
+        list_rules(ListRulesRequest) -> ListRulesStream<ListRulesResponse>;
     }
 }
 
@@ -95,6 +96,8 @@ forward! {
         resolve(ResolveRequest) -> ResolveResponse;
         cordon(CordonRequest) -> CordonResponse;
         uncordon(UncordonRequest) -> UncordonResponse;
+        add_rule(AddRuleRequest) -> AddRuleResponse;
+        remove_rule(RemoveRuleRequest) -> RemoveRuleResponse;
     }
     streaming {}
 }

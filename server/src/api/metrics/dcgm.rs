@@ -22,10 +22,10 @@ const MAX_XID_MESSAGE: usize = 120;
 pub(super) enum Set {
     /// For a site that runs dcgm-exporter too
     None,
-    /// Those that dcgm-exporter has by default
+    /// Those that dcgm-exporter has by default, and SM activity
     #[default]
     Default,
-    /// Also ECC errors, PCIe link, throttling, fan and limits
+    /// Also occupancy, NVLink traffic, ECC errors, PCIe link, throttling, fan and limits
     All,
 }
 
@@ -40,9 +40,14 @@ pub(super) enum HostLabel {
     Lower,
 }
 
+/// A GPU, or a MIG GPU instance.
+#[derive(Default)]
 struct Gpu {
     labels: Labels,
     readings: Readings,
+    /// Its memory, without the driver's reserve.
+    usable_bytes: Option<i64>,
+    instances: Vec<Gpu>,
     /// `None` unless the driver answers, because the stored facts may then be only the last known ones.
     current: Option<Arc<Slot>>,
     /// The GPU's labels plus two for its last Xid, and that Xid's code.
@@ -62,10 +67,25 @@ const ROWS: &[Row] = &[
     (Set::Default, "DCGM_FI_DEV_GPU_UTIL", Gauge, "Percent of time in which a kernel ran", |gpu| gpu.sample(Metric::Util)),
     (Set::Default, "DCGM_FI_DEV_MEM_COPY_UTIL", Gauge, "Percent of time in which memory was read or written", |gpu| gpu.sample(Metric::MemoryUtil)),
     (Set::Default, "DCGM_FI_DEV_FB_USED", Gauge, "Memory in use, in MiB", |gpu| gpu.readings[Metric::MemoryUsed].map(mebibytes)),
-    (Set::Default, "DCGM_FI_DEV_FB_FREE", Gauge, "Memory not in use, with the driver's reserve, in MiB", |gpu| Some(mebibytes(gpu.memory()?.saturating_sub(gpu.readings[Metric::MemoryUsed]?)))),
+    (Set::Default, "DCGM_FI_DEV_FB_FREE", Gauge, "Memory that a program could still have, in MiB", |gpu| Some(mebibytes(gpu.usable_bytes?.saturating_sub(gpu.readings[Metric::MemoryUsed]?)))),
+    (Set::Default, "DCGM_FI_DEV_FB_RESERVED", Gauge, "Memory that the driver keeps for itself, in MiB", |gpu| Some(mebibytes(gpu.facts()?.reserved_memory_bytes?.try_into().ok()?))),
+    (Set::Default, "DCGM_FI_DEV_ENC_UTIL", Gauge, "Use of the video encoders, in percent", |gpu| gpu.sample(Metric::EncoderUtil)),
+    (Set::Default, "DCGM_FI_DEV_DEC_UTIL", Gauge, "Use of the video decoders, in percent", |gpu| gpu.sample(Metric::DecoderUtil)),
+    (Set::Default, "DCGM_FI_DEV_PCIE_REPLAY_COUNTER", Counter, "PCIe packets that had to be sent again", |gpu| gpu.sample(Metric::PcieReplays)),
+    (Set::Default, "DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL", Gauge, "Data sent and received over all NVLinks, in MiB a second", |gpu| Some(gpu.sample(Metric::NvlinkTx)? + gpu.sample(Metric::NvlinkRx)?)),
+    (Set::Default, "DCGM_FI_DEV_VGPU_LICENSE_STATUS", Gauge, "Whether it is a virtual GPU that has a licence", |gpu| gpu.facts().filter(|facts| facts.vendor() == "nvidia").map(|facts| facts.licensed().into())),
+    (Set::Default, "DCGM_FI_PROF_GR_ENGINE_ACTIVE", Gauge, "Share of time in which a kernel ran, from 0 to 1", |gpu| gpu.ratio(Metric::EngineActive)),
+    (Set::Default, "DCGM_FI_PROF_SM_ACTIVE", Gauge, "Share of the compute units that had work, from 0 to 1", |gpu| gpu.ratio(Metric::SmActive)),
+    (Set::Default, "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", Gauge, "Share of time in which the tensor cores worked, from 0 to 1", |gpu| gpu.ratio(Metric::TensorActive)),
+    (Set::Default, "DCGM_FI_PROF_DRAM_ACTIVE", Gauge, "Share of the memory's bandwidth that was used, from 0 to 1", |gpu| gpu.ratio(Metric::MemoryActive)),
+    (Set::Default, "DCGM_FI_PROF_PCIE_TX_BYTES", Gauge, "Data sent over PCIe, in bytes a second", |gpu| gpu.bytes_a_second(Metric::PcieTx)),
+    (Set::Default, "DCGM_FI_PROF_PCIE_RX_BYTES", Gauge, "Data received over PCIe, in bytes a second", |gpu| gpu.bytes_a_second(Metric::PcieRx)),
     (Set::Default, "DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped after correctable errors", |gpu| gpu.repair()?.remapped_correctable.map(f64::from)),
     (Set::Default, "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS", Counter, "Rows remapped after uncorrectable errors", |gpu| gpu.repair()?.remapped_uncorrectable.map(f64::from)),
     (Set::Default, "DCGM_FI_DEV_ROW_REMAP_FAILURE", Gauge, "Whether a remap has failed", |gpu| gpu.repair()?.remap_failed.map(f64::from)),
+    (Set::All, "DCGM_FI_PROF_SM_OCCUPANCY", Gauge, "Share of the compute units' room for warps that was filled, from 0 to 1", |gpu| gpu.ratio(Metric::SmOccupancy)),
+    (Set::All, "DCGM_FI_PROF_NVLINK_TX_BYTES", Gauge, "Data sent over all NVLinks, in bytes a second", |gpu| gpu.bytes_a_second(Metric::NvlinkTx)),
+    (Set::All, "DCGM_FI_PROF_NVLINK_RX_BYTES", Gauge, "Data received over all NVLinks, in bytes a second", |gpu| gpu.bytes_a_second(Metric::NvlinkRx)),
     (Set::All, "DCGM_FI_DEV_ROW_REMAP_PENDING", Gauge, "Whether a remap waits for a reset", |gpu| gpu.repair()?.remap_pending.map(f64::from)),
     (Set::All, "DCGM_FI_DEV_ECC_SBE_VOL_TOTAL", Counter, "Corrected memory errors since the driver loaded", |gpu| gpu.sample(Metric::EccCorrected)),
     (Set::All, "DCGM_FI_DEV_ECC_DBE_VOL_TOTAL", Counter, "Uncorrected memory errors since the driver loaded", |gpu| gpu.sample(Metric::EccUncorrected)),
@@ -96,7 +116,7 @@ pub(super) fn parts(fleet: &Fleet, set: Set, host_label: HostLabel, now_ms: i64)
         let gpus = Arc::clone(&gpus);
         Box::new(move || {
             let mut page = Page::default();
-            let samples = gpus.iter().filter_map(|gpu| Some((&gpu.labels, value(gpu)?)));
+            let samples = gpus.iter().flat_map(|gpu| gpu.series(value));
             page.family(name, kind, help, samples);
             page.0
         })
@@ -124,11 +144,51 @@ impl Gpu {
         });
         let is_current = if facts.vendor() == "nvidia" { nvml_answers } else { answers };
         let readings = node.live.map(|live| live.latest(&facts.slot)).unwrap_or_default();
-        Self { labels, readings, current: is_current.then(|| Arc::clone(slot)), xid }
+        let total = facts.memory_bytes.filter(|_| is_current);
+        let usable_bytes = total
+            .and_then(|total| total.saturating_sub(facts.reserved_memory_bytes()).try_into().ok());
+        let instance = |(id, readings): (u32, Readings)| {
+            let device = facts.partitions.iter().find(|device| device.gpu_instance == Some(id))?;
+            // A compute instance's profile begins with its own share, as in 1c.3g.40gb.
+            let profile =
+                device.profile().split_once("c.").map_or(device.profile(), |(_, rest)| rest);
+            Some(Self {
+                labels: labels
+                    .clone()
+                    .and("GPU_I_PROFILE", profile)
+                    .and("GPU_I_ID", &id.to_string()),
+                readings,
+                usable_bytes: device.memory_bytes.and_then(|bytes| bytes.try_into().ok()),
+                ..Self::default()
+            })
+        };
+        let instances = node
+            .live
+            .iter()
+            .flat_map(|live| live.latest_of_mig(facts))
+            .filter_map(instance)
+            .collect();
+        let current = is_current.then(|| Arc::clone(slot));
+        Self { labels, readings, usable_bytes, instances, current, xid }
+    }
+
+    /// A metric's value for each MIG GPU instance, or else for the GPU, so that no sum counts it twice.
+    fn series(&self, value: fn(&Self) -> Option<f64>) -> impl Iterator<Item = (&Labels, f64)> {
+        let is_split = self.instances.iter().any(|instance| value(instance).is_some());
+        let devices = if is_split { &self.instances } else { std::slice::from_ref(self) };
+        devices.iter().filter_map(move |device| Some((&device.labels, value(device)?)))
+    }
+
+    fn ratio(&self, percent: Metric) -> Option<f64> {
+        Some((self.sample(percent)? * 10.0).round() / 1000.0)
+    }
+
+    fn bytes_a_second(&self, metric: Metric) -> Option<f64> {
+        Some(self.sample(metric)? * MIB as f64)
     }
 
     fn sample(&self, metric: Metric) -> Option<f64> {
-        self.readings[metric].map(|stored| metric.to_unit(stored))
+        self.readings.in_unit(metric)
     }
 
     fn facts(&self) -> Option<&GpuFacts> {

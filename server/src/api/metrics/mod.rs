@@ -3,6 +3,7 @@
 mod dcgm;
 mod exposition;
 mod own;
+mod signals;
 mod standing;
 #[cfg(test)]
 mod tests;
@@ -67,6 +68,7 @@ fn parts(
     now_ms: i64,
 ) -> Vec<Part> {
     let mut parts = dcgm::parts(&fleet, options.dcgm_metrics, options.dcgm_host_label, now_ms);
+    parts.extend(signals::parts(&fleet, now_ms));
     parts.insert(0, Box::new(move || standing::page(&fleet, &own_findings, now_ms)));
     parts
 }

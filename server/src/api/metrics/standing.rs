@@ -114,7 +114,10 @@ fn write_findings(page: &mut Page, nodes: &[Node], own: &[Finding]) {
         let open = view.state.findings.iter().filter(|record| record.counts());
         let findings = open.map(|record| view.finding(record));
         for finding in findings.filter(|finding| finding.muting() == Muting::Unspecified) {
-            count(labels.clone().and("pci", finding.pci()), &finding);
+            let place = labels.clone().and("pci", finding.pci());
+            let names = [("serial", &finding.serial), ("port", &finding.port)];
+            let known = names.into_iter().filter_map(|(name, value)| Some((name, value.as_ref()?)));
+            count(known.fold(place, |labels, (name, value)| labels.and(name, value)), &finding);
         }
     }
     write_counts(page, "gpuinv_finding", "An open finding that is not muted", &each);

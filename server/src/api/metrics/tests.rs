@@ -2,7 +2,7 @@ use gpuinv_model::{Metric, time::MINUTE};
 use gpuinv_proto::v1::{Health, MemoryRepair};
 
 use super::*;
-use crate::testing::{Agent, Fixture, gpu};
+use crate::testing::{Agent, Fixture, gpu, port, split};
 
 fn page(fixture: &Fixture, options: &MetricsOptions) -> String {
     let parts = parts(Arc::new(fixture.fleet.clone()), Vec::new(), options, fixture.now_ms);
@@ -97,4 +97,46 @@ fn text_cannot_leave_its_label() {
     let labels = exposition::Labels::new([("model", "a\\\"} 1\nup\u{1b}")]);
     page.family("m", exposition::Kind::Gauge, "help", [(&labels, 1.0)]);
     assert_eq!(page.0.lines().last(), Some("m{model=\"a\\\\\\\"} 1\\nup\u{fffd}\"} 1"));
+}
+
+#[test]
+fn activity_is_a_ratio_and_each_mig_instance_stands_for_its_share_of_the_gpu() {
+    let (mut fixture, mut agent) = heard();
+    agent.readings[Metric::SmActive] = Some(9);
+    agent.readings[Metric::PcieTx] = Some(2);
+    agent.gpus[1].reserved_memory_bytes = Some(480 << 20);
+    split(&mut agent.gpus[0], &[1, 2]);
+    for (instance, gibibytes) in [("0000:3b:00.0/1", 0), ("0000:3b:00.0/2", 1)] {
+        agent.set(instance, Metric::SmActive, 550 * gibibytes);
+        agent.set(instance, Metric::MemoryUsed, gibibytes << 30);
+    }
+    fixture.hear(&mut agent);
+    assert_eq!(values(&fixture, "DCGM_FI_PROF_SM_ACTIVE"), [0.0, 0.55, 0.009]);
+    assert_eq!(values(&fixture, "DCGM_FI_PROF_PCIE_TX_BYTES"), [2_097_152.0; 2]);
+    assert_eq!(
+        values(&fixture, "DCGM_FI_DEV_FB_FREE"),
+        [40_960.0, 39_936.0, 79.0 * 1024.0 - 480.0]
+    );
+    assert!(
+        page(&fixture, &MetricsOptions::default())
+            .contains(r#",GPU_I_PROFILE="3g.40gb",GPU_I_ID="2"} 0.55"#)
+    );
+}
+
+#[test]
+fn error_counters_and_ports_have_names_of_their_own() {
+    let (mut fixture, mut agent) = heard();
+    agent.node.ports = vec![port(3)];
+    agent.set("mlx5_3/1", Metric::Flaps, 2);
+    agent.set("0000:5e:00.0", Metric::AerFatal, 1);
+    fixture.hear(&mut agent);
+    let page = page(&fixture, &MetricsOptions::default());
+    for line in [
+        r#"gpuinv_gpu_aer_fatal_total{node="n1",pci="0000:5e:00.0"} 1"#,
+        r#"gpuinv_port_active{node="n1",device="mlx5_3",port="1"} 1"#,
+        r#"gpuinv_port_rate_bits_per_second{node="n1",device="mlx5_3",port="1"} 400000000000"#,
+        r#"gpuinv_port_flaps_total{node="n1",device="mlx5_3",port="1"} 2"#,
+    ] {
+        assert!(page.lines().any(|other| other == line), "{line}");
+    }
 }

@@ -2,20 +2,21 @@
 
 use gpuinv_model::{
     docs::{keep_current, table},
-    ranges,
+    ranges, time,
 };
 use gpuinv_proto::v1::{Fault, Health};
 
 use crate::{
     health::rules::RULES,
     policy::{Policy, XidClass},
+    state::derived::counters::LIMITS,
 };
 
 #[test]
 fn the_manual_has_the_rules() {
     let rows = RULES.iter().map(|rule| {
         let severity = match rule.severity {
-            Health::Unspecified => "by [class](#xids)".to_owned(),
+            Health::Unspecified => "either".to_owned(),
             severity => severity.name(),
         };
         let clearable = if rule.flags.clearable { "yes" } else { "" };
@@ -43,4 +44,18 @@ fn the_manual_has_the_classes_of_xids() {
     ];
     let rows = rows.map(|row| row.map(str::to_owned));
     keep_current("health.md", "xids", &table(["Class", "Finding", "Codes"], rows));
+}
+
+#[test]
+fn the_manual_has_the_limits_of_counters() {
+    let rows = LIMITS.iter().map(|limit| {
+        let rise = match limit.rise {
+            1 => "any".to_owned(),
+            rise => format!("{rise} in {}", time::rounded(limit.window_ms)),
+        };
+        let lasts =
+            limit.lasts_ms().map_or("until the counter starts again".to_owned(), time::rounded);
+        [format!("`{}`", limit.metric.name()), rise, lasts]
+    });
+    keep_current("health.md", "counters", &table(["Counter", "Rise", "The finding lasts"], rows));
 }

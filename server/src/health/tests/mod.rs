@@ -1,7 +1,14 @@
+mod counters;
+mod fabric;
 mod false_alarms;
 mod lifecycle;
 mod manual;
+mod outliers;
+mod ports;
+mod repeated;
 mod rules;
+mod silence;
+mod site_rules;
 mod xids;
 
 use gpuinv_model::Metric;

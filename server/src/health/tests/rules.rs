@@ -15,6 +15,12 @@ fn make_healthy(agent: &mut Agent) {
     agent.gpus[0].vbios = Some("96.00.99".into());
     (agent.node.sources, agent.status) = Default::default();
     agent.readings[Metric::Throttle] = Some(0);
+    agent.gpus[0].recovery_action = Some("none".into());
+    agent.gpus[0].licensed = Some(true);
+    // Some repairs, far from the limits.
+    repair(agent).remapped_uncorrectable = Some(8);
+    repair(agent).retired_pages = Some(12);
+    agent.readings[Metric::FailingSensors] = Some(0);
     agent.readings[Metric::EccUncorrected] = Some(0);
     set_link(agent, 90, 4, 16);
     set_nvlinks(agent, 12);
@@ -35,10 +41,10 @@ fn fail_opencl(agent: &mut Agent) {
     agent.node.sources = vec![SourceReport { source, status, reason: Some("it hung".into()) }];
 }
 
-type WriteFailure = (&'static str, Health, &'static str, fn(&mut Agent));
+type Case = (&'static str, Health, &'static str, fn(&mut Agent));
 
 /// The rule, its severity, some words of its evidence, and its cause.
-const TROUBLES: &[WriteFailure] = {
+const CASES: &[Case] = {
     use Health::{Critical, Warning};
     &[
         ("gpu_missing", Critical, "H100 (S-n0) was here", |agent| agent.gpus.clear()),
@@ -66,6 +72,18 @@ const TROUBLES: &[WriteFailure] = {
         ("remap_pending", Warning, "row remap", |agent| repair(agent).remap_pending = Some(true)),
         ("remap_pending", Warning, "page", |agent| repair(agent).retirement_pending = Some(true)),
         ("remap_failed", Critical, "S-n0", |agent| repair(agent).remap_failed = Some(true)),
+        ("spare_memory_low", Warning, "1 bank", |agent| repair(agent).exhausted_banks = Some(1)),
+        ("spare_memory_low", Warning, "500 rows", |agent| {
+            repair(agent).remapped_uncorrectable = Some(500)
+        }),
+        ("spare_memory_low", Warning, "60 pages", |agent| repair(agent).retired_pages = Some(60)),
+        ("sram_worn", Critical, "threshold", |agent| {
+            repair(agent).sram_threshold_exceeded = Some(true)
+        }),
+        ("unlicensed", Warning, "the driver", |agent| agent.gpus[0].licensed = Some(false)),
+        ("sensors_failing", Warning, "errors for: power", |agent| {
+            agent.readings[Metric::FailingSensors] = Some(Metric::Power.sensor_bit())
+        }),
         ("recovery_needed", Critical, "recovery action", |agent| {
             agent.gpus[0].recovery_action = Some("gpu_reset".into())
         }),
@@ -79,8 +97,8 @@ const TROUBLES: &[WriteFailure] = {
 };
 
 #[test]
-fn each_trouble_opens_one_finding_that_closes_when_it_is_mended() {
-    for &(rule, severity, evidence, cause) in TROUBLES {
+fn each_fault_opens_one_finding_that_closes_when_it_is_mended() {
+    for &(rule, severity, evidence, cause) in CASES {
         let mut cluster = healthy_cluster();
         assert_eq!(cluster.settle(), NOTHING);
         let before_ms = cluster.fixture.now_ms;
@@ -171,7 +189,44 @@ fn one_card_in_two_living_nodes_is_a_finding_on_both() {
 
 #[test]
 fn a_misspelt_rule_gets_a_suggestion_or_the_list() {
-    let complaint = |name: &str| check_names(&[name.to_owned()]).unwrap_err();
+    let complaint = |name: &str| check_names(&Default::default(), &[name.to_owned()]).unwrap_err();
     assert!(complaint("gpu_mising").ends_with("did you mean 'gpu_missing'?"));
     assert!(complaint("weather").contains("thermal_slowdown, hardware_slowdown"));
+}
+
+#[test]
+fn a_licence_may_take_a_moment_after_a_boot_and_must_not_take_long() {
+    let mut cluster = Cluster::joined(1, 1);
+    cluster.reboot(0);
+    cluster.agents[0].gpus[0].licensed = Some(false);
+    assert_eq!(cluster.run(MINUTE), NOTHING);
+    assert_eq!(cluster.settle(), ["n0 unlicensed"]);
+    assert_eq!(cluster.obstacles(0), [""]);
+    cluster.run(20 * MINUTE);
+    assert_eq!(cluster.obstacles(0), ["unhealthy"]);
+}
+
+#[test]
+fn a_kernel_drivers_sensor_fails_only_if_it_has_worked() {
+    let mut cluster = Cluster::new(1, 1);
+    let (util, temp) = (Metric::Util.sensor_bit(), Metric::Temp.sensor_bit());
+    cluster.agents[0].gpus[0].vendor = Some("amd".into());
+    cluster.agents[0].readings[Metric::FailingSensors] = Some(util);
+    assert_eq!(cluster.settle(), NOTHING);
+    cluster.agents[0].readings = [(Metric::FailingSensors, util | temp)].into_iter().collect();
+    assert_eq!(cluster.tick(), NOTHING);
+    assert_eq!(cluster.settle(), ["n0 sensors_failing"]);
+    assert_eq!(cluster.findings()[0].evidence, "the driver gives errors for: temp");
+    assert_eq!(cluster.obstacles(0), ["unhealthy"]);
+}
+
+#[test]
+fn a_finding_and_its_event_name_the_card() {
+    let mut cluster = Cluster::joined(1, 1);
+    cluster.log_xid(0, 0, 79);
+    cluster.tick();
+    let node = cluster.fixture.fleet.view("n0", cluster.fixture.now_ms).unwrap();
+    let listed = node.finding(&node.state.findings[0]);
+    assert_eq!(listed.device().unwrap(), "n0/0000:00:00.0, H100, serial S-0.0");
+    assert_eq!(cluster.fixture.events.last().unwrap().finding, Some(listed));
 }

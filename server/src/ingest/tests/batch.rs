@@ -193,3 +193,13 @@ fn two_copies_of_one_installation_cannot_take_turns() {
         Err(RequestError::NameTaken(_))
     ));
 }
+
+#[test]
+fn a_value_that_no_sensor_gives_is_not_stored() {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+    let readings = [(Metric::Util, u32::MAX.into()), (Metric::Temp, 511), (Metric::Power, 70_000)];
+    agent.readings = readings.into_iter().collect();
+    fixture.hear(&mut agent);
+    let stored = fixture.fleet.live.node("n").unwrap().open.samples().series.concat();
+    assert_eq!(Vec::from_iter(stored.into_iter().flatten()), [70_000]);
+}

@@ -201,3 +201,32 @@ fn a_replayed_card_is_not_taken_for_the_real_one() {
     fixture.hear(&mut replay);
     assert_eq!((card(&fixture, "real", 1), card(&fixture, "replay", 1)), (1, 2));
 }
+
+#[test]
+fn a_new_card_at_a_new_address_replaces_the_one_that_is_gone() {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+    fixture.hear(&mut agent);
+    fixture.drain_events();
+    for (bus, card) in [(2, "b"), (3, "c")] {
+        agent.gpus = vec![gpu(bus, card)];
+        fixture.hear(&mut agent);
+        assert_eq!(fixture.drain_events(), ["gpu_replaced"]);
+        assert_eq!(fixture.fleet.ledger.node("n").unwrap().slots.len(), 1);
+        assert_eq!(fixture.findings(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_lower_count_stays_missing_and_a_card_of_another_kind_does_not_make_up_for_it() {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a"), gpu(2, "b")]));
+    fixture.hear(&mut agent);
+    agent.gpus = vec![gpu(3, "c")];
+    fixture.hear(&mut agent);
+    assert_eq!(fixture.findings(), ["n gpu_missing"]);
+    agent.gpus.push(GpuFacts { pci_id: Some("10de:1fb1".into()), ..gpu(4, "display") });
+    fixture.hear(&mut agent);
+    assert_eq!(fixture.findings(), ["n gpu_missing"]);
+    agent.gpus.push(gpu(5, "d"));
+    fixture.hear(&mut agent);
+    assert_eq!(fixture.findings(), [""; 0]);
+}

@@ -8,12 +8,12 @@ mod quantity;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
+use std::{cmp::Ordering, ops::Range};
 
 use gpuinv_model::Value;
 use predicate::Predicate;
 
-use super::{Catalogue, Field, Row};
+use super::{Catalogue, Field, Row, sort::order};
 
 const MAX_BYTES: usize = 8 << 10;
 /// How many bytes of the filter an error shows on each side of the mistake.
@@ -26,6 +26,8 @@ enum Expression {
     Any(Vec<Expression>),
     Not(Box<Expression>),
     Predicate(Field, Predicate),
+    /// The first field's value is on this side of the second's, or equal to it.
+    Comparison(Box<[Field; 2]>, Ordering),
 }
 
 /// What is wrong, and at which bytes.
@@ -57,12 +59,17 @@ impl Filter {
         self.uses_field(Field::needs_samples)
     }
 
-    pub(super) fn uses_field(&self, sought: fn(&Field) -> bool) -> bool {
+    pub(crate) fn uses_field(&self, sought: fn(&Field) -> bool) -> bool {
         self.0.as_ref().is_some_and(|expression| expression.uses_field(sought))
     }
 
     pub(crate) fn matches(&self, row: Row) -> bool {
-        self.0.as_ref().is_none_or(|expression| expression.evaluate(row) == Some(true))
+        self.evaluate(row) == Some(true)
+    }
+
+    /// `None` if that depends on a value that is unknown.
+    pub(crate) fn evaluate(&self, row: Row) -> Option<bool> {
+        self.0.as_ref().map_or(Some(true), |expression| expression.evaluate(row))
     }
 
     /// Whether the filter could match. A field for which `value` returns `None` may have any value.
@@ -91,6 +98,9 @@ impl Expression {
             Self::Any(parts) => unless_one_is(true, parts),
             Self::Not(inner) => inner.evaluate(row).map(|holds| !holds),
             Self::Predicate(field, predicate) => predicate.passes(&field.column, &field.value(row)),
+            Self::Comparison(fields, side) => {
+                compare(&fields[0], fields.each_ref().map(|field| field.value(row)), *side)
+            }
         }
     }
 
@@ -105,6 +115,8 @@ impl Expression {
             (Self::Not(inner), _) => inner.may_be(!wanted, value),
             (Self::Predicate(field, predicate), _) => value(field)
                 .is_none_or(|value| predicate.passes(&field.column, &value) == Some(wanted)),
+            (Self::Comparison(fields, side), _) => (value(&fields[0]).zip(value(&fields[1])))
+                .is_none_or(|values| compare(&fields[0], values.into(), *side) == Some(wanted)),
         }
     }
 
@@ -113,8 +125,13 @@ impl Expression {
             Self::All(parts) | Self::Any(parts) => parts.iter().any(|part| part.uses_field(sought)),
             Self::Not(inner) => inner.uses_field(sought),
             Self::Predicate(field, _) => sought(field),
+            Self::Comparison(fields, _) => fields.iter().any(sought),
         }
     }
+}
+
+fn compare(field: &Field, [a, b]: [Value; 2], side: Ordering) -> Option<bool> {
+    (a.is_known() && b.is_known()).then(|| order(&field.column, &a, &b) == side)
 }
 
 impl FilterError {

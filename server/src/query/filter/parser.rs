@@ -142,9 +142,15 @@ impl<'a> Parser<'a> {
             // `<=` is "not >", and `>=` is "not <".
             negate ^= sign.text.ends_with('=');
             let side = if sign.is(&["<", ">="]) { Ordering::Less } else { Ordering::Greater };
+            if let Some(comparison) = self.comparison(&field, side)? {
+                return Ok(negated(negate, comparison));
+            }
             self.value(&field, |text| Predicate::compare(&field, side, text))?
         } else if let Some(unequal) = self.equality_sign().or(is.then_some(false)) {
             negate ^= unequal;
+            if let Some(comparison) = self.comparison(&field, Ordering::Equal)? {
+                return Ok(negated(negate, comparison));
+            }
             self.equality(&field)?
         } else if field.column.value_type == ValueType::Flag && !negate {
             Predicate::Flag(true)
@@ -155,6 +161,30 @@ impl<'a> Parser<'a> {
             )));
         };
         Ok(negated(negate, Expression::Predicate(field, predicate)))
+    }
+
+    /// Consumes the name of a second field, if one follows. After a text field, a word is a value.
+    fn comparison(
+        &mut self,
+        field: &Field,
+        side: Ordering,
+    ) -> Result<Option<Expression>, FilterError> {
+        use ValueType::{Bytes, Flag, Number, Time, Version};
+        let (column, is_name) = (&field.column, |token: &&Token| token.kind == Kind::Word);
+        let name = self.tokens.first().filter(is_name);
+        let name =
+            name.filter(|_| matches!(column.value_type, Bytes | Flag | Number | Time | Version));
+        let Some(other) = name.and_then(|name| self.catalogue.find(name.text).ok()) else {
+            return Ok(None);
+        };
+        if (other.column.value_type, &other.column.unit) != (column.value_type, &column.unit) {
+            let (a, b) = (&column.name, &other.column.name);
+            return Err(self.error_here(format!(
+                "'{a}' and '{b}' differ in type or unit, so they cannot be compared"
+            )));
+        }
+        self.tokens.split_off_first();
+        Ok(Some(Expression::Comparison(Box::new([field.clone(), other]), side)))
     }
 
     /// Consumes an equality sign, if there is one. `Some(true)` means "not equal".

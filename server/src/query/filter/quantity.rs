@@ -12,6 +12,8 @@ const UNITS: &[(&str, &[(&str, f64)])] = &[
     ("J", &[("j", 1.0), ("kj", 1e3), ("wh", 3.6e3), ("kwh", 3.6e6)]),
     ("MHz", &[("mhz", 1.0), ("ghz", 1e3)]),
     ("rpm", &[("rpm", 1.0)]),
+    ("Gb/s", &[("g", 1.0), ("gb/s", 1.0), ("gbps", 1.0), ("gbit/s", 1.0)]),
+    ("MiB/s", &[("mib/s", 1.0), ("gib/s", 1024.0)]),
 ];
 /// A smaller size without a unit was probably meant in MiB or GiB.
 const MIN_BARE_SIZE: f64 = 1e6;
@@ -23,9 +25,9 @@ pub(super) fn may_have_unit(column: &Column) -> bool {
 /// The number, and the unit in lower case.
 fn split(text: &str) -> Option<(&str, f64, String)> {
     let text = text.trim();
-    let (digits, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && !".-+".contains(c)).unwrap_or(text.len()),
-    );
+    // No unit begins with an e, so that is an exponent's, as in 1e-9.
+    let is_unit = |c: char| !c.is_ascii_digit() && !".-+eE".contains(c);
+    let (digits, unit) = text.split_at(text.find(is_unit).unwrap_or(text.len()));
     Some((
         digits,
         digits.parse().ok().filter(|number: &f64| number.is_finite())?,
@@ -66,7 +68,9 @@ pub(super) fn equal_values(
     column: &Column,
     text: &str,
 ) -> Result<Vec<RangeInclusive<f64>>, String> {
-    if let Some((low, high)) = text.split_once('-').filter(|(low, _)| !low.is_empty()) {
+    if let Some((low, high)) =
+        text.split_once('-').filter(|(low, _)| !low.is_empty() && !low.ends_with(['e', 'E']))
+    {
         let (low, high) = (number(column, low)?, number(column, high)?);
         return if low <= high {
             Ok(vec![low..=high])

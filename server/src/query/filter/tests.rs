@@ -31,7 +31,7 @@ fn matches(cluster: &Cluster, text: &str) -> Result<String, String> {
     let filter = Filter::parse(text, catalogue)?;
     let nodes = fleet.views(cluster.fixture.now_ms).filter(|node| {
         let gpu = node.gpu_row(&node.state.slots[0]);
-        filter.matches(Row { ledger: &fleet.ledger, node: &node.row(), gpu: Some(&gpu) })
+        filter.matches(Row { gpu: Some(&gpu), ..Row::new(&fleet.ledger, &node.row()) })
     });
     Ok(Vec::from_iter(nodes.map(|node| node.name)).join(" "))
 }
@@ -263,4 +263,22 @@ fn any_text_gives_a_filter_or_a_marked_mistake() {
         }
     }
     assert!(accepted > 100, "{accepted}");
+}
+
+#[test]
+fn two_fields_of_one_kind_can_be_compared() {
+    assert_matches(&[
+        ("n0 n1", "memory = MEMORY; temp >= temp; driver = driver"),
+        (
+            "n0 n1 n2",
+            "gpus_ok = gpu_count; gpus_ok <= gpu_count; stale != available; model != node",
+        ),
+        ("", "gpus_ok < gpu_count; gpus_ok != gpu_count; power_limit < power_limit_default"),
+        (
+            "",
+            "not power_limit < power_limit_default; model = model; link_ber > 1e-9; link_ber = 1E-9",
+        ),
+    ]);
+    let error = matches(&cluster(), "temp > power").unwrap_err();
+    assert!(error.starts_with("'temp' and 'power' differ in type or unit"), "{error}");
 }

@@ -26,11 +26,12 @@ impl Reporter<'_> {
         ];
         let lists = ["users", "jobs", "programs", "leases", "lease_owners"]
             .map(|name| Column::new(name, ValueType::List));
+        let shares = [Metric::Util, Metric::SmActive];
         let row = |(began_ms, gpu): (i64, GpuRow)| {
             let distinct = |name: fn(&Process) -> Option<&String>| {
                 BTreeSet::from_iter(gpu.own_processes().filter_map(name)).into_iter().collect()
             };
-            vec![
+            let mut row = vec![
                 gpu.node.into(),
                 (&gpu.facts.pci).into(),
                 (&gpu.facts.model).into(),
@@ -44,10 +45,12 @@ impl Reporter<'_> {
                     .iter()
                     .filter_map(|id| Some(&self.fleet.ledger.lease(id)?.owner))
                     .collect(),
-            ]
+            ];
+            row.extend(shares.map(|metric| metric.value(gpu.latest[metric])));
+            row
         };
         Table {
-            columns: columns.into_iter().chain(lists).collect(),
+            columns: columns.into_iter().chain(lists).chain(shares.map(Metric::column)).collect(),
             rows: idle.into_iter().map(row).collect(),
         }
     }
@@ -55,7 +58,7 @@ impl Reporter<'_> {
 
 fn wasted_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
     let gpu = node.gpu_row(slot);
-    gpu.latest[Metric::Util]?;
+    gpu.latest[Metric::SmActive].or(gpu.latest[Metric::Util])?;
     let idle_since_ms = gpu.idle_since_ms?;
     let leased = gpu
         .leases

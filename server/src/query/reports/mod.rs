@@ -1,6 +1,7 @@
 //! Reports that summarize the fleet.
 
 mod idle;
+mod outliers;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -72,7 +73,7 @@ impl<'a> Reporter<'a> {
     fn key(&self, node: &NodeRow, gpu: &GpuRow) -> Vec<Value> {
         self.keys
             .iter()
-            .map(|field| field.value(Row { ledger: &self.fleet.ledger, node, gpu: Some(gpu) }))
+            .map(|field| field.value(Row { gpu: Some(gpu), ..Row::new(&self.fleet.ledger, node) }))
             .collect()
     }
 

@@ -106,9 +106,12 @@ impl<'a> UsageReport<'a> {
             (number("util").in_unit("%"), |used| {
                 hundredths(total(used).percent_ms as f64 / total(used).watched_ms as f64)
             }),
-            (number("gpu_hours"), |used| hundredths(total(used).watched_ms as f64 / HOUR as f64)),
+            (number("gpu_hours"), |used| hundredths(total(used).known_ms() as f64 / HOUR as f64)),
             (number("busy_hours"), |used| {
-                known(total(used).watched_ms, total(used).percent_ms as f64 / 100.0 / HOUR as f64)
+                known(total(used).known_ms(), total(used).busy_ms() / HOUR as f64)
+            }),
+            (number("sm_active").in_unit("%"), |used| {
+                hundredths(total(used).sm_percent_ms as f64 / total(used).sm_watched_ms as f64)
             }),
         ])
     }

@@ -74,7 +74,9 @@ impl Service {
                 return usage::report(self, request).await;
             }
             ReportKind::Summary | ReportKind::Versions => request.selection.take(),
-            ReportKind::Idle => Some(reject_at_time(request.selection.take())?),
+            ReportKind::Idle | ReportKind::Outliers => {
+                Some(reject_at_time(request.selection.take())?)
+            }
             ReportKind::Unspecified => {
                 return Err(RequestError::Invalid("name a kind of report".to_owned()));
             }
@@ -85,6 +87,7 @@ impl Service {
             let table = match kind {
                 ReportKind::Versions => reporter.versions().map_err(RequestError::Internal)?,
                 ReportKind::Idle => reporter.idle(request.since_ms.unwrap_or(now_ms - IDLE_AFTER)),
+                ReportKind::Outliers => reporter.outliers(),
                 _ => reporter.summary(),
             };
             let part = |table| MakeReportResponse { table, ..MakeReportResponse::default() };

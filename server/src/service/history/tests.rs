@@ -8,16 +8,12 @@ use gpuinv_model::{
     time::{DAY, HOUR},
 };
 use gpuinv_test_postgres::Database;
-use tempfile::TempDir;
 
 use super::*;
 use crate::{
     service::parts::Parts,
-    store::{
-        Location, Retention, Store,
-        writer::{Urgency, Writer},
-    },
-    testing::{Agent, START_MS, address, deliver, gpu},
+    store::{Retention, writer::Urgency},
+    testing::{Agent, Place, START_MS, address, deliver, gpu, open_store, port, split},
 };
 
 macro_rules! on_both_databases {
@@ -48,13 +44,15 @@ on_both_databases![
     a_renamed_nodes_past_is_under_its_present_name,
     a_filter_on_samples_reads_what_was_true_at_each_sample,
     steps_hold_only_the_samples_of_the_period,
+    utilisation_goes_by_sm_active_where_that_is_known,
+    mig_devices_and_ports_have_samples_of_their_own,
 ];
 
 /// One node with one GPU, which ticks each minute. Times count from midnight.
 struct World {
     service: Service,
     agent: Agent,
-    _place: (TempDir, Option<Database>),
+    _place: Place,
 }
 
 fn a100(card: &str) -> GpuFacts {
@@ -75,15 +73,9 @@ fn lines(table: &Table, columns: &str) -> Vec<String> {
 
 impl World {
     async fn new(database: Option<Database>) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let location = match &database {
-            Some(database) => Location::Postgres(database.url()),
-            None => Location::Sqlite(folder.path().to_owned()),
-        };
-        let store = Store::open(&location).await.unwrap();
-        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Default::default());
+        let (store, writer, place) = open_store(database).await;
         let service = Service::new(store, writer, Default::default(), None);
-        Self { service, agent: Agent::new("n", [a100("old")]), _place: (folder, database) }
+        Self { service, agent: Agent::new("n", [a100("old")]), _place: place }
     }
 
     /// Ticks at the end of each minute of a period. A change shows in one more tick, at its start.
@@ -136,8 +128,17 @@ impl World {
         period: Range<i64>,
     ) -> Result<Table, RequestError> {
         let (since_ms, until_ms) = (START_MS + period.start, Some(START_MS + period.end));
-        let request =
-            ListSamplesRequest { selection: matching(filter), since_ms, until_ms, step_ms };
+        self.list(ListSamplesRequest {
+            selection: matching(filter),
+            since_ms,
+            until_ms,
+            step_ms,
+            devices: 0,
+        })
+        .await
+    }
+
+    async fn list(&self, request: ListSamplesRequest) -> Result<Table, RequestError> {
         let mut parts = self.service.list_samples(&Caller::default(), request).await?;
         let mut table = Table::default();
         while let Some(part) = parts.try_next().await? {
@@ -332,4 +333,44 @@ async fn steps_hold_only_the_samples_of_the_period(mut world: World) {
     world.expire(20 * DAY).await;
     assert_eq!(power(HOUR, kolkata - HOUR..kolkata).await, ["400"]);
     assert_eq!(power(HOUR, kolkata..kolkata + HOUR).await, ["700"]);
+}
+
+async fn utilisation_goes_by_sm_active_where_that_is_known(mut world: World) {
+    world.run(0..HOUR, 1000).await;
+    world.agent.readings[Metric::SmActive] = Some(9);
+    world.run(HOUR..3 * HOUR, 1000).await;
+    for (period, expected) in [
+        (0..HOUR - MINUTE, "100||0.98|0.98"),
+        (0..4 * HOUR, "100|0.9|3|1.02"),
+        (90 * MINUTE..150 * MINUTE, "100|0.9|1|0.01"),
+    ] {
+        let table = world.report(ReportKind::Utilization, "", "model", period).await.unwrap();
+        assert_eq!(lines(&table, "util sm_active gpu_hours busy_hours"), [expected]);
+    }
+}
+
+async fn mig_devices_and_ports_have_samples_of_their_own(mut world: World) {
+    split(&mut world.agent.gpus[0], &[2, 1]);
+    world.agent.node.ports = vec![port(0)];
+    world.agent.set(&format!("{}/2", address(1)), Metric::SmActive, 505);
+    world.agent.set("mlx5_0/1", Metric::Flaps, 7);
+    world.run(0..0, 100).await;
+    let expected = [
+        (SampledDevices::Unspecified, "power sm_active", vec!["100|"]),
+        (SampledDevices::Mig, "uuid gpu_instance sm_active", vec!["GPU-old|2|50.5"]),
+        (SampledDevices::Ports, "device port flaps", vec!["mlx5_0|1|7"]),
+    ];
+    // From the open block, and then from a sealed one and the rollups.
+    for step_ms in [None, Some(MINUTE), Some(HOUR)].repeat(2) {
+        for (devices, columns, rows) in &expected {
+            let request =
+                ListSamplesRequest { step_ms, devices: (*devices).into(), ..Default::default() };
+            let mut found = lines(&world.list(request).await.unwrap(), columns);
+            found.retain(|line| line != "GPU-old|1|");
+            assert_eq!(&found, rows, "{step_ms:?}");
+        }
+        if step_ms == Some(HOUR) {
+            world.expire(HOUR).await;
+        }
+    }
 }

@@ -1,14 +1,16 @@
 //! Streams stored samples as a table, each as it was read or summed up in steps.
 
+mod rows;
 mod sender;
 
 use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_model::{
+    DeviceClass,
     text::natural_order,
     time::{DAY, HOUR},
 };
-use gpuinv_proto::v1::{ListSamplesRequest, ListSamplesResponse, Selection};
+use gpuinv_proto::v1::{ListSamplesRequest, ListSamplesResponse, SampledDevices, Selection};
 use sender::{Sender, Window};
 
 use super::{
@@ -40,7 +42,12 @@ impl Service {
         _: &Caller,
         request: ListSamplesRequest,
     ) -> Answer<ListSamplesResponse> {
-        let ListSamplesRequest { selection, since_ms, until_ms, step_ms } = request;
+        let class = match request.devices() {
+            SampledDevices::Unspecified => DeviceClass::Gpu,
+            SampledDevices::Mig => DeviceClass::MigDevice,
+            SampledDevices::Ports => DeviceClass::NetworkPort,
+        };
+        let ListSamplesRequest { selection, since_ms, until_ms, step_ms, .. } = request;
         let period = since_ms.max(0)..until_ms.unwrap_or(i64::MAX).min(self.now_ms() + DAY);
         if period.is_empty() {
             return Err(empty_period());
@@ -55,7 +62,7 @@ impl Service {
             let (stretches, timeline) = plan(&service, &selection, &period, step_ms).await?;
             let bytes =
                 stretches.len() * STRETCH_BYTES + timeline.as_ref().map_or(0, Timeline::bytes);
-            let mut sender = Sender::start(&service, &sink, turn, step_ms, bytes)?;
+            let mut sender = Sender::start(&service, &sink, turn, class, step_ms, bytes)?;
             for Stretch { node, part, period } in stretches {
                 let window = |(period, cards)| Window { period, part: &part, cards };
                 let windows = match &timeline {

@@ -7,11 +7,12 @@ use std::{
 };
 
 use gpuinv_model::{
-    Column, DeviceClass, Metric, Value, ValueType,
+    DeviceClass, Metric, Value,
     time::{DAY, HOUR},
 };
 use gpuinv_proto::v1::ListSamplesResponse;
 
+use super::rows::{columns, row};
 use crate::{
     error::RequestError,
     query::Part,
@@ -21,7 +22,7 @@ use crate::{
         parts::{Lane, Sink, Turn},
         unreadable,
     },
-    state::{Ledger, journal::NodeLive},
+    state::journal::NodeLive,
 };
 
 const TURN_LENGTH: Duration = Duration::from_millis(20);
@@ -37,9 +38,10 @@ pub(super) struct Window<'a> {
 }
 
 impl Window<'_> {
-    fn includes(&self, slot_card: &SlotCard) -> bool {
-        self.part.includes(&slot_card.slot, slot_card.card)
-            && self.cards.as_ref().is_none_or(|cards| cards.contains(&slot_card.card))
+    fn includes(&self, class: DeviceClass, device: &SlotCard) -> bool {
+        let is_chosen = self.part.includes(&device.slot, device.card)
+            && self.cards.as_ref().is_none_or(|cards| cards.contains(&device.card));
+        device.class() == class && (is_chosen || class == DeviceClass::NetworkPort)
     }
 }
 
@@ -56,6 +58,7 @@ pub(super) struct Sender<'a> {
     turn_began: Instant,
     /// What the caller keeps in memory. It is counted once the first turn ends.
     uncounted_bytes: Option<usize>,
+    class: DeviceClass,
     step_ms: Option<i64>,
     /// The node's steps that are not sent yet, by their start.
     steps: BTreeMap<i64, Rollup>,
@@ -67,13 +70,14 @@ impl<'a> Sender<'a> {
         service: &'a Service,
         sink: &'a Sink<ListSamplesResponse>,
         turn: Turn,
+        class: DeviceClass,
         step_ms: Option<i64>,
         kept_bytes: usize,
     ) -> Result<Self, RequestError> {
-        sink.push_table(columns(), [], |table| ListSamplesResponse { table })?;
+        sink.push_table(columns(class), [], |table| ListSamplesResponse { table })?;
         let (turn, uncounted_bytes) = (Some(turn), Some(kept_bytes + NODE_BYTES));
         let (turn_began, steps) = (Instant::now(), BTreeMap::new());
-        Ok(Self { service, sink, turn, turn_began, uncounted_bytes, step_ms, steps })
+        Ok(Self { service, sink, turn, turn_began, uncounted_bytes, class, step_ms, steps })
     }
 
     pub(super) async fn send_node(
@@ -199,7 +203,7 @@ impl<'a> Sender<'a> {
         rollups: impl IntoIterator<Item = (i64, Rollup)>,
     ) {
         for (start_ms, mut rollup) in rollups {
-            rollup.gpus.retain(|gpu| window.includes(&gpu.seat));
+            rollup.gpus.retain(|gpu| window.includes(self.class, &gpu.seat));
             self.steps.entry(start_ms - start_ms % step_ms).or_default().add(&rollup);
         }
     }
@@ -231,22 +235,17 @@ impl<'a> Sender<'a> {
         samples: &Samples,
     ) -> Result<(), RequestError> {
         let fleet = self.service.writer.fleet();
-        let slot_cards = samples
-            .layout
-            .gpus
-            .iter()
-            .enumerate()
-            .filter(|(_, slot_card)| window.includes(slot_card));
+        let devices =
+            samples.layout.devices().filter(|cells| window.includes(self.class, cells.device));
         let ticks = samples
             .times_ms
             .iter()
             .enumerate()
             .filter(|(_, time_ms)| window.period.contains(time_ms));
-        let cells =
-            ticks.flat_map(|tick| slot_cards.clone().map(move |slot_card| (tick, slot_card)));
-        self.send(cells.map(|((tick, &time_ms), (gpu, slot_card))| {
-            let readings = samples.readings(gpu, tick);
-            row(&fleet.ledger, node.name, time_ms, slot_card, |metric| {
+        let rows = ticks.flat_map(|tick| devices.clone().map(move |cells| (tick, cells)));
+        self.send(rows.map(|((tick, &time_ms), cells)| {
+            let readings = samples.readings(cells, tick);
+            row(&fleet.ledger, node.name, time_ms, cells.device, |metric| {
                 metric.value(readings[metric])
             })
         }))
@@ -259,33 +258,4 @@ impl<'a> Sender<'a> {
         }
         self.sink.push_table(Vec::new(), rows, |table| ListSamplesResponse { table })
     }
-}
-
-fn columns() -> Vec<Column> {
-    let key = [
-        ("time", ValueType::Time),
-        ("node", ValueType::Host),
-        ("pci", ValueType::Address),
-        ("uuid", ValueType::Text),
-    ];
-    let key = key.into_iter().map(|(name, value_type)| Column::new(name, value_type));
-    key.chain(DeviceClass::Gpu.metrics().map(Metric::column))
-        .chain([Column::new("simulated", ValueType::Flag)])
-        .collect()
-}
-
-fn row(
-    ledger: &Ledger,
-    node: &str,
-    time_ms: i64,
-    slot_card: &SlotCard,
-    value: impl Fn(Metric) -> Value,
-) -> Vec<Value> {
-    let (pci, card) =
-        (Some(&slot_card.slot).filter(|slot| slot.contains(':')), ledger.card(slot_card.card));
-    let key = [Value::Time(time_ms), node.into(), pci.into(), card.map(|card| &card.uuid).into()];
-    key.into_iter()
-        .chain(DeviceClass::Gpu.metrics().map(value))
-        .chain([card.map(|card| card.simulated).into()])
-        .collect()
 }

@@ -10,7 +10,6 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::*;
 use gpuinv_test_postgres::Database;
-use tempfile::TempDir;
 
 use super::*;
 use crate::{
@@ -44,18 +43,12 @@ struct World {
     feed: Feed,
     agents: Vec<Agent>,
     now_ms: i64,
-    _place: (TempDir, Option<Database>),
+    _place: Place,
 }
 
 impl World {
     async fn new(database: Option<Database>) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let location = match &database {
-            Some(database) => Location::Postgres(database.url()),
-            None => Location::Sqlite(folder.path().to_owned()),
-        };
-        let store = Store::open(&location).await.unwrap();
-        let writer = Writer::start(store.clone(), store.load().await.unwrap(), Default::default());
+        let (store, writer, place) = open_store(database).await;
         let feed = Feed {
             store,
             writer,
@@ -69,12 +62,7 @@ impl World {
             agent.readings[Metric::ProcessCount] = Some(0);
             agent
         };
-        Self {
-            feed,
-            agents: ["a", "b", "c"].map(agent).into(),
-            now_ms: START_MS,
-            _place: (folder, database),
-        }
+        Self { feed, agents: ["a", "b", "c"].map(agent).into(), now_ms: START_MS, _place: place }
     }
 
     fn ledger(&self) -> Ledger {
@@ -105,7 +93,7 @@ impl World {
             (draft.now_ms, draft.moment) = (now_ms, now_ms.into());
             change(draft);
             tasks::run_once(draft);
-            health::assess(draft, &Policy::default());
+            health::assess(draft, &Policy::default(), &Default::default());
         };
         self.feed.writer.write(Urgency::Now, work).await.unwrap();
     }

@@ -3,6 +3,7 @@ use gpuinv_proto::v1::{Obstacle::*, *};
 
 use crate::{
     ops::{cordons, leases, retirement},
+    placement,
     policy::Policy,
     testing::*,
 };
@@ -130,4 +131,73 @@ fn without_nvml_a_gibibyte_in_use_means_busy() {
         fixture.hear(&mut agent);
         assert_eq!(obstacles(&mut fixture), [expected, vec![]]);
     }
+}
+
+#[test]
+fn use_that_no_listed_process_explains_means_busy() {
+    let drawing = |name, mebibytes: u64| Process {
+        compute: false,
+        memory_bytes: Some(mebibytes << 20),
+        ..process(name)
+    };
+    for (mebibytes, util, processes, is_busy) in [
+        (78 << 10, 0, vec![], true),
+        (0, 78, vec![], true),
+        (400, 3, vec![], false),
+        (78 << 10, 0, vec![drawing("Xorg", 4)], true),
+        (2000, 40, vec![drawing("Xorg", 1300), drawing("firefox", 600)], false),
+        (20_000, 90, vec![drawing("llama-server", 20_000)], true),
+    ] {
+        // The list is empty, or refused or unsupported.
+        for count in [Some(processes.len() as i64), None] {
+            let obstacles = after(|agent| {
+                agent.set(&address(0), Metric::MemoryUsed, mebibytes << 20);
+                agent.set(&address(0), Metric::Util, util);
+                agent.readings[Metric::ProcessCount] = count;
+                agent.status.processes = processes.clone();
+            });
+            assert_eq!(obstacles[0] == [Busy], is_busy, "{mebibytes} {util} {count:?}");
+        }
+    }
+}
+
+#[test]
+fn without_a_list_a_gpu_is_free_again_when_its_memory_is_but_not_while_the_list_fails() {
+    let (mut fixture, mut agent) = joined();
+    let failing = Metric::ProcessCount.sensor_bit();
+    for (bytes, failing, expected) in
+        [(1 << 30, 0, vec![Busy]), (0, failing, vec![Busy]), (0, 0, vec![])]
+    {
+        agent.readings =
+            [(Metric::MemoryUsed, bytes), (Metric::FailingSensors, failing)].into_iter().collect();
+        fixture.hear(&mut agent);
+        assert_eq!(obstacles(&mut fixture)[0], expected);
+    }
+}
+
+#[test]
+fn mig_devices_are_offered_only_if_they_are_known_to_be_free() {
+    let (mut fixture, mut agent) = joined();
+    let mut offered = |agent: &mut Agent, count| {
+        fixture.hear(agent);
+        let demand =
+            Demand { gpus_per_node: count, mig_profile: "3g.40gb".into(), ..Demand::default() };
+        placement::place(&fixture.fleet, &demand, &Default::default(), fixture.now_ms).is_ok()
+    };
+    split(&mut agent.gpus[0], &[1, 2]);
+    assert!(offered(&mut agent, 2));
+    agent.set(&address(0), Metric::MemoryUsed, 30 << 30);
+    agent.set(&format!("{}/1", address(0)), Metric::MemoryUsed, 30 << 30);
+    assert!(!offered(&mut agent, 2) && offered(&mut agent, 1));
+    agent.readings[Metric::ProcessCount] = None;
+    assert!(!offered(&mut agent, 1));
+}
+
+#[test]
+fn only_the_prohibited_compute_mode_is_an_obstacle() {
+    let with = |mode| after(|agent| agent.gpus[0].set_compute_mode(mode)).remove(0);
+    assert_eq!(
+        [ComputeMode::Prohibited, ComputeMode::Exclusive].map(with),
+        [vec![Prohibited], vec![]]
+    );
 }

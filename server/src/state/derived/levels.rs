@@ -45,6 +45,11 @@ impl Throttle {
         self.level.note(time_ms, lingers.into(), SUSTAINED);
     }
 
+    /// Whether the GPU is throttled now, however briefly.
+    pub(crate) fn is_on(&self) -> bool {
+        self.level.current.is_some_and(|current| current.value == 1)
+    }
+
     /// Since when the GPU has been throttled, if that is sustained.
     pub(crate) fn since_ms(&self) -> Option<i64> {
         self.level.steady.filter(|steady| steady.value == 1).map(|steady| steady.since_ms)

@@ -3,9 +3,12 @@
 //!
 //! It is updated at each tick, and stored in the node's checkpoint.
 
+mod averages;
+pub(crate) mod counters;
 pub(crate) mod levels;
 mod usage;
 
+pub(crate) use averages::Averages;
 use gpuinv_model::{Metric, Readings, time::MINUTE};
 pub(crate) use usage::usage_by_hour;
 use xxhash_rust::xxh3::xxh3_64;
@@ -20,7 +23,7 @@ const SLOWDOWN_BITS: i64 = 0x08 | 0x80;
 /// Energy is read once a minute, and stays the latest value in between.
 const MAX_ENERGY_AGE: i64 = 3 * MINUTE;
 const LOADED_UTIL: i64 = 50;
-const IDLE_UTIL: i64 = 2;
+const IDLE_PERCENT: f64 = 2.0;
 /// Memory use that counts as a job. A desktop or an empty context uses less.
 pub(crate) const HELD_BYTES: i64 = 1 << 30;
 
@@ -36,15 +39,21 @@ impl Derived {
     /// Updates the state with one tick. An unknown reading changes nothing.
     pub(crate) fn note(&mut self, time_ms: i64, readings: &Readings) {
         self.note_usage(time_ms, readings);
-        if let Some(util) = readings[Metric::Util] {
+        self.counters.note(time_ms, self.last_gap_ms, readings);
+        self.averages.note(time_ms, self.last_gap_ms, readings);
+        self.note_sensors(time_ms, readings);
+        // One spinning thread makes `util` 100%.
+        if let Some(percent) = readings.in_unit(Metric::SmActive).or(readings.in_unit(Metric::Util))
+        {
             let holds_memory = readings[Metric::MemoryUsed] >= Some(HELD_BYTES);
             // After a clock was set back, the old start lies in the future.
             let since = |old_ms: Option<i64>| old_ms.unwrap_or(time_ms).min(time_ms);
-            let is_idle = util <= IDLE_UTIL;
+            let is_idle = percent <= IDLE_PERCENT;
             self.idle_since_ms = is_idle.then(|| since(self.idle_since_ms));
             self.idle_with_memory_since_ms =
                 (is_idle && holds_memory).then(|| since(self.idle_with_memory_since_ms));
         }
+        self.link_ber = readings[Metric::LinkBer].or(self.link_ber);
         self.ecc_corrected_lifetime =
             readings[Metric::EccCorrectedLifetime].or(self.ecc_corrected_lifetime);
         self.ecc_uncorrected_lifetime =
@@ -62,6 +71,15 @@ impl Derived {
             self.slowdown.note(time_ms, bits & SLOWDOWN_BITS != 0 && !thermal);
         }
         self.note_link(time_ms, readings);
+    }
+
+    fn note_sensors(&mut self, time_ms: i64, readings: &Readings) {
+        for (bit, metric) in Metric::SENSORS.into_iter().enumerate() {
+            self.proven_sensors |= i64::from(readings[metric].is_some()) << bit;
+        }
+        if let Some(bits) = readings[Metric::FailingSensors] {
+            self.failing_sensors.note(time_ms, bits, 0);
+        }
     }
 
     /// An idle card slows its PCIe link to save power, so such readings do not show a bad link.

@@ -51,11 +51,8 @@ impl Derived {
         let length_ms = if is_usual { gap_ms } else { 0 };
         let power_mw = readings[Metric::Power].filter(|mw| (0..=MAX_POWER_MW).contains(mw));
 
-        let mut usage = Usage::default();
-        if let Some(util) = readings[Metric::Util] {
-            usage.watched_ms = length_ms;
-            usage.percent_ms = util.clamp(0, 100) * length_ms;
-        }
+        let mut usage =
+            Usage::from_tick(readings[Metric::Util], readings[Metric::SmActive], length_ms);
         if let Some(power_mw) = power_mw {
             usage.metered_ms = length_ms;
             usage.energy_mj = energy_mj(power_mw, length_ms);

@@ -201,7 +201,7 @@ async fn findings_and_what_they_rest_on_survive_a_restart(location: &Location) {
         agent.readings[Metric::PcieWidth] = Some(width);
         server.hear(&mut agent, ticks).await;
     }
-    let assess = |draft: &mut _| health::assess(draft, &Policy::default());
+    let assess = |draft: &mut _| health::assess(draft, &Policy::default(), &Default::default());
     let now_ms = START_MS + 800 * INTERVAL;
     server.change(now_ms, assess).await;
     server.trim().await;

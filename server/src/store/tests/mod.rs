@@ -103,7 +103,7 @@ impl Server {
         let mut all = Vec::new();
         while let Some(samples) = blocks.next().await.unwrap() {
             for (tick, time_ms) in samples.times_ms.iter().enumerate() {
-                all.extend(samples.readings(0, tick)[Metric::Temp]);
+                all.extend(samples.readings(samples.layout.gpu(0).unwrap(), tick)[Metric::Temp]);
                 assert_eq!(all.last(), Some(&((time_ms - START_MS) / INTERVAL)));
             }
         }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use gpuinv_model::{Value, fields::records, hostlist, text::truncate};
-use gpuinv_proto::v1::{Event, EventKind};
+use gpuinv_proto::v1::{Event, EventKind, Finding};
 use gpuinv_terminal::escape;
 
 /// Discord's limit is 2000 characters.
 const MAX_TEXT: usize = 1900;
+const MAX_DEVICES: usize = 3;
 
 /// `text` is for Slack, Mattermost and Teams, `content` for Discord, and `findings` for programs.
 pub(super) fn body(events: &[Event]) -> Value {
@@ -17,10 +18,11 @@ pub(super) fn body(events: &[Event]) -> Value {
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for (state, finding) in findings.clone() {
         let heading = if state == "opened" { finding.severity().name() } else { "over".to_owned() };
-        alike.entry((heading, &finding.summary)).or_default().push(finding.node.as_str());
+        alike.entry((heading, &finding.summary)).or_default().push(finding);
     }
-    let lines = alike.into_iter().map(|((heading, summary), nodes)| {
-        format!("gpuinv {heading}: {}: {}", hostlist::compress(nodes), inert(summary))
+    let lines = alike.into_iter().map(|((heading, summary), findings)| {
+        let nodes = hostlist::compress(findings.iter().map(|finding| finding.node.as_str()));
+        format!("gpuinv {heading}: {nodes}: {}{}", inert(summary), inert(&devices(&findings)))
     });
     let text = lines.collect::<Vec<_>>().join("\n");
     let record =
@@ -32,6 +34,16 @@ pub(super) fn body(events: &[Event]) -> Value {
     ])
 }
 
+/// Names the first few GPUs or ports that the findings are about.
+fn devices(findings: &[&Finding]) -> String {
+    let mut names: Vec<_> = findings.iter().filter_map(|finding| finding.device()).collect();
+    if names.len() > MAX_DEVICES {
+        let others = names.drain(MAX_DEVICES..).count();
+        names.push(format!("and {others} more"));
+    }
+    if names.is_empty() { String::new() } else { format!(" - {}", names.join("; ")) }
+}
+
 /// Makes text from a node safe for chat: it must not form a link or mention a channel.
 fn inert(text: &str) -> String {
     escape(text).replace(['<', '['], "(").replace(['>', ']'], ")").replace('@', "(at)")
@@ -39,7 +51,7 @@ fn inert(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use gpuinv_proto::v1::{Finding, Health};
+    use gpuinv_proto::v1::Health;
 
     use super::*;
 

@@ -1,73 +1,84 @@
-//! What is normal among nodes of one product and GPU model.
+//! What is normal among nodes of one product and GPU model, and among the GPUs of one board.
+
+mod loads;
+mod ports;
+mod votes;
 
 use std::collections::{BTreeSet, HashMap};
 
 use gpuinv_model::topology::links_up;
 use gpuinv_proto::v1::GpuState;
+pub(super) use loads::{Loaded, Population};
+use ports::PeerPorts;
+pub(super) use votes::Votes;
+use votes::{MIN_NODES, MIN_ROLLOUT_PERCENT};
 
 use crate::state::{Fleet, record::Slot, view::NodeView};
 
-/// Minimum number of nodes for a value to count as the majority, or as a second configuration.
-const MIN_NODES: usize = 5;
-/// A version that this share of the nodes has is a rollout in progress, not an outlier.
-const MIN_ROLLOUT_PERCENT: usize = 2;
-/// Hardware that this share of the nodes has is a second configuration, not an outlier.
-const MIN_CONFIGURATION_PERCENT: usize = 10;
+/// Minimum number of a board's other GPUs that set a norm.
+pub(super) const MIN_SIBLINGS: usize = 2;
 
 /// The node's product and the GPU's PCI id. The id is used because the model's name depends on whether
 /// a driver answers.
 type GroupKey<'a> = (Option<&'a str>, Option<&'a str>);
 
-pub(super) struct Peers<'a>(HashMap<GroupKey<'a>, Group<'a>>);
+pub(crate) struct Peers<'a>(HashMap<GroupKey<'a>, Group<'a>>);
 
 #[derive(Default)]
 pub(super) struct Group<'a> {
-    pub gpu_counts: Votes<usize, MIN_CONFIGURATION_PERCENT>,
+    pub gpu_counts: Votes<usize>,
     pub drivers: Votes<&'a str, MIN_ROLLOUT_PERCENT>,
     pub vbioses: Votes<&'a str, MIN_ROLLOUT_PERCENT>,
-    pub has_driver: Votes<bool, MIN_CONFIGURATION_PERCENT>,
+    pub has_driver: Votes<bool>,
+    nodes: usize,
+    loads: Population,
+    ports: PeerPorts<'a>,
     /// Slots are wired differently, so each is compared with the same slot in nodes of as many GPUs.
     by_slot: HashMap<(usize, usize), SlotVotes>,
 }
 
 #[derive(Default)]
 pub(super) struct SlotVotes {
-    pub widths: Votes<i64, MIN_CONFIGURATION_PERCENT>,
-    pub generations: Votes<i64, MIN_CONFIGURATION_PERCENT>,
-    pub links: Votes<u32, MIN_CONFIGURATION_PERCENT>,
+    pub widths: Votes<i64>,
+    pub generations: Votes<i64>,
+    pub links: Votes<u32>,
+    pub power_limits: Votes<u32>,
+    pub ecc_modes: Votes<bool>,
 }
 
-/// How many nodes have each value. A value that `MIN_PERCENT` of them have is no outlier.
-pub(super) struct Votes<T, const MIN_PERCENT: usize>(Vec<(T, usize)>);
-
-impl<T, const MIN_PERCENT: usize> Default for Votes<T, MIN_PERCENT> {
-    fn default() -> Self {
-        Self(Vec::new())
-    }
+/// Whom a GPU is compared with.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Among {
+    /// The node's other GPUs of its model.
+    Board,
+    Peers,
 }
 
-impl<T: Copy + PartialEq, const MIN_PERCENT: usize> Votes<T, MIN_PERCENT> {
-    fn add(&mut self, value: Option<T>) {
-        let Some(value) = value else { return };
-        match self.0.iter_mut().find(|(other, _)| *other == value) {
-            Some((_, count)) => *count += 1,
-            None => self.0.push((value, 1)),
+impl Among {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Board => "board",
+            Self::Peers => "peers",
         }
     }
 
-    fn most_common(&self) -> Option<(T, usize)> {
-        self.0.iter().copied().max_by_key(|&(_, count)| count)
+    pub(super) fn describe(self) -> &'static str {
+        match self {
+            Self::Board => "its board's other GPUs",
+            Self::Peers => "its peers",
+        }
     }
+}
 
-    /// The value that over two thirds of the nodes have, if `value` is an outlier compared with it.
-    pub(super) fn majority_if_outlier(&self, value: T) -> Option<T> {
-        let (norm, majority) = self.most_common().filter(|(norm, _)| *norm != value)?;
-        let total: usize = self.0.iter().map(|(_, count)| count).sum();
-        let alike = self.0.iter().find(|(other, _)| *other == value).map_or(0, |&(_, count)| count);
-        let is_second_configuration = alike >= MIN_NODES && alike * 100 >= total * MIN_PERCENT;
-        (majority >= MIN_NODES && majority * 3 > total * 2 && !is_second_configuration)
-            .then_some(norm)
-    }
+/// The better value that was expected, and words for its source: the device's own past, or its peers.
+pub(super) fn shortfall<T: Copy + PartialOrd>(
+    value: T,
+    own_best: T,
+    norm: Option<T>,
+) -> Option<(T, &'static str)> {
+    [(Some(own_best), "it has had"), (norm, "its peers have")]
+        .into_iter()
+        .find_map(|(better, whose)| Some((better.filter(|&better| value < better)?, whose)))
 }
 
 fn model(slot: &Slot) -> Option<&str> {
@@ -80,6 +91,23 @@ pub(super) fn alike<'a>(
     slot: &'a Slot,
 ) -> impl Iterator<Item = &'a Slot> + Clone {
     node.slots().filter(move |other| model(other) == model(slot))
+}
+
+/// The node's other GPUs of the same model.
+pub(super) fn siblings<'a>(
+    node: NodeView<'a>,
+    slot: &'a Slot,
+) -> impl Iterator<Item = &'a Slot> + Clone {
+    alike(node, slot).filter(move |other| other.card != slot.card)
+}
+
+/// Only while the GPU answers, as for [`ecc_mode`].
+pub(super) fn power_limit(slot: &Slot) -> Option<u32> {
+    slot.facts.power_limits?.enforced_mw.filter(|_| slot.facts.state() == GpuState::Ok)
+}
+
+pub(super) fn ecc_mode(slot: &Slot) -> Option<bool> {
+    slot.facts.memory_repair?.ecc_enabled.filter(|_| slot.facts.state() == GpuState::Ok)
 }
 
 /// One GPU of each model that the node has.
@@ -98,7 +126,7 @@ pub(super) fn counted_links(slot: &Slot) -> Option<u32> {
 }
 
 impl<'a> Peers<'a> {
-    pub(super) fn count(fleet: &'a Fleet, now_ms: i64) -> Self {
+    pub(crate) fn count(fleet: &'a Fleet, now_ms: i64) -> Self {
         let mut groups = HashMap::<_, Group>::new();
         for node in fleet.views(now_ms) {
             for first in first_of_each_model(node) {
@@ -115,6 +143,42 @@ impl<'a> Peers<'a> {
         self.0.get(&(node.state.facts.product.as_deref(), model(slot)))
     }
 
+    /// What the peers, or else the board's other GPUs, have in place of this GPU's value.
+    pub(super) fn usual_if_outlier<T: Copy + PartialEq>(
+        &self,
+        node: NodeView<'a>,
+        slot: &'a Slot,
+        read: fn(&Slot) -> Option<T>,
+        votes: fn(&SlotVotes) -> &Votes<T>,
+    ) -> Option<(T, Among)> {
+        let value = read(slot)?;
+        if let Some(votes) = self.same_slot(node, slot).map(votes) {
+            if votes.is_usual(value) {
+                return None;
+            }
+            if let Some(usual) = votes.majority(MIN_NODES) {
+                return Some((usual, Among::Peers));
+            }
+        }
+        let mut board = Votes::<T>::default();
+        siblings(node, slot).for_each(|other| board.add(read(other)));
+        board
+            .majority(MIN_SIBLINGS)
+            .filter(|&usual| usual != value)
+            .map(|usual| (usual, Among::Board))
+    }
+
+    /// The averages of the peers' GPUs.
+    pub(super) fn loads(&self, node: NodeView<'a>, slot: &'a Slot) -> Option<&Population> {
+        self.group(node, slot).filter(|group| group.nodes >= MIN_NODES).map(|group| &group.loads)
+    }
+
+    /// `None` for a node without ports, whose agent may be too old to report any.
+    pub(super) fn ports(&self, node: NodeView<'a>) -> Option<&PeerPorts<'a>> {
+        let group = self.group(node, node.slots().next()?)?;
+        (!node.state.facts.ports.is_empty()).then_some(&group.ports)
+    }
+
     pub(super) fn same_slot(&self, node: NodeView<'a>, slot: &'a Slot) -> Option<&SlotVotes> {
         let position = alike(node, slot).position(|other| std::ptr::eq(other, slot))?;
         self.group(node, slot)?.by_slot.get(&(alike(node, slot).count(), position))
@@ -127,6 +191,8 @@ impl<'a> Group<'a> {
         let count = slots.clone().count();
         // A node votes for each version that it has, since some boards come with two.
         let vbioses = BTreeSet::from_iter(slots.clone().map(|slot| slot.facts.vbios.as_deref()));
+        self.nodes += 1;
+        self.ports.add(node.state);
         self.gpu_counts.add(Some(count));
         self.drivers.add(driver(node, first));
         vbioses.into_iter().for_each(|vbios| self.vbioses.add(vbios));
@@ -139,6 +205,9 @@ impl<'a> Group<'a> {
             let best = derived.map(|derived| derived.generation.best);
             votes.generations.add(best.filter(|&best| best > 1));
             votes.links.add(counted_links(slot));
+            votes.power_limits.add(power_limit(slot));
+            votes.ecc_modes.add(ecc_mode(slot));
+            self.loads.extend(Loaded::new(node, slot));
         }
     }
 }
