@@ -40,3 +40,10 @@ pub use daemon::{Agent, AgentOptions};
 pub use local::{local_boot_id, local_gpu_uuids};
 pub use probe_roles::serve_probe_if_asked;
 pub use simulated::SimulatedNode;
+
+/// Makes a property test try the same cases in every run.
+#[cfg(test)]
+fn seeded_cases() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

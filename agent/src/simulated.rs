@@ -2,11 +2,12 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use gpuinv_model::Readings;
-use gpuinv_proto::{Access, v1::GpuFacts};
+use gpuinv_model::{Readings, tick::Device};
+use gpuinv_proto::Access;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
+    correlate,
     observations::Observations,
     recording,
     report::{NodeConfig, Reporter, credential::Credential, fault_dedup::FaultDedup},
@@ -55,7 +56,10 @@ impl SimulatedNode {
     /// Adds a line to the node's kernel log.
     pub fn log(&mut self, time_ms: i64, line: &str) {
         self.log_lines += 1;
-        if let Some(mut event) = kmsg::parse_record(line, self.log_lines, self.reporter.clock) {
+        let event = kmsg::parse_record(line, self.log_lines, self.reporter.clock);
+        let resolve =
+            |event| correlate::resolve_fault(self.reporter.gpus(), &self.seen.sysfs.found, event);
+        if let Some(mut event) = event.and_then(resolve) {
             event.time_ms = time_ms;
             self.dedup.add(event);
         }
@@ -66,7 +70,7 @@ impl SimulatedNode {
         self.reporter.simulated_skew_s = Some(seconds);
     }
 
-    pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(&GpuFacts) -> Readings) {
+    pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(Device) -> Readings) {
         self.reporter.tick(time_ms, &self.seen, readings, self.dedup.drain_due(time_ms));
     }
 

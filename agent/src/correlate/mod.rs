@@ -5,21 +5,25 @@
 
 mod attachment;
 pub(crate) mod clean;
+mod fabric;
+mod faults;
 mod kfd;
 mod node;
 mod nvml;
 mod omissions;
 mod opencl;
+mod ports;
 mod samples;
 mod sysfs;
 
 use std::collections::BTreeMap;
 
-use gpuinv_model::{DeviceClass, Metric, PciAddress, limits::GPUS_PER_NODE};
+pub(crate) use faults::resolve_fault;
+use gpuinv_model::{PciAddress, limits::GPUS_PER_NODE, tick};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
 pub(crate) use node::source_durations;
 pub(crate) use omissions::omitted_processes;
-pub(crate) use samples::{pod, processes, readings, slurm_job};
+pub(crate) use samples::{device_readings, pod, processes, readings, slurm_job};
 
 use crate::observations::Observations;
 
@@ -45,13 +49,9 @@ pub(crate) fn inventory_and_omissions(seen: &Observations) -> (Inventory, Vec<St
     let mut node = node::facts(seen);
     node.other_opencl_devices = other_opencl_devices;
     attachment::find_nearest_network_cards(&mut gpus, &node.network_cards);
-    let inventory = Inventory {
-        node: Some(node),
-        gpus,
-        metrics: DeviceClass::Gpu.metrics().map(Metric::id).collect(),
-        opencl_profiles,
-        ..Inventory::default()
-    };
+    let mut inventory =
+        Inventory { node: Some(node), gpus, opencl_profiles, ..Inventory::default() };
+    tick::declare_metrics(&mut inventory);
     (inventory, omissions)
 }
 
@@ -61,13 +61,6 @@ pub(crate) fn address(gpu: &GpuFacts) -> Option<PciAddress> {
 
 fn position(gpus: &[GpuFacts], pci: PciAddress) -> Option<usize> {
     gpus.iter().position(|gpu| address(gpu) == Some(pci))
-}
-
-/// Finds the GPU that a kernel log line refers to. The log gives no PCI function number.
-pub(crate) fn resolve_fault_address(gpus: &[GpuFacts], logged: PciAddress) -> PciAddress {
-    let fitting: Vec<_> =
-        gpus.iter().filter_map(address).filter(|gpu| gpu.same_device(logged)).collect();
-    if let [only] = fitting[..] { only } else { logged }
 }
 
 fn name_slots(gpus: &mut [GpuFacts]) {

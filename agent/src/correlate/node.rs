@@ -6,7 +6,7 @@ use gpuinv_proto::v1::{NetworkCard, NodeFacts, Source, SourceReport, SourceStatu
 
 use super::{
     attachment::{self, CpuNumbers},
-    clean,
+    clean, ports,
 };
 use crate::observations::{Observations, Role, Status, Sysfs};
 
@@ -15,7 +15,8 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
     let host = &sysfs.host;
     let cpus = CpuNumbers::new(host);
     let count = |count: usize| u32::try_from(count).ok().filter(|&count| count > 0);
-    let mut unreadable = [&sysfs.unreadable[..], &seen.nvml.found.unreadable].concat();
+    let mut unreadable =
+        [&sysfs.unreadable[..], &seen.nvml.found.unreadable, &seen.samples.unreadable].concat();
     if seen.kmsg_denied {
         unreadable.push("kernel log".to_owned());
     }
@@ -38,6 +39,7 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
             .map(|(address, _)| address.to_string())
             .collect(),
         unreadable,
+        ports: ports::list(sysfs),
         ..NodeFacts::default()
     }
 }

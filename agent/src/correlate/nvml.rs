@@ -4,23 +4,25 @@ use std::collections::BTreeMap;
 
 use gpuinv_model::PciAddress;
 use gpuinv_proto::v1::{
-    GpuFacts, GpuState, LinkEnd, LinkKind, MemoryRepair, Partition, PeerLink, PowerLimits, Source,
+    ComputeMode, GpuFacts, GpuState, LinkEnd, LinkKind, MemoryRepair, Partition, PeerLink,
+    PowerLimits, Source,
 };
 
-use super::{clean, position, sysfs};
+use super::{clean, fabric, position, sysfs};
 use crate::observations::{MigDevice, NvLink, Nvml, NvmlGpu, Outcome, Role, Status, Sysfs};
 
-/// Architecture names. The first one has NVML's number 2.
-const ARCHITECTURES: [&str; 9] = [
-    "Kepler",
-    "Maxwell",
-    "Pascal",
-    "Volta",
-    "Turing",
-    "Ampere",
-    "Ada Lovelace",
-    "Hopper",
-    "Blackwell",
+/// Architecture names by NVML's number.
+const ARCHITECTURES: [(u32, &str); 10] = [
+    (2, "Kepler"),
+    (3, "Maxwell"),
+    (4, "Pascal"),
+    (5, "Volta"),
+    (6, "Turing"),
+    (7, "Ampere"),
+    (8, "Ada Lovelace"),
+    (9, "Hopper"),
+    (10, "Blackwell"),
+    (13, "Rubin"),
 ];
 const RECOVERY_ACTIONS: [&str; 6] =
     ["none", "reset", "reboot", "drain_p2p", "drain_and_reset", "recover_imex_domain"];
@@ -94,10 +96,13 @@ fn describe(gpu: &mut GpuFacts, seen: &NvmlGpu, nvml: &Nvml, sysfs: &Sysfs) {
         index: Some(seen.index),
         minor: seen.minor,
         memory_bytes: seen.memory_bytes.filter(|&bytes| bytes > 0),
-        architecture: seen
-            .architecture
-            .and_then(|number| ARCHITECTURES.get(number.checked_sub(2)? as usize))
-            .map(|&name| name.to_owned()),
+        reserved_memory_bytes: seen
+            .reserved_memory_bytes
+            .filter(|&reserved| Some(reserved) < seen.memory_bytes),
+        architecture: ARCHITECTURES
+            .iter()
+            .find(|&&(number, _)| seen.architecture == Some(number))
+            .map(|&(_, name)| name.to_owned()),
         compute_capability: seen
             .compute_capability
             .map(|(major, minor)| format!("{major}.{minor}")),
@@ -124,12 +129,26 @@ fn describe(gpu: &mut GpuFacts, seen: &NvmlGpu, nvml: &Nvml, sysfs: &Sysfs) {
             .fabric
             .filter(|(cluster, _)| *cluster != [0; 16])
             .map(|(cluster, clique)| format!("{}.{clique}", clean::uuid(cluster))),
+        fabric: seen.fabric_status.and_then(fabric::describe),
+        compute_mode: compute_mode(seen.compute_mode).into(),
+        persistence_mode: seen.persistence_mode,
+        licensed: seen.licensed,
         pcie_max_gen: seen.pcie_max_gen.or(known.pcie_max_gen),
         pcie_max_width: seen.pcie_max_width.or(known.pcie_max_width),
         ..known
     };
     if seen.lost.is_none() && !gpu.sources().any(|source| source == Source::Nvml) {
         gpu.push_sources(Source::Nvml);
+    }
+}
+
+fn compute_mode(number: Option<u32>) -> ComputeMode {
+    match number {
+        Some(0) => ComputeMode::Default,
+        // For one thread, which old drivers had, or for one process.
+        Some(1 | 3) => ComputeMode::Exclusive,
+        Some(2) => ComputeMode::Prohibited,
+        _ => ComputeMode::Unspecified,
     }
 }
 
@@ -162,10 +181,12 @@ fn memory_repair(seen: &NvmlGpu) -> Option<MemoryRepair> {
         ecc_enabled_next,
         remapped_correctable: seen.remapped_correctable,
         remapped_uncorrectable: seen.remapped_uncorrectable,
-        remap_pending: seen.remap_pending,
+        remap_pending: seen.remap_pending.max(seen.repair_pending),
         remap_failed: seen.remap_failed,
         retired_pages: seen.retired_pages,
         retirement_pending: seen.retirement_pending,
+        sram_threshold_exceeded: seen.sram_threshold_exceeded,
+        exhausted_banks: seen.exhausted_banks,
     };
     (repair != MemoryRepair::default()).then_some(repair)
 }

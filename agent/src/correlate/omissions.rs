@@ -1,6 +1,6 @@
 //! Describes what was left out of a node's reports because of a limit.
 
-use gpuinv_model::limits::{GPUS_PER_NODE, PROCESSES_PER_NODE};
+use gpuinv_model::limits::{GPUS_PER_NODE, PORTS_PER_NODE, PROCESSES_PER_NODE};
 
 use crate::observations::Observations;
 
@@ -17,10 +17,11 @@ pub(super) fn list_for_inventory(seen: &Observations, gpu_count: usize) -> Vec<S
     if nvml.has_unread_mig_devices {
         omissions.push("some MIG devices".to_owned());
     }
+    omissions.extend(describe_excess(PORTS_PER_NODE, seen.sysfs.found.ports.len(), "ports"));
     omissions
 }
 
 pub(crate) fn omitted_processes(seen: &Observations) -> Option<String> {
-    let count = seen.samples.nvml.values().map(|sample| sample.processes.len()).sum();
+    let count = seen.samples.all_processes().count();
     describe_excess(PROCESSES_PER_NODE, count, "processes")
 }

@@ -1,25 +1,43 @@
-//! Gives each GPU its samples and processes.
+//! Gives each device its samples, and each GPU its processes.
 
 use std::collections::BTreeMap;
 
-use gpuinv_model::{Readings, limits::PROCESSES_PER_NODE};
+use gpuinv_model::{Readings, limits::PROCESSES_PER_NODE, tick::Device};
 use gpuinv_proto::v1::{GpuFacts, Process};
 
 use super::{address, clean};
-use crate::observations::Samples;
+use crate::observations::{GpuProcess, NvmlSample, Samples};
+
+pub(crate) fn device_readings(device: Device, samples: &Samples) -> Readings {
+    let found = match device {
+        Device::Gpu(gpu) => return readings(gpu, samples),
+        Device::Mig(gpu, id) => nvml_sample(gpu, samples).and_then(|sample| sample.mig.get(&id)),
+        Device::Port(port) => samples.ports.get(&port.name()),
+    };
+    found.copied().unwrap_or_default().plausible()
+}
 
 pub(crate) fn readings(gpu: &GpuFacts, samples: &Samples) -> Readings {
-    let nvml = gpu.index.and_then(|index| samples.nvml.get(&index)).map(|sample| sample.readings);
-    let sysfs = address(gpu).and_then(|address| samples.sysfs.get(&address));
-    nvml.unwrap_or_default().or(sysfs.unwrap_or(&Readings::default()))
+    let nvml = nvml_sample(gpu, samples).map(|sample| sample.readings);
+    let sysfs = address(gpu).and_then(|address| samples.sysfs.get(&address)).copied();
+    nvml.unwrap_or_default().plausible().or(&sysfs.unwrap_or_default().plausible())
+}
+
+fn nvml_sample<'a>(gpu: &GpuFacts, samples: &'a Samples) -> Option<&'a NvmlSample> {
+    samples.nvml.get(&gpu.index?)
+}
+
+fn running_on<'a>(gpu: &GpuFacts, samples: &'a Samples) -> &'a [GpuProcess] {
+    let by_nvml = nvml_sample(gpu, samples).map(|sample| &sample.processes);
+    by_nvml.or_else(|| samples.processes.get(&address(gpu)?)).map_or(&[], Vec::as_slice)
 }
 
 pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
-    let sampled = gpus.iter().filter_map(|gpu| Some((gpu, samples.nvml.get(&gpu.index?)?)));
-    let processes = sampled.flat_map(|(gpu, sample)| {
-        sample.processes.iter().map(|process| {
+    let processes = gpus.iter().flat_map(|gpu| {
+        running_on(gpu, samples).iter().map(|process| {
             let owner = samples.owners.get(&process.pid);
             let cgroup = owner.and_then(|owner| owner.cgroup.as_deref()).unwrap_or_default();
+            let job_id = owner.and_then(|owner| owner.slurm_job_id).map(|id| id.to_string());
             Process {
                 slot: gpu.slot.clone(),
                 pid: process.pid,
@@ -27,7 +45,7 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
                 user: clean::text(owner.and_then(|owner| owner.user.as_ref())),
                 memory_bytes: process.memory_bytes,
                 compute: process.compute,
-                slurm_job: clean::text(slurm_job(cgroup)),
+                slurm_job: job_id.or_else(|| clean::text(slurm_job(cgroup))),
                 pod: pod(cgroup),
                 gpu_instance: process.gpu_instance,
             }

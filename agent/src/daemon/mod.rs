@@ -225,15 +225,21 @@ impl Agent {
             self.log_failures();
         }
         let before = self.dedup.clone();
-        for mut event in changes.faults {
-            event.pci = correlate::resolve_fault_address(self.reporter.gpus(), event.pci);
+        let seen = &self.collector.seen;
+        let resolve =
+            |event| correlate::resolve_fault(self.reporter.gpus(), &seen.sysfs.found, event);
+        for event in changes.faults.into_iter().filter_map(resolve) {
             self.dedup.add(event);
         }
         let faults = self.dedup.drain_due(self.reporter.clock.now_ms());
-        let seen = &self.collector.seen;
         let nothing = Samples::default();
         let samples = if paused { &nothing } else { &seen.samples };
-        self.reporter.tick(time_ms, seen, |gpu| correlate::readings(gpu, samples), faults);
+        self.reporter.tick(
+            time_ms,
+            seen,
+            |device| correlate::device_readings(device, samples),
+            faults,
+        );
         // Save the dedup state only after the faults are in the spool. A crash in between then
         // reports a fault again with the same id, and loses nothing.
         if self.dedup != before {

@@ -8,6 +8,7 @@ use gpuinv_proto::v1::FaultKind;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FaultOrigin {
     Log,
+    /// A second wording in the log, which may come with the first or alone.
     LogWithoutCode,
     Nvml,
 }

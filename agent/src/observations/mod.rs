@@ -91,6 +91,21 @@ pub(crate) struct Sysfs {
     pub unreadable: Vec<String>,
     /// GPUs whose sensor files block when they are read.
     pub stuck_gpus: Vec<PciAddress>,
+    pub ports: Vec<RdmaPort>,
+}
+
+/// An InfiniBand or RoCE port.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct RdmaPort {
+    /// The RDMA device, such as `mlx5_0`.
+    pub device: String,
+    pub port: u32,
+    pub pci: Option<PciAddress>,
+    /// The texts of `state`, `phys_state`, `rate` and `link_layer`. Also the interface's
+    /// `operstate`, for a card whose `state` always says active.
+    pub files: BTreeMap<String, String>,
+    pub interface: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -190,6 +205,27 @@ pub(crate) struct NvmlGpu {
     pub nvlinks: Vec<NvLink>,
     /// The cluster's UUID and the clique's id.
     pub fabric: Option<([u8; 16], u32)>,
+    pub fabric_status: Option<FabricStatus>,
+    pub compute_mode: Option<u32>,
+    pub persistence_mode: Option<bool>,
+    /// `None` unless this is a virtual GPU that needs a licence.
+    pub licensed: Option<bool>,
+    pub reserved_memory_bytes: Option<u64>,
+    pub sram_threshold_exceeded: Option<bool>,
+    /// Memory banks that have no spare row left.
+    pub exhausted_banks: Option<u32>,
+    /// The repair of a memory channel or a TPC waits for a reset.
+    pub repair_pending: Option<bool>,
+}
+
+/// A GPU's part in an NVLink fabric, in NVML's numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct FabricStatus {
+    pub state: u32,
+    pub status: u32,
+    pub health_mask: Option<u32>,
+    pub health_summary: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -260,18 +296,33 @@ pub(crate) struct Samples {
     pub nvml: BTreeMap<u32, NvmlSample>,
     /// By process id.
     pub owners: BTreeMap<u32, ProcessOwner>,
+    /// By the port's name, such as `mlx5_0/1`.
+    pub ports: BTreeMap<String, Readings>,
+    /// The processes on AMD and Intel GPUs.
+    pub processes: BTreeMap<PciAddress, Vec<GpuProcess>>,
+    /// The lists of those processes that this user cannot read in full.
+    pub unreadable: Vec<String>,
+}
+
+impl Samples {
+    pub(crate) fn all_processes(&self) -> impl Iterator<Item = &GpuProcess> {
+        let by_nvml = self.nvml.values().map(|sample| &sample.processes);
+        by_nvml.chain(self.processes.values()).flatten()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct NvmlSample {
     pub readings: Readings,
-    pub processes: Vec<NvmlProcess>,
+    pub processes: Vec<GpuProcess>,
+    /// By the id of the MIG GPU instance.
+    pub mig: BTreeMap<u32, Readings>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct NvmlProcess {
+pub(crate) struct GpuProcess {
     pub pid: u32,
     pub compute: bool,
     pub memory_bytes: Option<u64>,
@@ -284,4 +335,6 @@ pub(crate) struct ProcessOwner {
     pub name: Option<String>,
     pub user: Option<String>,
     pub cgroup: Option<String>,
+    /// Looked up only if the cgroup names the job by its SLUID.
+    pub slurm_job_id: Option<u32>,
 }

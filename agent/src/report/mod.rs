@@ -11,7 +11,10 @@ mod uplink;
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 use credential::Credential;
-use gpuinv_model::{Readings, limits, tick};
+use gpuinv_model::{
+    Readings, limits,
+    tick::{self, Device},
+};
 use gpuinv_proto::{
     Access,
     v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
@@ -19,7 +22,7 @@ use gpuinv_proto::{
 use prost::Message;
 use spool::Spool;
 use tokio::task::JoinHandle;
-use tracing::trace;
+use tracing::{Level, trace};
 use uplink::Outbox;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -117,8 +120,7 @@ impl Reporter {
         node.interval_ms = self.config.interval.as_millis().try_into().unwrap_or(u32::MAX);
         node.simulated = self.config.simulated;
         node.paused = paused;
-        let slots: Vec<_> = inventory.gpus.iter().map(|gpu| gpu.slot.as_str()).collect();
-        inventory.layout = xxh3_64(format!("{slots:?} {:?}", inventory.metrics).as_bytes()) as u32;
+        inventory.layout = layout_id(&inventory);
         inventory.hash = xxh3_64(&inventory.encode_to_vec());
         self.inventory_is_new |= inventory.hash != self.inventory.hash;
         self.inventory = inventory;
@@ -128,7 +130,7 @@ impl Reporter {
         &mut self,
         time_ms: i64,
         seen: &Observations,
-        readings: impl FnMut(&GpuFacts) -> Readings,
+        mut readings: impl FnMut(Device) -> Readings,
         faults: Vec<Fault>,
     ) {
         let paused = self.inventory.node.as_ref().is_some_and(|node| node.paused);
@@ -144,7 +146,14 @@ impl Reporter {
             omissions: self.omissions.iter().cloned().chain(omitted_processes).collect(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);
-        let readings: Vec<_> = self.gpus().iter().map(readings).collect();
+        let mut traced = Vec::new();
+        let tick = tick::pack(&self.inventory, |device| {
+            let readings = readings(device).plausible();
+            if tracing::enabled!(Level::TRACE) && matches!(device, Device::Gpu(_)) {
+                traced.push(readings);
+            }
+            readings
+        });
         self.sequence += 1;
         self.outbox.append(AgentMessage {
             sequence: self.sequence,
@@ -152,9 +161,9 @@ impl Reporter {
             inventory: std::mem::take(&mut self.inventory_is_new).then(|| self.inventory.clone()),
             status: status_is_new.then(|| status.clone()),
             faults,
-            tick: Some(tick::pack(self.inventory.layout, &readings)),
+            tick: Some(tick),
         });
-        trace!(time_ms, readings = serde_json::to_string(&readings).ok(), "sampled");
+        trace!(time_ms, readings = serde_json::to_string(&traced).ok(), "sampled");
         self.status = Some(status);
     }
 
@@ -162,6 +171,18 @@ impl Reporter {
     pub(crate) async fn delivered(&self) {
         self.outbox.committed_up_to(self.sequence).await;
     }
+}
+
+/// Changes whenever a cell of a tick gets another meaning.
+fn layout_id(inventory: &Inventory) -> u32 {
+    let name = |device| match device {
+        Device::Gpu(gpu) => gpu.slot.clone(),
+        Device::Mig(gpu, id) => format!("{}/{id}", gpu.slot),
+        Device::Port(port) => format!("{} {}", port.pci, port.name()),
+    };
+    let devices: Vec<_> = tick::devices(inventory).map(name).collect();
+    let metrics = [&inventory.metrics, &inventory.mig_metrics, &inventory.port_metrics];
+    xxh3_64(format!("{devices:?} {metrics:?}").as_bytes()) as u32
 }
 
 impl Drop for Reporter {

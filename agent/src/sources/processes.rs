@@ -14,7 +14,7 @@ pub(crate) fn owners(root: &Path, pids: &[u32]) -> BTreeMap<u32, ProcessOwner> {
             |status: String| entry(&status, "Uid", ':')?.split_whitespace().next()?.parse().ok();
         let user =
             file("status").and_then(uid).map(|uid| user_name(root, uid).unwrap_or(uid.to_string()));
-        (pid, ProcessOwner { name: file("comm"), user, cgroup: file("cgroup") })
+        (pid, ProcessOwner { name: file("comm"), user, cgroup: file("cgroup"), slurm_job_id: None })
     };
     pids.iter().map(owner).collect()
 }

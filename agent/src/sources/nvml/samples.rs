@@ -13,7 +13,7 @@ use nvml_wrapper::{
 use nvml_wrapper_sys::bindings::field_id::*;
 
 use super::{library::means_lost, raw};
-use crate::observations::{NvmlProcess, NvmlSample};
+use crate::observations::{GpuProcess, NvmlSample};
 
 type Read = fn(&Device) -> Result<i64, NvmlError>;
 
@@ -74,7 +74,11 @@ impl Sampler {
 
         let processes = processes(gpu);
         readings[Metric::ProcessCount] = processes.as_ref().map(|all| all.len() as i64);
-        Ok(NvmlSample { readings, processes: processes.unwrap_or_default() })
+        Ok(NvmlSample {
+            readings,
+            processes: processes.unwrap_or_default(),
+            ..NvmlSample::default()
+        })
     }
 
     fn call<T>(
@@ -96,7 +100,7 @@ impl Sampler {
     }
 }
 
-fn processes(gpu: &Device) -> Option<Vec<NvmlProcess>> {
+fn processes(gpu: &Device) -> Option<Vec<GpuProcess>> {
     // The list can grow between being counted and being read.
     let list = |call: &dyn Fn() -> Result<Vec<ProcessInfo>, NvmlError>| match call() {
         Err(NvmlError::InsufficientSize(_)) => call().ok(),
@@ -105,7 +109,7 @@ fn processes(gpu: &Device) -> Option<Vec<NvmlProcess>> {
     let compute = list(&|| gpu.running_compute_processes())?;
     let mut graphics = list(&|| gpu.running_graphics_processes()).unwrap_or_default();
     graphics.retain(|process| compute.iter().all(|other| other.pid != process.pid));
-    let process = |info: &ProcessInfo, compute| NvmlProcess {
+    let process = |info: &ProcessInfo, compute| GpuProcess {
         pid: info.pid,
         compute,
         memory_bytes: match info.used_gpu_memory {

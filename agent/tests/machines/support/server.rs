@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use gpuinv_model::{Metric, tick, time::now_ms};
+use gpuinv_model::{DeviceClass, Metric, tick, time::now_ms};
 use gpuinv_proto::v1::{
     Ack, AgentMessage, ClockReading, Fault, GetStandingRequest, GetStandingResponse, Inventory,
     JoinRequest, JoinResponse, Mark, NodeStatus, ReportRequest, ReportResponse, Welcome,
@@ -44,12 +44,23 @@ impl Received {
 
     /// One metric of each GPU, from the newest tick.
     pub(crate) fn latest(&self, metric: Metric) -> Option<Vec<Option<i64>>> {
+        self.latest_in(DeviceClass::Gpu, metric)
+    }
+
+    /// One metric of each device of a class, from the newest tick.
+    pub(crate) fn latest_in(&self, class: DeviceClass, metric: Metric) -> Option<Vec<Option<i64>>> {
         let (inventory, tick) = (self.inventory()?, self.newest(|message| &message.tick)?);
         assert_eq!(tick.layout, inventory.layout);
-        let metrics = &inventory.metrics;
-        let cells = tick::unpack(tick, inventory.gpus.len() * metrics.len()).unwrap();
-        let column = metrics.iter().position(|&id| id == metric.id()).unwrap();
-        Some(cells.chunks(metrics.len()).map(|gpu| gpu[column]).collect())
+        let classes = tick::devices(inventory).map(tick::Device::class);
+        let meanings: Vec<_> =
+            classes.flat_map(|class| class.metrics().map(move |metric| (class, metric))).collect();
+        let cells = tick::unpack(tick, meanings.len()).unwrap().into_iter().zip(meanings);
+        Some(
+            cells
+                .filter(|&(_, meaning)| meaning == (class, metric))
+                .map(|(cell, _)| cell)
+                .collect(),
+        )
     }
 
     pub(crate) fn faults(&self) -> Vec<Fault> {

@@ -1,4 +1,6 @@
-//! Xid and SXid faults in the kernel log.
+//! Reads the records of the kernel log, and finds GPU faults in them.
+
+mod messages;
 
 use std::{
     fs::File,
@@ -6,13 +8,12 @@ use std::{
     path::Path,
 };
 
-use gpuinv_model::PciAddress;
-use gpuinv_proto::v1::FaultKind;
+use messages::Logged;
 use rustix::fs::{Mode, OFlags};
 
 use crate::{
     clock::RunClock,
-    observations::{FaultEvent, FaultOrigin, Observations, Outcome, Status},
+    observations::{FaultEvent, Observations, Outcome, Status},
 };
 
 /// The read buffer's size. A record has at most 8 KiB, and the kernel fails a read that it does not
@@ -20,7 +21,6 @@ use crate::{
 const RECORD_BYTES: usize = 16 << 10;
 /// The limit on reads in one tick, so that a flooded log cannot delay the tick.
 const MAX_READS: usize = 20_000;
-const FELL_OFF_THE_BUS: u32 = 79;
 
 pub(crate) struct KernelLog {
     file: File,
@@ -90,41 +90,18 @@ pub(crate) fn parse_record(line: &str, line_number: u64, clock: RunClock) -> Opt
         }
         None => (line_number, clock.now_ms(), line),
     };
-    let (kind, pci, code, message, origin) = match parse_xid(text) {
-        Some((kind, pci, code, message)) => (kind, pci, code, message, FaultOrigin::Log),
-        None => {
-            let (pci, message) = parse_lost_gpu(text)?;
-            (FaultKind::Xid, pci, FELL_OFF_THE_BUS, message, FaultOrigin::LogWithoutCode)
-        }
-    };
+    let Logged { kind, code, pci, message, origin } = messages::parse(text)?;
     let fatal = message.split([' ', ',']).any(|word| word == "Fatal");
-    let message = Some(message.trim().to_owned()).filter(|message| !message.is_empty());
+    // The kernel escapes the line breaks within a record.
+    let lines: Vec<_> = message.split("\\x0a").flat_map(str::lines).map(str::trim).collect();
+    let message =
+        Some(lines.join(" ").replace(" NVRM: ", " ")).filter(|message| !message.is_empty());
     Some(FaultEvent { kind, code, pci, time_ms, message, fatal, origin, sequence: Some(sequence) })
-}
-
-/// `NVRM: Xid (PCI:0000:9b:00): 119, …` or `nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, …`.
-fn parse_xid(text: &str) -> Option<(FaultKind, PciAddress, u32, &str)> {
-    let (prefix, rest) = text.split_once("Xid (")?;
-    let kind = match prefix {
-        _ if prefix.ends_with("NVRM: ") => FaultKind::Xid,
-        _ if prefix.ends_with(": S") && prefix.contains("nvidia-nvswitch") => FaultKind::Sxid,
-        _ => return None,
-    };
-    let (address, rest) = rest.split_once("): ")?;
-    // Under MIG the address is followed by the instance, as in `GPU-I:01`.
-    let pci = address.split(' ').next()?.parse().ok()?;
-    let (code, message) = rest.split_once(',').unwrap_or((rest, ""));
-    Some((kind, pci, code.trim().parse().ok()?, message))
-}
-
-/// `NVRM: GPU 0000:18:00.0: GPU has fallen off the bus.`, which can come without its Xid.
-fn parse_lost_gpu(text: &str) -> Option<(PciAddress, &str)> {
-    let (address, message) = text.split_once("NVRM: GPU ")?.1.split_once(": ")?;
-    message.contains("fallen off the bus").then_some((address.parse().ok()?, message))
 }
 
 #[cfg(test)]
 mod tests {
+    use gpuinv_proto::v1::FaultKind;
     use proptest::prelude::*;
 
     use super::*;
