@@ -44,7 +44,7 @@ const MIN_TENURE: i64 = 10 * SECOND;
 const RECONNECT_TIME: i64 = MINUTE;
 /// After the start, the server waits this long for a second opinion on a node's clock.
 const SECOND_OPINION_WAIT: i64 = 10 * SECOND;
-/// The wait if the node's clock used to be right. The server's own clock is often set soon after boot.
+/// The wait, for all nodes, if a clock that used to be right disagrees. A server's clock is often set soon after boot.
 const LONG_SECOND_OPINION_WAIT: i64 = 5 * MINUTE;
 
 /// The machine's two clocks at one instant.
@@ -66,8 +66,9 @@ struct State {
     started_ms: i64,
     /// The offset of the server's time.
     offset_ms: i64,
-    /// The offset that this server's own votes elect, and since when they have elected it.
-    elected: (i64, i64),
+    elected: Elected,
+    /// How long after the start no node is told a time that nothing confirms.
+    second_opinion_wait_ms: i64,
     /// Since when the elected time has differed from the wall clock, by the boot clock.
     parted_ms: Option<i64>,
     /// Since when the server's time has been far from the wall clock's, by the boot clock.
@@ -80,6 +81,14 @@ struct State {
     /// The sum of all leaps.
     leapt_ms: i64,
     next_leap: CancellationToken,
+}
+
+/// The time that this server's own votes elect.
+#[derive(Clone, Copy)]
+struct Elected {
+    offset_ms: i64,
+    /// By the boot clock.
+    since_ms: i64,
 }
 
 /// Describes a machine clock that the server has stopped using.
@@ -117,7 +126,8 @@ impl Clock {
         let state = State {
             started_ms: boot_ms,
             offset_ms: wall_ms - boot_ms,
-            elected: (wall_ms - boot_ms, boot_ms),
+            elected: Elected { offset_ms: wall_ms - boot_ms, since_ms: boot_ms },
+            second_opinion_wait_ms: SECOND_OPINION_WAIT,
             parted_ms: None,
             wrong_since_ms: None,
             follower: Follower::default(),
@@ -164,26 +174,35 @@ impl Clock {
         was_right: Option<bool>,
     ) -> Result<(), String> {
         let (mut state, reading) = self.lock();
-        // Clocks that are known to be wrong must not win by coming back first.
-        if was_right == Some(false) && reading.boot_ms - state.started_ms < RECONNECT_TIME {
-            return Ok(());
-        }
+        let uptime_ms = reading.boot_ms - state.started_ms;
         let offset_ms = wall_ms.clamp(0, i64::MAX / 4) - reading.boot_ms;
-        state.votes.cast(node, offset_ms);
-        if !votes::agree(offset_ms, state.elected.0) || !state.votes.confirmed {
-            state.choose_time(reading);
+        // Clocks that are known to be wrong must not win by coming back first.
+        let is_counted = was_right != Some(false) || uptime_ms >= RECONNECT_TIME;
+        if is_counted {
+            state.votes.cast(node, offset_ms);
+            if !votes::agree(offset_ms, state.elected.offset_ms) || !state.votes.confirmed {
+                state.choose_time(reading);
+            }
         }
-        let wait_ms =
-            if was_right == Some(true) { LONG_SECOND_OPINION_WAIT } else { SECOND_OPINION_WAIT };
-        let is_followed =
-            state.follower.followed_ms.is_some() && votes::agree(offset_ms, state.offset_ms);
-        if state.votes.confirmed || is_followed || reading.boot_ms - state.started_ms >= wait_ms {
+        let agrees = votes::agree(offset_ms, state.offset_ms);
+        if state.votes.confirmed || state.follower.followed_ms.is_some() && agrees {
             return Ok(());
+        }
+        if was_right == Some(true) {
+            state.second_opinion_wait_ms = LONG_SECOND_OPINION_WAIT;
+        }
+        if uptime_ms >= state.second_opinion_wait_ms {
+            return Ok(());
+        }
+        let wait = time::rounded(state.second_opinion_wait_ms);
+        if !is_counted {
+            return Err(format!(
+                "the server has just started, and this node's clock has been wrong; it waits up to {wait} for another node to confirm the time"
+            ));
         }
         Err(format!(
-            "the server has just started, and its clock is {} this node's; it waits up to {} for one of them to be set",
+            "the server has just started, and its clock is {} this node's; it waits up to {wait} for one of them to be set",
             describe_lead(state.offset_ms - offset_ms),
-            time::rounded(wait_ms)
         ))
     }
 
@@ -225,7 +244,7 @@ impl Clock {
         // Another server may have counted further, and a failover may have lost what this one counted.
         let offset_ms = stored.steady_ms - reading.boot_ms;
         let offset_ms = state.store.map_or(offset_ms, |(_, own_ms)| own_ms.max(offset_ms));
-        let (elected_ms, boot_ms) = (state.elected.0, reading.boot_ms);
+        let (elected_ms, boot_ms) = (state.elected.offset_ms, reading.boot_ms);
         let own = (elected_ms - offset_ms, state.votes.count_for(elected_ms));
         let keeper = state.follower.contest(stored.keeper, own, offset_ms, boot_ms);
         let stored = StoreTime { keeper, ..stored };
@@ -269,17 +288,19 @@ impl State {
     }
 
     fn choose_time(&mut self, reading: Reading) {
-        let (wall_ms, boot_ms) = (reading.wall_ms - reading.boot_ms, reading.boot_ms);
-        let (old_ms, since_ms) = self.elected;
-        let new_ms = self.votes.elect(wall_ms, old_ms, self.incumbent(reading), boot_ms);
-        self.elected = (new_ms, if votes::agree(new_ms, old_ms) { since_ms } else { boot_ms });
-        self.parted_ms = (new_ms != wall_ms).then(|| self.parted_ms.unwrap_or(boot_ms));
+        let Reading { wall_ms, boot_ms } = reading;
+        let (wall_offset_ms, old) = (wall_ms - boot_ms, self.elected);
+        let offset_ms =
+            self.votes.elect(wall_offset_ms, old.offset_ms, self.incumbent(reading), boot_ms);
+        let since_ms = if votes::agree(offset_ms, old.offset_ms) { old.since_ms } else { boot_ms };
+        self.elected = Elected { offset_ms, since_ms };
+        self.parted_ms = (offset_ms != wall_offset_ms).then(|| self.parted_ms.unwrap_or(boot_ms));
         self.set_time(reading);
     }
 
     /// How well founded the elected time is, against what the wall clock says now.
     fn incumbent(&self, reading: Reading) -> Incumbent {
-        let (elected_ms, since_ms) = self.elected;
+        let Elected { offset_ms: elected_ms, since_ms } = self.elected;
         let parted_ms = self.parted_ms.unwrap_or(reading.boot_ms);
         if !self.votes.confirmed || reading.boot_ms - parted_ms >= INCUMBENCY {
             return Incumbent::None;
@@ -300,7 +321,7 @@ impl State {
     }
 
     fn set_time(&mut self, Reading { wall_ms, boot_ms }: Reading) {
-        let offset_ms = self.follower.followed_ms.unwrap_or(self.elected.0);
+        let offset_ms = self.follower.followed_ms.unwrap_or(self.elected.offset_ms);
         let leap_ms = offset_ms - std::mem::replace(&mut self.offset_ms, offset_ms);
         if leap_ms.abs() >= MIN_LEAP {
             warn!("the server's time has leapt to {} what it was", describe_lead(leap_ms));

@@ -174,9 +174,22 @@ fn a_lone_node_that_disagrees_is_told_the_time_after_a_wait() {
 fn clocks_that_were_wrong_do_not_outvote_a_server_by_coming_back_first() {
     let rig = Rig::start(0);
     for node in ["a", "b"] {
-        rig.clock.vote(node, START_MS - YEAR, Some(false)).unwrap();
+        assert!(rig.clock.vote(node, START_MS - YEAR, Some(false)).is_err());
     }
-    assert_eq!(rig.error_ms(), 0);
+    rig.vote("c", 0).unwrap();
+    assert_eq!((rig.clock.vote("a", START_MS - YEAR, Some(false)), rig.error_ms()), (Ok(()), 0));
+}
+
+#[test]
+fn a_node_whose_clock_was_wrong_is_not_told_a_time_that_nothing_confirms() {
+    let mut rig = Rig::start(YEAR);
+    let vote = |rig: &Rig, node, was_right| rig.clock.vote(node, rig.true_ms(), Some(was_right));
+    assert!(vote(&rig, "a", false).unwrap_err().contains("this node's clock has been wrong"));
+    assert!(vote(&rig, "b", true).is_err());
+    rig.pass(SECOND_OPINION_WAIT);
+    assert!(vote(&rig, "a", false).is_err() && rig.vote("new", DAY).is_err());
+    rig.set_wall(0);
+    assert_eq!((vote(&rig, "a", false), rig.error_ms()), (Ok(()), 0));
 }
 
 #[test]

@@ -73,7 +73,9 @@ impl Node {
     /// Each of `sampled` must be stored once, and nothing else from its time.
     pub(super) fn compare(&self, site: &Site, sampled: &Samples) {
         let name = &self.name;
-        let rows = site.rows(&["samples", name, "--since", "1d", "-c", "temp"]);
+        // A sample that is dated by a wrong clock can be years away.
+        let period = ["--since", "2001-01-01", "--until", "2101-01-01"];
+        let rows = site.rows(&[&["samples", name, "-c", "temp"], &period[..]].concat());
         let mut stored = BTreeMap::<_, Vec<_>>::new();
         for row in &rows {
             stored
