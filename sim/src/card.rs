@@ -2,7 +2,7 @@
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::Trouble;
+use crate::{Trouble, shapes::Model};
 
 #[derive(Clone)]
 pub(crate) struct Card {
@@ -19,5 +19,9 @@ impl Card {
 
     pub(crate) fn has(&self, trouble: Trouble) -> bool {
         self.troubles.contains(&trouble)
+    }
+
+    pub(crate) fn power_limit_w(&self, model: &Model) -> i64 {
+        model.power_limit_w * if self.has(Trouble::LowPowerLimit) { 6 } else { 10 } / 10
     }
 }

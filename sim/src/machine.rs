@@ -22,6 +22,16 @@ pub(crate) struct Seat {
     pub sensors: Sensors,
 }
 
+impl Seat {
+    pub(crate) fn has(&self, trouble: Trouble) -> bool {
+        self.card.as_ref().is_some_and(|card| card.has(trouble))
+    }
+
+    pub(crate) fn network_card(&self) -> PciAddress {
+        PciAddress { bus: self.address.bus + 1, ..self.address }
+    }
+}
+
 impl Machine {
     pub(crate) fn new(name: String, shape: &'static Shape) -> Self {
         let seat = |number: usize| Seat {
@@ -47,11 +57,18 @@ impl Machine {
             .filter_map(|(number, seat)| Some((number, seat, seat.card.as_ref()?)))
     }
 
+    /// The seat of the GPU, or of the network card, with this PCI address.
+    pub(crate) fn seat_at(&self, pci: &str) -> Option<&Seat> {
+        let address = pci.parse().ok()?;
+        self.seats.iter().find(|seat| [seat.address, seat.network_card()].contains(&address))
+    }
+
     pub(crate) fn inject(&mut self, trouble: Trouble, seat: usize) {
         let card = self.seats.get_mut(seat).map(|seat| &mut seat.card);
         match (trouble, card) {
             // `Simulation::plant` passes these to the agent directly.
-            (Trouble::SkewedClock | Trouble::Xid(_), _) => {}
+            (Trouble::SkewedClock | Trouble::Xid(_) | Trouble::ResetFailed, _) => {}
+            (Trouble::Reboot, _) => self.reboot(),
             (Trouble::FailingSource | Trouble::Silent, _) => self.troubles.push(trouble),
             (Trouble::OldDriver, _) => self.driver = "535.161.08",
             (Trouble::Gone, Some(card)) => *card = None,

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::{
     Trouble,
     card::Card,
+    job::MIG_INSTANCE,
     machine::{Machine, Seat},
     shapes::Wiring,
 };
@@ -23,7 +24,7 @@ pub(crate) fn render(machine: &Machine) -> String {
     json!({
         "gpuinv_recording": 1,
         "hostname": machine.name,
-        "sysfs": { "status": "ok", "found": { "devices": devices(machine), "kfd": kfd(machine), "host": host(machine) } },
+        "sysfs": { "status": "ok", "found": { "devices": devices(machine), "kfd": kfd(machine), "ports": ports(machine), "host": host(machine) } },
         "nvml": if nvidia { nvml(machine) } else { absent },
         "opencl": opencl(machine),
         "kmsg": { "status": "ok" },
@@ -61,7 +62,7 @@ fn vbios(machine: &Machine, card: &Card) -> &'static str {
 
 fn devices(machine: &Machine) -> BTreeMap<String, Value> {
     let model = &machine.shape.model;
-    let switched = matches!(machine.shape.wiring, Wiring::NvSwitch(_) | Wiring::Xgmi);
+    let switched = machine.shape.has_network_cards();
     let mut devices = BTreeMap::new();
     for (number, seat) in machine.seats.iter().enumerate() {
         let bus = seat.address.bus;
@@ -92,7 +93,7 @@ fn devices(machine: &Machine) -> BTreeMap<String, Value> {
             let (files, name) =
                 (files("0x020700", (0x15b3, 0x1021)), format!("infiniband/mlx5_{number}"));
             devices.insert(
-                at(bus + 1, 0),
+                seat.network_card().to_string(),
                 json!({ "path": path(1), "children": [name], "files": files }),
             );
         }
@@ -104,7 +105,7 @@ fn devices(machine: &Machine) -> BTreeMap<String, Value> {
             files["product_name"] = model.name.into();
             files["serial_number"] = serial(card).into();
             files["vbios_version"] = vbios(machine, card).into();
-            files["power1_cap"] = (model.power_limit_w * 1_000_000).to_string().into();
+            files["power1_cap"] = (card.power_limit_w(model) * 1_000_000).to_string().into();
         }
         let device = json!({ "path": path(0), "driver": driver, "driver_version": machine.driver, "files": files });
         devices.insert(seat.address.to_string(), device);
@@ -115,6 +116,29 @@ fn devices(machine: &Machine) -> BTreeMap<String, Value> {
         devices.extend(NVSWITCHES.map(|address| (address.to_owned(), switch.clone())));
     }
     devices
+}
+
+/// The first network card has a second port, which has no cable.
+fn ports(machine: &Machine) -> Vec<Value> {
+    let port = |number: usize, seat: &Seat, port: u32| {
+        let (state, phys_state) = match port > 1 || seat.has(Trouble::PortDown) {
+            true => ("1: DOWN", "2: Polling"),
+            false => ("4: ACTIVE", "5: LinkUp"),
+        };
+        let rate = match seat.has(Trouble::PortSlow) {
+            true => "200 Gb/sec (2X NDR)",
+            false => "400 Gb/sec (4X NDR)",
+        };
+        json!({
+            "device": format!("mlx5_{number}"),
+            "port": port,
+            "pci": seat.network_card(),
+            "files": { "state": state, "phys_state": phys_state, "rate": rate, "link_layer": "InfiniBand" },
+        })
+    };
+    let seats = machine.seats.iter().enumerate().filter(|_| machine.shape.has_network_cards());
+    let of_seat = |(number, seat)| (1..=1 + u32::from(number == 0)).map(move |at| port(number, seat, at));
+    seats.flat_map(of_seat).collect()
 }
 
 fn kfd(machine: &Machine) -> Vec<Value> {
@@ -179,18 +203,32 @@ fn nvml_gpu(machine: &Machine, index: usize, number: usize, seat: &Seat, card: &
         "compute_capability": compute_capability,
         "cuda_cores": cuda_cores,
         "vbios": vbios(machine, card),
-        "power_limit_mw": limit_mw,
+        "power_limit_mw": card.power_limit_w(model) * 1000,
         "power_limit_default_mw": limit_mw,
         "power_limit_range_mw": [limit_mw / 2, limit_mw],
-        "ecc_enabled": for_servers(json!([true, true])),
+        "ecc_enabled": for_servers(json!(vec![!card.has(Trouble::EccOff); 2])),
         "remapped_correctable": for_servers(0.into()),
         "remapped_uncorrectable": for_servers(u8::from(card.has(Trouble::RemapPending)).into()),
         "remap_pending": for_servers(card.has(Trouble::RemapPending).into()),
         "remap_failed": for_servers(card.has(Trouble::RemapFailed).into()),
+        "sram_threshold_exceeded": for_servers(card.has(Trouble::WornSram).into()),
+        "exhausted_banks": for_servers(u8::from(card.has(Trouble::NoSpareRows)).into()),
         "recovery_action": 0,
+        "compute_mode": if card.has(Trouble::Prohibited) { 2 } else { 0 },
+        "persistence_mode": wiring != Wiring::Desktop,
+        "licensed": card.has(Trouble::Unlicensed).then_some(false),
+        "fabric_status": matches!(wiring, Wiring::NvSwitch(_)).then(|| fabric(card)),
         "mig_enabled": for_servers((wiring == Wiring::Mig).into()),
         "mig_devices": Vec::from_iter(mig_devices),
         "nvlinks": nvlinks(machine, number, card),
+    })
+}
+
+fn fabric(card: &Card) -> Value {
+    json!({
+        "state": 3,
+        "status": if card.has(Trouble::FabricDown) { 27 } else { 0 },
+        "health_mask": if card.has(Trouble::FabricDegraded) { 0xa9 } else { 0xaa },
     })
 }
 
@@ -238,14 +276,20 @@ fn opencl(machine: &Machine) -> Value {
 }
 
 fn processes(machine: &Machine) -> Value {
-    let (mut samples, mut owners) = (BTreeMap::new(), BTreeMap::new());
+    let (mut by_index, mut by_address, mut owners) =
+        (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    let gpu_instance = (machine.shape.wiring == Wiring::Mig).then_some(MIG_INSTANCE);
     for (index, (number, seat, _)) in answering(machine) {
         let Some(job) = seat.job else { continue };
         let pid = job.id + number as u32;
-        samples.insert(index, json!({ "processes": [{ "pid": pid, "compute": true, "memory_bytes": job.memory_bytes }] }));
+        let list = json!([{ "pid": pid, "compute": true, "memory_bytes": job.memory_bytes, "gpu_instance": gpu_instance }]);
+        match machine.shape.model.nvidia {
+            Some(_) => by_index.insert(index, json!({ "processes": list })),
+            None => by_address.insert(seat.address, list),
+        };
         let cgroup =
             format!("0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_{number}", job.id);
         owners.insert(pid, json!({ "name": "python", "user": job.account, "cgroup": cgroup }));
     }
-    json!({ "nvml": samples, "owners": owners })
+    json!({ "nvml": by_index, "processes": by_address, "owners": owners })
 }

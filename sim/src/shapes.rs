@@ -11,9 +11,16 @@ pub(crate) struct Shape {
     pub model: Model,
 }
 
+impl Shape {
+    /// Whether each GPU shares a PCIe switch with a network card.
+    pub(crate) fn has_network_cards(&self) -> bool {
+        matches!(self.wiring, Wiring::NvSwitch(_) | Wiring::Xgmi)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wiring {
-    /// Each GPU shares a PCIe switch with a network card, and has this many links to four NVSwitches.
+    /// Each GPU has this many links to four NVSwitches.
     NvSwitch(usize),
     /// Neighbours are bridged by this many NVLinks.
     Pairs(usize),

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use gpuinv_agent::SimulatedNode;
 use gpuinv_model::{
     Readings,
+    tick::Device,
     time::{millis, now_ms},
 };
 use gpuinv_proto::{Access, v1::GpuState};
@@ -13,8 +14,9 @@ use tokio::time::{Instant, sleep_until};
 use crate::{
     Trouble,
     life::Life,
-    machine::Machine,
+    machine::{Machine, Seat},
     recording,
+    sensors::read_mig_instance,
     shapes::{MIX, Shape},
 };
 
@@ -74,15 +76,17 @@ impl Simulation {
     /// [`Simulation::seats`].
     pub fn plant(&mut self, node: usize, seat: usize, trouble: Trouble, time_ms: i64) {
         let Some(node) = self.nodes.get_mut(node) else { return };
-        if let (Trouble::Xid(code), Some(seat)) = (trouble, node.life.machine.seats.get(seat)) {
-            let bus = seat.address.bus;
-            node.agent.log(
-                time_ms,
-                &format!("NVRM: Xid (PCI:0000:{bus:02x}:00): {code}, a simulated fault"),
-            );
-        }
-        if trouble == Trouble::SkewedClock {
-            node.agent.skew_clock(420);
+        let Some(&Seat { address, .. }) = node.life.machine.seats.get(seat) else { return };
+        match trouble {
+            Trouble::Xid(code) => {
+                let device = format!("PCI:0000:{:02x}:00", address.bus);
+                node.agent.log(time_ms, &format!("NVRM: Xid ({device}): {code}, a simulated fault"));
+            }
+            Trouble::ResetFailed => {
+                node.agent.log(time_ms, &format!("amdgpu {address}: amdgpu: GPU reset(1) failed"));
+            }
+            Trouble::SkewedClock => node.agent.skew_clock(420),
+            _ => {}
         }
         node.machine_mut().inject(trouble, seat);
         node.life.scheduler.reschedule_now();
@@ -132,7 +136,7 @@ impl Node {
         &mut self.life.machine
     }
 
-    /// Returns what the sensors read.
+    /// Returns what the GPUs' sensors read.
     pub(crate) fn tick(&mut self, time_ms: i64) -> anyhow::Result<Vec<Readings>> {
         if self.machine().troubles.contains(&Trouble::Silent) {
             return Ok(Vec::new());
@@ -143,9 +147,16 @@ impl Node {
         }
         // The agent lists GPUs in the order of their addresses too.
         let mut cards = readings.iter().copied();
-        self.agent.tick(time_ms, |gpu| {
-            cards.next().filter(|_| gpu.state() == GpuState::Ok).unwrap_or_default()
-        });
+        let machine = &self.life.machine;
+        let mut read = |device: Device| match device {
+            Device::Gpu(gpu) => cards.next().filter(|_| gpu.state() == GpuState::Ok),
+            Device::Mig(gpu, id) => Some(read_mig_instance(id, machine.seat_at(gpu.pci())?.job)),
+            Device::Port(port) => {
+                let seat = machine.seat_at(&port.pci).filter(|_| port.port == 1)?;
+                Some(seat.sensors.read_port(seat.card.as_ref()?))
+            }
+        };
+        self.agent.tick(time_ms, |device| read(device).unwrap_or_default());
         Ok(readings)
     }
 }

@@ -27,4 +27,34 @@ pub enum Trouble {
     Xid(u32),
     /// A job holds the card's memory and does nothing.
     IdleJob,
+    /// The machine reboots. Its other troubles stay.
+    Reboot,
+    /// The card fails to join its NVLink fabric.
+    FabricDown,
+    FabricDegraded,
+    Unlicensed,
+    /// The driver gives errors for all that it is asked about the card.
+    FailingSensors,
+    /// Nobody may compute on the card.
+    Prohibited,
+    PcieReplays,
+    FatalPcieError,
+    LinkErrors,
+    CorrectedErrors,
+    /// Every error counter is high, and stays as it is.
+    OldErrors,
+    NoSpareRows,
+    WornSram,
+    LowPowerLimit,
+    EccOff,
+    /// The card is hot under load, but not so hot that it slows.
+    PoorCooling,
+    LockedClocks,
+    /// amdgpu logs that it could not reset the card.
+    ResetFailed,
+    /// This and the following befall the network port beside the card.
+    PortDown,
+    PortSlow,
+    PortFlaps,
+    PortErrors,
 }

@@ -63,7 +63,7 @@ impl Scan {
         };
         let gpus: Vec<_> = inventory.gpus.iter().map(row).collect();
         let text = if self.long { long(&node, &gpus) } else { summary(&node, &gpus)? };
-        let table = || fields::table(&known_on_node::<Gpu>(), gpus.iter().copied());
+        let table = || fields::table(&known_on_node::<Gpu>(), gpus.iter().cloned());
         let of_node =
             |name| Field::<Node>::named(name).map(|field| field.value(&node)).unwrap_or_default();
         let document = || {
@@ -95,7 +95,7 @@ fn summary(node: &NodeRow, gpus: &[GpuRow]) -> anyhow::Result<String> {
     let columns = fields::select::<Gpu>(&SUMMARY).map_err(anyhow::Error::msg)?;
     let mut text = match gpus {
         [] => "No GPUs found.\n".to_owned(),
-        _ => human::table(&fields::table(&columns, gpus.iter().copied())),
+        _ => human::table(&fields::table(&columns, gpus.iter().cloned())),
     };
     for gpu in gpus {
         if let Some(reason) = &gpu.facts.state_reason {

@@ -89,7 +89,7 @@ fn on_counters<'a>(context: Context<'a>, checks: &[Check]) -> Found<'a> {
     // Nearly every node has none, and naming its ports takes time.
     let live = live.filter(|live| live.ports.iter().any(|port| !port.counters.counters.is_empty()));
     each_port(context, |port, _| {
-        let counters = live.and_then(|live| live.port_counters(&port.name()));
+        let counters = live.and_then(|live| live.port_counters(port));
         let problems = counters.map(|it| counter_rules::problems(it, checks, context.now_ms));
         problems.into_iter().flatten().map(|problem| Problem {
             evidence: format!("{}: {}", port.name(), problem.evidence),

@@ -138,13 +138,13 @@ fn the_choice_within_a_node_is_as_good_as_the_best_of_all_sets() {
         let size = random.usize(2..=10);
         let mut draw = |most: u8| Vec::from_iter((0..size).map(|_| random.u8(0..=most)));
         let (switch, network, luck) = (draw(3), draw(2), draw(5));
-        let (warned, taken) = (|at: usize| luck[at] == 0, |at: usize| luck[at] == 1);
+        let taken = |at: usize| luck[at] == 1;
         let mut agent = Agent::new("n", []);
         for at in 0..size {
             let mut gpu =
                 attached(gpu(at as u8, &at.to_string()), switch[at] / 2, switch[at], at as u8);
             near_network(&mut gpu, ["SYS", "PHB", "PIX"][usize::from(network[at])]);
-            if warned(at) {
+            if luck[at] == 0 {
                 warn(&mut gpu);
             }
             agent.gpus.push(gpu);
@@ -157,6 +157,9 @@ fn the_choice_within_a_node_is_as_good_as_the_best_of_all_sets() {
         let mut fixture = fixture([agent]);
         (0..size).filter(|&at| taken(at)).for_each(|at| take(&mut fixture, &[&format!("n/{at}")]));
 
+        // A GPU with fewer links than the rest of its board has a warning too.
+        let findings = &fixture.fleet.ledger.node("n").unwrap().findings;
+        let warned = |at| findings.iter().any(|record| record.finding.pci() == address(at as u8));
         let worth = |set: u32| {
             let has = |at: usize| set >> at & 1 == 1;
             let mut worth = [0; 4];
@@ -349,14 +352,28 @@ fn a_built_in_gpu_is_given_only_to_a_job_that_asks_for_no_other() {
     );
     assert_eq!(
         environment(&fixture, Demand { filter: "vendor = intel".into(), ..gpus(1) }),
-        "ZE_AFFINITY_MASK=0 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1"
+        "ZE_AFFINITY_MASK=0 ZE_ENABLE_PCI_ID_DEVICE_ORDER=1 ZE_FLAT_DEVICE_HIERARCHY=COMPOSITE"
     );
+}
+
+#[test]
+fn rocm_counts_each_partition_of_an_amd_card() {
+    let card = |bus: u8| GpuFacts {
+        vendor: Some("amd".into()),
+        render_minor: Some(128 + 8 * u32::from(bus)),
+        partitions: (0..4).map(|index| Partition { index, ..Partition::default() }).collect(),
+        ..gpu(bus, &bus.to_string())
+    };
+    let mut fixture = fixture([Agent::new("amd", [card(0), card(1)])]);
+    take(&mut fixture, &["amd/0"]);
+    assert_eq!(environment(&fixture, gpus(1)), "ROCR_VISIBLE_DEVICES=4,5,6,7");
 }
 
 #[test]
 fn mig_devices_go_by_profile_and_fill_one_gpu_first() {
     let mut agent = pcie_node("a");
     agent.gpus.truncate(3);
+    agent.readings[gpuinv_model::Metric::ProcessCount] = Some(0);
     split(&mut agent.gpus[0], &["1g.10gb", "1g.10gb", "1g.10gb", "3g.40gb"]);
     split(&mut agent.gpus[1], &["1g.10gb", "1g.10gb", "1g.10gb"]);
     agent.status.processes = vec![Process {

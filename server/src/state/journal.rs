@@ -21,7 +21,7 @@
 use std::sync::Arc;
 
 use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::GpuFacts;
+use gpuinv_proto::v1::{GpuFacts, NetworkPort, PortState};
 
 pub(crate) use super::stored::{
     Gaps, JournalPosition, JournalRow, NameConflict, NodeLive, Renewal, Steps, StoredStep,
@@ -220,8 +220,8 @@ impl NodeLive {
         self.ports = keys.map(kept).collect();
     }
 
-    pub(crate) fn port_counters(&self, name: &str) -> Option<&Counters> {
-        let key = slot_key(name);
+    pub(crate) fn port_counters(&self, port: &NetworkPort) -> Option<&Counters> {
+        let key = slot_key(&name_in_ticks(port)?);
         self.ports.iter().find(|port| port.port == key).map(|port| &port.counters)
     }
 
@@ -254,9 +254,15 @@ impl NodeLive {
     }
 
     /// A port's readings in the newest tick.
-    pub(crate) fn latest_of_port(&self, name: &str) -> Readings {
+    pub(crate) fn latest_of_port(&self, port: &NetworkPort) -> Readings {
+        let Some(name) = name_in_ticks(port) else { return Readings::default() };
         let mut devices = self.open.layout.devices();
-        let port = devices.find(|cells| cells.device.port.as_deref() == Some(name));
+        let port = devices.find(|cells| cells.device.port.as_ref() == Some(&name));
         port.map(|cells| self.open.latest(cells)).unwrap_or_default()
     }
+}
+
+/// `None` for a missing port: the kernel may have given its name to another.
+fn name_in_ticks(port: &NetworkPort) -> Option<String> {
+    (port.state() != PortState::Missing).then(|| port.name())
 }

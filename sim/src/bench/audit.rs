@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use gpuinv_model::{DeviceClass, Metric, Readings, THROTTLE_REASONS, Table, Value};
+use gpuinv_model::{DeviceClass, Metric, Readings, MetricKind, Table, Value};
 use gpuinv_proto::{
     Access,
     v1::{ListSamplesRequest, Selection, history_service_client::HistoryServiceClient},
@@ -104,8 +104,9 @@ fn ticks(samples: &Table) -> Option<Vec<(i64, u64)>> {
 }
 
 fn stored(metric: Metric, value: &Value) -> Option<i64> {
-    let Value::List(reasons) = value else { return Some(metric.from_unit(value.as_number()?)) };
-    let bit =
-        |reason: &Value| THROTTLE_REASONS.iter().position(|name| *reason == Value::from(*name));
-    reasons.iter().map(|reason| Some(1 << bit(reason)?)).sum()
+    let (MetricKind::Bits(names), Value::List(set)) = (metric.kind(), value) else {
+        return Some(metric.from_unit(value.as_number()?));
+    };
+    let bit = |flag: &Value| names.iter().position(|name| *flag == Value::from(*name));
+    set.iter().map(|flag| Some(1 << bit(flag)?)).sum()
 }

@@ -18,11 +18,14 @@ const INTERVAL: Duration = Duration::from_secs(3600);
 const ANY: &str = "hgx a100 mig lab amd";
 const NVIDIA: &str = "hgx a100 mig lab";
 const WITH_ECC: &str = "hgx a100 mig";
+const SERVERS: &str = "hgx a100 mig amd";
+const WITH_PORTS: &str = "hgx amd";
 
 #[derive(Clone, Copy)]
 enum Found {
     OnGpu(&'static str),
     OnNode(&'static str),
+    OnPort(&'static str),
     Not,
 }
 
@@ -33,9 +36,21 @@ const FROM_THE_START: &[Plant] = &[
     (Trouble::Gone, ANY, Found::OnNode("few_gpus")),
     (Trouble::OldDriver, ANY, Found::OnNode("driver_differs")),
     (Trouble::OldVbios, ANY, Found::OnGpu("vbios_differs")),
-    (Trouble::NarrowLink, "hgx a100 mig amd", Found::OnGpu("pcie_narrow")),
+    (Trouble::NarrowLink, SERVERS, Found::OnGpu("pcie_narrow")),
     (Trouble::NvLinkDown, "hgx a100", Found::OnGpu("links_down")),
+    (Trouble::LowPowerLimit, ANY, Found::OnGpu("power_limit_differs")),
+    (Trouble::EccOff, WITH_ECC, Found::OnGpu("ecc_differs")),
+    (Trouble::Unlicensed, NVIDIA, Found::OnGpu("unlicensed")),
+    (Trouble::PoorCooling, ANY, Found::OnGpu("runs_hot")),
+    (Trouble::LockedClocks, "hgx a100 amd", Found::OnGpu("runs_slow")),
+    (Trouble::PortDown, WITH_PORTS, Found::OnPort("port_down")),
+    (Trouble::PortSlow, WITH_PORTS, Found::OnPort("port_slow")),
+    (Trouble::OldErrors, ANY, Found::Not),
+    (Trouble::Prohibited, NVIDIA, Found::Not),
 ];
+
+/// It is planted again in each of the next two boots.
+const RETURNING: Plant = (Trouble::Xid(119), NVIDIA, Found::OnGpu("repeated_faults"));
 
 const LATER: &[Plant] = &[
     (Trouble::Gone, NVIDIA, Found::OnGpu("gpu_missing")),
@@ -43,7 +58,7 @@ const LATER: &[Plant] = &[
     (Trouble::FailingSource, ANY, Found::OnNode("source_failing")),
     (Trouble::Silent, ANY, Found::OnNode("node_stale")),
     (Trouble::SkewedClock, ANY, Found::OnNode("clock_skew")),
-    (Trouble::NarrowLink, "hgx a100 mig amd", Found::OnGpu("pcie_narrow")),
+    (Trouble::NarrowLink, SERVERS, Found::OnGpu("pcie_narrow")),
     (Trouble::SlowLink, "hgx a100 lab amd", Found::OnGpu("pcie_slow")),
     (Trouble::NvLinkDown, "hgx a100", Found::OnGpu("links_down")),
     (Trouble::UncorrectedErrors, WITH_ECC, Found::OnGpu("ecc_uncorrected")),
@@ -54,13 +69,29 @@ const LATER: &[Plant] = &[
     (Trouble::Xid(119), NVIDIA, Found::OnGpu("xid")),
     (Trouble::Xid(13), NVIDIA, Found::Not),
     (Trouble::IdleJob, ANY, Found::Not),
+    (Trouble::Reboot, ANY, Found::Not),
+    (Trouble::FabricDown, "hgx", Found::OnGpu("fabric_down")),
+    (Trouble::FabricDegraded, "hgx", Found::OnGpu("fabric_unhealthy")),
+    (Trouble::FailingSensors, ANY, Found::OnGpu("sensors_failing")),
+    (Trouble::PcieReplays, ANY, Found::OnGpu("pcie_errors")),
+    (Trouble::FatalPcieError, SERVERS, Found::OnGpu("pcie_errors")),
+    (Trouble::LinkErrors, "hgx a100 amd", Found::OnGpu("link_errors")),
+    (Trouble::CorrectedErrors, SERVERS, Found::OnGpu("ecc_corrected")),
+    (Trouble::UncorrectedErrors, "amd", Found::OnGpu("ecc_uncorrected")),
+    (Trouble::NoSpareRows, WITH_ECC, Found::OnGpu("spare_memory_low")),
+    (Trouble::WornSram, WITH_ECC, Found::OnGpu("sram_worn")),
+    (Trouble::ResetFailed, "amd", Found::OnGpu("driver_fault")),
+    (Trouble::PortDown, WITH_PORTS, Found::OnPort("port_down")),
+    (Trouble::PortSlow, WITH_PORTS, Found::OnPort("port_slow")),
+    (Trouble::PortFlaps, WITH_PORTS, Found::OnPort("port_flapping")),
+    (Trouble::PortErrors, WITH_PORTS, Found::OnPort("port_errors")),
 ];
 
 struct Planter {
     rng: fastrand::Rng,
     /// The number, name and seats of each node that has no trouble yet, in random order.
     untouched: Vec<(usize, (String, Vec<String>))>,
-    /// Node, address and rule.
+    /// Node, device and rule.
     expected: BTreeSet<String>,
 }
 
@@ -73,7 +104,9 @@ impl Planter {
         Self { rng, untouched, expected: BTreeSet::new() }
     }
 
-    fn plant(&mut self, simulation: &mut Simulation, plants: &[Plant], time_ms: i64) {
+    /// Returns the node and seat of each.
+    fn plant(&mut self, simulation: &mut Simulation, plants: &[Plant], time_ms: i64) -> Vec<(usize, usize)> {
+        let mut places = Vec::new();
         for (trouble, shapes, found) in plants.repeat(OF_EACH) {
             let suits = |name: &str| shapes.split(' ').any(|shape| name.contains(shape));
             let at = self.untouched.iter().position(|(_, (name, _))| suits(name)).unwrap();
@@ -83,9 +116,12 @@ impl Planter {
             self.expected.extend(match found {
                 Found::OnGpu(rule) => Some(format!("{name} {} {rule}", seats[seat])),
                 Found::OnNode(rule) => Some(format!("{name}  {rule}")),
+                Found::OnPort(rule) => Some(format!("{name} mlx5_{seat}/1 {rule}")),
                 Found::Not => None,
             });
+            places.push((node, seat));
         }
+        places
     }
 }
 
@@ -98,10 +134,18 @@ async fn every_planted_fault_is_found_and_nothing_else() {
     let mut simulation = Simulation::mixed(&site.access(), NODES, INTERVAL);
     let (mut planter, now_ms) = (Planter::new(&simulation), now_ms());
     planter.plant(&mut simulation, FROM_THE_START, now_ms - 4 * HOUR);
+    let returning = planter.plant(&mut simulation, &[RETURNING], now_ms - 4 * HOUR);
     simulation.tick(now_ms - 4 * HOUR).unwrap();
     planter.plant(&mut simulation, LATER, now_ms - 2 * MINUTE);
     for minutes_ago in [2, 1, 0] {
-        simulation.tick(now_ms - minutes_ago * MINUTE).unwrap();
+        let time_ms = now_ms - minutes_ago * MINUTE;
+        for &(node, seat) in &returning {
+            simulation.plant(node, seat, Trouble::Reboot, time_ms);
+            if minutes_ago > 0 {
+                simulation.plant(node, seat, RETURNING.0, time_ms);
+            }
+        }
+        simulation.tick(time_ms).unwrap();
     }
     simulation.delivered().await;
 
@@ -111,8 +155,12 @@ async fn every_planted_fault_is_found_and_nothing_else() {
         let stale = column(findings, "rule").into_iter().filter(|&rule| rule == "node_stale");
         stale.count() >= OF_EACH && column(findings, "node").contains(&"last")
     });
-    let [nodes, addresses, rules] = ["node", "pci", "rule"].map(|name| column(&findings, name));
-    let line = |at: usize| format!("{} {} {}", nodes[at], addresses[at], rules[at]);
+    let [nodes, addresses, ports, rules] =
+        ["node", "pci", "port", "rule"].map(|name| column(&findings, name));
+    let line = |at: usize| {
+        let device = if ports[at].is_empty() { addresses[at] } else { ports[at] };
+        format!("{} {device} {}", nodes[at], rules[at])
+    };
     let found =
         BTreeSet::from_iter((0..findings.len()).filter(|&at| nodes[at] != "last").map(line));
     let missed = Vec::from_iter(planter.expected.difference(&found));

@@ -62,11 +62,10 @@ pub(super) fn parts(fleet: &Fleet, now_ms: i64) -> Vec<Part> {
         }
         for port in &node.state.facts.ports {
             let (facts, readings) =
-                (PORT_FACTS.iter().map(|fact| fact.2(port)), live.latest_of_port(&port.name()));
+                (PORT_FACTS.iter().map(|fact| fact.2(port)), live.latest_of_port(port));
             let values = facts.chain(port_metrics.clone().map(|metric| readings.in_unit(metric)));
-            let labels =
-                labels.clone().and("device", &port.device).and("port", &port.port.to_string());
-            ports.push((labels, values.collect()));
+            let card = labels.clone().and("pci", &port.pci).and("device", &port.device);
+            ports.push((card.and("port", &port.port.to_string()), values.collect()));
         }
     }
     let mut parts = families("gpu", gpus.into(), GPU_FACTS, GPU_METRICS);

@@ -133,9 +133,9 @@ fn error_counters_and_ports_have_names_of_their_own() {
     let page = page(&fixture, &MetricsOptions::default());
     for line in [
         r#"gpuinv_gpu_aer_fatal_total{node="n1",pci="0000:5e:00.0"} 1"#,
-        r#"gpuinv_port_active{node="n1",device="mlx5_3",port="1"} 1"#,
-        r#"gpuinv_port_rate_bits_per_second{node="n1",device="mlx5_3",port="1"} 400000000000"#,
-        r#"gpuinv_port_flaps_total{node="n1",device="mlx5_3",port="1"} 2"#,
+        r#"gpuinv_port_active{node="n1",pci="0000:67:00.0",device="mlx5_3",port="1"} 1"#,
+        r#"gpuinv_port_rate_bits_per_second{node="n1",pci="0000:67:00.0",device="mlx5_3",port="1"} 400000000000"#,
+        r#"gpuinv_port_flaps_total{node="n1",pci="0000:67:00.0",device="mlx5_3",port="1"} 2"#,
     ] {
         assert!(page.lines().any(|other| other == line), "{line}");
     }

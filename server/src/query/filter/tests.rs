@@ -68,7 +68,7 @@ fn takes_what_people_type() {
         ),
         (
             "n0 n1 n2",
-            "; not stale; stale = no; stale == FALSE; available; state = OK; health < warning",
+            "; not stale; stale = no; stale == FALSE; available != busy; state = OK; health < warning",
         ),
         (
             "n0 n1 n2",
@@ -271,7 +271,7 @@ fn two_fields_of_one_kind_can_be_compared() {
         ("n0 n1", "memory = MEMORY; temp >= temp; driver = driver"),
         (
             "n0 n1 n2",
-            "gpus_ok = gpu_count; gpus_ok <= gpu_count; stale != available; model != node",
+            "gpus_ok = gpu_count; gpus_ok <= gpu_count; stale = leased; model != node",
         ),
         ("", "gpus_ok < gpu_count; gpus_ok != gpu_count; power_limit < power_limit_default"),
         (

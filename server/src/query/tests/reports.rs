@@ -71,7 +71,7 @@ fn the_summary_counts_by_model() {
         report(&cluster, "", "", |reporter| reporter.summary()),
         [
             "model|nodes|count|available|in_use|cordoned|unhealthy|critical|missing|stale",
-            "H100|2|3|2|0|0|1|1|1|0",
+            "H100|2|3|1|2|0|1|1|1|0",
             "NVIDIA A100 PCIe|1|2|1|0|1|0|0|0|0"
         ]
     );
@@ -101,7 +101,7 @@ fn use_and_energy_are_weighted_by_time_and_what_was_not_measured_is_unknown() {
     let usage = usage_during(&mut cluster, 2 * HOUR);
     assert_eq!(
         usage_report(&cluster, "", "node", &usage, |report| report.utilization()),
-        ["node|count|util|gpu_hours|busy_hours", "n0|2|90|4|3.6", "n1|2|0|4|0", "n2|1||0|"]
+        ["node|count|util|gpu_hours|busy_hours|sm_active", "n0|2|90|4|3.6|", "n1|2|0|4|0|", "n2|1||0||"]
     );
     assert_eq!(
         usage_report(&cluster, "index = 0", "label.rack", &usage, |report| report.energy()),
@@ -126,7 +126,7 @@ fn an_outage_is_not_counted_and_a_replaced_card_still_is() {
     cluster.tick();
     assert_eq!(
         usage_report(&cluster, "", "serial", &usage, |report| report.utilization())[1..],
-        ["S-0.0|1|100|2|2"]
+        ["S-0.0|1|100|2|2|"]
     );
 }
 
@@ -147,6 +147,6 @@ fn idle_lists_who_holds_memory_and_does_no_work() {
         let since_ms = cluster.fixture.now_ms - minutes * MINUTE;
         report(&cluster, "", "", |reporter| reporter.idle(since_ms)).split_off(1)
     };
-    assert_eq!(idle(5), ["n0|0000:00:00.0|H100|300|8589934592|ann|42|||"]);
+    assert_eq!(idle(5), ["n0|0000:00:00.0|H100|300|8589934592|ann|42||||0|"]);
     assert_eq!(idle(6), [""; 0]);
 }

@@ -18,7 +18,7 @@ use crate::{
     policy::Policy,
     service::parts::Parts,
     state::Draft,
-    store::{Location, Retention},
+    store::Retention,
     tasks,
     testing::*,
 };

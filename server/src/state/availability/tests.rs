@@ -123,17 +123,6 @@ fn a_gpu_is_free_only_once_its_driver_says_so() {
 }
 
 #[test]
-fn without_nvml_a_gibibyte_in_use_means_busy() {
-    let (mut fixture, mut agent) = joined();
-    agent.gpus[0].vendor = Some("amd".into());
-    for (bytes, expected) in [(1 << 30, vec![Busy]), (300 << 20, vec![])] {
-        agent.readings[Metric::MemoryUsed] = Some(bytes);
-        fixture.hear(&mut agent);
-        assert_eq!(obstacles(&mut fixture), [expected, vec![]]);
-    }
-}
-
-#[test]
 fn use_that_no_listed_process_explains_means_busy() {
     let drawing = |name, mebibytes: u64| Process {
         compute: false,

@@ -8,7 +8,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{Event, EventKind, GpuState};
 
-use super::{Location, NOW_MS, Server};
+use super::{Location, MARK, NOW_MS, Server};
 use crate::{
     health,
     policy::Policy,
@@ -49,7 +49,7 @@ impl Server {
         events
     }
 
-    async fn mean_temperatures(&self, span_ms: i64, period: Range<i64>) -> Vec<Value> {
+    async fn mean_marks(&self, span_ms: i64, period: Range<i64>) -> Vec<Value> {
         let mut spans = BTreeMap::<_, Rollup>::new();
         let live = self.fleet.live.node("n").unwrap();
         for (start_ms, rollup) in
@@ -57,7 +57,7 @@ impl Server {
         {
             spans.entry(start_ms).or_default().add(&rollup);
         }
-        let mean = |rollup: Rollup| rollup.gpus[0].metrics[&Metric::Temp.id()].value(Metric::Temp);
+        let mean = |rollup: Rollup| rollup.gpus[0].metrics[&MARK.id()].value(MARK);
         spans.into_values().map(mean).collect()
     }
 
@@ -144,11 +144,11 @@ async fn rollups_and_usage_equal_the_samples_whether_sealed_or_not(location: &Lo
     let before_sealing = Server { store: server.store.clone(), fleet: server.fleet.clone() };
     let check = async |server: &Server| {
         let days = START_MS - DAY..START_MS + DAY;
-        let hourly = [-540.5, -180.5, 179.5, 539.5].map(Value::from);
-        assert_eq!(server.mean_temperatures(HOUR, days.clone()).await, hourly);
+        let hourly = [459.5, 819.5, 1179.5, 1539.5].map(Value::from);
+        assert_eq!(server.mean_marks(HOUR, days.clone()).await, hourly);
         assert_eq!(
-            server.mean_temperatures(DAY, days.clone()).await,
-            [-360.5, 359.5].map(Value::from)
+            server.mean_marks(DAY, days.clone()).await,
+            [639.5, 1359.5].map(Value::from)
         );
         for (period, length_ms) in [
             // The first tick speaks for no time.
@@ -183,8 +183,8 @@ async fn each_kind_of_data_is_kept_for_its_own_time(location: &Location) {
         server.expire(START_MS + days * DAY).await;
         let events = server.events(all_events()).await;
         assert_eq!(Vec::from_iter(events.iter().map(|event| event.kind().name())).join(" "), kinds);
-        assert_eq!(server.temperatures(&server.fleet, "n").await.len(), samples, "{days}");
-        assert_eq!(server.mean_temperatures(HOUR, 0..NOW_MS).await.len(), hours, "{days}");
+        assert_eq!(server.tick_numbers(&server.fleet, "n").await.len(), samples, "{days}");
+        assert_eq!(server.mean_marks(HOUR, 0..NOW_MS).await.len(), hours, "{days}");
     }
     let sql = "SELECT (SELECT count(*) FROM rollups) + (SELECT count(*) FROM usage)";
     assert_eq!(server.count(sql).await, 0);

@@ -77,10 +77,10 @@ impl Server {
         result
     }
 
-    /// The agent's temperature is the number of the tick.
+    /// Each tick carries its number in `MARK`.
     async fn hear(&mut self, agent: &mut Agent, ticks: Range<i64>) {
         let message = |tick| {
-            agent.readings[Metric::Temp] = Some(tick);
+            agent.readings[MARK] = Some(MARK_OF_TICK_0 + tick);
             agent.message(START_MS + tick * INTERVAL)
         };
         let batch =
@@ -98,12 +98,13 @@ impl Server {
             .unwrap();
     }
 
-    async fn temperatures(&self, fleet: &Fleet, node: &str) -> Vec<i64> {
+    async fn tick_numbers(&self, fleet: &Fleet, node: &str) -> Vec<i64> {
         let mut blocks = self.store.blocks(node, fleet.live.node(node).unwrap(), &(0..i64::MAX));
         let mut all = Vec::new();
         while let Some(samples) = blocks.next().await.unwrap() {
             for (tick, time_ms) in samples.times_ms.iter().enumerate() {
-                all.extend(samples.readings(samples.layout.gpu(0).unwrap(), tick)[Metric::Temp]);
+                let mark = samples.readings(samples.layout.gpu(0).unwrap(), tick)[MARK];
+all.extend(mark.map(|mark| mark - MARK_OF_TICK_0));
                 assert_eq!(all.last(), Some(&((time_ms - START_MS) / INTERVAL)));
             }
         }
@@ -130,14 +131,14 @@ async fn everything_is_there_after_a_restart_and_after_trimming(location: &Locat
     server.hear(&mut busy, 1000..1001).await;
     server.trim().await;
     let mut server = server.restart(location).await;
-    assert_eq!(server.temperatures(&server.fleet, "busy").await, Vec::from_iter(0..1001));
+    assert_eq!(server.tick_numbers(&server.fleet, "busy").await, Vec::from_iter(0..1001));
 
     server.change(NOW_MS + 2 * HOUR, tasks::run_once).await;
     server.trim().await;
     assert_eq!(server.count("SELECT count(*) FROM journal").await, 0);
     let mut server = server.restart(location).await;
     server.hear(&mut quiet, 2..4).await;
-    assert_eq!(server.temperatures(&server.fleet, "quiet").await, [0, 1, 2, 3]);
+    assert_eq!(server.tick_numbers(&server.fleet, "quiet").await, [0, 1, 2, 3]);
     assert_eq!(server.fleet.live.node("quiet").unwrap().lost_messages, 0);
 }
 
@@ -204,7 +205,7 @@ async fn a_reader_gets_each_sample_once_while_blocks_are_sealed(location: &Locat
     }
     let snapshot = server.fleet.clone();
     server.hear(&mut agent, 40..500).await;
-    assert_eq!(server.temperatures(&snapshot, "n").await, Vec::from_iter(0..40));
+    assert_eq!(server.tick_numbers(&snapshot, "n").await, Vec::from_iter(0..40));
 }
 
 async fn a_store_of_a_newer_version_is_refused(location: &Location) {

@@ -56,6 +56,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_text_names_the_gpu_and_its_serial() {
+        let finding = Finding {
+            node: "gpu07".into(),
+            pci: Some("0000:3b:00.0".into()),
+            model: Some("H100".into()),
+            serial: Some("1650001".into()),
+            severity: Health::Critical.into(),
+            summary: "a GPU is gone".into(),
+            ..Finding::default()
+        };
+        let kind = EventKind::FindingOpened.into();
+        let opened = Event { kind, finding: Some(finding), ..Event::default() };
+        let Value::Record(entries) = body(&[opened]) else { panic!() };
+        assert_eq!(
+            entries[0].1.to_string(),
+            "gpuinv critical: gpu07: a GPU is gone - gpu07/0000:3b:00.0, H100 1650001"
+        );
+    }
+
+    #[test]
     fn a_nodes_words_cannot_call_a_channel_or_overflow_a_message() {
         let opened = |number: usize| Event {
             kind: EventKind::FindingOpened.into(),

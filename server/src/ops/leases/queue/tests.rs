@@ -112,6 +112,7 @@ fn a_waiter_for_mig_devices_leaves_those_of_other_profiles() {
     let gpu = &mut cluster.agents[0].gpus[0];
     gpu.partitions = (0..).zip(["2g", "2g", "1g"]).map(device).collect();
     gpu.mig_enabled = Some(true);
+    cluster.agents[0].readings[gpuinv_model::Metric::ProcessCount] = Some(0);
     cluster.tick();
     take(&mut cluster, "MIG-0");
     let mut queue = queue_of([(2, "2g"), (1, "2g"), (1, "1g")].map(|(gpus, profile)| {
