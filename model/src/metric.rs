@@ -114,7 +114,7 @@ metrics! {
     SmOccupancy = 22, "sm_occupancy", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of the compute units' room for warps that was filled";
     TensorActive = 23, "tensor_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of time in which the tensor cores worked";
     MemoryActive = 24, "memory_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "Share of the memory's bandwidth that was used";
-    EngineActive = 25, "engine_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "As util, but over the whole time since the last tick";
+    EngineActive = 25, "engine_active", Gpu + MigDevice, Gauge, Number "%" / 1, 0..=100, "As util, but a mean over up to a minute";
     PcieTx = 26, "pcie_tx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data sent over PCIe";
     PcieRx = 27, "pcie_rx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data received over PCIe";
     NvlinkTx = 28, "nvlink_tx", Gpu, Gauge, Number "MiB/s" / 1, 0..=MAX_MIB_PER_S, "Data sent over all NVLinks";

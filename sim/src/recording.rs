@@ -137,7 +137,8 @@ fn ports(machine: &Machine) -> Vec<Value> {
         })
     };
     let seats = machine.seats.iter().enumerate().filter(|_| machine.shape.has_network_cards());
-    let of_seat = |(number, seat)| (1..=1 + u32::from(number == 0)).map(move |at| port(number, seat, at));
+    let of_seat =
+        |(number, seat)| (1..=1 + u32::from(number == 0)).map(move |at| port(number, seat, at));
     seats.flat_map(of_seat).collect()
 }
 

@@ -1,7 +1,10 @@
 //! Simulated sensor readings. As on an H100, about a quarter of them change at each tick.
 
 use fastrand::Rng;
-use gpuinv_model::{DeviceClass, Metric, Readings, time::{MINUTE, SECOND}};
+use gpuinv_model::{
+    DeviceClass, Metric, Readings,
+    time::{MINUTE, SECOND},
+};
 
 use crate::{
     Trouble,
@@ -148,7 +151,10 @@ impl Sensors {
 pub(crate) fn read_mig_instance(id: u32, job: Option<Job>) -> Readings {
     let job = job.filter(|_| id == MIG_INSTANCE);
     let memory = job.map_or(0, |job| job.memory_bytes as i64);
-    Readings::from_iter([(Metric::MemoryUsed, memory), (Metric::ProcessCount, job.is_some().into())])
+    Readings::from_iter([
+        (Metric::MemoryUsed, memory),
+        (Metric::ProcessCount, job.is_some().into()),
+    ])
 }
 
 fn old_errors(card: &Card) -> i64 {

@@ -80,7 +80,8 @@ impl Simulation {
         match trouble {
             Trouble::Xid(code) => {
                 let device = format!("PCI:0000:{:02x}:00", address.bus);
-                node.agent.log(time_ms, &format!("NVRM: Xid ({device}): {code}, a simulated fault"));
+                node.agent
+                    .log(time_ms, &format!("NVRM: Xid ({device}): {code}, a simulated fault"));
             }
             Trouble::ResetFailed => {
                 node.agent.log(time_ms, &format!("amdgpu {address}: amdgpu: GPU reset(1) failed"));

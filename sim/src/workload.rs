@@ -32,12 +32,12 @@ impl Scheduler {
         }
         self.next_change_ms = time_ms + rng.i64(20 * MINUTE..6 * HOUR);
         // Under MIG a job has the largest device, which is nearly half of the GPU.
-        let room = machine.shape.model.memory_bytes >> u8::from(machine.shape.wiring == Wiring::Mig);
+        let room =
+            machine.shape.model.memory_bytes >> u8::from(machine.shape.wiring == Wiring::Mig);
         let job = Job {
             id: rng.u32(100_000..1_000_000),
             account: ACCOUNTS[rng.usize(..ACCOUNTS.len())],
-            memory_bytes: (room / 100 * rng.u64(30..95))
-                .next_multiple_of(2 << 20),
+            memory_bytes: (room / 100 * rng.u64(30..95)).next_multiple_of(2 << 20),
             util: rng.i64(60..=100),
         };
         // Of four jobs, one takes no GPU, one takes half of them, and two take all.

@@ -159,7 +159,9 @@ impl<'a> NodeView<'a> {
     pub(crate) fn port_row(&self, port: &'a NetworkPort, history: &PortHistory) -> PortRow<'a> {
         let (name, current) = (port.name(), self.live.filter(|_| !self.stale));
         let nearest = self.state.nearest_gpus(history.attachment.as_ref());
-        let health = self.state.worst_health(|record| record.finding.port() == name && record.finding.pci() == port.pci);
+        let health = self.state.worst_health(|record| {
+            record.finding.port() == name && record.finding.pci() == port.pci
+        });
         PortRow {
             nearest_gpus: nearest.into_iter().map(|slot| &slot.facts).collect(),
             best_rate_mbps: history.best_rate_mbps,

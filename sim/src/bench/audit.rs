@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use gpuinv_model::{DeviceClass, Metric, Readings, MetricKind, Table, Value};
+use gpuinv_model::{DeviceClass, Metric, MetricKind, Readings, Table, Value};
 use gpuinv_proto::{
     Access,
     v1::{ListSamplesRequest, Selection, history_service_client::HistoryServiceClient},

@@ -105,7 +105,12 @@ impl Planter {
     }
 
     /// Returns the node and seat of each.
-    fn plant(&mut self, simulation: &mut Simulation, plants: &[Plant], time_ms: i64) -> Vec<(usize, usize)> {
+    fn plant(
+        &mut self,
+        simulation: &mut Simulation,
+        plants: &[Plant],
+        time_ms: i64,
+    ) -> Vec<(usize, usize)> {
         let mut places = Vec::new();
         for (trouble, shapes, found) in plants.repeat(OF_EACH) {
             let suits = |name: &str| shapes.split(' ').any(|shape| name.contains(shape));

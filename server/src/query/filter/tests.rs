@@ -269,10 +269,7 @@ fn any_text_gives_a_filter_or_a_marked_mistake() {
 fn two_fields_of_one_kind_can_be_compared() {
     assert_matches(&[
         ("n0 n1", "memory = MEMORY; temp >= temp; driver = driver"),
-        (
-            "n0 n1 n2",
-            "gpus_ok = gpu_count; gpus_ok <= gpu_count; stale = leased; model != node",
-        ),
+        ("n0 n1 n2", "gpus_ok = gpu_count; gpus_ok <= gpu_count; stale = leased; model != node"),
         ("", "gpus_ok < gpu_count; gpus_ok != gpu_count; power_limit < power_limit_default"),
         (
             "",

@@ -101,7 +101,12 @@ fn use_and_energy_are_weighted_by_time_and_what_was_not_measured_is_unknown() {
     let usage = usage_during(&mut cluster, 2 * HOUR);
     assert_eq!(
         usage_report(&cluster, "", "node", &usage, |report| report.utilization()),
-        ["node|count|util|gpu_hours|busy_hours|sm_active", "n0|2|90|4|3.6|", "n1|2|0|4|0|", "n2|1||0||"]
+        [
+            "node|count|util|gpu_hours|busy_hours|sm_active",
+            "n0|2|90|4|3.6|",
+            "n1|2|0|4|0|",
+            "n2|1||0||"
+        ]
     );
     assert_eq!(
         usage_report(&cluster, "index = 0", "label.rack", &usage, |report| report.energy()),

@@ -146,10 +146,7 @@ async fn rollups_and_usage_equal_the_samples_whether_sealed_or_not(location: &Lo
         let days = START_MS - DAY..START_MS + DAY;
         let hourly = [459.5, 819.5, 1179.5, 1539.5].map(Value::from);
         assert_eq!(server.mean_marks(HOUR, days.clone()).await, hourly);
-        assert_eq!(
-            server.mean_marks(DAY, days.clone()).await,
-            [639.5, 1359.5].map(Value::from)
-        );
+        assert_eq!(server.mean_marks(DAY, days.clone()).await, [639.5, 1359.5].map(Value::from));
         for (period, length_ms) in [
             // The first tick speaks for no time.
             (days, 4 * HOUR - INTERVAL),

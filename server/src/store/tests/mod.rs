@@ -16,6 +16,9 @@ use crate::{
 };
 
 /// Late enough for every tick of these tests to lie in the past.
+/// A gauge with room for the number of any tick.
+const MARK: Metric = Metric::PcieTx;
+const MARK_OF_TICK_0: i64 = 1000;
 const NOW_MS: i64 = START_MS + DAY;
 
 macro_rules! on_both_databases {
@@ -104,7 +107,7 @@ impl Server {
         while let Some(samples) = blocks.next().await.unwrap() {
             for (tick, time_ms) in samples.times_ms.iter().enumerate() {
                 let mark = samples.readings(samples.layout.gpu(0).unwrap(), tick)[MARK];
-all.extend(mark.map(|mark| mark - MARK_OF_TICK_0));
+                all.extend(mark.map(|mark| mark - MARK_OF_TICK_0));
                 assert_eq!(all.last(), Some(&((time_ms - START_MS) / INTERVAL)));
             }
         }

@@ -71,7 +71,7 @@ mod tests {
         let Value::Record(entries) = body(&[opened]) else { panic!() };
         assert_eq!(
             entries[0].1.to_string(),
-            "gpuinv critical: gpu07: a GPU is gone - gpu07/0000:3b:00.0, H100 1650001"
+            "gpuinv critical: gpu07: a GPU is gone - gpu07/0000:3b:00.0, H100, serial 1650001"
         );
     }
 
