@@ -2,10 +2,12 @@
 //!
 //! Each source has a poller, which decides when to read it again. `pollers` runs them together.
 
+mod clients;
 mod nvml;
 mod opencl;
 mod owners;
 mod pollers;
+mod ports;
 mod sensors;
 mod sysfs;
 

@@ -21,6 +21,7 @@ pub(super) struct NvmlPoller {
     /// start.
     opened: Option<(NvidiaGpus, Instant)>,
     xids: Vec<(String, u32)>,
+    wants_facts: bool,
 }
 
 /// The GPUs that are bound to NVIDIA's driver.
@@ -48,7 +49,18 @@ impl NvidiaGpus {
 impl NvmlPoller {
     pub(super) fn new(time_limit: Duration) -> Self {
         let source = Arc::new(NvmlSource::new(time_limit).into());
-        Self { source, task: BackgroundTask::default(), opened: None, xids: Vec::new() }
+        Self {
+            source,
+            task: BackgroundTask::default(),
+            opened: None,
+            xids: Vec::new(),
+            wants_facts: false,
+        }
+    }
+
+    /// Makes the next read include the facts.
+    pub(super) fn request_facts(&mut self) {
+        self.wants_facts = true;
     }
 
     /// Reads NVML once. Restarts it first if the GPUs on the bus have changed.
@@ -59,9 +71,13 @@ impl NvmlPoller {
         if reopen {
             self.opened = Some((gpus, Instant::now()));
         }
-        let source = Arc::clone(&self.source);
+        let (source, wants_facts) =
+            (Arc::clone(&self.source), std::mem::take(&mut self.wants_facts));
         async move {
             let mut source = source.lock().await;
+            if wants_facts {
+                source.request_facts();
+            }
             if reopen {
                 source.close();
             }

@@ -10,7 +10,10 @@ use super::RETRY_INTERVAL;
 use crate::{
     background::BackgroundTask,
     observations::{MigDevice, Observations, Outcome, Status, Sysfs},
-    sources::opencl::{Listing, OpenclSource, icd},
+    sources::{
+        cadence::Cadence,
+        opencl::{Listing, OpenclSource, icd},
+    },
 };
 
 const LIST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -21,6 +24,8 @@ pub(super) struct OpenclPoller {
     asked_at: Instant,
     /// The fingerprint at the last listing. `None` forces a new listing from every driver.
     listed_for: Option<DeviceFingerprint>,
+    icds: Vec<icd::Icd>,
+    icd_cadence: Cadence,
 }
 
 /// The state that decides which devices the OpenCL drivers list.
@@ -34,13 +39,13 @@ struct DeviceFingerprint {
 }
 
 impl DeviceFingerprint {
-    fn new(seen: &Observations) -> Self {
+    fn new(seen: &Observations, icds: &[icd::Icd]) -> Self {
         let (sysfs, nvml) = (&seen.sysfs.found, &seen.nvml.found);
         let answering = nvml.gpus.iter().filter(|gpu| gpu.lost.is_none());
         Self {
             kernel_drivers: sysfs.gpus().map(|(&at, gpu)| (at, gpu.driver.clone())).collect(),
             kfd_nodes: sysfs.kfd.len(),
-            icds: icd::installed(),
+            icds: icds.to_vec(),
             nvidia_version: nvml.driver_version.clone(),
             nvidia_gpus: answering
                 .map(|gpu| (gpu.bus_id.clone(), gpu.mig_devices.clone()))
@@ -52,7 +57,14 @@ impl DeviceFingerprint {
 impl OpenclPoller {
     pub(super) fn new(time_limit: Duration) -> Self {
         let source = Arc::new(OpenclSource::new(time_limit).into());
-        Self { source, task: BackgroundTask::default(), asked_at: Instant::now(), listed_for: None }
+        Self {
+            source,
+            task: BackgroundTask::default(),
+            asked_at: Instant::now(),
+            listed_for: None,
+            icds: icd::installed(),
+            icd_cadence: Cadence::SEARCH,
+        }
     }
 
     /// Makes the first listing. The error is a sleeping GPU that listing would wake.
@@ -65,7 +77,7 @@ impl OpenclPoller {
 
     /// Stores the result of [`OpenclPoller::read`]. Call it after the other sources have been read.
     pub(super) fn apply(&mut self, seen: &mut Observations, listing: Result<Listing, PciAddress>) {
-        self.listed_for = listing.is_ok().then(|| DeviceFingerprint::new(seen));
+        self.listed_for = listing.is_ok().then(|| DeviceFingerprint::new(seen, &self.icds));
         seen.opencl = listing.unwrap_or_else(|gpu| {
             let reason = format!("not listed, because that would wake the sleeping GPU at {gpu}");
             Outcome::without_answer(Status::Absent, reason)
@@ -75,7 +87,10 @@ impl OpenclPoller {
     /// Collects a finished listing, and starts one if it is due. Returns whether one was collected.
     pub(super) async fn poll(&mut self, seen: &mut Observations) -> bool {
         let listed = self.task.finished().await.map(|listing| seen.opencl = listing).is_some();
-        let (now, since) = (DeviceFingerprint::new(seen), self.asked_at.elapsed());
+        if self.icd_cadence.tick() {
+            self.icds = icd::installed();
+        }
+        let (now, since) = (DeviceFingerprint::new(seen, &self.icds), self.asked_at.elapsed());
         let changed = self.listed_for.as_ref().is_none_or(|before| {
             // A failure of NVML does not mean that the devices changed, and a failing driver should
             // get no more requests.
@@ -108,6 +123,7 @@ impl OpenclPoller {
 
     pub(super) fn release(&mut self) -> impl Future<Output = bool> + use<> {
         self.listed_for = None;
+        self.icd_cadence.reset();
         let source = Arc::clone(&self.source);
         async move { source.lock().await.release().await }
     }

@@ -21,15 +21,14 @@ impl OwnerPoller {
     }
 
     pub(super) async fn read(&mut self, samples: &mut Samples, deadline: Instant) {
-        let running = samples.nvml.values().flat_map(|gpu| &gpu.processes);
-        let pids: Vec<_> = running.map(|process| process.pid).collect();
+        let pids: Vec<_> = samples.all_processes().map(|process| process.pid).collect();
         if pids.iter().any(|pid| !samples.owners.contains_key(pid)) {
             let (root, pids) = (Arc::clone(&self.root), pids.clone());
             self.task.start_blocking(move || processes::owners(&root, &pids));
         }
         samples.owners.extend(self.task.finish_by(deadline).await.unwrap_or_default());
-        // Without NVML's samples we cannot tell which processes have ended.
-        if !samples.nvml.is_empty() {
+        // Without any list we cannot tell which processes have ended.
+        if !samples.nvml.is_empty() || !samples.processes.is_empty() {
             samples.owners.retain(|pid, _| pids.contains(pid));
         }
     }

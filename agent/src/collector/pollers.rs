@@ -3,12 +3,15 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use gpuinv_model::PciAddress;
+use gpuinv_proto::v1::FaultKind;
 use tokio::time::Instant;
 
 use super::{
+    clients::ClientPoller,
     nvml::{self, NvmlPoller},
     opencl::OpenclPoller,
     owners::OwnerPoller,
+    ports::PortPoller,
     sensors::SensorPoller,
     sysfs::SysfsPoller,
 };
@@ -16,14 +19,17 @@ use crate::{
     clock::RunClock,
     observations::{FaultEvent, Observations, Outcome, Status, Sysfs},
     options::LiveOptions,
-    sources::kmsg::KernelLog,
+    sources::{cadence::Cadence, kmsg::KernelLog},
 };
 
 pub(super) struct Pollers {
     time_limit: Duration,
     kernel_log: Option<KernelLog>,
     sysfs: SysfsPoller,
+    bus_cadence: Cadence,
     sensors: SensorPoller,
+    ports: PortPoller,
+    clients: ClientPoller,
     nvml: NvmlPoller,
     opencl: OpenclPoller,
     owners: OwnerPoller,
@@ -38,7 +44,10 @@ impl Pollers {
             time_limit,
             kernel_log: KernelLog::open(&root, seen),
             sysfs: SysfsPoller::new(Arc::clone(&root)),
+            bus_cadence: Cadence::STATE,
             sensors: SensorPoller::default(),
+            ports: PortPoller::new(Arc::clone(&root)),
+            clients: ClientPoller::new(Arc::clone(&root)),
             nvml: NvmlPoller::new(time_limit),
             opencl: OpenclPoller::new(time_limit),
             owners: OwnerPoller::new(root),
@@ -49,10 +58,10 @@ impl Pollers {
     pub(super) async fn read_everything(&mut self, seen: &mut Observations, paused: bool) {
         let time_limit = self.time_limit;
         let deadline = || Instant::now() + time_limit;
-        self.sysfs.start();
-        if !self.finish_full_read(seen, deadline()).await {
+        if !self.check_bus(seen, deadline()).await {
             seen.sysfs.found = self.sysfs.read_without_drivers(deadline()).await;
         }
+        self.ports.start(&seen.sysfs.found.ports).await;
         if paused {
             let reason = "not read while the agent is paused";
             seen.nvml = Outcome::without_answer(Status::Absent, reason);
@@ -63,9 +72,12 @@ impl Pollers {
             self.nvml.apply(seen, answer);
             self.opencl.apply(seen, listing);
             self.sensors.start(&nvml::addresses(&seen.nvml.found)).await;
+            self.clients.start().await;
             seen.samples.sysfs = self.sensors.finish(deadline()).await;
+            self.clients.finish(&mut seen.samples, deadline()).await;
             self.owners.read(&mut seen.samples, deadline()).await;
         }
+        self.ports.finish(seen, deadline(), time_limit).await;
         self.update_sysfs_status(&mut seen.sysfs);
     }
 
@@ -74,13 +86,28 @@ impl Pollers {
         seen.samples.nvml.clear();
         // The other pollers depend on sysfs, but a slow sysfs read may use only half of the time.
         let halfway = Instant::now() + deadline.saturating_duration_since(Instant::now()) / 2;
-        self.sysfs.start();
-        let mut facts = self.finish_full_read(seen, halfway).await;
+        // NVML notices by itself when one of its GPUs goes, so the bus can be checked less often.
+        let by_nvml = nvml::addresses(&seen.nvml.found);
+        let all_by_nvml =
+            !by_nvml.is_empty() && seen.sysfs.found.gpus().all(|(gpu, _)| by_nvml.contains(gpu));
+        let checks_bus = self.bus_cadence.tick() || !all_by_nvml || self.sysfs.has_work();
+        let mut facts = checks_bus && self.check_bus(seen, halfway).await;
 
-        self.sensors.start(&nvml::addresses(&seen.nvml.found)).await;
+        self.sensors.start(&by_nvml).await;
+        self.clients.start().await;
+        self.ports.start(&seen.sysfs.found.ports).await;
         facts |= self.nvml.poll(seen, deadline).await;
+        if facts && !checks_bus {
+            // Otherwise a GPU that has left the bus would first be reported as unresponsive.
+            self.check_bus(seen, deadline).await;
+        }
         seen.samples.sysfs = self.sensors.finish(deadline).await;
+        if self.sensors.take_has_new_facts() {
+            self.sysfs.invalidate();
+        }
+        facts |= self.clients.finish(&mut seen.samples, deadline).await;
         self.owners.read(&mut seen.samples, deadline).await;
+        facts |= self.ports.finish(seen, deadline, self.time_limit).await;
         facts |= self.opencl.poll(seen).await;
         facts | self.update_sysfs_status(&mut seen.sysfs)
     }
@@ -94,6 +121,17 @@ impl Pollers {
     /// the log.
     pub(super) fn faults(&mut self, clock: RunClock) -> Vec<FaultEvent> {
         let mut faults = self.kernel_log.as_mut().map(|log| log.read(clock)).unwrap_or_default();
+        // A fault may have changed the facts. NVML's own events come with new ones.
+        for fault in &faults {
+            match fault.kind {
+                FaultKind::Xid | FaultKind::Sxid => self.nvml.request_facts(),
+                FaultKind::PcieUnrecovered => {
+                    self.nvml.request_facts();
+                    self.sysfs.invalidate();
+                }
+                _ => self.sysfs.invalidate(),
+            }
+        }
         faults.extend(self.nvml.drain_xids(clock));
         faults
     }
@@ -106,10 +144,13 @@ impl Pollers {
         async move { tokio::join!(nvml, opencl) == (true, true) }
     }
 
-    async fn finish_full_read(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
+    /// Returns whether sysfs was read in full.
+    async fn check_bus(&mut self, seen: &mut Observations, deadline: Instant) -> bool {
+        self.sysfs.start();
         let Some((sysfs, sensors)) = self.sysfs.finish(deadline).await else { return false };
         seen.sysfs = sysfs;
         self.sensors.replace(sensors);
+        self.clients.set_gpus(&seen.sysfs.found);
         true
     }
 

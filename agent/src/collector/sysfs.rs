@@ -1,4 +1,4 @@
-//! Checks a cheap fingerprint of sysfs at each tick, and reads sysfs in full when the fingerprint
+//! Checks a cheap fingerprint of sysfs, and reads sysfs in full when the fingerprint
 //! changes or `FULL_READ_INTERVAL` has passed.
 
 use std::{path::Path, sync::Arc, time::Duration};
@@ -34,6 +34,11 @@ impl SysfsPoller {
     /// Makes the next read a full one.
     pub(super) fn invalidate(&mut self) {
         self.next_full_read = Instant::now();
+    }
+
+    /// Whether a read is running, or a full one is due.
+    pub(super) fn has_work(&self) -> bool {
+        self.task.age().is_some() || Instant::now() >= self.next_full_read
     }
 
     pub(super) fn start(&mut self) {

@@ -32,6 +32,12 @@ pub(super) fn whole_gpu(sysfs: &Sysfs, address: PciAddress) -> PciAddress {
     sysfs.physical(if is_partition { PciAddress { function: 0, ..address } } else { address })
 }
 
+/// The physical GPU for each of the numbers that KFD's process files use.
+pub(crate) fn gpus_by_kfd_id(sysfs: &Sysfs) -> BTreeMap<u64, PciAddress> {
+    let pair = |node: &KfdNode| Some((node.gpu_id?, whole_gpu(sysfs, node.location()?)));
+    sysfs.kfd.iter().filter_map(pair).collect()
+}
+
 pub(super) fn join(gpus: &mut Vec<GpuFacts>, sysfs: &Sysfs) {
     let located =
         sysfs.kfd.iter().filter_map(|node| Some((node, whole_gpu(sysfs, node.location()?))));

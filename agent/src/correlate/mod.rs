@@ -21,11 +21,13 @@ use std::collections::BTreeMap;
 pub(crate) use faults::resolve_fault;
 use gpuinv_model::{PciAddress, limits::GPUS_PER_NODE, tick};
 use gpuinv_proto::v1::{GpuFacts, Inventory};
+pub(crate) use kfd::gpus_by_kfd_id;
 pub(crate) use node::source_durations;
 pub(crate) use omissions::omitted_processes;
-pub(crate) use samples::{device_readings, pod, processes, readings, slurm_job};
+pub(crate) use samples::{device_readings, processes, readings};
 
 use crate::observations::Observations;
+pub(crate) use crate::observations::cgroup::{pod, slurm_job};
 
 /// Builds the node's inventory. The reporter adds the labels, the interval and the hash later.
 pub(crate) fn inventory(seen: &Observations) -> Inventory {

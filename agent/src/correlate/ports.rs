@@ -14,16 +14,7 @@ pub(super) fn list(sysfs: &Sysfs) -> Vec<NetworkPort> {
 }
 
 fn describe(seen: &RdmaPort) -> Option<NetworkPort> {
-    let file = |name| seen.files.get(name).map(String::as_str);
-    let state = match file("state").and_then(numbered).map(|(number, _)| number) {
-        _ if matches!(file("operstate"), Some("down" | "lowerlayerdown")) => PortState::Down,
-        Some(1) => PortState::Down,
-        Some(2) => PortState::Init,
-        Some(3) => PortState::Armed,
-        // 5 is an active port whose link is being trained again.
-        Some(4 | 5) => PortState::Active,
-        _ => PortState::Unspecified,
-    };
+    let state = seen.state();
     // A port without a link shows a default rate.
     let has_link = !matches!(state, PortState::Down | PortState::Unspecified);
     Some(NetworkPort {
@@ -31,17 +22,11 @@ fn describe(seen: &RdmaPort) -> Option<NetworkPort> {
         port: seen.port,
         pci: seen.pci?.to_string(),
         state: state.into(),
-        physical_state: clean::text(file("phys_state").and_then(numbered).map(|(_, word)| word)),
-        rate_mbps: file("rate").filter(|_| has_link).and_then(rate_mbps),
-        link_layer: clean::text(file("link_layer")),
+        physical_state: clean::text(seen.numbered("phys_state").map(|(_, word)| word)),
+        rate_mbps: seen.file("rate").filter(|_| has_link).and_then(rate_mbps),
+        link_layer: clean::text(seen.file("link_layer")),
         interface: clean::text(seen.interface.as_ref()),
     })
-}
-
-/// Splits a text such as `4: ACTIVE`.
-fn numbered(text: &str) -> Option<(u32, &str)> {
-    let (number, word) = text.split_once(':')?;
-    Some((number.trim().parse().ok()?, word))
 }
 
 /// Reads a text such as `2.5 Gb/sec (1X SDR)`.

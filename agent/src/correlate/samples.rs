@@ -6,7 +6,10 @@ use gpuinv_model::{Readings, limits::PROCESSES_PER_NODE, tick::Device};
 use gpuinv_proto::v1::{GpuFacts, Process};
 
 use super::{address, clean};
-use crate::observations::{GpuProcess, NvmlSample, Samples};
+use crate::observations::{
+    GpuProcess, NvmlSample, Samples,
+    cgroup::{pod, slurm_job},
+};
 
 pub(crate) fn device_readings(device: Device, samples: &Samples) -> Readings {
     let found = match device {
@@ -63,56 +66,4 @@ pub(crate) fn processes(gpus: &[GpuFacts], samples: &Samples) -> Vec<Process> {
         processes.truncate(PROCESSES_PER_NODE);
     }
     processes
-}
-
-/// The components of each cgroup path, starting at the first one that contains `manager`.
-fn parts_below<'a>(cgroup: &'a str, manager: &'a str) -> impl Iterator<Item = &'a str> {
-    cgroup
-        .lines()
-        .flat_map(move |line| line.split('/').skip_while(move |part| !part.contains(manager)))
-}
-
-pub(crate) fn slurm_job(cgroup: &str) -> Option<&str> {
-    let is_id = |id: &&str| id.bytes().all(|digit| digit.is_ascii_digit());
-    parts_below(cgroup, "slurm").find_map(|part| part.strip_prefix("job_").filter(is_id))
-}
-
-/// Finds the Kubernetes pod's UID. systemd's cgroup driver writes it with underscores.
-pub(crate) fn pod(cgroup: &str) -> Option<String> {
-    parts_below(cgroup, "kubepods").find_map(|part| {
-        let uid = part.trim_end_matches(".slice").rsplit_once("pod")?.1.replace('_', "-");
-        let is_uid =
-            matches!(uid.len(), 32 | 36) && uid.chars().all(|c| c == '-' || c.is_ascii_hexdigit());
-        is_uid.then_some(uid)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn slurm_jobs_are_found_under_both_cgroup_versions() {
-        assert_eq!(slurm_job("3:cpu:/\n2:devices:/slurm/uid_1000/job_4711/step_0"), Some("4711"));
-        assert_eq!(
-            slurm_job("0::/system.slice/slurmstepd.scope/job_42/step_batch/user/task_0"),
-            Some("42")
-        );
-        assert_eq!(slurm_job("0::/user.slice/job_42"), None);
-    }
-
-    #[test]
-    fn pods_are_found_under_both_cgroup_drivers() {
-        let uid = "0a1b2c3d-1111-2222-3333-444455556666";
-        let systemd = format!(
-            "0::/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice/cri-containerd-ab.scope",
-            uid.replace('-', "_")
-        );
-        assert_eq!(pod(&systemd).as_deref(), Some(uid));
-        assert_eq!(
-            pod(&format!("1:memory:/kubepods/besteffort/pod{uid}/abc")).as_deref(),
-            Some(uid)
-        );
-        assert_eq!(pod("0::/machine.slice/libpod-abc.scope"), None);
-    }
 }

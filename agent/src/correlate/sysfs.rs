@@ -1,10 +1,12 @@
 //! The facts that sysfs gives about each GPU.
 
 use gpuinv_model::PciAddress;
-use gpuinv_proto::v1::{GpuFacts, GpuState, PowerLimits, Source};
+use gpuinv_proto::v1::{GpuFacts, GpuState, MemoryRepair, PowerLimits, Source};
 
 use super::{attachment, clean};
-use crate::observations::{AMD, PciDevice, Sysfs, link, vendor_name};
+use crate::observations::{
+    AMD, BAD_PAGES_FILE, INTEL, PciDevice, SURVIVABILITY_FILE, Sysfs, link, vendor_name,
+};
 
 pub(super) fn gpus(sysfs: &Sysfs) -> Vec<GpuFacts> {
     sysfs.gpus().map(|(&address, device)| gpu(sysfs, address, device)).collect()
@@ -55,6 +57,7 @@ fn gpu(sysfs: &Sysfs, address: PciAddress, device: &PciDevice) -> GpuFacts {
         driver_version: clean::text(device.driver_version.as_ref())
             .filter(|_| !device.is_passed_through()),
         power_limits: power_limits(device),
+        memory_repair: device.file(BAD_PAGES_FILE).and_then(bad_pages),
         attachment: Some(attachment::build(sysfs, address, device)),
         pcie_max_gen: link.map(|(generation, _)| generation),
         pcie_max_width: link.map(|(_, width)| width),
@@ -67,6 +70,10 @@ fn state(device: &PciDevice, stuck: bool) -> (GpuState, Option<String>) {
     // cannot be read.
     let has_drm_nodes = device.entries("drm").next().is_some();
     match device.driver_name() {
+        _ if device.file(SURVIVABILITY_FILE).is_some() => (
+            GpuState::Unresponsive,
+            Some("it is in survivability mode, and its firmware must be flashed".to_owned()),
+        ),
         None if !has_drm_nodes => {
             (GpuState::NoDriver, Some("no kernel driver is bound to it".to_owned()))
         }
@@ -96,11 +103,60 @@ fn memory(device: &PciDevice) -> Option<u64> {
 fn power_limits(device: &PciDevice) -> Option<PowerLimits> {
     let milliwatts =
         |file| (device.number::<u64>(file)? / 1000).try_into().ok().filter(|&mw| mw > 0);
-    let limits = PowerLimits {
-        enforced_mw: milliwatts("power1_cap"),
-        default_mw: milliwatts("power1_cap_default"),
-        min_mw: milliwatts("power1_cap_min"),
-        max_mw: milliwatts("power1_cap_max"),
+    let limits = if device.vendor() == Some(INTEL) {
+        // xe's `power1_cap` is the limit for bursts. Channel 1 is the card, and 2 the GPU alone.
+        let channel = |max, rated| PowerLimits {
+            enforced_mw: milliwatts(max),
+            default_mw: milliwatts(rated),
+            ..PowerLimits::default()
+        };
+        let (card, gpu) =
+            (channel("power1_max", "power1_rated_max"), channel("power2_max", "power2_rated_max"));
+        if card.enforced_mw.is_none() && gpu.enforced_mw.is_some() { gpu } else { card }
+    } else {
+        PowerLimits {
+            enforced_mw: milliwatts("power1_cap"),
+            default_mw: milliwatts("power1_cap_default"),
+            min_mw: milliwatts("power1_cap_min"),
+            max_mw: milliwatts("power1_cap_max"),
+        }
     };
     (limits != PowerLimits::default()).then_some(limits)
+}
+
+/// Reads lines such as `0x00001234 : 0x00001000 : R`. The flag says that the page is retired (R),
+/// waits for that (P), or could not be retired (F).
+fn bad_pages(text: &str) -> Option<MemoryRepair> {
+    let flag = |line: &str| match Vec::from_iter(line.split(':').map(str::trim))[..] {
+        [page, _size, flag @ ("R" | "P" | "F")] if page.starts_with("0x") => flag.chars().next(),
+        _ => None,
+    };
+    let flags: Vec<_> = text.lines().filter_map(flag).collect();
+    (text.is_empty() || !flags.is_empty()).then(|| MemoryRepair {
+        retired_pages: flags.len().try_into().ok(),
+        retirement_pending: Some(flags.contains(&'P')),
+        remap_failed: Some(flags.contains(&'F')),
+        ..MemoryRepair::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn each_bad_page_counts_and_noise_does_not(flags in "[RPF]{1,9}", noise in "[^x]{1,30}") {
+            let lines: String = flags.chars().map(|flag| format!("0x0000a000 : 0x00001000 : {flag}\n")).collect();
+            let repair = bad_pages(&(lines + &noise)).unwrap();
+            prop_assert_eq!(repair.retired_pages, Some(flags.len() as u32));
+            prop_assert_eq!(repair.retirement_pending, Some(flags.contains('P')));
+            prop_assert_eq!(repair.remap_failed, Some(flags.contains('F')));
+            prop_assert_eq!(bad_pages(&noise), None);
+        }
+    }
 }

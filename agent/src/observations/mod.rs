@@ -3,15 +3,20 @@
 //! A recording is these types as JSON, and old recordings must stay readable: give every new field
 //! a default, and never rename one.
 
+pub(crate) mod cgroup;
 mod fault_event;
 pub(crate) mod link;
 mod pci_device;
+mod rdma_port;
 
 use std::collections::BTreeMap;
 
 pub(crate) use fault_event::{FaultEvent, FaultOrigin};
 use gpuinv_model::{PciAddress, Readings};
-pub(crate) use pci_device::{AMD, INTEL, NVIDIA, Role, vendor_name};
+pub(crate) use pci_device::{
+    AMD, BAD_PAGES_FILE, INTEL, NVIDIA, Role, SURVIVABILITY_FILE, vendor_name,
+};
+pub(crate) use rdma_port::RdmaPort;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -94,20 +99,6 @@ pub(crate) struct Sysfs {
     pub ports: Vec<RdmaPort>,
 }
 
-/// An InfiniBand or RoCE port.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct RdmaPort {
-    /// The RDMA device, such as `mlx5_0`.
-    pub device: String,
-    pub port: u32,
-    pub pci: Option<PciAddress>,
-    /// The texts of `state`, `phys_state`, `rate` and `link_layer`. Also the interface's
-    /// `operstate`, for a card whose `state` always says active.
-    pub files: BTreeMap<String, String>,
-    pub interface: Option<String>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PciDevice {
@@ -130,6 +121,8 @@ pub(crate) struct PciDevice {
 #[serde(default)]
 pub(crate) struct KfdNode {
     pub id: u64,
+    /// The number by which KFD's process files name this node.
+    pub gpu_id: Option<u64>,
     pub properties: BTreeMap<String, u64>,
     pub memory_bytes: Option<u64>,
     /// The ids of the KFD nodes that this one reaches over XGMI.

@@ -8,6 +8,12 @@ pub(crate) const NVIDIA: u16 = 0x10de;
 pub(crate) const AMD: u16 = 0x1002;
 pub(crate) const INTEL: u16 = 0x8086;
 
+/// amdgpu's list of the memory pages that have had errors.
+pub(crate) const BAD_PAGES_FILE: &str = "ras/gpu_vram_bad_pages";
+/// xe makes this file when all that it can do with a card is to flash its firmware. Only root may
+/// read it, so it is recorded as empty.
+pub(crate) const SURVIVABILITY_FILE: &str = "survivability_mode";
+
 /// GPU vendors. Display devices of other vendors are management consoles or emulated devices.
 const GPU_VENDORS: [(u16, &str); 8] = [
     (NVIDIA, "nvidia"),

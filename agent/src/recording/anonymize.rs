@@ -24,6 +24,9 @@ pub(crate) fn anonymize(seen: &mut Observations) {
     for process in seen.samples.owners.values_mut() {
         owner(process, names);
     }
+    let ports = std::mem::take(&mut seen.samples.ports).into_iter();
+    seen.samples.ports =
+        ports.map(|(port, readings)| (network_name(&port, names), readings)).collect();
     let Observations { sysfs, nvml, opencl, kmsg, .. } = seen;
     for reason in [&mut sysfs.reason, &mut nvml.reason, &mut opencl.reason, &mut kmsg.reason] {
         replace(reason, without_private_folders);
@@ -40,6 +43,10 @@ fn sysfs(sysfs: &mut Sysfs, names: &mut Pseudonyms) {
     for device in sysfs.devices.values_mut() {
         pci_device(device, names);
     }
+    for port in &mut sysfs.ports {
+        port.device = network_name(&port.device, names);
+        replace(&mut port.interface, |name| network_name(name, names));
+    }
     for id in sysfs.kfd.iter_mut().filter_map(|node| node.properties.get_mut("unique_id")) {
         *id = names.amd_id(*id);
     }
@@ -52,13 +59,20 @@ fn pci_device(device: &mut PciDevice, names: &mut Pseudonyms) {
     if let Some(id) = device.files.get_mut("unique_id") {
         *id = names.amd_id_text(id);
     }
-    // udev can name a network card after its MAC address or GUID, as `enx0c42a1b2c3d4`.
-    let is_address = |digits: &str| digits.len() >= 12 && u128::from_str_radix(digits, 16).is_ok();
     for child in &mut device.children {
-        if let Some((kind, digits)) = child.rsplit_once('x').filter(|(_, rest)| is_address(rest)) {
-            *child = names.name(kind, digits);
-        }
+        *child = network_name(child, names);
     }
+}
+
+/// udev can name a network card after its MAC address or GUID, as `enx0c42a1b2c3d4`. `path` has
+/// such a name as one of its parts, as `net/NAME` or `NAME/1`.
+fn network_name(path: &str, names: &mut Pseudonyms) -> String {
+    let is_address = |digits: &str| digits.len() >= 12 && u128::from_str_radix(digits, 16).is_ok();
+    let part = |part: &str| match part.rsplit_once('x') {
+        Some((kind, digits)) if is_address(digits) => names.name(kind, digits),
+        _ => part.to_owned(),
+    };
+    path.split('/').map(part).collect::<Vec<_>>().join("/")
 }
 
 fn nvml_gpu(gpu: &mut NvmlGpu, names: &mut Pseudonyms) {
@@ -74,6 +88,7 @@ fn nvml_gpu(gpu: &mut NvmlGpu, names: &mut Pseudonyms) {
 fn owner(owner: &mut ProcessOwner, names: &mut Pseudonyms) {
     replace(&mut owner.name, |name| names.name("process", name));
     replace(&mut owner.user, |user| names.name("user", user));
+    owner.slurm_job_id = owner.slurm_job_id.map(|id| names.job_id(&id.to_string()));
     replace(&mut owner.cgroup, |cgroup| {
         let job = slurm_job(cgroup).map(|job| format!("slurm/job_{}/", names.job_id(job)));
         let pod = pod(cgroup).map(|uid| format!("kubepods/pod{}/", names.uuid(&uid)));

@@ -3,20 +3,61 @@
 use std::{collections::BTreeMap, path::Path};
 
 use super::small_files::{entry, read};
-use crate::observations::ProcessOwner;
+use crate::observations::{ProcessOwner, cgroup};
+
+/// A limit on the walk up from a process, whose parents can change meanwhile.
+const MAX_ANCESTORS: usize = 64;
 
 /// Looks up each process's name, user and cgroup. The name comes from `comm`, because `cmdline` can
 /// hold secrets, and blocks if the process is stuck in the driver.
 pub(crate) fn owners(root: &Path, pids: &[u32]) -> BTreeMap<u32, ProcessOwner> {
     let owner = |&pid: &u32| {
-        let file = |name: &str| read(root.join(format!("proc/{pid}/{name}")));
-        let uid =
-            |status: String| entry(&status, "Uid", ':')?.split_whitespace().next()?.parse().ok();
-        let user =
-            file("status").and_then(uid).map(|uid| user_name(root, uid).unwrap_or(uid.to_string()));
-        (pid, ProcessOwner { name: file("comm"), user, cgroup: file("cgroup"), slurm_job_id: None })
+        let file = |name| read_file(root, pid, name);
+        let uid = file("status").and_then(|status| first_number(&status, "Uid"));
+        let user = uid.map(|uid| user_name(root, uid).unwrap_or(uid.to_string()));
+        let cgroup = file("cgroup");
+        let slurm_job_id = cgroup.as_deref().and_then(cgroup::sluid).and_then(|_| {
+            job_of_step_daemon(root, pid).or_else(|| job_in_environment(&file("environ")?))
+        });
+        (pid, ProcessOwner { name: file("comm"), user, cgroup, slurm_job_id })
     };
     pids.iter().map(owner).collect()
+}
+
+fn read_file(root: &Path, pid: u32, name: &str) -> Option<String> {
+    read(root.join(format!("proc/{pid}/{name}")))
+}
+
+fn first_number(status: &str, key: &str) -> Option<u32> {
+    entry(status, key, ':')?.split_whitespace().next()?.parse().ok()
+}
+
+/// Finds the job in the title of the slurmstepd that started a process. Only one that root owns
+/// counts, because any program can take that name.
+fn job_of_step_daemon(root: &Path, mut pid: u32) -> Option<u32> {
+    for _ in 0..MAX_ANCESTORS {
+        let status = read_file(root, pid, "status")?;
+        if entry(&status, "Name", ':') == Some("slurmstepd")
+            && first_number(&status, "Uid") == Some(0)
+        {
+            return job_in_title(&read_file(root, pid, "cmdline")?);
+        }
+        pid = first_number(&status, "PPid")?;
+    }
+    None
+}
+
+/// Reads a title such as `slurmstepd: [4711.batch]`.
+fn job_in_title(title: &str) -> Option<u32> {
+    title.strip_prefix("slurmstepd: [")?.split(['.', ']']).next()?.parse().ok()
+}
+
+fn job_in_environment(environment: &str) -> Option<u32> {
+    environment
+        .split('\0')
+        .find_map(|variable| variable.strip_prefix("SLURM_JOB_ID="))?
+        .parse()
+        .ok()
 }
 
 /// Looks up a user's name. Under `--sysroot` it reads that root's `passwd`, because this system's
@@ -30,4 +71,22 @@ fn user_name(root: &Path, uid: u32) -> Option<String> {
         let name = fields.next()?;
         (fields.nth(1)?.parse() == Ok(uid)).then(|| name.to_owned())
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded_cases())]
+
+        #[test]
+        fn a_job_id_is_found_whatever_surrounds_it(id: u32, noise in "[^\0]{0,20}") {
+            prop_assert_eq!(job_in_title(&format!("slurmstepd: [{id}.{noise}]\0\0")), Some(id));
+            let environment = format!("X={noise}\0OLD_SLURM_JOB_ID=1\0SLURM_JOB_ID={id}\0");
+            prop_assert_eq!(job_in_environment(&environment), Some(id));
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use gpuinv_drivers::{Machine, PciDevice, wait_until};
 use gpuinv_model::Metric;
+use gpuinv_proto::v1::GpuState;
 use serde_json::json;
 
 use crate::support::*;
@@ -52,7 +53,7 @@ fn amdgpu_gives_facts_and_samples() {
             "memory": 206_141_652_992_u64, "render_minor": 129, "sm_count": 38, "power_limit": 750.0,
             "util": 87, "memory_util": 0, "memory_used": 1_048_576, "temp": 61, "memory_temp": 54,
             "power": 412.5, "sm_clock": 2100, "memory_clock": 1300, "fan": 20, "fan_rpm": 1200,
-            "pcie_gen": 4, "pcie_width": 8, "pcie_max_gen": 5, "processes": null,
+            "pcie_gen": 4, "pcie_width": 8, "pcie_max_gen": 5, "processes": [],
         }),
     );
 }
@@ -72,14 +73,13 @@ fn both_of_intels_drivers_give_facts_and_samples() {
         ("hwmon/hwmon2/temp2_input", "39000"),
         ("hwmon/hwmon2/pwm1", "0"),
     ];
-    let intel = |place, ids, driver| PciDevice::new(place, ids, 0x0300).driver(driver);
-    machine.plug(with_files(intel("0000:03:00.0", "8086:56a5", "i915"), ".", &i915));
-    machine.plug(with_files(intel("0000:09:00.0", "8086:e20b", "xe"), ".", &xe));
+    machine.plug(with_files(arc("0000:03:00.0", "i915"), ".", &i915));
+    machine.plug(with_files(arc("0000:09:00.0", "xe"), ".", &xe));
     let found = scan(&machine);
     assert_eq!(found.each("memory"), json!([6_u64 << 30, 12_u64 << 30]));
     assert_eq!(found.each("sm_clock"), json!([2450, 1200]));
     assert_eq!(found.each("temp"), json!([47, 39]));
-    assert_eq!([found.each("util"), found.each("fan")], [json!([null, null]), json!([null, null])]);
+    assert_eq!([found.each("util"), found.each("fan")], [json!([0, 0]), json!([null, null])]);
 }
 
 #[test]
@@ -95,4 +95,69 @@ fn intels_power_comes_from_its_energy_counter() {
         machine.write_device_file("0000:09:00.0", counter, microjoules);
         server.inspect(|got| got.latest(Metric::Power).unwrap()[0] > Some(0))
     });
+}
+
+#[test]
+fn intels_power_limit_is_the_sustained_one_and_energy_may_be_on_channel_2() {
+    let machine = Machine::new();
+    let card = [
+        ("power1_max", "190000000"),
+        ("power1_rated_max", "200000000"),
+        ("power1_cap", "380000000"),
+    ];
+    let gpu_alone =
+        [("power1_cap", "380000000"), ("power2_max", "150000000"), ("energy2_input", "7000000")];
+    machine.plug(with_files(arc("0000:03:00.0", "xe"), "hwmon/hwmon1", &card));
+    machine.plug(with_files(arc("0000:09:00.0", "xe"), "hwmon/hwmon2", &gpu_alone));
+    let found = scan(&machine);
+    assert_eq!(found.each("power_limit"), json!([190.0, 150.0]));
+    assert_eq!(found.each("power_limit_default"), json!([200.0, null]));
+    assert_eq!(found.each("energy"), json!([null, 7.0]));
+}
+
+#[test]
+fn a_discrete_intel_card_has_the_memory_that_opencl_gives() {
+    let machine = Machine::new();
+    machine.plug(arc("0000:00:02.0", "i915"));
+    machine.plug(arc("0000:03:00.0", "xe"));
+    let device = |address: [u32; 4], shared: u32| {
+        opencl_gpu(
+            0x8086,
+            json!({"khr_address": address, "memory": 12_u64 << 30, "shares_host_memory": shared}),
+        )
+    };
+    machine.install_opencl_driver(
+        "libigdrcl.so",
+        "Intel",
+        json!([device([0, 0, 2, 0], 1), device([0, 3, 0, 0], 0)]),
+    );
+    assert_eq!(scan(&machine).each("memory"), json!([null, 12_u64 << 30]));
+}
+
+#[test]
+fn a_card_in_survivability_mode_is_unresponsive() {
+    let (machine, server) = (Machine::new(), Server::start());
+    machine.plug(arc("0000:03:00.0", "xe"));
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_states(&[GpuState::Ok]);
+    machine.write_device_file("0000:03:00.0", "survivability_mode", "Runtime");
+    let inventory = server.wait_for_states(&[GpuState::Unresponsive]);
+    assert_contains(inventory.gpus[0].state_reason(), "survivability mode");
+}
+
+#[test]
+fn a_sensor_file_that_fails_is_named_and_one_that_is_absent_or_implausible_is_not() {
+    let (machine, server) = (Machine::new(), Server::start());
+    let (gpu, temp) = ("0000:05:00.0", "hwmon/hwmon1/temp1_input");
+    machine.plug(instinct(gpu).file("gpu_busy_percent", 3).file(temp, 511_000));
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_samples(Metric::FailingSensors, &[Some(0)]);
+    server.wait_for_samples(Metric::Temp, &[None]);
+
+    machine.write_device_file(gpu, "gpu_busy_percent", "garbage");
+    // Reading a folder gives an error.
+    std::fs::remove_file(machine.device_folder(gpu).join(temp)).unwrap();
+    std::fs::create_dir(machine.device_folder(gpu).join(temp)).unwrap();
+    let both = Metric::Util.sensor_bit() | Metric::Temp.sensor_bit();
+    server.wait_for_samples(Metric::FailingSensors, &[Some(both)]);
 }

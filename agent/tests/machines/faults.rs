@@ -1,4 +1,4 @@
-//! Xids and SXids, from the kernel log and from NVML's events.
+//! Faults, from the kernel log and from NVML's events.
 
 use std::{collections::BTreeMap, fs};
 
@@ -92,4 +92,74 @@ fn a_saved_log_is_read_to_its_end_even_without_a_last_newline() {
     machine.write("dev/kmsg", [line; 3].join("\n"));
     let _agent = RunningAgent::start(&machine, &server, &[]);
     wait_for_faults(&server, &[("0000:10:00.0", 43, 3)]);
+}
+
+#[test]
+fn resets_hangs_and_wedged_gpus_are_faults_and_two_wordings_count_once() {
+    let (machine, server) = (Machine::new(), Server::start());
+    machine.log(
+        "amdgpu 0000:01:00.0: amdgpu: GPU reset(1) succeeded!\n\
+         amdgpu 0000:01:00.0: [drm] device wedged, but recovered through reset\n\
+         amdgpu 0000:02:00.0: amdgpu: GPU reset(2) failed\n\
+         xe 0000:03:00.0: [drm] *ERROR* CRITICAL: Xe has declared device 0000:03:00.0 as wedged.\n\
+         xe 0000:03:00.0: [drm] device wedged, needs recovery\n\
+         i915 0000:04:00.0: [drm] GPU HANG: ecode 12:1:85dffffb, in game [7]\n\
+         NVRM: The NVIDIA GPU 0000:05:00.0\\x0aNVRM: (PCI ID: 10de:2330) installed in this system has\\x0aNVRM: fallen off the bus.",
+    );
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    let expected = [
+        ("0000:01:00.0", 0, 1),
+        ("0000:02:00.0", 0, 1),
+        ("0000:03:00.0", 0, 1),
+        ("0000:04:00.0", 0, 1),
+        ("0000:05:00.0", 79, 1),
+    ];
+    let faults = wait_for_faults(&server, &expected);
+    let kinds = [
+        FaultKind::Reset,
+        FaultKind::ResetFailed,
+        FaultKind::Wedged,
+        FaultKind::Hang,
+        FaultKind::Xid,
+    ];
+    assert_eq!(Vec::from_iter(faults.iter().map(Fault::kind)), kinds);
+    assert_contains(
+        faults[4].message(),
+        "(PCI ID: 10de:2330) installed in this system has fallen off the bus",
+    );
+}
+
+#[test]
+fn a_pcie_error_counts_only_if_it_is_about_one_gpu() {
+    let (machine, server) = (Machine::new(), Server::start());
+    machine.plug(radeon("pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:00.0"));
+    machine.plug(radeon("pci0000:00/0000:00:01.0/0000:01:01.0/0000:03:00.0"));
+    machine.plug(radeon("0000:09:00.0"));
+    machine.log(
+        "nvme 0000:07:00.0: AER: can't recover (no error_detected callback)\n\
+         pcieport 0000:00:01.0: AER: device recovery failed\n\
+         pcieport 0000:01:00.0: AER: device recovery successful\n\
+         pcieport 0000:01:01.0: AER: device recovery failed\n\
+         snd_hda_intel 0000:09:00.1: AER: can't recover (no error_detected callback)",
+    );
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    let faults = wait_for_faults(&server, &[("0000:03:00.0", 0, 1), ("0000:09:00.0", 0, 1)]);
+    assert!(faults.iter().all(|fault| fault.kind() == FaultKind::PcieUnrecovered));
+}
+
+#[test]
+fn a_logged_fault_brings_new_facts() {
+    let (machine, server) = (nvidia_machine(1), Server::start());
+    machine.plug(instinct("0000:20:00.0").file("vbios_version", "old"));
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_ticks(2);
+    let ticks = || server.inspect(|got| got.messages.len());
+    let before = ticks();
+    machine.set("/nvml/gpus/0/fields/230", 1);
+    machine.write_device_file("0000:20:00.0", "vbios_version", "new");
+    machine.log("NVRM: Xid (PCI:0000:10:00): 154, x\namdgpu 0000:20:00.0: GPU reset(1) succeeded!");
+    server.wait_for_inventory(|all| {
+        all.gpus[0].recovery_action() == "reset" && all.gpus[1].vbios() == "new"
+    });
+    assert!(ticks() - before < 50, "it waited for the slow reads");
 }

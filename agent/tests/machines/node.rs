@@ -1,19 +1,14 @@
 //! The node's own facts, and running without privilege.
 
 use std::{
-    fs::{self, File, Permissions},
-    os::{
-        fd::AsRawFd,
-        unix::{fs::PermissionsExt, process::CommandExt},
-    },
+    fs::{self, Permissions},
+    os::unix::fs::PermissionsExt,
 };
 
 use gpuinv_drivers::Machine;
 use serde_json::json;
 
 use crate::support::*;
-
-const NOBODY: u32 = 65534;
 
 #[test]
 fn the_node_is_described_from_the_sysroot() {
@@ -49,13 +44,7 @@ fn without_root_it_works_and_says_what_it_cannot_read() {
     for file in [serial, machine.sysroot().join("dev/kmsg")] {
         fs::set_permissions(file, Permissions::from_mode(0o000)).unwrap();
     }
-    // The program may lie in a folder that is closed to other users.
-    let program = File::open(env!("CARGO_BIN_EXE_gpuinv-agent")).unwrap();
-    let mut command = machine.command(format!("/proc/self/fd/{}", program.as_raw_fd()));
-    if rustix::process::geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    let found = Scan::by(command.arg("scan"));
+    let found = scan_without_root(&machine);
     assert_has(found.only_gpu(), json!({"state": "ok", "serial": null, "util": 3}));
     assert_eq!(found.0["node"]["unreadable"], json!(["sysfs serial_number", "kernel log"]));
     assert_eq!(found.0["node"]["failing_sources"], json!([]));

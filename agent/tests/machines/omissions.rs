@@ -1,6 +1,6 @@
 //! The agent reports everything that it leaves out because of a limit.
 
-use gpuinv_drivers::{Machine, wait_for};
+use gpuinv_drivers::{Machine, PciDevice, wait_for};
 use gpuinv_proto::v1::NodeStatus;
 use serde_json::json;
 
@@ -43,4 +43,15 @@ fn opencl_drivers_beyond_the_limit_are_reported() {
     let found = scan(&machine);
     assert_eq!(found.source("opencl").0, "failed");
     assert_contains(found.source("opencl").1, "only the first 32");
+}
+
+#[test]
+fn ports_beyond_the_limit_are_reported() {
+    let machine = Machine::new();
+    let port = |card: PciDevice, port| {
+        card.file(&format!("infiniband/mlx5_0/ports/{port}/state"), "1: DOWN")
+    };
+    machine.plug((2..=130).fold(infiniband_card("0000:20:00.0", "mlx5_0"), port));
+    assert_eq!(status_with_omissions(&machine).omissions, ["2 of 130 ports"]);
+    assert_eq!(scan(&machine).0["node"]["ports_down"].as_array().unwrap().len(), 127);
 }

@@ -48,6 +48,13 @@ fn named_machine() -> Machine {
     machine.plug(
         PciDevice::new("0000:30:00.0", "8086:1563", 0x0200).file("net/enx0c42a1b2c3d4/mtu", 1500),
     );
+    machine.plug(
+        infiniband_card("0000:31:00.0", "rocex0c42a10300fedcba")
+            .file("net/enx0c42a1fedcba/mtu", 1500),
+    );
+    add_process(&machine, 42, "moonshot", 1000, "/slurmstepd.scope/s8D3TPW41NZC00/step_0");
+    machine.write("proc/42/environ", "TOKEN=hunter2\0SLURM_JOB_ID=98769876\0");
+    machine.write("sys/class/kfd/kfd/proc/42/vram_1001", "4096");
     machine
 }
 
@@ -127,7 +134,11 @@ fn an_anonymized_recording_holds_no_name_or_identifier() {
         "skunkworks",
         "47114711",
         "uid_1000",
+        "fedcba",
+        "s8D3TPW41NZC00",
+        "98769876",
     ];
+    assert!(!plain.contains("hunter2"));
     for secret in secrets {
         assert_contains(&plain, secret);
         assert!(!anonymized.contains(secret), "{secret} is left");

@@ -11,6 +11,12 @@ impl<T: Copy> Out<T> {
         self.0.is_null()
     }
 
+    /// The same pointer, for a function whose caller chooses among versions of a structure. `U`
+    /// must be the version that it chose.
+    pub(crate) fn cast<U>(&self) -> Out<U> {
+        Out(self.0.cast())
+    }
+
     /// Does nothing if the caller wants no answer.
     pub(crate) fn put(&self, value: T) {
         self.put_all(&[value], 1);

@@ -1,6 +1,6 @@
 //! The child's side: NVML, the GPUs that it opened, and their events.
 
-use std::{collections::BTreeMap, io};
+use std::{collections::BTreeMap, io, thread};
 
 use gpuinv_model::{PciAddress, limits::GPUS_PER_NODE};
 use nvml_wrapper::{
@@ -8,13 +8,15 @@ use nvml_wrapper::{
 };
 
 use super::{
-    Answer, Request, facts,
+    Answer, Request, facts, gpm,
     library::{self, describe},
+    raw,
     samples::Sampler,
 };
 use crate::{
-    observations::{self, Outcome, Status},
+    observations::{self, FabricStatus, Outcome, Status},
     probe::{self, Progress},
+    sources::cadence::Cadence,
 };
 
 /// The limit on events for each GPU in one read. Further events wait for the next tick.
@@ -24,7 +26,7 @@ pub(crate) fn serve() -> io::Result<()> {
     let mut session = None;
     probe::serve(|request: Request, progress| {
         match session.get_or_insert_with(|| Session::open(request.only.as_deref(), progress)) {
-            Ok(session) => session.read(request.slow_reads, progress),
+            Ok(session) => session.read(&request, progress),
             Err((status, reason)) => Answer {
                 facts: Some(Outcome::without_answer(*status, reason)),
                 ..Answer::default()
@@ -38,6 +40,7 @@ struct Session {
     gpus: Vec<OpenGpu>,
     errors: BTreeMap<u32, String>,
     unopened_gpus: u32,
+    is_new: bool,
 }
 
 struct OpenGpu {
@@ -49,14 +52,23 @@ struct OpenGpu {
     events: Option<EventSet<'static>>,
     sampler: Sampler,
     lost: Option<String>,
+    /// The fabric and the compute mode in the last facts. They decide whether the GPU can be used,
+    /// so they are checked more often than the other facts.
+    access: (Option<FabricStatus>, Option<u32>),
+    access_cadence: Cadence,
 }
 
 impl Session {
     fn open(only: Option<&[PciAddress]>, progress: &Progress) -> Result<Self, (Status, String)> {
         let nvml = library::load()?;
         progress.step();
-        let mut session =
-            Self { nvml, gpus: Vec::new(), errors: BTreeMap::new(), unopened_gpus: 0 };
+        let mut session = Self {
+            nvml,
+            gpus: Vec::new(),
+            errors: BTreeMap::new(),
+            unopened_gpus: 0,
+            is_new: true,
+        };
         if let Some(addresses) = only {
             let devices =
                 addresses.iter().flat_map(|pci| nvml.device_by_pci_bus_id(pci.to_string()));
@@ -87,36 +99,36 @@ impl Session {
                     device.register_events(EventTypes::CRITICAL_XID_ERROR, set).ok()
                 }),
                 device,
-                sampler: Sampler::default(),
+                sampler: Sampler::new(),
                 lost: None,
+                access: (None, None),
+                access_cadence: Cadence::STATE,
             }),
         }
     }
 
-    fn read(&mut self, slow_reads: bool, progress: &Progress) -> Answer {
-        let mut answer = Answer::default();
+    fn read(&mut self, request: &Request, progress: &Progress) -> Answer {
+        // The facts come first, because they tell which MIG devices and links there are to sample.
+        let facts = (request.slow_reads || request.facts).then(|| self.facts(progress));
+        let mut answer = Answer { facts, ..Answer::default() };
+        // Give the first answer GPM's values too, since `scan` asks only once.
+        if std::mem::take(&mut self.is_new) && self.gpus.iter().any(|gpu| gpu.sampler.has_gpm()) {
+            thread::sleep(gpm::MIN_WINDOW);
+        }
         let mut facts_changed = false;
         for gpu in &mut self.gpus {
-            let sample = gpu.sampler.read(&gpu.device, slow_reads);
-            let lost = sample.as_ref().err().map(describe);
-            facts_changed |= lost != gpu.lost;
-            gpu.lost = lost;
-            if let Ok(sample) = sample {
-                answer.samples.insert(gpu.index, sample);
-            }
-            answer.xids.extend(gpu.xids());
-            if slow_reads {
+            facts_changed |= gpu.sample(request.slow_reads, &mut answer);
+            if request.slow_reads {
                 progress.step();
             }
         }
-        // An Xid may have remapped a row or set a recovery action.
-        if slow_reads || facts_changed || !answer.xids.is_empty() {
+        if facts_changed {
             answer.facts = Some(self.facts(progress));
         }
         answer
     }
 
-    fn facts(&self, progress: &Progress) -> Outcome<observations::Nvml> {
+    fn facts(&mut self, progress: &Progress) -> Outcome<observations::Nvml> {
         let mut found = observations::Nvml {
             driver_version: self.nvml.sys_driver_version().ok(),
             cuda_version: self.nvml.sys_cuda_driver_version().ok(),
@@ -124,8 +136,13 @@ impl Session {
             unopened_gpus: self.unopened_gpus,
             ..observations::Nvml::default()
         };
-        for gpu in &self.gpus {
+        for gpu in &mut self.gpus {
             let facts = facts::read(&gpu.device, &mut found);
+            gpu.sampler.prepare(&gpu.device, &facts);
+            gpu.access = (facts.fabric_status, facts.compute_mode);
+            if gpu.sampler.has_hidden_processes {
+                found.unreadable.push("nvml processes".to_owned());
+            }
             let (index, bus_id, lost) = (gpu.index, gpu.bus_id.clone(), gpu.lost.clone());
             found.gpus.push(observations::NvmlGpu { index, bus_id, lost, ..facts });
             progress.step();
@@ -142,6 +159,24 @@ impl Session {
 }
 
 impl OpenGpu {
+    /// Adds the GPU's sample and Xids to `answer`. Returns whether its facts may have changed.
+    fn sample(&mut self, slow_reads: bool, answer: &mut Answer) -> bool {
+        let before = (self.lost.take(), self.sampler.has_hidden_processes, answer.xids.len());
+        match self.sampler.read(&self.device, slow_reads) {
+            Ok(sample) => drop(answer.samples.insert(self.index, sample)),
+            Err(reason) => self.lost = Some(reason),
+        }
+        // An Xid may have remapped a row or set a recovery action.
+        answer.xids.extend(self.xids());
+        let after = (self.lost.clone(), self.sampler.has_hidden_processes, answer.xids.len());
+        after != before || self.access_cadence.tick() && self.read_access() != self.access
+    }
+
+    fn read_access(&self) -> (Option<FabricStatus>, Option<u32>) {
+        let fabric = raw::fabric(&self.device).ok().map(|fabric| fabric.status);
+        (fabric, raw::compute_mode(&self.device).ok())
+    }
+
     fn xids(&self) -> impl Iterator<Item = (String, u32)> {
         let events = std::iter::from_fn(|| self.events.as_ref()?.wait(0).ok());
         events.take(MAX_EVENTS_PER_READ).filter_map(|event| match event.event_data? {

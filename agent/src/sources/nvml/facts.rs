@@ -29,13 +29,16 @@ pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
             ],
         );
     let mig_enabled = reader.optional("mig", gpu.mig_mode()).map(|mode| mode.current == 1);
+    let memory = reader.optional("memory", raw::memory(gpu));
+    let fabric = reader.optional("fabric", raw::fabric(gpu));
     NvmlGpu {
         pci_device_id: gpu.pci_info().ok().map(|pci| pci.pci_device_id),
         name: reader.optional("model", gpu.name()),
         uuid: reader.optional("uuid", gpu.uuid()),
         serial: reader.optional("serial", gpu.serial()),
         minor: reader.optional("minor", gpu.minor_number()),
-        memory_bytes: reader.optional("memory", raw::memory(gpu)).map(|memory| memory.total),
+        memory_bytes: memory.as_ref().map(|memory| memory.total),
+        reserved_memory_bytes: memory.and_then(|memory| memory.reserved),
         architecture: raw::architecture(gpu).ok(),
         compute_capability: gpu.cuda_compute_capability().ok().map(|cc| (cc.major, cc.minor)),
         cuda_cores: reader.optional("sm_count", gpu.num_cores()),
@@ -62,7 +65,15 @@ pub(super) fn read(gpu: &Device, found: &mut Nvml) -> NvmlGpu {
         mig_enabled,
         mig_devices: if mig_enabled == Some(true) { reader.mig_devices(gpu) } else { Vec::new() },
         nvlinks: nvlinks(gpu),
-        fabric: reader.optional("clique", raw::fabric(gpu)).flatten(),
+        fabric_status: fabric.as_ref().map(|fabric| fabric.status),
+        fabric: fabric.and_then(|fabric| fabric.clique),
+        compute_mode: reader.optional("compute_mode", raw::compute_mode(gpu)),
+        persistence_mode: reader.optional("persistence_mode", gpu.is_in_persistent_mode()),
+        licensed: reader.optional("licensed", raw::licensed(gpu)).flatten(),
+        sram_threshold_exceeded: reader
+            .optional("sram_threshold_exceeded", raw::sram_threshold_exceeded(gpu)),
+        exhausted_banks: reader.optional("exhausted_banks", raw::exhausted_banks(gpu)),
+        repair_pending: reader.optional("remap_pending", raw::repair_pending(gpu)),
         ..NvmlGpu::default()
     }
 }

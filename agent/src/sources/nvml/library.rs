@@ -46,3 +46,14 @@ pub(super) fn means_lost(error: &NvmlError) -> bool {
         NvmlError::GpuLost | NvmlError::ResetRequired | NvmlError::UnexpectedVariant(GPU_NOT_FOUND)
     )
 }
+
+pub(super) fn is_missing_function(error: &NvmlError) -> bool {
+    matches!(error, NvmlError::FailedToLoadSymbol(_) | NvmlError::FunctionNotFound)
+}
+
+/// Whether the error means that something is broken, and not that this GPU, driver or user has no
+/// such value.
+pub(super) fn is_malfunction(error: &NvmlError) -> bool {
+    !matches!(error, NvmlError::NotSupported | NvmlError::NoPermission)
+        && !is_missing_function(error)
+}

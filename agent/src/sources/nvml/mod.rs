@@ -2,7 +2,11 @@
 
 mod child;
 mod facts;
+mod gpm;
 pub(crate) mod library;
+mod links;
+mod mig;
+mod processes;
 mod raw;
 mod samples;
 
@@ -19,16 +23,19 @@ use crate::{
 };
 
 pub(crate) const ROLE: &str = "nvml";
-/// How often facts and energy are read. They take milliseconds, while the other samples take less
-/// than one.
+/// How often facts, energy and error counters are read: after this time or this many ticks,
+/// whichever is sooner. They take milliseconds, while the other samples take less than one.
 const SLOW_READ_INTERVAL: Duration = Duration::from_secs(60);
+const SLOW_READ_TICKS: u32 = 60;
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(5);
 const RETRY_WHILE_ABSENT: Duration = Duration::from_secs(20);
 
 #[derive(Serialize, Deserialize)]
 struct Request {
-    /// Read facts and energy too.
+    /// Read facts, energy and error counters too.
     slow_reads: bool,
+    /// Read the facts, even if this is no slow read.
+    facts: bool,
     /// Open only these GPUs, because the others are asleep. Only the child's first request sets
     /// this.
     only: Option<Vec<PciAddress>>,
@@ -47,17 +54,29 @@ pub(crate) struct NvmlSource {
     probe: Probe,
     /// When to read facts again, or to start a new child after a failure.
     next_slow_read: Instant,
+    ticks_since_slow_read: u32,
+    wants_facts: bool,
 }
 
 impl NvmlSource {
     pub(crate) fn new(time_limit: Duration) -> Self {
-        Self { probe: Probe::new(ROLE, time_limit), next_slow_read: Instant::now() }
+        Self {
+            probe: Probe::new(ROLE, time_limit),
+            next_slow_read: Instant::now(),
+            ticks_since_slow_read: 0,
+            wants_facts: false,
+        }
     }
 
     /// Ends the child, so that the next read starts a new one. NVML lists GPUs only at its start.
     pub(crate) fn close(&mut self) {
         self.probe.close();
         self.next_slow_read = Instant::now();
+    }
+
+    /// Makes the next answer have the facts.
+    pub(crate) fn request_facts(&mut self) {
+        self.wants_facts = true;
     }
 
     /// Closes every device file. Returns false if the child is stuck in the driver.
@@ -68,7 +87,10 @@ impl NvmlSource {
 
     pub(crate) async fn read(&mut self, only: Option<Vec<PciAddress>>) -> Answer {
         let start = Instant::now();
-        let slow_reads = start >= self.next_slow_read;
+        self.ticks_since_slow_read = self.ticks_since_slow_read.saturating_add(1);
+        let slow_reads = start >= self.next_slow_read
+            || self.probe.is_running() && self.ticks_since_slow_read >= SLOW_READ_TICKS;
+        let facts = std::mem::take(&mut self.wants_facts);
         let without_answer = |facts| Answer { facts: Some(facts), ..Answer::default() };
         let mut answer = if !slow_reads && !self.probe.is_running() {
             return Answer::default();
@@ -76,12 +98,15 @@ impl NvmlSource {
             let reason = "not loaded, because that would wake the sleeping NVIDIA GPUs";
             without_answer(Outcome::without_answer(Status::Absent, reason))
         } else {
-            let answer = self.probe.ask(&Request { slow_reads, only }).await;
+            let answer = self.probe.ask(&Request { slow_reads, facts, only }).await;
             answer.unwrap_or_else(|error| without_answer(error.outcome("NVML")))
         };
         answer.facts = answer.facts.map(|facts| facts.timed_from(start.into_std()));
         match answer.facts.as_ref().map(|facts| facts.status) {
-            Some(Status::Ok) if slow_reads => self.next_slow_read = start + SLOW_READ_INTERVAL,
+            Some(Status::Ok) if slow_reads => {
+                self.next_slow_read = start + SLOW_READ_INTERVAL;
+                self.ticks_since_slow_read = 0;
+            }
             Some(Status::Ok) | None => {}
             Some(status) => {
                 self.probe.close();

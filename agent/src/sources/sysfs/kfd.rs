@@ -48,6 +48,7 @@ fn node(id: u64, folder: &Path) -> Option<KfdNode> {
     };
     Some(KfdNode {
         id,
+        gpu_id: read(folder.join("gpu_id")).and_then(|text| text.parse().ok()),
         properties: own,
         memory_bytes: each("mem_banks").find_map(|bank| bank.get("size_in_bytes").copied()),
         xgmi_peers: each("io_links")

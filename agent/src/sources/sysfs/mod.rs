@@ -1,9 +1,12 @@
 //! The sysfs source: which GPUs exist, where they are attached, and the host's facts.
 
+mod counters;
 mod host;
 mod kfd;
 mod pci;
 mod pci_list;
+mod port_reader;
+mod ports;
 mod sensors;
 
 use std::{
@@ -15,10 +18,11 @@ use std::{
 
 use gpuinv_model::PciAddress;
 pub(crate) use host::{boot_id, hardware_id};
+pub(crate) use port_reader::PortReader;
 pub(crate) use sensors::{Sensors, SensorsByGpu};
 
 use super::small_files::{link_name, list, read, try_list};
-use crate::observations::{Outcome, Status, Sysfs};
+use crate::observations::{INTEL, Outcome, PciDevice, SURVIVABILITY_FILE, Status, Sysfs};
 
 fn devices_folder(root: &Path) -> PathBuf {
     root.join("sys/bus/pci/devices")
@@ -48,17 +52,30 @@ pub(crate) fn observe_bus(root: &Path) -> Sysfs {
 fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     let start = Instant::now();
     let folder = devices_folder(root);
-    let mut fingerprint =
-        Fingerprint { kfd_nodes: list(kfd::nodes_folder(root)), ..Fingerprint::default() };
+    let mut fingerprint = Fingerprint {
+        kfd_nodes: list(kfd::nodes_folder(root)),
+        rdma_devices: list(ports::class_folder(root)),
+        ..Fingerprint::default()
+    };
     let kfd = if depth == Depth::Drivers { kfd::nodes(root) } else { Vec::new() };
     let mut found = Sysfs { kfd, host: host::observe(root), ..Sysfs::default() };
     let outcome = match try_list(&folder) {
         Ok(names) => {
             pci::observe(root, depth, &names, &mut found);
+            found.ports = ports::find(root, &found);
             fingerprint.devices = names;
             fingerprint.gpus = found
                 .gpus()
-                .map(|(&address, gpu)| (address, (gpu.driver.clone(), gpu.is_asleep())))
+                .map(|(&address, gpu)| {
+                    (
+                        address,
+                        (
+                            gpu.driver.clone(),
+                            gpu.is_asleep(),
+                            gpu.file(SURVIVABILITY_FILE).is_some(),
+                        ),
+                    )
+                })
                 .collect();
             Outcome::ok(found)
         }
@@ -72,24 +89,27 @@ fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
     (outcome.timed_from(start), fingerprint)
 }
 
-/// The part of sysfs that is cheap enough to read at every tick. A change triggers a full read.
+/// The part of sysfs that is cheap enough to read often. A change triggers a full read.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Fingerprint {
     devices: Vec<String>,
     kfd_nodes: Vec<String>,
-    /// Each GPU's driver, and whether it sleeps.
-    gpus: BTreeMap<PciAddress, (Option<String>, bool)>,
+    rdma_devices: Vec<String>,
+    /// Each GPU's driver, whether it sleeps, and whether it is in survivability mode.
+    gpus: BTreeMap<PciAddress, (Option<String>, bool, bool)>,
 }
 
 pub(crate) fn fingerprint(root: &Path, sysfs: &Sysfs) -> Fingerprint {
     let folder = devices_folder(root);
-    let gpu = |(&address, _): (&PciAddress, _)| {
+    let gpu = |(&address, gpu): (&PciAddress, &PciDevice)| {
         let device = folder.join(address.to_string());
-        (address, (link_name(device.join("driver")), is_asleep(&device)))
+        let is_surviving = gpu.vendor() == Some(INTEL) && device.join(SURVIVABILITY_FILE).exists();
+        (address, (link_name(device.join("driver")), is_asleep(&device), is_surviving))
     };
     Fingerprint {
         devices: list(&folder),
         kfd_nodes: list(kfd::nodes_folder(root)),
+        rdma_devices: list(ports::class_folder(root)),
         gpus: sysfs.gpus().map(gpu).collect(),
     }
 }

@@ -6,7 +6,7 @@ use gpuinv_model::PciAddress;
 
 use super::{Depth, devices_folder, pci_list};
 use crate::{
-    observations::{PciDevice, Role, Sysfs},
+    observations::{BAD_PAGES_FILE, INTEL, PciDevice, Role, SURVIVABILITY_FILE, Sysfs},
     sources::small_files::{link_name, list, read, try_read},
 };
 
@@ -25,9 +25,18 @@ const AWAKE_GPU_FILES: &[&str] = &[
     "mem_info_vram_total",
     "tile0/physical_vram_size_bytes",
     "current_compute_partition",
+    BAD_PAGES_FILE,
 ];
-const POWER_CAP_FILES: &[&str] =
-    &["power1_cap", "power1_cap_default", "power1_cap_min", "power1_cap_max"];
+const POWER_CAP_FILES: &[&str] = &[
+    "power1_cap",
+    "power1_cap_default",
+    "power1_cap_min",
+    "power1_cap_max",
+    "power1_max",
+    "power1_rated_max",
+    "power2_max",
+    "power2_rated_max",
+];
 
 pub(super) fn observe(root: &Path, depth: Depth, names: &[String], sysfs: &mut Sysfs) {
     let mut reader = Reader { root, depth, unreadable: &mut sysfs.unreadable };
@@ -85,6 +94,9 @@ impl Reader<'_> {
             return;
         }
         self.read_files(name, "", GPU_FILES, device);
+        if device.vendor() == Some(INTEL) && folder.join(SURVIVABILITY_FILE).exists() {
+            device.files.insert(SURVIVABILITY_FILE.to_owned(), String::new());
+        }
         device.driver_version = device
             .driver_name()
             .and_then(|driver| read(self.root.join("sys/module").join(driver).join("version")));

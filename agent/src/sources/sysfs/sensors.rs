@@ -1,4 +1,4 @@
-//! Samples from sysfs, DRM and hwmon, for GPUs that no vendor library reports on.
+//! Samples from sysfs, DRM and hwmon. A GPU that NVML reports on needs only the `counters`.
 
 use std::{
     collections::BTreeMap,
@@ -7,14 +7,15 @@ use std::{
 };
 
 use gpuinv_model::{Metric, PciAddress, Readings};
+use rustix::io::Errno;
 
-use super::{devices_folder, is_asleep};
+use super::{counters::Counters, devices_folder, is_asleep};
 use crate::{
     observations::{
         Sysfs,
         link::{self, LinkLocation},
     },
-    sources::small_files::{list, read},
+    sources::small_files::{list, read, try_read},
 };
 
 /// Where a driver may put a value.
@@ -43,6 +44,7 @@ const SENSORS: &[(Metric, SensorPath, f64)] = &[
     (Metric::Power, SensorPath::Hwmon("power1_average"), 1e3),
     (Metric::Power, SensorPath::Hwmon("power1_input"), 1e3),
     (Metric::Energy, SensorPath::Hwmon("energy1_input"), 1e3),
+    (Metric::Energy, SensorPath::Hwmon("energy2_input"), 1e3),
     (Metric::SmClock, SensorPath::Labelled("freq", "sclk"), 1e6),
     (Metric::SmClock, SensorPath::Device("tile0/gt0/freq0/act_freq"), 1.0),
     (Metric::SmClock, SensorPath::DrmCard("gt_act_freq_mhz"), 1.0),
@@ -90,6 +92,7 @@ pub(crate) struct Sensors {
     /// amdgpu's own report of the link. It is used when the card's switch is not visible.
     link_levels: Option<PathBuf>,
     last_energy: Option<(i64, Instant)>,
+    pub counters: Counters,
 }
 
 impl Sensors {
@@ -111,7 +114,14 @@ impl Sensors {
             .then(|| folder.join("pp_dpm_pcie"))
             .filter(|levels| levels.exists());
         let link_port = link.map(|link| folder_of(link.address()));
-        Self { folder, files, link_port, link_levels, last_energy: None }
+        Self {
+            folder,
+            files,
+            link_port,
+            link_levels,
+            last_energy: None,
+            counters: Counters::find(root, sysfs, address),
+        }
     }
 
     /// Reads the sensors. Returns `None` while the GPU is asleep.
@@ -120,17 +130,36 @@ impl Sensors {
         if is_asleep(&self.folder) {
             return None;
         }
-        let value = |(metric, path, per_unit): &(Metric, PathBuf, f64)| {
-            Some((*metric, (read(path)?.parse::<i64>().ok()? as f64 / per_unit).round() as i64))
-        };
-        let mut readings: Readings = self.files.iter().filter_map(value).collect();
+        let mut readings = self.read_files();
         if let Some((generation, width)) = self.link() {
             readings[Metric::PcieGen] = Some(generation.into());
             readings[Metric::PcieWidth] = Some(width.into());
         }
         let derived_power = self.mean_power(readings[Metric::Energy]);
         readings[Metric::Power] = readings[Metric::Power].or(derived_power);
-        Some(readings)
+        Some(readings.plausible())
+    }
+
+    /// Reads the files of [`SENSORS`], and notes those that fail.
+    fn read_files(&self) -> Readings {
+        let (mut readings, mut failing) = (Readings::default(), 0);
+        let has_power_sensor = self.files.iter().any(|&(metric, ..)| metric == Metric::Power);
+        for (metric, path, per_unit) in &self.files {
+            match try_read(path).map(|text| text.parse::<i64>()) {
+                Ok(Ok(value)) => readings[*metric] = Some((value as f64 / per_unit).round() as i64),
+                Err(error)
+                    if matches!(
+                        Errno::from_io_error(&error),
+                        Some(Errno::ACCESS | Errno::OPNOTSUPP)
+                    ) => {}
+                _ if *metric == Metric::Energy && !has_power_sensor => {
+                    failing |= Metric::Power.sensor_bit()
+                }
+                _ => failing |= metric.sensor_bit(),
+            }
+        }
+        readings[Metric::FailingSensors] = (!self.files.is_empty()).then_some(failing);
+        readings
     }
 
     fn link(&self) -> Option<(u32, u32)> {

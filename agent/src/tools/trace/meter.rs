@@ -58,8 +58,15 @@ impl NvmlMeter {
         }
         let features: Vec<_> = names.into_iter().map(Feature::named).collect::<Result<_, _>>()?;
         let answers = self.driver.get(self.index, &features).await.map_err(|it| it.to_string())?;
-        let number = |at: usize| Value::from(answers.get(at)?.clone().ok()?).as_number();
-        let sample = Sample { watts: number(0), celsius: number(1), joules: number(2) };
+        let number = |at: usize, metric: Metric| {
+            let number = Value::from(answers.get(at)?.clone().ok()?).as_number()?;
+            metric.plausible_range().contains(&metric.from_unit(number)).then_some(number)
+        };
+        let sample = Sample {
+            watts: number(0, Metric::Power),
+            celsius: number(1, Metric::Temp),
+            joules: number(2, Metric::Energy),
+        };
         let mut errors = answers.iter().filter_map(|answer| answer.as_ref().err());
         match errors.find(|error| !matches!(error, FeatureError::Unsupported)) {
             Some(error) if sample == Sample::default() => Err(error.to_string()),

@@ -3,7 +3,7 @@
 use std::process::{Child, Command, Stdio};
 
 use gpuinv_drivers::{Machine, wait_for, wait_until};
-use gpuinv_model::Metric;
+use gpuinv_model::{DeviceClass, Metric};
 use gpuinv_proto::v1::{GpuState, Inventory, Source, SourceStatus};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 
@@ -87,8 +87,18 @@ impl Server {
 
     #[track_caller]
     pub(crate) fn wait_for_samples(&self, metric: Metric, of_each_gpu: &[Option<i64>]) {
-        wait_until(&format!("{metric:?} to be {of_each_gpu:?}"), || {
-            self.inspect(|got| got.latest(metric).as_deref() == Some(of_each_gpu))
+        self.wait_for_samples_in(DeviceClass::Gpu, metric, of_each_gpu);
+    }
+
+    #[track_caller]
+    pub(crate) fn wait_for_samples_in(
+        &self,
+        class: DeviceClass,
+        metric: Metric,
+        of_each: &[Option<i64>],
+    ) {
+        wait_until(&format!("{metric:?} to be {of_each:?}"), || {
+            self.inspect(|got| got.latest_in(class, metric).as_deref() == Some(of_each))
         });
     }
 }

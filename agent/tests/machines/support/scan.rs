@@ -1,9 +1,15 @@
 //! Running `gpuinv-agent scan`, and reading its answer.
 
-use std::process::Command;
+use std::{
+    fs::File,
+    os::{fd::AsRawFd, unix::process::CommandExt},
+    process::Command,
+};
 
 use gpuinv_drivers::Machine;
 use serde_json::Value;
+
+const NOBODY: u32 = 65534;
 
 /// Sets a long probe timeout by default, so that a busy test machine does not look like a hung
 /// driver.
@@ -24,6 +30,17 @@ pub(crate) fn printed(command: &mut Command) -> String {
 #[track_caller]
 pub(crate) fn scan(machine: &Machine) -> Scan {
     Scan::by(agent(machine).arg("scan"))
+}
+
+#[track_caller]
+pub(crate) fn scan_without_root(machine: &Machine) -> Scan {
+    // The program may lie in a folder that is closed to other users.
+    let program = File::open(env!("CARGO_BIN_EXE_gpuinv-agent")).unwrap();
+    let mut command = machine.command(format!("/proc/self/fd/{}", program.as_raw_fd()));
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    Scan::by(command.arg("scan"))
 }
 
 pub(crate) struct Scan(pub Value);

@@ -57,6 +57,7 @@ fn nvml_gpu([domain, bus, device, function]: [u32; 4], card: u32, minor: usize) 
         "power_limit": 700_000, "power_limit_default": 700_000,
         "power_limit_min": 200_000, "power_limit_max": 700_000,
         "ecc": true, "ecc_next": true, "mig": false, "pcie_max_gen": 5, "pcie_max_width": 16,
+        "compute_mode": 0, "persistence_mode": true,
     });
     let samples = json!({
         "util": 0, "memory_util": 0, "memory_used": 0, "temp": 35, "power": 70_000,

@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::{Done, NOT_FOUND, NOT_SUPPORTED, number, sys};
 use crate::{out::Out, scenario};
 
+const VERSION_MISMATCH: u32 = sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+
 text_getter!(nvmlDeviceGetName = "name");
 text_getter!(nvmlDeviceGetUUID = "uuid");
 text_getter!(nvmlDeviceGetSerial = "serial");
@@ -24,6 +26,9 @@ getter!(nvmlDeviceGetEccMode() -> now: u32 = "ecc", next: u32 = "ecc_next");
 getter!(nvmlDeviceGetMaxPcieLinkGeneration() -> generation: u32 = "pcie_max_gen");
 getter!(nvmlDeviceGetMaxPcieLinkWidth() -> width: u32 = "pcie_max_width");
 getter!(nvmlDeviceGetMigMode() -> now: u32 = "mig", next: u32 = "mig");
+getter!(nvmlDeviceGetComputeMode() -> mode: u32 = "compute_mode");
+getter!(nvmlDeviceGetPersistenceMode() -> mode: u32 = "persistence_mode");
+getter!(nvmlDeviceGetVirtualizationMode() -> mode: u32 = "virtualization_mode");
 getter!(nvmlDeviceGetGpuInstanceId() -> id: u32 = "gpu_instance");
 getter!(nvmlDeviceGetComputeInstanceId() -> id: u32 = "compute_instance");
 getter!(nvmlDeviceGetNvLinkState(link) -> active: u32 = "nvlinks/{link}/active");
@@ -64,13 +69,21 @@ gpu_function!(nvmlDeviceGetAttributes_v2(mig, attributes: Out<sys::nvmlDeviceAtt
     Ok(())
 });
 
-gpu_function!(nvmlDeviceGetGpuFabricInfoV(gpu, info: Out<sys::nvmlGpuFabricInfo_v2_t>) {
-    let version = size_of::<sys::nvmlGpuFabricInfo_v2_t>() as u32 | 2 << 24;
-    if info.get(0).is_none_or(|asked| asked.version != version) {
-        return Err(sys::nvmlReturn_enum_NVML_ERROR_ARGUMENT_VERSION_MISMATCH);
-    }
+// A fabric without a `summary` is that of a driver from before version 3.
+gpu_function!(nvmlDeviceGetGpuFabricInfoV(gpu, info: Out<u32>) {
     let sys::nvmlGpuFabricInfo_t { clusterUuid, status, cliqueId, state } = fabric(gpu.value("fabric"))?;
-    info.put(sys::nvmlGpuFabricInfo_v2_t { version, clusterUuid, status, cliqueId, state, healthMask: 0 });
+    let (version, healthMask) = (info.get(0).unwrap_or(0), gpu.number("fabric/mask").unwrap_or(0) as u32);
+    match gpu.number("fabric/summary") {
+        Ok(summary) if is_version::<sys::nvmlGpuFabricInfo_v3_t>(version, 3) => {
+            let healthSummary = summary as u8;
+            let v3 = sys::nvmlGpuFabricInfo_v3_t { version, clusterUuid, status, cliqueId, state, healthMask, healthSummary };
+            info.cast().put(v3);
+        }
+        _ if is_version::<sys::nvmlGpuFabricInfo_v2_t>(version, 2) => {
+            info.cast().put(sys::nvmlGpuFabricInfo_v2_t { version, clusterUuid, status, cliqueId, state, healthMask });
+        }
+        _ => return Err(VERSION_MISMATCH),
+    }
     Ok(())
 });
 
@@ -78,11 +91,48 @@ gpu_function!(nvmlDeviceGetGpuFabricInfo(gpu, info: Out<sys::nvmlGpuFabricInfo_t
     fabric(gpu.value("fabric")).map(|fabric| info.put(fabric))
 });
 
+gpu_function!(nvmlDeviceGetGridLicensableFeatures_v4(gpu, features: Out<sys::nvmlGridLicensableFeatures_t>) {
+    let mut answer = features.get(0).ok_or(NOT_SUPPORTED)?;
+    answer.isGridLicenseSupported = 1;
+    answer.licensableFeaturesCount = 1;
+    answer.gridLicensableFeatures[0].featureEnabled = 1;
+    answer.gridLicensableFeatures[0].featureState = gpu.number("licensed")? as u32;
+    features.put(answer);
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetSramEccErrorStatus(gpu, status: Out<sys::nvmlEccSramErrorStatus_v1_t>) {
+    let asked = status.get(0).filter(|asked| is_version::<sys::nvmlEccSramErrorStatus_v1_t>(asked.version, 1));
+    let bThresholdExceeded = gpu.number("sram_threshold_exceeded")? as u32;
+    status.put(sys::nvmlEccSramErrorStatus_v1_t { bThresholdExceeded, ..asked.ok_or(VERSION_MISMATCH)? });
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetRowRemapperHistogram(gpu, banks: Out<sys::nvmlRowRemapperHistogramValues_t>) {
+    let none = gpu.number("exhausted_banks")? as u32;
+    banks.put(sys::nvmlRowRemapperHistogramValues_t { max: 2560, high: 0, partial: 0, low: 0, none });
+    Ok(())
+});
+
+gpu_function!(nvmlDeviceGetRepairStatus(gpu, status: Out<sys::nvmlRepairStatus_v1_t>) {
+    let version = status.get(0).map(|asked| asked.version);
+    status.put(sys::nvmlRepairStatus_v1_t {
+        version: version.filter(|&asked| is_version::<sys::nvmlRepairStatus_v1_t>(asked, 1)).ok_or(VERSION_MISMATCH)?,
+        bChannelRepairPending: gpu.number("repair_pending/0")? as u32,
+        bTpcRepairPending: gpu.number("repair_pending/1")? as u32,
+    });
+    Ok(())
+});
+
+fn is_version<T>(asked: u32, number: u32) -> bool {
+    asked == size_of::<T>() as u32 | number << 24
+}
+
 fn fabric(fabric: &Value) -> Result<sys::nvmlGpuFabricInfo_t, u32> {
     let cluster = scenario::bytes(&fabric["cluster"]).and_then(|bytes| bytes.try_into().ok());
     Ok(sys::nvmlGpuFabricInfo_t {
         clusterUuid: cluster.ok_or(NOT_SUPPORTED)?,
-        status: 0,
+        status: number(&fabric["status"]).unwrap_or(0) as u32,
         cliqueId: number(&fabric["clique"])? as u32,
         state: number(&fabric["state"])
             .map_or(sys::NVML_GPU_FABRIC_STATE_COMPLETED as u8, |state| state as u8),

@@ -59,7 +59,9 @@ macro_rules! setter {
 
 mod events;
 mod facts;
+mod gpm;
 mod gpu;
+mod processes;
 mod samples;
 mod settings;
 mod system;

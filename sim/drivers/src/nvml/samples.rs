@@ -1,9 +1,7 @@
-//! The NVML functions that return a GPU's samples and processes.
+//! The NVML functions that return a GPU's samples.
 
-use serde_json::Value;
-
-use super::{Done, INSUFFICIENT_SIZE, gpu::Gpu, number, sys};
-use crate::{out::Out, scenario::items};
+use super::{gpu::Gpu, sys};
+use crate::out::Out;
 
 getter!(nvmlDeviceGetTemperature(_sensor) -> celsius: u32 = "temp");
 getter!(nvmlDeviceGetPowerUsage() -> milliwatts: u32 = "power");
@@ -16,6 +14,7 @@ getter!(nvmlDeviceGetCurrentClocksEventReasons() -> bits: u64 = "throttle");
 getter!(nvmlDeviceGetCurrentClocksThrottleReasons() -> bits: u64 = "throttle");
 getter!(nvmlDeviceGetCurrPcieLinkGeneration() -> generation: u32 = "pcie_gen");
 getter!(nvmlDeviceGetCurrPcieLinkWidth() -> width: u32 = "pcie_width");
+getter!(nvmlDeviceGetDecoderUtilization() -> percent: u32 = "decoder/0", period: u32 = "decoder/1");
 
 gpu_function!(nvmlDeviceGetUtilizationRates(gpu, rates: Out<sys::nvmlUtilization_t>) {
     let (util, memory) = (gpu.number("util")? as u32, gpu.number("memory_util")? as u32);
@@ -36,7 +35,9 @@ gpu_function!(nvmlDeviceGetMemoryInfo(gpu, info: Out<sys::nvmlMemory_t>) {
 
 gpu_function!(nvmlDeviceGetFieldValues(gpu, count: i32, fields: Out<sys::nvmlFieldValue_t>) {
     let answer = |mut field: sys::nvmlFieldValue_t| {
-        let value = gpu.number(&format!("fields/{}", field.fieldId));
+        // A field that has a value for each link is a list.
+        let key = format!("fields/{}", field.fieldId);
+        let value = gpu.number(&format!("{key}/{}", field.scopeId)).or_else(|_| gpu.number(&key));
         field.nvmlReturn = value.err().unwrap_or(0);
         field.valueType = sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
         field.value.ullVal = value.unwrap_or(0);
@@ -46,14 +47,6 @@ gpu_function!(nvmlDeviceGetFieldValues(gpu, count: i32, fields: Out<sys::nvmlFie
     let answers: Vec<_> = asked.map(answer).collect();
     fields.put_all(&answers, answers.len());
     Ok(())
-});
-
-gpu_function!(nvmlDeviceGetComputeRunningProcesses_v3(gpu, count: Out<u32>, list: Out<sys::nvmlProcessInfo_t>) {
-    put_processes(gpu.value("processes"), &count, &list)
-});
-
-gpu_function!(nvmlDeviceGetGraphicsRunningProcesses_v3(gpu, count: Out<u32>, list: Out<sys::nvmlProcessInfo_t>) {
-    put_processes(gpu.value("graphics_processes"), &count, &list)
 });
 
 fn memory(gpu: &Gpu) -> Result<sys::nvmlMemory_v2_t, u32> {
@@ -68,22 +61,4 @@ fn memory(gpu: &Gpu) -> Result<sys::nvmlMemory_v2_t, u32> {
         used,
         free: total.saturating_sub(used + reserved),
     })
-}
-
-fn put_processes(processes: &Value, count: &Out<u32>, list: &Out<sys::nvmlProcessInfo_t>) -> Done {
-    // All ones means "not available".
-    let process = |process: &Value| {
-        let field = |key| number(&process[key]).unwrap_or(u64::MAX);
-        sys::nvmlProcessInfo_t {
-            pid: field("pid") as u32,
-            usedGpuMemory: field("memory"),
-            gpuInstanceId: field("gpu_instance") as u32,
-            computeInstanceId: field("compute_instance") as u32,
-        }
-    };
-    let processes: Vec<_> = items(processes).iter().map(process).collect();
-    let room = count.get(0).unwrap_or(0) as usize;
-    count.put(processes.len() as u32);
-    list.put_all(&processes, room);
-    if processes.len() > room { Err(INSUFFICIENT_SIZE) } else { Ok(()) }
 }
