@@ -54,6 +54,8 @@ spec:
             - {name: HOME, value: /tmp}
             # Sees every GPU without taking one from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
+            # To list the processes of a GPU with MIG.
+            - {name: NVIDIA_MIG_MONITOR_DEVICES, value: all}
             - {name: NVIDIA_DRIVER_CAPABILITIES, value: "compute,utility"}
             # NVIDIA's runtime brings the library, but not the file that registers it.
             - {name: OCL_ICD_FILENAMES, value: libnvidia-opencl.so.1}
