@@ -135,7 +135,7 @@ impl Trace {
         }
         let pci =
             pci.with_context(|| format!("{} is known to neither NVML nor sysfs", gpu.slot))?;
-        Ok(Meter::Kernel(KernelMeter::new(&self.machine.sysroot, pci, time_limit)))
+        Ok(Meter::Kernel(KernelMeter::new(&self.machine.sysroot, pci, time_limit).into()))
     }
 
     async fn follow(

@@ -20,7 +20,7 @@ const SEARCH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) enum Meter {
     Nvml(Box<NvmlMeter>),
-    Kernel(KernelMeter),
+    Kernel(Box<KernelMeter>),
 }
 
 impl Meter {
