@@ -3,13 +3,14 @@
 use crate::{
     probe::{self, Serve},
     sources::{nvml, opencl},
-    tools::{features, opencl_probe},
+    tools::{diag, features, opencl_probe},
 };
 
 const ROLES: &[(&str, Serve)] = &[
     (nvml::ROLE, nvml::serve),
     (opencl::ROLE, opencl::serve),
     (opencl_probe::ROLE, opencl_probe::serve),
+    (diag::ROLE, diag::serve),
     (features::ROLE, features::serve),
 ];
 

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use gpuinv_terminal::progress;
 
-use crate::tools::{check, features, opencl, trace};
+use crate::tools::{check, diag, features, opencl, trace};
 
 /// Finds this machine's GPUs through sysfs, NVML and OpenCL, and reports them to a gpuinv server
 #[derive(Parser)]
@@ -30,6 +30,7 @@ enum Command {
     Run(run::Run),
     Opencl(opencl::Opencl),
     Check(check::Check),
+    Diag(diag::command::Diag),
     Features(features::command::Features),
     Trace(trace::command::Trace),
     Record(record::Record),
@@ -46,9 +47,10 @@ pub fn definition() -> clap::Command {
 /// Runs the `gpuinv-agent` program.
 pub fn main() -> ExitCode {
     crate::serve_probe_if_asked();
-    let is_health = std::env::args_os().nth(1).is_some_and(|first| first == "health");
+    // To these commands the usual status for errors means a critical node.
+    let is_verdict = std::env::args_os().nth(1).is_some_and(|it| it == "health" || it == "diag");
     let Arguments { command } =
-        gpuinv_program::arguments_or_exit(if is_health { health::UNKNOWN } else { 2 });
+        gpuinv_program::arguments_or_exit(if is_verdict { health::UNKNOWN } else { 2 });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     gpuinv_program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.execute());
@@ -72,6 +74,7 @@ impl Command {
             Self::Run(run) => run.execute().await?,
             Self::Opencl(opencl) => opencl.execute().await?,
             Self::Check(check) => check.execute().await?,
+            Self::Diag(diag) => return Ok(diag.execute().await),
             Self::Features(features) => features.execute().await?,
             Self::Trace(trace) => return trace.execute().await,
             Self::Record(record) => record.execute().await?,

@@ -4,6 +4,9 @@ use std::{collections::BTreeSet, str::FromStr};
 
 use gpuinv_model::PciAddress;
 use gpuinv_program::NotFound;
+use gpuinv_proto::v1::GpuFacts;
+
+use crate::correlate;
 
 const REMEDY: &str = "name a GPU by index (0, 0-3, 0,2), PCI address, UUID, nvidia_gpu=0 or GN:0-3";
 /// likwid's prefixes for nodes, sockets, dies, memory domains, cores and threads.
@@ -19,6 +22,18 @@ pub(crate) struct Candidate {
     pub uuid: Option<String>,
     /// The platform and index of each OpenCL view.
     pub opencl: Vec<(String, u32)>,
+}
+
+impl From<&GpuFacts> for Candidate {
+    fn from(gpu: &GpuFacts) -> Self {
+        Self {
+            vendor: gpu.vendor.clone(),
+            index: gpu.index,
+            pci: correlate::address(gpu),
+            uuid: gpu.uuid.clone(),
+            opencl: gpu.opencl.iter().map(|view| (view.platform.clone(), view.index)).collect(),
+        }
+    }
 }
 
 #[derive(Clone, Debug)]

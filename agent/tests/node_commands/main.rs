@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod check;
+mod diag;
 mod features;
 mod health;
 mod opencl;

@@ -58,7 +58,7 @@ pub(crate) fn serve() -> io::Result<()> {
     probe::serve(|request, progress| match request {
         Request::Overview => json!(overview(progress)),
         Request::Device { platform, device, task } => {
-            json!(find(platform, device).map(|device| perform(task, device, progress)))
+            json!(find_device(platform, device).map(|device| perform(task, device, progress)))
         }
     })
 }
@@ -84,7 +84,8 @@ fn overview(progress: &Progress) -> Outcome<Overview> {
     outcome
 }
 
-fn find(platform: usize, device: usize) -> Result<Device, String> {
+/// Finds a device by its positions in the lists of this probe's driver.
+pub(crate) fn find_device(platform: usize, device: usize) -> Result<Device, String> {
     const GONE: &str = "the driver no longer lists this device";
     let platforms = opencl::list_platforms().map_err(|(_, reason)| reason)?;
     let devices = platforms.get(platform).ok_or(GONE)?.get_devices(CL_DEVICE_TYPE_ALL);

@@ -99,17 +99,17 @@ pub(super) fn query(device: Device, id: u32) -> Answer {
 }
 
 /// A device with its context.
-struct DeviceContext {
+pub(crate) struct DeviceContext {
     device: Device,
-    context: &'static Context,
+    pub context: &'static Context,
 }
 
 impl DeviceContext {
-    fn new(device: Device) -> Result<Self, String> {
+    pub(crate) fn new(device: Device) -> Result<Self, String> {
         Ok(Self { device, context: leak("creating a context", Context::from_device(&device))? })
     }
 
-    fn build(
+    pub(crate) fn build(
         &self,
         source: &str,
         options: &str,
@@ -191,16 +191,16 @@ impl DeviceContext {
     }
 }
 
-fn kernel(program: &Program, name: &str) -> Result<&'static Kernel, String> {
+pub(crate) fn kernel(program: &Program, name: &str) -> Result<&'static Kernel, String> {
     Ok(leak(&format!("creating the kernel {name}"), Kernel::create(program, name))?)
 }
 
 /// Leaks a step's result so that it is never released, or describes the step's failure.
-fn leak<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
+pub(crate) fn leak<T>(step: &str, result: Result<T, ClError>) -> Result<&'static mut T, String> {
     result.map(|made| Box::leak(Box::new(made))).map_err(|error| failure(step, error))
 }
 
-fn failure(step: &str, error: ClError) -> String {
+pub(crate) fn failure(step: &str, error: ClError) -> String {
     format!("{step} gave {}", describe(error))
 }
 

@@ -9,7 +9,7 @@ pub(crate) mod options;
 use std::time::Duration;
 
 use child::{Overview, Request, Task};
-pub(crate) use child::{ROLE, serve};
+pub(crate) use child::{ROLE, find_device, serve};
 use futures_util::future::join_all;
 use kernels::{CheckResult, KernelSource};
 use serde::de::DeserializeOwned;

@@ -99,14 +99,7 @@ impl Trace {
         let mut collector = Collector::start_live(&self.machine, false).await?;
         collector.release().await;
         let mut gpus = correlate::inventory(&collector.seen).gpus;
-        let candidate = |gpu: &GpuFacts| Candidate {
-            vendor: gpu.vendor.clone(),
-            index: gpu.index,
-            pci: correlate::address(gpu),
-            uuid: gpu.uuid.clone(),
-            opencl: gpu.opencl.iter().map(|view| (view.platform.clone(), view.index)).collect(),
-        };
-        let found = self.device.find(&gpus.iter().map(candidate).collect::<Vec<_>>());
+        let found = self.device.find(&gpus.iter().map(Candidate::from).collect::<Vec<_>>());
         let found = match (found, collector.seen.nvml.failure()) {
             (Err(error), Some(reason)) => bail!("{error}; {reason}"),
             (found, _) => Vec::from_iter(found?),
