@@ -11,12 +11,13 @@ from verdicts import Verdicts
 
 ARITHMETIC = ["compute", "fp32", "fp64", "tensor"]
 COPIES = ["memory_bandwidth", "host_to_device", "device_to_host"]
-# Each fault, the tests that must fail, and what they must say.
+# Each fault, the tests that must fail, and what they must say. A fault in memory is in every
+# buffer, so only the end of its address is certain.
 FAULTS = [
     ("flipped_bit", ["memory", "memory_bandwidth", "device_to_host"], "address 0x12344 holds"),
     ("flipped_read", ["memory", "host_to_device"], "address 0x12344 holds"),
-    ("stuck_bit", ["memory"], "address 0x12344 holds"),
-    ("coupled_bits", ["memory"], "address 0x12344 holds"),
+    ("stuck_bit", ["memory"], "12344 holds"),
+    ("coupled_bits", ["memory"], "12344 holds"),
     ("alias", ["memory"], "0x112340"),
     ("wrong_unit", ARITHMETIC, "are wrong, from SM 5"),
     ("lost_work", ["memory", *ARITHMETIC, *COPIES], "work never ran"),

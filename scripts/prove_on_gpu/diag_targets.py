@@ -13,7 +13,7 @@ from site_under_test import Site, wait_until
 from verdicts import Verdicts
 
 QUICK_RUNS = 20
-BURN_SECONDS = 20
+BURN_SECONDS = 30
 SHARE_OF_PYTORCH = {
     "memory_bandwidth": 0.98,
     "host_to_device": 0.95,
@@ -105,12 +105,12 @@ def count_processes(site: Site) -> int:
 
 def give_way(site: Site, verdicts: Verdicts) -> None:
     verdicts.heading("gpuinv-agent diag beside a job")
-    burning = ["gpuinv-agent", *diag_arguments("--level", "burn", "--for", "2m")]
+    burning = ["gpuinv-agent", *diag_arguments("--level", "burn", "--for", "20s")]
     job = [sys.executable, load.__file__, ask_nvidia_smi(site, "uuid"), "60"]
-    limit = float(ask_nvidia_smi(site, "enforced.power.limit"))
-    wait_until("an idle GPU", lambda: float(ask_nvidia_smi(site, "power.draw")) < limit / 2)
+    total = float(ask_nvidia_smi(site, "memory.total"))
     with subprocess.Popen(burning, env=site.environment, stdout=subprocess.PIPE) as diag:
-        wait_until("the burn", lambda: float(ask_nvidia_smi(site, "power.draw")) > 0.8 * limit)
+        # Letting go takes longest while the test holds all the memory.
+        wait_until("full memory", lambda: float(ask_nvidia_smi(site, "memory.used")) > 0.94 * total)
         with subprocess.Popen(job, env=site.environment) as other:
             try:
                 # The time counts from the last look at which the job was not yet on the GPU.

@@ -230,7 +230,7 @@ fn a_crash_fails_that_gpu_alone() {
     let Some(node) = Node::with_gpus(2) else { return };
     let results = node.run_with("crash@0", "diag -o json").exits(2).json();
     let (crashed, other) = (device(&results, 0), device(&results, 1));
-    assert_says(result(crashed, "host_to_device"), "crashed (SIGABRT)");
+    assert_says(result(crashed, "memory_bandwidth"), "crashed (SIGABRT)");
     assert_eq!((tests_that(crashed, "failed").len(), tests_that(crashed, "skipped").len()), (1, 7));
     assert_eq!(tests_that(other, "passed").len(), 7, "{other:#?}");
     assert_eq!(
@@ -244,7 +244,7 @@ fn a_crash_fails_that_gpu_alone() {
 fn a_hang_fails() {
     let Some(node) = Node::with_cpu() else { return };
     let results = node.run_with("hang", &format!("{ON_POCL} --probe-timeout 10s")).exits(2).json();
-    assert_says(result(device(&results, 0), "host_to_device"), "gave no answer within 10s");
+    assert_says(result(device(&results, 0), "memory_bandwidth"), "gave no answer within 10s");
 }
 
 #[test]

@@ -15,11 +15,12 @@ const QUICK_BYTES: u64 = 3 * GIB;
 const QUICK_HOST_BYTES: u64 = 256 * MIB;
 
 /// The tests in the order in which they run, with their seconds in `quick` and in `full`. Speeds
-/// come first, so that they are measured at the same temperature at every level.
+/// come before the long loads heat the card. The first test also opens the device, so it is not one
+/// for which the GPUs take turns.
 const SCHEDULE: [(Test, f64, f64); 8] = [
+    (Test::MemoryBandwidth, 0.3, 2.0),
     (Test::HostToDevice, 0.1, 0.4),
     (Test::DeviceToHost, 0.1, 0.4),
-    (Test::MemoryBandwidth, 0.3, 2.0),
     (Test::Fp32, 0.3, 2.0),
     (Test::Fp64, 0.3, 2.0),
     (Test::Tensor, 0.5, 8.0),
@@ -71,7 +72,7 @@ impl Plan {
             // The driver needs room for our context, and for that of a job that starts meanwhile.
             // With less it may move buffers to the host, and the test would miss the card's memory.
             FreeMemory::OnDevice(free) => {
-                (free.saturating_sub((free / 25).clamp(768 * MIB, 2 * GIB)), QUICK_BYTES)
+                (free.saturating_sub((free / 25).clamp(768 * MIB, 3 * GIB)), QUICK_BYTES)
             }
             FreeMemory::OnHost(share) => (share, QUICK_HOST_BYTES),
         };

@@ -4,7 +4,7 @@
 //! - `GPUINV_POSE` makes the devices that are no GPUs pose as the node's GPUs, so that PoCL can
 //!   compute while a stand-in for NVML gives the samples.
 
-use std::{cell::RefCell, collections::BTreeSet, env, process, thread, time::Duration};
+use std::{cell::Cell, env, process, thread, time::Duration};
 
 use gpuinv_proto::v1::{GpuFacts, OpenclView};
 
@@ -15,7 +15,7 @@ const IN_LAUNCHES: [&str; 4] = ["lost_work", "crash", "hang", "slow"];
 #[derive(Default)]
 pub(super) struct Fault {
     name: String,
-    launched_kernels: RefCell<BTreeSet<usize>>,
+    launches: Cell<u64>,
 }
 
 impl Fault {
@@ -39,11 +39,11 @@ impl Fault {
     }
 
     /// Returns how many of the work-groups really start.
-    pub(super) fn before_launch(&self, kernel: usize, groups: usize) -> usize {
-        let is_first = self.launched_kernels.borrow_mut().insert(kernel);
+    pub(super) fn before_launch(&self, groups: usize) -> usize {
+        self.launches.set(self.launches.get() + 1);
         match self.name.as_str() {
-            // The first launch is whole, and so leaves output that was right once.
-            "lost_work" if !is_first => return groups - 1,
+            // Every other launch is whole, and so leaves output that was right once.
+            "lost_work" if self.launches.get().is_multiple_of(2) => return groups - 1,
             "crash" => process::abort(),
             "hang" => thread::sleep(Duration::MAX),
             "slow" => thread::sleep(Duration::from_millis(30)),

@@ -32,7 +32,7 @@ pub(super) async fn run(
 
     let mut retests = Vec::new();
     for ((target, results), typical) in targets.iter().zip(&results).zip(&typical) {
-        let pairs = results.iter().zip(typical);
+        let pairs = results.iter().zip(typical).filter(|(result, _)| !result.slow);
         let slow =
             pairs.filter_map(|(it, &typical)| siblings::shortfall(it, typical?).map(|_| it.test));
         retests.push((target, slow.collect()));

@@ -2,7 +2,6 @@
 
 use std::{cell::RefCell, collections::BTreeSet, pin::pin, time::Duration};
 
-use gpuinv_model::Readings;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
     sync::{Mutex, mpsc::UnboundedReceiver, watch},
@@ -22,6 +21,8 @@ use crate::probe::Probe;
 
 /// A GPU still looks busy for a moment after its last user has left.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A GPU that hangs can silence NVML too. The test must time out first, and so fail.
+const SILENCE_MARGIN: Duration = Duration::from_secs(2);
 const NVML_IS_SILENT: &str = "NVML does not answer, so errors and other users would go unseen";
 
 /// What the sessions of one run have in common.
@@ -196,7 +197,7 @@ impl<'a> Session<'a> {
         // An error in the test's last moment shows only in a later sample.
         let is_failure = matches!(answer, Err(Problem::WrongResult(_) | Problem::DeviceError(_)));
         match self.watcher.wait_for_next_sample().await {
-            // The other user may have caused a driver's error, but not a wrong result.
+            // A failure stands, even if the tests had to stop just after it.
             Err(Interruption::Yield(reason)) if !is_failure => Err(Interruption::Yield(reason)),
             _ => Ok(answer),
         }
@@ -238,7 +239,7 @@ impl Inbox<'_> {
         let sample = sample.ok_or("interrupted")?;
         if !sample.is_silent {
             self.heard_at = sample.time;
-        } else if sample.time.duration_since(self.heard_at) > self.shared.time_limit {
+        } else if sample.time > self.heard_at + self.shared.time_limit + SILENCE_MARGIN {
             return Err(NVML_IS_SILENT.to_owned());
         }
         Ok(sample)
@@ -305,7 +306,7 @@ impl Watcher<'_> {
 
     /// Returns the tally of the test that has ended, and begins that of the next.
     fn take_tally(&mut self) -> Tally {
-        let latest: Readings = self.tally.latest();
+        let latest = self.tally.latest();
         std::mem::replace(&mut self.tally, Tally::new(latest))
     }
 }

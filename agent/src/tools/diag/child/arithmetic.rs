@@ -11,6 +11,7 @@ use super::{
 const STEPS: usize = 64;
 const CHAINS: usize = 8;
 const CHAIN_LENGTH: usize = 2048;
+const CHAIN_TERM: f32 = 0.703_125;
 /// 16 KiB for a work-group, which is half of what every device must have.
 const LOCAL_WORDS: usize = 16;
 
@@ -115,8 +116,8 @@ fn fp32_step(state: u32) -> u32 {
 }
 
 fn fp32_chains(seed: u32) -> u32 {
-    let (factor, term) = (f32::from_bits(0xBF80_0000 | seed & 0x3FF), make_float(scramble(seed)));
-    let chain = |chain| repeat(make_float(fold(seed, chain)), |x| x.mul_add(factor, term));
+    let factor = f32::from_bits(0xBF80_0000 | seed & 0x3FF);
+    let chain = |chain| repeat(make_float(fold(seed, chain)), |x| x.mul_add(factor, CHAIN_TERM));
     (1..=CHAINS as u32).map(chain).fold(0, fold_float)
 }
 
@@ -139,7 +140,7 @@ fn fp64_step(state: u32) -> u32 {
 
 fn fp64_chains(seed: u32) -> u32 {
     let factor = double_from_words(0xBFF0_0000 | seed >> 25, seed);
-    let term = make_double(scramble(seed));
+    let term = f64::from(CHAIN_TERM);
     let chain = |chain| repeat(make_double(fold(seed, chain)), |x| x.mul_add(factor, term));
     (1..=CHAINS as u32).map(chain).fold(0, fold_double)
 }

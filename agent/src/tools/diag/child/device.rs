@@ -253,7 +253,7 @@ impl Device {
         arguments: &[Argument],
     ) -> Result<(), Problem> {
         #[cfg(feature = "planted-faults")]
-        let groups = self.planted.before_launch(kernel.get() as usize, groups);
+        let groups = self.planted.before_launch(groups);
         for (index, argument) in (0..).zip(arguments) {
             let (size, value): (_, *const c_void) = match argument {
                 Argument::Buffer(it) => (size_of::<cl_mem>(), ptr::from_ref(&it.handle).cast()),

@@ -48,17 +48,18 @@ uint fp32_steps(Input input, uint lane) {
 WORKLOAD(check_fp32, fp32_steps, SHIFTED_LANE)
 
 // Independent chains of fused multiply-adds, which keep the pipelines full. The factor is just
-// below -1, so that an error neither fades nor overflows.
+// below -1, so that an error neither fades nor overflows. The term is a constant, because with
+// three operands in registers Hopper reaches only 91% of its FP64 speed.
 #define FMA_CHAINS(name, type, make, make_factor, fold_number)                              \
     uint name(Input input, uint lane) {                                                     \
         uint seed = input[lane];                                                            \
-        type factor = make_factor(seed), term = make(scramble(seed)), chains[CHAINS];       \
+        type factor = make_factor(seed), chains[CHAINS];                                    \
         _Pragma("unroll") for (int chain = 0; chain < CHAINS; chain++)                      \
             chains[chain] = make(fold(seed, chain + 1));                                    \
         _Pragma("unroll 1") for (int block = 0; block < CHAIN_LENGTH / 32; block++) {       \
             _Pragma("unroll") for (int step = 0; step < 32; step++) {                       \
                 _Pragma("unroll") for (int chain = 0; chain < CHAINS; chain++)              \
-                    chains[chain] = fma(chains[chain], factor, term);                       \
+                    chains[chain] = fma(chains[chain], factor, (type)0.703125f);            \
             }                                                                               \
         }                                                                                   \
         uint checksum = 0;                                                                  \

@@ -1,8 +1,9 @@
 // Faulty versions of the functions in `common.cl`, for the tests of `diag` itself.
 
-// The cell at 0x12340, and one that differs from it in one address line.
+// In each buffer, the cell at 0x12340, and two that differ from it in one address line.
 #define FAULTY_CELL 0x1234
 #define OTHER_CELL (FAULTY_CELL | 0x10000)
+#define FAR_CELL (FAULTY_CELL | 0x80000)
 #define FAULTY_BIT ((uint4)(0, 0x20, 0, 0))
 #define FAULTY_UNIT 5
 
@@ -21,8 +22,8 @@
 #elif defined(PLANT_coupled_bits)
 // When the bit rises in one cell, it rises in the other too.
 void store_coupled(__global uint4 *cells, size_t index, uint4 value) {
-    if (index == OTHER_CELL && (value.y & ~cells[index].y & FAULTY_BIT.y) != 0)
-        cells[FAULTY_CELL] |= FAULTY_BIT;
+    if (index == FAR_CELL && (value.y & ~cells[index].y & FAULTY_BIT.y) != 0)
+        atomic_or((__global uint *)(cells + FAULTY_CELL) + 1, FAULTY_BIT.y);
     cells[index] = value;
 }
 #define store_cell store_coupled
