@@ -57,10 +57,11 @@ def repeat_quick(site: Site, verdicts: Verdicts) -> None:
         f"time: {seconds[0]:.1f} s at first, median {statistics.median(seconds):.1f} s, "
         f"longest {max(seconds):.1f} s",
     )
-    # A run that is 10% below the card's own best would count as slow.
+    # No run may be so far below the card's best that it would count as slow.
     for test in [*SHARE_OF_PYTORCH, "fp32", "fp64"]:
         values = [run.value(test) for run in runs]
-        expect_share(verdicts, f"{test}, worst of best", min(values), max(values) or 1, 0.9)
+        least = 0.75 if "host" in test else 0.9
+        expect_share(verdicts, f"{test}, worst of best", min(values), max(values) or 1, least)
 
 
 def compare_full(site: Site, verdicts: Verdicts) -> None:

@@ -53,6 +53,16 @@ impl Test {
         }
     }
 
+    /// The share by which a speed may be below that of like cards before it is slow.
+    pub(crate) fn max_shortfall(self) -> f64 {
+        match self {
+            // These depend on the host too, and varied by 15% on one good card. A link that has
+            // lost lanes or a generation loses half.
+            Self::HostToDevice | Self::DeviceToHost => 0.25,
+            _ => 0.10,
+        }
+    }
+
     /// Whether the value is a speed. Otherwise it says how much was covered.
     pub(crate) fn is_speed(self) -> bool {
         !matches!(self, Self::Memory | Self::Compute)

@@ -3,9 +3,6 @@
 
 use super::result::{Outcome, TestResult};
 
-/// Good cards of one model differ by a few percent.
-const MAX_SHORTFALL: f64 = 0.10;
-
 /// The median speed of the siblings in the same test. `None` if there is nothing to compare.
 pub(super) fn typical_speed<'a>(
     result: &TestResult,
@@ -25,7 +22,7 @@ pub(super) fn typical_speed<'a>(
 /// Says by how much the result is below `typical`, if that is too much.
 pub(super) fn shortfall(result: &TestResult, typical: f64) -> Option<String> {
     let share = 1.0 - speed(result)? / typical;
-    (share > MAX_SHORTFALL)
+    (share > result.test.max_shortfall())
         .then(|| format!("{:.0}% below its siblings' {typical} {}", 100.0 * share, result.unit))
 }
 
@@ -38,6 +35,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::tools::diag::result::Test;
 
     fn card(model: &str, power_limit: f64, value: f64) -> TestResult {
         serde_json::from_value(json!({
@@ -58,6 +56,13 @@ mod tests {
         let siblings = [60.0, 61.0, 20.0].map(|value| card("H100", 700.0, value));
         assert_eq!(judge(55.0, &siblings), None);
         assert_eq!(judge(20.0, &siblings).unwrap(), "67% below its siblings' 60 TFLOP/s");
+    }
+
+    #[test]
+    fn a_copy_from_the_host_may_vary_more_but_not_halve() {
+        let copy = |value| TestResult { test: Test::HostToDevice, ..card("H100", 700.0, value) };
+        assert_eq!(shortfall(&copy(43.3), 51.1), None);
+        assert!(shortfall(&copy(27.0), 51.1).is_some());
     }
 
     #[test]
