@@ -1,6 +1,7 @@
 """Runs gpuinv on this machine's NVIDIA GPUs, and holds it against nvidia-smi and clinfo.
 
-It changes no setting of any GPU. It loads one GPU for some seconds, so use an idle machine.
+It changes no setting of any GPU. It needs PyTorch and CuPy, and loads one GPU for about five minutes,
+so use an idle machine.
 """
 
 import argparse
@@ -10,6 +11,9 @@ from pathlib import Path
 
 import against_clinfo
 import against_nvidia_smi
+import diag_faults
+import diag_targets
+import real_work
 import under_load
 from site_under_test import Site
 from verdicts import Verdicts
@@ -24,7 +28,11 @@ def main() -> int:
         default=Path("target/release"),
         help="the folder with gpuinv, gpuinv-agent and gpuinv-server (default: %(default)s)",
     )
-    programs = parser.parse_args().programs
+    parser.add_argument(
+        "--planted", type=Path, help="a gpuinv-agent built with --features planted-faults"
+    )
+    arguments = parser.parse_args()
+    programs = arguments.programs
     verdicts = Verdicts()
     try:
         with tempfile.TemporaryDirectory() as folder, Site(programs, Path(folder)) as site:
@@ -33,6 +41,10 @@ def main() -> int:
             under_load.follow_load(site, verdicts)
             under_load.check_kernel(site, verdicts)
             under_load.pause(site, verdicts)
+            real_work.prove(site, verdicts)
+            diag_targets.prove(site, verdicts)
+            if arguments.planted:
+                diag_faults.prove(site, verdicts, arguments.planted)
     except (OSError, RuntimeError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

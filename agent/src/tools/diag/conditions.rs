@@ -14,7 +14,6 @@ const MAX_THROTTLED_SAMPLES: u32 = 2;
 /// A good card and link correct an error now and then.
 const MAX_CORRECTED_ERRORS: i64 = 10;
 const MAX_PCIE_REPLAYS: i64 = 80;
-const PCIE_REPLAYS_ID: u32 = 32;
 
 pub(super) struct Tally {
     before: Readings,
@@ -93,10 +92,6 @@ impl Tally {
         Some((plausible(metric, &self.latest)? - plausible(metric, &self.before)?).max(0))
     }
 
-    fn pcie_replays(&self) -> Option<i64> {
-        self.increase(Metric::from_id(PCIE_REPLAYS_ID)?)
-    }
-
     /// Why the test has failed, even if its results are right.
     pub(super) fn failure(&self) -> Option<String> {
         let mut reasons = Vec::from_iter(self.lost.clone());
@@ -116,7 +111,7 @@ impl Tally {
         }
         let counts = [
             (self.increase(Metric::EccCorrected), MAX_CORRECTED_ERRORS, "corrected memory error"),
-            (self.pcie_replays(), MAX_PCIE_REPLAYS, "PCIe replay"),
+            (self.increase(Metric::PcieReplays), MAX_PCIE_REPLAYS, "PCIe replay"),
         ];
         for (count, limit, noun) in counts {
             if let Some(count) = count.filter(|&count| count > limit) {
@@ -138,7 +133,7 @@ impl Tally {
             },
             ecc_corrected: self.increase(Metric::EccCorrected),
             ecc_uncorrected: self.increase(Metric::EccUncorrected),
-            pcie_replays: self.pcie_replays(),
+            pcie_replays: self.increase(Metric::PcieReplays),
             xids: self.xids.iter().copied().collect(),
         }
     }
@@ -178,6 +173,8 @@ mod tests {
         assert_eq!(tally(Metric::EccCorrected, &[500, 502]).warning(), None);
         let warning = tally(Metric::EccCorrected, &[500, 540]).warning();
         assert_eq!(warning.unwrap(), "40 corrected memory errors");
+        assert_eq!(tally(Metric::PcieReplays, &[9000, 9003]).warning(), None);
+        assert_eq!(tally(Metric::PcieReplays, &[0, 200]).warning().unwrap(), "200 PCIe replays");
     }
 
     #[test]
