@@ -1,6 +1,6 @@
 """Runs gpuinv on this machine's NVIDIA GPUs, and holds it against nvidia-smi and clinfo.
 
-It changes no setting of any GPU. It needs PyTorch and CuPy, and loads one GPU for about five minutes,
+It changes no setting of any GPU. It needs PyTorch, and loads one GPU for about five minutes,
 so use an idle machine.
 """
 

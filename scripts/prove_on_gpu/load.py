@@ -1,11 +1,13 @@
-"""Keeps one GPU busy through the CUDA driver alone: `load.py UUID SECONDS`."""
+"""Keeps one GPU busy: `load.py UUID SECONDS [all_threads|one_thread|bad_address|matrices]`."""
 
 import ctypes
+import importlib
 import os
 import sys
 import time
 
 HELD_BYTES = 1 << 30
+LAUNCHES_AT_ONCE = 10
 
 KERNEL = b"""
 .version 6.0
@@ -27,8 +29,7 @@ again:
 """
 
 
-def spin(uuid: str, seconds: float) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+def spin(seconds: float, kind: str) -> None:
     cuda = ctypes.CDLL("libcuda.so.1")
 
     def call(function: str, *arguments: object) -> None:
@@ -41,12 +42,35 @@ def spin(uuid: str, seconds: float) -> None:
     call("cuModuleLoadData", ctypes.byref(module), KERNEL)
     call("cuModuleGetFunction", ctypes.byref(kernel), module, b"spin")
     call("cuMemAlloc_v2", ctypes.byref(memory), ctypes.c_size_t(HELD_BYTES))
+    if kind == "bad_address":
+        memory = ctypes.c_void_p(0x1000)
     parameters = ctypes.pointer(ctypes.pointer(memory))
+    blocks, threads = (1, 1) if kind == "one_thread" else (8192, 256)
     end = time.monotonic() + seconds
     while time.monotonic() < end:
-        call("cuLaunchKernel", kernel, 8192, 1, 1, 256, 1, 1, 0, None, parameters, None)
+        for _ in range(LAUNCHES_AT_ONCE):
+            call("cuLaunchKernel", kernel, blocks, 1, 1, threads, 1, 1, 0, None, parameters, None)
         call("cuCtxSynchronize")
 
 
+def multiply_matrices(seconds: float) -> None:
+    # Imported by name, so that the type check needs no PyTorch.
+    torch = importlib.import_module("torch")
+    matrix = torch.randn((16_384, 16_384), device="cuda", dtype=torch.bfloat16)
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        for _ in range(LAUNCHES_AT_ONCE):
+            torch.mm(matrix, matrix)
+        torch.cuda.synchronize()
+
+
+def main(uuid: str, seconds: str, kind: str = "all_threads") -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = uuid
+    if kind == "matrices":
+        multiply_matrices(float(seconds))
+    else:
+        spin(float(seconds), kind)
+
+
 if __name__ == "__main__":
-    spin(sys.argv[1], float(sys.argv[2]))
+    main(*sys.argv[1:])
