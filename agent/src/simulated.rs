@@ -49,6 +49,8 @@ impl SimulatedNode {
     /// Replaces the node's observations with those of a recording, given as JSON.
     pub fn observe(&mut self, recording: &str) -> anyhow::Result<()> {
         self.seen = recording::from_json(recording)?;
+        let boot_id = &self.seen.sysfs.found.host.boot_id;
+        self.dedup = std::mem::take(&mut self.dedup).reset_if_rebooted(boot_id);
         self.reporter.observe(&self.seen, false);
         Ok(())
     }

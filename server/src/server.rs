@@ -113,6 +113,11 @@ impl Server {
         Ok(Some(token))
     }
 
+    /// A sweep of the health rules, which begins when it is awaited.
+    pub fn health_sweep(&self) -> impl Future<Output = ()> + use<> {
+        tasks::health::sweep(self.service.writer.clone(), Arc::clone(&self.service.policy))
+    }
+
     /// Serves until `stop` resolves, then finishes what it has begun.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let Self { listener, service, metrics, retention, webhook, .. } = self;

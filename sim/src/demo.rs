@@ -35,7 +35,7 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (24, &HGX, 2, 3, Event::Trouble(Trouble::LowPowerLimit)),
     (24, &HGX, 3, 6, Event::Trouble(Trouble::EccOff)),
     (24, &HGX, 4, 1, Event::Trouble(Trouble::OldErrors)),
-    (24, &HGX, 7, 0, Event::Trouble(Trouble::NoSpareRows)),
+    (24, &HGX, 7, 2, Event::Trouble(Trouble::NoSpareRows)),
     (22, &HGX, 1, 2, Event::Trouble(Trouble::Xid(119))),
     (21, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
     (20, &PAIRS, 0, 0, Event::Upgrade("570.124.06")),

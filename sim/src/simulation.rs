@@ -36,6 +36,8 @@ pub(crate) struct Node {
     agent: SimulatedNode,
     /// Whether the machine has changed since the agent last observed it.
     changed: bool,
+    /// The kernel's lines since the last tick, with their times.
+    log: Vec<(i64, String)>,
 }
 
 impl Simulation {
@@ -59,7 +61,7 @@ impl Simulation {
             let labels = [("rack".to_owned(), format!("r{}", number / NODES_PER_RACK + 1))].into();
             let name = life.machine.name.clone();
             let agent = SimulatedNode::start(server.clone(), name, labels, interval);
-            Node { life, agent, changed: true }
+            Node { life, agent, changed: true, log: Vec::new() }
         };
         Self { nodes: lives.enumerate().map(node).collect(), interval }
     }
@@ -80,11 +82,11 @@ impl Simulation {
         match trouble {
             Trouble::Xid(code) => {
                 let device = format!("PCI:0000:{:02x}:00", address.bus);
-                node.agent
-                    .log(time_ms, &format!("NVRM: Xid ({device}): {code}, a simulated fault"));
+                node.log
+                    .push((time_ms, format!("NVRM: Xid ({device}): {code}, a simulated fault")));
             }
             Trouble::ResetFailed => {
-                node.agent.log(time_ms, &format!("amdgpu {address}: amdgpu: GPU reset(1) failed"));
+                node.log.push((time_ms, format!("amdgpu {address}: amdgpu: GPU reset(1) failed")));
             }
             Trouble::SkewedClock => node.agent.skew_clock(420),
             _ => {}
@@ -145,6 +147,9 @@ impl Node {
         let (jobs_changed, readings) = self.life.tick(time_ms);
         if jobs_changed | std::mem::take(&mut self.changed) {
             self.agent.observe(&recording::render(&self.life.machine))?;
+        }
+        for (time_ms, line) in self.log.drain(..) {
+            self.agent.log(time_ms, &line);
         }
         // The agent lists GPUs in the order of their addresses too.
         let mut cards = readings.iter().copied();

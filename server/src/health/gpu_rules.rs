@@ -23,7 +23,7 @@ fn current_derived<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Derived> {
 
 pub(super) fn missing(_: Context, slot: &Slot) -> Option<Problem> {
     (slot.facts.state() == GpuState::Missing).then(|| {
-        let evidence = format!("{} was here, and no source sees it now", describe(&slot.facts));
+        let evidence = "it was here, and no source sees it now";
         Problem::new(slot.changed_ms, "a GPU is gone", evidence).per_occurrence()
     })
 }
@@ -236,12 +236,14 @@ pub(super) fn remap_pending(_: Context, slot: &Slot) -> Option<Problem> {
 }
 
 pub(super) fn remap_failed(_: Context, slot: &Slot) -> Option<Problem> {
-    let evidence = || format!("{} has the failure flag set", describe(&slot.facts));
     let repair = if slot.facts.vendor() == "amd" { "page retirement" } else { "row remap" };
-    slot.facts
-        .memory_repair?
-        .remap_failed()
-        .then(|| Problem::new(slot.changed_ms, format!("a {repair} has failed"), evidence()))
+    slot.facts.memory_repair?.remap_failed().then(|| {
+        Problem::new(
+            slot.changed_ms,
+            format!("a {repair} has failed"),
+            "the driver has set its failure flag",
+        )
+    })
 }
 
 pub(super) fn spare_memory_low(_: Context, slot: &Slot) -> Option<Problem> {

@@ -8,12 +8,18 @@ use std::{
 use tokio::time::{Instant, sleep};
 
 use super::runner;
-use crate::{health, policy::Policy, store::writer::Writer};
+use crate::{health, policy::Policy, state::Draft, store::writer::Writer};
 
 /// A sweep finds what only samples or the passing of time have changed. A larger fleet is swept less often.
 const SWEEP_PAUSE_PER_NODE: Duration = Duration::from_millis(15);
 const MIN_SWEEP_PAUSE: Duration = Duration::from_secs(5);
 const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(30);
+
+/// One sweep, out of turn.
+pub(crate) async fn sweep(writer: Writer, policy: Arc<Policy>) {
+    let job = move |draft: &mut Draft| health::assess(draft, &policy, &health::Timers::default());
+    runner::run_once(&writer, "health", job).await;
+}
 
 pub(super) async fn run(writer: &Writer, policy: &Arc<Policy>) {
     let timers = Arc::<health::Timers>::default();

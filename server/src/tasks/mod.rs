@@ -2,7 +2,7 @@
 
 mod declarations;
 mod expiry;
-mod health;
+pub(crate) mod health;
 pub(crate) mod retention;
 mod runner;
 mod sealing;

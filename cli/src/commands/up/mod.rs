@@ -53,10 +53,12 @@ impl Up {
         let announcement = saved::announce(&access);
         let banner = Greeting::new(&server, &access, server_is_named || announcement.is_none())?;
 
+        let demo = self.demo.map(|nodes| (nodes, server.health_sweep()));
+
         // The server outlives the agents, so that their last ticks are committed.
         let agents_done = CancellationToken::new();
         let serving = tokio::spawn(server.run(agents_done.clone().cancelled_owned()));
-        let reported = run_agents(&access, self.agent_options, self.demo, banner, &stop).await;
+        let reported = run_agents(&access, self.agent_options, demo, banner, &stop).await;
         drop(announcement);
         agents_done.cancel();
         serving.await??;
@@ -84,7 +86,7 @@ fn cancel_at(signal: impl Future<Output = ()> + Send + 'static, stop: &Cancellat
 async fn run_agents(
     access: &Access,
     options: AgentOptions,
-    demo: Option<u32>,
+    demo: Option<(u32, impl Future<Output = ()>)>,
     banner: Greeting,
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
@@ -97,12 +99,14 @@ async fn run_agents(
     let node = agent.name().to_owned();
     let ticking = tokio::spawn(agent.run(stop.clone().cancelled_owned()));
     let greet_and_simulate = async {
-        let Some(nodes) = demo else {
+        let Some((nodes, health_sweep)) = demo else {
             banner.print(&node, &[]).await?;
             return pending().await;
         };
         note("Simulating a day of history...");
         let simulation = gpuinv_sim::demo(access, nodes).await?;
+        // Or the first screen would call nodes ok that have not been judged yet.
+        health_sweep.await;
         let simulated: Vec<_> = simulation.seats().map(|(name, _)| name.to_owned()).collect();
         banner.print(&node, &simulated).await?;
         simulation.run(pending()).await

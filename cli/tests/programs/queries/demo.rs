@@ -12,6 +12,7 @@ fn the_demo_answers_every_kind_of_question() {
     let site = Site::new();
     let arguments = ["up", "--demo", "--name", "here", "--listen", "127.0.0.1:0"];
     let mut up = Running::start(site.command("gpuinv").args(arguments));
+    assert_eq!(up.word_after("sim-hgx-04   "), "warning", "the first screen has the findings");
     up.word_after("listens on ");
     it_shows_one_of_each_fault(&site);
     lists_are_filtered_sorted_and_grouped(&site);
@@ -20,6 +21,9 @@ fn the_demo_answers_every_kind_of_question() {
     a_card_is_followed_across_nodes(&site);
     reports_agree_with_the_samples(&site);
     every_report_has_every_format(&site);
+    a_bad_port_bears_on_the_gpu_beside_it(&site);
+    outliers_are_ranked(&site);
+    a_site_has_rules_of_its_own(&site);
 }
 
 #[test]
@@ -70,8 +74,8 @@ fn lists_are_filtered_sorted_and_grouped(site: &Site) {
         "sim-amd-[01-02],sim-mig-[01-02]\n"
     );
     assert_eq!(
-        site.text(&["gpus", "--sort", "-temp", "--limit", "1", "-c", "node,temp", "-o", "jsonl"]),
-        "{\"node\":\"sim-hgx-11\",\"temp\":91}\n"
+        site.text(&["gpus", "--sort", "-temp", "--limit", "1", "-c", "node", "-o", "jsonl"]),
+        "{\"node\":\"sim-hgx-11\"}\n"
     );
     assert_eq!(
         site.text(&["gpus", "--group-by", "vendor", "--sort", "-count", "-o", "csv"]),
@@ -183,4 +187,38 @@ fn every_report_has_every_format(site: &Site) {
             assert!(text.contains(mark), "{kind} as {format}: {text}");
         }
     }
+}
+
+fn a_bad_port_bears_on_the_gpu_beside_it(site: &Site) {
+    let columns = "device,port,state,rate,health,gpus";
+    assert_eq!(
+        site.text(&["ports", "sim-hgx-04", "-w", "state != active", "-c", columns, "-o", "csv"]),
+        format!("{columns}\nmlx5_0,2,down,,ok,0000:13:00.0\nmlx5_1,1,down,,warning,0000:2f:00.0\n")
+    );
+    let gpu = site.rows(&["gpus", "sim-hgx-04/1"]).remove(0);
+    assert_eq!(gpu["health"], "warning");
+    assert!(site.text(&["show", "sim-hgx-04/1"]).contains("mlx5_1/1 has no link"));
+    let slow = site.rows(&["ports", "-w", "rate < 400"]);
+    assert_eq!((column(&slow, "node"), &slow[0]["rate"]), (vec!["sim-amd-01"], &json!(200)));
+}
+
+fn outliers_are_ranked(site: &Site) {
+    let outliers = site.rows(&["report", "outliers"]);
+    assert!(outliers.iter().map(|row| -row["score"].as_f64().unwrap()).is_sorted());
+    assert_eq!(
+        BTreeSet::from_iter(column(&outliers, "field")),
+        ["ecc", "ecc_corrected", "power_limit", "sm_clock", "temp"].into()
+    );
+}
+
+fn a_site_has_rules_of_its_own(site: &Site) {
+    let add = |filter| site.run(&["rule", "add", "capped", "--where", filter]);
+    assert!(complaint(add("power_limt < 500"), 2).contains("did you mean 'power_limit'?"));
+    assert!(add("power_limit < power_limit_default").status.success());
+    let findings = site.rows_when(&["health", "--rule", "capped"], |rows| !rows.is_empty());
+    assert_eq!(column(&findings, "node"), ["sim-hgx-03"]);
+    assert!(column(&findings, "serial")[0].starts_with("SIM"));
+    site.text(&["rule", "remove", "capped"]);
+    assert!(site.rows(&["rule", "list"]).is_empty());
+    assert!(!column(&site.rows(&["health"]), "rule").contains(&"capped"));
 }

@@ -88,7 +88,10 @@ fn a_report_names_its_period_and_tells_the_past_as_it_was() {
     assert!(rows[0]["until"].as_str() > site.rows(&["events"])[0]["time"].as_str());
     assert!((rows[0]["mean_power"].as_f64().unwrap() - watts).abs() < 1.0, "{rows:?}");
     let csv = site.text(&["report", "utilization", "-o", "csv"]);
-    assert!(csv.starts_with("model,count,util,gpu_hours,busy_hours,since,until\n"), "{csv}");
+    assert!(
+        csv.starts_with("model,count,util,gpu_hours,busy_hours,sm_active,since,until\n"),
+        "{csv}"
+    );
     let refusal = complaint(site.run(&["report", "energy", "--by", "processes"]), 2);
     assert!(refusal.contains("kept only as its latest value"), "{refusal}");
 }

@@ -57,10 +57,10 @@ fn after_boots(code: u32, counts: &[usize], gap_ms: i64) -> Cluster {
 
 #[test]
 fn three_boots_with_critical_faults_count_if_they_are_close() {
-    assert_eq!(after_boots(79, &[1, 1, 1], DAY).tick(), ["n0 repeated_faults"]);
+    assert_eq!(after_boots(79, &[1, 1, 1], DAY).run(5 * MINUTE), ["n0 repeated_faults"]);
     assert_eq!(after_boots(79, &[1, 0, 1, 40], DAY).run(5 * MINUTE), ["n0 repeated_faults"]);
     assert_eq!(after_boots(79, &[1, 40], DAY).run(5 * MINUTE), NOTHING);
-    assert_eq!(after_boots(79, &[1, 1, 1], 20 * DAY).tick(), NOTHING);
+    assert_eq!(after_boots(79, &[1, 1, 1], 20 * DAY).run(5 * MINUTE), NOTHING);
     assert_eq!(after_boots(31, &[1, 1, 1], DAY).tick(), NOTHING);
 }
 

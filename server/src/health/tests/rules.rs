@@ -47,7 +47,7 @@ type Case = (&'static str, Health, &'static str, fn(&mut Agent));
 const CASES: &[Case] = {
     use Health::{Critical, Warning};
     &[
-        ("gpu_missing", Critical, "H100 (S-n0) was here", |agent| agent.gpus.clear()),
+        ("gpu_missing", Critical, "it was here", |agent| agent.gpus.clear()),
         ("gpu_unresponsive", Critical, "NVML lacks it", |agent| {
             agent.gpus[0] = bare_gpu(0);
             agent.gpus[0].state_reason = Some("NVML lacks it".into());
@@ -71,7 +71,7 @@ const CASES: &[Case] = {
         }),
         ("remap_pending", Warning, "row remap", |agent| repair(agent).remap_pending = Some(true)),
         ("remap_pending", Warning, "page", |agent| repair(agent).retirement_pending = Some(true)),
-        ("remap_failed", Critical, "S-n0", |agent| repair(agent).remap_failed = Some(true)),
+        ("remap_failed", Critical, "failure flag", |agent| repair(agent).remap_failed = Some(true)),
         ("spare_memory_low", Warning, "1 bank", |agent| repair(agent).exhausted_banks = Some(1)),
         ("spare_memory_low", Warning, "500 rows", |agent| {
             repair(agent).remapped_uncorrectable = Some(500)
