@@ -42,7 +42,7 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (17, &HGX, 0, 2, Event::Trouble(Trouble::Xid(13))),
     (16, &HGX, 1, 2, Event::Trouble(Trouble::Xid(120))),
     (15, &HGX, 0, 5, Event::Replacement),
-    (15, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
+    (13, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
     (12, &HGX, 12, 1, Event::Exchange),
     (11, &HGX, 1, 2, Event::Trouble(Trouble::Xid(119))),
     (10, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpuinv_drivers::Machine;
+use gpuinv_drivers::{Machine, PciDevice};
 use gpuinv_model::docs::{keep_current, table};
 use gpuinv_proto::DESCRIPTOR;
 use prost::Message;
@@ -23,7 +23,7 @@ fn the_manual_has_the_fields() {
         let past = if field["past"] == true { "yes" } else { "" };
         [format!("`{}`", text("name")), text("type"), text("unit"), past.to_owned(), text("help")]
     };
-    for subject in ["gpu", "node"] {
+    for subject in ["gpu", "node", "port"] {
         let rows = fields.iter().filter(|field| field["subject"] == subject).map(row);
         let text = table(["Field", "Type", "Unit", "Past", "Meaning"], rows);
         keep_current("reference.md", &format!("{subject} fields"), &text);
@@ -35,8 +35,10 @@ fn the_manual_has_the_metrics() {
     let (mut site, machine) = (Site::new(), Machine::new());
     site.start_server_with(&["--dcgm-metrics", "all"]);
     machine.add_nvidia_gpu("0000:3b:00.0");
+    let card = PciDevice::new("0000:20:00.0", "15b3:1021", 0x0207);
+    machine.plug(card.file("infiniband/mlx5_0/ports/1/state", "4: ACTIVE"));
     let _agent = site.start_agent(&machine, "gpu1");
-    // So that every metric has a series, whose labels can be read.
+    // So that the metrics have series, whose labels can be read.
     site.text(&["expect", "gpu1", "--gpus", "2"]);
     site.rows_when(&["health", "--rule", "few_gpus"], |findings| !findings.is_empty());
     let (all, usual) = (site.metrics(), Site::with_server(None).metrics());
@@ -57,7 +59,11 @@ fn code(name: &str) -> String {
 }
 
 fn labels(page: &str, metric: &str) -> String {
-    let series = page.lines().find_map(|line| line.strip_prefix(metric)?.strip_prefix('{'));
+    let find = |name| page.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
+    // No one device has every signal, and those of one kind of device have the same labels.
+    let like = [("gpuinv_gpu_", "gpuinv_gpu_health"), ("gpuinv_port_", "gpuinv_port_active")];
+    let like = like.into_iter().find(|(prefix, _)| metric.starts_with(prefix));
+    let series = find(metric).or_else(|| find(like?.1));
     let labels = series.into_iter().flat_map(|series| series.split("\","));
     Vec::from_iter(labels.map(|label| code(label.split_once('=').unwrap().0))).join(", ")
 }

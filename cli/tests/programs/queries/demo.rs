@@ -86,7 +86,8 @@ fn lists_are_filtered_sorted_and_grouped(site: &Site) {
         site.rows(&["gpus", "-w", "label.team = vision and opencl.extensions ~ fp64"]).len(),
         4
     );
-    let fields = site.rows(&["fields"]);
+    let mut fields = site.rows(&["fields"]);
+    fields.retain(|field| field["subject"] != "port");
     let names = column(&fields, "name");
     assert!(
         ["memory", "kernel", "label.team", "opencl.version"]
