@@ -214,7 +214,8 @@ fn outliers_are_ranked(site: &Site) {
 
 fn a_site_has_rules_of_its_own(site: &Site) {
     let add = |filter| site.run(&["rule", "add", "capped", "--where", filter]);
-    assert!(complaint(add("power_limt < 500"), 2).contains("did you mean 'power_limit'?"));
+    let refusal = String::from_utf8(add("power_limt < 500").stderr).unwrap();
+    assert!(refusal.contains("did you mean 'power_limit'?"), "{refusal}");
     assert!(add("power_limit < power_limit_default").status.success());
     let findings = site.rows_when(&["health", "--rule", "capped"], |rows| !rows.is_empty());
     assert_eq!(column(&findings, "node"), ["sim-hgx-03"]);
