@@ -1,5 +1,6 @@
 //! The `gpuinv` program: a gRPC client, and `up`, which embeds a server and an agent.
 
+mod asset_file;
 mod commands;
 mod details;
 mod leasing;

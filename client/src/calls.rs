@@ -13,7 +13,8 @@ use gpuinv_proto::{
     Access, Connection, status_cause,
     v1::{
         QueryRequest, admin_service_client::AdminServiceClient,
-        fleet_service_client::FleetServiceClient, history_service_client::HistoryServiceClient,
+        asset_service_client::AssetServiceClient, fleet_service_client::FleetServiceClient,
+        history_service_client::HistoryServiceClient,
         scheduler_service_client::SchedulerServiceClient, trust_service_client::TrustServiceClient,
     },
 };
@@ -74,6 +75,10 @@ impl Client {
             .max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
+    pub fn assets(&self) -> AssetServiceClient<Connection> {
+        AssetServiceClient::new(self.channel().clone())
+    }
+
     pub fn admin(&self) -> AdminServiceClient<Connection> {
         AdminServiceClient::new(self.channel().clone())
     }
@@ -82,13 +87,22 @@ impl Client {
         &self,
         call: impl Future<Output = Result<Response<T>, Status>>,
     ) -> anyhow::Result<T> {
+        self.call_within(ANSWER_TIMEOUT, call).await
+    }
+
+    /// For a call that sends much before its answer can begin.
+    pub async fn call_within<T>(
+        &self,
+        time_limit: Duration,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> anyhow::Result<T> {
         let silent = |_| {
             Outage(format!(
                 "{} does not answer; check that a gpuinv server runs there",
                 self.access
             ))
         };
-        let answer = timeout(ANSWER_TIMEOUT, call).await.map_err(silent)?;
+        let answer = timeout(time_limit, call).await.map_err(silent)?;
         answer.map(Response::into_inner).map_err(|status| self.explain(&status))
     }
 

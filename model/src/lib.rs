@@ -3,6 +3,8 @@
 //! This crate is internal to those programs, and has no stable API.
 #![doc(hidden)]
 
+pub mod assets;
+pub mod dates;
 #[cfg(feature = "docs")]
 pub mod docs;
 pub mod fields;

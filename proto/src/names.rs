@@ -17,6 +17,7 @@ macro_rules! named {
 }
 
 named! {
+    AuditProblem: "AUDIT_PROBLEM_",
     ComputeMode: "COMPUTE_MODE_",
     EventKind: "EVENT_KIND_",
     FabricState: "FABRIC_STATE_",

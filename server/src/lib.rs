@@ -8,6 +8,7 @@
 #![doc(hidden)]
 
 mod api;
+mod assets;
 mod auth;
 mod clock;
 mod commands;

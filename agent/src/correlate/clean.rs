@@ -33,6 +33,20 @@ pub(crate) fn identifier(raw: Option<impl AsRef<str>>) -> Option<String> {
     })
 }
 
+/// Cleans a machine's serial. Firmware that was never given one has a placeholder of its own.
+pub(crate) fn chassis_serial(raw: &str) -> Option<String> {
+    const UNSET: [&str; 7] = [
+        "not specified",
+        "not applicable",
+        "system serial number",
+        "chassis serial number",
+        "0123456789",
+        "123456789",
+        "1234567890",
+    ];
+    identifier(Some(raw)).filter(|id| !UNSET.iter().any(|unset| id.eq_ignore_ascii_case(unset)))
+}
+
 /// Whether this is a PCIe Device Serial Number, which the kernel prints as eight bytes with dashes.
 pub(crate) fn is_pcie_serial(serial: &str) -> bool {
     serial.len() == 23 && serial.split('-').count() == 8

@@ -31,6 +31,7 @@ pub(super) fn facts(seen: &Observations) -> NodeFacts {
         memory_bytes: host.memory_bytes,
         boot_id: clean::text(host.boot_id.as_ref()),
         machine_id: clean::identifier(host.machine_id.as_ref()),
+        chassis_serial: host.chassis_serial.as_ref().and_then(|it| clean::chassis_serial(it)),
         agent_version: env!("CARGO_PKG_VERSION").to_owned(),
         sources: outcomes(seen).map(|(report, _)| report).into(),
         network_cards: network_cards(sysfs),

@@ -139,6 +139,7 @@ pub(crate) struct Host {
     pub memory_bytes: Option<u64>,
     pub boot_id: Option<String>,
     pub machine_id: Option<String>,
+    pub chassis_serial: Option<String>,
     /// The package id and core id of each online CPU.
     pub cpus: BTreeMap<u32, (i64, i64)>,
 }

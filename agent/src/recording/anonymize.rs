@@ -40,6 +40,7 @@ fn replace(text: &mut Option<String>, with: impl FnOnce(&str) -> String) {
 fn sysfs(sysfs: &mut Sysfs, names: &mut Pseudonyms) {
     replace(&mut sysfs.host.boot_id, |id| names.uuid(id));
     replace(&mut sysfs.host.machine_id, |id| names.machine_id(id));
+    replace(&mut sysfs.host.chassis_serial, |serial| names.serial(serial));
     for device in sysfs.devices.values_mut() {
         pci_device(device, names);
     }

@@ -52,6 +52,22 @@ fn without_root_it_works_and_says_what_it_cannot_read() {
 }
 
 #[test]
+fn the_chassis_serial_is_the_first_real_one_and_is_named_if_only_root_can_read_it() {
+    let machine = Machine::new();
+    machine.write("sys/class/dmi/id/product_serial", "System Serial Number\n");
+    assert_has(&scan(&machine).0["node"], json!({"chassis_serial": null, "unreadable": []}));
+    machine.write("sys/class/dmi/id/chassis_serial", "7XK2Q93\n");
+    assert_eq!(scan(&machine).0["node"]["chassis_serial"], "7XK2Q93");
+    let file = machine.sysroot().join("sys/class/dmi/id/chassis_serial");
+    fs::set_permissions(file, Permissions::from_mode(0o000)).unwrap();
+    let node = &scan_without_root(&machine).0["node"];
+    assert_eq!(
+        (&node["chassis_serial"], &node["unreadable"][0]),
+        (&json!(null), &json!("chassis serial"))
+    );
+}
+
+#[test]
 fn what_nvml_refuses_for_lack_of_privilege_is_named() {
     let machine = nvidia_machine(2);
     machine.set("/nvml/faults/nvmlDeviceGetSerial", NO_PERMISSION);

@@ -21,6 +21,7 @@ fn named_machine() -> Machine {
     machine.write("etc/machine-id", "00112233445566778899aabbccddeeff");
     machine.write("etc/passwd", "lovelace:x:1000:1000::/:/bin/sh");
     fs::remove_file(machine.sysroot().join("dev/kmsg")).unwrap();
+    machine.write("sys/class/dmi/id/product_serial", "7XK2Q93");
     machine.write_device_file("0000:10:00.0", "serial_number", "48-b0-2d-01-02-03-04-05");
     add_process(&machine, 40, "moonshot", 1000, "/slurm/uid_1000/job_47114711/step_0");
     add_process(&machine, 41, "moonshot", 1000, &format!("/kubepods/pod{POD}/skunkworks"));
@@ -121,6 +122,7 @@ fn an_anonymized_recording_holds_no_name_or_identifier() {
         "5eed0000",
         "94,237,0,0",
         "1650000000001",
+        "7XK2Q93",
         "48-b0-2d",
         "0badcafe",
         "171,171,171",

@@ -1,5 +1,6 @@
 //! The `gpuinv` command line.
 
+mod audit;
 mod ca;
 mod cordon;
 mod demand_args;
@@ -9,6 +10,7 @@ mod expect;
 mod export;
 mod fields;
 mod health;
+mod import;
 mod label;
 mod lease;
 mod list;
@@ -72,6 +74,8 @@ enum Command {
     Cordon(cordon::Cordon),
     Uncordon(cordon::Uncordon),
     Label(label::Label),
+    Import(import::Import),
+    Audit(audit::Audit),
     Expect(expect::Expect),
     Resolve(resolve::Resolve),
     Rule(rule::Rule),
@@ -110,6 +114,8 @@ impl Arguments {
             Command::Cordon(cordon) => cordon.execute(&client.await?).await?,
             Command::Uncordon(uncordon) => uncordon.execute(&client.await?).await?,
             Command::Label(label) => label.execute(&client.await?).await?,
+            Command::Import(import) => import.execute(&client.await?).await?,
+            Command::Audit(audit) => return audit.execute(&client.await?).await,
             Command::Expect(expect) => expect.execute(&client.await?).await?,
             Command::Resolve(resolve) => resolve.execute(&client.await?).await?,
             Command::Rule(rule) => rule.execute(&client.await?).await?,

@@ -16,5 +16,5 @@ pub(crate) use details::Details;
 pub(crate) use events::{EventFeed, print_differences, print_events};
 pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown, print_rules};
 pub(crate) use sparklines::sparklines;
-pub(crate) use tables::table_or;
+pub(crate) use tables::{narrowed, table_of, table_or};
 pub(crate) use tokens::{print_new_token, print_revoked_token, print_tokens};

@@ -14,14 +14,14 @@ pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow
 }
 
 /// The table has its columns even with no rows, for the header line of a CSV file.
-pub(super) fn table_of<T: Default>(items: &[T], record: impl Fn(&T) -> Value) -> Table {
+pub(crate) fn table_of<T: Default>(items: &[T], record: impl Fn(&T) -> Value) -> Table {
     let mut table = Table::from_records([&T::default()].into_iter().chain(items).map(record));
     table.rows.remove(0);
     table
 }
 
 /// The named columns, without those that are empty in every row.
-pub(super) fn narrowed(mut table: Table, names: &[&str]) -> Table {
+pub(crate) fn narrowed(mut table: Table, names: &[&str]) -> Table {
     table.retain_columns(|column, values| {
         names.contains(&column.name.as_str()) && values.into_iter().any(Value::is_known)
     });

@@ -153,6 +153,7 @@ fn table() -> Vec<Field<Node>> {
             os: Text, Fact, "Operating system" => &node.facts.os;
             kernel: Version, Fact, "Kernel release" => &node.facts.kernel;
             boot_id: Text, Fact, "Changes at each boot" => &node.facts.boot_id;
+            chassis_serial: Text, Fact, "Serial number of the machine; only root can read it" => &node.facts.chassis_serial;
             machine_id: Text, Detail, "From /etc/machine-id; not an identity" => &node.facts.machine_id;
             network_cards: Records, Detail, "Physical network cards" => Value::from_iter(node.facts.network_cards.iter().map(records::network_card));
             ports_up: List, Detail.stable(false), "InfiniBand and RoCE ports that are active" => node.port_names(true);

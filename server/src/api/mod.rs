@@ -10,7 +10,8 @@ use gpuinv_proto::{
     DESCRIPTOR,
     v1::{
         admin_service_server::AdminServiceServer, agent_service_server::AgentServiceServer,
-        fleet_service_server::FleetServiceServer, history_service_server::HistoryServiceServer,
+        asset_service_server::AssetServiceServer, fleet_service_server::FleetServiceServer,
+        history_service_server::HistoryServiceServer,
         scheduler_service_server::SchedulerServiceServer, trust_service_server::TrustServiceServer,
     },
 };
@@ -49,6 +50,7 @@ pub(crate) fn routes(
         .add_service(grpc_web.layer(HistoryServiceServer::new(grpc.clone())))
         .add_service(SchedulerServiceServer::new(grpc.clone()))
         .add_service(AdminServiceServer::new(grpc.clone()))
+        .add_service(AssetServiceServer::new(grpc.clone()))
         .add_service(TrustServiceServer::new(grpc))
         .add_service(health)
         .add_service(reflection().build_v1()?)

@@ -80,6 +80,8 @@ const ROUTES: &[Route] = &[
     fleet_route("/gpuinv.v1.SchedulerService/WaitForLease", SCHEDULERS, Limit::Waits),
     route("/gpuinv.v1.SchedulerService/", SCHEDULERS, Limit::Calls),
     route("/gpuinv.v1.AdminService/", ADMINS, Limit::Calls),
+    fleet_route("/gpuinv.v1.AssetService/Audit", READERS, Limit::Calls),
+    fleet_route("/gpuinv.v1.AssetService/", ADMINS, Limit::Calls),
     route("/gpuinv.v1.TrustService/Identify", ANY_TOKEN, Limit::Calls),
     // A caller who revokes their own token must still be told that it worked.
     Route {

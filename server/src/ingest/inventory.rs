@@ -5,6 +5,7 @@ use gpuinv_proto::v1::{EventKind, GpuFacts, GpuState, Inventory, NodeFacts};
 
 use super::{identity, last_known, location, ports};
 use crate::{
+    assets::waiting,
     series::Layout,
     state::{
         Draft, NodeState, events,
@@ -91,6 +92,7 @@ impl Update<'_> {
             booted_ms: if self.has_rebooted { time_ms } else { before.booted_ms },
         };
         self.draft.put(time_ms, Record::Node(node));
+        waiting::label_new_node(self.draft, name, before, self.facts);
     }
 
     /// Returns the GPU's card. `replaced` is a vanished GPU at another address, whose place it takes.
@@ -98,6 +100,7 @@ impl Update<'_> {
         let ledger = self.draft.ledger();
         let occupant = ledger.node(self.node).and_then(|node| node.slot(&facts.slot)).cloned();
         let id = card.unwrap_or_else(|| ledger.next_card_id());
+        let known = ledger.card(id).cloned();
         let same = occupant.as_deref().filter(|slot| slot.card == id);
         let mut slot = match same {
             Some(before) => {
@@ -124,6 +127,7 @@ impl Update<'_> {
             self.draft.remove(self.time_ms, Record::Slot(old.clone()));
         }
         self.put_slot(same, slot);
+        waiting::label_new_card(self.draft, id, known.as_deref());
         id
     }
 

@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-pub(super) fn declaration(draft: &Draft, node: &str) -> Declaration {
+pub(crate) fn declaration(draft: &Draft, node: &str) -> Declaration {
     let declared = draft.ledger().node(node).and_then(|node| node.declaration.as_deref());
     declared.cloned().unwrap_or(Declaration {
         node: node.to_owned(),

@@ -47,7 +47,9 @@ fn select_any(
     Selected::resolve(draft.fleet(), &selection, subject, draft.now_ms)
 }
 
-fn check_texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), RequestError> {
+pub(crate) fn check_texts<'a>(
+    texts: impl IntoIterator<Item = &'a String>,
+) -> Result<(), RequestError> {
     match texts.into_iter().all(|text| text.len() <= TEXT_BYTES) {
         true => Ok(()),
         false => Err(RequestError::Invalid(format!(
@@ -56,7 +58,7 @@ fn check_texts<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), Re
     }
 }
 
-fn with_author(author: &str, event: Event) -> Event {
+pub(crate) fn with_author(author: &str, event: Event) -> Event {
     Event { author: Some(author.to_owned()).filter(|author| !author.is_empty()), ..event }
 }
 

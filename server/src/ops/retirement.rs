@@ -70,7 +70,7 @@ pub(crate) fn retire(draft: &mut Draft, request: RetireRequest) -> Result<Change
 }
 
 /// Where a card is, or else where it last was.
-pub(super) fn last_slot(ledger: &Ledger, id: u64) -> Option<Slot> {
+pub(crate) fn last_slot(ledger: &Ledger, id: u64) -> Option<Slot> {
     if let Some(slot) = ledger.slots_of(id).first() {
         return Some(Slot::clone(slot));
     }

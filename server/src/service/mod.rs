@@ -5,6 +5,7 @@
 
 mod admin;
 mod agent;
+mod assets;
 mod events;
 mod findings;
 mod fleet;
@@ -52,6 +53,7 @@ pub(crate) struct Service {
     backlogs: Arc<Semaphore>,
     reads: parts::Reads,
     waiters: scheduler::Waiters,
+    asset_turns: assets::Turns,
 }
 
 impl Service {
@@ -74,6 +76,7 @@ impl Service {
             backlogs,
             reads,
             waiters,
+            asset_turns: assets::Turns::default(),
         }
     }
 

@@ -16,6 +16,7 @@ use super::{
     availability::{Availability, collect_obstacles},
     node::NodeState,
     record::{Card, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
+    stored::WaitingBucket,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +34,7 @@ pub(crate) struct Ledger {
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
     card_cordons: Map<u64, Arc<CordonRecord>>,
     card_labels: Map<u64, Arc<Labels>>,
+    waiting_buckets: Map<u32, Arc<WaitingBucket>>,
     /// The current name of each renamed node, by its former name.
     renames: Map<String, String>,
     leases: Map<String, Arc<Lease>>,
@@ -89,6 +91,31 @@ impl Ledger {
 
     pub(crate) fn all_card_labels(&self) -> impl Iterator<Item = &Labels> {
         self.card_labels.values().map(|labels| &**labels)
+    }
+
+    pub(crate) fn waiting_bucket(&self, number: u32) -> Option<&WaitingBucket> {
+        self.waiting_buckets.get(&number).map(|bucket| &**bucket)
+    }
+
+    pub(crate) fn waiting_buckets(&self) -> impl Iterator<Item = &WaitingBucket> {
+        self.waiting_buckets.values().map(|bucket| &**bucket)
+    }
+
+    /// Whether both have the same names, serials and labels, which is all that an import reads.
+    pub(crate) fn has_same_assets(&self, other: &Self) -> bool {
+        self.aliases == other.aliases
+            && self.card_labels == other.card_labels
+            && self.waiting_buckets == other.waiting_buckets
+            && self.nodes.len() == other.nodes.len()
+            && self.nodes().zip(other.nodes()).all(|((name, node), (other_name, other))| {
+                name == other_name
+                    && node.facts.chassis_serial == other.facts.chassis_serial
+                    && node.declaration == other.declaration
+            })
+    }
+
+    pub(crate) fn cards(&self) -> impl Iterator<Item = &Card> {
+        self.cards.values().map(|card| &**card)
     }
 
     pub(crate) fn card(&self, id: u64) -> Option<&Arc<Card>> {
@@ -246,6 +273,10 @@ impl Ledger {
                 drop(self.card_labels.insert(record.card, record.labels.into()))
             }
             Record::CardLabels(record) => drop(self.card_labels.remove(&record.card)),
+            Record::WaitingBucket(bucket) if kept => {
+                drop(self.waiting_buckets.insert(bucket.number, bucket.into()))
+            }
+            Record::WaitingBucket(bucket) => drop(self.waiting_buckets.remove(&bucket.number)),
             Record::Rename(rename) if kept => drop(self.renames.insert(rename.old, rename.new)),
             Record::Rename(rename) => drop(self.renames.remove(&rename.old)),
             Record::SiteRule(rule) if kept => {

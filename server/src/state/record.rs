@@ -31,6 +31,7 @@ impl Record {
             Self::CardLabels(labels) => format!("labels/{}", labels.card),
             Self::Rename(rename) => format!("rename/{}", rename.old),
             Self::SiteRule(rule) => format!("rule/{}", rule.name),
+            Self::WaitingBucket(bucket) => format!("waiting/{}", bucket.number),
         }
     }
 
@@ -42,7 +43,7 @@ impl Record {
 
     /// Whether old versions expire. Those of other records are kept for ever.
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Stale(_) | Self::Lease(_) | Self::Busy(_))
+        matches!(self, Self::Stale(_) | Self::Lease(_) | Self::Busy(_) | Self::WaitingBucket(_))
     }
 }
 

@@ -1,13 +1,21 @@
 //! Reads the host's facts: kernel, OS, CPUs, memory and ids.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, io::ErrorKind, path::Path};
 
 use crate::{
+    correlate::clean,
     observations::Host,
-    sources::small_files::{entry, list, read},
+    sources::small_files::{entry, list, read, try_read},
 };
 
-pub(super) fn observe(root: &Path) -> Host {
+/// The product's serial is first, since it is the one on the label and in the maker's records.
+const SERIAL_FILES: [&str; 3] = [
+    "sys/class/dmi/id/product_serial",
+    "sys/class/dmi/id/chassis_serial",
+    "sys/firmware/devicetree/base/serial-number",
+];
+
+pub(super) fn observe(root: &Path, unreadable: &mut Vec<String>) -> Host {
     let file = |path: &str| read(root.join(path));
     let value = |path: &str, key, separator| Some(entry(&file(path)?, key, separator)?.to_owned());
     let kibibytes =
@@ -25,8 +33,18 @@ pub(super) fn observe(root: &Path) -> Host {
         memory_bytes: value("proc/meminfo", "MemTotal", ':').and_then(kibibytes),
         boot_id: boot_id(root),
         machine_id: file("etc/machine-id"),
+        chassis_serial: chassis_serial(root, unreadable),
         cpus: cpus(&root.join("sys/devices/system/cpu")),
     }
+}
+
+fn chassis_serial(root: &Path, unreadable: &mut Vec<String>) -> Option<String> {
+    let reads = SERIAL_FILES.map(|file| try_read(root.join(file)).map_err(|error| error.kind()));
+    let serial = reads.iter().flatten().find(|text| clean::chassis_serial(text).is_some());
+    if serial.is_none() && reads.contains(&Err(ErrorKind::PermissionDenied)) {
+        unreadable.push("chassis serial".to_owned());
+    }
+    serial.cloned()
 }
 
 pub(crate) fn boot_id(root: &Path) -> Option<String> {

@@ -58,7 +58,8 @@ fn observe_to(depth: Depth, root: &Path) -> (Outcome<Sysfs>, Fingerprint) {
         ..Fingerprint::default()
     };
     let kfd = if depth == Depth::Drivers { kfd::nodes(root) } else { Vec::new() };
-    let mut found = Sysfs { kfd, host: host::observe(root), ..Sysfs::default() };
+    let mut found = Sysfs { kfd, ..Sysfs::default() };
+    found.host = host::observe(root, &mut found.unreadable);
     let outcome = match try_list(&folder) {
         Ok(names) => {
             pci::observe(root, depth, &names, &mut found);

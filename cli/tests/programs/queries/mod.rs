@@ -1,5 +1,6 @@
 //! Filters, history, health and reports, with the real programs.
 
+mod assets;
 mod demo;
 mod health;
 mod history;

@@ -1,6 +1,7 @@
 //! The gRPC services. Each call is forwarded to the method of [`Service`] that has its name.
 
 mod agent;
+mod assets;
 mod status;
 
 use futures_util::{StreamExt, TryStreamExt, stream::BoxStream};

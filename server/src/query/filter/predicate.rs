@@ -3,7 +3,9 @@
 use std::{cmp::Ordering, collections::HashSet, ops::RangeInclusive};
 
 use gpuinv_model::{
-    Column, PciAddress, SortOrder, Value, ValueType, hostlist,
+    Column, PciAddress, SortOrder, Value, ValueType,
+    dates::{Date, WrittenDate},
+    hostlist,
     text::{closest, version_order},
 };
 
@@ -27,6 +29,8 @@ pub(super) enum Predicate {
     Version(Ordering, String),
     /// The value is on this side of that one.
     Order(Ordering, Value),
+    /// The value is a date on this side of that one, or equal to it.
+    Date(Ordering, Date),
     OneOf(Vec<Predicate>),
 }
 
@@ -59,6 +63,11 @@ impl Predicate {
             ValueType::Host => Self::nodes(hostlist::expand(text)?, hosts_left, nodes),
             ValueType::Time => Err(format!("'{}' is a time; compare it with < or >", column.name)),
             ValueType::Version | ValueType::Address => Self::compare(field, Ordering::Equal, text),
+            _ if field.is_label
+                && let Some(date) = read_date(text) =>
+            {
+                Ok(Self::Date(Ordering::Equal, date))
+            }
             // A label accepts a host list too, as in `label.rack = r[1-4]`.
             _ if field.is_label
                 && lower.contains('[')
@@ -116,6 +125,14 @@ impl Predicate {
             ValueType::Text if matches!(field.column.sort_order, SortOrder::Ranked(_)) => {
                 check_choice(field, text.to_lowercase())?.into()
             }
+            _ if field.is_label
+                && WrittenDate::parse(text)
+                    .is_some_and(|it| !it.is_doubtful && it.time.is_empty()) =>
+            {
+                let date =
+                    read_date(text).ok_or("write a date as 2027-03-01, and one that exists")?;
+                return Ok(Self::Date(side, date));
+            }
             ValueType::Host | ValueType::Unspecified => text.into(),
             _ => return Err(format!("'{name}' has no order; compare it with =, != or ~")),
         };
@@ -165,9 +182,21 @@ impl Predicate {
             (Self::Hosts(hosts), _) => hosts.contains(&lower()),
             (Self::Contains(text), _) => lower().contains(text),
             (Self::Version(side, typed), _) => version_order(&value.to_string(), typed) == *side,
+            // What is no date is unequal to any, but neither before nor after it.
+            (Self::Date(side, date), _) => {
+                match WrittenDate::parse(&value.to_string()).and_then(|it| it.certain()) {
+                    Some(own) => own.cmp(date) == *side,
+                    None => return side.is_eq().then_some(false),
+                }
+            }
             (Self::Order(side, other), _) => order(column, value, other) == *side,
         })
     }
+}
+
+/// A whole day, in a spelling that has one meaning.
+fn read_date(text: &str) -> Option<Date> {
+    WrittenDate::parse(text).filter(|written| written.time.is_empty())?.certain()
 }
 
 /// Returns the text, or an error if it is not among the values that the field can have.

@@ -1,0 +1,128 @@
+//! Rewrites a list's dates as `2027-03-01`. A column has one order of day and month.
+
+use anyhow::bail;
+use clap::ValueEnum;
+use gpuinv_model::dates::{Date, WrittenDate};
+use gpuinv_proto::v1::{AssetList, AssetRow};
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum DateOrder {
+    /// 01/03/2027 is 1 March
+    Dmy,
+    /// 01/03/2027 is 3 January
+    Mdy,
+}
+
+/// Words of a header that say that its column holds dates.
+const DATE_WORDS: [&str; 16] = [
+    "date",
+    "end",
+    "ends",
+    "start",
+    "until",
+    "since",
+    "expiry",
+    "expires",
+    "expiration",
+    "eol",
+    "warranty",
+    "purchased",
+    "bought",
+    "delivered",
+    "installed",
+    "received",
+];
+
+/// Returns a note for each column that has other text among its dates.
+pub(crate) fn normalize_dates(
+    list: &mut AssetList,
+    order: Option<DateOrder>,
+) -> anyhow::Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for (at, name) in list.columns.iter().enumerate() {
+        let column = Column { name, at };
+        if column.holds_dates(&list.rows) {
+            notes.extend(column.normalize(&mut list.rows, order)?);
+        }
+    }
+    Ok(notes)
+}
+
+struct Column<'a> {
+    name: &'a str,
+    at: usize,
+}
+
+impl Column<'_> {
+    fn dates<'r>(&self, rows: &'r [AssetRow]) -> impl Iterator<Item = (u32, WrittenDate<'r>)> {
+        let at = self.at;
+        rows.iter().filter_map(move |row| Some((row.number, WrittenDate::parse(&row.values[at])?)))
+    }
+
+    fn holds_dates(&self, rows: &[AssetRow]) -> bool {
+        let words = || self.name.split(['_', '-', '.', '/']);
+        let is_named_so = words().any(|word| DATE_WORDS.contains(&word));
+        let is_sure =
+            |date: WrittenDate| !date.is_doubtful && date.day_first.or(date.month_first).is_some();
+        words().any(|word| word == "date")
+            || self.name == "warranty_end"
+            || self.dates(rows).any(|(_, date)| is_named_so || is_sure(date))
+    }
+
+    /// The order that the column's own dates prove, as `13/01/2027` does.
+    fn proven_order(&self, rows: &[AssetRow]) -> anyhow::Result<Option<DateOrder>> {
+        let first = |proves: fn(&WrittenDate) -> bool| {
+            self.dates(rows).find(|(_, date)| proves(date)).map(|(number, _)| number)
+        };
+        let day_first = first(|date| date.day_first.is_some() && date.month_first.is_none());
+        let month_first = first(|date| date.day_first.is_none() && date.month_first.is_some());
+        Ok(match (day_first, month_first) {
+            (Some(one), Some(other)) => bail!(
+                "{} has the day first in row {one}, and the month first in row {other}; \
+                 write its dates as 2027-03-01",
+                self.name
+            ),
+            (Some(_), None) => Some(DateOrder::Dmy),
+            (None, Some(_)) => Some(DateOrder::Mdy),
+            (None, None) => None,
+        })
+    }
+
+    fn normalize(
+        &self,
+        rows: &mut [AssetRow],
+        given: Option<DateOrder>,
+    ) -> anyhow::Result<Option<String>> {
+        let order = if given.is_some() { given } else { self.proven_order(rows)? };
+        let mut note = None;
+        for row in rows {
+            let (number, text) = (row.number, &row.values[self.at]);
+            let place = || format!("row {number}: '{text}' in {}", self.name);
+            let Some(written) = WrittenDate::parse(text) else {
+                if !text.is_empty() {
+                    note.get_or_insert_with(|| {
+                        format!("In {} is no date, and stays text.", place())
+                    });
+                }
+                continue;
+            };
+            let date =
+                choose(written, order).map_err(|why| anyhow::anyhow!("{} {why}", place()))?;
+            row.values[self.at] = format!("{date} {}", written.time).trim_end().to_owned();
+        }
+        Ok(note)
+    }
+}
+
+fn choose(written: WrittenDate, order: Option<DateOrder>) -> Result<Date, String> {
+    let order = order.or(written.is_dotted.then_some(DateOrder::Dmy));
+    match (order, written.day_first, written.month_first) {
+        (_, None, None) => Err("is no day of the calendar".to_owned()),
+        (Some(DateOrder::Dmy), date, _) => date.ok_or("does not have the day first".to_owned()),
+        (Some(DateOrder::Mdy), _, date) => date.ok_or("does not have the month first".to_owned()),
+        (None, Some(one), Some(other)) if one != other => Err(format!(
+            "is ambiguous, since it could be {one} or {other}; give --dates dmy or --dates mdy"
+        )),
+        (None, Some(date), _) | (None, _, Some(date)) => Ok(date),
+    }
+}

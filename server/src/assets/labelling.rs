@@ -1,0 +1,80 @@
+//! Adds a row's labels to one card or node.
+
+use gpuinv_model::{
+    limits::{LABELS_PER_NODE, TEXT_BYTES},
+    names::{Labels, merge_labels},
+    text::truncate,
+};
+use gpuinv_proto::v1::{Event, EventKind};
+
+use super::matching::Asset;
+use crate::{
+    ops::{expectations::declaration, retirement::last_slot, with_author},
+    state::{
+        Draft, Ledger, events,
+        record::{CardLabels, Declaration, Record},
+    },
+};
+
+pub(super) enum Owner {
+    Card(u64),
+    Node(String),
+}
+
+pub(super) struct Change {
+    pub owner: Owner,
+    /// All its labels afterwards.
+    labels: Labels,
+    /// One for all the labels, since an event for each would flood the history. It has no time yet.
+    pub event: Event,
+}
+
+impl Change {
+    /// `None` if the card or node has those labels already.
+    pub(super) fn new(ledger: &Ledger, asset: Asset, add: &Labels) -> Result<Option<Self>, String> {
+        let none = Labels::new();
+        let (owner, old) = match asset {
+            Asset::Card(id) => (Owner::Card(id), ledger.card_labels(id)),
+            Asset::Node(name) => {
+                let declared = ledger.node(name).and_then(|node| node.declaration.as_ref());
+                (Owner::Node(name.to_owned()), declared.map(|declared| &declared.labels))
+            }
+        };
+        let old = old.unwrap_or(&none);
+        let labels = merge_labels(old, add);
+        if labels.len() > LABELS_PER_NODE {
+            return Err(format!("would have more than {LABELS_PER_NODE} labels"));
+        }
+        let event = match &events::diff_labels("", 0, old, &labels)[..] {
+            [] => return Ok(None),
+            [only] => only.clone(),
+            several => {
+                let summary = Vec::from_iter(several.iter().map(|it| &*it.summary)).join(", ");
+                let summary = truncate(&summary, TEXT_BYTES).to_owned();
+                let event = events::node_event(EventKind::Changed, "", 0, summary);
+                Event { field: Some("labels".to_owned()), ..event }
+            }
+        };
+        Ok(Some(Self { owner, labels, event }))
+    }
+}
+
+pub(super) fn write(draft: &mut Draft, change: Change, author: &str) {
+    let (Change { owner, labels, event }, time_ms) = (change, draft.now_ms);
+    let event = with_author(author, Event { time_ms, ..event });
+    match owner {
+        Owner::Node(node) => {
+            let declared = Declaration { labels, ..declaration(draft, &node) };
+            draft.put(time_ms, Record::Declaration(declared));
+            draft.emit(Event { node, ..event });
+        }
+        Owner::Card(card) => {
+            draft.put(time_ms, Record::CardLabels(CardLabels { card, labels }));
+            if let Some(slot) = last_slot(draft.ledger(), card) {
+                let Event { node, pci, card_id, uuid, serial, .. } =
+                    events::gpu_event(EventKind::Changed, &slot, time_ms, String::new());
+                draft.emit(Event { node, pci, card_id, uuid, serial, ..event });
+            }
+        }
+    }
+}
