@@ -1,6 +1,7 @@
 //! Reads calendar dates as spreadsheets and people write them.
 
 pub use jiff::civil::Date;
+use jiff::{ToSpan, civil::date};
 
 const MONTHS: [&str; 12] = [
     "january",
@@ -75,6 +76,19 @@ impl<'a> WrittenDate<'a> {
             (Some(one), Some(other)) => (one == other).then_some(one),
             (one, other) => one.or(other),
         }
+    }
+}
+
+/// Reads `20270301`, or the count of days that a spreadsheet shows for a date that has lost its format.
+pub fn from_number(text: &str) -> Option<Date> {
+    match text.strip_suffix(".0").unwrap_or(text).parse::<i32>().ok()? {
+        // From 2000 to 2099.
+        days @ 36_526..=73_050 => date(1899, 12, 30).checked_add(days.days()).ok(),
+        digits @ 19_000_000..22_000_000 => {
+            Date::new((digits / 10_000) as i16, (digits / 100 % 100) as i8, (digits % 100) as i8)
+                .ok()
+        }
+        _ => None,
     }
 }
 

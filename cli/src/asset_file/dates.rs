@@ -1,8 +1,8 @@
 //! Rewrites a list's dates as `2027-03-01`. A column has one order of day and month.
 
-use anyhow::bail;
+use anyhow::{anyhow, bail};
 use clap::ValueEnum;
-use gpuinv_model::dates::{Date, WrittenDate};
+use gpuinv_model::dates::{Date, WrittenDate, from_number};
 use gpuinv_proto::v1::{AssetList, AssetRow};
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -13,17 +13,15 @@ pub(crate) enum DateOrder {
     Mdy,
 }
 
-/// Words of a header that say that its column holds dates.
-const DATE_WORDS: [&str; 16] = [
-    "date",
+/// A header with one of these words is that of dates.
+const DATE_WORDS: [&str; 4] = ["date", "expiry", "expires", "expiration"];
+/// So is one with two of these, as `warranty_end`, or with one above values that look like dates.
+const HINT_WORDS: [&str; 12] = [
     "end",
     "ends",
     "start",
     "until",
     "since",
-    "expiry",
-    "expires",
-    "expiration",
     "eol",
     "warranty",
     "purchased",
@@ -33,7 +31,7 @@ const DATE_WORDS: [&str; 16] = [
     "received",
 ];
 
-/// Returns a note for each column that has other text among its dates.
+/// Returns a note for each column that has bare numbers or other text among its dates.
 pub(crate) fn normalize_dates(
     list: &mut AssetList,
     order: Option<DateOrder>,
@@ -60,13 +58,13 @@ impl Column<'_> {
     }
 
     fn holds_dates(&self, rows: &[AssetRow]) -> bool {
-        let words = || self.name.split(['_', '-', '.', '/']);
-        let is_named_so = words().any(|word| DATE_WORDS.contains(&word));
+        let has = |word: &&str| self.name.split(['_', '-', '.', '/']).any(|own| own == *word);
+        let hints = HINT_WORDS.into_iter().filter(has).count();
         let is_sure =
             |date: WrittenDate| !date.is_doubtful && date.day_first.or(date.month_first).is_some();
-        words().any(|word| word == "date")
-            || self.name == "warranty_end"
-            || self.dates(rows).any(|(_, date)| is_named_so || is_sure(date))
+        DATE_WORDS.iter().any(has)
+            || hints > 1
+            || self.dates(rows).any(|(_, date)| hints > 0 || is_sure(date))
     }
 
     /// The order that the column's own dates prove, as `13/01/2027` does.
@@ -92,25 +90,29 @@ impl Column<'_> {
         &self,
         rows: &mut [AssetRow],
         given: Option<DateOrder>,
-    ) -> anyhow::Result<Option<String>> {
+    ) -> anyhow::Result<Vec<String>> {
         let order = if given.is_some() { given } else { self.proven_order(rows)? };
-        let mut note = None;
+        let (mut numbers, mut others) = (None, None);
         for row in rows {
             let (number, text) = (row.number, &row.values[self.at]);
             let place = || format!("row {number}: '{text}' in {}", self.name);
             let Some(written) = WrittenDate::parse(text) else {
-                if !text.is_empty() {
-                    note.get_or_insert_with(|| {
+                if let Some(date) = from_number(text) {
+                    numbers.get_or_insert_with(|| {
+                        format!("In {} is taken for {date}, and other numbers likewise.", place())
+                    });
+                    row.values[self.at] = date.to_string();
+                } else if !text.is_empty() {
+                    others.get_or_insert_with(|| {
                         format!("In {} is no date, and stays text.", place())
                     });
                 }
                 continue;
             };
-            let date =
-                choose(written, order).map_err(|why| anyhow::anyhow!("{} {why}", place()))?;
+            let date = choose(written, order).map_err(|why| anyhow!("{} {why}", place()))?;
             row.values[self.at] = format!("{date} {}", written.time).trim_end().to_owned();
         }
-        Ok(note)
+        Ok(numbers.into_iter().chain(others).collect())
     }
 }
 

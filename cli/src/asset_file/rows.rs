@@ -53,7 +53,8 @@ fn is_remark(header: &Header, row: &Row) -> bool {
     let is_alone = row.filled().count() == 1;
     let is_total =
         ["total", "totals", "subtotal", "grandtotal", "sum"].contains(&&*bare_name(first));
-    let is_comment = first.starts_with("# ") || is_alone && first.starts_with('#');
+    let is_comment = first.starts_with("# ")
+        || is_alone && (first.starts_with('#') || bare_name(first).is_empty());
     let is_words = first.contains(' ') && first.contains(char::is_alphabetic);
     let is_prose = is_alone
         && is_words

@@ -96,6 +96,14 @@ fn a_column_settles_the_order_of_its_dates_and_versions_stay_as_they_are() {
 }
 
 #[test]
+fn a_number_is_a_date_only_in_a_column_of_dates() {
+    assert_eq!(
+        read("serial,warranty end,date,warranty\n1,46447,20270301,46447\n```").unwrap(),
+        "2 1 warranty_end=2027-03-01 date=2027-03-01 warranty=46447"
+    );
+}
+
+#[test]
 fn what_cannot_be_read_for_sure_is_refused_with_its_row_and_cause() {
     for (text, cause) in [
         (&b"serial,end\n\n1,01/03/2027"[..], "row 3: '01/03/2027' in end is ambiguous"),

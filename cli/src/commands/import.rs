@@ -44,7 +44,7 @@ impl Import {
             !list.columns.is_empty() || self.replace_waiting,
             "the file has only its key column, so it makes no labels"
         );
-        normalize_dates(&mut list, self.dates)?.iter().for_each(|line| note(line));
+        let notes = normalize_dates(&mut list, self.dates)?;
         let (rows, author) = (list.row_count, user());
         let Self { dry_run, replace_waiting, .. } = self;
         let parts = into_parts(list, "Importing").map(move |part| ImportRequest {
@@ -56,6 +56,7 @@ impl Import {
         let mut assets = client.assets();
         let done =
             client.call_within(CALL_TIMEOUT, assets.import(tokio_stream::iter(parts))).await?;
+        notes.iter().for_each(|line| note(line));
         let record = Value::record([
             ("rows", rows.into()),
             ("changed_cards", done.changed_card_count.into()),

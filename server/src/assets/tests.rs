@@ -108,7 +108,7 @@ fn a_waiting_row_is_applied_once_when_its_card_or_node_arrives() {
         ["S-c", "S-d", "S-e", "n2"].map(|key| labels(&fixture, key)),
         ["asset=1 owner=x", "asset=2", "", "asset=3 owner=y"]
     );
-    assert_eq!(fixture.events.last().unwrap().author(), "ann");
+    assert_eq!(fixture.events.iter().filter(|event| event.author() == "ann").count(), 4);
 
     import(&mut fixture, "key,asset\nGPU-c,new");
     agent.gpus[0].driver_version = Some("560.1".into());
