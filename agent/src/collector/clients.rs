@@ -62,7 +62,7 @@ impl ClientPoller {
         samples.processes = found.processes;
         for (gpu, readings) in found.readings {
             let known = samples.sysfs.entry(gpu).or_default();
-            *known = known.or(&readings);
+            *known = readings.or(known);
         }
         let changed = samples.unreadable != found.unreadable;
         samples.unreadable = found.unreadable;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gpuinv_model::{Readings, limits::PROCESSES_PER_NODE, tick::Device};
-use gpuinv_proto::v1::{GpuFacts, Process};
+use gpuinv_model::{Metric, Readings, limits::PROCESSES_PER_NODE, tick::Device};
+use gpuinv_proto::v1::{GpuFacts, Partition, Process};
 
 use super::{address, clean};
 use crate::observations::{
@@ -21,9 +21,24 @@ pub(crate) fn device_readings(device: Device, samples: &Samples) -> Readings {
 }
 
 pub(crate) fn readings(gpu: &GpuFacts, samples: &Samples) -> Readings {
-    let nvml = nvml_sample(gpu, samples).map(|sample| sample.readings);
+    let nvml = nvml_sample(gpu, samples).map(|sample| {
+        let mut readings = sample.readings;
+        let whole = &mut readings[Metric::SmActive];
+        *whole = whole.or_else(|| sum_sm_active(gpu, sample));
+        readings
+    });
     let sysfs = address(gpu).and_then(|address| samples.sysfs.get(&address)).copied();
     nvml.unwrap_or_default().plausible().or(&sysfs.unwrap_or_default().plausible())
+}
+
+/// A GPU that MIG splits is measured only by its instances. Each counts by its share of the SMs.
+fn sum_sm_active(gpu: &GpuFacts, sample: &NvmlSample) -> Option<i64> {
+    let weigh = |device: &Partition| {
+        let active = sample.mig.get(&device.gpu_instance?)?.plausible()[Metric::SmActive]?;
+        Some(active * i64::from(device.sm_count?))
+    };
+    let sum: i64 = gpu.partitions.iter().map(weigh).sum::<Option<_>>()?;
+    sum.checked_div(gpu.sm_count?.into()).filter(|_| !gpu.partitions.is_empty())
 }
 
 fn nvml_sample<'a>(gpu: &GpuFacts, samples: &'a Samples) -> Option<&'a NvmlSample> {

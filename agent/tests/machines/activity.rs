@@ -53,6 +53,18 @@ fn activity_is_in_every_tick_however_short_and_is_unknown_while_gpm_fails() {
 }
 
 #[test]
+fn a_split_gpus_activity_is_that_of_its_instances_by_their_size() {
+    let (machine, server) = (nvidia_machine(1), Server::start());
+    enable_mig(&machine, 0, &[1, 2]);
+    machine.set("/nvml/gpus/0/mig_gpm", json!({"1": {"2": 100}, "2": {"2": 50}}));
+    for (device, sm_count) in [66, 33].into_iter().enumerate() {
+        machine.set(&format!("/nvml/gpus/0/mig_devices/{device}/sm_count"), sm_count);
+    }
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_samples(Metric::SmActive, &[Some(625)]);
+}
+
+#[test]
 fn each_mig_instance_has_its_own_samples_and_a_new_one_changes_the_layout() {
     let (machine, server) = (nvidia_machine(1), Server::start());
     enable_mig(&machine, 0, &[5, 2, 2]);

@@ -161,3 +161,14 @@ fn a_sensor_file_that_fails_is_named_and_one_that_is_absent_or_implausible_is_no
     let both = Metric::Util.sensor_bit() | Metric::Temp.sensor_bit();
     server.wait_for_samples(Metric::FailingSensors, &[Some(both)]);
 }
+
+#[test]
+fn sensors_are_found_again_in_another_hwmon_folder() {
+    let (machine, server) = (Machine::new(), Server::start());
+    machine.plug(arc("0000:09:00.0", "xe").file("hwmon/hwmon3/temp1_input", 41_000));
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    server.wait_for_samples(Metric::Temp, &[Some(41)]);
+    machine.write_device_file("0000:09:00.0", "hwmon/hwmon7/temp1_input", 42_000);
+    std::fs::remove_dir_all(machine.device_folder("0000:09:00.0").join("hwmon/hwmon3")).unwrap();
+    server.wait_for_samples(Metric::Temp, &[Some(42)]);
+}

@@ -58,9 +58,16 @@ pub(super) fn on_memory(context: Context, slot: &Slot) -> Vec<Problem> {
 }
 
 fn on_gpu(Context { node, now_ms, .. }: Context, slot: &Slot, checks: &[Check]) -> Vec<Problem> {
-    node.derived(slot)
-        .map(|derived| problems(&derived.counters, checks, now_ms))
-        .unwrap_or_default()
+    let found = node.derived(slot).map(|derived| problems(&derived.counters, checks, now_ms));
+    let mut found = found.unwrap_or_default();
+    for problem in found.iter_mut().filter(|problem| problem.severity == Some(Critical)) {
+        // The same count after a reboot is of new errors.
+        problem.latest_ms = problem.latest_ms.max(node.state.booted_ms);
+        problem.since_ms = problem.since_ms.max(node.state.booted_ms);
+        let latest = node.live.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default();
+        problem.is_breakdown = latest.known().any(|(metric, _)| metric.name() == problem.detail);
+    }
+    found
 }
 
 pub(super) fn problems(counters: &Counters, checks: &[Check], now_ms: i64) -> Vec<Problem> {

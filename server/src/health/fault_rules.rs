@@ -1,6 +1,6 @@
 //! Rules that judge the faults that drivers have logged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_model::{PciAddress, time::DAY};
 use gpuinv_proto::v1::{FaultKind, Health};
@@ -17,9 +17,6 @@ use crate::{
 
 /// A warning closes when its fault has not been logged again for this long.
 const WARNING_LIFETIME: i64 = DAY;
-/// Critical faults in this many boots, within this time, show that a reboot does not mend the card.
-const REPEATED_BOOTS: usize = 3;
-const REPEATED_WITHIN: i64 = 30 * DAY;
 
 /// A card's recent faults, oldest first.
 fn of_card<'a>(context: Context<'a>, slot: &Slot) -> &'a [FaultRecord] {
@@ -32,42 +29,35 @@ pub(super) fn xids(context: Context, slot: &Slot) -> Vec<Problem> {
 }
 
 pub(super) fn others(context: Context, slot: &Slot) -> Vec<Problem> {
-    let records = of_card(context, slot);
-    let resets = records.iter().filter(|record| record.fault.kind() == FaultKind::Reset);
-    let recovered_ms = resets.map(|record| record.fault.last_time_ms).max();
-    let others = records.iter().filter(|record| match record.fault.kind() {
-        FaultKind::Xid => false,
-        // The driver tries again after a reset has failed.
-        FaultKind::ResetFailed => Some(record.fault.last_time_ms) >= recovered_ms,
-        _ => true,
-    });
+    let others = unrecovered(context, slot).filter(|record| record.fault.kind() != FaultKind::Xid);
     problems(context, others).into_iter().map(|(_, problem)| problem).collect()
 }
 
-pub(super) fn on_switches(context: Context) -> Vec<(String, Problem)> {
-    let records = context.fleet.ledger.faults(&FaultOwner::Node(context.node.name.to_owned()));
-    // The node also owns the Xids of GPUs that are in no slot. Those say nothing about its other GPUs.
-    problems(context, records.iter().filter(|record| record.fault.kind() == FaultKind::Sxid))
+/// A card's faults, but for the failed resets that the driver tried again with success.
+pub(super) fn unrecovered<'a>(
+    context: Context<'a>,
+    slot: &Slot,
+) -> impl Iterator<Item = &'a FaultRecord> + use<'a> {
+    let records = of_card(context, slot);
+    records.iter().filter(move |record| {
+        let is_retry = |other: &FaultRecord| {
+            (other.fault.kind(), &other.boot_id) == (FaultKind::Reset, &record.boot_id)
+                && other.fault.last_time_ms > record.fault.last_time_ms
+        };
+        record.fault.kind() != FaultKind::ResetFailed || !records.iter().any(is_retry)
+    })
 }
 
-pub(super) fn repeated(context: Context, slot: &Slot) -> Option<Problem> {
-    let is_critical =
-        |record: &&FaultRecord| context.policy.class_of(&record.fault) >= XidClass::Reset;
-    // The last critical fault of each boot.
-    let mut boots = Vec::<&FaultRecord>::new();
-    for record in of_card(context, slot).iter().filter(is_critical) {
-        boots.retain(|other| other.boot_id != record.boot_id);
-        boots.push(record);
-    }
-    let run = boots.array_windows::<REPEATED_BOOTS>().rfind(|[first, .., last]| {
-        last.fault.first_time_ms - first.fault.last_time_ms <= REPEATED_WITHIN
-    })?;
-    let [.., last] = run;
-    let names = run.map(|record| name(&record.fault)).join(", ");
-    let evidence = format!("in {REPEATED_BOOTS} boots it logged: {names}");
-    let problem =
-        Problem::new(last.fault.first_time_ms, "a card's faults keep returning", evidence);
-    Some(Problem { latest_ms: last.fault.last_time_ms, ..problem })
+pub(super) fn on_switches(context: Context) -> Vec<(String, Problem)> {
+    let Context { node, fleet, .. } = context;
+    // The machine may have had another name earlier in this boot.
+    let card = node.slots().next().and_then(|slot| fleet.ledger.card(slot.card));
+    let stays = card.iter().flat_map(|card| &card.stays);
+    let names = BTreeSet::from_iter(stays.map(|stay| stay.node.as_str()).chain([node.name]));
+    let records =
+        names.into_iter().flat_map(|name| fleet.ledger.faults(&FaultOwner::Node(name.to_owned())));
+    // The node also owns the Xids of GPUs that are in no slot. Those say nothing about its other GPUs.
+    problems(context, records.filter(|record| record.fault.kind() == FaultKind::Sxid))
 }
 
 /// One problem for each device and kind of fault in this boot, with the device's PCI address.
@@ -79,7 +69,7 @@ fn problems<'a>(
     for record in records {
         let (fault, class) = (&record.fault, policy.class_of(&record.fault));
         let (severity, action) = match class {
-            _ if record.node != node.name || record.boot_id != node.state.facts.boot_id => continue,
+            _ if !node.is_of_this_boot(record) => continue,
             XidClass::Reboot => (Health::Critical, Some("Drain the node, and reboot it.")),
             XidClass::Reset if record.card.is_none() => (Health::Critical, None),
             XidClass::Reset => (

@@ -21,10 +21,12 @@ fn current_derived<'a>(node: NodeView<'a>, slot: &Slot) -> Option<&'a Derived> {
     node.derived(slot).filter(|_| slot.facts.state() == GpuState::Ok)
 }
 
-pub(super) fn missing(_: Context, slot: &Slot) -> Option<Problem> {
+pub(super) fn missing(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
     (slot.facts.state() == GpuState::Missing).then(|| {
         let evidence = "it was here, and no source sees it now";
-        Problem::new(slot.changed_ms, "a GPU is gone", evidence).per_occurrence()
+        let problem = Problem::new(slot.changed_ms, "a GPU is gone", evidence).per_occurrence();
+        // One that is missing from the start of a boot may have been taken out.
+        Problem { is_breakdown: slot.changed_ms > node.state.booted_ms, ..problem }
     })
 }
 
@@ -143,13 +145,12 @@ pub(super) fn links_down<'a>(
         (links < usual && is_evidence).then(|| format!("{} have {usual}", among.describe()))
     };
     let own_best = (links < slot.max_links).then(|| format!("it has had {}", slot.max_links));
-    let evidence = own_best.or_else(usual)?;
+    let has_switches = !node.state.facts.nvswitches.is_empty() && !slot.facts.links.is_empty();
+    let unswitched = || (links == 0 && has_switches).then(|| "its board has NVSwitches".to_owned());
+    let evidence = own_best.or_else(usual).or_else(unswitched)?;
     let kind = if slot.facts.vendor() == "amd" { "XGMI link" } else { "NVLink" };
-    Some(Problem::new(
-        slot.changed_ms,
-        format!("a GPU has {} up", counted(links as usize, kind)),
-        evidence,
-    ))
+    let summary = format!("a GPU has {} up", counted(links as usize, kind));
+    Some(Problem::new(slot.changed_ms, summary, evidence).after_startup(node))
 }
 
 /// Whether the GPU's links lead to one other GPU, if to anything.
@@ -167,10 +168,14 @@ pub(super) fn failing_sensors(Context { node, .. }: Context, slot: &Slot) -> Opt
     let expected = if slot.facts.vendor() == "nvidia" { !0 } else { derived.proven_sensors };
     let bits = Some(failing.value & expected).filter(|&bits| bits != 0)?;
     let latest = node.live?.latest(&slot.facts.slot);
-    let works = [Metric::Util, Metric::Temp, Metric::Power].iter().any(|&it| latest[it].is_some());
-    let evidence =
-        format!("the driver gives errors for: {}", Metric::FailingSensors.value(Some(bits)));
-    let severity = Some(if works { Health::Warning } else { Health::Critical });
+    let are_lost = |metrics: [Metric; 3]| {
+        metrics.iter().all(|&metric| latest[metric].is_none())
+            && metrics.iter().any(|metric| bits & metric.sensor_bit() != 0)
+    };
+    let is_blind = are_lost([Metric::Util, Metric::Temp, Metric::Power])
+        || are_lost([Metric::Util, Metric::MemoryUsed, Metric::ProcessCount]);
+    let evidence = format!("there is no reading of: {}", Metric::FailingSensors.value(Some(bits)));
+    let severity = Some(if is_blind { Health::Critical } else { Health::Warning });
     Some(Problem { severity, ..Problem::new(failing.since_ms, "a GPU's sensors fail", evidence) })
 }
 
@@ -207,22 +212,28 @@ pub(super) fn fabric_unhealthy(Context { node, .. }: Context, slot: &Slot) -> Op
 }
 
 pub(super) fn unlicensed(Context { node, now_ms, .. }: Context, slot: &Slot) -> Option<Problem> {
-    let since_ms = slot.changed_ms.max(node.state.booted_ms);
+    if slot.facts.licensed != Some(false) {
+        return None;
+    }
+    // The slot also changes with its other facts.
+    let mut open = node.state.findings.iter().filter(|record| record.gone_ms.is_none());
+    let known = open.find(|record| record.identity() == ("unlicensed", Some(slot.card), ""));
+    let since_ms =
+        known.map_or(slot.changed_ms, |record| record.finding.since_ms).max(node.state.booted_ms);
     let severity =
         Some(if now_ms - since_ms < LICENCE_GRACE { Health::Warning } else { Health::Critical });
-    (slot.facts.licensed == Some(false)).then(|| {
-        let problem = Problem::new(since_ms, "a virtual GPU has no licence", "the driver says so");
-        Problem { severity, ..problem.after_startup(node) }
-    })
+    let problem = Problem::new(since_ms, "a virtual GPU has no licence", "the driver says so");
+    Some(Problem { severity, ..problem.after_startup(node) })
 }
 
 pub(super) fn uncorrected_errors(Context { node, .. }: Context, slot: &Slot) -> Option<Problem> {
     let errors = node.derived(slot)?.uncorrected.filter(|errors| errors.value > 0)?;
     let evidence = format!("{} since the driver loaded", errors.value);
-    Some(
-        Problem::new(errors.since_ms, "a GPU has uncorrected memory errors", evidence)
-            .per_occurrence(),
-    )
+    // The same count after a reboot is of new errors.
+    let since_ms = errors.since_ms.max(node.state.booted_ms);
+    let problem = Problem::new(since_ms, "a GPU has uncorrected memory errors", evidence);
+    let is_breakdown = node.live?.latest(&slot.facts.slot)[Metric::EccUncorrected].is_some();
+    Some(Problem { is_breakdown, ..problem.per_occurrence() })
 }
 
 pub(super) fn remap_pending(_: Context, slot: &Slot) -> Option<Problem> {

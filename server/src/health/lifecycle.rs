@@ -4,10 +4,10 @@ use gpuinv_model::time::MINUTE;
 use gpuinv_proto::v1::{Event, EventKind, Finding, Health, Muting};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{Detection, PortSubject, Rule, Subject};
+use super::{Detection, PortSubject, Problem, Rule, Subject, breakdowns};
 use crate::state::{
     Draft, events,
-    record::{FindingRecord, Record},
+    record::{FindingRecord, Record, Slot},
     view::NodeView,
 };
 
@@ -20,7 +20,10 @@ const MIN_QUIET_TIME: i64 = 2 * MINUTE;
 pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detection>) {
     let found: Vec<_> = detections
         .into_iter()
-        .map(|detection| (detection.flags, detection.problem.opens_ms, to_record(node, detection)))
+        .map(|detection| {
+            let Problem { opens_ms, is_breakdown, .. } = detection.problem;
+            (detection.flags, opens_ms, is_breakdown, to_record(node, detection))
+        })
         .collect();
     let known = &node.state.findings;
     for old in known {
@@ -28,7 +31,7 @@ pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detectio
             close_or_forget(draft, node, old);
         }
     }
-    for (flags, opens_ms, new) in found {
+    for (flags, opens_ms, is_breakdown, new) in found {
         // A stale node's data is old, so only its critical findings are opened or updated.
         let is_warning = new.finding.severity() == Health::Warning;
         if node.state.stale && is_warning && !flags.warns_while_stale {
@@ -36,6 +39,9 @@ pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detectio
         }
         let old = known.iter().find(|old| old.identity() == new.identity());
         if opens_ms <= Some(draft.now_ms) || old.is_some_and(|old| !old.closed) {
+            if is_breakdown && !is_warning {
+                breakdowns::note(draft, node, &new.finding);
+            }
             open_or_update(draft, node, old.map(|old| &**old), new);
         } else if let Some(old) = old {
             close_or_forget(draft, node, old);
@@ -73,10 +79,23 @@ fn to_record(node: NodeView, detection: Detection) -> FindingRecord {
             record.finding.pci = Some(port.pci.clone());
             record.finding.port = Some(port.name());
             record.detail = format!("{}/{}/{}", port.pci, port.port, record.detail);
+            record.finding.evidence += &name_nearest(&nearest);
             record.affected_cards = nearest.iter().map(|slot| slot.card).collect();
         }
     }
     record
+}
+
+fn name_nearest(gpus: &[&Slot]) -> String {
+    let name = |slot: &&Slot| {
+        let serial = slot.facts.serial.as_ref().map(|serial| format!(" (serial {serial})"));
+        format!("{}{}", slot.facts.slot, serial.unwrap_or_default())
+    };
+    match gpus.len() {
+        0 => String::new(),
+        1 | 2 => format!("; it serves {}", Vec::from_iter(gpus.iter().map(name)).join(" and ")),
+        count => format!("; it serves {count} GPUs"),
+    }
 }
 
 /// Whether the source that would show that the finding's cause is gone does not answer.
@@ -95,8 +114,12 @@ fn open_or_update(
 ) {
     let mut observed_ms = new.finding.since_ms.min(draft.now_ms);
     if let Some(old) = old {
+        // More of a warning's evidence is what was accepted. More of a critical one's is a new fault.
+        let may_recur =
+            old.finding.muting() == Muting::Accepted && new.finding.severity() == Health::Warning;
         let still_resolved = old.fingerprint == new.fingerprint
-            && (old.finding.muting() == Muting::Accepted || old.latest_ms == new.latest_ms);
+            && old.finding.severity >= new.finding.severity
+            && (may_recur || old.latest_ms == new.latest_ms);
         if still_resolved {
             new.finding.muting = old.finding.muting;
         }

@@ -3,6 +3,7 @@
 //! Each of the `rules` checks one node, GPU, switch or network port, often against its `peers`, and returns the
 //! problems that exist now. `lifecycle` turns those into findings that open and close in the ledger.
 
+mod breakdowns;
 mod counter_rules;
 mod fault_rules;
 mod gpu_rules;
@@ -68,6 +69,8 @@ struct Problem {
     fingerprint: String,
     /// If this changes, a cleared finding opens again.
     latest_ms: i64,
+    /// The card has failed in a way that a reboot hides. See [`breakdowns`].
+    is_breakdown: bool,
 }
 
 impl Problem {

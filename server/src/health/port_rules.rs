@@ -1,6 +1,6 @@
 //! Rules that judge InfiniBand and RoCE ports. A port that was never cabled is no fault.
 
-use gpuinv_model::Metric::*;
+use gpuinv_model::Metric::{self, *};
 use gpuinv_proto::v1::{Health::Warning, NetworkPort, PortState};
 
 use super::{
@@ -8,7 +8,11 @@ use super::{
     counter_rules::{self, Check},
     peers::shortfall,
 };
-use crate::state::record::PortHistory;
+use crate::state::{journal::NodeLive, record::PortHistory};
+
+/// InfiniBand's counters stop at these values.
+const FULL_COUNTS: [(Metric, i64); 3] =
+    [(SymbolErrors, 0xffff), (ReceiveErrors, 0xffff), (ErrorRecoveries, 0xff)];
 
 type Found<'a> = Vec<(PortSubject<'a>, Problem)>;
 
@@ -46,12 +50,14 @@ pub(super) fn down(context: Context) -> Found {
                 peers?.is_usually_active(port).then_some("it is active on the node's peers")?
             }
         };
-        Some(problem(history.changed_ms, format!("{} {state}; {norm}", port.name())))
+        let problem = problem(history.changed_ms, format!("{} {state}; {norm}", port.name()));
+        // A port that was accepted as unused counts again once it has been used.
+        Some(if history.was_active { problem.per_occurrence() } else { problem })
     });
     for (port, attachment) in peers.iter().flat_map(|peers| peers.lacking(&node.state.facts.ports))
     {
         let evidence =
-            format!("it has no card at {}; its peers have {} there", port.pci, port.name());
+            format!("it has no port at {}; its peers have {} there", port.pci, port.name());
         let subject = PortSubject { port, nearest: node.state.nearest_gpus(attachment) };
         found.push((subject, problem(node.state.changed_ms, evidence)));
     }
@@ -81,13 +87,39 @@ pub(super) fn flapping(context: Context) -> Found {
 
 pub(super) fn errors(context: Context) -> Found {
     let checks = [SymbolErrors, ErrorRecoveries, ReceiveErrors, IntegrityErrors, BufferOverruns];
-    on_counters(context, &checks.map(|metric| (metric, Warning, "a network port has errors")))
+    let mut found =
+        on_counters(context, &checks.map(|metric| (metric, Warning, "a network port has errors")));
+    found.extend(full_counters(context));
+    found
+}
+
+/// A counter that is full cannot rise, so it would hide every further error.
+fn full_counters(context: Context) -> Found {
+    let live = live_with_errors(context);
+    each_port(context, |port, _| {
+        let readings = live.map(|live| live.latest_of_port(port));
+        let full = FULL_COUNTS.into_iter().filter(move |&(metric, max)| {
+            readings.is_some_and(|readings| readings[metric] == Some(max))
+        });
+        full.map(move |(metric, max)| {
+            let evidence = format!("{}: {} has stopped at {max}", port.name(), metric.name());
+            let problem =
+                Problem::new(context.now_ms, "a network port's error counter is full", evidence);
+            Problem { detail: format!("full {}", metric.name()), ..problem }
+        })
+    })
+}
+
+/// Nearly every node has none, and naming its ports takes time.
+fn live_with_errors(context: Context<'_>) -> Option<&NodeLive> {
+    context
+        .node
+        .live
+        .filter(|live| live.ports.iter().any(|port| !port.counters.counters.is_empty()))
 }
 
 fn on_counters<'a>(context: Context<'a>, checks: &[Check]) -> Found<'a> {
-    let live = context.node.live;
-    // Nearly every node has none, and naming its ports takes time.
-    let live = live.filter(|live| live.ports.iter().any(|port| !port.counters.counters.is_empty()));
+    let live = live_with_errors(context);
     each_port(context, |port, _| {
         let counters = live.and_then(|live| live.port_counters(port));
         let problems = counters.map(|it| counter_rules::problems(it, checks, context.now_ms));

@@ -4,8 +4,8 @@ use gpuinv_model::text::{did_you_mean, truncate};
 use gpuinv_proto::v1::Health;
 
 use super::{
-    Context, PortSubject, Problem, Subject, counter_rules as counters, fault_rules as faults,
-    gpu_rules as gpu, node_rules as node, outliers, port_rules as port,
+    Context, PortSubject, Problem, Subject, breakdowns, counter_rules as counters,
+    fault_rules as faults, gpu_rules as gpu, node_rules as node, outliers, port_rules as port,
     server_rules::{SERVER_CLOCK, SERVER_UNWRITABLE},
 };
 use crate::state::{Ledger, record::Slot};
@@ -116,7 +116,7 @@ pub(super) const RULES: &[Rule] = rules! {
         "A GPU has no driver, though it had one, or its neighbours or peers do",
         "Load its driver. After a kernel upgrade, the module may have to be built again.";
     "sensors_failing": Unspecified, Gpu(gpu::failing_sensors) needs_driver,
-        "For three ticks the driver gives errors for sensors that should work. It is critical if none works",
+        "For three ticks, sensors that should work give errors, nonsense or nothing. It is critical if none works, or none shows whether the GPU is in use",
         "Read the node's kernel log, then reset the GPU or reboot.";
     "fabric_down": Critical, Gpu(gpu::fabric_down) needs_driver,
         "A GPU has failed to join its NVLink fabric, or has not joined it for two minutes",
@@ -167,7 +167,7 @@ pub(super) const RULES: &[Rule] = rules! {
         "For a minute at 50% utilisation or more, a link is Gen1, or slower than it has been or than its peers'",
         "Check the slot's speed in the firmware settings, then reseat the card.";
     "links_down": Warning, Gpu(gpu::links_down) needs_driver clearable,
-        "A GPU has fewer NVLink or XGMI links up than it has had, or than the others of its board or its peers",
+        "A GPU has fewer NVLink or XGMI links up than it has had, or than the others of its board or its peers; or none, on a board with NVSwitches",
         "Reset the GPU. If the links stay down, check the bridge or the fabric manager.";
     "pcie_errors": Unspecified, Gpu(counters::on_pcie) needs_driver clearable,
         "PCIe replays or AER errors pass their [limits](#error-counters). A fatal one is critical",
@@ -223,8 +223,8 @@ pub(super) const RULES: &[Rule] = rules! {
     "driver_fault": Unspecified, Gpu(faults::others) clearable,
         "In this boot a reset failed or the driver gave the GPU up (critical), or the kernel could not recover its PCIe link",
         "Read the node's kernel log. If it happens again, reseat the card.";
-    "repeated_faults": Critical, Gpu(faults::repeated) clearable,
-        "A card had critical faults in three boots within 30 days. It follows the card, and no reboot ends it",
+    "repeated_faults": Critical, Gpu(breakdowns::repeated) clearable,
+        "In three boots within 30 days a card logged a critical fault, left the bus, or had a fatal memory or link error. It follows the card, and no reboot ends it",
         "Reseat or replace the card. After a repair, `gpuinv resolve` this. `gpuinv show SERIAL` has its history.";
     "port_down": Warning, Port(port::down) clearable,
         "A network port was active, or is on the node's peers, and is not",
@@ -236,8 +236,8 @@ pub(super) const RULES: &[Rule] = rules! {
         "A network port went down three times in 12 hours",
         "Replace its cable or transceiver.";
     "port_errors": Warning, Port(port::errors) clearable,
-        "A network port's errors pass their [limits](#error-counters)",
-        "Clean, reseat or replace its cable. `gpuinv ports` has the counters.";
+        "A network port's errors pass their [limits](#error-counters), or fill their counter",
+        "Clean, reseat or replace its cable, and reset its counters. `gpuinv ports` has them.";
 };
 
 impl Rule {

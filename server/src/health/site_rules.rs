@@ -115,7 +115,11 @@ impl<'a> SiteRules<'a> {
 
 /// Whether the rule has an open finding on a GPU whose values are unknown because it is not read.
 fn outlasts_silence(node: NodeView, rule: &SiteRule, slot: Option<&Slot>) -> bool {
-    let Some(slot) = slot.filter(|slot| node.stale || node.is_silent(slot)) else { return false };
+    let is_unread = |slot: &&Slot| {
+        let sensors = node.derived(slot).and_then(|derived| derived.failing_sensors.current);
+        node.stale || node.is_silent(slot) || sensors.is_some_and(|failing| failing.value != 0)
+    };
+    let Some(slot) = slot.filter(is_unread) else { return false };
     let mut open = node.state.findings.iter().filter(|record| !record.closed);
     open.any(|record| record.identity() == (&rule.name, Some(slot.card), ""))
 }

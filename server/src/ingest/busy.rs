@@ -18,6 +18,8 @@ use crate::{
 
 /// A GPU that only drives a display stays below this utilisation.
 const MIN_WORKING_UTIL: i64 = 20;
+/// The least memory that a job's context takes.
+const MIN_CONTEXT_BYTES: u64 = 256 << 20;
 
 pub(crate) fn update(draft: &mut Draft, policy: &Policy, node: &str) {
     let Some((state, live)) = draft.ledger().node(node).zip(draft.live().node(node)) else {
@@ -77,9 +79,10 @@ fn in_use(policy: &Policy, live: &NodeLive, slot: &Slot, readings: &Readings) ->
 
 /// Whether a device shows more use than its listed processes explain.
 fn is_unexplained<'a>(listed: impl Iterator<Item = &'a Process>, readings: &Readings) -> bool {
-    let sizes = listed.map(|process| process.memory_bytes.unwrap_or(u64::MAX));
-    let explained = sizes.reduce(u64::saturating_add);
+    let explained = listed.map(Process::memory_bytes).reduce(u64::saturating_add);
     let used = readings[Metric::MemoryUsed].map_or(0, i64::unsigned_abs);
-    used.saturating_sub(explained.unwrap_or(0)) >= HELD_BYTES as u64
-        || explained.is_none() && readings[Metric::Util] >= Some(MIN_WORKING_UTIL)
+    let unexplained = used.saturating_sub(explained.unwrap_or(0));
+    let may_hide_a_job = explained.is_none() || unexplained >= MIN_CONTEXT_BYTES;
+    unexplained >= HELD_BYTES as u64
+        || may_hide_a_job && readings[Metric::Util] >= Some(MIN_WORKING_UTIL)
 }

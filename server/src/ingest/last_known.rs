@@ -1,18 +1,14 @@
 //! The facts that are kept for a GPU while its driver does not answer, or after it has gone.
 //!
-//! Both functions name every field, without `..`, so that a new fact does not compile until it has a rule.
+//! `fill_in` and `unreported` name every field, without `..`, so that a new fact does not compile until it has a rule.
 
-use gpuinv_proto::v1::{GpuFacts, GpuState, NodeFacts, Source, SourceStatus};
+use gpuinv_proto::v1::{GpuFacts, GpuState, MemoryRepair, NodeFacts, Source, SourceStatus};
 
 /// The reported facts, completed from `before` with those that only a working driver gives. The
 /// GPU's state shows that they are only the last known. Keeping them also reveals what changed
 /// meanwhile.
 pub(crate) fn fill_in(mut now: GpuFacts, before: &GpuFacts, has_rebooted: bool) -> GpuFacts {
-    // A driver that stops giving one of these has not mended it. A reboot may have.
-    if !has_rebooted {
-        now.recovery_action = now.recovery_action.or(before.recovery_action.clone());
-        now.memory_repair = now.memory_repair.or(before.memory_repair);
-    }
+    keep_what_rules_judge(&mut now, before, has_rebooted);
     let without_nvml = now.vendor.as_deref() == Some("nvidia") && now.index.is_none();
     if now.state() == GpuState::Ok && !without_nvml {
         return now;
@@ -37,7 +33,6 @@ pub(crate) fn fill_in(mut now: GpuFacts, before: &GpuFacts, has_rebooted: bool) 
         minor: now.minor.or(before.minor.filter(|_| same_driver)),
         driver_version: now.driver_version.or(before.driver_version.filter(|_| same_driver)),
         power_limits: now.power_limits.or(before.power_limits),
-        memory_repair: now.memory_repair.or(before.memory_repair),
         mig_enabled: now.mig_enabled.or(before.mig_enabled),
         partitions: if now.partitions.is_empty() { before.partitions } else { now.partitions },
         links: if now.links.is_empty() { before.links } else { now.links },
@@ -64,8 +59,43 @@ pub(crate) fn fill_in(mut now: GpuFacts, before: &GpuFacts, has_rebooted: bool) 
         kernel_driver: now.kernel_driver,
         cuda_version: now.cuda_version,
         recovery_action: now.recovery_action,
+        memory_repair: now.memory_repair,
         attachment: now.attachment,
         nearest_network_cards: now.nearest_network_cards,
+    }
+}
+
+/// A driver that stops giving one of these has not mended it. A reboot may have, but for wear.
+fn keep_what_rules_judge(now: &mut GpuFacts, before: &GpuFacts, has_rebooted: bool) {
+    if let Some(old) = before.memory_repair {
+        let new = now.memory_repair.unwrap_or_default();
+        let of_boot = if has_rebooted { MemoryRepair::default() } else { old };
+        now.memory_repair = Some(MemoryRepair {
+            ecc_enabled: new.ecc_enabled.or(of_boot.ecc_enabled),
+            ecc_enabled_next: new.ecc_enabled_next.or(of_boot.ecc_enabled_next),
+            remap_pending: new.remap_pending.or(of_boot.remap_pending),
+            retirement_pending: new.retirement_pending.or(of_boot.retirement_pending),
+            remapped_correctable: new.remapped_correctable.or(old.remapped_correctable),
+            remapped_uncorrectable: new.remapped_uncorrectable.or(old.remapped_uncorrectable),
+            remap_failed: new.remap_failed.or(old.remap_failed),
+            retired_pages: new.retired_pages.or(old.retired_pages),
+            sram_threshold_exceeded: new.sram_threshold_exceeded.or(old.sram_threshold_exceeded),
+            exhausted_banks: new.exhausted_banks.or(old.exhausted_banks),
+        });
+    }
+    if has_rebooted {
+        return;
+    }
+    now.recovery_action = now.recovery_action.take().or(before.recovery_action.clone());
+    now.fabric = now.fabric.take().or(before.fabric.clone());
+    now.licensed = now.licensed.or(before.licensed);
+    if now.compute_mode == 0 {
+        now.compute_mode = before.compute_mode;
+    }
+    if let Some(old) = before.power_limits {
+        let new = now.power_limits.get_or_insert(old);
+        new.enforced_mw = new.enforced_mw.or(old.enforced_mw);
+        new.default_mw = new.default_mw.or(old.default_mw);
     }
 }
 

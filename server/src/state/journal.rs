@@ -21,7 +21,7 @@
 use std::sync::Arc;
 
 use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::{GpuFacts, NetworkPort, PortState};
+use gpuinv_proto::v1::{GpuFacts, NetworkPort};
 
 pub(crate) use super::stored::{
     Gaps, JournalPosition, JournalRow, NameConflict, NodeLive, Renewal, Steps, StoredStep,
@@ -212,7 +212,9 @@ impl NodeLive {
     }
 
     fn rearrange_ports(&mut self, layout: &Layout) {
-        let keys = layout.devices().filter_map(|cells| cells.device.port.as_deref().map(slot_key));
+        let keys = layout
+            .devices()
+            .filter_map(|cells| Some(port_key(&cells.device.slot, cells.device.port.as_ref()?)));
         let kept = |port| {
             let old = self.ports.iter().find(|old| old.port == port).cloned();
             old.unwrap_or(PortCounters { port, ..PortCounters::default() })
@@ -221,7 +223,7 @@ impl NodeLive {
     }
 
     pub(crate) fn port_counters(&self, port: &NetworkPort) -> Option<&Counters> {
-        let key = slot_key(&name_in_ticks(port)?);
+        let key = port_key(&port.pci, &port.name());
         self.ports.iter().find(|port| port.port == key).map(|port| &port.counters)
     }
 
@@ -255,14 +257,14 @@ impl NodeLive {
 
     /// A port's readings in the newest tick.
     pub(crate) fn latest_of_port(&self, port: &NetworkPort) -> Readings {
-        let Some(name) = name_in_ticks(port) else { return Readings::default() };
+        let name = Some(port.name());
         let mut devices = self.open.layout.devices();
-        let port = devices.find(|cells| cells.device.port.as_ref() == Some(&name));
+        let port = devices.find(|cells| cells.device.slot == port.pci && cells.device.port == name);
         port.map(|cells| self.open.latest(cells)).unwrap_or_default()
     }
 }
 
-/// `None` for a missing port: the kernel may have given its name to another.
-fn name_in_ticks(port: &NetworkPort) -> Option<String> {
-    (port.state() != PortState::Missing).then(|| port.name())
+/// By the card's address and the port's number, since the device's name can change.
+fn port_key(pci: &str, name: &str) -> u64 {
+    slot_key(&format!("{pci}/{}", name.rsplit('/').next().unwrap_or_default()))
 }

@@ -4,9 +4,9 @@ use gpuinv_proto::v1::Muting;
 
 use super::Deadline;
 pub(crate) use super::stored::{
-    Busy, BusyGpu, Card, CardLabels, CordonRecord, Declaration, FaultRecord, FindingRecord, Hold,
-    LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot, Stale, Stay, Version,
-    version::Record,
+    Breakdown, Busy, BusyGpu, Card, CardLabels, CordonRecord, Declaration, FaultRecord,
+    FindingRecord, Hold, LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot, Stale, Stay,
+    Version, version::Record,
 };
 
 impl Record {

@@ -1,7 +1,7 @@
 //! A node as readers see it: what the ledger and the journal say, at a given time.
 
 use gpuinv_model::{
-    Obstacles,
+    Metric, Obstacles,
     fields::{GpuRow, NodeRow, PortRow},
     names::merge_labels,
     time::SECOND,
@@ -15,7 +15,7 @@ use super::{
     journal::NodeLive,
     ledger::FaultOwner,
     node::NodeState,
-    record::{FindingRecord, PortHistory, Slot},
+    record::{FaultRecord, FindingRecord, PortHistory, Slot},
 };
 
 const MISSED_TICKS: i64 = 3;
@@ -102,6 +102,20 @@ impl<'a> NodeView<'a> {
     /// Whether the GPU is there, and its driver does not answer or is not asked.
     pub(crate) fn is_silent(&self, slot: &Slot) -> bool {
         self.state.facts.paused || slot.facts.state() == GpuState::Unresponsive
+    }
+
+    /// A boot id outlasts a change of the node's name.
+    pub(crate) fn is_of_this_boot(&self, fault: &FaultRecord) -> bool {
+        fault.boot_id == self.state.facts.boot_id
+            && (fault.boot_id.is_some() || fault.node == self.name)
+    }
+
+    /// Whether it has ports, or an agent that would have reported them.
+    pub(crate) fn has_looked_for_ports(&self) -> bool {
+        // Both came with the same version of the agent.
+        let sign = Metric::FailingSensors.id();
+        !self.state.facts.ports.is_empty()
+            || self.live.is_some_and(|live| live.open.layout.metrics.contains(&sign))
     }
 
     pub(crate) fn is_overdue(&self, now_ms: i64) -> bool {

@@ -99,6 +99,8 @@ pub(crate) struct Agent {
     pub faults: Vec<Fault>,
     /// The readings of every GPU.
     pub readings: Readings,
+    /// An older agent knows fewer.
+    pub newest_metric: Metric,
     /// Readings that go before those, by a GPU's address, `ADDRESS/INSTANCE`, or a port's name.
     own_readings: HashMap<String, Readings>,
     sequence: u64,
@@ -119,6 +121,7 @@ impl Agent {
             status: NodeStatus::default(),
             faults: Vec::new(),
             readings: [(Metric::Temp, 40)].into_iter().collect(),
+            newest_metric: Metric::ALL[Metric::ALL.len() - 1],
             own_readings: HashMap::new(),
             sequence: 0,
             told: None,
@@ -136,6 +139,9 @@ impl Agent {
             ..Inventory::default()
         };
         tick::declare_metrics(&mut inventory);
+        // The cells stay, under ids that mean nothing.
+        let unknown = inventory.metrics.iter_mut().filter(|id| **id > self.newest_metric.id());
+        unknown.for_each(|id| *id += 1000);
         inventory.layout =
             xxh3_64(String::from_iter(tick::devices(&inventory).map(device_name)).as_bytes())
                 as u32;

@@ -54,6 +54,12 @@ const SENSORS: &[(Metric, SensorPath, f64)] = &[
     (Metric::FanRpm, SensorPath::Hwmon("fan1_input"), 1.0),
 ];
 
+/// Where Intel's drivers count the milliseconds in which the GPU was idle.
+const IDLE_TIME: [SensorPath; 2] = [
+    SensorPath::Device("tile0/gt0/gtidle/idle_residency_ms"),
+    SensorPath::DrmCard("power/rc6_residency_ms"),
+];
+
 impl SensorPath {
     fn find(&self, device: &Path) -> Option<PathBuf> {
         let folders = |kind: &str| {
@@ -79,6 +85,15 @@ impl SensorPath {
     }
 }
 
+fn find_files(device: &Path) -> Vec<(Metric, PathBuf, f64)> {
+    let mut files: Vec<_> = SENSORS
+        .iter()
+        .filter_map(|(metric, path, per_unit)| Some((*metric, path.find(device)?, *per_unit)))
+        .collect();
+    files.dedup_by_key(|(metric, ..)| *metric);
+    files
+}
+
 /// The sensors of each GPU that is awake.
 pub(crate) type SensorsByGpu = BTreeMap<PciAddress, Sensors>;
 
@@ -91,7 +106,9 @@ pub(crate) struct Sensors {
     link_port: Option<PathBuf>,
     /// amdgpu's own report of the link. It is used when the card's switch is not visible.
     link_levels: Option<PathBuf>,
-    last_energy: Option<(i64, Instant)>,
+    idle_time: Option<PathBuf>,
+    energy_mj: Rate,
+    idle_ms: Rate,
     pub counters: Counters,
 }
 
@@ -104,11 +121,8 @@ impl Sensors {
     fn find(root: &Path, sysfs: &Sysfs, address: PciAddress) -> Self {
         let folder_of = |address: PciAddress| devices_folder(root).join(address.to_string());
         let folder = folder_of(address);
-        let mut files: Vec<_> = SENSORS
-            .iter()
-            .filter_map(|(metric, path, per_unit)| Some((*metric, path.find(&folder)?, *per_unit)))
-            .collect();
-        files.dedup_by_key(|(metric, ..)| *metric);
+        let files = find_files(&folder);
+        let idle_time = IDLE_TIME.iter().find_map(|path| path.find(&folder));
         let link = link::locate(sysfs, address);
         let link_levels = matches!(link, Some(LinkLocation::Endpoint(_)))
             .then(|| folder.join("pp_dpm_pcie"))
@@ -119,7 +133,9 @@ impl Sensors {
             files,
             link_port,
             link_levels,
-            last_energy: None,
+            idle_time,
+            energy_mj: Rate::default(),
+            idle_ms: Rate::default(),
             counters: Counters::find(root, sysfs, address),
         }
     }
@@ -131,12 +147,23 @@ impl Sensors {
             return None;
         }
         let mut readings = self.read_files();
+        if readings[Metric::FailingSensors] > Some(0) {
+            // A driver that was loaded again has another hwmon folder.
+            for new in find_files(&self.folder) {
+                self.files
+                    .iter_mut()
+                    .filter(|old| old.0 == new.0)
+                    .for_each(|old| *old = new.clone());
+            }
+        }
         if let Some((generation, width)) = self.link() {
             readings[Metric::PcieGen] = Some(generation.into());
             readings[Metric::PcieWidth] = Some(width.into());
         }
-        let derived_power = self.mean_power(readings[Metric::Energy]);
-        readings[Metric::Power] = readings[Metric::Power].or(derived_power);
+        // Intel's drivers report neither power nor utilisation.
+        let power_mw = self.energy_mj.per_second(readings[Metric::Energy]);
+        readings[Metric::Power] = readings[Metric::Power].or(power_mw);
+        readings[Metric::Util] = readings[Metric::Util].or(self.percent_awake());
         Some(readings.plausible())
     }
 
@@ -173,11 +200,44 @@ impl Sensors {
         })
     }
 
-    /// Computes power from the energy counter, because Intel's drivers report no power.
-    fn mean_power(&mut self, energy_mj: Option<i64>) -> Option<i64> {
-        let (before, then) =
-            std::mem::replace(&mut self.last_energy, energy_mj.map(|mj| (mj, Instant::now())))?;
-        let used_mj = energy_mj?.checked_sub(before).filter(|&used| used >= 0)?;
-        Some((used_mj as f64 / then.elapsed().as_secs_f64()) as i64)
+    fn percent_awake(&mut self) -> Option<i64> {
+        let total_ms = read(self.idle_time.as_ref()?).and_then(|text| text.parse().ok());
+        // It stays 0 on a GPU that is not allowed to rest.
+        let idle_ms = self.idle_ms.per_second(total_ms.filter(|&ms| ms > 0))?;
+        Some((100 - idle_ms / 10).max(0))
+    }
+}
+
+/// A counter's last value, and when it was read.
+#[derive(Default)]
+struct Rate(Option<(i64, Instant)>);
+
+impl Rate {
+    fn per_second(&mut self, value: Option<i64>) -> Option<i64> {
+        let (before, then) = std::mem::replace(&mut self.0, value.zip(Some(Instant::now())))?;
+        let rise = value?.checked_sub(before).filter(|&rise| rise >= 0)?;
+        Some((rise as f64 / then.elapsed().as_secs_f64()) as i64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn intels_utilization_is_the_time_in_which_it_is_awake_if_it_ever_rests() {
+        let (root, address) = (tempfile::tempdir().unwrap(), "0000:09:00.0");
+        let folder = devices_folder(root.path()).join(address).join("tile0/gt0/gtidle");
+        fs::create_dir_all(&folder).unwrap();
+        let rest = |idle_ms: &str| fs::write(folder.join("idle_residency_ms"), idle_ms).unwrap();
+        rest("0");
+        let mut sensors = Sensors::find(root.path(), &Sysfs::default(), address.parse().unwrap());
+        let util = ["0", "0", "5000", "5000", "999999999"].map(|idle_ms| {
+            rest(idle_ms);
+            sensors.read().unwrap()[Metric::Util]
+        });
+        assert_eq!(util, [None, None, None, Some(100), Some(0)]);
     }
 }

@@ -234,7 +234,7 @@ fn labels(node: &str, facts: &GpuFacts, position: usize, host_label: HostLabel) 
 
 fn last_xid<'a>(node: NodeView<'a>, slot: &Slot) -> Option<(u32, &'a str)> {
     let of_this_boot = (node.ledger().faults(&FaultOwner::Card(slot.card)).iter())
-        .filter(|record| record.node == node.name && record.boot_id == node.state.facts.boot_id);
+        .filter(|record| node.is_of_this_boot(record));
     let xids = of_this_boot.map(|record| &record.fault).filter(|it| it.kind() == FaultKind::Xid);
     xids.max_by_key(|fault| fault.last_time_ms).map(|fault| (fault.code, fault.message()))
 }

@@ -173,10 +173,10 @@ impl<'a> Peers<'a> {
         self.group(node, slot).filter(|group| group.nodes >= MIN_NODES).map(|group| &group.loads)
     }
 
-    /// `None` for a node without ports, whose agent may be too old to report any.
+    /// `None` for a node whose agent is too old to report ports.
     pub(super) fn ports(&self, node: NodeView<'a>) -> Option<&PeerPorts<'a>> {
         let group = self.group(node, node.slots().next()?)?;
-        (!node.state.facts.ports.is_empty()).then_some(&group.ports)
+        node.has_looked_for_ports().then_some(&group.ports)
     }
 
     pub(super) fn same_slot(&self, node: NodeView<'a>, slot: &'a Slot) -> Option<&SlotVotes> {
@@ -192,7 +192,7 @@ impl<'a> Group<'a> {
         // A node votes for each version that it has, since some boards come with two.
         let vbioses = BTreeSet::from_iter(slots.clone().map(|slot| slot.facts.vbios.as_deref()));
         self.nodes += 1;
-        self.ports.add(node.state);
+        self.ports.add(node);
         self.gpu_counts.add(Some(count));
         self.drivers.add(driver(node, first));
         vbioses.into_iter().for_each(|vbios| self.vbioses.add(vbios));

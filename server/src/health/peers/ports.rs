@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use gpuinv_proto::v1::{Attachment, NetworkPort, PortState};
 
 use super::Votes;
-use crate::state::NodeState;
+use crate::state::view::NodeView;
 
 #[derive(Default)]
 pub(in crate::health) struct PeerPorts<'a> {
-    /// The nodes that have any ports.
+    /// The nodes whose agents report ports.
     nodes: usize,
     /// By the card's address and the port's number, since names shift when a card is missing.
     active: BTreeMap<(&'a str, u32), ActivePort<'a>>,
@@ -27,9 +27,11 @@ fn key(port: &NetworkPort) -> (&str, u32) {
 }
 
 impl<'a> PeerPorts<'a> {
-    pub(super) fn add(&mut self, node: &'a NodeState) {
-        self.nodes += usize::from(!node.facts.ports.is_empty());
-        for (port, history) in node.ports().filter(|(port, _)| port.state() == PortState::Active) {
+    pub(super) fn add(&mut self, node: NodeView<'a>) {
+        self.nodes += usize::from(node.has_looked_for_ports());
+        for (port, history) in
+            node.state.ports().filter(|(port, _)| port.state() == PortState::Active)
+        {
             let example = (port, history.attachment.as_ref());
             let new = ActivePort { example, nodes: 0, rates: Votes::default() };
             let active = self.active.entry(key(port)).or_insert(new);

@@ -43,7 +43,9 @@ fn a_counter_is_a_finding_once_it_rises_past_its_limit() {
             "{finding:?}"
         );
         cluster.agents[0].readings[metric] = Some(0);
-        assert_eq!(cluster.tick(), NOTHING, "{metric:?}");
+        assert_eq!(cluster.tick().is_empty(), severity == Critical, "{metric:?}");
+        cluster.fixture.now_ms += gpuinv_model::time::DAY;
+        assert_eq!(cluster.settle(), NOTHING, "{metric:?}");
     }
 }
 

@@ -1,3 +1,4 @@
+mod accepting;
 mod counters;
 mod fabric;
 mod false_alarms;

@@ -45,8 +45,10 @@ fn unplug(port: &mut NetworkPort) {
     port.rate_mbps = None;
 }
 
+/// Without the GPUs that each port serves.
 fn evidence(cluster: &Cluster) -> Vec<&str> {
-    cluster.findings().iter().map(|finding| finding.evidence.as_str()).collect()
+    let findings = cluster.findings().into_iter();
+    findings.filter_map(|finding| finding.evidence.split("; it serves").next()).collect()
 }
 
 fn list(cluster: &Cluster, targets: &[&str], filter: &str, columns: &str) -> Vec<String> {
@@ -129,6 +131,7 @@ fn a_port_that_was_always_poor_is_held_against_the_peers() {
     cluster.agents[2].node.ports.remove(1);
     // An older agent, and a node that has a card in another slot.
     cluster.agents[3].node.ports.clear();
+    cluster.agents[3].newest_metric = Metric::EccUncorrectedLifetime;
     cluster.agents[4].node.ports[0].pci = address(150);
     assert_eq!(cluster.tick(), ["n0 port_down", "n1 port_slow", "n2 port_down"]);
     assert_eq!(
@@ -136,7 +139,7 @@ fn a_port_that_was_always_poor_is_held_against_the_peers() {
         [
             "mlx5_0/1 has no link; it is active on the node's peers",
             "mlx5_1/1: its peers have 400 Gb/s",
-            "it has no card at 0000:65:00.0; its peers have mlx5_1/1 there"
+            "it has no port at 0000:65:00.0; its peers have mlx5_1/1 there"
         ]
     );
 }
@@ -178,4 +181,52 @@ fn flaps_and_errors_count_when_they_rise_and_congestion_does_not() {
         ]
     );
     assert_eq!(list(&cluster, &[], "flaps > 0", "device flaps"), ["mlx5_1 203"]);
+}
+
+#[test]
+fn a_node_without_ports_is_odd_only_among_peers_that_have_them() {
+    let mut cluster = fleet(8);
+    cluster.agents[0].node.ports.clear();
+    assert_eq!(cluster.tick(), ["n0 port_down"; 2]);
+    assert!(cluster.findings()[0].evidence.ends_with("it serves 0000:00:00.0 (serial S-0.0)"));
+    let mut cluster = fleet(12);
+    cluster.agents[..6].iter_mut().for_each(|agent| agent.node.ports.clear());
+    assert_eq!(cluster.tick(), NOTHING);
+}
+
+#[test]
+fn flapping_outlasts_a_new_name_and_a_reboot() {
+    let mut cluster = fleet(1);
+    for flaps in [0, 3] {
+        cluster.agents[0].set("mlx5_0/1", Metric::Flaps, flaps);
+        cluster.tick();
+    }
+    cluster.agents[0].node.ports[0].device = "ibp32s0".into();
+    cluster.agents[0].set("ibp32s0/1", Metric::Flaps, 0);
+    cluster.reboot(0);
+    assert_eq!(cluster.settle(), ["n0 port_flapping"]);
+    cluster.fixture.now_ms += 12 * HOUR;
+    assert_eq!(cluster.settle(), NOTHING);
+}
+
+#[test]
+fn a_full_counter_is_a_finding_until_it_is_reset() {
+    let mut cluster = fleet(1);
+    cluster.agents[0].set("mlx5_0/1", Metric::SymbolErrors, 65_535);
+    assert_eq!(cluster.tick(), ["n0 port_errors"]);
+    cluster.agents[0].set("mlx5_0/1", Metric::SymbolErrors, 0);
+    assert_eq!(cluster.tick(), NOTHING);
+}
+
+#[test]
+fn a_port_that_was_accepted_as_unused_counts_again_once_it_has_been_used() {
+    let mut cluster = joined(1);
+    for _ in 0..2 {
+        unplug(&mut cluster.agents[0].node.ports[0]);
+        assert_eq!(cluster.tick(), ["n0 port_down"]);
+        cluster.resolve("n0", Resolution::Accept);
+        assert_eq!(cluster.settle(), NOTHING);
+        cluster.agents[0].node.ports[0] = port(0);
+        cluster.tick();
+    }
 }

@@ -1,10 +1,13 @@
 //! Faults other than Xids, and cards whose faults keep returning.
 
-use gpuinv_model::time::{DAY, MINUTE};
+use gpuinv_model::{
+    Metric,
+    time::{DAY, MINUTE},
+};
 use gpuinv_proto::v1::{FaultKind, Health, Resolution};
 
 use super::NOTHING;
-use crate::testing::{Cluster, gpu};
+use crate::testing::{Agent, Cluster, gpu};
 
 fn log(cluster: &mut Cluster, bus: u8, kind: FaultKind, code: u32) -> Vec<String> {
     cluster.log_xid(0, bus, code);
@@ -78,4 +81,55 @@ fn such_a_card_stays_out_until_it_is_cleared_or_replaced() {
     assert_eq!(cluster.tick(), NOTHING);
     cluster.agents[0].gpus.push(gpu(1, "0.0"));
     assert_eq!(cluster.tick(), ["n0 repeated_faults"]);
+}
+
+#[test]
+fn a_fault_that_is_never_logged_counts_too_unless_the_card_is_being_worked_on() {
+    let faults: [fn(&mut Agent); 3] = [
+        |agent| agent.readings[Metric::EccUncorrected] = Some(3),
+        |agent| agent.readings[Metric::AerFatal] = Some(1),
+        |agent| agent.gpus.clear(),
+    ];
+    for (fault, is_cordoned) in faults.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        let mut cluster = Cluster::joined(1, 1);
+        if is_cordoned {
+            cluster.cordon("n0", None);
+        }
+        for boot in 1..=3 {
+            fault(&mut cluster.agents[0]);
+            cluster.tick();
+            cluster.reboot(0);
+            cluster.agents[0].gpus = vec![gpu(0, "0.0")];
+            cluster.agents[0].readings =
+                [(Metric::EccUncorrected, 0), (Metric::AerFatal, 0)].into_iter().collect();
+            let expected =
+                Vec::from_iter((boot == 3 && !is_cordoned).then_some("n0 repeated_faults"));
+            assert_eq!(cluster.run(5 * MINUTE), expected);
+        }
+    }
+}
+
+#[test]
+fn resets_that_work_at_the_second_try_do_not_add_up() {
+    let mut cluster = Cluster::joined(1, 1);
+    for _ in 0..3 {
+        log(&mut cluster, 0, FaultKind::ResetFailed, 0);
+        log(&mut cluster, 0, FaultKind::Reset, 0);
+        cluster.reboot(0);
+        cluster.tick();
+    }
+    assert_eq!(cluster.run(5 * MINUTE), NOTHING);
+}
+
+#[test]
+fn a_new_name_ends_no_fault_of_the_same_boot() {
+    let mut cluster = Cluster::new(1, 1);
+    cluster.reboot(0);
+    log(&mut cluster, 0, FaultKind::Xid, 79);
+    log(&mut cluster, 200, FaultKind::Sxid, 10006);
+    let old = cluster.agents.remove(0);
+    cluster.agents.push(Agent::new("renamed", old.gpus));
+    cluster.agents[0].node = old.node;
+    let found = cluster.settle();
+    assert!(["renamed xid", "renamed sxid"].iter().all(|it| found.contains(&it.to_string())));
 }

@@ -18,8 +18,16 @@ fn make_healthy(agent: &mut Agent) {
     agent.gpus[0].recovery_action = Some("none".into());
     agent.gpus[0].licensed = Some(true);
     // Some repairs, far from the limits.
-    repair(agent).remapped_uncorrectable = Some(8);
-    repair(agent).retired_pages = Some(12);
+    *repair(agent) = MemoryRepair {
+        remapped_uncorrectable: Some(8),
+        retired_pages: Some(12),
+        remap_pending: Some(false),
+        retirement_pending: Some(false),
+        remap_failed: Some(false),
+        sram_threshold_exceeded: Some(false),
+        exhausted_banks: Some(0),
+        ..MemoryRepair::default()
+    };
     agent.readings[Metric::FailingSensors] = Some(0);
     agent.readings[Metric::EccUncorrected] = Some(0);
     set_link(agent, 90, 4, 16);
@@ -81,7 +89,7 @@ const CASES: &[Case] = {
             repair(agent).sram_threshold_exceeded = Some(true)
         }),
         ("unlicensed", Warning, "the driver", |agent| agent.gpus[0].licensed = Some(false)),
-        ("sensors_failing", Warning, "errors for: power", |agent| {
+        ("sensors_failing", Warning, "no reading of: power", |agent| {
             agent.readings[Metric::FailingSensors] = Some(Metric::Power.sensor_bit())
         }),
         ("recovery_needed", Critical, "recovery action", |agent| {
@@ -204,6 +212,9 @@ fn a_licence_may_take_a_moment_after_a_boot_and_must_not_take_long() {
     assert_eq!(cluster.obstacles(0), [""]);
     cluster.run(20 * MINUTE);
     assert_eq!(cluster.obstacles(0), ["unhealthy"]);
+    cluster.agents[0].gpus[0].persistence_mode = Some(true);
+    cluster.tick();
+    assert_eq!(cluster.obstacles(0), ["unhealthy"]);
 }
 
 #[test]
@@ -216,7 +227,7 @@ fn a_kernel_drivers_sensor_fails_only_if_it_has_worked() {
     cluster.agents[0].readings = [(Metric::FailingSensors, util | temp)].into_iter().collect();
     assert_eq!(cluster.tick(), NOTHING);
     assert_eq!(cluster.settle(), ["n0 sensors_failing"]);
-    assert_eq!(cluster.findings()[0].evidence, "the driver gives errors for: temp");
+    assert_eq!(cluster.findings()[0].evidence, "there is no reading of: temp");
     assert_eq!(cluster.obstacles(0), ["unhealthy"]);
 }
 
@@ -229,4 +240,37 @@ fn a_finding_and_its_event_name_the_card() {
     let listed = node.finding(&node.state.findings[0]);
     assert_eq!(listed.device().unwrap(), "n0/0000:00:00.0, H100, serial S-0.0");
     assert_eq!(cluster.fixture.events.last().unwrap().finding, Some(listed));
+}
+
+#[test]
+fn sensors_are_critical_if_none_works_or_none_shows_use() {
+    use Metric::*;
+    let healthy = [(Util, 0), (Temp, 40), (Power, 70_000), (SmClock, 345), (MemoryUsed, 0)];
+    for (lost, is_error, obstacle) in [
+        (&[Util, Temp, SmClock, MemoryUsed][..], true, "unhealthy"),
+        (&[Util, Temp, Power, SmClock], false, "unhealthy"),
+        (&[Util, Temp], true, ""),
+        (&[Temp], false, ""),
+    ] {
+        let mut cluster = Cluster::new(1, 1);
+        cluster.agents[0].readings = healthy.into_iter().collect();
+        cluster.tick();
+        let readings = &mut cluster.agents[0].readings;
+        lost.iter().for_each(|&metric| readings[metric] = (!is_error).then_some(u32::MAX.into()));
+        let errors = lost.iter().filter(|_| is_error).map(|metric| metric.sensor_bit());
+        readings[FailingSensors] = Some(errors.sum());
+        assert_eq!(cluster.settle(), ["n0 sensors_failing"], "{lost:?}");
+        assert_eq!(cluster.obstacles(0), [obstacle], "{lost:?}");
+    }
+}
+
+#[test]
+fn a_board_with_switches_needs_links_once_it_has_started() {
+    let mut cluster = Cluster::new(1, 1);
+    set_nvlinks(&mut cluster.agents[0], 0);
+    assert_eq!(cluster.settle(), NOTHING);
+    cluster.agents[0].node.nvswitches = vec!["0000:05:00.0".into()];
+    cluster.reboot(0);
+    assert_eq!(cluster.run(MINUTE), NOTHING);
+    assert_eq!(cluster.settle(), ["n0 links_down"]);
 }

@@ -1,6 +1,7 @@
 //! Silence ends no finding.
 
 use gpuinv_model::Metric;
+use gpuinv_proto::v1::{ComputeMode, Fabric, FabricState, GpuFacts, MemoryRepair};
 
 use super::NOTHING;
 use crate::testing::{Cluster, bare_gpu};
@@ -36,4 +37,42 @@ fn heat_outlasts_a_silent_driver_and_a_pause() {
     cluster.agents[0].node.paused = false;
     cluster.agents[0].gpus[0] = bare_gpu(0);
     assert_eq!(cluster.settle(), ["n0 gpu_unresponsive", "n0 thermal_slowdown"]);
+}
+
+#[test]
+fn a_fault_outlasts_the_one_call_that_told_of_it() {
+    type Case = (fn(&mut GpuFacts), &'static str, bool);
+    let cases: [Case; 4] = [
+        (
+            |gpu| {
+                gpu.fabric = Some(Fabric { state: FabricState::Failed.into(), ..Fabric::default() })
+            },
+            "unhealthy fabric",
+            false,
+        ),
+        (|gpu| gpu.set_compute_mode(ComputeMode::Prohibited), "prohibited", false),
+        (
+            |gpu| gpu.memory_repair.get_or_insert_default().remap_failed = Some(true),
+            "unhealthy",
+            true,
+        ),
+        (
+            |gpu| gpu.memory_repair.get_or_insert_default().sram_threshold_exceeded = Some(true),
+            "unhealthy",
+            true,
+        ),
+    ];
+    for (fault, obstacles, outlasts_reboot) in cases {
+        let mut cluster = Cluster::new(1, 1);
+        let memory_repair = Some(MemoryRepair { ecc_enabled: Some(true), ..Default::default() });
+        let quiet = GpuFacts { memory_repair, ..cluster.agents[0].gpus[0].clone() };
+        fault(&mut cluster.agents[0].gpus[0]);
+        cluster.tick();
+        cluster.agents[0].gpus[0] = quiet;
+        cluster.settle();
+        assert_eq!(cluster.obstacles(0), [obstacles]);
+        cluster.reboot(0);
+        cluster.settle();
+        assert_eq!(cluster.obstacles(0) == [obstacles], outlasts_reboot, "{obstacles}");
+    }
 }

@@ -104,3 +104,14 @@ fn a_bad_rule_is_refused_and_the_same_one_may_be_added_again() {
     assert!(remove(&mut cluster, "xid").unwrap_err().contains("is built in"));
     assert_eq!(cluster.fixture.fleet.ledger.revision, revision);
 }
+
+#[test]
+fn a_finding_outlasts_the_failure_of_its_sensor() {
+    let mut cluster = Cluster::joined(1, 1);
+    add(&mut cluster, rule("hot", "temp > 90", 0)).unwrap();
+    cluster.agents[0].readings[Metric::Temp] = Some(95);
+    assert_eq!(cluster.tick(), ["n0 hot"]);
+    let failing = (Metric::FailingSensors, Metric::Temp.sensor_bit());
+    cluster.agents[0].readings = [failing].into_iter().collect();
+    assert!(cluster.settle().contains(&"n0 hot".to_owned()));
+}

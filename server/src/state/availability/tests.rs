@@ -134,6 +134,8 @@ fn use_that_no_listed_process_explains_means_busy() {
         (0, 78, vec![], true),
         (400, 3, vec![], false),
         (78 << 10, 0, vec![drawing("Xorg", 4)], true),
+        (78 << 10, 0, vec![Process { memory_bytes: None, ..drawing("Xorg", 0) }], true),
+        (700, 100, vec![drawing("Xorg", 4)], true),
         (2000, 40, vec![drawing("Xorg", 1300), drawing("firefox", 600)], false),
         (20_000, 90, vec![drawing("llama-server", 20_000)], true),
     ] {

@@ -68,14 +68,15 @@ impl Counters {
                 continue;
             }
             let known = self.counters.extract_if(.., |counter| counter.metric == metric).next();
-            let mut counter =
-                Counter { metric, value, ..known.filter(|_| !is_first).unwrap_or_default() };
+            // A reboot mends no cable, so an excess that ends with time outlasts the counter.
+            let kept = known.filter(|_| !is_first || limit.lasts_ms.is_some());
+            let mut counter = Counter { metric, value, ..kept.unwrap_or_default() };
             if !is_first {
                 counter.add(limit, value - old, time_ms, gap_ms);
             } else if limit.lasts_ms.is_none() {
                 counter.add(limit, value, time_ms, 0);
             }
-            if value > 0 {
+            if value > 0 || counter.excess.is_some() {
                 self.counters.push(counter);
             }
         }
@@ -154,7 +155,8 @@ mod tests {
             (MINUTE / 6, &[7, 27, 47], true),
             (5 * HOUR, &[0, 1000], false),
             (MINUTE, &[5000, 40], false),
-            (MINUTE, &[0, 100, 0], false),
+            (MINUTE, &[0, 100, 0], true),
+            (HOUR, &[0, 6000, 0, 0], false),
         ] {
             assert_eq!(is_in_excess(Metric::PcieReplays, gap_ms, values), expected, "{values:?}");
         }
@@ -174,7 +176,7 @@ mod tests {
             let mut counters = Counters::default();
             for (time_ms, gap_ms, value) in ticks {
                 counters.note(time_ms, gap_ms, &[(Metric::Flaps, value)].into_iter().collect());
-                prop_assert_eq!(counters.counters.len(), usize::from(value > 0));
+                prop_assert!((usize::from(value > 0)..=1).contains(&counters.counters.len()));
             }
         }
     }

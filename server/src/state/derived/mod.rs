@@ -48,7 +48,8 @@ impl Derived {
             let holds_memory = readings[Metric::MemoryUsed] >= Some(HELD_BYTES);
             // After a clock was set back, the old start lies in the future.
             let since = |old_ms: Option<i64>| old_ms.unwrap_or(time_ms).min(time_ms);
-            let is_idle = percent <= IDLE_PERCENT;
+            let video = [Metric::EncoderUtil, Metric::DecoderUtil].map(|it| readings.in_unit(it));
+            let is_idle = video.into_iter().flatten().fold(percent, f64::max) <= IDLE_PERCENT;
             self.idle_since_ms = is_idle.then(|| since(self.idle_since_ms));
             self.idle_with_memory_since_ms =
                 (is_idle && holds_memory).then(|| since(self.idle_with_memory_since_ms));
@@ -77,7 +78,13 @@ impl Derived {
         for (bit, metric) in Metric::SENSORS.into_iter().enumerate() {
             self.proven_sensors |= i64::from(readings[metric].is_some()) << bit;
         }
-        if let Some(bits) = readings[Metric::FailingSensors] {
+        if let Some(mut bits) = readings[Metric::FailingSensors] {
+            // No setting takes these away, so one that has worked and gives nothing fails too.
+            for metric in [Metric::Temp, Metric::Power, Metric::SmClock] {
+                if readings[metric].is_none() {
+                    bits |= self.proven_sensors & metric.sensor_bit();
+                }
+            }
             self.failing_sensors.note(time_ms, bits, 0);
         }
     }
