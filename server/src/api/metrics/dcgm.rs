@@ -9,6 +9,7 @@ use gpuinv_proto::v1::{FaultKind, GpuFacts, GpuState, MemoryRepair, Source};
 use super::{
     Part,
     exposition::{
+        Device,
         Kind::{self, Counter, Gauge},
         Labels, Page,
     },
@@ -105,26 +106,28 @@ pub(super) fn parts(fleet: &Fleet, set: Set, host_label: HostLabel, now_ms: i64)
     if set == Set::None {
         return Vec::new();
     }
-    let fresh = fleet.views(now_ms).filter(|node| !node.stale);
-    let gpus: Arc<[Gpu]> = fresh
-        .flat_map(|node| {
-            let slots = node.state.slots.iter().enumerate();
-            slots.map(move |(position, slot)| Gpu::new(node, slot, position, host_label))
-        })
-        .collect();
-    let part = |&(_, name, kind, help, value): &Row| -> Part {
+    let rows = ROWS.iter().filter(|row| row.0 <= set);
+    let (mut gpus, mut xids) = (Vec::new(), Vec::new());
+    for node in fleet.views(now_ms).filter(|node| !node.stale) {
+        for (position, slot) in node.state.slots.iter().enumerate() {
+            let mut gpu = Gpu::new(node, slot, position, host_label);
+            xids.extend(gpu.xid.take());
+            gpus.extend(gpu.devices(rows.clone()));
+        }
+    }
+    let gpus = Arc::new(gpus);
+    let part = |(at, &(_, name, kind, help, _)): (usize, &Row)| -> Part {
         let gpus = Arc::clone(&gpus);
         Box::new(move || {
             let mut page = Page::default();
-            let samples = gpus.iter().flat_map(|gpu| gpu.series(value));
-            page.family(name, kind, help, samples);
+            page.family(name, kind, help, gpus.iter().filter_map(|gpu| gpu.sample(at)));
             page.0
         })
     };
-    let mut parts: Vec<_> = ROWS.iter().filter(|row| row.0 <= set).map(part).collect();
+    let mut parts: Vec<_> = rows.enumerate().map(part).collect();
     parts.push(Box::new(move || {
         let mut page = Page::default();
-        let xids = gpus.iter().flat_map(|gpu| &gpu.xid).map(|(labels, code)| (labels, *code));
+        let xids = xids.iter().map(|(labels, code)| (labels, *code));
         page.family("DCGM_FI_DEV_XID_ERRORS", Gauge, "The last Xid since the node booted", xids);
         page.0
     }));
@@ -172,11 +175,17 @@ impl Gpu {
         Self { labels, readings, usable_bytes, instances, current, xid }
     }
 
-    /// A metric's value for each MIG GPU instance, or else for the GPU, so that no sum counts it twice.
-    fn series(&self, value: fn(&Self) -> Option<f64>) -> impl Iterator<Item = (&Labels, f64)> {
-        let is_split = self.instances.iter().any(|instance| value(instance).is_some());
-        let devices = if is_split { &self.instances } else { std::slice::from_ref(self) };
-        devices.iter().filter_map(move |device| Some((&device.labels, value(device)?)))
+    /// The GPU and its MIG GPU instances. It has only the values that none of them has, so that no
+    /// sum counts it twice.
+    fn devices<'a>(&self, rows: impl Iterator<Item = &'a Row> + Clone) -> Vec<Device> {
+        let values = rows.map(|row| row.4);
+        let own = values.clone().map(|value| {
+            value(self).filter(|_| self.instances.iter().all(|instance| value(instance).is_none()))
+        });
+        let instance =
+            |it: &Self| Device::new(it.labels.clone(), values.clone().map(|value| value(it)));
+        let whole = Device::new(self.labels.clone(), own);
+        [whole].into_iter().chain(self.instances.iter().map(instance)).collect()
     }
 
     fn ratio(&self, percent: Metric) -> Option<f64> {

@@ -37,6 +37,24 @@ impl Labels {
     }
 }
 
+/// A device's value for each of several metrics. A scrape holds all devices' at once, so it is compact.
+pub(super) struct Device {
+    labels: Labels,
+    /// NaN is unknown.
+    values: Box<[f64]>,
+}
+
+impl Device {
+    pub(super) fn new(mut labels: Labels, values: impl Iterator<Item = Option<f64>>) -> Self {
+        labels.0.shrink_to_fit();
+        Self { labels, values: values.map(|value| value.unwrap_or(f64::NAN)).collect() }
+    }
+
+    pub(super) fn sample(&self, at: usize) -> Option<(&Labels, f64)> {
+        Some((&self.labels, self.values[at])).filter(|(_, value)| !value.is_nan())
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Page(pub String);
 

@@ -7,7 +7,7 @@ use gpuinv_proto::v1::{FabricState, GpuFacts, GpuState, NetworkPort, PortState};
 
 use super::{
     Part,
-    exposition::{Kind, Labels, Page},
+    exposition::{Device, Kind, Labels, Page},
 };
 use crate::state::Fleet;
 
@@ -44,9 +44,6 @@ const PORT_FACTS: &[Fact<NetworkPort>] = &[
     ("rate_bits_per_second", "Speed of its link", |port| Some(f64::from(port.rate_mbps?) * 1e6)),
 ];
 
-/// A device's labels, with the values of its facts and then of its metrics.
-type Device = (Labels, Vec<Option<f64>>);
-
 /// One part for each metric. A stale node, and a GPU that does not answer, are in none.
 pub(super) fn parts(fleet: &Fleet, now_ms: i64) -> Vec<Part> {
     let (mut gpus, mut ports) = (Vec::new(), Vec::new());
@@ -58,14 +55,14 @@ pub(super) fn parts(fleet: &Fleet, now_ms: i64) -> Vec<Part> {
             let (facts, readings) =
                 (GPU_FACTS.iter().map(|fact| fact.2(gpu)), live.latest(&gpu.slot));
             let values = facts.chain(GPU_METRICS.map(|metric| readings.in_unit(metric)));
-            gpus.push((labels.clone().and("pci", &gpu.slot), values.collect()));
+            gpus.push(Device::new(labels.clone().and("pci", &gpu.slot), values));
         }
         for port in &node.state.facts.ports {
             let (facts, readings) =
                 (PORT_FACTS.iter().map(|fact| fact.2(port)), live.latest_of_port(port));
             let values = facts.chain(port_metrics.clone().map(|metric| readings.in_unit(metric)));
             let card = labels.clone().and("pci", &port.pci).and("device", &port.device);
-            ports.push((card.and("port", &port.port.to_string()), values.collect()));
+            ports.push(Device::new(card.and("port", &port.port.to_string()), values));
         }
     }
     let mut parts = families("gpu", gpus.into(), GPU_FACTS, GPU_METRICS);
@@ -73,6 +70,7 @@ pub(super) fn parts(fleet: &Fleet, now_ms: i64) -> Vec<Part> {
     parts
 }
 
+/// Each device has the values of `facts`, and then those of `metrics`.
 fn families<T>(
     class: &str,
     devices: Arc<[Device]>,
@@ -89,12 +87,7 @@ fn families<T>(
         let (devices, name) = (Arc::clone(&devices), format!("gpuinv_{class}_{name}{suffix}"));
         Box::new(move || {
             let mut page = Page::default();
-            page.family(
-                &name,
-                kind,
-                help,
-                devices.iter().filter_map(|(labels, values)| Some((labels, values[at]?))),
-            );
+            page.family(&name, kind, help, devices.iter().filter_map(|device| device.sample(at)));
             page.0
         })
     });
