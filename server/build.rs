@@ -40,6 +40,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .btree_map(["."])
         .boxed(".gpuinv.state.NodeLive.name_conflict")
         .boxed(".gpuinv.state.Card.last_known")
+        .boxed(".gpuinv.state.CardDiag.failed")
+        .boxed(".gpuinv.state.CardDiag.slow")
         .type_attribute(".gpuinv.state.Hold", "#[derive(PartialOrd, Ord)]")
         .type_attribute(".gpuinv.state.BusyGpu", "#[derive(PartialOrd, Ord)]");
     for file in descriptors.file.iter_mut().filter(|file| FILES.contains(&file.name())) {

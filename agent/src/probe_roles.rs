@@ -1,6 +1,7 @@
 //! The list of probe roles, for both the daemon's sources and the tools.
 
 use crate::{
+    daemon::tester,
     probe::{self, Serve},
     sources::{nvml, opencl},
     tools::{diag, features, opencl_probe},
@@ -11,6 +12,7 @@ const ROLES: &[(&str, Serve)] = &[
     (opencl::ROLE, opencl::serve),
     (opencl_probe::ROLE, opencl_probe::serve),
     (diag::ROLE, diag::serve),
+    (tester::ROLE, diag::command::serve_agent),
     (features::ROLE, features::serve),
 ];
 

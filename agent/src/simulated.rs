@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use gpuinv_model::{Readings, tick::Device};
-use gpuinv_proto::Access;
+use gpuinv_proto::{
+    Access,
+    v1::{DiagOrder, DiagRun},
+};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -20,6 +23,8 @@ pub struct SimulatedNode {
     seen: Observations,
     dedup: FaultDedup,
     log_lines: u64,
+    /// The lease of the last order for tests.
+    last_order: String,
 }
 
 impl SimulatedNode {
@@ -37,12 +42,14 @@ impl SimulatedNode {
             labels,
             interval,
             simulated: true,
+            allows_diag: true,
         };
         Self {
             reporter: Reporter::start(credential, config, None, u64::MAX),
             seen: Observations::default(),
             dedup: FaultDedup::default(),
             log_lines: 0,
+            last_order: String::new(),
         }
     }
 
@@ -63,6 +70,19 @@ impl SimulatedNode {
             event.time_ms = time_ms;
             self.dedup.add(event);
         }
+    }
+
+    /// The tests that the server asks for, once.
+    pub fn next_diag_order(&mut self) -> Option<DiagOrder> {
+        let order = self.reporter.diag_orders().borrow().clone();
+        let order = order.filter(|order| order.lease_id != self.last_order)?;
+        self.last_order.clone_from(&order.lease_id);
+        Some(order)
+    }
+
+    /// The next tick reports this run of the tests.
+    pub fn add_diag_run(&mut self, run: DiagRun) {
+        self.reporter.diag_runs.push(run);
     }
 
     /// Makes the node report that its clock is `seconds` ahead.

@@ -12,7 +12,7 @@ use gpuinv_proto::v1::{
 use crate::{render::Details, selector_args::select_targets};
 
 /// The events that make up a card's history. Finding events are left out, since they repeat these.
-const CARD_HISTORY: [EventKind; 10] = [
+const CARD_HISTORY: [EventKind; 11] = [
     EventKind::GpuAdded,
     EventKind::GpuMissing,
     EventKind::GpuReturned,
@@ -23,6 +23,7 @@ const CARD_HISTORY: [EventKind; 10] = [
     EventKind::Retired,
     EventKind::Cordoned,
     EventKind::Uncordoned,
+    EventKind::Diag,
 ];
 
 pub(crate) async fn fetch(client: &Client, targets: &[String]) -> anyhow::Result<Details> {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod details;
+mod diagnosis;
 mod leasing;
 mod nagios;
 mod overview;
@@ -18,8 +19,9 @@ use gpuinv_program::Workload;
 fn main() -> ExitCode {
     gpuinv_agent::serve_probe_if_asked();
     Workload::supervise_if_asked();
-    let for_nagios = nagios::is_check(gpuinv_program::definition::<Arguments>, std::env::args_os());
-    let arguments: Arguments = gpuinv_program::arguments_or_exit(if for_nagios {
+    let has_verdict =
+        nagios::has_verdict(gpuinv_program::definition::<Arguments>, std::env::args_os());
+    let arguments: Arguments = gpuinv_program::arguments_or_exit(if has_verdict {
         nagios::UNKNOWN
     } else {
         gpuinv_program::FAILED

@@ -1,5 +1,5 @@
-//! Recognises a Nagios check even if its command line does not parse. Nagios would read the usual
-//! exit status of a usage error as "critical".
+//! Recognises a Nagios check, or `diag`, even if its command line does not parse. The usual exit
+//! status of a usage error would be read as "critical" or "failed".
 
 use std::ffi::OsString;
 
@@ -8,14 +8,17 @@ use clap::Command;
 /// The exit status of a check that could not be made.
 pub(crate) const UNKNOWN: u8 = 3;
 
-/// Whether the command is `health`, with `--check`. `words` begin with the program's name.
-pub(crate) fn is_check(
+/// Whether the command is `health --check` or `diag`. `words` begin with the program's name.
+pub(crate) fn has_verdict(
     definition: impl FnOnce() -> Command,
     words: impl IntoIterator<Item = OsString>,
 ) -> bool {
     let words: Vec<_> = words.into_iter().take_while(|word| word != "--").collect();
-    words.iter().any(|word| word == "--check")
-        && command_in(&definition(), &words).is_some_and(|command| command == "health")
+    let has = |sought: &str| words.iter().any(|word| word == sought);
+    // Building the definition takes time, which most commands can save.
+    (has("--check") || has("diag"))
+        && command_in(&definition(), &words)
+            .is_some_and(|command| command == "diag" || command == "health" && has("--check"))
 }
 
 /// The first word that names a command, and is not the value of a flag before it.

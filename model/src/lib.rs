@@ -3,6 +3,7 @@
 //! This crate is internal to those programs, and has no stable API.
 #![doc(hidden)]
 
+pub mod diag;
 #[cfg(feature = "docs")]
 pub mod docs;
 pub mod fields;

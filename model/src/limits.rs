@@ -17,6 +17,8 @@ pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;
 pub const PROCESSES_PER_NODE: usize = 1024;
 pub const FAULTS_PER_MESSAGE: usize = 256;
+/// The detail of one test's result.
+pub const DIAG_DETAIL_BYTES: usize = 400;
 /// The largest encoded message, with its inventory.
 pub const MESSAGE_BYTES: usize = 1 << 20;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);

@@ -41,7 +41,8 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref().and_then(io::Error::get_ref).is_some_and(|it| it.is::<ClosedPipe>())
 }
 
-pub(super) fn report(error: anyhow::Error) -> u8 {
+/// Says what went wrong, and returns the usual exit status for it.
+pub fn report(error: anyhow::Error) -> u8 {
     if is_closed_pipe(&error) {
         return 0;
     }

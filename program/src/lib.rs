@@ -14,7 +14,7 @@ mod token;
 mod workload;
 
 pub use arguments::{arguments, arguments_or_exit, definition};
-pub use exit::{FAILED, NotFound, NothingFits, Pointed, finish, verdict};
+pub use exit::{FAILED, NotFound, NothingFits, Pointed, finish, report as report_error, verdict};
 pub use files::{data_home, replace_file, write_secret};
 pub use log::{LogOptions, note};
 pub(crate) use signals::is_ignored;

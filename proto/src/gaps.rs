@@ -8,7 +8,12 @@ const MAX_GAPS: usize = 64;
 impl AgentMessage {
     /// Whether it holds nothing, and only stands for a message that the agent cannot read.
     pub fn is_placeholder(&self) -> bool {
-        self.tick.is_none() && self.inventory.is_none() && self.faults.is_empty()
+        self.tick.is_none() && !self.is_history()
+    }
+
+    /// Whether it holds more than samples and a status. A spool syncs such a message, and drops it last.
+    pub fn is_history(&self) -> bool {
+        self.inventory.is_some() || !self.faults.is_empty() || !self.diag_runs.is_empty()
     }
 }
 

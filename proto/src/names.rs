@@ -18,6 +18,8 @@ macro_rules! named {
 
 named! {
     ComputeMode: "COMPUTE_MODE_",
+    DiagLevel: "DIAG_LEVEL_",
+    DiagOutcome: "DIAG_OUTCOME_",
     EventKind: "EVENT_KIND_",
     FabricState: "FABRIC_STATE_",
     FaultKind: "FAULT_KIND_",

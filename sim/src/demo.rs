@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gpuinv_model::time::{DAY, HOUR, MINUTE, now_ms};
-use gpuinv_proto::Access;
+use gpuinv_proto::{Access, v1::DiagLevel};
 
 use crate::{
     Simulation, Trouble,
@@ -14,6 +14,9 @@ use crate::{
 const INTERVAL: Duration = Duration::from_secs(5);
 /// The time between ticks of the history. It is long, so that the demonstration starts quickly.
 const PAST_STEP: i64 = 5 * MINUTE;
+/// How many hours ago the whole fleet was tested.
+const TESTS: [(i64, DiagLevel); 4] =
+    [(23, DiagLevel::Full), (19, DiagLevel::Quick), (13, DiagLevel::Quick), (7, DiagLevel::Quick)];
 
 #[derive(Clone, Copy)]
 enum Event {
@@ -40,12 +43,14 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (21, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
     (20, &PAIRS, 0, 0, Event::Upgrade("570.124.06")),
     (17, &HGX, 0, 2, Event::Trouble(Trouble::Xid(13))),
+    (16, &HGX, 3, 2, Event::Trouble(Trouble::SlowMemory)),
     (16, &HGX, 1, 2, Event::Trouble(Trouble::Xid(120))),
     (15, &HGX, 0, 5, Event::Replacement),
     (15, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
     (12, &HGX, 12, 1, Event::Exchange),
     (11, &HGX, 1, 2, Event::Trouble(Trouble::Xid(119))),
     (10, &HGX, 1, 2, Event::Trouble(Trouble::Reboot)),
+    (10, &HGX, 7, 3, Event::Trouble(Trouble::WrongResults)),
     (9, &HGX, 4, 6, Event::Trouble(Trouble::NarrowLink)),
     (9, &HGX, 5, 2, Event::Trouble(Trouble::NvLinkDown)),
     (9, &HGX, 4, 6, Event::Trouble(Trouble::PcieReplays)),
@@ -88,6 +93,10 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
             let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;
             let alike: Vec<_> = (0..simulation.nodes.len()).filter(of_shape).skip(nth).collect();
             event.apply(&mut simulation, &alike, seat, time_ms);
+        }
+        for (_, level) in TESTS.iter().filter(|(hours_ago, _)| end_ms - hours_ago * HOUR == time_ms)
+        {
+            simulation.test(*level, time_ms);
         }
         simulation.tick(time_ms)?;
         if due.count() > 0 {

@@ -6,6 +6,7 @@
 mod bench;
 mod card;
 mod demo;
+mod diag;
 mod job;
 mod life;
 mod machine;

@@ -69,7 +69,9 @@ impl Machine {
             // `Simulation::plant` passes these to the agent directly.
             (Trouble::SkewedClock | Trouble::Xid(_) | Trouble::ResetFailed, _) => {}
             (Trouble::Reboot, _) => self.reboot(),
-            (Trouble::FailingSource | Trouble::Silent, _) => self.troubles.push(trouble),
+            (Trouble::FailingSource | Trouble::Silent | Trouble::Drained, _) => {
+                self.troubles.push(trouble)
+            }
             (Trouble::OldDriver, _) => self.driver = "535.161.08",
             (Trouble::Gone, Some(card)) => *card = None,
             (_, Some(Some(card))) => card.troubles.push(trouble),

@@ -8,11 +8,14 @@ use gpuinv_model::{
     tick::Device,
     time::{millis, now_ms},
 };
-use gpuinv_proto::{Access, v1::GpuState};
+use gpuinv_proto::{
+    Access,
+    v1::{DiagLevel, GpuState},
+};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
-    Trouble,
+    Trouble, diag,
     life::Life,
     machine::{Machine, Seat},
     recording,
@@ -93,6 +96,15 @@ impl Simulation {
         node.life.scheduler.reschedule_now();
     }
 
+    /// Every node tests its cards, and reports the results at its next tick.
+    pub fn test(&mut self, level: DiagLevel, time_ms: i64) {
+        for node in &mut self.nodes {
+            for run in diag::runs(node.machine(), level, time_ms) {
+                node.agent.add_diag_run(run);
+            }
+        }
+    }
+
     /// Every node reports once, as of this time.
     pub fn tick(&mut self, time_ms: i64) -> anyhow::Result<()> {
         self.nodes.iter_mut().try_for_each(|node| node.tick(time_ms).map(drop))
@@ -137,6 +149,16 @@ impl Node {
         &mut self.life.machine
     }
 
+    fn obey_diag_order(&mut self, time_ms: i64) {
+        let Some(order) = self.agent.next_diag_order() else { return };
+        for mut run in diag::runs(self.machine(), order.level(), time_ms) {
+            if order.slots.contains(&run.slot) {
+                run.lease_id = Some(order.lease_id.clone());
+                self.agent.add_diag_run(run);
+            }
+        }
+    }
+
     /// Returns what the GPUs' sensors read.
     pub(crate) fn tick(&mut self, time_ms: i64) -> anyhow::Result<Vec<Readings>> {
         if self.machine().troubles.contains(&Trouble::Silent) {
@@ -146,6 +168,7 @@ impl Node {
         if jobs_changed | std::mem::take(&mut self.changed) {
             self.agent.observe(&recording::render(&self.life.machine))?;
         }
+        self.obey_diag_order(time_ms);
         // The agent lists GPUs in the order of their addresses too.
         let mut cards = readings.iter().copied();
         let machine = &self.life.machine;

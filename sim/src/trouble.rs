@@ -10,6 +10,8 @@ pub enum Trouble {
     FailingSource,
     /// The node stops ticking.
     Silent,
+    /// The node gets no more jobs.
+    Drained,
     SkewedClock,
     OldDriver,
     OldVbios,
@@ -52,6 +54,9 @@ pub enum Trouble {
     LockedClocks,
     /// amdgpu logs that it could not reset the card.
     ResetFailed,
+    /// The card computes wrongly. Only its tests show this, and the next.
+    WrongResults,
+    SlowMemory,
     /// This and the following befall the network port beside the card.
     PortDown,
     PortSlow,

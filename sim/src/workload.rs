@@ -48,7 +48,7 @@ impl Scheduler {
                 seat.job.filter(|job| job.util == 0).or(Some(Job { util: 0, ..job }))
             } else if SEEN_UNDER_FULL_LOAD.into_iter().any(has) {
                 Some(Job { util: 100, ..job })
-            } else if has(Trouble::Prohibited) {
+            } else if has(Trouble::Prohibited) || machine.troubles.contains(&Trouble::Drained) {
                 None
             } else {
                 (number < taken || SEEN_UNDER_LOAD.into_iter().any(has)).then_some(job)

@@ -5,6 +5,7 @@
 
 mod attachment;
 pub(crate) mod clean;
+mod diag_runs;
 mod fabric;
 mod faults;
 mod kfd;
@@ -18,6 +19,7 @@ mod sysfs;
 
 use std::collections::BTreeMap;
 
+pub(crate) use diag_runs::diag_runs;
 pub(crate) use faults::resolve_fault;
 use gpuinv_model::{PciAddress, limits::GPUS_PER_NODE, tick};
 use gpuinv_proto::v1::{GpuFacts, Inventory};

@@ -1,4 +1,4 @@
-//! The control socket, through which `pause`, `resume` and `health` reach the running agent.
+//! The control socket, through which `pause`, `resume`, `health` and `diag` reach the running agent.
 //!
 //! It is `control.sock` in the state folder. A client writes one [`Command`] as JSON, closes its
 //! writing side, and reads one [`Response`] as JSON.
@@ -23,7 +23,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-const MAX_MESSAGE_BYTES: u64 = 64 << 10;
+use crate::observations::test_result::TestResult;
+
+/// Enough for the test results of a node's GPUs.
+const MAX_MESSAGE_BYTES: u64 = 4 << 20;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(90);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(200);
 
@@ -35,6 +38,11 @@ pub(crate) enum Command {
     Resume,
     #[serde(rename = "Standing")]
     Health,
+    /// From a run of `diag` that has just ended, and began at this time of the boot clock.
+    TakeResults {
+        results: Vec<TestResult>,
+        start_ms: i64,
+    },
 }
 
 /// The command's output, or the reason why it failed.

@@ -5,6 +5,7 @@ pub(crate) mod health;
 mod options;
 mod pause;
 pub(crate) mod state;
+pub(crate) mod tester;
 mod timestamps;
 
 use std::time::Duration;
@@ -13,11 +14,12 @@ use anyhow::{anyhow, ensure};
 use control::{Command, PendingCommand, Response};
 use gpuinv_model::{limits, text::counted, time};
 use gpuinv_program::hostname;
-use gpuinv_proto::Access;
+use gpuinv_proto::{Access, v1::DiagRun};
 use gpuinv_terminal::escape;
 pub use options::AgentOptions;
 use pause::Pause;
 use state::{Installation, StateDir, default_dir};
+use tester::Tester;
 use timestamps::Timestamps;
 use tokio::{
     sync::{mpsc, oneshot},
@@ -26,9 +28,10 @@ use tokio::{
 use tracing::{info, warn};
 
 use crate::{
+    clock::since_boot_ms,
     collector::{Changes, Collector},
     correlate,
-    observations::Samples,
+    observations::{Samples, test_result::TestResult},
     recording,
     report::{
         NodeConfig, Reporter,
@@ -61,6 +64,7 @@ pub struct Agent {
     dedup: FaultDedup,
     commands: mpsc::Receiver<PendingCommand>,
     pause: Option<Pause>,
+    tester: Tester,
     timestamps: Timestamps,
     /// The source failures that were logged last, so that each is logged once.
     failures: Vec<String>,
@@ -95,6 +99,8 @@ impl Agent {
         let labels = options.labels.into_iter().collect();
         let installation = state.installation(&name);
         let boot_id = &collector.seen.sysfs.found.host.boot_id;
+        // A recording has no GPUs to test.
+        let allows_diag = options.allow_diag && options.machine.replay.is_none();
         let config = NodeConfig {
             instance: installation.instance(boot_id.as_deref()),
             installation: installation.id(&sysfs::hardware_id(&options.machine.live.sysroot)),
@@ -102,6 +108,7 @@ impl Agent {
             labels,
             interval: options.interval,
             simulated: options.machine.replay.is_some(),
+            allows_diag,
         };
         let credential = Credential::load(
             access.spread(fastrand::usize(..)),
@@ -124,6 +131,7 @@ impl Agent {
             dedup,
             commands,
             pause,
+            tester: Tester::new(allows_diag, options.machine.live.sysroot),
             failures: Vec::new(),
         };
         agent.save();
@@ -151,6 +159,7 @@ impl Agent {
         let mut stop = std::pin::pin!(stop);
         let mut rechecks = interval_at(Instant::now() + RECHECK_INTERVAL / 2, RECHECK_INTERVAL);
         rechecks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let mut orders = self.reporter.diag_orders();
         loop {
             tokio::select! {
                 () = &mut stop => break,
@@ -160,8 +169,14 @@ impl Agent {
                 }
                 _ = rechecks.tick() => self.recheck(next_tick).await,
                 Some((command, respond)) = self.commands.recv() => self.handle_command(command, respond).await,
+                Ok(()) = orders.changed() => {
+                    let order = orders.borrow_and_update().clone();
+                    self.tester.follow(order, &self.reporter, self.pause.is_some());
+                }
+                runs = self.tester.finished() => self.report_runs(runs).await,
             }
         }
+        self.stop_tests().await;
         // What is not delivered stays in the spool for the next run.
         let _ = timeout(FLUSH_TIMEOUT, self.delivered()).await;
         self.save();
@@ -175,7 +190,8 @@ impl Agent {
         });
     }
 
-    /// Reports between ticks if a pause has ended, or if a source has failed or recovered.
+    /// Reports between ticks if a pause has ended, if a source has failed or recovered, and around
+    /// tests.
     async fn recheck(&mut self, next_tick: Instant) {
         self.save();
         let deadline = Instant::now() + RECHECK_TIMEOUT;
@@ -184,6 +200,7 @@ impl Agent {
         }
         match self.pause {
             Some(pause) if pause.is_over() => self.tick(Instant::now()).await,
+            None if self.tester.wants_ticks() => self.tick(Instant::now()).await,
             None if self.collector.needs_recheck() => {
                 let changes = self.collector.tick(deadline, self.reporter.clock).await;
                 if changes.facts {
@@ -247,6 +264,32 @@ impl Agent {
         }
     }
 
+    /// Reports with new samples, in which the tests no longer make the GPUs busy.
+    async fn report_runs(&mut self, runs: Vec<DiagRun>) {
+        self.tester.note_end();
+        self.reporter.diag_runs = runs;
+        self.tick(Instant::now()).await;
+    }
+
+    async fn stop_tests(&mut self) {
+        if let Some(runs) = self.tester.stop().await {
+            self.report_runs(runs).await;
+        }
+    }
+
+    /// `start_ms` is by the boot clock.
+    async fn take_results(&mut self, results: &[TestResult], start_ms: i64) -> Response {
+        let end_ms = self.reporter.clock.now_ms();
+        let length_ms = since_boot_ms().saturating_sub(start_ms).clamp(0, end_ms.max(0));
+        let runs = correlate::diag_runs(self.reporter.gpus(), results, end_ms - length_ms..end_ms);
+        if runs.is_empty() {
+            return Err(format!("the agent of {} has none of these GPUs", self.name));
+        }
+        let gpus = counted(runs.len(), "GPU");
+        self.report_runs(runs).await;
+        Ok(format!("The agent of {} took the results of {gpus}.", self.name))
+    }
+
     fn log_failures(&mut self) {
         let failures: Vec<_> = self.collector.seen.failures().map(str::to_owned).collect();
         for new in failures.iter().filter(|failure| !self.failures.contains(failure)) {
@@ -262,6 +305,7 @@ impl Agent {
         // The command takes effect even if the client has already disconnected.
         match command {
             Command::Pause { until_ms } => {
+                self.stop_tests().await;
                 info!("paused until {}", time::local(until_ms, false));
                 self.pause = Some(Pause::until(until_ms));
                 Pause::save(self.pause, &self.state);
@@ -284,6 +328,9 @@ impl Agent {
                     self.tick(Instant::now()).await;
                 }
                 let _ = respond.send(Ok(String::new()));
+            }
+            Command::TakeResults { results, start_ms } => {
+                let _ = respond.send(self.take_results(&results, start_ms).await);
             }
             Command::Health => {
                 let asked = health::fetch(self.reporter.access(), self.name.clone());

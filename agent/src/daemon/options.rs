@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::Args;
+use clap::{Args, builder::BoolishValueParser};
 use gpuinv_model::limits;
 use gpuinv_program::hostname;
 
@@ -29,6 +29,9 @@ pub struct AgentOptions {
     /// The most unsent data to keep, in MiB
     #[arg(long, env = "GPUINV_SPOOL_LIMIT", value_name = "MIB", default_value_t = 512, value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) spool_limit: u32,
+    /// Let an administrator's `gpuinv diag` start the built-in tests on this node's idle GPUs
+    #[arg(long, env = "GPUINV_ALLOW_DIAG", value_parser = BoolishValueParser::new())]
+    pub(super) allow_diag: bool,
     #[command(flatten)]
     pub(super) machine: MachineOptions,
 }

@@ -8,6 +8,7 @@ mod fault_event;
 pub(crate) mod link;
 mod pci_device;
 mod rdma_port;
+pub(crate) mod test_result;
 
 use std::collections::BTreeMap;
 

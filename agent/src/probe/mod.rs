@@ -92,6 +92,19 @@ impl ProbeError {
     }
 }
 
+/// Starts this executable in a role. The child dies with its parent.
+pub(crate) fn command(role: &str) -> Command {
+    // This path still works after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpuinv-agent").args([PROBE_ARGUMENT, role]);
+    // Keep Ctrl-C from reaching the probe, or the agent would report it as crashed.
+    command.process_group(0);
+    for mask in DEVICE_MASKS {
+        command.env_remove(mask);
+    }
+    command
+}
+
 /// A handle to one child process, which starts at the first request.
 pub(crate) struct Probe {
     role: &'static str,
@@ -165,20 +178,12 @@ impl Probe {
     fn spawn(&self) -> io::Result<(Child, BufReader<UnixStream>)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        // This path still works after an upgrade has replaced the file.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = command(self.role);
         command
-            .arg0("gpuinv-agent")
-            .args([PROBE_ARGUMENT, self.role])
             .envs(self.environment.iter().cloned())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            // Keep Ctrl-C from reaching the probe, or the agent would report it as crashed.
-            .process_group(0);
-        for mask in DEVICE_MASKS {
-            command.env_remove(mask);
-        }
+            .stderr(Stdio::null());
         Ok((command.spawn()?, BufReader::new(UnixStream::from_std(ours)?)))
     }
 

@@ -17,11 +17,11 @@ use gpuinv_model::{
 };
 use gpuinv_proto::{
     Access,
-    v1::{AgentMessage, Fault, GpuFacts, Hello, Inventory, NodeStatus},
+    v1::{AgentMessage, DiagOrder, DiagRun, Fault, GpuFacts, Hello, Inventory, NodeStatus},
 };
 use prost::Message;
 use spool::Spool;
-use tokio::task::JoinHandle;
+use tokio::{sync::watch, task::JoinHandle};
 use tracing::{Level, trace};
 use uplink::Outbox;
 use xxhash_rust::xxh3::xxh3_64;
@@ -38,6 +38,7 @@ pub(crate) struct NodeConfig {
     pub labels: BTreeMap<String, String>,
     pub interval: Duration,
     pub simulated: bool,
+    pub allows_diag: bool,
 }
 
 pub(crate) struct Reporter {
@@ -53,6 +54,8 @@ pub(crate) struct Reporter {
     /// What was left out of the inventory because of a limit.
     omissions: Vec<String>,
     status: Option<NodeStatus>,
+    /// The next tick's message carries these.
+    pub diag_runs: Vec<DiagRun>,
 }
 
 impl Reporter {
@@ -90,12 +93,18 @@ impl Reporter {
             inventory_is_new: false,
             omissions: Vec::new(),
             status: None,
+            diag_runs: Vec::new(),
         }
     }
 
     /// The access to the server, with the node's current credential.
     pub(crate) fn access(&self) -> Access {
         self.outbox.access()
+    }
+
+    /// The tests that the server asks for. Each acknowledgement that has an order counts as a change.
+    pub(crate) fn diag_orders(&self) -> watch::Receiver<Option<DiagOrder>> {
+        self.outbox.diag_orders()
     }
 
     pub(crate) fn has_new_inventory(&self) -> bool {
@@ -120,6 +129,7 @@ impl Reporter {
         node.interval_ms = self.config.interval.as_millis().try_into().unwrap_or(u32::MAX);
         node.simulated = self.config.simulated;
         node.paused = paused;
+        node.allows_diag = self.config.allows_diag;
         inventory.layout = layout_id(&inventory);
         inventory.hash = xxh3_64(&inventory.encode_to_vec());
         self.inventory_is_new |= inventory.hash != self.inventory.hash;
@@ -162,6 +172,7 @@ impl Reporter {
             status: status_is_new.then(|| status.clone()),
             faults,
             tick: Some(tick),
+            diag_runs: std::mem::take(&mut self.diag_runs),
         });
         trace!(time_ms, readings = serde_json::to_string(&traced).ok(), "sampled");
         self.status = Some(status);

@@ -13,7 +13,7 @@ use crate::{
 /// Keep new work off nodes or GPUs, and mute their findings
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  gpuinv cordon gpu01/3 --reason 'fan rattles'\n  gpuinv cordon 'gpu[01-08]' --reason firmware --for 4h"
+    after_help = "Examples:\n  gpuinv cordon gpu01/3 --reason 'fan rattles'\n  gpuinv cordon 'gpu[01-08]' --reason firmware --for 4h\n  gpuinv cordon gpu01/3 --reason 'new card' --until-verified"
 )]
 pub(super) struct Cordon {
     #[command(flatten)]
@@ -24,6 +24,9 @@ pub(super) struct Cordon {
     /// Lift the cordon after this long [default: never]
     #[arg(long = "for", visible_alias = "expires", value_name = "DURATION", value_parser = parse_millis)]
     ttl_ms: Option<i64>,
+    /// Lift it once the cards then in the node or slot have passed `gpuinv diag --level full`
+    #[arg(long)]
+    until_verified: bool,
 }
 
 /// Lift cordons
@@ -40,6 +43,7 @@ impl Cordon {
             selection: self.selector.selection(),
             reason: self.reason,
             ttl_ms: self.ttl_ms,
+            until_verified: self.until_verified,
             author: user(),
         };
         print_changed("Cordoned", client.call(client.admin().cordon(request)).await?.changed)

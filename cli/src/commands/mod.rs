@@ -3,6 +3,7 @@
 mod ca;
 mod cordon;
 mod demand_args;
+mod diag;
 mod diff;
 mod events;
 mod expect;
@@ -62,6 +63,7 @@ enum Command {
     Show(show::Show),
     Samples(samples::Samples),
     Health(health::Health),
+    Diag(diag::Diag),
     Events(events::Events),
     Diff(diff::Diff),
     Report(report::Report),
@@ -93,6 +95,7 @@ impl Arguments {
         match self.command {
             Command::Up(up) => up.execute(server_is_named).await?,
             Command::Health(health) => return health.execute(client.await).await,
+            Command::Diag(diag) => return Ok(diag.execute(client.await).await),
             Command::Run(run) => return run.execute(&client.await?).await,
             Command::Nodes(nodes) => nodes.execute(&client.await?).await?,
             Command::Gpus(gpus) => gpus.execute(&client.await?).await?,

@@ -10,7 +10,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
-use super::tables::narrowed;
+use super::{diag, tables::narrowed};
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
@@ -50,6 +50,8 @@ impl Details {
             card_record(card)
                 .with("stays", card.stays.iter().map(stay).collect())
                 .with("faults", faults(&card.faults))
+                .with("diag_runs", self.events(card).filter_map(diag::run_record).collect())
+                .with("speeds", card.speeds.iter().map(diag::speed_record).collect())
                 .with("events", self.events(card).map(records::event).collect())
         };
         Value::record([
@@ -106,12 +108,14 @@ impl Details {
         let seats =
             self.gpus.iter().filter(|gpu| gpu.card_id == card.id).filter_map(GpuRow::from_message);
         let seated: String = seats.map(|row| self.gpu_text(&row)).collect();
-        let history = Table::from_records(self.events(card).map(records::event));
+        let others = self.events(card).filter(|event| event.diag_run.is_none());
+        let history = Table::from_records(others.map(records::event));
         [
             if seated.is_empty() { loose_card_text(card) } else { seated },
             memory_errors(card),
             indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
+            diag::card_text(self.events(card), &card.speeds),
             indented("History", narrowed(history, &["time", "kind", "node", "summary", "author"])),
         ]
         .concat()
@@ -160,7 +164,8 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
         (Obstacle::NotOk, _) => format!("its state is {}", gpu.facts.state().name()),
         (Obstacle::Unhealthy, _) => "it has a critical finding".to_owned(),
         (Obstacle::Cordoned, Some(cordon)) => {
-            format!("{} cordoned it ({})", cordon.author, cordon.reason)
+            let until = if cordon.until_verified { " until it passes the full tests" } else { "" };
+            format!("{} cordoned it{until} ({})", cordon.author, cordon.reason)
         }
         (Obstacle::Leased, _) => format!("it is held by lease {}", gpu.leases.join(", ")),
         (Obstacle::Split, _) => "it is split by MIG".to_owned(),

@@ -3,6 +3,7 @@
 mod allotments;
 mod changed;
 mod details;
+mod diag;
 mod events;
 mod findings;
 mod place;
@@ -13,6 +14,7 @@ mod tokens;
 pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
 pub(crate) use changed::print_changed;
 pub(crate) use details::Details;
+pub(crate) use diag::{TestedGpu, print_tested};
 pub(crate) use events::{EventFeed, print_differences, print_events};
 pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown, print_rules};
 pub(crate) use sparklines::sparklines;

@@ -6,6 +6,7 @@ mod bad_input;
 mod bench;
 mod compatibility;
 mod dashboard;
+mod diag;
 mod durability;
 mod exports;
 mod main_job;

@@ -73,6 +73,10 @@ impl Running {
         prlimit(Some(Pid::from_child(&self.child)), Resource::Fsize, limit).unwrap();
     }
 
+    pub(crate) fn wait(&mut self) -> ExitStatus {
+        wait_for("the program to end", || self.child.try_wait().unwrap())
+    }
+
     pub(crate) fn stop(mut self) -> ExitStatus {
         self.signal(Signal::TERM);
         self.child.wait().unwrap()

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use gpuinv_proto::v1::{
-    self, Attachment, ComputeMode, Cordon, GpuFacts, Health, LinkKind, MemoryRepair, Obstacle,
-    PowerLimits, Process,
+    self, Attachment, ComputeMode, Cordon, DiagOutcome, GpuFacts, Health, LinkKind, MemoryRepair,
+    Obstacle, PowerLimits, Process,
 };
 
 use super::{Field, HEALTHS, Origin, Replay::Everything, Subject, field_table, records};
@@ -16,6 +16,7 @@ use crate::{
 const STATES: [&str; 6] =
     ["ok", "unresponsive", "missing", "passthrough", "suspended", "no_driver"];
 const FABRIC_STATES: [&str; 4] = ["not_started", "in_progress", "ready", "failed"];
+const DIAG_OUTCOMES: &[&str] = &["passed", "slow", "failed"];
 
 /// GPUs as a [`Subject`].
 pub struct Gpu;
@@ -41,6 +42,8 @@ pub struct GpuRow<'a> {
     pub leases: &'a [String],
     pub idle_since_ms: Option<i64>,
     pub card_labels: Option<&'a Labels>,
+    pub diag: DiagOutcome,
+    pub last_diag_ms: Option<i64>,
 }
 
 impl<'a> GpuRow<'a> {
@@ -62,6 +65,8 @@ impl<'a> GpuRow<'a> {
             leases: &[],
             idle_since_ms: None,
             card_labels: None,
+            diag: DiagOutcome::Unspecified,
+            last_diag_ms: None,
         }
     }
 
@@ -86,6 +91,8 @@ impl<'a> GpuRow<'a> {
             leases: &gpu.lease_ids,
             idle_since_ms: gpu.idle_since_ms,
             card_labels: Some(&gpu.card_labels).filter(|labels| !labels.is_empty()),
+            diag: gpu.diag(),
+            last_diag_ms: gpu.last_diag_ms,
             ..Self::new(&gpu.node, gpu.facts.as_ref()?)
         })
     }
@@ -110,6 +117,8 @@ impl<'a> GpuRow<'a> {
             lease_ids: self.leases.to_vec(),
             idle_since_ms: self.idle_since_ms,
             card_labels: self.card_labels.cloned().unwrap_or_default(),
+            diag: self.diag.into(),
+            last_diag_ms: self.last_diag_ms,
             ..v1::Gpu::default()
         }
     }
@@ -224,6 +233,8 @@ fn table() -> Vec<Field<Gpu>> {
             obstacles: List, Ledger.one_of(obstacle_names()).replay(Everything), "Why it cannot be given to a job" => Value::from_iter(gpu.obstacles.iter().map(Obstacle::name));
             cordoned: Flag, Ledger, "It or its node is cordoned" => gpu.cordon.is_some();
             cordon: Records, Ledger, "Why it is cordoned, by whom and until when" => gpu.cordon.map(records::cordon);
+            diag: Text, Ledger.ranked(DIAG_OUTCOMES), "passed, slow or failed: what its tests add up to" => Some(gpu.diag).filter(|&diag| diag != DiagOutcome::Unspecified).map(DiagOutcome::name);
+            last_diag: Time, Ledger, "When it was last tested. A run with skipped tests counts only if it failed" => Value::time(gpu.last_diag_ms);
             leased: Flag, Ledger.replay(Everything), "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
             leases: List, Ledger.replay(Everything), "Ids of the leases on it" => Value::from_iter(gpu.leases);
             busy: Flag, Ledger.replay(Everything), "It is in use, or may be" => gpu.obstacles.contains(Obstacle::Busy);

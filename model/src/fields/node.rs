@@ -161,6 +161,7 @@ fn table() -> Vec<Field<Node>> {
         "Agent" {
             agent: Version, Fact, "Version of the agent" => Some(&node.facts.agent_version).filter(|version| !version.is_empty());
             interval: Number "s", Ledger, "Time between ticks" => Some(f64::from(node.facts.interval_ms) / 1000.0).filter(|&seconds| seconds > 0.0);
+            allow_diag: Flag, Ledger.stable(true), "Its agent lets a server start its built-in tests" => node.facts.allows_diag;
             failing_sources: List, Fact.one_of(["sysfs", "nvml", "opencl", "kmsg"]), "Sources that failed or timed out" => node.failing_sources();
             unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
             clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);

@@ -120,6 +120,7 @@ pub(super) fn cordon(cordon: &Cordon) -> Value {
         ("author", (&cordon.author).into()),
         ("since", Value::Time(cordon.since_ms)),
         ("expires", Value::time(cordon.expires_ms)),
+        ("until_verified", cordon.until_verified.into()),
     ])
 }
 

@@ -28,7 +28,16 @@ fn of_card<'a>(context: Context<'a>, slot: &Slot) -> &'a [FaultRecord] {
 
 pub(super) fn xids(context: Context, slot: &Slot) -> Vec<Problem> {
     let xids = of_card(context, slot).iter().filter(|record| record.fault.kind() == FaultKind::Xid);
-    problems(context, xids).into_iter().map(|(_, problem)| problem).collect()
+    let verified_ms = context.fleet.ledger.card_diag(slot.card).map(|diag| diag.verified_ms);
+    // A reset leaves no trace, but a pass of the full tests shows that the GPU works again.
+    let is_mended = |record: &FaultRecord| {
+        context.policy.class_of(&record.fault) == XidClass::Reset
+            && Some(record.fault.last_time_ms) < verified_ms
+    };
+    problems(context, xids.filter(|record| !is_mended(record)))
+        .into_iter()
+        .map(|(_, problem)| problem)
+        .collect()
 }
 
 pub(super) fn others(context: Context, slot: &Slot) -> Vec<Problem> {

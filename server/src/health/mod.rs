@@ -4,6 +4,7 @@
 //! problems that exist now. `lifecycle` turns those into findings that open and close in the ledger.
 
 mod counter_rules;
+mod diag_rules;
 mod fault_rules;
 mod gpu_rules;
 mod lifecycle;
@@ -14,8 +15,10 @@ mod port_rules;
 mod rules;
 mod server_rules;
 mod site_rules;
+mod speeds;
 #[cfg(test)]
 mod tests;
+mod verification;
 
 use gpuinv_model::{names::NodeNames, time::MINUTE};
 use gpuinv_proto::v1::{Health, NetworkPort};
@@ -28,8 +31,10 @@ pub(crate) use rules::{Rule, check_names, is_built_in};
 pub(crate) use server_rules::server_findings;
 use site_rules::SiteRules;
 pub(crate) use site_rules::{Timers, parse_site_filter};
+pub(crate) use speeds::SpeedNorms;
 
 use crate::{
+    ops::cordons,
     policy::Policy,
     state::{Draft, Fleet, record::Slot, view::NodeView},
 };
@@ -43,6 +48,7 @@ struct Context<'a> {
     fleet: &'a Fleet,
     node: NodeView<'a>,
     peers: &'a Peers<'a>,
+    speeds: &'a SpeedNorms<'a>,
     /// The names of the nodes that are not stale.
     fresh_names: &'a NodeNames<'a>,
     policy: &'a Policy,
@@ -112,10 +118,12 @@ struct Detection<'a> {
     problem: Problem,
 }
 
-/// Runs every rule on every node, and updates the findings in the draft.
+/// Runs every rule on every node, updates the findings in the draft, and lifts the cordons whose cards
+/// have passed their tests.
 pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     let peers = Peers::count(&fleet, now_ms);
+    let speeds = SpeedNorms::collect(&fleet.ledger);
     let fresh_names =
         fleet.views(now_ms).filter(|node| !node.stale).map(|node| node.name).collect();
     let mut site_rules = SiteRules::begin(&fleet.ledger, timers, draft.moment.steady_ms);
@@ -124,6 +132,7 @@ pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
             fleet: &fleet,
             node,
             peers: &peers,
+            speeds: &speeds,
             fresh_names: &fresh_names,
             policy,
             now_ms,
@@ -139,4 +148,5 @@ pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
         draft.revise(|draft| lifecycle::update(draft, node, detections));
     }
     site_rules.finish();
+    cordons::lift_verified(draft, verification::verified_cordons(&fleet, &speeds, now_ms));
 }

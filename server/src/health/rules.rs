@@ -4,8 +4,8 @@ use gpuinv_model::text::{did_you_mean, truncate};
 use gpuinv_proto::v1::Health;
 
 use super::{
-    Context, PortSubject, Problem, Subject, counter_rules as counters, fault_rules as faults,
-    gpu_rules as gpu, node_rules as node, outliers, port_rules as port,
+    Context, PortSubject, Problem, Subject, counter_rules as counters, diag_rules as diag,
+    fault_rules as faults, gpu_rules as gpu, node_rules as node, outliers, port_rules as port,
     server_rules::{SERVER_CLOCK, SERVER_UNWRITABLE},
 };
 use crate::state::{Ledger, record::Slot};
@@ -226,6 +226,12 @@ pub(super) const RULES: &[Rule] = rules! {
     "repeated_faults": Critical, Gpu(faults::repeated) clearable,
         "A card had critical faults in three boots within 30 days. It follows the card, and no reboot ends it",
         "Reseat or replace the card. After a repair, `gpuinv resolve` this. `gpuinv show SERIAL` has its history.";
+    "diag_failed": Critical, Gpu(diag::failed) clearable,
+        "A card failed [its tests](diagnostics.md#what-the-fleet-remembers). It follows the card, and no reboot ends it",
+        "Reset the GPU, and run `gpuinv diag --level full`. If it fails again, return the card. `gpuinv show SERIAL` has each run.";
+    "diag_slow": Warning, Gpu(diag::slow) clearable,
+        "In two runs of its tests a card was [slower](diagnostics.md#slow-cards) than its siblings, its peers or its own best; or it was throttled in one",
+        "Check its cooling, its power cables and its link, and look for locked clocks. `gpuinv show SERIAL` has the figures.";
     "port_down": Warning, Port(port::down) clearable,
         "A network port was active, or is on the node's peers, and is not",
         "Check its cable, its switch port and the subnet manager. If it is meant to be unused, `gpuinv resolve --accept` this.";

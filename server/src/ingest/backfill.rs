@@ -10,7 +10,7 @@ use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, Welcome};
 
 use super::{
     batch::{self, Sender, TICKS_PER_BLOCK},
-    faults, identity, validate,
+    diag_runs, faults, identity, validate,
 };
 use crate::{
     error::RequestError,
@@ -120,6 +120,7 @@ impl PastNode<'_> {
                 None => faults::ingest(draft, self.node, fault),
             });
         }
+        diag_runs::ingest(draft, self.node, message.diag_runs, correct_time);
         let Some(tick) = message.tick else { return Ok(false) };
         let time_ms = correct_time(message.time_ms);
         if self.block.as_ref().is_some_and(|block| {

@@ -4,7 +4,7 @@ use gpuinv_model::time::{HOUR, SECOND};
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{backfill, busy, faults, inventory, staleness, validate};
+use super::{backfill, busy, diag_runs, faults, inventory, staleness, validate};
 use crate::{
     error::RequestError,
     policy::Policy,
@@ -168,6 +168,7 @@ fn ingest_message(
         fault.last_time_ms = corrected(fault.last_time_ms);
         draft.revise(|draft| faults::ingest(draft, node, fault));
     }
+    diag_runs::ingest(draft, node, message.diag_runs, corrected);
     if overlap.is_some() {
         return Err(
             "its samples are from a time when another agent had this node's name".to_owned()

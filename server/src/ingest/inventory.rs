@@ -44,6 +44,13 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, mut inventory:
             absent.iter().position(is_replaced).filter(|_| is_new).map(|at| absent.remove(at));
         cards.push(update.record_gpu(gpu.clone(), card, replaced));
     }
+    for old in &absent {
+        if let Some(at) = cards.iter().position(|&card| card == old.card)
+            && before.slot(&inventory.gpus[at].slot).is_none()
+        {
+            location::move_slot_cordon(update.draft, old, &inventory.gpus[at].slot);
+        }
+    }
     for (count, slot) in absent.into_iter().enumerate() {
         update.record_absence(slot, count < GPUS_PER_NODE);
     }
@@ -121,6 +128,7 @@ impl Update<'_> {
             ),
         }
         if let Some(old) = replaced {
+            location::move_slot_cordon(self.draft, old, &slot.facts.slot);
             self.draft.remove(self.time_ms, Record::Slot(old.clone()));
         }
         self.put_slot(same, slot);

@@ -156,17 +156,27 @@ fn merge_oldest_returns(stays: &mut Vec<Stay>) {
     }
 }
 
-/// Copies the former node's cordon to the card. That node never reported the card missing, so this
-/// may be the same machine under a new name.
+/// Copies the cordon of the former node or slot to the card. That node never reported the card missing,
+/// so this may be the same machine under a new name.
 pub(crate) fn inherit_cordon(draft: &mut Draft, former: &Slot) {
-    let cordon = draft.ledger().node(&former.node).and_then(|node| node.cordon.clone());
+    let cordon = draft
+        .ledger()
+        .node(&former.node)
+        .and_then(|node| node.cordon.as_deref().or(node.slot_cordon(former)).cloned());
     if let Some(cordon) = cordon.filter(|_| draft.ledger().card_cordon(former.card).is_none()) {
-        let record = CordonRecord {
-            node: String::new(),
-            card: Some(former.card),
-            ..CordonRecord::clone(&cordon)
-        };
+        let record =
+            CordonRecord { node: String::new(), card: Some(former.card), slot: None, ..cordon };
         draft.put(draft.now_ms, Record::Cordon(record));
+    }
+}
+
+/// Moves a slot's cordon to the new address at which its card, or that card's replacement, has come.
+pub(super) fn move_slot_cordon(draft: &mut Draft, from: &Slot, to: &str) {
+    let cordon = draft.ledger().node(&from.node).and_then(|node| node.slot_cordon(from));
+    if let Some(old) = cordon.cloned() {
+        let new = CordonRecord { slot: Some(to.to_owned()), ..old.clone() };
+        draft.remove(draft.now_ms, Record::Cordon(old));
+        draft.put(draft.now_ms, Record::Cordon(new));
     }
 }
 

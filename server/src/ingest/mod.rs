@@ -3,6 +3,7 @@
 pub(crate) mod backfill;
 pub(crate) mod batch;
 pub(crate) mod busy;
+pub(crate) mod diag_runs;
 pub(crate) mod faults;
 pub(crate) mod identity;
 pub(crate) mod inventory;

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use gpuinv_model::{
     PciAddress, Value,
+    diag::{self, Test},
     fields::{Field, Gpu, GpuRow, Node, NodeRow, Port, PortRow, Subject},
     limits::*,
     tick,
 };
 use gpuinv_proto::v1::{
-    AgentMessage, GpuFacts, GpuState, Inventory, NetworkPort, NodeStatus, PortState,
+    AgentMessage, DiagLevel, DiagRun, GpuFacts, GpuState, Inventory, NetworkPort, NodeStatus,
+    PortState,
 };
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -19,7 +21,7 @@ use crate::series::Layout;
 const MAX_OMISSIONS: usize = 16;
 
 pub(crate) fn check(message: &AgentMessage) -> Result<(), String> {
-    if message.inventory.is_some() || message.status.is_some() {
+    if message.inventory.is_some() || message.status.is_some() || !message.diag_runs.is_empty() {
         check_limit(message.encoded_len(), MESSAGE_BYTES, "bytes")?;
     }
     check_limit(message.faults.len(), FAULTS_PER_MESSAGE, "faults")?;
@@ -27,6 +29,8 @@ pub(crate) fn check(message: &AgentMessage) -> Result<(), String> {
         fault.pci.parse::<PciAddress>().map_err(|_| "a fault has no PCI address")?;
         check_lengths([&fault.pci].into_iter().chain(&fault.message))?;
     }
+    check_limit(message.diag_runs.len(), GPUS_PER_NODE, "runs of tests")?;
+    message.diag_runs.iter().try_for_each(check_diag_run)?;
     message.status.iter().try_for_each(check_status)?;
     message.inventory.iter().try_for_each(check_inventory)
 }
@@ -40,6 +44,28 @@ fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), String> {
 
 fn check_lengths<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
     texts.into_iter().try_for_each(|text| check_limit(text.len(), TEXT_BYTES, "bytes in one text"))
+}
+
+fn check_diag_run(run: &DiagRun) -> Result<(), String> {
+    check_lengths([&run.slot].into_iter().chain(&run.uuid).chain(&run.lease_id))?;
+    if !is_address(&run.slot) && check_node_name(&run.slot).is_err() {
+        return Err("a run of tests names no slot".to_owned());
+    }
+    if run.level() == DiagLevel::Unspecified {
+        return Err("a run of tests has no known level".to_owned());
+    }
+    let mut tests = BTreeSet::new();
+    for result in &run.results {
+        if Test::from_name(&result.test).is_none_or(|test| !tests.insert(test)) {
+            return Err("a run has a test that is unknown, or has one twice".to_owned());
+        }
+        check_limit(result.detail().len(), DIAG_DETAIL_BYTES, "bytes in a test's detail")?;
+        let is_finite = result.temp_peak().is_finite() && result.power_mean().is_finite();
+        if !is_finite || !diag::is_plausible(result.value()) {
+            return Err("a test has a value that cannot have been measured".to_owned());
+        }
+    }
+    Ok(())
 }
 
 fn check_status(status: &NodeStatus) -> Result<(), String> {

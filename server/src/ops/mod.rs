@@ -4,6 +4,7 @@
 
 mod claims;
 pub(crate) mod cordons;
+pub(crate) mod diag;
 pub(crate) mod expectations;
 pub(crate) mod expiry;
 pub(crate) mod labels;

@@ -112,6 +112,13 @@ fn move_node(draft: &mut Draft, node: NodeView, new: &str, author: &str) {
     if let Some(cordon) = node.state.cordon.as_deref().filter(|_| existing.cordon.is_none()) {
         draft.put(now_ms, Record::Cordon(CordonRecord { node: new.to_owned(), ..cordon.clone() }));
     }
+    // A slot that is held for a new card must stay held.
+    for cordon in &node.state.slot_cordons {
+        draft.put(
+            now_ms,
+            Record::Cordon(CordonRecord { node: new.to_owned(), ..CordonRecord::clone(cordon) }),
+        );
+    }
     // The agent reports the other GPUs by itself.
     let is_lost = |slot: &&Slot| {
         slot.facts.state() == GpuState::Missing && existing.slot(&slot.facts.slot).is_none()

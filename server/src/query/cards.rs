@@ -1,11 +1,14 @@
-//! Each card's history: its slots, faults and lifetime counters.
+//! Each card's history: its slots, faults, speeds and lifetime counters.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::OnceLock};
 
 use gpuinv_proto::v1::{self, GpuState};
 
 use super::Selected;
-use crate::state::{Fleet, ledger::FaultOwner, record::Card};
+use crate::{
+    health::SpeedNorms,
+    state::{Fleet, ledger::FaultOwner, record::Card},
+};
 
 pub(crate) fn cards<'a>(
     fleet: &'a Fleet,
@@ -16,16 +19,25 @@ pub(crate) fn cards<'a>(
     let named = selected.parts().flat_map(|(_, part)| part.cards.iter().copied());
     let mut seen = BTreeSet::new();
     let ids = in_slot.chain(named).filter(move |&id| seen.insert(id));
-    ids.filter_map(move |id| Some(card_message(fleet, fleet.ledger.card(id)?, now_ms)))
+    let norms = OnceLock::new();
+    ids.filter_map(move |id| Some(card_message(fleet, fleet.ledger.card(id)?, &norms, now_ms)))
 }
 
-fn card_message(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
+fn card_message<'a>(
+    fleet: &'a Fleet,
+    card: &Card,
+    norms: &OnceLock<SpeedNorms<'a>>,
+    now_ms: i64,
+) -> v1::Card {
     let slot = fleet
         .ledger
         .slots_of(card.id)
         .into_iter()
         .find(|slot| slot.facts.state() != GpuState::Missing);
     let derived = slot.and_then(|slot| fleet.view(&slot.node, now_ms)?.derived(slot));
+    let tested = slot.filter(|_| fleet.ledger.card_diag(card.id).is_some());
+    let speeds =
+        tested.map(|slot| norms.get_or_init(|| SpeedNorms::collect(&fleet.ledger)).judge(slot));
     let last_known = card.last_known.as_deref();
     let stay = |(at, stay): (usize, &crate::state::record::Stay)| v1::Stay {
         node: stay.node.clone(),
@@ -46,6 +58,7 @@ fn card_message(fleet: &Fleet, card: &Card, now_ms: i64) -> v1::Card {
             .cloned(),
         stays: card.stays.iter().enumerate().map(stay).collect(),
         retired: card.retired,
+        speeds: speeds.unwrap_or_default(),
         labels: fleet.ledger.card_labels(card.id).cloned().unwrap_or_default(),
         ecc_corrected_lifetime: derived
             .and_then(|derived| derived.ecc_corrected_lifetime)

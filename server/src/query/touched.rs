@@ -16,6 +16,7 @@ pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
         Record::Cordon(cordon) => (Some(&cordon.node), Vec::from_iter(cordon.card)),
         Record::Lease(lease) => (None, lease.holds.iter().map(|hold| hold.card).collect()),
         Record::CardLabels(labels) => (None, vec![labels.card]),
+        Record::CardDiag(diag) => (None, vec![diag.card]),
         Record::Profile(_) | Record::Rename(_) | Record::SiteRule(_) => (None, Vec::new()),
     };
     let of_cards = cards.into_iter().flat_map(|card| ledger.slots_of(card)).map(|slot| &slot.node);

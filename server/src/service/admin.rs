@@ -6,7 +6,7 @@ use super::Service;
 use crate::{
     auth::Caller,
     error::RequestError,
-    ops::{cordons, expectations, labels, rename, resolutions, retirement, site_rules},
+    ops::{cordons, diag, expectations, labels, rename, resolutions, retirement, site_rules},
 };
 
 impl Service {
@@ -71,6 +71,15 @@ impl Service {
     ) -> Result<RemoveRuleResponse, RequestError> {
         caller.sign(&mut request.author);
         self.apply(site_rules::remove, request).await
+    }
+
+    pub(crate) async fn start_diag(
+        &self,
+        caller: &Caller,
+        mut request: StartDiagRequest,
+    ) -> Result<StartDiagResponse, RequestError> {
+        caller.sign(&mut request.author);
+        self.apply(diag::start, request).await
     }
 
     pub(crate) async fn cordon(

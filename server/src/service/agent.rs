@@ -29,6 +29,7 @@ use crate::{
         batch::{self, Sender},
         name_conflicts,
     },
+    ops::diag,
     state::Draft,
     store::writer::Urgency,
 };
@@ -79,6 +80,7 @@ impl Service {
         let reports = ReportStream {
             service: self.clone(),
             session,
+            run: hello.run,
             sender: Sender {
                 node: hello.node,
                 instance: hello.instance,
@@ -116,6 +118,8 @@ impl Service {
 struct ReportStream<E> {
     service: Service,
     session: Session,
+    /// The agent's present run. A batch may be of an earlier one.
+    run: u64,
     sender: Sender,
     /// The agent's IP address.
     peer: String,
@@ -230,6 +234,8 @@ impl<E: From<RequestError>> ReportStream<E> {
         for refusal in &refusals {
             warn!("refused a message of {}: {}", self.session.node, escape(refusal));
         }
-        Ok(Ack { refusals })
+        let diag_order =
+            diag::order(&self.service.writer.fleet().ledger, &self.session.node, self.run);
+        Ok(Ack { refusals, diag_order })
     }
 }

@@ -32,7 +32,7 @@ impl Service {
         let of_cards = node
             .slots()
             .filter(|slot| in_service(Some(slot.card)))
-            .filter_map(|slot| fleet.ledger.card_cordon(slot.card));
+            .filter_map(|slot| node.gpu_cordon(slot.card));
         let cordons = node.cordon(None).into_iter().chain(of_cards).cloned().collect();
         Ok(GetStandingResponse { stale: node.stale, findings, cordons })
     }

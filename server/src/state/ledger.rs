@@ -15,7 +15,7 @@ use super::{
     Map, Set,
     availability::{Availability, collect_obstacles},
     node::NodeState,
-    record::{Card, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
+    record::{Card, CardDiag, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -33,6 +33,7 @@ pub(crate) struct Ledger {
     faults: Map<FaultOwner, Arc<Vec<FaultRecord>>>,
     card_cordons: Map<u64, Arc<CordonRecord>>,
     card_labels: Map<u64, Arc<Labels>>,
+    card_diags: Map<u64, Arc<CardDiag>>,
     /// The current name of each renamed node, by its former name.
     renames: Map<String, String>,
     leases: Map<String, Arc<Lease>>,
@@ -89,6 +90,10 @@ impl Ledger {
 
     pub(crate) fn all_card_labels(&self) -> impl Iterator<Item = &Labels> {
         self.card_labels.values().map(|labels| &**labels)
+    }
+
+    pub(crate) fn card_diag(&self, card: u64) -> Option<&CardDiag> {
+        self.card_diags.get(&card).map(|diag| &**diag)
     }
 
     pub(crate) fn card(&self, id: u64) -> Option<&Arc<Card>> {
@@ -230,6 +235,15 @@ impl Ledger {
                 }
                 node.findings.sort_by(|a, b| a.identity().cmp(&b.identity()));
             }),
+            Record::Cordon(new) if new.slot.is_some() => {
+                self.change_node(&new.node.clone(), |node| {
+                    node.slot_cordons.retain(|old| old.slot != new.slot);
+                    if kept {
+                        node.slot_cordons.push(new.into());
+                    }
+                    node.slot_cordons.sort_by(|a, b| a.slot.cmp(&b.slot));
+                })
+            }
             Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.clone()))) {
                 (Some(card), Some(cordon)) => drop(self.card_cordons.insert(card, cordon)),
                 (Some(card), None) => drop(self.card_cordons.remove(&card)),
@@ -246,6 +260,10 @@ impl Ledger {
                 drop(self.card_labels.insert(record.card, record.labels.into()))
             }
             Record::CardLabels(record) => drop(self.card_labels.remove(&record.card)),
+            Record::CardDiag(diag) if kept => {
+                drop(self.card_diags.insert(diag.card, clone_compact(&diag)))
+            }
+            Record::CardDiag(diag) => drop(self.card_diags.remove(&diag.card)),
             Record::Rename(rename) if kept => drop(self.renames.insert(rename.old, rename.new)),
             Record::Rename(rename) => drop(self.renames.remove(&rename.old)),
             Record::SiteRule(rule) if kept => {

@@ -5,6 +5,7 @@
 
 pub(crate) mod availability;
 pub(crate) mod derived;
+mod diag;
 mod draft;
 pub(crate) mod events;
 pub(crate) mod journal;

@@ -33,6 +33,8 @@ pub(crate) struct NodeState {
     /// The agent's labels, overridden by the declared ones.
     pub labels: Arc<BTreeMap<String, String>>,
     pub cordon: Option<Arc<CordonRecord>>,
+    /// Each holds whichever card is in its slot, and stays while the slot is empty.
+    pub slot_cordons: Vec<Arc<CordonRecord>>,
     pub findings: Vec<Arc<FindingRecord>>,
     pub busy: Vec<BusyGpu>,
     /// Sorted by PCI address.
@@ -48,6 +50,10 @@ impl NodeState {
 
     pub(crate) fn slot_of(&self, card: u64) -> Option<&Arc<Slot>> {
         self.slots.iter().find(|slot| slot.card == card)
+    }
+
+    pub(crate) fn slot_cordon(&self, slot: &Slot) -> Option<&CordonRecord> {
+        self.slot_cordons.iter().map(|record| &**record).find(|it| it.slot() == slot.facts.slot)
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = (&NetworkPort, &PortHistory)> {
@@ -98,6 +104,7 @@ impl NodeState {
             declaration,
             labels: _,
             cordon,
+            slot_cordons,
             findings,
             busy,
             slots,
@@ -117,6 +124,7 @@ impl NodeState {
         }
         records.extend(declaration.as_deref().cloned().map(Record::Declaration));
         records.extend(cordon.as_deref().cloned().map(Record::Cordon));
+        records.extend(slot_cordons.iter().map(|it| Record::Cordon(CordonRecord::clone(it))));
         records
     }
 
@@ -126,7 +134,7 @@ impl NodeState {
             (Obstacle::Stale, self.stale),
             (Obstacle::NotOk, slot.facts.state() != GpuState::Ok),
             (Obstacle::Unhealthy, health == Health::Critical),
-            (Obstacle::Cordoned, self.cordon.is_some()),
+            (Obstacle::Cordoned, self.cordon.is_some() || self.slot_cordon(slot).is_some()),
             (Obstacle::Split, slot.facts.mig_enabled == Some(true)),
             (Obstacle::Busy, self.busy.iter().any(|place| place.slot == slot.facts.slot)),
             (Obstacle::Paused, self.facts.paused),

@@ -4,9 +4,9 @@ use gpuinv_proto::v1::Muting;
 
 use super::Deadline;
 pub(crate) use super::stored::{
-    Busy, BusyGpu, Card, CardLabels, CordonRecord, Declaration, FaultRecord, FindingRecord, Hold,
-    LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot, Stale, Stay, Version,
-    version::Record,
+    BadRun, Busy, BusyGpu, Card, CardDiag, CardLabels, CordonRecord, Declaration, DiagRequest,
+    FaultRecord, FindingRecord, Hold, LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot,
+    SpeedHistory, SpeedSeries, Stale, Stay, Version, version::Record,
 };
 
 impl Record {
@@ -25,12 +25,16 @@ impl Record {
                 let (rule, card, detail) = record.identity();
                 format!("finding/{}/{rule}/{}/{detail}", record.finding.node, card.unwrap_or(0))
             }
+            Self::Cordon(CordonRecord { node, slot: Some(slot), .. }) => {
+                format!("slot_cordon/{node}/{slot}")
+            }
             Self::Cordon(record) => format!("cordon/{}/{}", record.node, record.card.unwrap_or(0)),
             Self::Lease(lease) => format!("lease/{}", lease.id),
             Self::Busy(busy) => format!("busy/{}", busy.node),
             Self::CardLabels(labels) => format!("labels/{}", labels.card),
             Self::Rename(rename) => format!("rename/{}", rename.old),
             Self::SiteRule(rule) => format!("rule/{}", rule.name),
+            Self::CardDiag(diag) => format!("diag/{}", diag.card),
         }
     }
 
@@ -81,5 +85,12 @@ impl FindingRecord {
 impl CordonRecord {
     pub(crate) fn deadline(&self) -> Option<Deadline> {
         Some(Deadline { expires_ms: self.cordon.expires_ms?, clock_lead_ms: self.clock_lead_ms })
+    }
+}
+
+impl Lease {
+    /// The node whose GPUs the lease holds to be tested. `None` for any other lease.
+    pub(crate) fn tested_node(&self) -> Option<&str> {
+        self.diag.and(self.holds.first()).map(|hold| hold.node.as_str())
     }
 }

@@ -6,7 +6,9 @@ use gpuinv_model::{
     names::merge_labels,
     time::SECOND,
 };
-use gpuinv_proto::v1::{self, Cordon, Finding, GpuState, Health, Muting, NetworkPort, Obstacle};
+use gpuinv_proto::v1::{
+    self, Cordon, DiagOutcome, Finding, GpuState, Health, Muting, NetworkPort, Obstacle,
+};
 
 use super::{
     Fleet, Ledger, MAX_CLOCK_SPREAD,
@@ -15,11 +17,12 @@ use super::{
     journal::NodeLive,
     ledger::FaultOwner,
     node::NodeState,
-    record::{FindingRecord, PortHistory, Slot},
+    record::{CardDiag, FindingRecord, PortHistory, Slot},
 };
 
 const MISSED_TICKS: i64 = 3;
 const MIN_STALE_AFTER: i64 = 3 * SECOND;
+const SLOW_RULE: &str = "diag_slow";
 
 #[derive(Clone, Copy)]
 pub(crate) struct NodeView<'a> {
@@ -134,6 +137,7 @@ impl<'a> NodeView<'a> {
     /// A stale node's GPUs have no latest values, so that old values are never shown as current.
     pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
         let current = self.live.filter(|_| !self.stale);
+        let diag = self.ledger().card_diag(slot.card);
         GpuRow {
             simulated: self.state.facts.simulated,
             card: Some(slot.card),
@@ -152,6 +156,8 @@ impl<'a> NodeView<'a> {
                 .and(self.derived(slot))
                 .and_then(|derived| derived.idle_since_ms),
             card_labels: self.ledger().card_labels(slot.card),
+            diag: diag.map_or(DiagOutcome::Unspecified, |diag| self.diag_outcome(diag)),
+            last_diag_ms: diag.map(|diag| diag.last_ms),
             ..GpuRow::new(self.name, &slot.facts)
         }
     }
@@ -219,13 +225,32 @@ impl<'a> NodeView<'a> {
         if self.stale { health.max(Health::Warning) } else { health }
     }
 
-    /// The card's cordon, or else the node's.
+    /// The card's cordon, or else its slot's, or else the node's.
     pub(crate) fn cordon(&self, card: Option<u64>) -> Option<&'a Cordon> {
-        card.and_then(|card| self.ledger().card_cordon(card)).or(self
-            .state
-            .cordon
-            .as_ref()
-            .map(|record| &record.cordon))
+        let of_node = self.state.cordon.as_ref().map(|record| &record.cordon);
+        card.and_then(|card| self.gpu_cordon(card)).or(of_node)
+    }
+
+    /// The card's cordon, or else its slot's.
+    pub(crate) fn gpu_cordon(&self, card: u64) -> Option<&'a Cordon> {
+        let holds_card = |slot| self.state.slot(slot).is_some_and(|slot| slot.card == card);
+        let of_slot = self.state.slot_cordons.iter().find(|record| holds_card(record.slot()));
+        self.ledger().card_cordon(card).or(of_slot.map(|record| &record.cordon))
+    }
+
+    /// What a card's tests add up to. Resolving a finding does not change that.
+    pub(crate) fn diag_outcome(&self, diag: &CardDiag) -> DiagOutcome {
+        // Only the rule knows the speeds of other cards.
+        let is_found_slow = self.state.findings.iter().any(|record| {
+            record.identity() == (SLOW_RULE, Some(diag.card), "") && record.gone_ms.is_none()
+        });
+        if diag.failed.is_some() {
+            DiagOutcome::Failed
+        } else if diag.slow.is_some() || is_found_slow {
+            DiagOutcome::Slow
+        } else {
+            DiagOutcome::Passed
+        }
     }
 
     /// The finding, with the names of its card.

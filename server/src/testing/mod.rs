@@ -1,6 +1,7 @@
 //! Fake agents and a fleet without a store, for tests.
 
 mod cluster;
+mod diag;
 mod store;
 
 use std::{collections::HashMap, ops::Range};
@@ -97,6 +98,7 @@ pub(crate) struct Agent {
     pub gpus: Vec<GpuFacts>,
     pub status: NodeStatus,
     pub faults: Vec<Fault>,
+    pub diag_runs: Vec<DiagRun>,
     /// The readings of every GPU.
     pub readings: Readings,
     /// Readings that go before those, by a GPU's address, `ADDRESS/INSTANCE`, or a port's name.
@@ -118,6 +120,7 @@ impl Agent {
             gpus: gpus.into(),
             status: NodeStatus::default(),
             faults: Vec::new(),
+            diag_runs: Vec::new(),
             readings: [(Metric::Temp, 40)].into_iter().collect(),
             own_readings: HashMap::new(),
             sequence: 0,
@@ -152,6 +155,7 @@ impl Agent {
             tick,
             status: Some(self.status.clone()),
             faults: std::mem::take(&mut self.faults),
+            diag_runs: std::mem::take(&mut self.diag_runs),
             inventory: Some(inventory).filter(|new| self.told.replace(new.hash) != Some(new.hash)),
         }
     }

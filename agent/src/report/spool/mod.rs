@@ -10,11 +10,12 @@
 //! - The spool stores no record of what was sent. On each connection the server says what it has.
 //! - A segment belongs to one run. Its first message carries the current inventory and status, so
 //!   it can be sent without earlier segments.
-//! - A message with an inventory or a fault is synced to disk. One with only samples is not.
+//! - A message with an inventory, a fault or test results is synced to disk. One with only samples
+//!   is not.
 //! - Appending never fails. While the disk fails, segments are kept in memory.
 //! - A segment that cannot be read is kept and retried, and does not block the others.
-//! - A full spool drops delivered segments first, then the oldest samples, and inventories and
-//!   faults last.
+//! - A full spool drops delivered segments first, then the oldest samples, and inventories,
+//!   faults and test results last.
 //!
 //! # Format on disk
 //!
@@ -167,10 +168,9 @@ impl Spool {
         self.manifests.clock_offset_ms(run, offsets)
     }
 
-    /// Appends a message. A fault or an inventory is synced, because the node may go down right
-    /// after it.
+    /// Appends a message. History is synced, because the node may go down right after it.
     pub(crate) fn append(&mut self, mut message: AgentMessage) {
-        let sync = message.inventory.is_some() || !message.faults.is_empty();
+        let sync = message.is_history();
         self.inventory = message.inventory.clone().or(self.inventory.take());
         self.status = message.status.clone().or(self.status.take());
         let mut open = self.open.take().unwrap_or_else(|| {

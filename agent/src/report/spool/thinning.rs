@@ -1,5 +1,5 @@
 //! Keeps the spool within its limits. *Thinning* a segment drops its samples, and keeps its
-//! inventories and faults.
+//! inventories, faults and test results.
 
 use gpuinv_program::replace_file;
 use gpuinv_proto::v1::AgentMessage;
@@ -58,7 +58,7 @@ impl Spool {
             message
                 .inventory
                 .take_if(|new| self.thinned_inventory.replace(new.hash) == Some(new.hash));
-            if message.inventory.is_some() || !message.faults.is_empty() {
+            if message.is_history() {
                 kept.extend(segment::frame(&AgentMessage { tick: None, status: None, ..message }));
             }
         }

@@ -181,6 +181,7 @@ impl Uplink {
         else {
             bail!("the server sent no acknowledgement")
         };
+        self.outbox.set_diag_order(ack.diag_order);
         for refusal in ack.refusals {
             warn!("the server refused a message: {}", escape(&refusal));
         }

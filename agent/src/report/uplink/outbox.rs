@@ -2,7 +2,10 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use gpuinv_proto::{Access, v1::AgentMessage};
+use gpuinv_proto::{
+    Access,
+    v1::{AgentMessage, DiagOrder},
+};
 use tokio::sync::{Notify, watch};
 
 use crate::report::spool::Spool;
@@ -14,6 +17,7 @@ pub(crate) struct Outbox {
     committed: watch::Sender<u64>,
     clock_skew_s: watch::Sender<Option<i64>>,
     access: watch::Sender<Access>,
+    diag_order: watch::Sender<Option<DiagOrder>>,
 }
 
 impl Outbox {
@@ -24,6 +28,7 @@ impl Outbox {
             appended: Notify::new(),
             committed: watch::Sender::new(0),
             clock_skew_s: watch::Sender::new(None),
+            diag_order: watch::Sender::new(None),
         }
     }
 
@@ -55,6 +60,15 @@ impl Outbox {
 
     pub(crate) fn clock_skew_s(&self) -> Option<i64> {
         *self.clock_skew_s.borrow()
+    }
+
+    pub(super) fn set_diag_order(&self, order: Option<DiagOrder>) {
+        self.diag_order
+            .send_if_modified(|old| std::mem::replace(old, order).is_some() || old.is_some());
+    }
+
+    pub(crate) fn diag_orders(&self) -> watch::Receiver<Option<DiagOrder>> {
+        self.diag_order.subscribe()
     }
 
     pub(super) fn set_committed(&self, sequence: u64) {

@@ -1,24 +1,28 @@
 //! `gpuinv-agent diag`
 
-use std::{pin::pin, process::ExitCode, time::Duration};
+use std::{env, io, pin::pin, process::ExitCode, time::Duration};
 
 use anyhow::{bail, ensure};
-use clap::Args;
-use gpuinv_model::text::counted;
+use clap::{Args, Parser};
+use gpuinv_model::{diag::exit_status, text::counted};
 use gpuinv_program::{hangup_signal, note, stop_signal};
+use gpuinv_proto::v1::DiagOutcome;
 use gpuinv_terminal::{Output, progress};
 use tokio::sync::watch;
 
 use super::{
+    handover,
     monitor::Monitor,
     output,
     plan::{self, Plan},
-    result::{Level, Test, Verdict},
+    result::{Level, Test, verdict},
     runner,
     session::Shared,
     targets,
 };
 use crate::{
+    clock::since_boot_ms,
+    daemon::state::StateOptions,
     options::{LiveOptions, parse_bounded_duration},
     tools::selection::Selection,
 };
@@ -53,7 +57,26 @@ pub(crate) struct Diag {
     #[command(flatten)]
     machine: LiveOptions,
     #[command(flatten)]
+    state: StateOptions,
+    #[command(flatten)]
     output: Output,
+    /// The running agent has started this process, and reads the results from its output.
+    #[arg(skip)]
+    is_agents_child: bool,
+}
+
+/// Runs `diag` for the running agent, whose program may be `gpuinv` too. The flags follow the role.
+pub(crate) fn serve_agent() -> io::Result<()> {
+    #[derive(Parser)]
+    struct Flags {
+        #[command(flatten)]
+        diag: Diag,
+    }
+    let diag = Diag { is_agents_child: true, ..Flags::parse_from(env::args_os().skip(2)).diag };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(diag.execute());
+    runtime.shutdown_background();
+    Ok(())
 }
 
 impl Diag {
@@ -62,7 +85,7 @@ impl Diag {
             // The usual status for errors would say that a GPU has failed.
             progress::end();
             note(&format!("error: {error:#}"));
-            Verdict::Unknown.exit_status().into()
+            exit_status(DiagOutcome::Skipped).into()
         })
     }
 
@@ -77,6 +100,7 @@ impl Diag {
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             burn_duration: self.burn_duration.unwrap_or(DEFAULT_BURN_DURATION),
         };
+        let start_ms = since_boot_ms();
         let (stop, hangup) = (stop_signal()?, hangup_signal()?);
         let mut signal = pin!(async { tokio::select!(() = stop => {}, () = hangup => {}) });
         let finding = targets::find(&self.machine, self.device.as_ref(), self.platform.as_deref());
@@ -110,7 +134,14 @@ impl Diag {
                 running.await
             }
         };
-        let verdict = Verdict::from_results(tested.iter().flat_map(|tested| &tested.results));
-        gpuinv_program::verdict(output::print(self.output, &plan, &tested), verdict.exit_status())
+        let status = exit_status(verdict(tested.iter().flat_map(|tested| &tested.results)));
+        // This comes first, so that a reader who is slow or gone cannot lose the results.
+        let remark = match self.is_agents_child {
+            true => None,
+            false => Some(handover::offer(&self.state, &tested, start_ms).await),
+        };
+        let printed = output::print(self.output, &plan, &tested);
+        remark.iter().for_each(|remark| note(remark));
+        gpuinv_program::verdict(printed, status)
     }
 }

@@ -16,6 +16,7 @@
 mod child;
 pub(crate) mod command;
 mod conditions;
+mod handover;
 mod in_use;
 mod monitor;
 mod output;
@@ -23,7 +24,6 @@ mod plan;
 #[cfg(feature = "planted-faults")]
 mod planted;
 mod protocol;
-mod result;
 mod runner;
 mod session;
 mod siblings;
@@ -31,3 +31,5 @@ mod targets;
 
 pub(crate) use child::serve;
 pub(crate) use protocol::ROLE;
+
+use crate::observations::test_result as result;

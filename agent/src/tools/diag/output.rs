@@ -1,12 +1,13 @@
 //! Prints the results.
 
 use gpuinv_model::{Table, Value};
+use gpuinv_proto::v1::DiagOutcome;
 use gpuinv_terminal::{Output, escape, human, indented};
 use serde_json::Value as Json;
 
 use super::{
     plan::Plan,
-    result::{Conditions, Outcome, TestResult, Verdict},
+    result::{Conditions, Outcome, TestResult, verdict},
     runner::Tested,
 };
 
@@ -35,11 +36,9 @@ fn to_value(json: Json) -> Value {
 }
 
 fn device_text(Tested { target, results, is_compared }: &Tested) -> String {
-    let verdict = match Verdict::from_results(results) {
-        Verdict::Passed => "passed",
-        Verdict::Unknown => "could not tell",
-        Verdict::Slow => "slow",
-        Verdict::Failed => "failed",
+    let verdict = match verdict(results) {
+        DiagOutcome::Skipped => "could not tell".to_owned(),
+        verdict => verdict.name(),
     };
     let mut text = format!("{}: {verdict}\n", escape(&target.label()));
     let is_refused = |first: &TestResult| {

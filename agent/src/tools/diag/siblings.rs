@@ -21,9 +21,8 @@ pub(super) fn typical_speed<'a>(
 
 /// Says by how much the result is below `typical`, if that is too much.
 pub(super) fn shortfall(result: &TestResult, typical: f64) -> Option<String> {
-    let share = 1.0 - speed(result)? / typical;
-    (share > result.test.max_shortfall())
-        .then(|| format!("{:.0}% below its siblings' {typical} {}", 100.0 * share, result.unit))
+    let share = result.test.shortfall(speed(result)?, typical)?;
+    Some(format!("{:.0}% below its siblings' {typical} {}", 100.0 * share, result.unit))
 }
 
 fn speed(result: &TestResult) -> Option<f64> {

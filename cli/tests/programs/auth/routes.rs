@@ -26,6 +26,7 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.AdminService/Rename", "admin"),
     ("gpuinv.v1.AdminService/Resolve", "admin"),
     ("gpuinv.v1.AdminService/Retire", "admin"),
+    ("gpuinv.v1.AdminService/StartDiag", "admin"),
     ("gpuinv.v1.AdminService/Uncordon", "admin"),
     ("gpuinv.v1.AgentService/GetStanding", "node"),
     ("gpuinv.v1.AgentService/Join", "join admin"),

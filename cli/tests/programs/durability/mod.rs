@@ -22,7 +22,7 @@ use crate::support::{Running, Site, program};
 const FULL_DISK: Option<u64> = Some(16 << 10);
 
 /// Another server on the store at `database`, and its address.
-fn another_server(site: &Site, database: &str, listen: &str) -> (Running, String) {
+pub(crate) fn another_server(site: &Site, database: &str, listen: &str) -> (Running, String) {
     let mut server = Running::start(
         site.command("gpuinv-server").env("GPUINV_DATABASE", database).args(["--listen", listen]),
     );

@@ -47,7 +47,8 @@ fn the_demo_listens_for_a_closed_terminal_unless_it_runs_under_nohup() {
 }
 
 fn it_shows_one_of_each_fault(site: &Site) {
-    let rules = "clock_skew driver_differs driver_fault ecc_corrected ecc_differs ecc_uncorrected \
+    let rules = "clock_skew diag_failed diag_slow \
+        driver_differs driver_fault ecc_corrected ecc_differs ecc_uncorrected \
         fabric_down fabric_unhealthy few_gpus gpu_missing gpu_unresponsive hardware_slowdown \
         link_errors links_down node_stale pcie_errors pcie_narrow pcie_slow port_down port_errors \
         port_flapping port_slow power_limit_differs remap_failed remap_pending repeated_faults \

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, time::Duration};
 
 use gpuinv_model::time::{HOUR, MINUTE, now_ms};
 use gpuinv_program::raise_open_file_limit;
+use gpuinv_proto::v1::DiagLevel;
 use gpuinv_sim::{Simulation, Trouble};
 
 use super::column;
@@ -20,6 +21,7 @@ const NVIDIA: &str = "hgx a100 mig lab";
 const WITH_ECC: &str = "hgx a100 mig";
 const SERVERS: &str = "hgx a100 mig amd";
 const WITH_PORTS: &str = "hgx amd";
+const TESTABLE: &str = "hgx a100 lab amd";
 
 #[derive(Clone, Copy)]
 enum Found {
@@ -46,6 +48,7 @@ const FROM_THE_START: &[Plant] = &[
     (Trouble::PortDown, WITH_PORTS, Found::OnPort("port_down")),
     (Trouble::PortSlow, WITH_PORTS, Found::OnPort("port_slow")),
     (Trouble::OldErrors, ANY, Found::Not),
+    (Trouble::SlowMemory, TESTABLE, Found::OnGpu("diag_slow")),
     (Trouble::Prohibited, NVIDIA, Found::Not),
 ];
 
@@ -81,6 +84,8 @@ const LATER: &[Plant] = &[
     (Trouble::NoSpareRows, WITH_ECC, Found::OnGpu("spare_memory_low")),
     (Trouble::WornSram, WITH_ECC, Found::OnGpu("sram_worn")),
     (Trouble::ResetFailed, "amd", Found::OnGpu("driver_fault")),
+    (Trouble::WrongResults, TESTABLE, Found::OnGpu("diag_failed")),
+    (Trouble::SlowMemory, TESTABLE, Found::OnGpu("diag_slow")),
     (Trouble::PortDown, WITH_PORTS, Found::OnPort("port_down")),
     (Trouble::PortSlow, WITH_PORTS, Found::OnPort("port_slow")),
     (Trouble::PortFlaps, WITH_PORTS, Found::OnPort("port_flapping")),
@@ -140,6 +145,7 @@ async fn every_planted_fault_is_found_and_nothing_else() {
     let (mut planter, now_ms) = (Planter::new(&simulation), now_ms());
     planter.plant(&mut simulation, FROM_THE_START, now_ms - 4 * HOUR);
     let returning = planter.plant(&mut simulation, &[RETURNING], now_ms - 4 * HOUR);
+    simulation.test(DiagLevel::Quick, now_ms - 4 * HOUR);
     simulation.tick(now_ms - 4 * HOUR).unwrap();
     planter.plant(&mut simulation, LATER, now_ms - 2 * MINUTE);
     for minutes_ago in [2, 1, 0] {
@@ -149,6 +155,9 @@ async fn every_planted_fault_is_found_and_nothing_else() {
             if minutes_ago > 0 {
                 simulation.plant(node, seat, RETURNING.0, time_ms);
             }
+        }
+        if minutes_ago > 0 {
+            simulation.test(DiagLevel::Quick, time_ms);
         }
         simulation.tick(time_ms).unwrap();
     }

@@ -98,6 +98,7 @@ forward! {
         uncordon(UncordonRequest) -> UncordonResponse;
         add_rule(AddRuleRequest) -> AddRuleResponse;
         remove_rule(RemoveRuleRequest) -> RemoveRuleResponse;
+        start_diag(StartDiagRequest) -> StartDiagResponse;
     }
     streaming {}
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use gpuinv_model::Obstacles;
-use gpuinv_proto::v1::{Finding, Health, Muting, Obstacle};
+use gpuinv_model::{Obstacles, diag::exit_status};
+use gpuinv_proto::v1::{DiagOutcome, Finding, Health, Muting, Obstacle};
 
 use super::exposition::{
     Kind::{self, Counter, Gauge},
@@ -22,6 +22,8 @@ struct Gpu {
     description: Labels,
     health: Health,
     obstacles: Obstacles,
+    /// What its tests add up to, and when the last ended.
+    diag: Option<(DiagOutcome, i64)>,
 }
 
 type NodeMetric = (&'static str, Kind, &'static str, fn(&Node) -> Option<f64>);
@@ -63,7 +65,9 @@ impl<'a> Node<'a> {
                 .and("model", facts.model())
                 .and("state", &facts.state().name());
             let (health, obstacles) = (view.gpu_health(slot), view.obstacles(slot));
-            Gpu { labels, description, health, obstacles }
+            let diag = view.ledger().card_diag(slot.card);
+            let diag = diag.map(|diag| (view.diag_outcome(diag), diag.last_ms));
+            Gpu { labels, description, health, obstacles, diag }
         });
         Self { gpus: gpus.collect(), labels, view }
     }
@@ -86,6 +90,12 @@ fn write_gpus<'a>(page: &mut Page, gpus: impl Iterator<Item = &'a Gpu> + Clone) 
     page.family("gpuinv_gpu_health", Gauge, help, health);
     let available = gpus.clone().map(|gpu| (&gpu.labels, gpu.obstacles.is_empty().into()));
     page.family("gpuinv_gpu_available", Gauge, "Whether a job could have it", available);
+    let tested = gpus.clone().filter_map(|gpu| Some((&gpu.labels, gpu.diag?)));
+    let outcomes =
+        tested.clone().map(|(labels, (outcome, _))| (labels, exit_status(outcome).into()));
+    page.family("gpuinv_gpu_diag", Gauge, "Its tests: 0 passed, 1 slow, 2 failed", outcomes);
+    let times = tested.map(|(labels, (_, time_ms))| (labels, time_ms as f64 / 1e3));
+    page.family("gpuinv_gpu_last_diag_timestamp_seconds", Gauge, "When it was last tested", times);
 
     let hindered = |obstacle: Obstacle| {
         let count = gpus.clone().filter(|gpu| gpu.obstacles.contains(obstacle)).count();

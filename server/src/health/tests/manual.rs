@@ -37,9 +37,13 @@ fn the_manual_has_the_classes_of_xids() {
     let (ignore, reset, reboot) = (XidClass::Ignore, XidClass::Reset, XidClass::Reboot);
     let rows = [
         ["`ignore`", "None: it is an application's own fault, or a notice", &codes([ignore; 2])],
-        ["`reset`", "Critical, until a reboot or `gpuinv resolve`", &codes([reset; 2])],
+        [
+            "`reset`",
+            "Critical, until a reboot, `gpuinv resolve`, or a pass of the [full tests](diagnostics.md#back-to-work)",
+            &codes([reset; 2]),
+        ],
         ["`reset` if it is logged as fatal, else `ignore`", "As above", &codes([ignore, reset])],
-        ["`reboot`", "As `reset`, and asks for a reboot", &codes([reboot; 2])],
+        ["`reboot`", "Critical, until a reboot or `gpuinv resolve`", &codes([reboot; 2])],
         ["`warning`", "A warning, until a day after the last, or a reboot", "All others"],
     ];
     let rows = rows.map(|row| row.map(str::to_owned));

@@ -1,4 +1,6 @@
 mod counters;
+mod diag_failed;
+mod diag_slow;
 mod fabric;
 mod false_alarms;
 mod lifecycle;
@@ -9,6 +11,7 @@ mod repeated;
 mod rules;
 mod silence;
 mod site_rules;
+mod verification;
 mod xids;
 
 use gpuinv_model::Metric;

@@ -2,5 +2,6 @@
 
 mod batch;
 mod clocks;
+mod diag_runs;
 mod identity;
 mod selection;

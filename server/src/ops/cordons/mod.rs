@@ -1,26 +1,33 @@
-//! Keeping new work off nodes and cards.
+//! Keeping new work off nodes, slots and cards.
 
 #[cfg(test)]
 mod tests;
 
 use gpuinv_model::time::DAY;
-use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, EventKind, Subject, UncordonRequest};
+use gpuinv_proto::v1::{
+    Changed, Cordon, CordonRequest, Event, EventKind, Subject, UncordonRequest,
+};
 
 use super::{check_texts, select, with_author, with_reason, write_revision};
 use crate::{
     error::RequestError,
     query::Selected,
     state::{
-        Draft, events,
-        record::{CordonRecord, Record},
+        Draft, Ledger, events,
+        record::{CordonRecord, Record, Slot},
     },
 };
 
 const MAX_TTL: i64 = 3650 * DAY;
 
 /// What is cordoned.
-enum CordonTarget {
+pub(crate) enum CordonTarget {
     Node(String),
+    /// Only until it is verified: the card that comes in place of a bad one must be tested too.
+    Slot {
+        node: String,
+        slot: String,
+    },
     Card(u64),
 }
 
@@ -34,26 +41,50 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
             "a cordon lasts from 1ms to 3650d; give no length for one that stays".to_owned(),
         ));
     }
-    let targets = cordon_targets(draft, &select(draft, request.selection, Subject::Nodes)?, false);
-    let expires_ms = request.ttl_ms.map(|ttl_ms| draft.now_ms + ttl_ms);
+    let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
+    let selected = select(draft, request.selection, Subject::Nodes)?;
     let cordon = Cordon {
         reason: request.reason,
         author: request.author,
-        since_ms: draft.now_ms,
-        expires_ms,
+        since_ms: now_ms,
+        expires_ms: request.ttl_ms.map(|ttl_ms| now_ms + ttl_ms),
+        until_verified: request.until_verified,
     };
+    let what = if cordon.until_verified { "cordoned until verified" } else { "cordoned" };
+    let summary = with_reason(what, &cordon.reason);
     Ok(write_revision(draft, |draft, changed| {
-        for target in targets {
-            draft.put(draft.now_ms, target.record(cordon.clone(), draft.clock_lead_ms()));
-            target.emit_event(
-                draft,
-                EventKind::Cordoned,
-                with_reason("cordoned", &cordon.reason),
-                &cordon.author,
-                changed,
+        let mut put = |draft: &mut Draft, target: CordonTarget, gpu_count| {
+            let (cordon, clock_lead_ms) = (cordon.clone(), draft.clock_lead_ms());
+            let author = cordon.author.clone();
+            draft.put(
+                now_ms,
+                Record::Cordon(CordonRecord { cordon, clock_lead_ms, gpu_count, ..target.key() }),
             );
+            target.emit_event(draft, EventKind::Cordoned, summary.clone(), &author, changed);
+        };
+        for (node, slots) in selected.nodes(&fleet, now_ms) {
+            if is_whole(&selected, node.name) {
+                let gpu_count = fleet.ledger.gpus_in_service(node.state);
+                put(draft, CordonTarget::Node(node.name.to_owned()), gpu_count);
+                continue;
+            }
+            for slot in slots {
+                let (of_slot, of_card) =
+                    (CordonTarget::of_slot(slot), CordonTarget::Card(slot.card));
+                let (new, old) =
+                    if cordon.until_verified { (of_slot, of_card) } else { (of_card, of_slot) };
+                // A GPU's new cordon replaces its old one, of either kind.
+                if old.is_cordoned(&fleet.ledger) {
+                    draft.remove(now_ms, Record::Cordon(old.key()));
+                }
+                put(draft, new, 0);
+            }
         }
     }))
+}
+
+fn is_whole(selected: &Selected, node: &str) -> bool {
+    selected.part(node).is_some_and(|part| part.whole)
 }
 
 pub(crate) fn uncordon(
@@ -68,11 +99,8 @@ pub(crate) fn uncordon(
         .nodes(draft.fleet(), draft.now_ms)
         .map(|(node, _)| node.name)
         .find(|&node| is_cordoned(node) && selected.part(node).is_some_and(|part| !part.whole));
-    let mut targets = cordon_targets(draft, &selected, true);
-    targets.retain(|target| match target {
-        CordonTarget::Node(node) => is_cordoned(node),
-        CordonTarget::Card(card) => draft.ledger().card_cordon(*card).is_some(),
-    });
+    let mut targets = all_targets(draft, &selected);
+    targets.retain(|target| target.is_cordoned(draft.ledger()));
     if let Some(node) = in_cordoned_node.filter(|_| targets.is_empty()) {
         return Err(RequestError::Conflict(format!(
             "the cordon is on all of {node}; uncordon the node"
@@ -87,15 +115,19 @@ pub(crate) fn expire(draft: &mut Draft) {
     let is_over = |record: &CordonRecord| {
         record.deadline().is_some_and(|deadline| draft.moment.overdue_ms(deadline) >= 0)
     };
-    let nodes =
-        draft.ledger().nodes().filter(|(_, node)| node.cordon.as_deref().is_some_and(is_over));
-    let cards = draft.ledger().card_cordons().filter(|(_, cordon)| is_over(cordon));
-    let targets = nodes
-        .map(|(name, _)| CordonTarget::Node(name.to_owned()))
-        .chain(cards.map(|(card, _)| CordonTarget::Card(card)))
-        .collect();
+    let nodes = draft.ledger().nodes().map(|(_, node)| node);
+    let in_nodes = nodes.flat_map(|node| node.cordon.iter().chain(&node.slot_cordons));
+    let on_cards = draft.ledger().card_cordons().map(|(_, record)| record);
+    let all = in_nodes.map(|record| &**record).chain(on_cards);
+    let targets = all.filter(|record| is_over(record)).map(CordonTarget::of_record).collect();
     write_revision(draft, |draft, changed| {
         lift(draft, targets, "its cordon has expired", "", changed)
+    });
+}
+
+pub(crate) fn lift_verified(draft: &mut Draft, targets: Vec<CordonTarget>) {
+    write_revision(draft, |draft, changed| {
+        lift(draft, targets, "uncordoned: the full tests were passed", "", changed)
     });
 }
 
@@ -107,39 +139,61 @@ fn lift(
     changed: &mut Changed,
 ) {
     for target in targets {
-        draft.remove(draft.now_ms, target.record(Cordon::default(), 0));
+        draft.remove(draft.now_ms, Record::Cordon(target.key()));
         target.emit_event(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
     }
 }
 
-fn cordon_targets(
-    draft: &Draft,
-    selected: &Selected,
-    with_cards_of_nodes: bool,
-) -> Vec<CordonTarget> {
+/// Everything in a selection that can have a cordon.
+fn all_targets(draft: &Draft, selected: &Selected) -> Vec<CordonTarget> {
     let mut targets = Vec::new();
     for (node, slots) in selected.nodes(draft.fleet(), draft.now_ms) {
-        let whole = selected.part(node.name).is_some_and(|part| part.whole);
-        if whole {
+        if is_whole(selected, node.name) {
             targets.push(CordonTarget::Node(node.name.to_owned()));
+            targets.extend(node.state.slot_cordons.iter().map(|it| CordonTarget::of_record(it)));
+        } else {
+            targets.extend(slots.iter().map(|slot| CordonTarget::of_slot(slot)));
         }
-        if !whole || with_cards_of_nodes {
-            targets.extend(slots.iter().map(|slot| CordonTarget::Card(slot.card)));
-        }
+        targets.extend(slots.iter().map(|slot| CordonTarget::Card(slot.card)));
     }
     targets
 }
 
 impl CordonTarget {
-    fn record(&self, cordon: Cordon, clock_lead_ms: i64) -> Record {
-        Record::Cordon(match self {
-            Self::Node(node) => {
-                CordonRecord { node: node.clone(), card: None, cordon, clock_lead_ms }
+    pub(crate) fn of_slot(slot: &Slot) -> Self {
+        Self::Slot { node: slot.node.clone(), slot: slot.facts.slot.clone() }
+    }
+
+    fn of_record(record: &CordonRecord) -> Self {
+        match (record.card, record.slot.clone()) {
+            (Some(card), _) => Self::Card(card),
+            (None, Some(slot)) => Self::Slot { node: record.node.clone(), slot },
+            (None, None) => Self::Node(record.node.clone()),
+        }
+    }
+
+    /// A record that holds only what identifies it.
+    fn key(&self) -> CordonRecord {
+        let mut record = CordonRecord::default();
+        match self {
+            Self::Node(node) => record.node.clone_from(node),
+            Self::Slot { node, slot } => {
+                record.node.clone_from(node);
+                record.slot = Some(slot.clone());
             }
-            Self::Card(card) => {
-                CordonRecord { node: String::new(), card: Some(*card), cordon, clock_lead_ms }
-            }
-        })
+            Self::Card(card) => record.card = Some(*card),
+        }
+        record
+    }
+
+    fn is_cordoned(&self, ledger: &Ledger) -> bool {
+        match self {
+            Self::Node(node) => ledger.node(node).is_some_and(|node| node.cordon.is_some()),
+            Self::Slot { node, slot } => ledger
+                .node(node)
+                .is_some_and(|node| node.slot_cordons.iter().any(|record| record.slot() == slot)),
+            Self::Card(card) => ledger.card_cordon(*card).is_some(),
+        }
     }
 
     fn emit_event(
@@ -154,6 +208,16 @@ impl CordonTarget {
             Self::Node(node) => {
                 changed.nodes.push(node.clone());
                 events::node_event(kind, &node, draft.now_ms, summary)
+            }
+            Self::Slot { node, slot } => {
+                changed.gpus.push(format!("{node}/{slot}"));
+                match draft.ledger().node(&node).and_then(|node| node.slot(&slot)) {
+                    Some(slot) => events::gpu_event(kind, slot, draft.now_ms, summary),
+                    None => Event {
+                        pci: Some(slot),
+                        ..events::node_event(kind, &node, draft.now_ms, summary)
+                    },
+                }
             }
             Self::Card(card) => {
                 let Some(&slot) = draft.ledger().slots_of(card).first() else { return };

@@ -12,6 +12,7 @@ fn joined() -> (Fixture, Agent) {
 
 fn request(target: &str) -> CordonRequest {
     CordonRequest {
+        until_verified: false,
         selection: targets(&[target]),
         reason: "fan".into(),
         author: "ann".into(),

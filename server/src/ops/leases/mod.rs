@@ -28,7 +28,7 @@ use crate::{
     placement::{self, Reserved},
     state::{
         Draft, Fleet, Ledger, events,
-        record::{Hold, Lease, Record},
+        record::{DiagRequest, Hold, Lease, Record},
     },
 };
 
@@ -116,9 +116,16 @@ pub(crate) fn grant(
         Some(_) => holds.iter().all(|hold| placement::is_free(draft.fleet(), hold, draft.now_ms)),
         None => check_unleased(draft.ledger(), &holds).is_ok(),
     };
-    if !are_free {
-        return Ok(None);
-    }
+    Ok(are_free.then(|| record(draft, request, holds, None)))
+}
+
+/// Writes a lease on GPUs that the caller has found free.
+pub(super) fn record(
+    draft: &mut Draft,
+    request: AcquireLeaseRequest,
+    holds: Vec<Hold>,
+    diag: Option<DiagRequest>,
+) -> Arc<Lease> {
     let request_hash = hash(&request);
     let lease = draft.revise(|draft| {
         let revision = draft.revision();
@@ -134,12 +141,13 @@ pub(crate) fn grant(
             holds,
             note: request.note,
             clock_lead_ms: draft.clock_lead_ms(),
+            diag,
         };
         emit_events(draft, &lease, EventKind::LeaseAcquired, "acquired", &lease.owner);
         draft.put(draft.now_ms, Record::Lease(lease.clone()));
         lease
     });
-    Ok(Some(Arc::new(lease)))
+    Arc::new(lease)
 }
 
 fn check_ttl(ttl_ms: i64) -> Result<(), RequestError> {
@@ -194,7 +202,7 @@ pub(crate) fn release(
     Ok(draft.ledger().revision)
 }
 
-pub(super) fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
+pub(crate) fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
     if renewed_until_ms(draft.fleet(), &lease).is_some() {
         log_expiry(draft, &lease, None);
     }

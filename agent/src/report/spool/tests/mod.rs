@@ -80,7 +80,7 @@ fn the_first_message_of_a_connection_carries_the_inventory_then_in_force() {
 }
 
 #[test]
-fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
+fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_faults_and_test_results() {
     let folder = state();
     let mut spool = open(folder.path(), 600 << 10, 1);
     spool.append(with_inventory(1, 10));
@@ -88,13 +88,14 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_and_faults() {
         spool.append(match sequence {
             500 => with_inventory(sequence, 11),
             900 => AgentMessage { faults: vec![Fault::default()], ..tick(sequence) },
+            950 => AgentMessage { diag_runs: vec![Default::default()], ..tick(sequence) },
             _ => tick(sequence),
         });
     }
     let sent = drain(&mut spool, marked(0));
     let (sampled, bare): (Vec<_>, Vec<_>) =
         sent.into_iter().partition(|(_, message)| message.tick.is_some());
-    assert_eq!(numbers(&bare), [(1, 1), (1, 500), (1, 900)]);
+    assert_eq!(numbers(&bare), [(1, 1), (1, 500), (1, 900), (1, 950)]);
     let oldest = sampled[0].1.sequence;
     assert!((2200..2600).contains(&oldest), "{oldest}");
     assert_eq!(numbers(&sampled), Vec::from_iter((oldest..=3000).map(|sequence| (1, sequence))));
