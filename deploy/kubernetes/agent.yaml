@@ -52,6 +52,8 @@ spec:
             - {name: GPUINV_TOKEN_FILE, value: /secrets/join/join.token}
             - {name: GPUINV_LOG_FORMAT, value: json}
             - {name: HOME, value: /tmp}
+            # To allow `gpuinv diag`, set this, and add 1Gi for each GPU to the limit on memory.
+            - {name: GPUINV_ALLOW_DIAG, value: "false"}
             # Sees every GPU without taking one from the scheduler.
             - {name: NVIDIA_VISIBLE_DEVICES, value: all}
             # To list the processes of a GPU with MIG.

@@ -12,6 +12,7 @@ from pathlib import Path
 import against_clinfo
 import against_nvidia_smi
 import diag_faults
+import diag_fleet
 import diag_targets
 import real_work
 import under_load
@@ -42,6 +43,7 @@ def main() -> int:
             under_load.check_kernel(site, verdicts)
             under_load.pause(site, verdicts)
             real_work.prove(site, verdicts)
+            diag_fleet.prove(site, verdicts)
             diag_targets.prove(site, verdicts)
             if arguments.planted:
                 diag_faults.prove(site, verdicts, arguments.planted)

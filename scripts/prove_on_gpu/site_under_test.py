@@ -53,7 +53,8 @@ class Site:
         with ExitStack() as self._running:
             self._start("gpuinv-server")
             wait_until("the server", lambda: self.run("gpuinv-server", "ready").returncode == 0)
-            self.agent = self._start("gpuinv-agent", "run", "--name=proof", "--interval=250ms")
+            flags = ["--name=proof", "--interval=250ms", "--allow-diag"]
+            self.agent = self._start("gpuinv-agent", "run", *flags)
             wait_until("the agent", lambda: self.run("gpuinv", "show", "proof").returncode == 0)
             self._running = self._running.pop_all()
         return self

@@ -77,13 +77,16 @@ pub(crate) enum ProbeError {
     TimedOut(Duration),
     #[error("{0}")]
     Failed(String),
+    /// Ended by a signal that no fault of its own raises, as at a shutdown or for lack of memory.
+    #[error("{0}")]
+    Killed(String),
 }
 
 impl ProbeError {
     pub(crate) fn status(&self) -> Status {
         match self {
             Self::TimedOut(_) => Status::TimedOut,
-            Self::Failed(_) => Status::Failed,
+            Self::Failed(_) | Self::Killed(_) => Status::Failed,
         }
     }
 
@@ -150,10 +153,13 @@ impl Probe {
         if error.kind() == io::ErrorKind::TimedOut {
             return Err(ProbeError::TimedOut(self.time_limit));
         }
-        Err(ProbeError::Failed(match self.exit_status().await {
-            Some(status) if error.kind() != io::ErrorKind::InvalidData => describe(status),
-            _ => format!("gave an unreadable answer: {error}"),
-        }))
+        let status =
+            self.exit_status().await.filter(|_| error.kind() != io::ErrorKind::InvalidData);
+        Err(match status {
+            Some(status) if was_killed(status) => ProbeError::Killed(describe(status)),
+            Some(status) => ProbeError::Failed(describe(status)),
+            None => ProbeError::Failed(format!("gave an unreadable answer: {error}")),
+        })
     }
 
     /// Tells the child to end, without waiting for it.
@@ -216,6 +222,10 @@ async fn end(mut child: Child) -> Option<ExitStatus> {
         }
     }
     child.wait().await.ok()
+}
+
+fn was_killed(status: ExitStatus) -> bool {
+    [Signal::KILL, Signal::TERM].iter().any(|signal| status.signal() == Some(signal.as_raw()))
 }
 
 fn describe(status: ExitStatus) -> String {

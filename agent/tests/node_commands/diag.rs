@@ -289,6 +289,15 @@ fn a_signal_stops_the_tests_and_the_results_are_printed() {
 }
 
 #[test]
+fn a_test_that_is_killed_from_outside_does_not_fail_its_gpu() {
+    let Some(node) = Node::with_gpus(1) else { return };
+    let (running, child) = node.start(ENDLESS);
+    kill_process(Pid::from_raw(child as i32).unwrap(), Signal::KILL).unwrap();
+    let results = running.finish().exits(3).json();
+    assert_says(result(device(&results, 0), "memory"), "was killed");
+}
+
+#[test]
 fn what_the_driver_reports_meanwhile_fails_right_results() {
     let cases = [
         ("/nvml/gpus/0/xids", json!([48]), "Xid 48"),

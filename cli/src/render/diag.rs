@@ -7,10 +7,9 @@ use gpuinv_model::{
     diag::{self, SLOW_RUNS, Test},
     text::natural_order,
 };
+use gpuinv_program::note;
 use gpuinv_proto::v1::{DiagOutcome, DiagResult, DiagRun, DiagSpeed, Event, Gpu};
 use gpuinv_terminal::{Output, indented};
-
-use gpuinv_program::note;
 
 const NOT_JUDGED: &str = "not judged: there is nothing to compare with";
 

@@ -24,7 +24,7 @@ export const ValueType = enumeration(
 export const EventKind = enumeration(
   `node_added node_stale node_fresh gpu_added gpu_missing gpu_returned gpu_moved gpu_replaced changed
   fault finding_opened finding_closed expected retired cordoned uncordoned lease_acquired
-  lease_ended`.split(/\s+/),
+  lease_ended rule_changed diag`.split(/\s+/),
 );
 
 /** @type {import("./wire.js").Type<unknown>} Whichever kind a Value is, and null if unknown. */

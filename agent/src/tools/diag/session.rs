@@ -17,13 +17,14 @@ use super::{
     result::{Conditions, Outcome, Test, TestResult},
     targets::{Route, Target},
 };
-use crate::probe::Probe;
+use crate::probe::{Probe, ProbeError};
 
 /// A GPU still looks busy for a moment after its last user has left.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A GPU that hangs can silence NVML too. The test must time out first, and so fail.
 const SILENCE_MARGIN: Duration = Duration::from_secs(2);
 const NVML_IS_SILENT: &str = "NVML does not answer, so errors and other users would go unseen";
+const WAS_KILLED: &str = "the test's process was killed, perhaps for lack of memory";
 
 /// What the sessions of one run have in common.
 pub(super) struct Shared<'a> {
@@ -190,9 +191,12 @@ impl<'a> Session<'a> {
         let answer = self.watcher.during(self.probe.ask::<Answer>(&request)).await;
         result.duration = four_digits(start.elapsed().as_secs_f64());
         drop(host_link);
-        let answer = answer?.unwrap_or_else(|error| {
-            Err(Problem::DeviceError(format!("{} {error}", self.route.driver)))
-        });
+        let answer = match answer? {
+            Ok(answer) => answer,
+            // That is no fault of the GPU, and a failure would take the card out of service.
+            Err(ProbeError::Killed(_)) => return Err(Interruption::Yield(WAS_KILLED.to_owned())),
+            Err(error) => Err(Problem::DeviceError(format!("{} {error}", self.route.driver))),
+        };
 
         // An error in the test's last moment shows only in a later sample.
         let is_failure = matches!(answer, Err(Problem::WrongResult(_) | Problem::DeviceError(_)));

@@ -29,7 +29,11 @@ impl Node {
     }
 
     fn command(&self, site: &Site, words: &str) -> Command {
-        let mut command = site.command_on(&self.0, "gpuinv-agent");
+        self.program(site, "gpuinv-agent", words)
+    }
+
+    fn program(&self, site: &Site, name: &str, words: &str) -> Command {
+        let mut command = site.command_on(&self.0, name);
         // Compiling takes most of a run, so the tests share PoCL's cache.
         command.env("POCL_CACHE_DIR", concat!(env!("CARGO_TARGET_TMPDIR"), "/pocl-cache"));
         command.env("POCL_DEVICES", "pthread").env("POCL_MAX_PTHREAD_COUNT", "2");

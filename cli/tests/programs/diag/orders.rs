@@ -120,6 +120,18 @@ fn the_tests_die_with_their_agent_and_the_next_one_does_not_repeat_them() {
 }
 
 #[test]
+fn the_agent_of_gpuinv_up_obeys_too() {
+    let Some(node) = Node::new() else { return };
+    let site = Site::new();
+    let gpuinv = |words| node.program(&site, "gpuinv", words);
+    let mut up = Running::start(&mut gpuinv(
+        "up --name gpu1 --listen 127.0.0.1:0 --interval 1s --allow-diag",
+    ));
+    up.word_after("listens on ");
+    results(gpuinv("diag gpu1 -o json").output().unwrap(), 0);
+}
+
+#[test]
 fn the_agent_may_be_on_another_server() {
     let Some((node, database)) = Node::new().zip(Database::create()) else { return };
     let site = Site::with_server(Some(database));

@@ -104,10 +104,10 @@ fn refusal(node: NodeView, slot: &Slot) -> Option<String> {
     } else if let Some(lease) = ledger.leases_on(slot.card).first().and_then(|id| ledger.lease(id))
     {
         return Some(format!("it is held by lease {} of {}", lease.id, lease.owner));
-    } else if obstacles.contains(Obstacle::Busy) {
-        "it is in use"
     } else if obstacles.contains(Obstacle::Split) {
         "it is split by MIG"
+    } else if obstacles.contains(Obstacle::Busy) {
+        "it is in use"
     } else if obstacles.contains(Obstacle::Fabric) {
         "it has not joined its NVLink fabric"
     } else if obstacles.contains(Obstacle::Prohibited) {

@@ -56,7 +56,7 @@ fn cordoned_and_unhealthy_gpus_are_tested_and_those_in_use_are_not() {
 
     let refusals = ask(&mut cluster, request("n0", 0..7)).refusals;
     assert_eq!(ordered(&cluster, 1).unwrap(), [address(0), address(1)]);
-    let expected = ["in use", "it is", "held by lease", "state is missing", "no such GPU"];
+    let expected = ["in use", "MIG", "held by lease", "state is missing", "no such GPU"];
     assert_eq!(refusals.len(), expected.len());
     refusals.values().zip(expected).for_each(|(said, part)| assert!(said.contains(part), "{said}"));
 }
