@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, OnceCell},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     pin::pin,
     process::ExitCode,
 };
@@ -15,9 +15,10 @@ use gpuinv_model::{
     diag::{self, Level},
     text::counted,
 };
-use gpuinv_program::{hangup_signal, note, report_error, stop_signal, verdict};
+use gpuinv_program::{NotFound, hangup_signal, note, report_error, stop_signal, verdict};
 use gpuinv_proto::v1::{
-    DiagLevel, DiagOutcome, DiagRun, Gpu, ListCardsRequest, ListGpusRequest, StartDiagRequest,
+    DiagLevel, DiagOutcome, DiagRun, Gpu, ListCardsRequest, ListGpusRequest, ListNodesRequest,
+    StartDiagRequest,
 };
 use gpuinv_terminal::{Output, progress};
 use tokio_util::sync::CancellationToken;
@@ -63,7 +64,11 @@ impl Diag {
         ensure!(!self.selector.is_empty(), "name a target, or give a filter");
         let request = ListGpusRequest { selection: self.selector.selection() };
         let gpus = client.all(client.fleet().list_gpus(request), |part| part.gpus).await?;
-        ensure!(!gpus.is_empty(), "no GPU matches, so nothing was tested");
+        let empty_nodes = self.named_nodes_without(client, &gpus).await?;
+        ensure!(
+            !gpus.is_empty() || !empty_nodes.is_empty(),
+            "no GPU matches, so nothing was tested"
+        );
 
         let (signal, hangup, stop) = (stop_signal()?, hangup_signal()?, CancellationToken::new());
         let mut testing = pin!(self.test_all(client, &gpus, &stop));
@@ -77,8 +82,31 @@ impl Diag {
         if let Err(error) = add_speeds(client, &mut tested).await {
             note(&format!("The speeds are not compared with the fleet's: {error}"));
         }
+        for node in empty_nodes {
+            let run = skipped_run(self.level, "no GPU of this node is known");
+            tested.push(TestedGpu::new(&Gpu { node, ..Gpu::default() }, run));
+        }
         let status = diag::exit_status(diag::worst(tested.iter().map(TestedGpu::outcome)));
         verdict(render::print_tested(self.output, tested), status)
+    }
+
+    /// A node that has never joined, or shows no GPU, must not pass unseen among the others.
+    async fn named_nodes_without(
+        &self,
+        client: &Client,
+        gpus: &[Gpu],
+    ) -> anyhow::Result<Vec<String>> {
+        if !self.selector.filter.text().is_empty() {
+            return Ok(Vec::new());
+        }
+        let request = ListNodesRequest { selection: self.selector.selection() };
+        let nodes = client.all(client.fleet().list_nodes(request), |part| part.nodes).await?;
+        let with_gpus: HashSet<_> = gpus.iter().map(|gpu| &gpu.node).collect();
+        Ok(nodes
+            .into_iter()
+            .map(|node| node.name)
+            .filter(|name| !with_gpus.contains(name))
+            .collect())
     }
 
     /// An error stops all tests. It is returned only if no node has answered.
@@ -107,7 +135,8 @@ impl Diag {
                     }
                     Err(error) => {
                         reason = error.to_string();
-                        if !error.is::<gpuinv_program::NotFound>() {
+                        // A node that was retired meanwhile says nothing of the others.
+                        if !error.is::<NotFound>() {
                             stop.cancel();
                             failure.get_or_init(|| error);
                         }
@@ -116,11 +145,7 @@ impl Diag {
             }
             let tested = gpus.iter().zip(&request.slots).map(|(gpu, slot)| {
                 let run = runs.remove(slot).unwrap_or_else(|| Err(reason.clone()));
-                let run = run.unwrap_or_else(|reason| DiagRun {
-                    level: request.level,
-                    results: diag::all_skipped(&reason),
-                    ..DiagRun::default()
-                });
+                let run = run.unwrap_or_else(|reason| skipped_run(self.level, &reason));
                 TestedGpu::new(gpu, run)
             });
             Vec::from_iter(tested)
@@ -145,6 +170,11 @@ impl Diag {
             author: user(),
         }
     }
+}
+
+fn skipped_run(level: Level, reason: &str) -> DiagRun {
+    let level = DiagLevel::from(level).into();
+    DiagRun { level, results: diag::all_skipped(reason), ..DiagRun::default() }
 }
 
 /// This comes last, so that the first node is compared with those that were tested after it.

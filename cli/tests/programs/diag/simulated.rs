@@ -45,6 +45,9 @@ fn a_fleet_is_tested_a_few_nodes_at_a_time_and_listed_worst_first() {
     assert!(worst.starts_with("n00005") && worst.contains("its peers, in two runs"), "{table}");
     site.rows_when(&["gpus", "-w", "diag = slow and health = warning"], |gpus| gpus.len() == 8);
 
+    site.text(&["expect", "absent"]);
+    assert_says(&diag(&site, "n00001 absent", 3)[0]["detail"], "no GPU of this node is known");
+
     for (format, lines) in [("jsonl", 64), ("csv", 65), ("markdown", 10), ("hostlist", 1)] {
         assert_eq!(site.text(&["diag", "n00001", "-o", format]).lines().count(), lines, "{format}");
     }
