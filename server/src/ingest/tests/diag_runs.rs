@@ -54,7 +54,8 @@ fn a_run_counts_once_also_if_it_comes_late() {
 
 #[test]
 fn a_run_that_breaks_a_limit_is_refused() {
-    let cases: [(fn(&mut DiagRun), &str); 8] = [
+    type Spoil = fn(&mut DiagRun);
+    let cases: [(Spoil, &str); 8] = [
         (|run| run.level = 9, "no known level"),
         (|run| run.slot = "a/b".into(), "names no slot"),
         (|run| run.results[0].test = "mining".into(), "unknown"),

@@ -124,7 +124,8 @@ fn the_order_ends_with_a_lease_that_is_not_renewed() {
 
 #[test]
 fn tests_that_will_never_report_are_skipped_and_a_new_run_of_the_agent_is_not_told() {
-    let cases: [(fn(&mut Cluster), &str); 3] = [
+    type Lose = fn(&mut Cluster);
+    let cases: [(Lose, &str); 3] = [
         (|cluster| cluster.fixture.wait(MINUTE), "its node became stale"),
         (|cluster| drop(cluster.run(MAX_DURATION + MINUTE)), "its agent never reported"),
         (
