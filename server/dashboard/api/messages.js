@@ -15,7 +15,7 @@ import {
   whole,
 } from "./wire.js";
 
-export const Subject = enumeration(["nodes", "gpus"]);
+export const Subject = enumeration(["nodes", "gpus", "ports"]);
 export const Health = enumeration(["ok", "warning", "critical"]);
 export const Muting = enumeration(["cordoned", "accepted", "cleared"]);
 export const ValueType = enumeration(

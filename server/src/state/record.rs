@@ -4,9 +4,9 @@ use gpuinv_proto::v1::Muting;
 
 use super::Deadline;
 pub(crate) use super::stored::{
-    BadRun, Busy, BusyGpu, Card, CardDiag, CardLabels, CordonRecord, Declaration, DiagRequest,
-    FaultRecord, FindingRecord, Hold, LastKnown, Lease, Node, PortHistory, Profile, Rename, Slot,
-    SpeedHistory, SpeedSeries, Stale, Stay, Version, version::Record,
+    BadRun, Breakdown, Busy, BusyGpu, Card, CardDiag, CardLabels, CordonRecord, Declaration,
+    DiagRequest, FaultRecord, FindingRecord, Hold, LastKnown, Lease, Node, PortHistory, Profile,
+    Rename, Slot, SpeedHistory, SpeedSeries, Stale, Stay, Version, version::Record,
 };
 
 impl Record {

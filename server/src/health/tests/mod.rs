@@ -1,3 +1,4 @@
+mod accepting;
 mod counters;
 mod diag_failed;
 mod diag_slow;
