@@ -5,6 +5,7 @@
 
 pub mod assets;
 pub mod dates;
+pub mod diag;
 #[cfg(feature = "docs")]
 pub mod docs;
 pub mod fields;

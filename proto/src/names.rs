@@ -19,6 +19,8 @@ macro_rules! named {
 named! {
     AuditProblem: "AUDIT_PROBLEM_",
     ComputeMode: "COMPUTE_MODE_",
+    DiagLevel: "DIAG_LEVEL_",
+    DiagOutcome: "DIAG_OUTCOME_",
     EventKind: "EVENT_KIND_",
     FabricState: "FABRIC_STATE_",
     FaultKind: "FAULT_KIND_",

@@ -77,19 +77,35 @@ pub(crate) enum ProbeError {
     TimedOut(Duration),
     #[error("{0}")]
     Failed(String),
+    /// Ended by a signal that no fault of its own raises, as at a shutdown or for lack of memory.
+    #[error("{0}")]
+    Killed(String),
 }
 
 impl ProbeError {
     pub(crate) fn status(&self) -> Status {
         match self {
             Self::TimedOut(_) => Status::TimedOut,
-            Self::Failed(_) => Status::Failed,
+            Self::Failed(_) | Self::Killed(_) => Status::Failed,
         }
     }
 
     pub(crate) fn outcome<T: Default>(&self, library: &str) -> Outcome<T> {
         Outcome::without_answer(self.status(), format!("{library} {self}"))
     }
+}
+
+/// Starts this executable in a role. The child dies with its parent.
+pub(crate) fn command(role: &str) -> Command {
+    // This path still works after an upgrade has replaced the file.
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpuinv-agent").args([PROBE_ARGUMENT, role]);
+    // Keep Ctrl-C from reaching the probe, or the agent would report it as crashed.
+    command.process_group(0);
+    for mask in DEVICE_MASKS {
+        command.env_remove(mask);
+    }
+    command
 }
 
 /// A handle to one child process, which starts at the first request.
@@ -137,10 +153,13 @@ impl Probe {
         if error.kind() == io::ErrorKind::TimedOut {
             return Err(ProbeError::TimedOut(self.time_limit));
         }
-        Err(ProbeError::Failed(match self.exit_status().await {
-            Some(status) if error.kind() != io::ErrorKind::InvalidData => describe(status),
-            _ => format!("gave an unreadable answer: {error}"),
-        }))
+        let status =
+            self.exit_status().await.filter(|_| error.kind() != io::ErrorKind::InvalidData);
+        Err(match status {
+            Some(status) if was_killed(status) => ProbeError::Killed(describe(status)),
+            Some(status) => ProbeError::Failed(describe(status)),
+            None => ProbeError::Failed(format!("gave an unreadable answer: {error}")),
+        })
     }
 
     /// Tells the child to end, without waiting for it.
@@ -165,20 +184,12 @@ impl Probe {
     fn spawn(&self) -> io::Result<(Child, BufReader<UnixStream>)> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         ours.set_nonblocking(true)?;
-        // This path still works after an upgrade has replaced the file.
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = command(self.role);
         command
-            .arg0("gpuinv-agent")
-            .args([PROBE_ARGUMENT, self.role])
             .envs(self.environment.iter().cloned())
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            // Keep Ctrl-C from reaching the probe, or the agent would report it as crashed.
-            .process_group(0);
-        for mask in DEVICE_MASKS {
-            command.env_remove(mask);
-        }
+            .stderr(Stdio::null());
         Ok((command.spawn()?, BufReader::new(UnixStream::from_std(ours)?)))
     }
 
@@ -211,6 +222,10 @@ async fn end(mut child: Child) -> Option<ExitStatus> {
         }
     }
     child.wait().await.ok()
+}
+
+fn was_killed(status: ExitStatus) -> bool {
+    [Signal::KILL, Signal::TERM].iter().any(|signal| status.signal() == Some(signal.as_raw()))
 }
 
 fn describe(status: ExitStatus) -> String {

@@ -15,7 +15,7 @@ use super::{
     Map, Set,
     availability::{Availability, collect_obstacles},
     node::NodeState,
-    record::{Card, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
+    record::{Card, CardDiag, CordonRecord, FaultRecord, Lease, Node, Record, Slot, Version},
     stored::WaitingBucket,
 };
 
@@ -35,6 +35,7 @@ pub(crate) struct Ledger {
     card_cordons: Map<u64, Arc<CordonRecord>>,
     card_labels: Map<u64, Arc<Labels>>,
     waiting_buckets: Map<u32, Arc<WaitingBucket>>,
+    card_diags: Map<u64, Arc<CardDiag>>,
     /// The current name of each renamed node, by its former name.
     renames: Map<String, String>,
     leases: Map<String, Arc<Lease>>,
@@ -116,6 +117,10 @@ impl Ledger {
 
     pub(crate) fn cards(&self) -> impl Iterator<Item = &Card> {
         self.cards.values().map(|card| &**card)
+    }
+
+    pub(crate) fn card_diag(&self, card: u64) -> Option<&CardDiag> {
+        self.card_diags.get(&card).map(|diag| &**diag)
     }
 
     pub(crate) fn card(&self, id: u64) -> Option<&Arc<Card>> {
@@ -257,6 +262,15 @@ impl Ledger {
                 }
                 node.findings.sort_by(|a, b| a.identity().cmp(&b.identity()));
             }),
+            Record::Cordon(new) if new.slot.is_some() => {
+                self.change_node(&new.node.clone(), |node| {
+                    node.slot_cordons.retain(|old| old.slot != new.slot);
+                    if kept {
+                        node.slot_cordons.push(new.into());
+                    }
+                    node.slot_cordons.sort_by(|a, b| a.slot.cmp(&b.slot));
+                })
+            }
             Record::Cordon(record) => match (record.card, kept.then(|| Arc::new(record.clone()))) {
                 (Some(card), Some(cordon)) => drop(self.card_cordons.insert(card, cordon)),
                 (Some(card), None) => drop(self.card_cordons.remove(&card)),
@@ -277,6 +291,10 @@ impl Ledger {
                 drop(self.waiting_buckets.insert(bucket.number, bucket.into()))
             }
             Record::WaitingBucket(bucket) => drop(self.waiting_buckets.remove(&bucket.number)),
+            Record::CardDiag(diag) if kept => {
+                drop(self.card_diags.insert(diag.card, clone_compact(&diag)))
+            }
+            Record::CardDiag(diag) => drop(self.card_diags.remove(&diag.card)),
             Record::Rename(rename) if kept => drop(self.renames.insert(rename.old, rename.new)),
             Record::Rename(rename) => drop(self.renames.remove(&rename.old)),
             Record::SiteRule(rule) if kept => {

@@ -1,5 +1,7 @@
 mod accepting;
 mod counters;
+mod diag_failed;
+mod diag_slow;
 mod fabric;
 mod false_alarms;
 mod lifecycle;
@@ -10,6 +12,7 @@ mod repeated;
 mod rules;
 mod silence;
 mod site_rules;
+mod verification;
 mod xids;
 
 use gpuinv_model::Metric;

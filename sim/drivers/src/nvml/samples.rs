@@ -59,6 +59,6 @@ fn memory(gpu: &Gpu) -> Result<sys::nvmlMemory_v2_t, u32> {
         total,
         reserved,
         used,
-        free: total.saturating_sub(used + reserved),
+        free: total.saturating_sub(used).saturating_sub(reserved),
     })
 }
