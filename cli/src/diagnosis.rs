@@ -17,6 +17,8 @@ use crate::{leasing, selector_args::select_targets};
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// By then the agent has stopped its tests, too.
 const MAX_OUTAGE: Duration = Duration::from_secs(30);
+/// How long an interrupted command waits for the results so far.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) const INTERRUPTED: &str = "interrupted";
 
 /// By slot: the run, or why there is none.
@@ -47,7 +49,14 @@ pub(crate) async fn test_node(
             return Err(error);
         }
         None => {
-            leasing::release(client, lease).await;
+            leasing::release(client, lease.clone()).await;
+            // The agent stops when it hears of that, and may already have found a wrong result.
+            let deadline = Instant::now() + STOP_TIMEOUT;
+            while Instant::now() < deadline && runs.len() < request.slots.len() {
+                sleep(POLL_INTERVAL / 4).await;
+                let Ok(reported) = fetch_runs(client, &request.node, &lease).await else { break };
+                runs.extend(reported.into_iter().map(|run| (run.slot.clone(), Ok(run))));
+            }
             INTERRUPTED.to_owned()
         }
     };

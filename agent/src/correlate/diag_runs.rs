@@ -34,6 +34,7 @@ pub(crate) fn diag_runs(
             power_limit_mw: first.power_limit.map(|watts| (watts * 1000.0).round() as u32),
             results: Test::ALL.into_iter().filter_map(of_test).collect(),
             lease_id: None,
+            burn_ms: first.burn_duration.map_or(0, |seconds| (seconds * 1000.0) as u64),
         })
     };
     gpus.iter().filter_map(run).collect()

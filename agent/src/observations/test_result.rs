@@ -34,6 +34,8 @@ pub(crate) struct TestResult {
     /// Speeds can be compared only within one level.
     pub level: Level,
     pub seed: u64,
+    /// How many seconds a burn was to last.
+    pub burn_duration: Option<f64>,
     /// In seconds.
     pub duration: f64,
     /// In watts.

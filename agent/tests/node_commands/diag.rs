@@ -282,10 +282,12 @@ fn it_lets_go_when_another_process_appears() {
 #[test]
 fn a_signal_stops_the_tests_and_the_results_are_printed() {
     let Some(node) = Node::with_gpus(1) else { return };
-    let (running, _) = node.start(ENDLESS);
-    kill_process(Pid::from_child(running.0.as_ref().unwrap()), Signal::TERM).unwrap();
-    let results = running.finish().exits(3).json();
-    assert_says(result(device(&results, 0), "memory"), "interrupted");
+    for signal in [Signal::TERM, Signal::TSTP] {
+        let (running, _) = node.start(ENDLESS);
+        kill_process(Pid::from_child(running.0.as_ref().unwrap()), signal).unwrap();
+        let results = running.finish().exits(3).json();
+        assert_says(result(device(&results, 0), "memory"), "interrupted");
+    }
 }
 
 #[test]

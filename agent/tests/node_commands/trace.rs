@@ -123,9 +123,9 @@ fn an_intel_gpu_has_only_an_energy_counter() {
     let gpu = PciDevice::new("0000:03:00.0", "8086:e20b", 0x0300).driver("xe");
     machine.plug(gpu.file("hwmon/hwmon2/energy1_input", 5_000_000));
     let tracing = Tracing::start(&machine, "-d 0", "");
-    machine.write_device_file("0000:03:00.0", "hwmon/hwmon2/energy1_input", 47_000_000);
+    machine.write_device_file("0000:03:00.0", "hwmon/hwmon2/energy1_input", 5_500_000);
     let (_, summary) = tracing.finish();
-    assert_eq!((&summary["energy"], &summary["temp_peak"]), (&json!(42.0), &Value::Null));
+    assert_eq!((&summary["energy"], &summary["temp_peak"]), (&json!(0.5), &Value::Null));
     assert!(summary["power_peak"].as_f64() > Some(0.0));
 }
 

@@ -17,8 +17,8 @@ use gpuinv_model::{
 };
 use gpuinv_program::{NotFound, hangup_signal, note, report_error, stop_signal, verdict};
 use gpuinv_proto::v1::{
-    DiagLevel, DiagOutcome, DiagRun, Gpu, ListCardsRequest, ListGpusRequest, ListNodesRequest,
-    StartDiagRequest,
+    DiagLevel, DiagOutcome, DiagRun, DiagSpeed, Gpu, ListCardsRequest, ListGpusRequest,
+    ListNodesRequest, StartDiagRequest,
 };
 use gpuinv_terminal::{Output, progress};
 use tokio_util::sync::CancellationToken;
@@ -190,7 +190,9 @@ async fn add_speeds(client: &Client, tested: &mut [TestedGpu]) -> anyhow::Result
     let request = ListCardsRequest { selection: select_targets(nodes) };
     for card in client.all(client.history().list_cards(request), |part| part.cards).await? {
         if let Some(gpu) = measured.get_mut(&card.id) {
-            gpu.speeds = card.speeds.into_iter().filter(|it| it.level == gpu.run.level).collect();
+            let counts = |speed: &DiagSpeed| speed.level == gpu.run.level || speed.short_runs > 0;
+            gpu.speeds = card.speeds.into_iter().filter(counts).collect();
+            gpu.earlier_failure = card.diag_failure;
         }
     }
     Ok(())

@@ -9,7 +9,7 @@ use gpuinv_model::{
 };
 use gpuinv_program::note;
 use gpuinv_proto::v1::{DiagOutcome, DiagResult, DiagRun, DiagSpeed, Event, Gpu};
-use gpuinv_terminal::{Output, indented};
+use gpuinv_terminal::{Output, escape, indented};
 
 const NOT_JUDGED: &str = "not judged: there is nothing to compare with";
 
@@ -23,6 +23,8 @@ pub(crate) struct TestedGpu {
     pub run: DiagRun,
     /// The run's speeds, as the server judges them.
     pub speeds: Vec<DiagSpeed>,
+    /// One that this run, though right, has not made good.
+    pub earlier_failure: Option<String>,
 }
 
 impl TestedGpu {
@@ -36,6 +38,7 @@ impl TestedGpu {
             model: facts.model,
             run,
             speeds: Vec::new(),
+            earlier_failure: None,
         }
     }
 
@@ -45,6 +48,9 @@ impl TestedGpu {
     }
 
     pub(crate) fn outcome(&self) -> DiagOutcome {
+        if self.earlier_failure.is_some() {
+            return DiagOutcome::Failed;
+        }
         let is_slow = self.speeds.iter().any(|speed| speed.short_runs >= SLOW_RUNS);
         diag::verdict(&self.run).max(if is_slow { DiagOutcome::Slow } else { DiagOutcome::Passed })
     }
@@ -56,7 +62,8 @@ impl TestedGpu {
     fn detail(&self) -> Option<String> {
         let worst = self.speeds.iter().min_by_key(|speed| Reverse(speed.short_runs));
         let is_compared = self.speeds.iter().any(|speed| diag::references(speed).next().is_some());
-        diag::reason(&self.run).or_else(|| match worst.filter(|_| is_compared) {
+        let earlier = self.earlier_failure.as_ref().map(|it| format!("right this time, but {it}"));
+        earlier.or(diag::reason(&self.run)).or_else(|| match worst.filter(|_| is_compared) {
             Some(speed) => Some(format!("{}: {}", speed.test, remark(speed)?)),
             None => Some(format!("its speeds are {NOT_JUDGED}")),
         })
@@ -71,7 +78,8 @@ impl TestedGpu {
 
     /// As `gpuinv-agent diag` prints a test, with the node and the comparisons.
     fn record(&self, result: &DiagResult) -> Value {
-        let speed = self.speeds.iter().find(|speed| speed.test == result.test);
+        let speeds = self.speeds.iter().filter(|speed| speed.test == result.test);
+        let speed = speeds.max_by_key(|speed| speed.short_runs);
         let is_slow = speed.is_some_and(|speed| speed.short_runs >= SLOW_RUNS);
         let details =
             Vec::from_iter(result.detail.clone().into_iter().chain(speed.and_then(remark)));
@@ -94,6 +102,10 @@ pub(crate) fn print_tested(output: Output, mut tested: Vec<TestedGpu>) -> anyhow
     let rank = |gpu: &TestedGpu| Reverse((gpu.outcome(), gpu.short_runs()));
     tested.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| natural_order(&a.node, &b.node)));
     if !output.is_summary() {
+        for gpu in tested.iter().filter(|gpu| gpu.earlier_failure.is_some()) {
+            let place = format!("{}/{}", gpu.node, gpu.run.slot);
+            note(&escape(&format!("{place}: {}", gpu.detail().unwrap_or_default())));
+        }
         let records = tested.iter().flat_map(|gpu| gpu.run.results.iter().map(|it| gpu.record(it)));
         return output.table(Table::from_records(records));
     }

@@ -48,13 +48,20 @@ pub(super) fn repeated(context: Context, slot: &Slot) -> Option<Problem> {
         boots.retain(|other| other.boot_id != breakdown.boot_id);
         boots.push(breakdown);
     }
+    // A pass between two failures hides as much as a reboot does.
+    let failures =
+        context.fleet.ledger.card_diag(slot.card).into_iter().flat_map(|it| &it.failures_ms);
+    let failure = |&time_ms| Breakdown { boot_id: None, time_ms, name: "a failed test".to_owned() };
+    if failures.clone().count() >= BOOTS {
+        boots.extend(failures.map(failure));
+    }
     boots.sort_by_key(|breakdown| breakdown.time_ms);
     let run = boots
         .array_windows::<BOOTS>()
         .rfind(|[first, .., last]| last.time_ms - first.time_ms <= WITHIN)?;
     let [.., last] = run;
     let names = run.each_ref().map(|breakdown| breakdown.name.as_str()).join(", ");
-    let evidence = format!("in {BOOTS} boots it had: {names}");
+    let evidence = format!("it failed {BOOTS} times, and seemed mended in between: {names}");
     let problem = Problem::new(last.time_ms, "a card's faults keep returning", evidence);
     Some(Problem { latest_ms: last.time_ms, ..problem })
 }

@@ -1,18 +1,13 @@
 //! Rules that judge the results of `diag`.
 
 use gpuinv_model::diag::{self, SLOW_RUNS, Test};
-use gpuinv_proto::v1::DiagLevel;
 
 use super::{Context, Problem};
 use crate::state::record::Slot;
 
 pub(super) fn failed(context: Context, slot: &Slot) -> Option<Problem> {
     let failed = context.fleet.ledger.card_diag(slot.card)?.failed.as_ref()?;
-    let until = match failed.level() {
-        DiagLevel::Burn => "a burn that is as long".to_owned(),
-        level => format!("the {} tests", level.name()),
-    };
-    let evidence = format!("{}; this stands until it passes {until}", failed.evidence);
+    let evidence = failed.describe();
     // A failure is never normal, so accepting one does not hide the next.
     let problem = Problem::new(failed.end_ms, "a card failed its tests", evidence).per_occurrence();
     Some(Problem { latest_ms: failed.end_ms, ..problem })

@@ -23,13 +23,18 @@ fn of_card<'a>(context: Context<'a>, slot: &Slot) -> &'a [FaultRecord] {
     context.fleet.ledger.faults(&FaultOwner::Card(slot.card))
 }
 
-pub(super) fn xids(context: Context, slot: &Slot) -> Vec<Problem> {
+pub(super) fn xids<'a>(context: Context<'a>, slot: &'a Slot) -> Vec<Problem> {
     let xids = of_card(context, slot).iter().filter(|record| record.fault.kind() == FaultKind::Xid);
-    let verified_ms = context.fleet.ledger.card_diag(slot.card).map(|diag| diag.verified_ms);
+    let verified_ms = || {
+        let diag = context.fleet.ledger.card_diag(slot.card)?;
+        // As for a cordon, a run in which a speed falls short is no pass.
+        let is_short = diag.is_just_verified() && !context.speeds.short_speeds(slot, 1).is_empty();
+        (!is_short).then_some(diag.verified_ms)
+    };
     // A reset leaves no trace, but a pass of the full tests shows that the GPU works again.
     let is_mended = |record: &FaultRecord| {
         context.policy.class_of(&record.fault) == XidClass::Reset
-            && Some(record.fault.last_time_ms) < verified_ms
+            && Some(record.fault.last_time_ms) < verified_ms()
     };
     problems(context, xids.filter(|record| !is_mended(record)))
         .into_iter()

@@ -225,7 +225,7 @@ pub(super) const RULES: &[Rule] = rules! {
         "In this boot a reset failed or the driver gave the GPU up (critical), or the kernel could not recover its PCIe link",
         "Read the node's kernel log. If it happens again, reseat the card.";
     "repeated_faults": Critical, Gpu(breakdowns::repeated) clearable,
-        "In three boots within 30 days a card logged a critical fault, left the bus, or had a fatal memory or link error. It follows the card, and no reboot ends it",
+        "In three boots within 30 days a card logged a critical fault, left the bus, or had a fatal memory or link error; or it failed its tests three times, with passes between. It follows the card, and no reboot ends it",
         "Reseat or replace the card. After a repair, `gpuinv resolve` this. `gpuinv show SERIAL` has its history.";
     "diag_failed": Critical, Gpu(diag::failed) clearable,
         "A card failed [its tests](diagnostics.md#what-the-fleet-remembers). It follows the card, and no reboot ends it",

@@ -82,6 +82,17 @@ fn own_best(speed: &SpeedHistory, others_highest: Option<f32>) -> Option<f32> {
     (speed.runs > 1).then_some(confirmed.max(speed.second_highest))
 }
 
+/// A more thorough run says more. But it ends a shortfall only if other cards have had such a run,
+/// or if it reaches what the card fell short of.
+fn supersedes(test: Test, later: &DiagSpeed, earlier: &DiagSpeed) -> bool {
+    let is_still_short =
+        || diag::references(earlier).any(|(usual, _)| test.shortfall(later.value, usual).is_some());
+    later.level > earlier.level
+        && (earlier.short_runs == 0
+            || later.siblings.or(later.peers).is_some()
+            || !is_still_short())
+}
+
 /// Speeds have four digits, and are kept as `f32`. This drops the digits that widening would add.
 fn widen(speed: f32) -> f64 {
     (f64::from(speed) * 1e3).round() / 1e3
@@ -126,13 +137,18 @@ impl<'a> SpeedNorms<'a> {
         let mut judged = Vec::new();
         let Some(card) = self.ledger.card_diag(slot.card) else { return judged };
         let Some(node) = self.ledger.node(&slot.node) else { return judged };
+        let mut all = Vec::<(Test, DiagSpeed)>::new();
         for series in card.current_series() {
             for (test, history) in speeds(series) {
                 let speed = self.compare(key(node, slot, series, test), &slot.node, history);
-                if is_wanted(&speed) {
-                    judged.push(DiagSpeed { test: test.name().to_owned(), ..speed });
+                let mut later = all.iter().filter(|(other, _)| *other == test);
+                if !later.any(|(_, later)| supersedes(test, later, &speed)) {
+                    all.push((test, speed));
                 }
             }
+        }
+        for (test, speed) in all.into_iter().filter(|(_, speed)| is_wanted(speed)) {
+            judged.push(DiagSpeed { test: test.name().to_owned(), ..speed });
         }
         judged
     }

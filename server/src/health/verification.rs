@@ -50,8 +50,8 @@ pub(super) fn verified_cordons<'a>(
     verified
 }
 
-/// Whether the card passed the full tests in this slot, in a run that began after `since_ms`, and has had
-/// no bad run since.
+/// Whether the card passed the full tests in this slot, in a run that began after `since_ms`, and no bad
+/// run stands.
 fn has_passed(node: NodeView, slot: &Slot, since_ms: i64) -> bool {
     let ledger = node.ledger();
     let Some((card, diag)) = ledger.card(slot.card).zip(ledger.card_diag(slot.card)) else {
@@ -61,5 +61,6 @@ fn has_passed(node: NodeView, slot: &Slot, since_ms: i64) -> bool {
     matches!(slot.facts.state(), GpuState::Ok | GpuState::Suspended)
         && card.lives_in(&slot.node, &slot.facts.slot)
         && diag.verified_ms >= since_ms.max(arrived_ms)
-        && diag.failed.iter().chain(&diag.slow).all(|bad| bad.end_ms <= diag.verified_ms)
+        && diag.failed.is_none()
+        && diag.slow.is_none()
 }

@@ -59,6 +59,8 @@ fn card_message<'a>(
         stays: card.stays.iter().enumerate().map(stay).collect(),
         retired: card.retired,
         speeds: speeds.unwrap_or_default(),
+        diag_failure: (fleet.ledger.card_diag(card.id))
+            .and_then(|diag| Some(diag.failed.as_ref()?.describe())),
         labels: fleet.ledger.card_labels(card.id).cloned().unwrap_or_default(),
         ecc_corrected_lifetime: derived
             .and_then(|derived| derived.ecc_corrected_lifetime)

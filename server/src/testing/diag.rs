@@ -39,6 +39,7 @@ impl Cluster {
             level: level.into(),
             start_ms: now_ms + SECOND,
             end_ms: now_ms + 2 * SECOND,
+            burn_ms: if level == DiagLevel::Burn { 600_000 } else { 0 },
             results,
             ..DiagRun::default()
         });

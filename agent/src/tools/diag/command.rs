@@ -8,7 +8,11 @@ use gpuinv_model::{diag::exit_status, text::counted};
 use gpuinv_program::{hangup_signal, note, stop_signal};
 use gpuinv_proto::v1::DiagOutcome;
 use gpuinv_terminal::{Output, progress};
-use tokio::sync::watch;
+use rustix::process::Signal;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
 
 use super::{
     handover,
@@ -102,7 +106,11 @@ impl Diag {
         };
         let start_ms = since_boot_ms();
         let (stop, hangup) = (stop_signal()?, hangup_signal()?);
-        let mut signal = pin!(async { tokio::select!(() = stop => {}, () = hangup => {}) });
+        // After Ctrl-Z the tests would go on unwatched, and the pause would look like a hang.
+        let mut suspend = signal(SignalKind::from_raw(Signal::TSTP.as_raw()))?;
+        let mut signal = pin!(async {
+            tokio::select!(() = stop => {}, () = hangup => {}, _ = suspend.recv() => {})
+        });
         let finding = targets::find(&self.machine, self.device.as_ref(), self.platform.as_deref());
         let (targets, collector) = tokio::select! {
             found = finding => found?,

@@ -67,6 +67,12 @@ impl Plan {
         }
     }
 
+    /// Whether a level that stands for all of a card's memory cannot reach half of it.
+    pub(super) fn leaves_most_untested(&self, free: FreeMemory, total_bytes: u64) -> bool {
+        self.level != Level::Quick
+            && matches!(free, FreeMemory::OnDevice(free) if free < total_bytes / 2)
+    }
+
     pub(super) fn memory_bytes(&self, free: FreeMemory) -> u64 {
         let (usable, quick) = match free {
             // The driver needs room for our context, and for that of a job that starts meanwhile.
@@ -124,6 +130,16 @@ mod tests {
         }
         assert_eq!(memory_bytes(Level::Quick, FreeMemory::OnDevice(2 * GIB)), 1280 * MIB);
         assert_eq!(memory_bytes(Level::Full, FreeMemory::OnDevice(MIB)), 0);
+    }
+
+    #[test]
+    fn full_is_no_test_of_a_card_whose_memory_is_mostly_taken() {
+        let is_short = |level, free| {
+            let plan = Plan { level, seed: 0, burn_duration: Duration::ZERO };
+            plan.leaves_most_untested(FreeMemory::OnDevice(free), 80 * GIB)
+        };
+        assert!(is_short(Level::Full, 8 * GIB));
+        assert!(!is_short(Level::Full, 76 * GIB) && !is_short(Level::Quick, 8 * GIB));
     }
 
     #[test]

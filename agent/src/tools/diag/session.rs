@@ -14,7 +14,7 @@ use super::{
     monitor::Sample,
     plan::{FreeMemory, Plan},
     protocol::{Answer, Problem, ROLE, Request},
-    result::{Conditions, Outcome, Test, TestResult},
+    result::{Conditions, Level, Outcome, Test, TestResult},
     targets::{Route, Target},
 };
 use crate::probe::{Probe, ProbeError};
@@ -82,6 +82,7 @@ fn skipped(plan: &Plan, target: &Target, test: Test) -> TestResult {
         supported: true,
         level: plan.level,
         seed: plan.seed,
+        burn_duration: (plan.level == Level::Burn).then_some(plan.burn_duration.as_secs_f64()),
         duration: 0.0,
         power_limit: target.power_limit(),
         conditions: Conditions::default(),
@@ -146,6 +147,10 @@ impl<'a> Session<'a> {
             Ok(Err(Problem::WrongResult(detail))) => {
                 result.result = Outcome::Failed;
                 result.detail = Some(detail);
+                // Minutes more of load would only keep the verdict back.
+                if result.level == Level::Burn {
+                    next = after_failure.clone();
+                }
             }
             Ok(Err(Problem::DeviceError(detail))) => {
                 result.result = Outcome::Failed;
@@ -162,6 +167,12 @@ impl<'a> Session<'a> {
                 next = Err(reason);
             }
             Err(Interruption::Fault) => {}
+        }
+        if (test, result.result) == (Test::Memory, Outcome::Passed)
+            && self.shared.plan.leaves_most_untested(self.free_memory, self.route.memory_bytes)
+        {
+            result.result = Outcome::Skipped;
+            result.explain("over half of its memory is taken, and was not tested");
         }
         if let Some(failure) = tally.failure() {
             result.result = Outcome::Failed;

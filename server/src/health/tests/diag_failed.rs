@@ -23,13 +23,14 @@ fn failed_at(level: DiagLevel) -> Cluster {
 }
 
 #[test]
-fn a_failure_ends_only_with_a_pass_that_is_as_thorough() {
+fn a_failure_ends_only_with_a_full_pass_that_is_as_thorough() {
     for failed in [Quick, Full, Burn] {
         for passed in [Quick, Full, Burn] {
             let mut cluster = failed_at(failed);
             cluster.test(0, 0, passed);
-            assert_eq!(cluster.tick().is_empty(), passed >= failed, "{failed:?} {passed:?}");
-            assert_eq!(cluster.diag(0), [if passed >= failed { "passed" } else { "failed" }]);
+            let is_ended = passed >= failed.max(Full);
+            assert_eq!(cluster.tick().is_empty(), is_ended, "{failed:?} {passed:?}");
+            assert_eq!(cluster.diag(0), [if is_ended { "passed" } else { "failed" }]);
         }
     }
 }
@@ -48,16 +49,31 @@ fn a_short_burn_does_not_make_good_a_long_one() {
     let mut cluster = Cluster::joined(1, 1);
     let mut burn = |length_ms, has_failed| {
         let run = cluster.test(0, 0, Burn);
-        run.0.end_ms += length_ms;
+        run.0.burn_ms = length_ms;
         if has_failed {
             run.outcome(Test::Compute, Failed);
         }
         cluster.run(MINUTE);
         cluster.diag(0)
     };
-    assert_eq!(burn(8_000, true), ["failed"]);
-    assert_eq!(burn(0, false), ["failed"]);
-    assert_eq!(burn(7_500, false), ["passed"]);
+    assert_eq!(burn(1_800_000, true), ["failed"]);
+    assert_eq!(burn(600_000, false), ["failed"]);
+    assert_eq!(burn(1_800_000, false), ["passed"]);
+    assert_eq!(burn(1000, true), ["failed"]);
+    assert_eq!(burn(1000, false), ["failed"]);
+    assert_eq!(burn(60_000, false), ["passed"]);
+}
+
+#[test]
+fn a_card_that_fails_only_now_and_then_stays_out_after_the_third_time() {
+    let mut cluster = Cluster::joined(1, 1);
+    for expected in [&[][..], &[], &["n0 repeated_faults"]] {
+        for outcome in [Failed, Failed, Passed] {
+            cluster.test(0, 0, Full).outcome(Test::Compute, outcome);
+            cluster.tick();
+        }
+        assert_eq!(cluster.run(5 * MINUTE), expected);
+    }
 }
 
 #[test]

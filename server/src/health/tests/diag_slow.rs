@@ -164,3 +164,14 @@ fn what_the_node_calls_slow_counts_at_once() {
     assert_eq!(test_first(&mut cluster, Quick, 100.0), SLOW);
     assert_eq!(test_first(&mut cluster, Full, 100.0), NOTHING);
 }
+
+#[test]
+fn a_full_run_with_nothing_to_compare_ends_a_shortfall_only_by_making_it_up() {
+    let mut cluster = Cluster::joined(3, 1);
+    round(&mut cluster, 70.0);
+    assert_eq!(round(&mut cluster, 70.0), SLOW);
+    for _ in 0..2 {
+        assert_eq!(test_first(&mut cluster, Full, 72.0), SLOW);
+    }
+    assert_eq!(test_first(&mut cluster, Full, 99.0), NOTHING);
+}

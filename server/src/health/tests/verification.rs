@@ -182,3 +182,37 @@ fn no_pass_clears_a_repeat_offender() {
         assert_eq!(cluster.run(5 * MINUTE), expected);
     }
 }
+
+#[test]
+fn neither_a_short_burn_nor_a_pass_under_a_standing_failure_lifts_it() {
+    let mut cluster = held("n0/0");
+    cluster.test(0, 0, Burn).0.burn_ms = 1000;
+    assert_eq!(cordoned(&mut cluster), [true, false]);
+    cluster.test(0, 0, Burn).outcome(Test::Memory, DiagOutcome::Slow);
+    cluster.tick();
+    cluster.test(0, 0, Full);
+    assert_eq!(cordoned(&mut cluster), [true, false]);
+    cluster.test(0, 0, Burn);
+    assert_eq!(cordoned(&mut cluster), [false, false]);
+}
+
+#[test]
+fn a_card_that_had_a_cordon_of_its_own_takes_it_along() {
+    let mut cluster = Cluster::joined(2, 2);
+    cluster.cordon("n1/0", None);
+    hold(&mut cluster, "n1/0", None);
+    cluster.agents[0].gpus[0] = cluster.agents[1].gpus.remove(0);
+    cluster.tick();
+    assert_eq!(cordoned(&mut cluster), [true, false]);
+    cluster.test(0, 0, Full);
+    assert_eq!(cordoned(&mut cluster), [false, false]);
+}
+
+#[test]
+fn a_run_that_falls_short_clears_no_xid() {
+    let mut cluster = Cluster::joined(1, 2);
+    cluster.log_xid(0, 0, 119);
+    cluster.test(0, 0, Full).speed(Test::Fp32, 20.0);
+    cluster.test(0, 1, Full);
+    assert_eq!(cluster.tick(), ["n0 xid"]);
+}

@@ -73,8 +73,12 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
                     (CordonTarget::of_slot(slot), CordonTarget::Card(slot.card));
                 let (new, old) =
                     if cordon.until_verified { (of_slot, of_card) } else { (of_card, of_slot) };
-                // A GPU's new cordon replaces its old one, of either kind.
-                if old.is_cordoned(&fleet.ledger) {
+                // A GPU's new cordon replaces its old one. A card's own must go on following it.
+                if old.is_cordoned(&fleet.ledger) && cordon.until_verified {
+                    let (cordon, clock_lead_ms) = (cordon.clone(), draft.clock_lead_ms());
+                    let record = CordonRecord { cordon, clock_lead_ms, ..old.key() };
+                    draft.put(now_ms, Record::Cordon(record));
+                } else if old.is_cordoned(&fleet.ledger) {
                     draft.remove(now_ms, Record::Cordon(old.key()));
                 }
                 put(draft, new, 0);
