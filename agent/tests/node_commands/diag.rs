@@ -222,7 +222,8 @@ fn a_burn_holds_the_load_and_stops_at_a_wrong_result() {
         assert!(held["result"] == "passed" && held["duration"].as_f64() >= Some(1.0), "{held}");
     }
     let results = node.run_with("wrong_unit", &format!("{ENDLESS} -p portable")).exits(2).json();
-    assert_says(result(device(&results, 0), "memory"), "from work-group 5");
+    assert_says(result(device(&results, 0), "fp32"), "from work-group 5");
+    assert_says(result(device(&results, 0), "memory"), "not run after fp32 failed");
 }
 
 #[test]

@@ -127,10 +127,10 @@ fn a_run_that_comes_late_counts_by_its_own_time() {
     };
     assert_eq!(late(&mut failed_at(Quick), Full, Passed), FAILED);
     let mut cluster = Cluster::joined(1, 1);
-    cluster.test(0, 0, Quick);
+    cluster.test(0, 0, Full);
     cluster.tick();
     assert_eq!(late(&mut cluster, Quick, Failed), NOTHING);
-    assert_eq!(late(&mut cluster, Full, Failed), FAILED);
+    assert_eq!(late(&mut cluster, Burn, Failed), FAILED);
 }
 
 #[test]
@@ -140,7 +140,7 @@ fn a_failure_that_a_wrong_clock_dated_in_the_future_can_still_end() {
     cluster.test(0, 0, Quick).outcome(Test::Compute, Failed);
     cluster.tick();
     cluster.fixture.set_clock(0);
-    cluster.test(0, 0, Quick);
+    cluster.test(0, 0, Full);
     cluster.tick();
     assert_eq!(cluster.diag(0), ["passed"]);
 }
