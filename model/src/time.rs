@@ -4,13 +4,42 @@ mod parse;
 
 use std::time::Duration;
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{Timestamp, fmt::temporal::DateTimePrinter, tz::TimeZone};
 pub use parse::{parse_age, parse_duration, parse_retention, parse_time};
 
 pub const SECOND: i64 = 1000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
+
+/// What a report on a period can go by, besides fields.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CalendarUnit {
+    Day,
+    Month,
+}
+
+impl CalendarUnit {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Day => "day",
+            Self::Month => "month",
+        }
+    }
+
+    pub fn parse(name: &str) -> Option<Self> {
+        [Self::Day, Self::Month].into_iter().find(|it| it.name().eq_ignore_ascii_case(name.trim()))
+    }
+}
+
+/// This machine's time zone as a server reads it, such as `Europe/Berlin`. `None` if `/etc/localtime` is a
+/// copy, which holds no name.
+pub fn zone_name() -> Option<String> {
+    let zone = TimeZone::system();
+    // A machine that has no zone keeps UTC.
+    let zone = if zone.is_unknown() { TimeZone::UTC } else { zone };
+    DateTimePrinter::new().time_zone_to_string(&zone).ok()
+}
 
 pub fn now_ms() -> i64 {
     Timestamp::now().as_millisecond()

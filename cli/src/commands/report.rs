@@ -1,11 +1,11 @@
 //! `gpuinv report`
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use gpuinv_client::Client;
 use gpuinv_model::{
     Column, Table, Value, ValueType,
-    time::{self, now_ms, parse_age, parse_time},
+    time::{self, CalendarUnit, now_ms, parse_age, parse_time},
 };
 use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
 use gpuinv_terminal::{Format, Output, print};
@@ -16,7 +16,7 @@ use crate::{render, selector_args::SelectorArgs};
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
-                        gpuinv report idle --for 2h"
+                        gpuinv report energy --month 2026-12 --by day\n  gpuinv report idle --for 2h"
 )]
 pub(super) struct Report {
     /// Which report
@@ -24,7 +24,7 @@ pub(super) struct Report {
     kind: Kind,
     #[command(flatten)]
     selector: SelectorArgs,
-    /// One row for each value of these, such as node or label.rack [default: model]
+    /// One row for each value of these, such as node or label.rack; over a period also day or month [default: model]
     #[arg(
         long,
         short = 'g',
@@ -39,6 +39,9 @@ pub(super) struct Report {
     /// The end of that period [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
+    /// A month as the period, in this machine's time zone
+    #[arg(long, value_name = "YYYY-MM", conflicts_with_all = ["since", "until"])]
+    month: Option<String>,
     /// For summary and versions: as it was at this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
@@ -82,21 +85,24 @@ impl From<Kind> for ReportKind {
 impl Report {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         self.check_flags()?;
-        let (mut table, mut period) = (Table::default(), None);
-        for part in client.parts(client.history().make_report(self.request())).await? {
-            period = part.since_ms.zip(part.until_ms);
+        let parts = client.parts(client.history().make_report(self.request()?)).await?;
+        let since_ms = parts.first().and_then(|part| part.since_ms);
+        let period = since_ms.zip(parts.last().and_then(|part| part.until_ms));
+        let has_period_columns = period.is_some() && !self.output.is_summary();
+        let mut table = Table::default();
+        for part in parts {
+            let first_row = table.rows.len();
             table.append(part.table.unwrap_or_default());
-        }
-        if let Some(period) = period.map(<[i64; 2]>::from) {
-            if !self.output.is_summary() {
-                table
-                    .columns
-                    .extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
-                table.rows.iter_mut().for_each(|row| row.extend(period.map(Value::Time)));
-            } else if !table.rows.is_empty() {
-                let [since, until] = period.map(|time_ms| time::local(time_ms, false));
-                print(&format!("From {since} to {until}\n\n"))?;
+            if has_period_columns {
+                let times = [part.since_ms, part.until_ms].map(Value::time);
+                table.rows[first_row..].iter_mut().for_each(|row| row.extend(times.clone()));
             }
+        }
+        if has_period_columns {
+            table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
+        } else if let Some(period) = period.filter(|_| !table.rows.is_empty()) {
+            let [since, until] = [period.0, period.1].map(|time_ms| time::local(time_ms, false));
+            print(&format!("From {since} to {until}\n\n"))?;
         }
         let when_empty = match self.kind {
             Kind::Idle => "No GPU is held and idle.",
@@ -131,15 +137,27 @@ impl Report {
         matches!(self.kind, Kind::Idle | Kind::Outliers)
     }
 
-    fn request(&self) -> MakeReportRequest {
+    /// Empty where the report has no days or months.
+    fn time_zone(&self) -> anyhow::Result<String> {
+        if self.month.is_none() && self.by.iter().all(|name| CalendarUnit::parse(name).is_none()) {
+            return Ok(String::new());
+        }
+        time::zone_name().context(
+            "this machine's time zone has no name to tell the server; set one, as in TZ=Europe/Berlin",
+        )
+    }
+
+    fn request(&self) -> anyhow::Result<MakeReportRequest> {
         let needs_nodes = self.output.format == Format::Hostlist && !self.lists_gpus();
         let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
-        MakeReportRequest {
+        Ok(MakeReportRequest {
             kind: ReportKind::from(self.kind).into(),
             selection: self.selector.at(self.at),
             group_by: if needs_nodes { vec!["node".to_owned()] } else { self.by.clone() },
             since_ms: self.since.or(idle_since_ms),
             until_ms: self.until,
-        }
+            time_zone: self.time_zone()?,
+            month: self.month.clone(),
+        })
     }
 }

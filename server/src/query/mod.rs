@@ -1,5 +1,6 @@
 //! Queries on the fleet: fields by name, the filter language, tables and reports. Nothing here does I/O.
 
+mod calendar;
 mod cards;
 mod catalogue;
 mod diff;
@@ -19,6 +20,7 @@ mod timeline;
 mod touched;
 mod watch;
 
+pub(crate) use calendar::{Calendar, Piece};
 pub(crate) use cards::cards;
 pub(crate) use catalogue::Catalogue;
 pub(crate) use diff::diff;

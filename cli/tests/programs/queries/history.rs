@@ -1,6 +1,7 @@
 //! `gpuinv events --follow`, and a card's way back to its maker.
 
 use gpuinv_drivers::{nvidia_uuid, wait_until};
+use gpuinv_model::time::{now_ms, parse_time, rfc3339};
 use gpuinv_test_postgres::Database;
 use serde_json::Value;
 
@@ -94,4 +95,42 @@ fn a_report_names_its_period_and_tells_the_past_as_it_was() {
     );
     let refusal = complaint(site.run(&["report", "energy", "--by", "processes"]), 2);
     assert!(refusal.contains("kept only as its latest value"), "{refusal}");
+}
+
+#[test]
+fn a_report_goes_by_day_in_the_readers_time_zone() {
+    let site = Site::with_server(None);
+    let (_machine, _agent) = join(&site, "gpu1", 1);
+    site.rows_when(&["report", "energy"], |rows| rows.len() == 1);
+    let run = |zone: &str, flags: &[&str]| {
+        let mut command = site.command("gpuinv");
+        command.env("TZ", zone).args(["report", "energy", "-o", "json"]).args(flags);
+        command.output().unwrap()
+    };
+    let last_row = |zone, flags: &[&str]| {
+        let rows: Vec<Value> = serde_json::from_slice(&run(zone, flags).stdout).unwrap();
+        rows.last().unwrap().clone()
+    };
+    for zone in ["Asia/Kolkata", "IST-5:30"] {
+        let today = last_row(zone, &["--by", "day"]);
+        let day = today["day"].as_str().unwrap();
+        let midnight_ms = parse_time(&format!("{day}T00:00:00+05:30")).unwrap();
+        assert_eq!(today["since"], rfc3339(midnight_ms));
+        assert!(today.get("model").is_none(), "{today}");
+
+        let month = last_row(zone, &["--month", &day[..7]]);
+        let first_ms = parse_time(&format!("{}-01T00:00:00+05:30", &day[..7])).unwrap();
+        assert_eq!(month["since"], rfc3339(first_ms));
+        assert!(month["until"].as_str() <= Some(&rfc3339(now_ms())), "{month}");
+    }
+    for (flags, reason) in [
+        (&["--month", "2999-01"][..], "has not begun"),
+        (&["--month", "december"], "is no month"),
+        (&["--by", "day", "--since", "5y"], "at most 500 days"),
+    ] {
+        let refusal = complaint(run("UTC", flags), 2);
+        assert!(refusal.contains(reason), "{refusal}");
+    }
+    let refusal = complaint(site.run(&["report", "summary", "--by", "day"]), 2);
+    assert!(refusal.contains("covers no period"), "{refusal}");
 }

@@ -36,8 +36,7 @@ pub(super) fn group_keys(catalogue: Catalogue, group_by: &[String]) -> Result<Ve
     if group_by.len() > MAX_KEYS {
         return Err(format!("a report groups by at most {MAX_KEYS} fields"));
     }
-    let names = group_by.iter().map(String::as_str).chain(group_by.is_empty().then_some("model"));
-    let mut keys = names.map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
+    let mut keys = group_by.iter().map(|name| catalogue.find(name)).collect::<Result<_, _>>()?;
     keep_distinct(&mut keys);
     Ok(keys)
 }
@@ -66,6 +65,8 @@ impl<'a> Reporter<'a> {
         group_by: &[String],
         now_ms: i64,
     ) -> Result<Self, String> {
+        let by_model = ["model".to_owned()];
+        let group_by = if group_by.is_empty() { &by_model } else { group_by };
         let keys = group_keys(Catalogue::of_gpus(&fleet.ledger), group_by)?;
         Ok(Self { fleet, selected, keys, now_ms })
     }

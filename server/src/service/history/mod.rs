@@ -1,10 +1,11 @@
 //! The reads of the past: differences, cards and reports.
 
+mod period_reports;
 #[cfg(test)]
 mod tests;
 mod usage;
 
-use gpuinv_model::time::MINUTE;
+use gpuinv_model::time::{CalendarUnit, MINUTE};
 use gpuinv_proto::v1::*;
 
 use super::{
@@ -71,7 +72,7 @@ impl Service {
         let kind = request.kind();
         let selection = match kind {
             ReportKind::Utilization | ReportKind::Energy => {
-                return usage::report(self, request).await;
+                return period_reports::report(self, request).await;
             }
             ReportKind::Summary | ReportKind::Versions => request.selection.take(),
             ReportKind::Idle | ReportKind::Outliers => {
@@ -81,6 +82,11 @@ impl Service {
                 return Err(RequestError::Invalid("name a kind of report".to_owned()));
             }
         };
+        let by_calendar = request.group_by.iter().any(|name| CalendarUnit::parse(name).is_some());
+        if by_calendar || request.month.is_some() {
+            let reason = "this report covers no period, so it has no days or months";
+            return Err(RequestError::Invalid(reason.to_owned()));
+        }
         self.read(Lane::Tables, selection, Subject::Gpus, move |fleet, selected, now_ms, sink| {
             let reporter = Reporter::new(fleet, selected, &request.group_by, now_ms)
                 .map_err(RequestError::Invalid)?;

@@ -39,6 +39,7 @@ on_both_databases![
     a_field_without_a_past_is_refused,
     jobs_divide_usage_for_as_long_as_they_are_kept,
     periods_add_up_with_samples_and_with_hourly_rows_alone,
+    a_report_goes_by_the_readers_days_and_months,
     a_filter_on_events_reads_what_was_true_at_the_event,
     a_followed_filter_does_too,
     a_renamed_nodes_past_is_under_its_present_name,
@@ -105,8 +106,14 @@ impl World {
     ) -> Result<Table, RequestError> {
         let (since_ms, until_ms) = (Some(START_MS + period.start), Some(START_MS + period.end));
         let (selection, group_by) = (matching(filter), vec![by.to_owned()]);
-        let request =
-            MakeReportRequest { kind: kind.into(), selection, group_by, since_ms, until_ms };
+        let request = MakeReportRequest {
+            kind: kind.into(),
+            selection,
+            group_by,
+            since_ms,
+            until_ms,
+            ..Default::default()
+        };
         let mut parts = self.service.make_report(&Caller::default(), request).await?;
         let mut table = Table::default();
         while let Some(part) = parts.try_next().await? {
@@ -240,6 +247,44 @@ async fn periods_add_up_with_samples_and_with_hourly_rows_alone(mut world: World
             assert!((sum - both).abs() < 2e-6, "{sum} is not {both}");
         }
         world.expire(20 * DAY).await;
+    }
+}
+
+async fn a_report_goes_by_the_readers_days_and_months(mut world: World) {
+    // Times count from 2024-10-04. This is the start of October in Kolkata.
+    let october = -3 * DAY - 330 * MINUTE;
+    world.run(october - DAY..october, 100).await;
+    world.run(october..october + 36 * HOUR, 700).await;
+    let energy = async |by: &str, month: Option<&str>, since_ms| {
+        let request = MakeReportRequest {
+            kind: ReportKind::Energy.into(),
+            group_by: by.split(' ').map(str::to_owned).collect(),
+            since_ms,
+            until_ms: since_ms.map(|_| START_MS),
+            time_zone: "Asia/Kolkata".to_owned(),
+            month: month.map(str::to_owned),
+            selection: None,
+        };
+        let mut parts = world.service.make_report(&Caller::default(), request).await?;
+        let mut table = Table::default();
+        while let Some(part) = parts.try_next().await? {
+            table.append(part.table.unwrap());
+        }
+        assert_eq!(table.columns.len(), by.split(' ').count() + 4);
+        Ok::<_, RequestError>(lines(&table, &format!("{by} energy_kwh")))
+    };
+    let since_ms = Some(START_MS - 6 * DAY);
+    let days = ["2024-09-30|2.4", "2024-10-01|16.8", "2024-10-02|8.4"];
+    assert_eq!(energy("day", None, since_ms).await.unwrap(), days);
+    assert_eq!(energy("day", Some("2024-10"), None).await.unwrap(), days[1..]);
+    let months = ["n|2024-09|2.4", "n|2024-10|25.2"];
+    assert_eq!(energy("node month", None, since_ms).await.unwrap(), months);
+    assert_eq!(energy("node", Some("2024-09"), None).await.unwrap(), ["n|2.4"]);
+    for (month, since_ms, reason) in
+        [("2999-01", None, "2999-01 has not begun"), ("2024-10", since_ms, "leave out --since")]
+    {
+        let error = energy("day", Some(month), since_ms).await.unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
     }
 }
 
