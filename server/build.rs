@@ -11,10 +11,12 @@ use protox::{
 };
 use tonic_prost_build::Config;
 
-const FILES: [&str; 4] = ["series.proto", "ledger.proto", "journal.proto", "waiters.proto"];
+const FILES: [&str; 5] =
+    ["series.proto", "ledger.proto", "jobs.proto", "journal.proto", "waiters.proto"];
 
 /// The fields that copies of a message share: the message, the field, and the field's Rust type.
-const SHARED_FIELDS: [(&str, &str, &str); 4] = [
+const SHARED_FIELDS: [(&str, &str, &str); 5] = [
+    ("Job", "holder", "gpuinv_proto::v1::Holder"),
     ("NodeLive", "status", "gpuinv_proto::v1::NodeStatus"),
     ("OpenBlock", "layout", "Layout"),
     ("OpenBlock", "base", "Cursor"),

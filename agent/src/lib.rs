@@ -23,7 +23,7 @@ mod collector;
 mod commands;
 mod correlate;
 mod daemon;
-
+mod job_files;
 mod local;
 mod observations;
 mod options;

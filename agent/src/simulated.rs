@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use gpuinv_model::{Readings, tick::Device};
 use gpuinv_proto::{
     Access,
-    v1::{DiagOrder, DiagRun},
+    v1::{Allocation, DiagOrder, DiagRun},
 };
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -85,6 +85,11 @@ impl SimulatedNode {
     /// The next tick reports this run of the tests.
     pub fn add_diag_run(&mut self, run: DiagRun) {
         self.reporter.diag_runs.push(run);
+    }
+
+    /// The Slurm jobs that the next ticks list.
+    pub fn allocations(&mut self) -> &mut Vec<Allocation> {
+        &mut self.reporter.allocations
     }
 
     /// Makes the node report that its clock is `seconds` ahead.

@@ -1,15 +1,22 @@
 //! Asks the server all that it knows of some targets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_client::Client;
-use gpuinv_model::{Target, names::NodeNames};
+use gpuinv_model::{Target, diag, names::NodeNames, time};
 use gpuinv_proto::v1::{
-    self, EventKind, ListCardsRequest, ListEventsRequest, ListFindingsRequest, ListGpusRequest,
-    ListNodesRequest,
+    self, DiagOutcome, EventKind, ListCardsRequest, ListEventsRequest, ListFindingsRequest,
+    ListGpusRequest, ListJobsRequest, ListNodesRequest, Selection,
 };
 
-use crate::{render::Details, selector_args::select_targets};
+use crate::{
+    jobs,
+    render::{CardJobs, Details},
+    selector_args::select_targets,
+};
+
+/// The newest jobs of one card that are shown.
+const MAX_JOBS: u32 = 100;
 
 /// The events that make up a card's history. Finding events are left out, since they repeat these.
 const CARD_HISTORY: [EventKind; 11] = [
@@ -46,7 +53,43 @@ pub(crate) async fn fetch(client: &Client, targets: &[String]) -> anyhow::Result
     let mut cards = client.all(client.history().list_cards(request), |part| part.cards).await?;
     cards.retain(|card| !is_in_named_node(card));
     let history = history(client, &cards).await?;
-    Ok(Details { named, nodes, gpus, neighbours, findings, cards, history })
+    let mut jobs = BTreeMap::new();
+    for card in &cards {
+        jobs.insert(card.id, jobs_since_test(client, card, &history).await?);
+    }
+    Ok(Details { named, nodes, gpus, neighbours, findings, cards, history, jobs })
+}
+
+/// The jobs whose results a failed test would put in doubt.
+async fn jobs_since_test(
+    client: &Client,
+    card: &v1::Card,
+    history: &[v1::Event],
+) -> anyhow::Result<CardJobs> {
+    let own = history.iter().filter(|event| event.card_id == Some(card.id));
+    let runs = own.filter_map(|event| event.diag_run.as_ref());
+    let passed_ms =
+        runs.filter(|run| diag::verdict(run) == DiagOutcome::Passed).map(|run| run.end_ms).max();
+    let placed = card.stays.last().filter(|stay| stay.until_ms.is_none());
+    let Some(target) = own_name(card).or(placed.map(|stay| format!("{}/{}", stay.node, stay.slot)))
+    else {
+        return Ok(CardJobs::default());
+    };
+    // The test's own lease or process ends a moment after it.
+    let filter = passed_ms.map(|time_ms| {
+        let [passed, later] = [time_ms, time_ms + time::MINUTE].map(time::rfc3339);
+        format!("running or start >= {passed} or end > {later}")
+    });
+    let selection =
+        Selection { targets: vec![target], filter: filter.unwrap_or_default(), at_ms: None };
+    let request = ListJobsRequest {
+        selection: Some(selection),
+        since_ms: passed_ms,
+        limit: Some(MAX_JOBS),
+        ..ListJobsRequest::default()
+    };
+    let (table, truncated) = jobs::list(client, request).await?;
+    Ok(CardJobs { table, truncated, passed_ms })
 }
 
 /// The nodes that the targets name as a whole.
@@ -62,12 +105,12 @@ pub(crate) async fn gpus_of(client: &Client, targets: Vec<String>) -> anyhow::Re
     client.all(client.fleet().list_gpus(request), |part| part.gpus).await
 }
 
+fn own_name(card: &v1::Card) -> Option<String> {
+    card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()))
+}
+
 async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {
-    let name = |card: &v1::Card| {
-        let named =
-            card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
-        named.or_else(|| Some(card.stays.last()?.node.clone()))
-    };
+    let name = |card| own_name(card).or_else(|| Some(card.stays.last()?.node.clone()));
     let names: BTreeSet<_> = cards.iter().filter_map(name).collect();
     if names.is_empty() {
         return Ok(Vec::new());

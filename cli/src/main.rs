@@ -4,6 +4,7 @@ mod asset_file;
 mod commands;
 mod details;
 mod diagnosis;
+mod jobs;
 mod leasing;
 mod nagios;
 mod overview;

@@ -7,14 +7,23 @@ use gpuinv_proto::v1::{QueryRequest, Subject};
 const NODE_COLUMNS: &str = "name health gpu_count gpus_ok gpus_available models drivers last_seen \
     stale paused cordoned failing_sources simulated";
 const GPU_COLUMNS: &str = "node pci model memory driver state health stale available \
-    util sm_active memory_used temp power simulated";
+    util sm_active memory_used temp power users jobs simulated";
 const PAST_GPU_COLUMNS: &str =
     "node pci model memory driver state health stale serial uuid simulated";
 const PORT_COLUMNS: &str = "node device port state rate link_layer health flaps symbol_errors \
     receive_errors gpus stale simulated";
 /// Columns that are left out while all their values are unknown, false or empty.
-const RARE_COLUMNS: [&str; 7] =
-    ["stale", "paused", "cordoned", "failing_sources", "simulated", "last_seen", "sm_active"];
+const RARE_COLUMNS: [&str; 9] = [
+    "users",
+    "jobs",
+    "stale",
+    "paused",
+    "cordoned",
+    "failing_sources",
+    "simulated",
+    "last_seen",
+    "sm_active",
+];
 
 /// Unless the request names columns, the table has the main ones and those sorted by.
 pub(crate) async fn overview(client: &Client, mut request: QueryRequest) -> anyhow::Result<Table> {

@@ -14,7 +14,7 @@ use gpuinv_proto::{
     v1::{
         QueryRequest, admin_service_client::AdminServiceClient,
         asset_service_client::AssetServiceClient, fleet_service_client::FleetServiceClient,
-        history_service_client::HistoryServiceClient,
+        history_service_client::HistoryServiceClient, job_service_client::JobServiceClient,
         scheduler_service_client::SchedulerServiceClient, trust_service_client::TrustServiceClient,
     },
 };
@@ -68,6 +68,10 @@ impl Client {
 
     pub fn history(&self) -> HistoryServiceClient<Connection> {
         HistoryServiceClient::new(self.channel().clone())
+    }
+
+    pub fn jobs(&self) -> JobServiceClient<Connection> {
+        JobServiceClient::new(self.channel().clone())
     }
 
     pub fn scheduler(&self) -> SchedulerServiceClient<Connection> {

@@ -24,3 +24,26 @@ CREATE TABLE write_probe (
 
 -- Reports replay the ledger without the many entries of jobs.
 CREATE INDEX lasting_records_by_end ON records (until_ms, since_ms) WHERE NOT fleeting;
+
+-- `Job`: one job on one node, as of that node's last seal. `job` is a hash of its id, or of its user if it has
+-- none. `last_ms` is its end, or while it runs the node's last tick.
+CREATE TABLE jobs (
+    node TEXT NOT NULL,
+    start_ms BIGINT NOT NULL,
+    job BIGINT NOT NULL,
+    last_ms BIGINT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (node, start_ms, job)
+);
+CREATE INDEX jobs_by_id ON jobs (job);
+CREATE INDEX jobs_by_time ON jobs (last_ms);
+
+-- A `Packed` `NodeShares`: the part of each row of `usage` that each job held.
+CREATE TABLE shares (
+    span_ms BIGINT NOT NULL,
+    start_ms BIGINT NOT NULL,
+    node TEXT NOT NULL,
+    blocks BIGINT NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (span_ms, start_ms, node)
+);

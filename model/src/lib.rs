@@ -16,6 +16,7 @@ pub mod names;
 mod obstacles;
 mod pci;
 pub mod ranges;
+pub mod slurm;
 mod target;
 pub mod text;
 pub mod tick;

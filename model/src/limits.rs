@@ -16,6 +16,10 @@ pub const CELLS_PER_TICK: usize = GPUS_PER_NODE * METRICS_PER_GPU;
 pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;
 pub const PROCESSES_PER_NODE: usize = 1024;
+/// The Slurm jobs that an agent lists, or the pods that are declared for a node.
+pub const JOBS_PER_NODE: usize = 256;
+/// A job's id, user, account or name. Each is stored again for every hour of the job.
+pub const JOB_TEXT_BYTES: usize = 128;
 pub const FAULTS_PER_MESSAGE: usize = 256;
 /// The detail of one test's result.
 pub const DIAG_DETAIL_BYTES: usize = 400;

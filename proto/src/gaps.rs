@@ -8,7 +8,7 @@ const MAX_GAPS: usize = 64;
 impl AgentMessage {
     /// Whether it holds nothing, and only stands for a message that the agent cannot read.
     pub fn is_placeholder(&self) -> bool {
-        self.tick.is_none() && !self.is_history()
+        self.tick.is_none() && self.status.is_none() && !self.is_history()
     }
 
     /// Whether it holds more than samples and a status. A spool syncs such a message, and drops it last.

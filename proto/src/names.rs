@@ -26,6 +26,7 @@ named! {
     FaultKind: "FAULT_KIND_",
     GpuState: "GPU_STATE_",
     Health: "HEALTH_",
+    JobKind: "JOB_KIND_",
     LinkEnd: "LINK_END_",
     LinkKind: "LINK_KIND_",
     Muting: "MUTING_",
@@ -57,5 +58,27 @@ impl v1::Finding {
         let place = self.pci.as_ref().map(|pci| format!("{}/{pci}", self.node));
         let names = Vec::from_iter(place.into_iter().chain(self.card()).chain(self.port.clone()));
         (!names.is_empty()).then(|| names.join(", "))
+    }
+}
+
+impl v1::Holder {
+    /// As in `job 4711 of alice`, `pod team/trainer-0` or `alice`.
+    pub fn describe(&self) -> String {
+        let job = match (self.kind(), &self.account, &self.name) {
+            (v1::JobKind::Process, ..) => {
+                return self.user.clone().unwrap_or_else(|| "an unknown user".to_owned());
+            }
+            (v1::JobKind::Pod, Some(namespace), Some(name)) => {
+                return format!("pod {namespace}/{name}");
+            }
+            (v1::JobKind::Pod | v1::JobKind::Lease, ..) => {
+                format!("{} {}", self.kind().name(), self.job())
+            }
+            _ => format!("job {}", self.job()),
+        };
+        match &self.user {
+            Some(user) => format!("{job} of {user}"),
+            None => job,
+        }
     }
 }

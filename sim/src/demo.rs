@@ -1,4 +1,4 @@
-//! The demonstration fleet: several kinds of server, a day of history, and one of each trouble.
+//! The demonstration fleet: several kinds of server, a month of jobs, and a day with one of each trouble.
 
 use std::time::Duration;
 
@@ -12,8 +12,12 @@ use crate::{
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
-/// The time between ticks of the history. It is long, so that the demonstration starts quickly.
-const PAST_STEP: i64 = 5 * MINUTE;
+/// The time between the ticks of the last day, and between those of the month before it. They are
+/// long, so that the demonstration starts quickly.
+const DAY_STEP: i64 = 5 * MINUTE;
+const MONTH_STEP: i64 = 8 * HOUR;
+/// A larger fleet has only the last day.
+const MAX_NODES_WITH_MONTH: u32 = 200;
 /// How many hours ago the whole fleet was tested.
 const TESTS: [(i64, DiagLevel); 4] =
     [(23, DiagLevel::Full), (19, DiagLevel::Quick), (13, DiagLevel::Quick), (7, DiagLevel::Quick)];
@@ -82,12 +86,14 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (1, &PAIRS, 3, 0, Event::Trouble(Trouble::FailingSensors)),
 ];
 
-/// Builds the fleet, and reports its last day to the server. Events for nodes that a small fleet
+/// Builds the fleet, and reports its past to the server. Events for nodes that a small fleet
 /// lacks are skipped.
 pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     let mut simulation = Simulation::mixed(server, nodes, INTERVAL);
     let end_ms = now_ms();
-    for time_ms in (end_ms - DAY..end_ms).step_by(PAST_STEP as usize) {
+    let start_ms = end_ms - if nodes <= MAX_NODES_WITH_MONTH { 31 * DAY } else { DAY };
+    let month = (start_ms..end_ms - DAY).step_by(MONTH_STEP as usize);
+    for time_ms in month.chain((end_ms - DAY..end_ms).step_by(DAY_STEP as usize)) {
         let due = TIMELINE.iter().filter(|(hours_ago, ..)| end_ms - hours_ago * HOUR == time_ms);
         for &(_, shape, nth, seat, event) in due.clone() {
             let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;

@@ -290,7 +290,7 @@ fn processes(machine: &Machine) -> Value {
         };
         let cgroup =
             format!("0::/system.slice/slurmstepd.scope/job_{}/step_0/user/task_{number}", job.id);
-        owners.insert(pid, json!({ "name": "python", "user": job.account, "cgroup": cgroup }));
+        owners.insert(pid, json!({ "name": "python", "user": job.user(), "cgroup": cgroup }));
     }
     json!({ "nvml": by_index, "processes": by_address, "owners": owners })
 }

@@ -3,9 +3,13 @@
 use fastrand::Rng;
 use gpuinv_model::time::{HOUR, MINUTE};
 
-use crate::{Trouble, job::Job, machine::Machine, shapes::Wiring};
+use crate::{
+    Trouble,
+    job::{ACCOUNTS, Job},
+    machine::Machine,
+    shapes::Wiring,
+};
 
-const ACCOUNTS: [&str; 4] = ["training", "inference", "research", "ci"];
 const SEEN_UNDER_LOAD: [Trouble; 3] =
     [Trouble::SlowLink, Trouble::Overheating, Trouble::PowerBrake];
 const SEEN_UNDER_FULL_LOAD: [Trouble; 2] = [Trouble::PoorCooling, Trouble::LockedClocks];

@@ -1,6 +1,7 @@
 //! The `gpuinv-agent` command line.
 
 mod health;
+mod job;
 mod pause;
 mod record;
 mod run;
@@ -35,6 +36,7 @@ enum Command {
     Trace(trace::command::Trace),
     Record(record::Record),
     Health(health::Health),
+    Job(job::Job),
     Pause(pause::Pause),
     Resume(pause::Resume),
 }
@@ -47,10 +49,14 @@ pub fn definition() -> clap::Command {
 /// Runs the `gpuinv-agent` program.
 pub fn main() -> ExitCode {
     crate::serve_probe_if_asked();
-    // To these commands the usual status for errors means a critical node.
-    let is_verdict = std::env::args_os().nth(1).is_some_and(|it| it == "health" || it == "diag");
-    let Arguments { command } =
-        gpuinv_program::arguments_or_exit(if is_verdict { health::UNKNOWN } else { 2 });
+    let status_of_mistake = match std::env::args_os().nth(1).unwrap_or_default().to_str() {
+        // To these commands the usual status for errors means a critical node.
+        Some("health" | "diag") => health::UNKNOWN,
+        // A Prolog that fails drains the node.
+        Some("job") => 0,
+        _ => 2,
+    };
+    let Arguments { command } = gpuinv_program::arguments_or_exit(status_of_mistake);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     gpuinv_program::finish(runtime.map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(command.execute());
@@ -63,7 +69,7 @@ pub fn main() -> ExitCode {
 impl Command {
     async fn execute(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(_) => {}
+            Self::Run(_) | Self::Job(_) => {}
             Self::Health(_) | Self::Pause(_) | Self::Resume(_) => {
                 progress::show("Asking the agent")
             }
@@ -79,6 +85,7 @@ impl Command {
             Self::Trace(trace) => return trace.execute().await,
             Self::Record(record) => record.execute().await?,
             Self::Health(health) => return Ok(health.execute().await),
+            Self::Job(job) => job.execute().await,
             Self::Pause(pause) => pause.execute().await?,
             Self::Resume(resume) => resume.execute().await?,
         }

@@ -1,5 +1,6 @@
 //! The running agent: at each tick it collects, correlates and reports.
 
+mod allocations;
 pub(crate) mod control;
 pub(crate) mod health;
 mod options;
@@ -10,6 +11,7 @@ mod timestamps;
 
 use std::time::Duration;
 
+use allocations::Allocations;
 use anyhow::{anyhow, ensure};
 use control::{Command, PendingCommand, Response};
 use gpuinv_model::{limits, text::counted, time};
@@ -65,6 +67,7 @@ pub struct Agent {
     commands: mpsc::Receiver<PendingCommand>,
     pause: Option<Pause>,
     tester: Tester,
+    allocations: Allocations,
     timestamps: Timestamps,
     /// The source failures that were logged last, so that each is logged once.
     failures: Vec<String>,
@@ -120,8 +123,10 @@ impl Agent {
             .load::<FaultDedup>(FAULTS_FILE)
             .reset_if_rebooted(boot_id)
             .shift_to_clock(reporter.clock);
+        let (folder, sysroot) = (state.path().to_owned(), options.machine.live.sysroot);
         let mut agent = Self {
             name,
+            allocations: Allocations::new(folder.clone(), &sysroot),
             interval: options.interval,
             timestamps: Timestamps::begin(reporter.clock.now_ms()),
             state,
@@ -131,11 +136,13 @@ impl Agent {
             dedup,
             commands,
             pause,
-            tester: Tester::new(allows_diag, options.machine.live.sysroot),
+            tester: Tester::new(allows_diag, sysroot, folder),
             failures: Vec::new(),
         };
         agent.save();
         let faults = agent.collector.faults(agent.reporter.clock);
+        agent.reporter.observe(&agent.collector.seen, agent.pause.is_some());
+        agent.read_allocations().await;
         agent.report(agent.timestamps.first.1, Changes { facts: true, faults });
         info!("found {}", counted(agent.reporter.gpus().len(), "GPU"));
         Ok(agent)
@@ -227,7 +234,14 @@ impl Agent {
             self.collector.tick(deadline, self.reporter.clock).await
         };
         changes.facts |= resumed;
+        self.read_allocations().await;
         self.report(time_ms, changes);
+    }
+
+    async fn read_allocations(&mut self) {
+        let (gpus, deadline) = (self.reporter.gpus(), Instant::now() + RECHECK_TIMEOUT);
+        let processes = || correlate::processes(gpus, &self.collector.seen.samples);
+        self.allocations.refresh(gpus, processes, deadline).await;
     }
 
     fn report_between_ticks(&mut self, changes: Changes) {
@@ -251,12 +265,14 @@ impl Agent {
         let faults = self.dedup.drain_due(self.reporter.clock.now_ms());
         let nothing = Samples::default();
         let samples = if paused { &nothing } else { &seen.samples };
+        self.reporter.allocations = self.allocations.list(self.reporter.clock);
         self.reporter.tick(
             time_ms,
             seen,
             |device| correlate::device_readings(device, samples),
             faults,
         );
+        self.allocations.forget_ended();
         // Save the dedup state only after the faults are in the spool. A crash in between then
         // reports a fault again with the same id, and loses nothing.
         if self.dedup != before {

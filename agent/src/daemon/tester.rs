@@ -42,6 +42,8 @@ const MAX_REMEMBERED: usize = 256;
 pub(super) struct Tester {
     is_allowed: bool,
     sysroot: PathBuf,
+    /// The child reads there which GPUs jobs have.
+    state_dir: PathBuf,
     /// The leases of the orders so far, oldest first.
     seen: VecDeque<String>,
     running: Option<Running>,
@@ -56,8 +58,15 @@ struct Running {
 }
 
 impl Tester {
-    pub(super) fn new(is_allowed: bool, sysroot: PathBuf) -> Self {
-        Self { is_allowed, sysroot, seen: VecDeque::new(), running: None, ended_at: None }
+    pub(super) fn new(is_allowed: bool, sysroot: PathBuf, state_dir: PathBuf) -> Self {
+        Self {
+            is_allowed,
+            sysroot,
+            state_dir,
+            seen: VecDeque::new(),
+            running: None,
+            ended_at: None,
+        }
     }
 
     /// Starts, keeps or stops the tests, by what the server's latest acknowledgement says.
@@ -121,7 +130,7 @@ impl Tester {
         }
         let mut command = probe::command(ROLE);
         command.args(["--level", &level.name(), "--device", &devices, "-o", "json"]);
-        command.arg("--sysroot").arg(&self.sysroot);
+        command.arg("--sysroot").arg(&self.sysroot).arg("--state-dir").arg(&self.state_dir);
         // The agent's own limit is too short for compiling, and would fail a good GPU.
         command.env_remove("GPUINV_PROBE_TIMEOUT");
         command
@@ -219,8 +228,11 @@ mod tests {
 
     #[test]
     fn an_order_is_taken_once_and_only_if_the_agent_allows_it() {
-        assert!(!Tester::new(false, PathBuf::new()).accept(&order("a", DiagLevel::Quick)));
-        let mut tester = Tester::new(true, PathBuf::new());
+        assert!(
+            !Tester::new(false, PathBuf::new(), PathBuf::new())
+                .accept(&order("a", DiagLevel::Quick))
+        );
+        let mut tester = Tester::new(true, PathBuf::new(), PathBuf::new());
         let taken = ["a", "a", "b", "a"].map(|id| tester.accept(&order(id, DiagLevel::Quick)));
         assert_eq!(taken, [true, false, true, false]);
         assert!(!tester.accept(&order("c", DiagLevel::Unspecified)));

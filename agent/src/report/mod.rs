@@ -17,7 +17,9 @@ use gpuinv_model::{
 };
 use gpuinv_proto::{
     Access,
-    v1::{AgentMessage, DiagOrder, DiagRun, Fault, GpuFacts, Hello, Inventory, NodeStatus},
+    v1::{
+        AgentMessage, Allocation, DiagOrder, DiagRun, Fault, GpuFacts, Hello, Inventory, NodeStatus,
+    },
 };
 use prost::Message;
 use spool::Spool;
@@ -56,6 +58,8 @@ pub(crate) struct Reporter {
     status: Option<NodeStatus>,
     /// The next tick's message carries these.
     pub diag_runs: Vec<DiagRun>,
+    /// Each tick's status lists these.
+    pub allocations: Vec<Allocation>,
 }
 
 impl Reporter {
@@ -94,6 +98,7 @@ impl Reporter {
             omissions: Vec::new(),
             status: None,
             diag_runs: Vec::new(),
+            allocations: Vec::new(),
         }
     }
 
@@ -154,6 +159,7 @@ impl Reporter {
             clock_skew_s: self.simulated_skew_s.or(self.outbox.clock_skew_s()),
             spool_problem: self.outbox.spool().disk_problem(),
             omissions: self.omissions.iter().cloned().chain(omitted_processes).collect(),
+            allocations: self.allocations.clone(),
         };
         let status_is_new = self.status.as_ref() != Some(&status);
         let mut traced = Vec::new();

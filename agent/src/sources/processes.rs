@@ -1,8 +1,8 @@
-//! Who runs the processes that a driver lists.
+//! Who runs the processes that a driver lists, and which Slurm jobs have steps here.
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::small_files::{entry, read};
+use super::small_files::{entry, list, read};
 use crate::observations::{ProcessOwner, cgroup};
 
 /// A limit on the walk up from a process, whose parents can change meanwhile.
@@ -32,14 +32,35 @@ fn first_number(status: &str, key: &str) -> Option<u32> {
     entry(status, key, ':')?.split_whitespace().next()?.parse().ok()
 }
 
-/// Finds the job in the title of the slurmstepd that started a process. Only one that root owns
-/// counts, because any program can take that name.
+/// A step of a Slurm job that runs on this node.
+pub(crate) struct SlurmStep {
+    pub job: u32,
+    /// It ends only with its job.
+    pub is_lasting: bool,
+}
+
+/// Reads the titles of all slurmstepd processes.
+pub(crate) fn slurm_steps(root: &Path) -> Vec<SlurmStep> {
+    let step = |pid: u32| {
+        read_file(root, pid, "comm").filter(|name| name == "slurmstepd")?;
+        read_file(root, pid, "status").filter(|status| is_step_daemon(status))?;
+        let title = read_file(root, pid, "cmdline")?;
+        let is_lasting = [".batch", ".extern", ".interactive"].iter().any(|it| title.contains(it));
+        Some(SlurmStep { job: job_in_title(&title)?, is_lasting })
+    };
+    list(root.join("proc")).iter().filter_map(|name| step(name.parse().ok()?)).collect()
+}
+
+/// Only one that root owns counts, because any program can take that name.
+fn is_step_daemon(status: &str) -> bool {
+    entry(status, "Name", ':') == Some("slurmstepd") && first_number(status, "Uid") == Some(0)
+}
+
+/// Finds the job in the title of the slurmstepd that started a process.
 fn job_of_step_daemon(root: &Path, mut pid: u32) -> Option<u32> {
     for _ in 0..MAX_ANCESTORS {
         let status = read_file(root, pid, "status")?;
-        if entry(&status, "Name", ':') == Some("slurmstepd")
-            && first_number(&status, "Uid") == Some(0)
-        {
+        if is_step_daemon(&status) {
             return job_in_title(&read_file(root, pid, "cmdline")?);
         }
         pid = first_number(&status, "PPid")?;

@@ -12,6 +12,7 @@ mod export;
 mod fields;
 mod health;
 mod import;
+mod jobs;
 mod label;
 mod lease;
 mod list;
@@ -66,6 +67,8 @@ enum Command {
     Samples(samples::Samples),
     Health(health::Health),
     Diag(diag::Diag),
+    Jobs(jobs::Jobs),
+    Job(jobs::Job),
     Events(events::Events),
     Diff(diff::Diff),
     Report(report::Report),
@@ -108,6 +111,8 @@ impl Arguments {
             Command::Fields(fields) => fields.execute(&client.await?).await?,
             Command::Show(show) => show.execute(&client.await?).await?,
             Command::Samples(samples) => samples.execute(&client.await?).await?,
+            Command::Jobs(jobs) => jobs.execute(&client.await?).await?,
+            Command::Job(job) => job.execute(&client.await?).await?,
             Command::Events(events) => events.execute(&client.await?).await?,
             Command::Diff(diff) => diff.execute(&client.await?).await?,
             Command::Report(report) => report.execute(&client.await?).await?,

@@ -16,7 +16,7 @@ use crate::{render, selector_args::SelectorArgs};
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
-                        gpuinv report energy --month 2026-12 --by day\n  gpuinv report idle --for 2h"
+                        gpuinv report usage --month 2026-12 --by user,account\n  gpuinv report idle --for 2h"
 )]
 pub(super) struct Report {
     /// Which report
@@ -24,7 +24,7 @@ pub(super) struct Report {
     kind: Kind,
     #[command(flatten)]
     selector: SelectorArgs,
-    /// One row for each value of these, such as node or label.rack; over a period also day or month [default: model]
+    /// One row for each value of these, such as node or label.rack; over a period also day or month [default: model; for usage, user]
     #[arg(
         long,
         short = 'g',
@@ -63,7 +63,9 @@ enum Kind {
     Utilization,
     /// Energy used in a period
     Energy,
-    /// GPUs that hold memory or a lease, and do no work
+    /// Who used what in a period: GPU-hours, utilisation, idle hours and energy
+    Usage,
+    /// GPUs that are held and do no work
     Idle,
     /// GPUs that are unlike their board's others or their peers, the most unlike first
     Outliers,
@@ -76,6 +78,7 @@ impl From<Kind> for ReportKind {
             Kind::Versions => Self::Versions,
             Kind::Utilization => Self::Utilization,
             Kind::Energy => Self::Energy,
+            Kind::Usage => Self::Usage,
             Kind::Idle => Self::Idle,
             Kind::Outliers => Self::Outliers,
         }
@@ -114,7 +117,7 @@ impl Report {
 
     fn check_flags(&self) -> anyhow::Result<()> {
         let fits_period = match self.kind {
-            Kind::Utilization | Kind::Energy => true,
+            Kind::Utilization | Kind::Energy | Kind::Usage => true,
             // Its --since is another way to say --for.
             Kind::Idle => self.until.is_none(),
             Kind::Summary | Kind::Versions | Kind::Outliers => {

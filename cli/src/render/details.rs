@@ -1,6 +1,6 @@
 //! All that is known of some nodes, GPUs and cards.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_model::{
     Table, Value,
@@ -10,7 +10,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
-use super::{diag, tables::narrowed};
+use super::{CardJobs, diag, tables::narrowed};
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
@@ -28,6 +28,8 @@ pub(crate) struct Details {
     /// The cards that targets named directly.
     pub cards: Vec<Card>,
     pub history: Vec<Event>,
+    /// By card.
+    pub jobs: BTreeMap<u64, CardJobs>,
 }
 
 impl Details {
@@ -52,6 +54,7 @@ impl Details {
                 .with("faults", faults(&card.faults))
                 .with("diag_runs", self.events(card).filter_map(diag::run_record).collect())
                 .with("speeds", card.speeds.iter().map(diag::speed_record).collect())
+                .with("jobs", self.jobs.get(&card.id).map(CardJobs::records).into())
                 .with("events", self.events(card).map(records::event).collect())
         };
         Value::record([
@@ -116,6 +119,7 @@ impl Details {
             indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
             diag::card_text(self.events(card), &card.speeds),
+            self.jobs.get(&card.id).map(CardJobs::text).unwrap_or_default(),
             indented("History", narrowed(history, &["time", "kind", "node", "summary", "author"])),
         ]
         .concat()
@@ -171,6 +175,9 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
         (Obstacle::Split, _) => "it is split by MIG".to_owned(),
         (Obstacle::Busy, _) if gpu.own_processes().next().is_some() => {
             "a process runs on it".to_owned()
+        }
+        (Obstacle::Busy, _) if !gpu.holders.is_empty() => {
+            format!("{} holds it", gpu.holders[0].describe())
         }
         (Obstacle::Busy, _) => {
             "it is or may be in use, by processes that its agent cannot see".to_owned()

@@ -4,7 +4,7 @@ use gpuinv_proto::v1::{QueryRequest, Selection, Subject};
 
 /// Each column, with the direction in which it sorts when first chosen.
 const GPU_COLUMNS: &str =
-    "node pci -health state -stale -util -temp -power -memory_used model -obstacles";
+    "node pci -health state -stale -util -temp -power -memory_used users jobs model -obstacles";
 const NODE_COLUMNS: &str =
     "name -health -stale -gpu_count -gpus_ok -gpus_available -cordoned last_seen models drivers";
 /// Rows are requested in multiples of this, so that scrolling seldom waits.

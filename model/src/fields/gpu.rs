@@ -1,10 +1,13 @@
 //! The fields of a GPU.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::LazyLock,
+};
 
 use gpuinv_proto::v1::{
-    self, Attachment, ComputeMode, Cordon, DiagOutcome, GpuFacts, Health, LinkKind, MemoryRepair,
-    Obstacle, PowerLimits, Process,
+    self, Attachment, ComputeMode, Cordon, DiagOutcome, GpuFacts, Health, Holder, LinkKind,
+    MemoryRepair, Obstacle, PowerLimits, Process,
 };
 
 use super::{Field, HEALTHS, Origin, Replay::Everything, Subject, field_table, records};
@@ -35,6 +38,7 @@ pub struct GpuRow<'a> {
     pub mig_latest: Vec<(u32, Readings)>,
     /// All the node's processes. `own_processes` gives those of this GPU.
     pub processes: &'a [Process],
+    pub holders: Vec<&'a Holder>,
     pub health: Health,
     pub obstacles: Obstacles,
     pub cordon: Option<&'a Cordon>,
@@ -59,6 +63,7 @@ impl<'a> GpuRow<'a> {
             latest: Readings::default(),
             mig_latest: Vec::new(),
             processes: &[],
+            holders: Vec::new(),
             health: Health::Unspecified,
             obstacles: Obstacles::default(),
             cordon: None,
@@ -85,6 +90,7 @@ impl<'a> GpuRow<'a> {
             latest: from_units(&gpu.latest),
             mig_latest: gpu.mig_latest.iter().map(instance).collect(),
             processes: &gpu.processes,
+            holders: gpu.holders.iter().collect(),
             health: gpu.health(),
             obstacles: gpu.obstacles().collect(),
             cordon: gpu.cordon.as_ref(),
@@ -110,6 +116,7 @@ impl<'a> GpuRow<'a> {
             latest: to_units(&self.latest),
             mig_latest: self.mig_latest.iter().map(instance).collect(),
             processes: self.own_processes().cloned().collect(),
+            holders: self.holders.iter().copied().cloned().collect(),
             health: self.health.into(),
             available: self.obstacles.is_empty(),
             obstacles: self.obstacles.iter().map(Into::into).collect(),
@@ -162,6 +169,12 @@ impl<'a> GpuRow<'a> {
         let last_seen_ms = self.last_seen_ms?;
         let since_ms = self.idle_since_ms.unwrap_or(last_seen_ms);
         Some(last_seen_ms.saturating_sub(since_ms).max(0) / SECOND)
+    }
+
+    /// The distinct values that its holders have of one field. Unknown while its node is stale.
+    pub fn of_holders(&self, field: fn(&Holder) -> &Option<String>) -> Option<Value> {
+        let values = self.holders.iter().filter_map(|holder| field(holder).as_ref());
+        (!self.stale).then(|| BTreeSet::from_iter(values).into_iter().collect())
     }
 
     fn process_records(&self) -> Option<Value> {
@@ -238,6 +251,8 @@ fn table() -> Vec<Field<Gpu>> {
             leased: Flag, Ledger.replay(Everything), "It, or a MIG device of it, is leased" => !gpu.leases.is_empty();
             leases: List, Ledger.replay(Everything), "Ids of the leases on it" => Value::from_iter(gpu.leases);
             busy: Flag, Ledger.replay(Everything), "It is in use, or may be" => gpu.obstacles.contains(Obstacle::Busy);
+            users: List, Contact, "The users who hold it" => gpu.of_holders(|holder| &holder.user);
+            jobs: List, Contact, "The Slurm jobs, pods and leases that hold it" => gpu.of_holders(|holder| &holder.job);
             idle_for: Number "s", Contact, "How long it has done no work" => gpu.idle_seconds();
             sources: List, Detail.one_of(["sysfs", "nvml", "opencl"]), "Which of sysfs, nvml and opencl see it" => Value::from_iter(gpu.facts.sources().map(v1::Source::name));
             stale: Flag, Ledger.replay(Everything), "Its node has stopped ticking" => gpu.stale;

@@ -2,6 +2,7 @@
 //! one new row.
 
 mod gpu;
+mod job;
 mod node;
 mod port;
 pub mod records;
@@ -9,6 +10,7 @@ pub mod records;
 use std::sync::Arc;
 
 pub use gpu::{Gpu, GpuRow};
+pub use job::{Job, JobRow, JobUsage};
 pub use node::{Node, NodeRow};
 pub use port::{Port, PortRow};
 
@@ -17,7 +19,7 @@ use crate::{Column, SortOrder, Table, Value, text::did_you_mean};
 /// The values of the `health` fields, best first.
 const HEALTHS: &[&str] = &["ok", "warning", "critical"];
 
-/// What a table of fields describes: GPUs, nodes or network ports.
+/// What a table of fields describes: GPUs, nodes, network ports or jobs.
 pub trait Subject: Sized + 'static {
     /// The borrowed data of one of them.
     type Row<'a>;

@@ -74,8 +74,11 @@ impl<'a> NodeRow<'a> {
     }
 
     pub fn to_message(&self) -> v1::Node {
-        let without_processes =
-            |status: &NodeStatus| NodeStatus { processes: Vec::new(), ..status.clone() };
+        let without_processes = |status: &NodeStatus| NodeStatus {
+            processes: Vec::new(),
+            allocations: Vec::new(),
+            ..status.clone()
+        };
         v1::Node {
             name: self.name.to_owned(),
             facts: Some(self.facts.clone()),

@@ -172,6 +172,8 @@ pub fn event(event: &Event) -> Value {
         ("new", (&event.new_value).into()),
         ("summary", (&event.summary).into()),
         ("author", (&event.author).into()),
+        ("jobs", event.holders.iter().filter_map(|holder| holder.job.as_ref()).collect()),
+        ("users", event.holders.iter().filter_map(|holder| holder.user.as_ref()).collect()),
     ])
 }
 

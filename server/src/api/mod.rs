@@ -11,7 +11,7 @@ use gpuinv_proto::{
     v1::{
         admin_service_server::AdminServiceServer, agent_service_server::AgentServiceServer,
         asset_service_server::AssetServiceServer, fleet_service_server::FleetServiceServer,
-        history_service_server::HistoryServiceServer,
+        history_service_server::HistoryServiceServer, job_service_server::JobServiceServer,
         scheduler_service_server::SchedulerServiceServer, trust_service_server::TrustServiceServer,
     },
 };
@@ -48,6 +48,7 @@ pub(crate) fn routes(
         .add_service(AgentServiceServer::new(grpc.clone()))
         .add_service(grpc_web.layer(FleetServiceServer::new(grpc.clone())))
         .add_service(grpc_web.layer(HistoryServiceServer::new(grpc.clone())))
+        .add_service(JobServiceServer::new(grpc.clone()))
         .add_service(SchedulerServiceServer::new(grpc.clone()))
         .add_service(AdminServiceServer::new(grpc.clone()))
         .add_service(AssetServiceServer::new(grpc.clone()))

@@ -4,7 +4,7 @@ use gpuinv_model::time::{HOUR, SECOND};
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{backfill, busy, diag_runs, faults, inventory, staleness, validate};
+use super::{backfill, busy, diag_runs, faults, inventory, jobs, staleness, validate};
 use crate::{
     error::RequestError,
     policy::Policy,
@@ -65,7 +65,7 @@ pub(crate) fn ingest(
         let gap = message.sequence - sequence - 1;
         let has_tick = message.tick.is_some();
         sequence = message.sequence;
-        let result = ingest_message(draft, node, batch.clock_offset_ms, message);
+        let result = ingest_message(draft, policy, node, batch.clock_offset_ms, message);
         lost = lost.saturating_add(gap).saturating_add(u64::from(result.is_err() || !has_tick));
         if let Err(reason) = result
             && rejections.len() < MAX_REJECTIONS
@@ -139,6 +139,7 @@ pub(super) fn correct_time(time_ms: i64, offset_ms: i64, now_ms: i64) -> i64 {
 
 fn ingest_message(
     draft: &mut Draft,
+    policy: &Policy,
     node: &str,
     offset_ms: i64,
     message: AgentMessage,
@@ -163,6 +164,7 @@ fn ingest_message(
     if let Some(status) = message.status {
         draft.log(node, Step::Status(status));
     }
+    jobs::update(draft, policy, node, time_ms, message.tick.is_some(), corrected);
     for mut fault in message.faults {
         fault.first_time_ms = corrected(fault.first_time_ms);
         fault.last_time_ms = corrected(fault.last_time_ms);

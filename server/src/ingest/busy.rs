@@ -4,13 +4,14 @@
 //! utilisation that no listed process explains count too.
 
 use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::Process;
+use gpuinv_proto::v1::{JobKind, Process};
 
 use crate::{
     policy::Policy,
     state::{
         Draft,
         derived::HELD_BYTES,
+        jobs::Job,
         journal::NodeLive,
         record::{Busy, BusyGpu, Record, Slot},
     },
@@ -58,6 +59,12 @@ fn in_use(policy: &Policy, live: &NodeLive, slot: &Slot, readings: &Readings) ->
     let own = processes.filter(|process| process.slot == slot.facts.slot);
     let jobs = own.clone().filter(|process| policy.occupies(process));
     let mut places: Vec<_> = jobs.map(|process| process.gpu_instance).collect();
+
+    // A lease is an obstacle of its own.
+    let claims =
+        live.jobs.iter().filter(|job| job.claim != 0 && job.holder.kind() != JobKind::Lease);
+    let claimed = claims.flat_map(Job::held_gpus).filter(|gpu| gpu.card == slot.card);
+    places.extend(claimed.map(|gpu| gpu.gpu_instance));
 
     let instances = live.latest_of_mig(&slot.facts);
     for (id, readings) in &instances {

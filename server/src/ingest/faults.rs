@@ -1,7 +1,8 @@
 //! Records each fault once, for its card, and keeps the recent ones in the current state.
 
-use gpuinv_proto::v1::{Event, EventKind, Fault, FaultKind};
+use gpuinv_proto::v1::{Event, EventKind, Fault, FaultKind, Holder};
 
+use super::jobs;
 use crate::state::{
     Draft, events,
     record::{FaultRecord, Record, Slot},
@@ -11,6 +12,7 @@ use crate::state::{
 /// that a frequent code does not push out a serious one.
 const MAX_FAULTS_PER_CODE: usize = 16;
 const MAX_FAULTS: usize = 256;
+const MAX_NAMED_HOLDERS: usize = 3;
 
 pub(crate) fn ingest(draft: &mut Draft, node: &str, fault: Fault) {
     let slot = draft.ledger().node(node).and_then(|node| node.slot(&fault.pci)).cloned();
@@ -62,16 +64,28 @@ pub(crate) fn ingest_for(
         }
         draft.remove(time_ms, Record::Fault(oldest.clone()));
     }
+    let holders = jobs::note_fault(draft, node, slot.map(|slot| slot.card), time_ms);
+    let summary = describe(fault) + &name_holders(&holders);
     let event = match slot {
-        Some(slot) => events::gpu_event(EventKind::Fault, slot, time_ms, describe(fault)),
-        None => events::node_event(EventKind::Fault, node, time_ms, describe(fault)),
+        Some(slot) => events::gpu_event(EventKind::Fault, slot, time_ms, summary),
+        None => events::node_event(EventKind::Fault, node, time_ms, summary),
     };
     draft.emit(Event {
+        holders,
         pci: Some(fault.pci.clone()),
         new_value: Some(if fault.code == 0 { fault.kind().name() } else { fault.code.to_string() }),
         ..event
     });
     draft.put(time_ms, Record::Fault(record));
+}
+
+fn name_holders(holders: &[Holder]) -> String {
+    let names = Vec::from_iter(holders.iter().take(MAX_NAMED_HOLDERS).map(Holder::describe));
+    match holders.len() {
+        0 => String::new(),
+        1..=MAX_NAMED_HOLDERS => format!(" ({})", names.join(", ")),
+        all => format!(" ({} and {} more)", names.join(", "), all - MAX_NAMED_HOLDERS),
+    }
 }
 
 pub(crate) fn describe(fault: &Fault) -> String {

@@ -7,6 +7,7 @@ pub(crate) mod diag_runs;
 pub(crate) mod faults;
 pub(crate) mod identity;
 pub(crate) mod inventory;
+pub(crate) mod jobs;
 pub(crate) mod last_known;
 pub(crate) mod location;
 pub(crate) mod name_conflicts;

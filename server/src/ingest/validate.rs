@@ -10,8 +10,8 @@ use gpuinv_model::{
     tick,
 };
 use gpuinv_proto::v1::{
-    AgentMessage, DiagLevel, DiagRun, GpuFacts, GpuState, Inventory, NetworkPort, NodeStatus,
-    PortState,
+    AgentMessage, Allocation, DiagLevel, DiagRun, GpuFacts, GpuState, Inventory, JobKind,
+    NetworkPort, NodeStatus, PortState,
 };
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -75,8 +75,20 @@ fn check_status(status: &NodeStatus) -> Result<(), String> {
             [&process.name, &process.user, &process.slurm_job, &process.pod].into_iter().flatten(),
         )?;
     }
+    check_limit(status.allocations.len(), JOBS_PER_NODE, "jobs")?;
+    status.allocations.iter().try_for_each(check_allocation)?;
     check_limit(status.omissions.len(), MAX_OMISSIONS, "omissions")?;
     check_lengths(status.source_durations_ms.keys().chain(&status.omissions))
+}
+
+fn check_allocation(allocation: &Allocation) -> Result<(), String> {
+    let holder = allocation.holder.as_ref();
+    let holder = holder.filter(|it| it.kind() == JobKind::Slurm && it.job.is_some());
+    let holder = holder.filter(|_| allocation.id != 0).ok_or("an allocation names no Slurm job")?;
+    check_limit(allocation.devices.len(), GPUS_PER_NODE, "GPUs in one job")?;
+    let mut texts =
+        [&holder.job, &holder.user, &holder.account, &holder.name].into_iter().flatten();
+    texts.try_for_each(|text| check_limit(text.len(), JOB_TEXT_BYTES, "bytes in a job's text"))
 }
 
 fn check_inventory(inventory: &Inventory) -> Result<(), String> {

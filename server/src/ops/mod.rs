@@ -9,6 +9,7 @@ pub(crate) mod expectations;
 pub(crate) mod expiry;
 pub(crate) mod labels;
 pub(crate) mod leases;
+pub(crate) mod pods;
 pub(crate) mod rename;
 pub(crate) mod resolutions;
 pub(crate) mod retirement;

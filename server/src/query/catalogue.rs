@@ -1,10 +1,10 @@
-//! Finds a field by its name: one of a GPU, a node or a port, a label, or an OpenCL property.
+//! Finds a field by its name: one of a GPU, a node, a port or a job, a label, or an OpenCL property.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
     Column, Table, Value, ValueType,
-    fields::{Gpu, Node, Origin, Port, Subject as _, Traits},
+    fields::{Gpu, Job, Node, Origin, Port, Subject as _, Traits},
     limits::check_label,
     names::{label, label_key},
     text::{closest, did_you_mean, truncate},
@@ -20,7 +20,8 @@ pub(crate) struct Catalogue<'a> {
     pub ledger: &'a Ledger,
     /// Decides which field is meant when a node and a GPU both have one of that name.
     pub subject: Subject,
-    /// Refuse the fields that the ledger does not hold.
+    /// Refuse the fields that the ledger does not hold. With `Subject::Jobs` it means a report, which
+    /// has who held a GPU beside that GPU's fields.
     pub ledger_only: bool,
 }
 
@@ -32,6 +33,9 @@ impl<'a> Catalogue<'a> {
     pub(crate) fn find(&self, typed: &str) -> Result<Field, String> {
         let typed = truncate(typed.trim(), 200);
         let lower = typed.to_ascii_lowercase();
+        if self.subject == Subject::Jobs && !self.ledger_only {
+            return job_field(if lower == "node" { "nodes" } else { typed });
+        }
         let field = match lower.split_once('.') {
             Some((kind @ ("label" | "labels"), _)) => self.label(&typed[kind.len() + 1..])?,
             Some(("opencl", property)) => self.opencl_property(property)?,
@@ -51,6 +55,7 @@ impl<'a> Catalogue<'a> {
         match self.subject {
             Subject::Nodes => Node::fields().iter().map(Field::of_node).collect(),
             Subject::Ports => Port::fields().iter().map(Field::of_port).collect(),
+            Subject::Jobs => Job::fields().iter().map(Field::of_job).collect(),
             _ => Gpu::fields().iter().map(Field::of_gpu).collect(),
         }
     }
@@ -67,6 +72,10 @@ impl<'a> Catalogue<'a> {
             (_, Subject::Ports) => {
                 let of_port = Port::fields().iter().find(|field| field.name() == name);
                 of_port.map(Field::of_port).or_else(|| of_node(name)).or_else(of_gpu)
+            }
+            (_, Subject::Jobs) => {
+                let of_holder = job_field(name).ok().filter(|field| field.origin.in_ledger());
+                of_holder.or_else(of_gpu).or_else(|| of_node(name))
             }
             (_, Subject::Nodes) => of_node(name).or_else(of_gpu),
             _ => of_gpu().or_else(|| of_node(name)),
@@ -93,7 +102,14 @@ impl<'a> Catalogue<'a> {
         if of_ports.clone().any(|name| name.eq_ignore_ascii_case(typed)) {
             return format!("'{typed}' is a network port's field, which only `gpuinv ports` has");
         }
-        let names = names.chain(of_ports.filter(|_| self.subject == Subject::Ports));
+        let of_jobs = Job::fields().iter().filter(|field| field.origin.in_ledger());
+        let of_jobs = of_jobs.map(|field| field.name()).filter(|_| self.subject == Subject::Jobs);
+        if typed.eq_ignore_ascii_case("account") || typed.eq_ignore_ascii_case("namespace") {
+            return format!(
+                "'{typed}' is a job's field, which only `gpuinv jobs` and `gpuinv report usage` have"
+            );
+        }
+        let names = names.chain(of_ports.filter(|_| self.subject == Subject::Ports)).chain(of_jobs);
         let usual = OTHER_NAMES.iter().find(|(other, _)| other.eq_ignore_ascii_case(typed));
         let label = || label_key(self.label_keys(), typed).map(|key| format!("label.{key}"));
         match usual
@@ -133,7 +149,15 @@ impl<'a> Catalogue<'a> {
             own.or_else(|| label(row.node.labels, &key)).into()
         });
         let traits = Traits { stable: true, ..Traits::default_for(Origin::Ledger) };
-        Ok(Field { column, of_gpu, origin: Origin::Ledger, traits, is_label: true, get })
+        Ok(Field {
+            column,
+            of_gpu,
+            of_job: false,
+            origin: Origin::Ledger,
+            traits,
+            is_label: true,
+            get,
+        })
     }
 
     fn opencl_keys(&self) -> BTreeSet<&str> {
@@ -177,6 +201,7 @@ impl<'a> Catalogue<'a> {
         Ok(Field {
             column: Column::new(&format!("opencl.{short}"), value_type),
             of_gpu: true,
+            of_job: false,
             origin: Origin::Ledger,
             traits: Traits::default_for(Origin::Ledger),
             is_label: false,
@@ -205,6 +230,10 @@ impl<'a> Catalogue<'a> {
         };
         let of_port =
             Port::fields().iter().map(|field| row_of("port", Field::of_port(field), field.help));
+        let of_job = Job::fields().iter().map(|field| {
+            // All of a job's fields are kept, though not in the ledger.
+            row_of("job", Field { origin: Origin::Ledger, ..Field::of_job(field) }, field.help)
+        });
         let of_gpu = Gpu::fields().iter().map(|field| row(Field::of_gpu(field), field.help));
         let of_node = Node::fields().iter().map(|field| row(Field::of_node(field), field.help));
         let labels = self
@@ -215,8 +244,23 @@ impl<'a> Catalogue<'a> {
             .opencl_keys()
             .into_iter()
             .filter_map(|key| Some(row(self.opencl_property(key).ok()?, key)));
-        Table::from_records(of_gpu.chain(of_node).chain(of_port).chain(labels).chain(properties))
+        Table::from_records(
+            of_gpu.chain(of_node).chain(of_port).chain(of_job).chain(labels).chain(properties),
+        )
     }
+}
+
+fn job_field(typed: &str) -> Result<Field, String> {
+    let field = Job::fields().iter().find(|field| field.name().eq_ignore_ascii_case(typed));
+    field.map(Field::of_job).ok_or_else(|| {
+        let names = Job::fields().iter().map(|field| field.name());
+        match closest(typed, names.clone()) {
+            Some(name) => format!("a job has no field '{typed}'; did you mean '{name}'?"),
+            None => {
+                format!("a job has no field '{typed}'; it has {}", Vec::from_iter(names).join(", "))
+            }
+        }
+    })
 }
 
 /// `CL_DEVICE_MAX_COMPUTE_UNITS` is `max_compute_units`.

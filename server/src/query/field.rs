@@ -1,26 +1,29 @@
-//! A field as queries use it: of a GPU, a node or a port, a label, or an OpenCL property.
+//! A field as queries use it: of a GPU, a node, a port or a job, a label, or an OpenCL property.
 
 use std::{collections::BTreeSet, sync::Arc};
 
 use gpuinv_model::{
     Column, Value, ValueType,
-    fields::{self, Gpu, GpuRow, Node, NodeRow, Origin, Port, PortRow, Subject, Traits},
+    fields::{
+        self, Gpu, GpuRow, Job, JobRow, Node, NodeRow, Origin, Port, PortRow, Subject, Traits,
+    },
 };
 
 use crate::state::Ledger;
 
-/// A node, and perhaps one of its GPUs or ports.
+/// A node, and perhaps one of its GPUs or ports. A job goes with an empty node.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub ledger: &'a Ledger,
     pub node: &'a NodeRow<'a>,
     pub gpu: Option<&'a GpuRow<'a>>,
     pub port: Option<&'a PortRow<'a>>,
+    pub job: Option<&'a JobRow<'a>>,
 }
 
 impl<'a> Row<'a> {
     pub(crate) fn new(ledger: &'a Ledger, node: &'a NodeRow<'a>) -> Self {
-        Self { ledger, node, gpu: None, port: None }
+        Self { ledger, node, gpu: None, port: None, job: None }
     }
 }
 
@@ -28,6 +31,7 @@ impl<'a> Row<'a> {
 pub(crate) struct Field {
     pub column: Column,
     pub of_gpu: bool,
+    pub(super) of_job: bool,
     pub origin: Origin,
     pub traits: Traits,
     pub(super) is_label: bool,
@@ -50,6 +54,7 @@ impl Field {
         Self {
             column: field.column.clone(),
             of_gpu: false,
+            of_job: false,
             origin: field.origin,
             traits: field.traits.clone(),
             is_label: false,
@@ -68,6 +73,11 @@ impl Field {
 
     pub(super) fn of_port(field: &'static fields::Field<Port>) -> Self {
         Self::new(field, |row| row.port.map(|port| field.value(port)).unwrap_or_default())
+    }
+
+    pub(super) fn of_job(field: &'static fields::Field<Job>) -> Self {
+        let get = |row: Row| row.job.map(|job| field.value(job)).unwrap_or_default();
+        Self { of_job: true, ..Self::new(field, get) }
     }
 
     pub(crate) fn is_node_name(&self) -> bool {

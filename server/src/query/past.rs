@@ -25,8 +25,14 @@ fn catalogue(ledger: &Ledger) -> Catalogue<'_> {
 impl PastQuery {
     /// Refuses a filter on fields that have no history.
     pub(crate) fn new(ledger: &Ledger, filter: &str) -> Result<Self, String> {
+        let filter = Filter::parse(filter, catalogue(ledger))?;
+        Ok(Self { filter, ..Self::with_keys(ledger, Vec::new()) })
+    }
+
+    /// A query without a filter.
+    pub(super) fn with_keys(ledger: &Ledger, keys: Vec<Field>) -> Self {
         let renames = ledger.renames().map(|(old, new)| (old.to_owned(), new.to_owned())).collect();
-        Ok(Self { filter: Filter::parse(filter, catalogue(ledger))?, keys: Vec::new(), renames })
+        Self { filter: Filter::default(), keys, renames }
     }
 
     pub(crate) fn group_by(self, ledger: &Ledger, names: &[String]) -> Result<Self, String> {

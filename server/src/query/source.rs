@@ -73,12 +73,8 @@ impl<'a> Source<'a> {
                 Item::Port(port, history) => (None, Some(view.port_row(port, history))),
             };
             let node_row = last_node.get_or_insert_with(|| node.row());
-            let row = Row {
-                ledger: node.ledger(),
-                node: node_row,
-                gpu: gpu.as_ref(),
-                port: port.as_ref(),
-            };
+            let row =
+                Row { gpu: gpu.as_ref(), port: port.as_ref(), ..Row::new(node.ledger(), node_row) };
             fields.iter().map(|field| field.value(row)).collect()
         })
     }

@@ -8,7 +8,7 @@ use gpuinv_proto::v1::QueryRequest;
 use super::{Catalogue, Field, Selected, field::keep_distinct, group, sort::order, source::Source};
 use crate::state::Fleet;
 
-const MAX_COLUMNS: usize = 256;
+pub(super) const MAX_COLUMNS: usize = 256;
 
 type Rows<'a> = Box<dyn Iterator<Item = Vec<Value>> + 'a>;
 
@@ -39,7 +39,12 @@ pub(crate) fn table<'a>(
     Ok((columns, Box::new(rows.into_iter().take(limit))))
 }
 
-fn compare(keys: &[Column], sort: &[(&str, bool)], a: &[Value], b: &[Value]) -> Ordering {
+pub(super) fn compare(
+    keys: &[Column],
+    sort: &[(&str, bool)],
+    a: &[Value],
+    b: &[Value],
+) -> Ordering {
     let mut orders = keys.iter().zip(sort).zip(a.iter().zip(b)).map(|((key, sort), (a, b))| {
         let descending = sort.1 && a.is_known() && b.is_known();
         if descending { order(key, b, a) } else { order(key, a, b) }
@@ -48,7 +53,7 @@ fn compare(keys: &[Column], sort: &[(&str, bool)], a: &[Value], b: &[Value]) -> 
 }
 
 /// The name, and whether the highest comes first: `-temp`, `temp:desc` or `temp desc`.
-fn sort_key(typed: &str) -> (&str, bool) {
+pub(super) fn sort_key(typed: &str) -> (&str, bool) {
     let typed = typed.trim();
     match typed.rsplit_once([':', ' ']) {
         Some((name, direction)) if direction.eq_ignore_ascii_case("desc") => (name, true),

@@ -22,6 +22,7 @@
 //!   many blocks it includes, so that a reader does not count a block twice.
 //! - Unpacking damaged bytes allocates a bounded amount, and gives `None` or samples of a valid shape.
 
+mod divider;
 mod layout;
 mod numbers;
 mod open;
@@ -29,24 +30,23 @@ mod packed;
 mod rollup;
 mod sealed;
 pub(crate) mod shared;
-mod shares;
 mod stored;
 mod trend;
 mod usage;
 
 use std::ops::Range;
 
+pub(crate) use divider::Divider;
 use gpuinv_model::{
     Readings,
     time::{DAY, HOUR},
 };
 pub(crate) use layout::DeviceCells;
 use prost::Message;
-pub(crate) use shares::Shares;
 pub(crate) use stored::{
     Layout, NodeUsage, OpenBlock, Packed, Rollup, SealedBlock, SlotCard, Usage,
 };
-pub(crate) use usage::MAX_TICK_GAP;
+pub(crate) use usage::{MAX_TICK_GAP, hundredths, kilowatt_hours};
 
 /// Sums over a period that can be added to those of another.
 pub(crate) trait Sums: Message + Default + Clone {

@@ -3,15 +3,11 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_model::{Metric, MetricKind, Value};
-use prost::Message;
 
 use super::{
     Packed, Rollup, Samples, SlotCard, Sums,
     stored::{GpuRollup, Summary},
 };
-
-/// Limits what a damaged row can allocate. The largest node's row is far smaller.
-const MAX_BYTES: usize = 64 << 20;
 
 /// Whether the metric with this id is a set of bits, which are combined with OR.
 fn is_bit_set(id: u32) -> bool {
@@ -89,11 +85,11 @@ impl Rollup {
 
 impl Sums for Rollup {
     fn to_row(&self) -> Vec<u8> {
-        Packed::compress(self.encode_to_vec()).encode_to_vec()
+        Packed::pack_message(self)
     }
 
     fn from_row(row: &[u8]) -> Option<Self> {
-        Self::decode(&Packed::decode(row).ok()?.unpack(MAX_BYTES)?[..]).ok()
+        Packed::unpack_message(row)
     }
 
     fn add(&mut self, other: &Self) {

@@ -8,6 +8,15 @@ use super::{NodeUsage, Sums, Usage};
 
 /// A tick covers the time since the previous tick, up to this limit.
 pub(crate) const MAX_TICK_GAP: i64 = 10 * MINUTE;
+const MILLIJOULES_IN_KWH: f64 = 3.6e9;
+
+pub(crate) fn kilowatt_hours(energy_mj: i64) -> f64 {
+    (energy_mj as f64 / MILLIJOULES_IN_KWH * 1e6).round() / 1e6
+}
+
+pub(crate) fn hundredths(number: f64) -> f64 {
+    (number * 100.0).round() / 100.0
+}
 
 impl Usage {
     /// The utilisation of a tick that stands for this long.

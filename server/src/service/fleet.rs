@@ -88,6 +88,9 @@ impl Service {
         if subject == Subject::Unspecified {
             return Err(RequestError::Invalid("name a subject".to_owned()));
         }
+        if subject == Subject::Jobs {
+            return Err(RequestError::Invalid("ask JobService.ListJobs for jobs".to_owned()));
+        }
         // Sorting and grouping hold their fields of all rows at once.
         let summed = if request.group_by.is_empty() { 0 } else { request.columns.len() };
         let lane = if request.sort.len() + request.group_by.len() + summed > MAX_LIGHT_FIELDS {

@@ -10,6 +10,7 @@ mod events;
 mod findings;
 mod fleet;
 mod history;
+mod jobs;
 mod join;
 mod parts;
 mod periods;

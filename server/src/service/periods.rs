@@ -35,8 +35,15 @@ pub(super) fn parse_selection(
     selection: &Selection,
 ) -> Result<(Selected, PastQuery), RequestError> {
     let query = PastQuery::new(&fleet.ledger, &selection.filter).map_err(RequestError::Invalid)?;
+    Ok((resolve_targets(fleet, selection)?, query))
+}
+
+pub(super) fn resolve_targets(
+    fleet: &Fleet,
+    selection: &Selection,
+) -> Result<Selected, RequestError> {
     let targets = Selection { targets: selection.targets.clone(), ..Selection::default() };
-    Ok((Selected::resolve(fleet, &targets, Subject::Gpus, 0)?, query))
+    Selected::resolve(fleet, &targets, Subject::Gpus, 0)
 }
 
 impl Service {

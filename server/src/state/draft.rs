@@ -8,6 +8,7 @@ use prost::Message;
 
 use super::{
     Fleet, Ledger, Live, Moment, derived,
+    jobs::NodeShares,
     journal::{JournalPosition, JournalRow, Step, Steps, StoredStep},
     record::{Record, Version},
 };
@@ -38,6 +39,9 @@ pub(crate) struct Writes {
     pub blocks: Vec<BlockRow>,
     pub rollups: Additions<Rollup>,
     pub usage: Additions<NodeUsage>,
+    pub shares: Additions<NodeShares>,
+    /// By node, start and key: the job's last time, and its row.
+    pub jobs: BTreeMap<(String, i64, i64), (i64, Vec<u8>)>,
     /// Nodes whose credentials end, so that others may join under their names.
     pub freed_names: Vec<String>,
 }
@@ -156,6 +160,14 @@ impl Draft {
     pub(crate) fn seal(&mut self, node: &str) {
         let Some(live) = self.fleet.live.node(node) else { return };
         let (samples, usage) = (live.open.samples(), derived::usage_by_hour(&live.derived));
+        for job in live.jobs.iter().filter(|job| !job.gpus.is_empty()) {
+            let last_ms = job.end_ms.or(live.last_seen_ms).unwrap_or(0).max(job.start_ms);
+            let key = (node.to_owned(), job.start_ms, job.key());
+            self.writes.jobs.insert(key, (last_ms, job.to_row()));
+        }
+        if !samples.times_ms.is_empty() && !samples.series.is_empty() {
+            add_sums(&mut self.writes.shares, node, live.sealed_blocks + 1, live.shares_by_hour());
+        }
         self.write_block(node, &samples, usage);
     }
 

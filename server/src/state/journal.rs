@@ -30,6 +30,7 @@ pub(crate) use super::stored::{
 use super::{
     Deadline, Map,
     derived::{Derived, counters::Counters, slot_key},
+    jobs::Splitter,
     moment::MAX_CLOCK_SPREAD,
     stored::PortCounters,
 };
@@ -124,9 +125,11 @@ impl NodeLive {
             Step::NameConflict(rival) => self.name_conflict = Some(Box::new(rival.clone())),
             Step::Release(()) => *self = std::mem::take(self).into_released(),
             Step::Gaps(gaps) => self.apply_gaps(gaps),
+            Step::Job(change) => self.apply_job(change),
             Step::Sealed(count) => {
                 self.open.clear_rows();
                 self.derived.iter_mut().for_each(Derived::clear_usage);
+                self.clear_jobs();
                 self.sealed_blocks = *count;
                 self.unsealed = None;
             }
@@ -185,9 +188,22 @@ impl NodeLive {
         let time_ms = self.open.latest_time_ms();
         self.last_seen_ms = Some(time_ms);
         let (open, layout) = (&self.open, &self.open.layout);
+        let mut splitter = Splitter::new(&mut self.jobs);
+        let processes = self.status.iter().flat_map(|status| &status.processes);
         for (derived, gpu) in self.derived.iter_mut().zip(layout.devices().take(layout.gpus.len()))
         {
-            derived.note(time_ms, &open.latest(gpu));
+            let (readings, slot) = (open.latest(gpu), &gpu.device.slot);
+            let read = |instance: Option<u32>| {
+                if instance.is_none() {
+                    return readings;
+                }
+                let mut own = layout.devices().filter(|cells| cells.device.slot == *slot);
+                let cells = own.find(|cells| cells.device.gpu_instance == instance);
+                cells.map(|cells| open.latest(cells)).unwrap_or_default()
+            };
+            let counted = derived.note(time_ms, &readings);
+            let own = processes.clone().filter(|process| process.slot == *slot);
+            splitter.split(derived.card, &counted, read, own);
         }
         let ports = layout.devices().filter(|cells| cells.device.port.is_some());
         for (port, cells) in self.ports.iter_mut().zip(ports) {

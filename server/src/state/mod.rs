@@ -8,6 +8,7 @@ pub(crate) mod derived;
 mod diag;
 mod draft;
 pub(crate) mod events;
+pub(crate) mod jobs;
 pub(crate) mod journal;
 pub(crate) mod ledger;
 mod moment;

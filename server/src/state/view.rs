@@ -162,6 +162,7 @@ impl<'a> NodeView<'a> {
             processes: current
                 .and_then(|live| live.status.as_ref())
                 .map_or(&[], |status| &status.processes),
+            holders: current.map(|live| live.holders(slot.card)).unwrap_or_default(),
             health: self.gpu_health(slot),
             obstacles: self.obstacles(slot),
             cordon: self.cordon(Some(slot.card)),

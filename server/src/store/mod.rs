@@ -4,6 +4,7 @@ mod backup;
 mod blocks;
 mod epoch;
 mod events;
+mod jobs;
 pub(crate) mod load;
 mod open;
 pub(crate) mod past;

@@ -18,7 +18,7 @@ pub(crate) struct Retention {
     /// How long each sample is kept
     #[arg(long, env = "GPUINV_KEEP_SAMPLES", value_name = "DURATION", default_value = "14d", value_parser = parse_retention)]
     pub keep_samples: Duration,
-    /// How long hourly and daily rollups are kept
+    /// How long jobs, and hourly and daily rollups, are kept
     #[arg(long, env = "GPUINV_KEEP_ROLLUPS", value_name = "DURATION", default_value = "400d", value_parser = parse_retention)]
     pub keep_rollups: Duration,
 }
@@ -38,12 +38,15 @@ impl Store {
         for sql in [
             "DELETE FROM rollups WHERE span_ms = $2 AND start_ms < $1 AND start_ms = (SELECT min(start_ms) FROM rollups WHERE span_ms = $2)",
             "DELETE FROM usage WHERE span_ms = $2 AND start_ms < $1 AND start_ms = (SELECT min(start_ms) FROM usage WHERE span_ms = $2)",
+            "DELETE FROM shares WHERE span_ms = $2 AND start_ms < $1 AND start_ms = (SELECT min(start_ms) FROM shares WHERE span_ms = $2)",
         ] {
             for span_ms in [HOUR, DAY] {
                 deleted +=
                     self.execute(sql, &[rollups_ms.saturating_sub(span_ms), span_ms]).await?;
             }
         }
+        let sql = "DELETE FROM jobs WHERE last_ms < $1 AND last_ms < (SELECT min(last_ms) FROM jobs) + $2";
+        deleted += self.execute(sql, &[rollups_ms, MAX_AT_ONCE]).await?;
         self.prune_ledger(now_ms - TRANSIENT_KEPT).await?;
         let gone = "DELETE FROM servers WHERE steady_ms < (SELECT steady_ms FROM head) - $1";
         self.execute(gone, &[TRANSIENT_KEPT]).await?;

@@ -1,4 +1,4 @@
-//! The hourly and daily rows of rollups and usage. A sealed block is added to those that it touches.
+//! The hourly and daily rows of rollups, usage and shares. A sealed block is added to those that it touches.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,12 +13,36 @@ use sqlx::{AssertSqlSafe, QueryBuilder};
 use super::{Store, on_either, transaction::Transaction};
 use crate::{
     series::{NodeUsage, Rollup, Sums, spans},
-    state::{Additions, Fleet, derived, journal::NodeLive},
+    state::{Additions, Fleet, derived, jobs::NodeShares, journal::NodeLive},
 };
 
 const ROLLUPS_PER_READ: usize = 100;
 /// Each node becomes a parameter of the query.
 const NODES_PER_READ: usize = 500;
+
+/// Sums that reports read, in a table that is ordered by time.
+pub(crate) trait UsageRow: Sums {
+    const TABLE: &str;
+
+    /// By hour.
+    fn unsealed(live: &NodeLive) -> BTreeMap<i64, Self>;
+}
+
+impl UsageRow for NodeUsage {
+    const TABLE: &str = "usage";
+
+    fn unsealed(live: &NodeLive) -> BTreeMap<i64, Self> {
+        derived::usage_by_hour(&live.derived)
+    }
+}
+
+impl UsageRow for NodeShares {
+    const TABLE: &str = "shares";
+
+    fn unsealed(live: &NodeLive) -> BTreeMap<i64, Self> {
+        live.shares_by_hour()
+    }
+}
 
 fn decode<T: Sums>(data: &[u8]) -> anyhow::Result<T> {
     T::from_row(data).context("a row of sums is damaged")
@@ -98,18 +122,15 @@ impl Store {
     /// Calls `visit` with what each node's cards used in each day or hour that overlaps a period.
     /// An hour can come twice, in two pieces. `by_hour` has, for the start of a day, the nodes whose day
     /// must come as hours.
-    pub(crate) async fn visit_usage(
+    pub(crate) async fn visit_usage<T: UsageRow>(
         &self,
         fleet: &Fleet,
         period: &Range<i64>,
         by_hour: &BTreeMap<i64, BTreeSet<String>>,
-        mut visit: impl FnMut(&str, Range<i64>, NodeUsage),
+        mut visit: impl FnMut(&str, Range<i64>, T),
     ) -> anyhow::Result<()> {
-        let mut open: BTreeMap<_, _> = fleet
-            .live
-            .nodes()
-            .map(|(name, live)| (name, (live, derived::usage_by_hour(&live.derived))))
-            .collect();
+        let mut open: BTreeMap<_, _> =
+            fleet.live.nodes().map(|(name, live)| (name, (live, T::unsealed(live)))).collect();
         let mut reads = Vec::new();
         for (span_ms, part) in spans(period) {
             for (&day_ms, nodes) in by_hour.range(part.clone()).filter(|_| span_ms == DAY) {
@@ -121,9 +142,8 @@ impl Store {
         }
         for (span_ms, part, nodes) in reads {
             on_either!(&self.readers, |pool| {
-                let mut sql =
-                    QueryBuilder::<Db>::new("SELECT node, start_ms, blocks, data FROM usage");
-                sql.push(" WHERE span_ms = ").push_bind(span_ms);
+                let mut sql = QueryBuilder::<Db>::new("SELECT node, start_ms, blocks, data FROM ");
+                sql.push(T::TABLE).push(" WHERE span_ms = ").push_bind(span_ms);
                 if nodes.is_empty() {
                     sql.push(" AND start_ms >= ").push_bind(part.start);
                     sql.push(" AND start_ms < ").push_bind(part.end);

@@ -100,6 +100,8 @@ impl Transaction {
             blocks,
             rollups,
             usage,
+            shares,
+            jobs,
             freed_names,
             ..
         } = writes;
@@ -108,7 +110,8 @@ impl Transaction {
         }
         self.add("rollups", rollups).await?;
         self.add("usage", usage).await?;
-        let records = Vec::from_iter(records);
+        self.add("shares", shares).await?;
+        let (records, jobs) = (Vec::from_iter(records), Vec::from_iter(jobs));
         let by_revision = events.chunk_by(|a, b| a.revision == b.revision);
         let events: Vec<_> = by_revision.flat_map(|events| (0i64..).zip(events)).collect();
         on_either!(self.inner, |mut tx| {
@@ -162,6 +165,13 @@ impl Transaction {
                 block.number as i64,
                 &block.data
             ]);
+            insert!(
+                tx,
+                "INSERT INTO jobs (node, start_ms, job, last_ms, data) ",
+                jobs,
+                |((node, start_ms, key), (last_ms, data))| [node, start_ms, key, last_ms, data],
+                " ON CONFLICT (node, start_ms, job) DO UPDATE SET last_ms = excluded.last_ms, data = excluded.data"
+            );
             let sql = format!(
                 "UPDATE head SET (revision, position, {TIME_COLUMNS}) = ($1, $2, $3, $4, $5, $6, $7, $8, $9)"
             );

@@ -8,13 +8,13 @@ use std::{collections::HashMap, ops::Range};
 
 pub(crate) use cluster::Cluster;
 use gpuinv_model::{
-    DeviceClass, Metric, Readings,
+    DeviceClass, Metric, Readings, Table, Value,
     tick::{self, Device},
     time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::*;
 use prost::Message;
-pub(crate) use store::{Place, open_store};
+pub(crate) use store::{Place, on_both_databases, open_store};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::{
@@ -135,6 +135,10 @@ impl Agent {
         self.own_readings.entry(device.to_owned()).or_default()[metric] = Some(value);
     }
 
+    pub(crate) fn unset(&mut self, device: &str, metric: Metric) {
+        self.own_readings.entry(device.to_owned()).or_default()[metric] = None;
+    }
+
     pub(crate) fn message(&mut self, time_ms: i64) -> AgentMessage {
         let mut inventory = Inventory {
             node: Some(self.node.clone()),
@@ -210,6 +214,15 @@ pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {
         targets: targets.iter().map(|&target| target.to_owned()).collect(),
         ..Selection::default()
     })
+}
+
+/// The named cells of each row, joined by `|`.
+pub(crate) fn lines(table: &Table, columns: &str) -> Vec<String> {
+    let line = |row: &Vec<Value>| {
+        let cell = |name| row[table.position(name).unwrap()].to_string();
+        Vec::from_iter(columns.split(' ').map(cell)).join("|")
+    };
+    table.rows.iter().map(line).collect()
 }
 
 /// A fleet with a clock.

@@ -19,3 +19,23 @@ pub(crate) async fn open_store(database: Option<Database>) -> (Store, Writer, Pl
     let writer = Writer::start(store.clone(), store.load().await.unwrap(), Default::default());
     (store, writer, (folder, database))
 }
+
+/// Runs each test with a `World` on SQLite, and with one on PostgreSQL.
+macro_rules! on_both_databases {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {$(
+            #[tokio::test]
+            async fn $test() {
+                super::$test(super::World::new(None).await).await;
+            }
+        )*}
+        mod postgres {$(
+            #[tokio::test]
+            async fn $test() {
+                let Some(database) = super::Database::create() else { return };
+                super::$test(super::World::new(Some(database)).await).await;
+            }
+        )*}
+    };
+}
+pub(crate) use on_both_databases;

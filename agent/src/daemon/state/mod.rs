@@ -8,6 +8,7 @@
 //! | `credential` | the node's secret |
 //! | `spool/`, `runs/` | the spool's segments and manifests |
 //! | `faults.json` | the state of fault deduplication |
+//! | `job-ID.json` | a Slurm job: see `job_files` |
 //! | `pause.json`, `paused-until.json` | the current pause |
 //! | `set-aside-HASH/` | the installation, credential and spool of an earlier node name |
 

@@ -6,7 +6,11 @@ use anyhow::Context;
 use clap::Args;
 use gpuinv_program::{data_home, hostname};
 
-use super::default_dir;
+use super::{INSTALLATION_FILE, default_dir};
+use crate::daemon::control;
+
+/// Where the systemd unit keeps the state.
+const SYSTEM_FOLDER: &str = "/var/lib/gpuinv-agent";
 
 #[derive(Args, Clone, Debug)]
 pub(crate) struct StateOptions {
@@ -32,7 +36,13 @@ impl StateOptions {
         choose(&default.context("this user has no home folder; give --state-dir")?)
     }
 
+    /// The folder of this user's agent, or else that of the system's, which a Prolog needs.
     pub(crate) fn find_running_agent(&self) -> anyhow::Result<PathBuf> {
-        self.path(|default| default_dir::find_running_agent(default, &hostname()))
+        let own = self.path(|default| default_dir::find_running_agent(default, &hostname()));
+        let system = Path::new(SYSTEM_FOLDER);
+        let means_system = self.state_dir.is_none()
+            && system.join(INSTALLATION_FILE).exists()
+            && !own.as_ref().is_ok_and(|own| control::is_listening(own));
+        if means_system { Ok(system.to_owned()) } else { own }
     }
 }

@@ -74,6 +74,8 @@ pub(crate) struct Spool {
     status: Option<NodeStatus>,
     /// Hash of the newest inventory that thinning has kept.
     thinned_inventory: Option<u64>,
+    /// Likewise, of the jobs in the newest status.
+    thinned_jobs: Option<u64>,
     /// Why messages are held in memory only.
     write_error: Option<String>,
     /// Why the folder could not be listed. The segments of earlier runs are then unknown.
@@ -146,6 +148,7 @@ impl Spool {
             inventory: None,
             status: None,
             thinned_inventory: None,
+            thinned_jobs: None,
             write_error: None,
         }
     }

@@ -1,9 +1,13 @@
 //! Keeps the spool within its limits. *Thinning* a segment drops its samples, and keeps its
-//! inventories, faults and test results.
+//! inventories, faults, test results and changes of jobs.
+
+use std::collections::BTreeSet;
 
 use gpuinv_program::replace_file;
-use gpuinv_proto::v1::AgentMessage;
+use gpuinv_proto::v1::{AgentMessage, NodeStatus, Process};
+use prost::Message;
 use tracing::warn;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{ClosedSegment, Delivery, ReadResult, Spool, segment};
 
@@ -58,8 +62,12 @@ impl Spool {
             message
                 .inventory
                 .take_if(|new| self.thinned_inventory.replace(new.hash) == Some(new.hash));
-            if message.is_history() {
-                kept.extend(segment::frame(&AgentMessage { tick: None, status: None, ..message }));
+            message.status.take_if(|new| {
+                let jobs = hash_jobs(new);
+                self.thinned_jobs.replace(jobs) == Some(jobs)
+            });
+            if message.is_history() || message.status.is_some() {
+                kept.extend(segment::frame(&AgentMessage { tick: None, ..message }));
             }
         }
         if kept.is_empty() {
@@ -77,4 +85,14 @@ impl Spool {
             ..ClosedSegment::default()
         };
     }
+}
+
+/// Changes when a job or user takes or leaves a GPU, and not with each process or its memory.
+fn hash_jobs(status: &NodeStatus) -> u64 {
+    let holder =
+        |it: &Process| Process { pid: 0, memory_bytes: None, ..it.clone() }.encode_to_vec();
+    let holders = status.processes.iter().map(holder);
+    let all =
+        BTreeSet::from_iter(holders.chain(status.allocations.iter().map(Message::encode_to_vec)));
+    xxh3_64(&Vec::from_iter(all).concat())
 }

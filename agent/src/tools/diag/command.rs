@@ -133,7 +133,7 @@ impl Diag {
             children: Default::default(),
             on_start: &show,
         };
-        let mut monitor = Monitor::new(collector);
+        let mut monitor = Monitor::new(collector, self.state.find_running_agent().ok());
         let mut running = pin!(runner::run(&shared, &mut monitor, targets));
         let tested = tokio::select! {
             tested = &mut running => tested,

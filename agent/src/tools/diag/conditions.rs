@@ -149,6 +149,7 @@ mod tests {
         let mut tally = Tally::new(readings(values[0]));
         for &value in &values[1..] {
             tally.add(&Sample {
+                job: None,
                 time: tokio::time::Instant::now(),
                 is_silent: false,
                 lost: None,

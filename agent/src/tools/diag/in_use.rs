@@ -23,6 +23,9 @@ pub(super) fn before_tests(
     ours: &BTreeSet<u32>,
     memory_bytes: Option<u64>,
 ) -> Option<String> {
+    if sample.job.is_some() {
+        return describe_job(sample);
+    }
     if sample.readings[Metric::ProcessCount].is_some() {
         return describe(&others(sample, ours), 0);
     }
@@ -42,6 +45,9 @@ pub(super) fn during_tests(
     child: u32,
     expected_bytes: u64,
 ) -> Option<String> {
+    if sample.job.is_some() {
+        return describe_job(sample);
+    }
     if sample.readings[Metric::ProcessCount].is_none() {
         let has_grown = memory_used(sample) > expected_bytes.saturating_add(CONTEXT_BYTES);
         return has_grown.then(|| "the GPU is in use: another process took memory".to_owned());
@@ -59,6 +65,10 @@ pub(super) fn during_tests(
 /// A process that only draws does not make a GPU busy.
 fn others<'a>(sample: &'a Sample, ours: &BTreeSet<u32>) -> Vec<&'a Process> {
     sample.processes.iter().filter(|it| it.compute && !ours.contains(&it.pid)).collect()
+}
+
+fn describe_job(sample: &Sample) -> Option<String> {
+    sample.job.as_ref().map(|job| format!("the GPU is in use by Slurm job {job}"))
 }
 
 fn describe(processes: &[&Process], allowed: usize) -> Option<String> {
@@ -86,6 +96,7 @@ mod tests {
             lost: None,
             readings: readings.iter().copied().collect(),
             processes: pids.iter().map(process).collect(),
+            job: None,
             xids: Vec::new(),
         }
     }

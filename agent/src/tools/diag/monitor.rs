@@ -1,6 +1,6 @@
 //! Reads the sensors, processes and Xids of the GPUs under test, and passes them to the sessions.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, env, path::PathBuf, time::Duration};
 
 use gpuinv_model::Readings;
 use gpuinv_proto::v1::{FaultKind, GpuFacts, Process};
@@ -13,6 +13,7 @@ use crate::{
     clock::RunClock,
     collector::Collector,
     correlate,
+    job_files::JobFile,
     observations::{FaultEvent, Observations},
 };
 
@@ -30,6 +31,8 @@ pub(super) struct Sample {
     pub lost: Option<String>,
     pub readings: Readings,
     pub processes: Vec<Process>,
+    /// A Slurm job that has been given the GPU.
+    pub job: Option<String>,
     /// Since the last sample.
     pub xids: Vec<u32>,
 }
@@ -37,11 +40,24 @@ pub(super) struct Sample {
 pub(super) struct Monitor {
     collector: Collector,
     clock: RunClock,
+    /// The agent's folder, which has the files of jobs.
+    state_dir: Option<PathBuf>,
 }
 
 impl Monitor {
-    pub(super) fn new(collector: Collector) -> Self {
-        Self { collector, clock: RunClock::start() }
+    pub(super) fn new(collector: Collector, state_dir: Option<PathBuf>) -> Self {
+        Self { collector, clock: RunClock::start(), state_dir }
+    }
+
+    /// The job that has each slot. The job in which the tests run is no other user.
+    fn jobs(&self, gpus: &[GpuFacts]) -> BTreeMap<String, String> {
+        let own = env::var("SLURM_JOB_ID").ok();
+        let files = self.state_dir.as_deref().map(JobFile::read_all).unwrap_or_default();
+        let others =
+            files.iter().filter(|file| file.is_running() && Some(&file.job) != own.as_ref());
+        others
+            .flat_map(|file| file.devices(gpus).into_iter().map(|it| (it.slot, file.job.clone())))
+            .collect()
     }
 
     /// Sends samples until every receiver is gone.
@@ -51,12 +67,16 @@ impl Monitor {
     ) {
         // The kernel log also has the faults from before the tests.
         self.collector.faults(self.clock);
+        let all_gpus = correlate::inventory(&self.collector.seen).gpus;
         while watchers.iter().any(|(_, sender)| !sender.is_closed()) {
             let time = Instant::now();
             let faults = self.collector.tick(time + READ_TIMEOUT, self.clock).await.faults;
+            let jobs = self.jobs(&all_gpus);
             for (gpu, sender) in watchers {
+                let job = gpu.and_then(|gpu| jobs.get(&gpu.slot)).cloned();
                 // A session that has ended needs no more samples.
-                let _ = sender.send(sample(*gpu, &self.collector.seen, &faults, time));
+                let _ = sender
+                    .send(Sample { job, ..sample(*gpu, &self.collector.seen, &faults, time) });
             }
             sleep_until(time + INTERVAL).await;
         }
@@ -89,6 +109,7 @@ fn sample(
         lost: in_nvml.and_then(|listed| listed.lost.clone()),
         readings: correlate::readings(&now, &seen.samples),
         processes: correlate::processes(&[now], &seen.samples),
+        job: None,
         xids: faults.iter().filter(is_ours).map(|fault| fault.code).collect(),
     }
 }

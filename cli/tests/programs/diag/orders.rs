@@ -106,6 +106,25 @@ fn nothing_is_left_after_ctrl_c_a_killed_client_or_a_pause() {
 }
 
 #[test]
+fn a_prolog_stops_the_tests_and_none_start_until_the_epilog() {
+    let Some(node) = Node::new() else { return };
+    let site = Site::with_server(None);
+    let _agent = node.start(&site, ALLOW, None);
+    let in_job = |words| {
+        let mut command = node.command(&site, words);
+        command.env("SLURM_JOB_ID", "7").env("SLURM_JOB_GPUS", "0").output().unwrap()
+    };
+    let command = start_burn(&site, &node);
+    in_job("job start");
+    assert_not_tested(command, "in use by Slurm job 7");
+    let by_hand = results(node.command(&site, "diag -o json").output().unwrap(), 3);
+    assert_says(&by_hand[0]["detail"], "in use by Slurm job 7");
+    results(in_job("diag -o json"), 0);
+    in_job("job end");
+    gpu_when(&site, "available and diag = passed");
+}
+
+#[test]
 fn the_tests_die_with_their_agent_and_the_next_one_does_not_repeat_them() {
     let Some(node) = Node::new() else { return };
     let site = Site::with_server(None);

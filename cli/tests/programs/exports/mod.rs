@@ -4,6 +4,7 @@ mod ansible;
 mod fleets;
 mod health_check;
 mod health_check_in_slurm;
+mod jobs_in_slurm;
 mod nfd;
 mod prometheus;
 mod retired;

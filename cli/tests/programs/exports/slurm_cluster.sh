@@ -1,5 +1,6 @@
 #!/bin/sh
 # Runs munged, slurmctld and the slurmd of the node gpu1, with the slurm.conf in the folder $1.
+# The script `before` in that folder, if there is one, runs first.
 # Start it in mount, network and PID namespaces of its own: Slurm listens on every address.
 # It then runs each line of its input, and ends each one's output with a NUL.
 set -eu
@@ -12,6 +13,7 @@ ip address add 127.0.0.2/8 dev lo
 mount -t tmpfs tmpfs /run
 mount --bind default /etc/default
 
+if [ -f before ]; then sh -e before; fi
 mkdir /run/munge
 mungekey --create --keyfile /run/munge/key
 munged --force --key-file /run/munge/key --seed-file /run/munge/seed --log-file /run/munge/log

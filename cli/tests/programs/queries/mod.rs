@@ -4,6 +4,7 @@ mod assets;
 mod demo;
 mod health;
 mod history;
+mod jobs;
 mod planted;
 mod webhook;
 

@@ -70,6 +70,17 @@ forward! {
 }
 
 forward! {
+    job_service_server::JobService,
+    unary {
+        declare_jobs(DeclareJobsRequest) -> DeclareJobsResponse;
+    }
+    streaming {
+        list_jobs(ListJobsRequest) -> ListJobsStream<ListJobsResponse>;
+        get_job(GetJobRequest) -> GetJobStream<GetJobResponse>;
+    }
+}
+
+forward! {
     scheduler_service_server::SchedulerService,
     unary {
         place(PlaceRequest) -> PlaceResponse;

@@ -25,6 +25,7 @@ use super::{
 };
 use crate::{
     error::RequestError,
+    ingest::jobs,
     placement::{self, Reserved},
     state::{
         Draft, Fleet, Ledger, events,
@@ -145,6 +146,7 @@ pub(super) fn record(
         };
         emit_events(draft, &lease, EventKind::LeaseAcquired, "acquired", &lease.owner);
         draft.put(draft.now_ms, Record::Lease(lease.clone()));
+        jobs::update_lease(draft, &lease, None);
         lease
     });
     Arc::new(lease)
@@ -206,6 +208,7 @@ pub(crate) fn end(draft: &mut Draft, lease: Lease, how: &str, author: &str) {
     if renewed_until_ms(draft.fleet(), &lease).is_some() {
         log_expiry(draft, &lease, None);
     }
+    jobs::update_lease(draft, &lease, Some(draft.now_ms));
     draft.revise(|draft| {
         emit_events(draft, &lease, EventKind::LeaseEnded, how, author);
         draft.remove(draft.now_ms, Record::Lease(lease));

@@ -19,6 +19,7 @@ const MAX_BYTES: usize = 8 << 10;
 /// How many bytes of the filter an error shows on each side of the mistake.
 const CONTEXT: usize = 60;
 
+#[derive(Default)]
 pub(crate) struct Filter(Option<Expression>);
 
 enum Expression {
@@ -61,6 +62,15 @@ impl Filter {
 
     pub(crate) fn uses_field(&self, sought: fn(&Field) -> bool) -> bool {
         self.0.as_ref().is_some_and(|expression| expression.uses_field(sought))
+    }
+
+    pub(super) fn fields(&self) -> Vec<&Field> {
+        self.0.as_ref().map(Expression::fields).unwrap_or_default()
+    }
+
+    /// The text, in lower case, that a field must have for the filter to match.
+    pub(super) fn required_text(&self, field: &str) -> Option<&str> {
+        self.0.as_ref()?.required_text(field)
     }
 
     pub(crate) fn matches(&self, row: Row) -> bool {
@@ -117,6 +127,26 @@ impl Expression {
                 .is_none_or(|value| predicate.passes(&field.column, &value) == Some(wanted)),
             (Self::Comparison(fields, side), _) => (value(&fields[0]).zip(value(&fields[1])))
                 .is_none_or(|values| compare(&fields[0], values.into(), *side) == Some(wanted)),
+        }
+    }
+
+    fn fields(&self) -> Vec<&Field> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::fields).collect(),
+            Self::Not(inner) => inner.fields(),
+            Self::Predicate(field, _) => vec![field],
+            Self::Comparison(fields, _) => fields.iter().collect(),
+        }
+    }
+
+    fn required_text(&self, name: &str) -> Option<&str> {
+        match self {
+            Self::All(parts) => parts.iter().find_map(|part| part.required_text(name)),
+            Self::Any(parts) if parts.len() == 1 => parts[0].required_text(name),
+            Self::Predicate(field, Predicate::Text(text)) if field.column.name == name => {
+                Some(text)
+            }
+            _ => None,
         }
     }
 

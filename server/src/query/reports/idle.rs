@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use gpuinv_model::{Column, Metric, Table, ValueType, fields::GpuRow, time::SECOND};
-use gpuinv_proto::v1::Process;
+use gpuinv_proto::v1::{Holder, JobKind, Process};
 
 use super::{Reporter, number};
 use crate::state::{record::Slot, view::NodeView};
 
 impl Reporter<'_> {
-    /// The GPUs that have held memory or a lease, and done no work, since a time. Longest idle first.
+    /// The GPUs that have been held by memory, a lease or a job, and done no work, since a time. Longest idle first.
     pub(crate) fn idle(&self, since_ms: i64) -> Table {
         let gpus = self.selected.gpus(self.fleet, self.now_ms);
         let mut idle: Vec<_> = gpus
@@ -28,8 +28,14 @@ impl Reporter<'_> {
             .map(|name| Column::new(name, ValueType::List));
         let shares = [Metric::Util, Metric::SmActive];
         let row = |(began_ms, gpu): (i64, GpuRow)| {
-            let distinct = |name: fn(&Process) -> Option<&String>| {
-                BTreeSet::from_iter(gpu.own_processes().filter_map(name)).into_iter().collect()
+            // Leases have columns of their own.
+            let holders = gpu.holders.iter().filter(|holder| holder.kind() != JobKind::Lease);
+            let distinct = |of_process: fn(&Process) -> Option<&String>,
+                            of_holder: fn(&Holder) -> &Option<String>| {
+                let held = holders.clone().filter_map(|holder| of_holder(holder).as_ref());
+                BTreeSet::from_iter(gpu.own_processes().filter_map(of_process).chain(held))
+                    .into_iter()
+                    .collect()
             };
             let mut row = vec![
                 gpu.node.into(),
@@ -37,9 +43,12 @@ impl Reporter<'_> {
                 (&gpu.facts.model).into(),
                 ((self.now_ms - began_ms) / SECOND).into(),
                 gpu.latest[Metric::MemoryUsed].into(),
-                distinct(|process| process.user.as_ref()),
-                distinct(|process| process.slurm_job.as_ref().or(process.pod.as_ref())),
-                distinct(|process| process.name.as_ref()),
+                distinct(|process| process.user.as_ref(), |holder| &holder.user),
+                distinct(
+                    |process| process.slurm_job.as_ref().or(process.pod.as_ref()),
+                    |holder| &holder.job,
+                ),
+                distinct(|process| process.name.as_ref(), |_| &None),
                 gpu.leases.iter().collect(),
                 gpu.leases
                     .iter()
@@ -60,9 +69,10 @@ fn wasted_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
     let gpu = node.gpu_row(slot);
     gpu.latest[Metric::SmActive].or(gpu.latest[Metric::Util])?;
     let idle_since_ms = gpu.idle_since_ms?;
-    let leased = gpu
-        .leases
-        .iter()
-        .filter_map(|id| Some(node.ledger().lease(id)?.since_ms.max(idle_since_ms)));
-    leased.chain(node.derived(slot)?.idle_with_memory_since_ms).min()
+    let claims = node.live?.jobs.iter().filter(|job| job.claim != 0);
+    let claims = claims.filter(|job| job.held_gpus().any(|gpu| gpu.card == slot.card));
+    claims
+        .map(|job| job.start_ms.max(idle_since_ms))
+        .chain(node.derived(slot)?.idle_with_memory_since_ms)
+        .min()
 }

@@ -1,6 +1,7 @@
 //! Reports that summarize the fleet.
 
 mod idle;
+mod jobs;
 mod outliers;
 mod usage;
 
@@ -12,6 +13,7 @@ use gpuinv_model::{
     hostlist,
 };
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
+pub(crate) use jobs::{JobQuery, JobReport};
 pub(crate) use usage::UsageReport;
 
 use super::{Catalogue, Field, Row, Selected, field::keep_distinct, groups};

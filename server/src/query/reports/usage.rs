@@ -11,24 +11,34 @@ use super::{Cell, number, tabulate};
 use crate::{
     error::RequestError,
     query::{Selected, Timeline},
-    series::{NodeUsage, Shares, Sums, Usage},
+    series::{self, Divider, NodeUsage, Sums, Usage, kilowatt_hours},
     state::Fleet,
 };
 
-const MILLIJOULES_IN_KWH: f64 = 3.6e9;
 /// The most node-hours that one report divides between groups. Each needs its samples read.
 const MAX_DIVIDED_HOURS: usize = 50_000;
 
 /// Adds each card's usage to the group that it belonged to at the time.
 pub(crate) struct UsageReport<'a> {
-    fleet: &'a Fleet,
+    pub(super) fleet: &'a Fleet,
     targets: &'a Selected,
-    timeline: Timeline,
+    pub(super) timeline: Timeline,
     period: Range<i64>,
     /// By group and card.
-    sums: HashMap<(u32, u64), Usage>,
+    pub(super) sums: HashMap<(u32, u64), Usage>,
     /// The hours of nodes in which the period begins or ends, or a group changes.
     undivided: BTreeMap<(String, i64), NodeUsage>,
+}
+
+/// How much of a card's hour or day counts for one group.
+#[derive(Clone, Copy)]
+pub(super) enum Coverage {
+    Whole {
+        group: u32,
+    },
+    /// The hour must be divided.
+    Partial,
+    None,
 }
 
 impl<'a> UsageReport<'a> {
@@ -41,29 +51,55 @@ impl<'a> UsageReport<'a> {
         Self { fleet, targets, timeline, period, sums: HashMap::new(), undivided: BTreeMap::new() }
     }
 
-    fn clip(&self, span: &Range<i64>) -> Range<i64> {
+    pub(super) fn clip(&self, span: &Range<i64>) -> Range<i64> {
         span.start.max(self.period.start)..span.end.min(self.period.end)
     }
 
     /// Adds a node's usage in a span. A span longer than an hour must lie within the period, and no card
     /// may change its group in it.
     pub(crate) fn add(&mut self, node: &str, span: Range<i64>, used: NodeUsage) {
-        if !self.targets.may_include(node) {
-            return;
-        }
         for (card, usage) in used.cards {
-            self.timeline.complete(self.fleet, self.targets, node, card);
-            match self.timeline.pieces(node, card, self.clip(&span)).next() {
-                Some((piece, group)) if piece == span => {
+            match self.coverage(node, card, &span) {
+                Coverage::Whole { group } => {
                     self.sums.entry((group, card)).or_default().add(&usage)
                 }
-                Some(_) if self.undivided.len() <= MAX_DIVIDED_HOURS => {
-                    let hour = self.undivided.entry((node.to_owned(), span.start)).or_default();
-                    hour.cards.entry(card).or_default().add(&usage);
-                }
-                _ => {}
+                Coverage::Partial => _ = self.add_undivided(node, span.start, card, &usage),
+                Coverage::None => {}
             }
         }
+    }
+
+    pub(super) fn coverage(&mut self, node: &str, card: u64, span: &Range<i64>) -> Coverage {
+        if !self.targets.may_include(node) {
+            return Coverage::None;
+        }
+        self.timeline.complete(self.fleet, self.targets, node, card);
+        match self.timeline.pieces(node, card, self.clip(span)).next() {
+            Some((piece, group)) if piece == *span => Coverage::Whole { group },
+            Some(_) => Coverage::Partial,
+            None => Coverage::None,
+        }
+    }
+
+    /// Returns whether there was room for it.
+    pub(super) fn add_undivided(
+        &mut self,
+        node: &str,
+        hour_ms: i64,
+        card: u64,
+        usage: &Usage,
+    ) -> bool {
+        let has_room = self.undivided.len() <= MAX_DIVIDED_HOURS;
+        if has_room {
+            let hour = self.undivided.entry((node.to_owned(), hour_ms)).or_default();
+            hour.cards.entry(card).or_default().add(usage);
+        }
+        has_room
+    }
+
+    /// The nodes whose day must be added as hours, by the start of that day.
+    pub(crate) fn changes_by_day(&self) -> BTreeMap<i64, BTreeSet<String>> {
+        self.timeline.changes_by_day()
     }
 
     /// Each node and hour that must still be given to [`Self::divide`], with its usage.
@@ -78,10 +114,10 @@ impl<'a> UsageReport<'a> {
         Ok(std::mem::take(&mut self.undivided))
     }
 
-    pub(crate) fn divide(&mut self, node: &str, hour_ms: i64, used: NodeUsage, mut shares: Shares) {
+    pub(crate) fn divide(&mut self, node: &str, hour_ms: i64, used: NodeUsage, samples: &Divider) {
         let (hour, nothing) = (self.clip(&(hour_ms..hour_ms + HOUR)), Usage::default());
         for (card, total) in used.cards {
-            let before = shares.divide(card, total);
+            let before = samples.divide(card, total);
             for (piece, group) in self.timeline.pieces(node, card, hour.clone()) {
                 let usage = before(piece.end).minus(before(piece.start));
                 // A card that ticked and measured nothing is still listed.
@@ -120,7 +156,7 @@ impl<'a> UsageReport<'a> {
         self.table(&[
             (number("count"), cards),
             (number("energy_kwh").in_unit("kWh"), |used| {
-                let kwh = (total(used).energy_mj as f64 / MILLIJOULES_IN_KWH * 1e6).round() / 1e6;
+                let kwh = kilowatt_hours(total(used).energy_mj);
                 (total(used).metered_ms > 0).then_some(kwh).into()
             }),
             (number("mean_power").in_unit("W"), |used| {
@@ -148,5 +184,5 @@ fn known(measured_ms: i64, number: f64) -> Value {
 }
 
 fn hundredths(number: f64) -> Value {
-    ((number * 100.0).round() / 100.0).into()
+    series::hundredths(number).into()
 }

@@ -71,7 +71,7 @@ impl Service {
     ) -> Answer<MakeReportResponse> {
         let kind = request.kind();
         let selection = match kind {
-            ReportKind::Utilization | ReportKind::Energy => {
+            ReportKind::Utilization | ReportKind::Energy | ReportKind::Usage => {
                 return period_reports::report(self, request).await;
             }
             ReportKind::Summary | ReportKind::Versions => request.selection.take(),

@@ -40,8 +40,11 @@ impl Scope<'_> {
 }
 
 /// The field that a kind groups by, and the length of its period, where the request names none.
-fn defaults(_: ReportKind) -> (&'static str, i64) {
-    ("model", DAY)
+fn defaults(kind: ReportKind) -> (&'static str, i64) {
+    match kind {
+        ReportKind::Usage => ("user", DAY),
+        _ => ("model", DAY),
+    }
 }
 
 async fn make_table(
@@ -52,6 +55,7 @@ async fn make_table(
     match kind {
         ReportKind::Utilization => usage::read(service, scope, |report| report.utilization()).await,
         ReportKind::Energy => usage::read(service, scope, |report| report.energy()).await,
+        ReportKind::Usage => usage::read_jobs(service, scope).await,
         _ => Err(RequestError::Internal("this report covers no period".to_owned())),
     }
 }

@@ -4,7 +4,7 @@ use std::{ops::Range, time::Duration};
 
 use futures_util::TryStreamExt;
 use gpuinv_model::{
-    Metric, Table, Value,
+    Metric, Table,
     time::{DAY, HOUR},
 };
 use gpuinv_test_postgres::Database;
@@ -13,26 +13,11 @@ use super::*;
 use crate::{
     service::parts::Parts,
     store::{Retention, writer::Urgency},
-    testing::{Agent, Place, START_MS, address, deliver, gpu, open_store, port, split},
+    testing::{
+        Agent, Place, START_MS, address, deliver, gpu, lines, on_both_databases, open_store, port,
+        split,
+    },
 };
-
-macro_rules! on_both_databases {
-    ($($test:ident),* $(,)?) => {
-        mod sqlite {$(
-            #[tokio::test]
-            async fn $test() {
-                super::$test(super::World::new(None).await).await;
-            }
-        )*}
-        mod postgres {$(
-            #[tokio::test]
-            async fn $test() {
-                let Some(database) = super::Database::create() else { return };
-                super::$test(super::World::new(Some(database)).await).await;
-            }
-        )*}
-    };
-}
 
 on_both_databases![
     usage_goes_under_the_value_that_held_at_the_time,
@@ -62,14 +47,6 @@ fn a100(card: &str) -> GpuFacts {
 
 fn matching(filter: &str) -> Option<Selection> {
     Some(Selection { filter: filter.to_owned(), ..Selection::default() })
-}
-
-fn lines(table: &Table, columns: &str) -> Vec<String> {
-    let line = |row: &Vec<Value>| {
-        let cell = |name| row[table.position(name).unwrap()].to_string();
-        Vec::from_iter(columns.split(' ').map(cell)).join("|")
-    };
-    table.rows.iter().map(line).collect()
 }
 
 impl World {

@@ -10,7 +10,7 @@ mod usage;
 
 pub(crate) use averages::Averages;
 use gpuinv_model::{Metric, Readings, time::MINUTE};
-pub(crate) use usage::usage_by_hour;
+pub(crate) use usage::{Counted, usage_by_hour};
 use xxhash_rust::xxh3::xxh3_64;
 
 pub(crate) use super::stored::Derived;
@@ -31,25 +31,29 @@ pub(crate) fn slot_key(slot: &str) -> u64 {
     xxh3_64(slot.as_bytes())
 }
 
+/// Whether a device does no work. `None` if that is not measured.
+pub(crate) fn is_idle(readings: &Readings) -> Option<bool> {
+    // One spinning thread makes `util` 100%.
+    let percent = readings.in_unit(Metric::SmActive).or(readings.in_unit(Metric::Util))?;
+    let video = [Metric::EncoderUtil, Metric::DecoderUtil].map(|it| readings.in_unit(it));
+    Some(video.into_iter().flatten().fold(percent, f64::max) <= IDLE_PERCENT)
+}
+
 impl Derived {
     pub(crate) fn new(gpu: &SlotCard) -> Self {
         Self { slot: slot_key(&gpu.slot), card: gpu.card, ..Self::default() }
     }
 
     /// Updates the state with one tick. An unknown reading changes nothing.
-    pub(crate) fn note(&mut self, time_ms: i64, readings: &Readings) {
-        self.note_usage(time_ms, readings);
+    pub(crate) fn note(&mut self, time_ms: i64, readings: &Readings) -> Counted {
+        let counted = self.note_usage(time_ms, readings);
         self.counters.note(time_ms, self.last_gap_ms, readings);
         self.averages.note(time_ms, self.last_gap_ms, readings);
         self.note_sensors(time_ms, readings);
-        // One spinning thread makes `util` 100%.
-        if let Some(percent) = readings.in_unit(Metric::SmActive).or(readings.in_unit(Metric::Util))
-        {
+        if let Some(is_idle) = is_idle(readings) {
             let holds_memory = readings[Metric::MemoryUsed] >= Some(HELD_BYTES);
             // After a clock was set back, the old start lies in the future.
             let since = |old_ms: Option<i64>| old_ms.unwrap_or(time_ms).min(time_ms);
-            let video = [Metric::EncoderUtil, Metric::DecoderUtil].map(|it| readings.in_unit(it));
-            let is_idle = video.into_iter().flatten().fold(percent, f64::max) <= IDLE_PERCENT;
             self.idle_since_ms = is_idle.then(|| since(self.idle_since_ms));
             self.idle_with_memory_since_ms =
                 (is_idle && holds_memory).then(|| since(self.idle_with_memory_since_ms));
@@ -72,6 +76,7 @@ impl Derived {
             self.slowdown.note(time_ms, bits & SLOWDOWN_BITS != 0 && !thermal);
         }
         self.note_link(time_ms, readings);
+        counted
     }
 
     fn note_sensors(&mut self, time_ms: i64, readings: &Readings) {

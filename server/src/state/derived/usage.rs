@@ -29,6 +29,24 @@ const MAX_POWER_RATIO: i64 = 20;
 const SMALL_CARD_MAX_POWER_MW: i64 = 1_000_000;
 const MIN_POWER_MW: i64 = 1_000;
 
+/// What one tick has added to a GPU's usage.
+pub(crate) struct Counted {
+    /// The time since the previous tick. Empty if that is not known.
+    pub period: Range<i64>,
+    /// `None` if the tick cannot stand for so long a time.
+    pub usage: Option<Usage>,
+    pub has_counter: bool,
+    pub correction: Option<Correction>,
+}
+
+/// What the energy counter adds to the sum of the power samples.
+pub(crate) struct Correction {
+    pub period: Range<i64>,
+    pub usage: Usage,
+    /// That sum.
+    pub estimated_mj: i64,
+}
+
 fn energy_mj(power_mw: i64, length_ms: i64) -> i64 {
     power_mw.saturating_mul(length_ms) / SECOND
 }
@@ -38,7 +56,7 @@ impl Derived {
         (self.even_hour, self.odd_hour, self.spans) = Default::default();
     }
 
-    pub(super) fn note_usage(&mut self, time_ms: i64, readings: &Readings) {
+    pub(super) fn note_usage(&mut self, time_ms: i64, readings: &Readings) -> Counted {
         let last_ms = self.last_ms.replace(time_ms).unwrap_or(time_ms);
         let gap_ms = match time_ms.saturating_sub(last_ms) {
             // The clock was set back, and the tick came when it was due.
@@ -61,16 +79,25 @@ impl Derived {
         self.estimated_mj = self.estimated_mj.saturating_add(usage.energy_mj);
         self.unmetered_ms = self.unmetered_ms.saturating_add(gap_ms - usage.metered_ms);
 
+        let mut counted = Counted {
+            period: time_ms - if gap_ms <= MAX_COUNTER_GAP { gap_ms } else { 0 }..time_ms,
+            usage: is_usual.then_some(usage),
+            has_counter: readings[Metric::Energy].is_some(),
+            correction: None,
+        };
         if let Some(value) = readings[Metric::Energy] {
             let new = Since { value, since_ms: time_ms };
             if let Some(old) = self.energy.replace(new)
-                && let Some((period, correction)) = self.correction(old, new, power_mw)
+                && let Some((period, usage)) = self.correction(old, new, power_mw)
             {
-                self.count(period, correction);
+                self.count(period.clone(), usage);
+                let estimated_mj = self.estimated_mj;
+                counted.correction = Some(Correction { period, usage, estimated_mj });
             }
             (self.estimated_mj, self.unmetered_ms) = (0, 0);
             self.counter_power_mw = power_mw;
         }
+        counted
     }
 
     /// The counter's correction to the sum of the power samples, and its period. `None` if the

@@ -19,7 +19,7 @@ use crate::{
     testing::*,
 };
 
-on_both_databases![
+on_both_locations![
     the_ledger_of_a_time_is_what_was_observed_by_then,
     events_come_once_and_in_order_across_pages,
     rollups_and_usage_equal_the_samples_whether_sealed_or_not,

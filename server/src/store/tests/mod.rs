@@ -21,7 +21,7 @@ const MARK: Metric = Metric::PcieTx;
 const MARK_OF_TICK_0: i64 = 1000;
 const NOW_MS: i64 = START_MS + DAY;
 
-macro_rules! on_both_databases {
+macro_rules! on_both_locations {
     ($($test:ident),* $(,)?) => {
         mod sqlite {$(
             #[tokio::test]
@@ -42,7 +42,7 @@ macro_rules! on_both_databases {
 
 mod history;
 
-on_both_databases![
+on_both_locations![
     everything_is_there_after_a_restart_and_after_trimming,
     what_was_not_committed_leaves_nothing,
     a_record_holds_between_two_revisions,

@@ -2,7 +2,7 @@ mod damage;
 
 use std::{env, process::Command};
 
-use gpuinv_proto::v1::{Fault, Mark, Tick, Welcome};
+use gpuinv_proto::v1::{Fault, Mark, Process, Tick, Welcome};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::*;
@@ -99,6 +99,20 @@ fn a_full_spool_drops_its_oldest_samples_and_keeps_changes_faults_and_test_resul
     let oldest = sampled[0].1.sequence;
     assert!((2200..2600).contains(&oldest), "{oldest}");
     assert_eq!(numbers(&sampled), Vec::from_iter((oldest..=3000).map(|sequence| (1, sequence))));
+}
+
+#[test]
+fn a_full_spool_keeps_each_change_of_jobs_and_none_of_their_memory() {
+    let folder = state();
+    let mut spool = open(folder.path(), 2 * SEGMENT_BYTES as u64, 1);
+    for sequence in 1..=2000 {
+        let slurm_job = Some((sequence / 300).to_string());
+        let process = Process { slurm_job, memory_bytes: Some(sequence), ..Process::default() };
+        let status = Some(NodeStatus { processes: vec![process], ..NodeStatus::default() });
+        spool.append(AgentMessage { status, ..tick(sequence) });
+    }
+    let thinned = drain(&mut spool, marked(0)).into_iter().filter(|(_, it)| it.tick.is_none());
+    assert_eq!(numbers(&Vec::from_iter(thinned))[..4], [(1, 1), (1, 300), (1, 600), (1, 900)]);
 }
 
 #[test]

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use gpuinv_model::slurm::gres_conf::{Line, auto_detection};
 use gpuinv_model::{ranges, text::counted};
 
 use super::{
     devices::{Device, NodeGres, joined},
-    gres_conf::Line,
     remarks::Remarks,
     types::has_words,
 };
@@ -46,13 +46,10 @@ pub(super) fn differences(lines: &[Line], nodes: &[NodeGres], whole_fleet: bool)
 }
 
 fn of_node(node: &NodeGres, lines: &[&Line]) -> Vec<String> {
-    // A node's own setting overrides the global one.
-    let settings =
-        lines.iter().filter_map(|it| Some((it.nodes.is_some(), it.auto_detect.as_deref()?)));
-    let mechanism = settings.max_by_key(|&(is_own, _)| is_own).map_or("off", |(_, way)| way);
-    let detects = mechanism != "off";
+    let mechanism = auto_detection(lines);
+    let detects = mechanism.is_some();
     let mut differences = Vec::new();
-    if node.needs_nvml && mechanism != "nvml" {
+    if node.needs_nvml && mechanism != Some("nvml") {
         differences.push(
             "without AutoDetect=nvml, jobs get an index in place of their MIG device's UUID"
                 .to_owned(),

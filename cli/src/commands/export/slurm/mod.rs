@@ -2,7 +2,6 @@
 
 mod audit;
 mod devices;
-mod gres_conf;
 mod remarks;
 mod types;
 mod writing;
@@ -16,6 +15,7 @@ use std::{
 use clap::Args;
 use devices::NodeGres;
 use gpuinv_client::Client;
+use gpuinv_model::slurm::gres_conf;
 use gpuinv_model::text::counted;
 use gpuinv_program::{note, verdict};
 use gpuinv_proto::v1::{Finding, ListFindingsRequest, Muting};

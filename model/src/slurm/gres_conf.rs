@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs::File,
-    io::Read,
     path::Path,
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use gpuinv_model::{
+
+use super::conf_file;
+use crate::{
     hostlist,
     limits::GPUS_PER_NODE,
     ranges,
@@ -30,12 +30,10 @@ const KEYS: [&str; 13] = [
     "NodeName",
     "Type",
 ];
-const MAX_FILE: u64 = 16 << 20;
-const DEEPEST_INCLUDE: usize = 8;
 
 /// A line about GPUs, or one that only sets AutoDetect.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Line {
+pub struct Line {
     /// As `FILE:NUMBER`.
     pub place: String,
     /// Absent means every node.
@@ -52,59 +50,18 @@ pub(super) struct Line {
     pub flags: Vec<String>,
 }
 
-pub(super) fn read(path: &Path) -> anyhow::Result<Vec<Line>> {
-    read_at_depth(path, 0)
+pub fn read(path: &Path) -> anyhow::Result<Vec<Line>> {
+    let parse_line =
+        |(place, text): (String, String)| parse(&text, &place).context(place).transpose();
+    conf_file::lines(path)?.into_iter().filter_map(parse_line).collect()
 }
 
-fn read_at_depth(path: &Path, depth: usize) -> anyhow::Result<Vec<Line>> {
-    let mut lines = Vec::new();
-    let text = text_of(path).with_context(|| format!("cannot read {}", path.display()))?;
-    for (number, text) in joined_lines(&text) {
-        let place = format!("{}:{number}", path.display());
-        match text.split_once(char::is_whitespace) {
-            Some((word, included)) if word.eq_ignore_ascii_case("include") => {
-                ensure!(depth < DEEPEST_INCLUDE, "{place}: the files include each other");
-                lines.extend(read_at_depth(&path.with_file_name(included.trim()), depth + 1)?);
-            }
-            _ => lines.extend(parse(&text, &place).context(place)?),
-        }
-    }
-    Ok(lines)
-}
-
-fn text_of(path: &Path) -> anyhow::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_FILE + 1).read_to_end(&mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_FILE, "it is too large for a gres.conf");
-    ensure!(!bytes.contains(&0), "it is UTF-16 or not text at all; save it as UTF-8");
-    // Slurm reads bytes, so a comment may be in any encoding.
-    let text = String::from_utf8_lossy(&bytes);
-    ensure!(
-        !text.starts_with('\u{feff}'),
-        "it starts with a byte order mark, which Slurm does not take; save it without one"
-    );
-    ensure!(
-        !text.trim_end().replace("\r\n", "").contains('\r'),
-        "its lines end in CR alone, which Slurm does not take; save it with LF"
-    );
-    Ok(text.into_owned())
-}
-
-/// Without comments and empty lines, and joined where one ends in a backslash.
-fn joined_lines(text: &str) -> Vec<(usize, String)> {
-    let mut lines = Vec::<(usize, String)>::new();
-    let mut continues = false;
-    for (number, line) in (1..).zip(text.lines()) {
-        let line = line.split('#').next().unwrap_or_default().trim_ascii_end();
-        let start = line.strip_suffix('\\');
-        match lines.last_mut().filter(|_| continues) {
-            Some((_, earlier)) => earlier.push_str(start.unwrap_or(line)),
-            None => lines.push((number, start.unwrap_or(line).trim_ascii_start().to_owned())),
-        }
-        continues = start.is_some();
-    }
-    lines.retain(|(_, line)| !line.trim_ascii().is_empty());
-    lines
+/// How Slurm finds a node's GPUs, as in `nvml`. `None` if only by the lines, which are that node's.
+pub fn auto_detection<'a>(lines: &[&'a Line]) -> Option<&'a str> {
+    // A node's own setting overrides the global one.
+    let settings =
+        lines.iter().filter_map(|it| Some((it.nodes.is_some(), it.auto_detect.as_deref()?)));
+    settings.max_by_key(|&(is_own, _)| is_own).map(|(_, way)| way).filter(|&way| way != "off")
 }
 
 /// Slurm allows spaces around `=`, and quotes around a value.
@@ -178,7 +135,7 @@ fn parse(text: &str, place: &str) -> anyhow::Result<Option<Line>> {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{conf_file::joined_lines, *};
 
     #[test]
     fn spelling_that_slurm_allows_changes_nothing() {

@@ -13,12 +13,13 @@ use super::{MAX_TICK_GAP, Samples, Sums, Usage};
 const MIN_COVERED_PERCENT: i64 = 90;
 
 /// The samples of one node around one hour.
-pub(crate) struct Shares {
+pub(crate) struct Divider {
     /// For the current hour, the range ends now.
     hour: Range<i64>,
     ticks_by_card: BTreeMap<u64, Vec<Tick>>,
 }
 
+#[derive(Clone)]
 struct Tick {
     time_ms: i64,
     util: Option<i64>,
@@ -26,7 +27,7 @@ struct Tick {
     power_mw: Option<i64>,
 }
 
-impl Shares {
+impl Divider {
     pub(crate) const METRICS: [Metric; 3] = [Metric::Util, Metric::SmActive, Metric::Power];
 
     pub(crate) fn new(hour: Range<i64>) -> Self {
@@ -56,8 +57,9 @@ impl Shares {
     }
 
     /// Returns a function that gives how much of a card's `total` was used before a time.
-    pub(crate) fn divide(&mut self, card: u64, total: Usage) -> impl Fn(i64) -> Usage + use<> {
-        let sums = running_sums(self.ticks_by_card.remove(&card).unwrap_or_default(), &self.hour);
+    pub(crate) fn divide(&self, card: u64, total: Usage) -> impl Fn(i64) -> Usage + use<> {
+        let sums =
+            running_sums(self.ticks_by_card.get(&card).cloned().unwrap_or_default(), &self.hour);
         let whole = sums.last().map(|(_, sum)| *sum).unwrap_or_default();
         let covers = |part: i64, all: i64| part >= all / 100 * MIN_COVERED_PERCENT;
         let use_is_covered = covers(whole.watched_ms, total.watched_ms);

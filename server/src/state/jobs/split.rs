@@ -1,0 +1,197 @@
+//! Splits what a tick has counted for a card among the jobs that held the card.
+//!
+//! - A partition is its fraction of the card.
+//! - Jobs on one device get equal parts of it.
+//! - A lease counts only while no Slurm job or pod holds the device, since it was taken for them.
+//! - If that makes more than the whole card, all parts shrink alike.
+
+use std::ops::Range;
+
+use gpuinv_model::{Metric, Readings, time::HOUR};
+use gpuinv_proto::v1::{Holder, JobKind, Process};
+
+use super::{CardShare, Job, JobGpu, Share, identity, identity_of_process};
+use crate::{
+    series::{MAX_TICK_GAP, Usage},
+    state::{
+        derived::{Counted, is_idle},
+        stored::HourShare,
+    },
+};
+
+/// Splits one tick of a node.
+pub(crate) struct Splitter<'a> {
+    /// Sorted by card.
+    holds: Vec<Hold<'a>>,
+}
+
+struct Hold<'a> {
+    holder: &'a Holder,
+    period: Range<i64>,
+    gpu: &'a mut JobGpu,
+}
+
+impl<'a> Splitter<'a> {
+    pub(crate) fn new(jobs: &'a mut [Job]) -> Self {
+        let mut holds = Vec::new();
+        for Job { holder, start_ms, end_ms, gpus, .. } in jobs {
+            let holder: &Holder = holder;
+            let hold =
+                |gpu: &'a mut JobGpu| Hold { holder, period: gpu.period(*start_ms, *end_ms), gpu };
+            holds.extend(gpus.iter_mut().map(hold));
+        }
+        holds.sort_by_key(|hold| hold.gpu.card);
+        Self { holds }
+    }
+
+    /// `read` gives the readings of a GPU instance, or of the whole card.
+    pub(crate) fn split<'p>(
+        &mut self,
+        card: u64,
+        counted: &Counted,
+        read: impl Fn(Option<u32>) -> Readings,
+        processes: impl Iterator<Item = &'p Process> + Clone,
+    ) {
+        let first = self.holds.partition_point(|hold| hold.gpu.card < card);
+        let last = self.holds.partition_point(|hold| hold.gpu.card <= card);
+        let holds = &mut self.holds[first..last];
+        let Counted { period, usage, .. } = counted;
+        let length_ms = period.end - period.start;
+        for_each_part(holds, period, |hold, piece, part, is_alone| {
+            let readings = read(hold.gpu.gpu_instance);
+            let mut whole = Share::from_usage(&Usage::default(), length_ms);
+            if let Some(usage) = usage {
+                let own =
+                    Usage::from_tick(readings[Metric::Util], readings[Metric::SmActive], length_ms);
+                let Usage { metered_ms, energy_mj, .. } = *usage;
+                whole = Share::from_usage(&Usage { metered_ms, energy_mj, ..own }, length_ms);
+                whole.idle_ms = if is_idle(&readings) == Some(true) { length_ms } else { 0 };
+            }
+            let share = whole.scaled(part);
+            hold.gpu.estimated_mj = hold.gpu.estimated_mj.saturating_add(share.energy_mj);
+            hold.add(period, piece, share);
+            if piece.end == period.end {
+                hold.note_readings(&readings, is_alone, processes.clone());
+            }
+        });
+        if let Some(correction) = &counted.correction {
+            let (period, whole) = (&correction.period, Share::from_usage(&correction.usage, 0));
+            // Spread evenly, a correction could take more from an idle time than that had.
+            if correction.usage.metered_ms == 0 && correction.estimated_mj > 0 {
+                for hold in holds.iter_mut().filter(|hold| hold.gpu.estimated_mj > 0) {
+                    let part = hold.gpu.estimated_mj as f64 / correction.estimated_mj as f64;
+                    let end_ms = period.end.min(hold.period.end).max(period.start);
+                    let start_ms = period.start.max(hold.period.start).min(end_ms);
+                    hold.add(period, &(start_ms..end_ms), whole.scaled(part.min(1.0)));
+                }
+            } else {
+                for_each_part(holds, period, |hold, piece, part, _| {
+                    hold.add(period, piece, whole.scaled(part));
+                });
+            }
+        }
+        if counted.has_counter {
+            holds.iter_mut().for_each(|hold| hold.gpu.estimated_mj = 0);
+        }
+    }
+}
+
+/// Cuts a period wherever a hold begins or ends. Calls `visit` for each hold of each piece, with its
+/// part of the whole period, and whether it had its device to itself.
+fn for_each_part(
+    holds: &mut [Hold],
+    period: &Range<i64>,
+    mut visit: impl FnMut(&mut Hold, &Range<i64>, f64, bool),
+) {
+    let mut start_ms = period.start;
+    while start_ms < period.end {
+        let cuts = holds.iter().flat_map(|hold| [hold.period.start, hold.period.end]);
+        let piece = start_ms..cuts.filter(|&cut| cut > start_ms).fold(period.end, i64::min);
+        let of_period = (piece.end - piece.start) as f64 / (period.end - period.start) as f64;
+        let weights = weights(holds, start_ms);
+        let total: f64 = weights.iter().map(|(_, weight, _)| weight).sum();
+        for (at, weight, is_alone) in weights {
+            visit(&mut holds[at], &piece, of_period * weight / total.max(1.0), is_alone);
+        }
+        start_ms = piece.end;
+    }
+}
+
+/// The position of each hold that counts at a time, its part of the card, and whether it is alone.
+fn weights(holds: &[Hold], time_ms: i64) -> Vec<(usize, f64, bool)> {
+    let active = holds.iter().enumerate().filter(|(_, hold)| hold.period.contains(&time_ms));
+    let counts = |(_, hold): &(usize, &Hold)| {
+        hold.holder.kind() != JobKind::Lease
+            || !active.clone().any(|(_, other)| other.outranks_lease(hold))
+    };
+    let counting = active.clone().filter(counts);
+    let weigh = |(at, hold): (usize, &Hold)| {
+        let sharers =
+            counting.clone().filter(|(_, other)| other.shares_device(hold)).count().max(1);
+        (at, f64::from(hold.gpu.fraction.unwrap_or(1.0)) / sharers as f64, sharers == 1)
+    };
+    counting.clone().map(weigh).collect()
+}
+
+impl Hold<'_> {
+    /// Partitions without a GPU instance, as on AMD, are never held twice.
+    fn shares_device(&self, other: &Self) -> bool {
+        let is_identified = |gpu: &JobGpu| gpu.gpu_instance.is_some() || gpu.fraction.is_none();
+        self.gpu.gpu_instance == other.gpu.gpu_instance
+            && is_identified(self.gpu)
+            && is_identified(other.gpu)
+    }
+
+    fn outranks_lease(&self, lease: &Self) -> bool {
+        matches!(self.holder.kind(), JobKind::Slurm | JobKind::Pod)
+            && (lease.gpu.fraction.is_none() || self.shares_device(lease))
+    }
+
+    /// Adds the share of a piece of a period. As with the card's usage, a short period counts in
+    /// the hour in which it ends, and a long one is spread.
+    fn add(&mut self, period: &Range<i64>, piece: &Range<i64>, share: Share) {
+        self.gpu.total += share;
+        if period.end - period.start <= MAX_TICK_GAP || piece.is_empty() {
+            return self.add_to_hour(period.end - period.end % HOUR, piece, share);
+        }
+        for hour_ms in (piece.start - piece.start % HOUR..piece.end).step_by(HOUR as usize) {
+            let length_ms = piece.end.min(hour_ms + HOUR) - piece.start.max(hour_ms);
+            let part = length_ms as f64 / (piece.end - piece.start) as f64;
+            self.add_to_hour(hour_ms, piece, share.scaled(part));
+        }
+    }
+
+    fn add_to_hour(&mut self, hour_ms: i64, piece: &Range<i64>, share: Share) {
+        let share = CardShare::new(self.gpu.card, share, hour_ms, piece);
+        match self.gpu.hours.iter_mut().rfind(|hour| hour.hour_ms == hour_ms) {
+            Some(hour) => hour.share.add(&share),
+            None => self.gpu.hours.push(HourShare { hour_ms, share }),
+        }
+    }
+
+    fn note_readings<'p>(
+        &mut self,
+        readings: &Readings,
+        is_alone: bool,
+        processes: impl Iterator<Item = &'p Process>,
+    ) {
+        let gpu = &mut *self.gpu;
+        let is_own = |process: &&Process| {
+            process.gpu_instance == gpu.gpu_instance
+                && identity_of_process(process) == identity(self.holder)
+        };
+        let of_device = readings[Metric::MemoryUsed].filter(|_| is_alone).map(i64::unsigned_abs);
+        let bytes = of_device.or_else(|| {
+            processes.filter(is_own).filter_map(|it| it.memory_bytes).reduce(u64::saturating_add)
+        });
+        let mib = bytes.and_then(|bytes| u32::try_from(bytes >> 20).ok());
+        gpu.memory_peak_mib = gpu.memory_peak_mib.max(mib);
+        if let Some(mhz) = readings.in_unit(Metric::SmClock)
+            && is_idle(readings) == Some(false)
+        {
+            gpu.working_ticks = gpu.working_ticks.saturating_add(1);
+            gpu.working_clock_mhz +=
+                (mhz as f32 - gpu.working_clock_mhz) / gpu.working_ticks as f32;
+        }
+    }
+}
