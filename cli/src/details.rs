@@ -9,7 +9,10 @@ use gpuinv_proto::v1::{
     ListNodesRequest,
 };
 
-use crate::{render::Details, selector_args::select_targets};
+use crate::{
+    render::{Details, PastFacts},
+    selector_args::select_targets,
+};
 
 /// The events that make up a card's history. Finding events are left out, since they repeat these.
 const CARD_HISTORY: [EventKind; 11] = [
@@ -62,13 +65,53 @@ pub(crate) async fn gpus_of(client: &Client, targets: Vec<String>) -> anyhow::Re
     client.all(client.fleet().list_gpus(request), |part| part.gpus).await
 }
 
-async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {
-    let name = |card: &v1::Card| {
-        let named =
-            card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
-        named.or_else(|| Some(card.stays.last()?.node.clone()))
+/// Each card's facts at its faults. Reading the past is slow, so it is read once for the faults that have no
+/// move and no new driver or VBIOS between them, and only for the newest of those.
+pub(crate) async fn facts_at_faults(
+    client: &Client,
+    details: &Details,
+) -> anyhow::Result<PastFacts> {
+    const MAX_READS_PER_CARD: usize = 10;
+    let may_change_facts = |event: &v1::Event| match event.kind() {
+        EventKind::GpuMoved | EventKind::GpuReturned | EventKind::GpuReplaced => true,
+        _ => ["driver", "vbios"].contains(&event.field()),
     };
-    let names: BTreeSet<_> = cards.iter().filter_map(name).collect();
+    let mut past = PastFacts::new();
+    for card in &details.cards {
+        let (Some(target), Some(first)) = (target_of(card), card.stays.first()) else { continue };
+        let events = Vec::from_iter(details.events(card).cloned());
+        let fault_times = |events: &[v1::Event]| {
+            let faults = events.iter().filter(|event| event.kind() == EventKind::Fault);
+            Vec::from_iter(faults.map(|event| event.time_ms))
+        };
+        let groups = events.rsplit(may_change_facts).map(fault_times);
+        for times_ms in groups.filter(|times| !times.is_empty()).take(MAX_READS_PER_CARD) {
+            // The kernel's log can tell of a fault earlier in the boot in which the card was first seen.
+            let at_ms = Some(times_ms[0].max(first.since_ms));
+            let selection =
+                Some(v1::Selection { targets: vec![target.clone()], at_ms, filter: String::new() });
+            let request = ListGpusRequest { selection };
+            let gpus = client.all(client.fleet().list_gpus(request), |part| part.gpus).await?;
+            if let Some(facts) =
+                gpus.into_iter().find(|gpu| gpu.card_id == card.id).and_then(|gpu| gpu.facts)
+            {
+                past.extend(
+                    times_ms.into_iter().map(|time_ms| ((card.id, time_ms), facts.clone())),
+                );
+            }
+        }
+    }
+    Ok(past)
+}
+
+/// A target that includes the card.
+fn target_of(card: &v1::Card) -> Option<String> {
+    let named = card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
+    named.or_else(|| Some(card.stays.last()?.node.clone()))
+}
+
+async fn history(client: &Client, cards: &[v1::Card]) -> anyhow::Result<Vec<v1::Event>> {
+    let names: BTreeSet<_> = cards.iter().filter_map(target_of).collect();
     if names.is_empty() {
         return Ok(Vec::new());
     }

@@ -65,6 +65,11 @@ pub fn local(time_ms: i64, with_millis: bool) -> String {
     timestamp(time_ms).to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
 }
 
+/// Like [`local`], and says which zone that is.
+pub fn local_with_offset(time_ms: i64) -> String {
+    timestamp(time_ms).to_zoned_datetime(TimeZone::system()).strftime("%F %T %Z (%:z)").to_string()
+}
+
 /// A length of time in its largest whole unit, such as `3m`.
 pub fn rounded(length_ms: i64) -> String {
     match length_ms {

@@ -9,7 +9,7 @@ pub mod fit;
 mod format;
 pub mod human;
 pub mod json;
-mod markdown;
+pub mod markdown;
 pub mod progress;
 mod spreadsheet;
 mod stdout;

@@ -1,23 +1,28 @@
-//! Tables as Markdown, in which text from nodes stays text.
+//! Tables and pages as Markdown, in which text from nodes stays text.
 
 use gpuinv_model::Table;
 
 use crate::{escape, human};
 
-pub(crate) fn table(table: &Table) -> String {
+pub fn table(table: &Table) -> String {
     if table.columns.is_empty() {
         return String::new();
     }
     let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
     let rule = (0..table.columns.len())
         .map(|at| if human::is_numeric(table, at) { "--:" } else { "---" }.to_owned());
-    let names = table.columns.iter().map(|column| literal(&escape(&column.name)));
-    let mut text = line(names.collect()) + &line(rule.collect());
+    let names = table.columns.iter().map(|column| text(&column.name));
+    let mut lines = line(names.collect()) + &line(rule.collect());
     for row in &table.rows {
         let cells = table.columns.iter().zip(row).map(|(column, value)| human::cell(column, value));
-        text += &line(cells.map(|cell| literal(&cell)).collect());
+        lines += &line(cells.map(|cell| literal(&cell)).collect());
     }
-    text
+    lines
+}
+
+/// Text that is shown as it is, anywhere but at the start of a line.
+pub fn text(text: &str) -> String {
+    literal(&escape(text))
 }
 
 fn literal(text: &str) -> String {

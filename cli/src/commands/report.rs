@@ -12,7 +12,7 @@ use gpuinv_terminal::{Format, Output, print};
 
 use crate::{render, selector_args::SelectorArgs};
 
-/// Report on capacity, versions, utilisation, energy, idle GPUs or outliers
+/// Report on capacity, versions, utilisation, energy, failures, availability, idle GPUs or outliers
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
@@ -33,7 +33,7 @@ pub(super) struct Report {
         value_delimiter = ','
     )]
     by: Vec<String>,
-    /// For utilization and energy, the start of the period: an age such as 7d, a date, or RFC 3339 [default: a day before --until]
+    /// The start of the period: an age such as 7d, a date, or RFC 3339 [default: a day before --until; for failures and availability 30 days]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     since: Option<i64>,
     /// The end of that period [default: now]
@@ -67,6 +67,10 @@ enum Kind {
     Idle,
     /// GPUs that are unlike their board's others or their peers, the most unlike first
     Outliers,
+    /// Faults, critical findings and replacements for each 1,000 GPU-days
+    Failures,
+    /// The share of a period in which GPUs were fit, why not, and the time to repair
+    Availability,
 }
 
 impl From<Kind> for ReportKind {
@@ -78,6 +82,8 @@ impl From<Kind> for ReportKind {
             Kind::Energy => Self::Energy,
             Kind::Idle => Self::Idle,
             Kind::Outliers => Self::Outliers,
+            Kind::Failures => Self::Failures,
+            Kind::Availability => Self::Availability,
         }
     }
 }
@@ -102,7 +108,9 @@ impl Report {
             table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
         } else if let Some(period) = period.filter(|_| !table.rows.is_empty()) {
             let [since, until] = [period.0, period.1].map(|time_ms| time::local(time_ms, false));
-            print(&format!("From {since} to {until}\n\n"))?;
+            let rates = "; rates are for each 1,000 GPU-days";
+            let legend = if self.kind == Kind::Failures { rates } else { "" };
+            print(&format!("From {since} to {until}{legend}\n\n"))?;
         }
         let when_empty = match self.kind {
             Kind::Idle => "No GPU is held and idle.",
@@ -114,7 +122,7 @@ impl Report {
 
     fn check_flags(&self) -> anyhow::Result<()> {
         let fits_period = match self.kind {
-            Kind::Utilization | Kind::Energy => true,
+            Kind::Utilization | Kind::Energy | Kind::Failures | Kind::Availability => true,
             // Its --since is another way to say --for.
             Kind::Idle => self.until.is_none(),
             Kind::Summary | Kind::Versions | Kind::Outliers => {

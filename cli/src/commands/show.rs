@@ -2,14 +2,15 @@
 
 use clap::Args;
 use gpuinv_client::Client;
-use gpuinv_terminal::Output;
+use gpuinv_terminal::{Format, Output, print};
 
-use crate::details;
+use crate::{details, render};
 
 /// Show all that is known of a node or a GPU, and a card's whole life
 #[derive(Args)]
 #[command(
-    after_help = "Examples:\n  gpuinv show gpu01\n  gpuinv show gpu01/3\n  gpuinv show 1654123456789"
+    after_help = "Examples:\n  gpuinv show gpu01\n  gpuinv show gpu01/3\n  gpuinv show 1654123456789\n  \
+                        gpuinv show 1654123456789 -o markdown    # a page for a return ticket"
 )]
 pub(super) struct Show {
     /// A node, a host list, NODE/PCI, NODE/INDEX, a UUID or a serial number
@@ -22,6 +23,14 @@ pub(super) struct Show {
 impl Show {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let details = details::fetch(client, &self.targets).await?;
+        if self.output.format == Format::Markdown
+            && details.named.is_empty()
+            && !details.cards.is_empty()
+        {
+            let past = details::facts_at_faults(client, &details).await?;
+            let pages = details.cards.iter().map(|card| render::ticket(&details, card, &past));
+            return Ok(print(&Vec::from_iter(pages).join("\n"))?);
+        }
         self.output.document(|| details.text(), || details.document(), || details.table())
     }
 }

@@ -7,10 +7,10 @@ use gpuinv_model::{
     fields::{self, Gpu, GpuRow, Node, NodeRow, Subject, records},
     time,
 };
-use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
+use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay, Suspect};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
-use super::{diag, tables::narrowed};
+use super::{diag, tables::narrowed, ticket::describe_trouble};
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
@@ -76,12 +76,12 @@ impl Details {
         }
     }
 
-    fn node_row<'a>(&'a self, node: &'a v1::Node) -> Option<NodeRow<'a>> {
+    pub(super) fn node_row<'a>(&'a self, node: &'a v1::Node) -> Option<NodeRow<'a>> {
         let own = self.neighbours.iter().filter(|gpu| gpu.node == node.name);
         NodeRow::from_message(node, own.filter_map(|gpu| gpu.facts.as_ref()).collect())
     }
 
-    fn events(&self, card: &Card) -> impl Iterator<Item = &Event> {
+    pub(crate) fn events(&self, card: &Card) -> impl Iterator<Item = &Event> {
         self.history
             .iter()
             .filter(move |event| [event.card_id, event.replaced_card_id].contains(&Some(card.id)))
@@ -113,6 +113,7 @@ impl Details {
         [
             if seated.is_empty() { loose_card_text(card) } else { seated },
             memory_errors(card),
+            trouble(card),
             indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
             diag::card_text(self.events(card), &card.speeds),
@@ -158,6 +159,13 @@ fn memory_errors(card: &Card) -> String {
     indented("Memory errors, as last read", table)
 }
 
+fn trouble(card: &Card) -> String {
+    if card.trouble.is_none() {
+        return String::new();
+    }
+    format!("  Card or slot\n{}", hanging("    ", &escape(&describe_trouble(card))))
+}
+
 fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
     match (obstacle, gpu.cordon) {
         (Obstacle::Stale, _) => "its node is stale".to_owned(),
@@ -185,6 +193,11 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
 fn card_record(card: &Card) -> Value {
     let facts = card.facts.clone().unwrap_or_default();
     let repair = facts.memory_repair.unwrap_or_default();
+    let suspect = match card.trouble.as_ref().map(|trouble| trouble.suspect()) {
+        Some(Suspect::Card) => Some("card"),
+        Some(Suspect::Slot) => Some("slot"),
+        Some(Suspect::Unspecified) | None => None,
+    };
     Value::record([
         ("card", card.id.into()),
         ("uuid", facts.uuid.into()),
@@ -199,10 +212,12 @@ fn card_record(card: &Card) -> Value {
         ("remapped_uncorrectable", repair.remapped_uncorrectable.into()),
         ("remap_failed", repair.remap_failed.into()),
         ("retired_pages", repair.retired_pages.into()),
+        ("suspect", suspect.into()),
+        ("suspect_evidence", card.trouble.as_ref().map(|trouble| &trouble.evidence).into()),
     ])
 }
 
-fn stay(stay: &Stay) -> Value {
+pub(super) fn stay(stay: &Stay) -> Value {
     Value::record([
         ("node", (&stay.node).into()),
         ("pci", (&stay.slot).into()),

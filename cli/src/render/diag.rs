@@ -219,6 +219,14 @@ pub(super) fn card_text<'a>(
     events: impl Iterator<Item = &'a Event>,
     speeds: &[DiagSpeed],
 ) -> String {
+    indented("Tests", runs_table(events)) + &indented("Latest speeds", speeds_table(speeds))
+}
+
+pub(super) fn speeds_table(speeds: &[DiagSpeed]) -> Table {
+    without_empty_columns(speeds.iter().map(speed_record))
+}
+
+pub(super) fn runs_table<'a>(events: impl Iterator<Item = &'a Event>) -> Table {
     let row = |event: &Event| {
         let run = event.diag_run.as_deref()?;
         let own = [
@@ -230,6 +238,5 @@ pub(super) fn card_text<'a>(
         let detail = [("detail", diag::reason(run).into())];
         Some(Value::record(own.into_iter().chain(main_speeds(run)).chain(detail)))
     };
-    indented("Tests", without_empty_columns(events.filter_map(row)))
-        + &indented("Latest speeds", without_empty_columns(speeds.iter().map(speed_record)))
+    without_empty_columns(events.filter_map(row))
 }

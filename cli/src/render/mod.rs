@@ -9,6 +9,7 @@ mod findings;
 mod place;
 mod sparklines;
 mod tables;
+mod ticket;
 mod tokens;
 
 pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
@@ -19,4 +20,5 @@ pub(crate) use events::{EventFeed, print_differences, print_events};
 pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown, print_rules};
 pub(crate) use sparklines::sparklines;
 pub(crate) use tables::{narrowed, table_of, table_or};
+pub(crate) use ticket::{PastFacts, ticket};
 pub(crate) use tokens::{print_new_token, print_revoked_token, print_tokens};

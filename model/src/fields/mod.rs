@@ -55,7 +55,7 @@ impl Origin {
 
 /// Which of the ledger's records must be replayed to know a field's value at a past time. Each level
 /// includes those before it. Most records come from jobs, so the lower levels are much cheaper.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Replay {
     /// What nodes have reported about themselves and their GPUs.
     Facts,

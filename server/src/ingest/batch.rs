@@ -4,7 +4,7 @@ use gpuinv_model::time::{HOUR, SECOND};
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::{backfill, busy, diag_runs, faults, inventory, staleness, validate};
+use super::{backfill, busy, diag_runs, faults, gaps, inventory, staleness, validate};
 use crate::{
     error::RequestError,
     policy::Policy,
@@ -187,6 +187,7 @@ fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Resu
     if open.ticks >= TICKS_PER_BLOCK || open.ticks > 0 && hour_is_over {
         draft.seal(node);
     }
+    gaps::record_gap(draft, node, time_ms);
     draft.log(node, Step::Tick(row));
     Ok(())
 }

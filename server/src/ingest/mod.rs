@@ -5,6 +5,7 @@ pub(crate) mod batch;
 pub(crate) mod busy;
 pub(crate) mod diag_runs;
 pub(crate) mod faults;
+mod gaps;
 pub(crate) mod identity;
 pub(crate) mod inventory;
 pub(crate) mod last_known;

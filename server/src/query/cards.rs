@@ -4,23 +4,31 @@ use std::{collections::BTreeSet, sync::OnceLock};
 
 use gpuinv_proto::v1::{self, GpuState};
 
-use super::Selected;
+use super::{Selected, trouble::Troubles};
 use crate::{
     health::SpeedNorms,
+    policy::Policy,
     state::{Fleet, ledger::FaultOwner, record::Card},
 };
 
 pub(crate) fn cards<'a>(
     fleet: &'a Fleet,
     selected: &'a Selected,
+    policy: &'a Policy,
     now_ms: i64,
 ) -> impl Iterator<Item = v1::Card> {
     let in_slot = selected.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
     let named = selected.parts().flat_map(|(_, part)| part.cards.iter().copied());
     let mut seen = BTreeSet::new();
     let ids = in_slot.chain(named).filter(move |&id| seen.insert(id));
-    let norms = OnceLock::new();
-    ids.filter_map(move |id| Some(card_message(fleet, fleet.ledger.card(id)?, &norms, now_ms)))
+    let (norms, troubles) = (OnceLock::new(), Troubles::new(fleet, policy));
+    ids.filter_map(move |id| {
+        let card = fleet.ledger.card(id)?;
+        Some(v1::Card {
+            trouble: troubles.judge(card),
+            ..card_message(fleet, card, &norms, now_ms)
+        })
+    })
 }
 
 fn card_message<'a>(
@@ -58,6 +66,7 @@ fn card_message<'a>(
             .cloned(),
         stays: card.stays.iter().enumerate().map(stay).collect(),
         retired: card.retired,
+        trouble: None,
         speeds: speeds.unwrap_or_default(),
         diag_failure: (fleet.ledger.card_diag(card.id))
             .and_then(|diag| Some(diag.failed.as_ref()?.describe())),

@@ -18,6 +18,7 @@ mod targets;
 mod tests;
 mod timeline;
 mod touched;
+mod trouble;
 mod watch;
 
 pub(crate) use calendar::{Calendar, Piece};
@@ -28,7 +29,7 @@ pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
 use group::groups;
 pub(crate) use past::PastQuery;
-pub(crate) use reports::{Reporter, UsageReport};
+pub(crate) use reports::{ReliabilityReport, Replacement, Reporter, UsageReport, replacements};
 pub(crate) use selection::Selected;
 pub(crate) use table::table;
 pub(crate) use targets::{LazyNames, Part};

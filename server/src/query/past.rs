@@ -86,9 +86,10 @@ impl PastQuery {
         card: Option<u64>,
     ) -> Option<Vec<Value>> {
         let (unknown_node, unknown_gpu) = (NodeFacts::default(), GpuFacts::default());
+        let node = fleet.view(name, 0).or_else(|| fleet.view(self.present_name(name), 0));
         let name = self.present_name(name);
-        let node = fleet.view(name, 0);
-        let node_row = node.map_or_else(|| NodeRow::new(name, &unknown_node), |node| node.row());
+        let node_row =
+            node.map_or_else(|| NodeRow::new(name, &unknown_node), |node| self.node_row(node));
         let gpu =
             card.map(|id| match node.and_then(|node| Some((node, node.state.slot_of(id)?))) {
                 Some((node, slot)) => node.gpu_row(slot),

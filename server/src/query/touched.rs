@@ -8,6 +8,7 @@ pub(super) fn touched_nodes(ledger: &Ledger, record: &Record) -> Vec<String> {
         Record::Node(node) => (Some(&node.name), Vec::new()),
         Record::Slot(slot) => (Some(&slot.node), Vec::new()),
         Record::Stale(stale) => (Some(&stale.node), Vec::new()),
+        Record::Gap(gap) => (Some(&gap.node), Vec::new()),
         Record::Declaration(declaration) => (Some(&declaration.node), Vec::new()),
         Record::Finding(record) => (Some(&record.finding.node), Vec::new()),
         Record::Busy(busy) => (Some(&busy.node), Vec::new()),

@@ -27,6 +27,8 @@ pub(crate) struct Ledger {
     in_order: Vector<(Arc<str>, Arc<NodeState>)>,
     cards: Map<u64, Arc<Card>>,
     retired_cards: Set<u64>,
+    /// The nodes that are in a long gap between ticks. Only a past ledger has any.
+    gaps: Set<String>,
     /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
     aliases: OrdSet<(u64, u64)>,
     profiles: Map<u64, Arc<OpenclProfile>>,
@@ -143,6 +145,10 @@ impl Ledger {
         self.retired_cards.contains(&card)
     }
 
+    pub(crate) fn is_in_gap(&self, node: &str) -> bool {
+        self.gaps.contains(node)
+    }
+
     /// The cards with this UUID or serial, in any letter case.
     pub(crate) fn cards_named(&self, alias: &str) -> impl Iterator<Item = &Arc<Card>> {
         let alias = alias.to_lowercase();
@@ -238,6 +244,8 @@ impl Ledger {
                 node.stale = kept;
                 node.excused = kept && stale.excused;
             }),
+            Record::Gap(gap) if kept => drop(self.gaps.insert(gap.node)),
+            Record::Gap(gap) => drop(self.gaps.remove(&gap.node)),
             Record::Profile(profile) => {
                 drop(self.profiles.insert(profile.hash, profile.profile.into()))
             }

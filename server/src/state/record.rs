@@ -5,8 +5,8 @@ use gpuinv_proto::v1::Muting;
 use super::Deadline;
 pub(crate) use super::stored::{
     BadRun, Breakdown, Busy, BusyGpu, Card, CardDiag, CardLabels, CordonRecord, Declaration,
-    DiagRequest, FaultRecord, FindingRecord, Hold, LastKnown, Lease, Node, PortHistory, Profile,
-    Rename, Slot, SpeedHistory, SpeedSeries, Stale, Stay, Version, version::Record,
+    DiagRequest, FaultRecord, FindingRecord, Gap, Hold, LastKnown, Lease, Node, PortHistory,
+    Profile, Rename, Slot, SpeedHistory, SpeedSeries, Stale, Stay, Version, version::Record,
 };
 
 impl Record {
@@ -18,6 +18,7 @@ impl Record {
             Self::Slot(slot) => format!("slot/{}", slot.place()),
             Self::Card(card) => format!("card/{}", card.id),
             Self::Stale(stale) => format!("silence/{}", stale.node),
+            Self::Gap(gap) => format!("gap/{}", gap.node),
             Self::Profile(profile) => format!("profile/{:016x}", profile.hash),
             Self::Fault(fault) => format!("fault/{}/{:016x}", fault.node, fault.fault.id),
             Self::Declaration(declaration) => format!("declaration/{}", declaration.node),

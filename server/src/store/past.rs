@@ -11,7 +11,7 @@ use gpuinv_model::fields;
 use super::{Store, load::read_version, on_either, retention::TRANSIENT_KEPT};
 use crate::state::{
     Fleet, Ledger,
-    record::{Record, Version},
+    record::{Record, Stale, Version},
 };
 
 /// The versions of one revision.
@@ -102,14 +102,22 @@ impl Store {
         Ok(ledger)
     }
 
-    /// Returns a replay at the start of the period. Records that `detail` leaves out stay as `known` has them.
+    /// Returns a replay at the start of the period. Records that `detail` leaves out stay as `known` has them,
+    /// but for staleness, which would change the health of each time.
     pub(crate) async fn replay(
         &self,
         known: &Ledger,
         period: &Range<i64>,
         detail: fields::Replay,
     ) -> anyhow::Result<Replay<'_>> {
-        let fleet = Fleet::ledger_only(self.rewind(known, period.start, detail).await?);
+        let mut ledger = self.rewind(known, period.start, detail).await?;
+        if detail < fields::Replay::Everything {
+            for (name, _) in known.nodes().filter(|(_, node)| node.stale) {
+                let stale = Record::Stale(Stale { node: name.to_owned(), excused: false });
+                ledger.apply(Version { removed: true, record: Some(stale) });
+            }
+        }
+        let fleet = Fleet::ledger_only(ledger);
         let (needed, not_overruled) = (needed(detail), not_overruled("records.since_ms"));
         let select = format!(
             "SELECT since_ms, key, since_revision, data FROM records

@@ -5,6 +5,7 @@ mod demo;
 mod health;
 mod history;
 mod planted;
+mod reliability;
 mod webhook;
 
 use gpuinv_drivers::{Machine, PciDevice};

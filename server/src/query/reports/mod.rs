@@ -2,6 +2,7 @@
 
 mod idle;
 mod outliers;
+mod reliability;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -12,6 +13,7 @@ use gpuinv_model::{
     hostlist,
 };
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
+pub(crate) use reliability::{ReliabilityReport, Replacement, replacements};
 pub(crate) use usage::UsageReport;
 
 use super::{Catalogue, Field, Row, Selected, field::keep_distinct, groups};

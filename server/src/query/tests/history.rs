@@ -79,7 +79,7 @@ fn a_card_takes_its_faults_along() {
     cluster.tick();
     let (fleet, now_ms) = (&cluster.fixture.fleet, cluster.fixture.now_ms);
     let selected = choose(&cluster, targets(&["s-0.1"]), Subject::Gpus);
-    let lives = Vec::from_iter(cards(fleet, &selected, now_ms));
+    let lives = Vec::from_iter(cards(fleet, &selected, &cluster.policy, now_ms));
     let stays = Vec::from_iter(lives[0].stays.iter().map(|stay| (&*stay.node, stay.until_ms)));
     assert_eq!(stays, [("n0", Some(now_ms)), ("n1", None)]);
     assert_eq!((lives.len(), lives[0].faults[0].code), (1, 48));

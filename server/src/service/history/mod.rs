@@ -1,9 +1,14 @@
 //! The reads of the past: differences, cards and reports.
 
 mod period_reports;
+mod reliability;
+#[cfg(test)]
+mod reliability_tests;
 #[cfg(test)]
 mod tests;
 mod usage;
+
+use std::sync::Arc;
 
 use gpuinv_model::time::{CalendarUnit, MINUTE};
 use gpuinv_proto::v1::*;
@@ -56,10 +61,10 @@ impl Service {
         request: ListCardsRequest,
     ) -> Answer<ListCardsResponse> {
         let selection = Some(reject_at_time(request.selection)?);
-        self.read(Lane::Lists, selection, Subject::Gpus, |fleet, selected, now_ms, sink| {
-            sink.push_items(query::cards(fleet, selected, now_ms), |cards| ListCardsResponse {
-                cards,
-            })
+        let policy = Arc::clone(&self.policy);
+        self.read(Lane::Lists, selection, Subject::Gpus, move |fleet, selected, now_ms, sink| {
+            let cards = query::cards(fleet, selected, &policy, now_ms);
+            sink.push_items(cards, |cards| ListCardsResponse { cards })
         })
         .await
     }
@@ -71,7 +76,10 @@ impl Service {
     ) -> Answer<MakeReportResponse> {
         let kind = request.kind();
         let selection = match kind {
-            ReportKind::Utilization | ReportKind::Energy => {
+            ReportKind::Utilization
+            | ReportKind::Energy
+            | ReportKind::Failures
+            | ReportKind::Availability => {
                 return period_reports::report(self, request).await;
             }
             ReportKind::Summary | ReportKind::Versions => request.selection.take(),

@@ -7,7 +7,7 @@ use std::ops::Range;
 use gpuinv_model::{Table, time::DAY};
 use gpuinv_proto::v1::{MakeReportRequest, MakeReportResponse, ReportKind, Selection};
 
-use super::usage;
+use super::{reliability, usage};
 use crate::{
     error::RequestError,
     query::{Calendar, PastQuery, Piece, Selected},
@@ -40,8 +40,11 @@ impl Scope<'_> {
 }
 
 /// The field that a kind groups by, and the length of its period, where the request names none.
-fn defaults(_: ReportKind) -> (&'static str, i64) {
-    ("model", DAY)
+fn defaults(kind: ReportKind) -> (&'static str, i64) {
+    match kind {
+        ReportKind::Failures | ReportKind::Availability => ("model", 30 * DAY),
+        _ => ("model", DAY),
+    }
 }
 
 async fn make_table(
@@ -52,6 +55,8 @@ async fn make_table(
     match kind {
         ReportKind::Utilization => usage::read(service, scope, |report| report.utilization()).await,
         ReportKind::Energy => usage::read(service, scope, |report| report.energy()).await,
+        ReportKind::Failures => reliability::failures(service, scope).await,
+        ReportKind::Availability => reliability::availability(service, scope).await,
         _ => Err(RequestError::Internal("this report covers no period".to_owned())),
     }
 }

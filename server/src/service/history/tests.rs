@@ -64,7 +64,7 @@ fn matching(filter: &str) -> Option<Selection> {
     Some(Selection { filter: filter.to_owned(), ..Selection::default() })
 }
 
-fn lines(table: &Table, columns: &str) -> Vec<String> {
+pub(super) fn lines(table: &Table, columns: &str) -> Vec<String> {
     let line = |row: &Vec<Value>| {
         let cell = |name| row[table.position(name).unwrap()].to_string();
         Vec::from_iter(columns.split(' ').map(cell)).join("|")
