@@ -40,6 +40,7 @@ fn host(machine: &Machine) -> Value {
         "kernel": "6.8.0-52-generic",
         "os": "Ubuntu 24.04.1 LTS",
         "product": machine.shape.product,
+        "chassis_serial": format!("SIM{:07X}", Card::new(&machine.name).identity as u32 >> 4),
         "cpu_model": "Simulated 32-core CPU",
         "memory_bytes": (machine.shape.gpus as u64 * 128) << 30,
         "boot_id": uuid(Card::new(&format!("{} boot {}", machine.name, machine.boots)).identity),

@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use anyhow::{anyhow, ensure};
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::{
@@ -14,8 +15,12 @@ const SEPARATORS: [u8; 4] = *b"|\t;,";
 /// Added as a last row. A quote that is never closed swallows it.
 const END: &str = "\0";
 
-pub(super) fn read(bytes: &[u8], key: Option<&str>) -> anyhow::Result<Grid> {
-    let text = decode(bytes)?.replace("\r\n", "\n").replace('\r', "\n") + "\n" + END;
+pub(super) fn read(
+    bytes: &[u8],
+    key: Option<&str>,
+    encoding: Option<&'static Encoding>,
+) -> anyhow::Result<Grid> {
+    let text = decode(bytes, encoding)?.replace("\r\n", "\n").replace('\r', "\n") + "\n" + END;
     let width = |separator: &u8| {
         let Ok(top) = split(&text, *separator, MAX_TITLE_ROWS) else { return (false, 0) };
         // Without a header, the widest row still makes the best message.
@@ -27,10 +32,13 @@ pub(super) fn read(bytes: &[u8], key: Option<&str>) -> anyhow::Result<Grid> {
     split(&text, SEPARATORS.into_iter().max_by_key(width).unwrap_or(b','), usize::MAX)
 }
 
-fn decode(bytes: &[u8]) -> anyhow::Result<String> {
-    const ADVICE: &str = "save the file as CSV UTF-8, or as xlsx";
+/// Nothing in a file tells the older encodings apart, so the user names one. A byte order mark overrides that.
+fn decode(bytes: &[u8], encoding: Option<&'static Encoding>) -> anyhow::Result<String> {
+    const ADVICE: &str = "save the file as CSV UTF-8 or xlsx, or name its encoding: Excel's plain CSV is \
+                          --encoding windows-1252 in western Europe and the Americas";
     let mut decoded = Vec::new();
     let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(encoding).bom_override(true);
     builder.utf8_passthru(true).strip_bom(true).build(bytes).read_to_end(&mut decoded)?;
     let text = String::from_utf8(decoded).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];

@@ -22,6 +22,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use clap::Args;
 pub(crate) use dates::{DateOrder, normalize_dates};
+use encoding_rs::Encoding;
 use gpuinv_program::note;
 use gpuinv_proto::v1::{AssetList, AssetRow};
 use gpuinv_terminal::progress;
@@ -45,6 +46,14 @@ pub(crate) struct AssetFile {
     /// The sheet of an xlsx file [default: the first that has that column]
     #[arg(long, value_name = "NAME")]
     sheet: Option<String>,
+    /// The encoding of a CSV or TSV file, such as windows-1252 [default: utf-8]
+    #[arg(long, value_name = "NAME", value_parser = parse_encoding)]
+    encoding: Option<&'static Encoding>,
+}
+
+fn parse_encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("write one such as windows-1252, windows-1250, shift_jis or gbk")
 }
 
 impl AssetFile {
@@ -53,8 +62,9 @@ impl AssetFile {
         progress::show(&format!("Reading {name}"));
         let bytes = read_bytes(&self.file).with_context(|| format!("cannot read {name}"))?;
         let mut notes = Vec::new();
-        let list = parse(&bytes, self.key.as_deref(), self.sheet.as_deref(), &mut notes)
-            .with_context(|| name.to_string())?;
+        let list =
+            parse(&bytes, self.key.as_deref(), self.sheet.as_deref(), self.encoding, &mut notes)
+                .with_context(|| name.to_string())?;
         notes.iter().for_each(|line| note(line));
         Ok(list)
     }
@@ -81,6 +91,7 @@ fn parse(
     bytes: &[u8],
     key: Option<&str>,
     sheet: Option<&str>,
+    encoding: Option<&'static Encoding>,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<AssetList> {
     let grid = if bytes.starts_with(ZIP_MAGIC) {
@@ -89,7 +100,7 @@ fn parse(
         bail!("it is an old xls file, or has a password; save it as xlsx or CSV without one");
     } else {
         ensure!(sheet.is_none(), "only an xlsx file has sheets; leave out --sheet");
-        delimited::read(bytes, key)?
+        delimited::read(bytes, key, encoding)?
     };
     let header = header::Header::read(&grid.rows, key)?;
     rows::to_list(&header, grid.rows, notes)

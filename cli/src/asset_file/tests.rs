@@ -7,7 +7,8 @@ use super::*;
 
 /// Each row as its number, its key and its labels.
 fn read_with(bytes: &[u8], key: Option<&str>, order: Option<DateOrder>) -> Result<String, String> {
-    let mut list = parse(bytes, key, None, &mut Vec::new()).map_err(|it| format!("{it:#}"))?;
+    let mut list =
+        parse(bytes, key, None, None, &mut Vec::new()).map_err(|it| format!("{it:#}"))?;
     normalize_dates(&mut list, order).map_err(|error| error.to_string())?;
     let row = |row: &AssetRow| {
         let labels = list.columns.iter().zip(&row.values).map(|(key, it)| format!(" {key}={it}"));
@@ -125,6 +126,18 @@ fn what_cannot_be_read_for_sure_is_refused_with_its_row_and_cause() {
     }
 }
 
+#[test]
+fn an_older_encoding_is_read_once_it_is_named() {
+    let owner = |bytes: &[u8], name| {
+        let encoding = Some(parse_encoding(name).unwrap());
+        parse(bytes, None, None, encoding, &mut Vec::new()).unwrap().rows[0].values[0].clone()
+    };
+    let bytes = b"serial;owner\r\n1;Mu\xf1oz \x80\r\n";
+    assert!(read(bytes).unwrap_err().contains("--encoding windows-1252"));
+    assert_eq!(["cp1252", "Windows-1250"].map(|name| owner(bytes, name)), ["Muñoz €", "Muńoz €"]);
+    assert_eq!(owner("\u{feff}serial;owner\n1;Muñoz".as_bytes(), "windows-1252"), "Muñoz");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 128, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -155,7 +168,7 @@ proptest! {
 
     #[test]
     fn any_text_gives_a_whole_list_or_an_error(body in "(serial|end|1/2/27|[,;\t\n\r\"'=# é0-9]){0,30}") {
-        if let Ok(list) = parse(format!("serial,end\n{body}").as_bytes(), None, None, &mut Vec::new()) {
+        if let Ok(list) = parse(format!("serial,end\n{body}").as_bytes(), None, None, None, &mut Vec::new()) {
             let is_whole = |row: &AssetRow| !row.key.is_empty() && row.values.len() == list.columns.len();
             prop_assert!(list.rows.iter().all(is_whole));
         }

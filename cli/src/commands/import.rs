@@ -4,11 +4,12 @@ use clap::Args;
 use gpuinv_client::Client;
 use gpuinv_model::{Table, Value, text::counted};
 use gpuinv_program::note;
-use gpuinv_proto::v1::{ImportRequest, ImportResponse};
+use gpuinv_proto::v1::{ImportRequest, ImportResponse, ListWaitingRowsRequest, WaitingAsset};
 use gpuinv_terminal::{Output, escape};
 
 use crate::{
     asset_file::{AssetFile, CALL_TIMEOUT, DateOrder, into_parts, normalize_dates},
+    render::{table_of, table_or},
     user::user,
 };
 
@@ -18,11 +19,14 @@ use crate::{
     after_help = "Rows for cards and nodes that have not arrived yet are kept until they do. \
                         An empty cell changes nothing.\n\n\
                         Examples:\n  gpuinv import assets.xlsx --dry-run\n  \
-                        gpuinv import racks.csv --key Machine"
+                        gpuinv import racks.csv --key Machine\n  gpuinv import --waiting"
 )]
 pub(super) struct Import {
     #[command(flatten)]
-    file: AssetFile,
+    file: Option<AssetFile>,
+    /// Read no file, and list the rows that wait for their card or node
+    #[arg(long, conflicts_with_all = ["AssetFile", "dates", "dry_run", "replace_waiting"])]
+    waiting: bool,
     /// How to read a date such as 01/03/2027, where its column does not show that
     #[arg(long, value_name = "ORDER", value_enum, ignore_case = true)]
     dates: Option<DateOrder>,
@@ -39,7 +43,8 @@ pub(super) struct Import {
 impl Import {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         self.output.refuse_hostlist()?;
-        let mut list = self.file.read()?;
+        let Some(file) = &self.file else { return print_waiting(client, self.output).await };
+        let mut list = file.read()?;
         anyhow::ensure!(
             !list.columns.is_empty() || self.replace_waiting,
             "the file has only its key column, so it makes no labels"
@@ -68,6 +73,20 @@ impl Import {
         let table = Table::from_records([record.clone()]);
         self.output.document(|| describe(&done, rows, dry_run), || record, || table)
     }
+}
+
+async fn print_waiting(client: &Client, output: Output) -> anyhow::Result<()> {
+    let request = ListWaitingRowsRequest {};
+    let rows = client.all(client.assets().list_waiting_rows(request), |part| part.rows).await?;
+    let record = |row: &WaitingAsset| {
+        let labels = row.labels.iter().map(|(key, value)| (key.as_str(), value.into()));
+        Value::record([
+            ("key", (&row.key).into()),
+            ("author", (&row.author).into()),
+            ("labels", Value::record(labels)),
+        ])
+    };
+    table_or(output, table_of(&rows, record), "No row waits.")
 }
 
 fn describe(done: &ImportResponse, rows: u32, dry_run: bool) -> String {

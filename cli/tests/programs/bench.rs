@@ -47,3 +47,8 @@ fn no_slow_reader_or_waiter_of_the_benchmark_is_refused() {
         assert!(row(&rows, &format!("{case}_write_max"))["gpuinv"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn the_benchmarks_import_labels_every_card() {
+    assert!(row(&rows("assets"), "import")["gpuinv"].as_f64().unwrap() > 0.0);
+}

@@ -21,6 +21,15 @@ pub(super) enum Owner {
     Node(String),
 }
 
+impl From<Asset<'_>> for Owner {
+    fn from(asset: Asset) -> Self {
+        match asset {
+            Asset::Card(id) => Self::Card(id),
+            Asset::Node(name) => Self::Node(name.to_owned()),
+        }
+    }
+}
+
 pub(super) struct Change {
     pub owner: Owner,
     /// All its labels afterwards.
@@ -33,11 +42,11 @@ impl Change {
     /// `None` if the card or node has those labels already.
     pub(super) fn new(ledger: &Ledger, asset: Asset, add: &Labels) -> Result<Option<Self>, String> {
         let none = Labels::new();
-        let (owner, old) = match asset {
-            Asset::Card(id) => (Owner::Card(id), ledger.card_labels(id)),
+        let old = match asset {
+            Asset::Card(id) => ledger.card_labels(id),
             Asset::Node(name) => {
                 let declared = ledger.node(name).and_then(|node| node.declaration.as_ref());
-                (Owner::Node(name.to_owned()), declared.map(|declared| &declared.labels))
+                declared.map(|declared| &declared.labels)
             }
         };
         let old = old.unwrap_or(&none);
@@ -55,25 +64,40 @@ impl Change {
                 Event { field: Some("labels".to_owned()), ..event }
             }
         };
-        Ok(Some(Self { owner, labels, event }))
+        Ok(Some(Self { owner: asset.into(), labels, event }))
     }
 }
 
 pub(super) fn write(draft: &mut Draft, change: Change, author: &str) {
-    let (Change { owner, labels, event }, time_ms) = (change, draft.now_ms);
-    let event = with_author(author, Event { time_ms, ..event });
-    match owner {
+    let Change { owner, labels, event } = change;
+    let record = match &owner {
         Owner::Node(node) => {
-            let declared = Declaration { labels, ..declaration(draft, &node) };
-            draft.put(time_ms, Record::Declaration(declared));
-            draft.emit(Event { node, ..event });
+            Record::Declaration(Declaration { labels, ..declaration(draft, node) })
         }
+        &Owner::Card(card) => Record::CardLabels(CardLabels { card, labels }),
+    };
+    draft.put(draft.now_ms, record);
+    emit(draft, owner, with_author(author, event));
+}
+
+/// Records that a waiting row was not applied. `why` goes on from the card or node.
+pub(super) fn report_skipped(draft: &mut Draft, asset: Asset, why: &str, author: &str) {
+    let summary =
+        format!("its imported row was not applied: it {why}; remove some, and import again");
+    let event = events::node_event(EventKind::Changed, "", 0, summary);
+    let event = Event { field: Some("labels".to_owned()), ..event };
+    emit(draft, Owner::from(asset), with_author(author, event));
+}
+
+fn emit(draft: &mut Draft, owner: Owner, event: Event) {
+    let time_ms = draft.now_ms;
+    match owner {
+        Owner::Node(node) => draft.emit(Event { node, time_ms, ..event }),
         Owner::Card(card) => {
-            draft.put(time_ms, Record::CardLabels(CardLabels { card, labels }));
             if let Some(slot) = last_slot(draft.ledger(), card) {
                 let Event { node, pci, card_id, uuid, serial, .. } =
                     events::gpu_event(EventKind::Changed, &slot, time_ms, String::new());
-                draft.emit(Event { node, pci, card_id, uuid, serial, ..event });
+                draft.emit(Event { node, pci, card_id, uuid, serial, time_ms, ..event });
             }
         }
     }

@@ -39,7 +39,7 @@ pub(super) fn match_rows<'a>(
     Ok(matches)
 }
 
-struct Index<'a> {
+pub(super) struct Index<'a> {
     ledger: &'a Ledger,
     names: NodeNames<'a>,
     /// By chassis serial in lower case.
@@ -49,7 +49,7 @@ struct Index<'a> {
 }
 
 impl<'a> Index<'a> {
-    fn new(ledger: &'a Ledger) -> Self {
+    pub(super) fn new(ledger: &'a Ledger) -> Self {
         let of_nodes = || {
             let nodes = ledger.nodes();
             nodes.filter_map(|(name, node)| Some((name, node.facts.chassis_serial.as_deref()?)))
@@ -64,6 +64,14 @@ impl<'a> Index<'a> {
             .filter_map(|serial| Some((without_leading_zeros(serial)?, serial)))
             .collect();
         Self { ledger, names: ledger.node_names(), chassis, zero_led }
+    }
+
+    /// Whether a card or node has arrived that a waiting row with this key was applied to.
+    pub(super) fn knows(&self, key: &str) -> bool {
+        self.ledger.cards_named(key).next().is_some()
+            || !self.names.candidates(key).is_empty()
+            || self.chassis.contains_key(key)
+            || self.zero_led.contains_key(key)
     }
 
     fn find(&self, row: &AssetRow, lists_nodes: bool) -> Result<Vec<Asset<'a>>, RequestError> {

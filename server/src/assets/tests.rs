@@ -187,3 +187,34 @@ fn a_boards_serial_means_all_its_gpus() {
     assert_eq!(import(&mut fixture, "serial,asset\nS-a,1").changed_card_count, 2);
     assert_eq!(problems(&fixture, &format!("serial,pci\nS-a,{}", address(1))), [""; 0]);
 }
+
+#[test]
+fn rows_are_listed_until_their_card_or_node_arrives() {
+    let (mut fixture, mut agent) = fleet();
+    import(&mut fixture, "serial,asset\nS-a,1\nS-d,2\nS-c,3\nn2.example.org,4\n123,5\nCH-1,6");
+    let keys = |fixture: &Fixture| {
+        let rows = super::waiting::list(&fixture.fleet.ledger).unwrap();
+        Vec::from_iter(rows.into_iter().map(|row| row.key)).join(" ")
+    };
+    assert_eq!(keys(&fixture), "123 ch-1 n2.example.org s-c s-d");
+    agent.gpus.extend([gpu(2, "c"), gpu(3, "zero")]);
+    agent.gpus[3].serial = Some("0123".into());
+    agent.node.chassis_serial = Some("CH-1".into());
+    fixture.hear(&mut agent);
+    fixture.hear(&mut Agent::new("n2", []));
+    assert_eq!(keys(&fixture), "s-d");
+}
+
+#[test]
+fn a_waiting_row_that_would_bring_too_many_labels_leaves_an_event() {
+    let (mut fixture, mut agent) = fleet();
+    let header = String::from_iter((0..64).map(|at| format!(",label{at}")));
+    import(&mut fixture, &format!("serial{header}\nS-c{}", ",x".repeat(64)));
+    import(&mut fixture, "uuid,one_more\nGPU-c,x");
+    agent.gpus.push(gpu(2, "c"));
+    fixture.hear(&mut agent);
+    assert_eq!(labels(&fixture, "S-c").split(' ').count(), 64);
+    let event = fixture.events.last().unwrap();
+    assert_eq!((event.serial(), event.author()), ("S-c", "ann"));
+    assert!(event.summary.contains("not applied: it would have more than 64 labels"), "{event:?}");
+}

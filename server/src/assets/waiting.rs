@@ -7,13 +7,13 @@
 use std::collections::BTreeMap;
 
 use gpuinv_model::names::NodeNames;
-use gpuinv_proto::v1::NodeFacts;
+use gpuinv_proto::v1::{NodeFacts, WaitingAsset};
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{
     labelling::{self, Change},
-    matching::{Asset, without_leading_zeros},
+    matching::{Asset, Index, without_leading_zeros},
 };
 use crate::{
     error::RequestError,
@@ -51,6 +51,21 @@ pub(super) fn pack(number: u32, rows: Rows) -> Result<WaitingBucket, RequestErro
     Ok(WaitingBucket { number, row_count, packed })
 }
 
+/// The rows that still wait, by key.
+pub(crate) fn list(ledger: &Ledger) -> Result<Vec<WaitingAsset>, RequestError> {
+    let (index, mut waiting) = (Index::new(ledger), Vec::new());
+    for bucket in ledger.waiting_buckets() {
+        let rows = unpack(ledger, bucket.number)?.into_iter().filter(|(key, _)| !index.knows(key));
+        waiting.extend(rows.map(|(key, WaitingRow { labels, author })| WaitingAsset {
+            key,
+            labels,
+            author,
+        }));
+    }
+    waiting.sort_by(|a, b| a.key.cmp(&b.key));
+    Ok(waiting)
+}
+
 /// Labels a card whose serial or UUID was not known `before`. Call it once the card is in its slot.
 pub(crate) fn label_new_card(draft: &mut Draft, id: u64, before: Option<&Card>) {
     let Some(card) = draft.ledger().card(id).cloned() else { return };
@@ -84,10 +99,12 @@ fn find_serial(ledger: &Ledger, serial: &str) -> Option<WaitingRow> {
     find(serial).or_else(|| find(without_leading_zeros(serial)?))
 }
 
-/// A row that would bring too many labels is left out, since an agent's report cannot be refused for it.
+/// An agent's report cannot be refused for a row that would bring too many labels, so an event tells of that.
 fn apply(draft: &mut Draft, asset: Asset, row: Option<WaitingRow>) {
     let Some(WaitingRow { labels, author }) = row else { return };
-    if let Ok(Some(change)) = Change::new(draft.ledger(), asset, &labels) {
-        labelling::write(draft, change, &author);
+    match Change::new(draft.ledger(), asset, &labels) {
+        Ok(Some(change)) => labelling::write(draft, change, &author),
+        Ok(None) => {}
+        Err(why) => labelling::report_skipped(draft, asset, &why, &author),
     }
 }

@@ -3,7 +3,10 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{Stream, TryStreamExt};
-use gpuinv_proto::v1::{AssetList, AuditRequest, AuditResponse, ImportRequest, ImportResponse};
+use gpuinv_proto::v1::{
+    AssetList, AuditRequest, AuditResponse, ImportRequest, ImportResponse, ListWaitingRowsRequest,
+    ListWaitingRowsResponse,
+};
 use tokio::{sync::Mutex, time::timeout};
 
 use super::{
@@ -11,7 +14,7 @@ use super::{
     parts::{Answer, Lane},
 };
 use crate::{
-    assets::{audit::audit, import::Import, list::ListBuilder},
+    assets::{audit::audit, import::Import, list::ListBuilder, waiting},
     auth::Caller,
     error::RequestError,
     store::writer::Urgency,
@@ -47,6 +50,18 @@ impl Service {
         // The list is freed here, and not by the writer.
         let written = Arc::clone(&import);
         self.writer.write(Urgency::Now, move |draft| written.commit(draft, plan)).await?
+    }
+
+    pub(crate) async fn list_waiting_rows(
+        &self,
+        _: &Caller,
+        _: ListWaitingRowsRequest,
+    ) -> Answer<ListWaitingRowsResponse> {
+        self.answer(Lane::Past, |service, sink| async move {
+            let rows = waiting::list(&service.writer.fleet().ledger)?;
+            sink.push_items(rows, |rows| ListWaitingRowsResponse { rows })
+        })
+        .await
     }
 
     pub(crate) async fn audit(

@@ -35,7 +35,14 @@ pub(super) async fn measure(load: Load) -> anyhow::Result<Figures> {
         (0..load.nodes as usize).try_for_each(|node| agents.tick(node, since_ms + hour * HOUR))?;
         agents.deliver().await?;
     }
-    let (month, _) = median_ms(|| utilization(connection.clone(), since_ms)).await?;
+    let mut figures = Figures::new();
+    for (name, kind) in [
+        ("month_report", ReportKind::Utilization),
+        ("month_failures", ReportKind::Failures),
+        ("month_availability", ReportKind::Availability),
+    ] {
+        figures.insert(name, median_ms(|| report(connection.clone(), kind, since_ms)).await?.0);
+    }
 
     note("History: lengthening the ledger");
     let (before_ms, mut admin) = (now_ms(), AdminServiceClient::new(connection.clone()));
@@ -56,11 +63,12 @@ pub(super) async fn measure(load: Load) -> anyhow::Result<Figures> {
         median_ms(|| questions::query(connection.clone(), request.clone())).await?;
     ensure!(answer.rows == load.nodes as usize * 8, "the past has {} GPUs", answer.rows);
     let entries = storage::ledger_entries(&site).await? as f64 / 1e6;
-    Ok([("month_report", month), ("past_inventory", past), ("ledger_entries", entries)].into())
+    figures.extend([("past_inventory", past), ("ledger_entries", entries)]);
+    Ok(figures)
 }
 
-async fn utilization(connection: Connection, since_ms: i64) -> anyhow::Result<()> {
-    let kind = ReportKind::Utilization.into();
+async fn report(connection: Connection, kind: ReportKind, since_ms: i64) -> anyhow::Result<()> {
+    let kind = kind.into();
     let request =
         MakeReportRequest { kind, since_ms: Some(since_ms), ..MakeReportRequest::default() };
     let mut parts = HistoryServiceClient::new(connection).make_report(request).await?.into_inner();

@@ -1,6 +1,7 @@
 //! The benchmark: real servers, driven over gRPC by simulated nodes, beside Prometheus and VictoriaMetrics.
 
 mod agent;
+mod assets;
 mod audit;
 mod feed;
 mod fleet;
@@ -76,8 +77,10 @@ enum Part {
     Large,
     /// One server, then two, on a PostgreSQL of their own
     Postgres,
-    /// A month's report, and the past of a long ledger
+    /// A month's reports, and the past of a long ledger
     History,
+    /// The import of an asset list
+    Assets,
     /// Disk and memory while old data expires
     Retention,
     /// Slow readers, and requests that wait for GPUs
@@ -156,6 +159,9 @@ impl Bench {
         }
         if self.wants(Part::History) {
             results.others.extend(history::measure(load).await?);
+        }
+        if self.wants(Part::Assets) {
+            results.others.extend(assets::measure(load).await?);
         }
         if self.wants(Part::Retention) {
             results.others.extend(retention::measure(load).await?);

@@ -48,8 +48,11 @@ const OF_A_SITE: &[(&str, &str, Targets, Targets)] = &[
 #[rustfmt::skip]
 const OTHERS: &[(&str, &str, Targets)] = &[
     ("month_report", "ms", &[AtMost(2000.0)]),
+    ("month_failures", "ms", &[]),
+    ("month_availability", "ms", &[]),
     ("past_inventory", "ms", &[AtMost(1000.0)]),
     ("ledger_entries", "M", &[]),
+    ("import", "s", &[AtMost(10.0)]),
     ("retention_disk_growth", "%", &[AtMost(10.0)]),
     ("retention_memory_growth", "%", &[AtMost(10.0)]),
     ("agent_memory", "MiB PSS", &[AtMost(35.0)]),

@@ -33,6 +33,7 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.AgentService/Report", "node"),
     ("gpuinv.v1.AssetService/Audit", READERS),
     ("gpuinv.v1.AssetService/Import", "admin"),
+    ("gpuinv.v1.AssetService/ListWaitingRows", "admin"),
     ("gpuinv.v1.FleetService/ListFields", READERS),
     ("gpuinv.v1.FleetService/ListFindings", READERS),
     ("gpuinv.v1.FleetService/ListGpus", READERS),

@@ -45,7 +45,12 @@ fn rows_label_cards_now_and_those_that_arrive_after_a_restart() {
 
         site.server.take().unwrap().kill();
         site.start_server();
+        let waiting = site.rows(&["import", "--waiting"]);
+        assert_eq!(column(&waiting, "key"), ["1650000000002", "1650000000003"]);
+        assert_eq!(waiting[0]["labels"], json!({"asset_tag": "A-2", "warranty_end": "2027-03-01"}));
+        assert!(complaint(site.run(&["import"]), 2).contains("<FILE>"));
         let _others = [join(&site, "gpu2", 2), join(&site, "gpu3", 3)];
+        assert_eq!(site.rows(&["import", "--waiting"]).len(), 0);
         for (filter, nodes) in [
             ("label.asset_tag is known", "gpu1 gpu2 gpu3"),
             ("label.warranty_end < 2027-03-01", "gpu1"),
