@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -44,7 +44,12 @@ fn decode(bytes: &[u8], encoding: Option<&'static Encoding>) -> anyhow::Result<S
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         anyhow!("row {} is not UTF-8; {ADVICE}", count_lines(valid) + 1)
     })?;
-    ensure!(!text.contains(END), "it is not UTF-8 text; {ADVICE}");
+    if let Some((before, _)) = text.split_once(END) {
+        let row = count_lines(before.as_bytes()) + 1;
+        bail!(
+            "row {row} has a NUL character; remove it, or if the file is UTF-16, give --encoding utf-16"
+        );
+    }
     Ok(text)
 }
 

@@ -7,6 +7,7 @@ mod dates;
 mod delimited;
 mod grid;
 mod header;
+mod prices;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ use encoding_rs::Encoding;
 use gpuinv_program::note;
 use gpuinv_proto::v1::{AssetList, AssetRow};
 use gpuinv_terminal::progress;
+pub(crate) use prices::normalize_prices;
 use prost::Message;
 
 /// A call with a list waits its turn, and then sends it all before the answer begins.

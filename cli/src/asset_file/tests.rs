@@ -117,6 +117,7 @@ fn what_cannot_be_read_for_sure_is_refused_with_its_row_and_cause() {
         (b"serial,owner\n1,Doe, Jo", "row 2 has 'Jo' in column 3, which has no header"),
         (b"serial,owner\n,Jo", "row 2 has no serial"),
         (b"serial,owner\n1,J\xf6rg", "row 2 is not UTF-8"),
+        (b"serial,owner\n1,J\0", "row 2 has a NUL character"),
         (b"serial,A b,a_B\n1,2,3", "two columns would make the label 'a_b'"),
         (b"id;owner\n1;Jo", "--key; row 1 has id, owner"),
         (b"", "it is empty"),

@@ -8,7 +8,9 @@ use gpuinv_proto::v1::{ImportRequest, ImportResponse, ListWaitingRowsRequest, Wa
 use gpuinv_terminal::{Output, escape};
 
 use crate::{
-    asset_file::{AssetFile, CALL_TIMEOUT, DateOrder, into_parts, normalize_dates},
+    asset_file::{
+        AssetFile, CALL_TIMEOUT, DateOrder, into_parts, normalize_dates, normalize_prices,
+    },
     render::{table_of, table_or},
     user::user,
 };
@@ -49,7 +51,8 @@ impl Import {
             !list.columns.is_empty() || self.replace_waiting,
             "the file has only its key column, so it makes no labels"
         );
-        let notes = normalize_dates(&mut list, self.dates)?;
+        let mut notes = normalize_dates(&mut list, self.dates)?;
+        notes.extend(normalize_prices(&mut list));
         let (rows, author) = (list.row_count, user());
         let Self { dry_run, replace_waiting, .. } = self;
         let parts = into_parts(list, "Importing").map(move |part| ImportRequest {

@@ -28,7 +28,6 @@ fn a_card_fails_is_replaced_and_gets_its_ticket() {
     assert!(row["unhealthy"].as_f64() > Some(0.0) && row["unrepaired"] == 1, "{row}");
 
     assert!(agent.stop().success());
-    machine.write("dev/kmsg", "");
     machine.set("/nvml/driver_version", "999.1");
     let agent = site.start_agent(&machine, "gpu1");
     site.rows_when(&["gpus"], |gpus| gpus[0]["driver"] == "999.1");

@@ -270,3 +270,16 @@ async fn a_backlog_leaves_no_gap_and_neither_does_a_clock_that_leaps_and_returns
     story.run_until(20).await;
     assert_eq!(story.availability("node", 0..20).await, ["a|20|100|0|0|0|0|0||0"]);
 }
+
+#[tokio::test]
+async fn a_reboot_within_a_backlog_ends_a_fault_at_its_own_time() {
+    let mut story = Story::new(None).await;
+    story.log_xid(2, 48).await;
+    let agent = &mut story.agents[0];
+    let mut backlog = agent.batch((3..5).map(|hour| START_MS + hour * HOUR));
+    agent.node.boot_id = Some("second".into());
+    backlog.messages.extend(agent.batch((5..=10).map(|hour| START_MS + hour * HOUR)).messages);
+    story.now_ms = 10 * HOUR;
+    story.write(|draft| drop(deliver(draft, "a", backlog).unwrap())).await;
+    assert_eq!(story.availability("node", 0..10).await, ["a|10|70|0|30|0|0|1|3|0"]);
+}

@@ -2,7 +2,14 @@
 
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
 
-use crate::state::{record::Slot, view::NodeView};
+use crate::{
+    policy::{Policy, XidClass},
+    state::{
+        ledger::FaultOwner,
+        record::{FindingRecord, Slot},
+        view::NodeView,
+    },
+};
 
 /// Unlike the record of staleness, this rule's findings are kept for ever.
 const STALE_RULE: &str = "node_stale";
@@ -21,11 +28,11 @@ impl Condition {
     pub(super) const COUNT: usize = Self::Unknown as usize + 1;
 
     /// Where several hold, a fault goes first, and then a cordon.
-    pub(super) fn read(node: NodeView, slot: &Slot) -> Self {
+    pub(super) fn read(node: NodeView, slot: &Slot, policy: &Policy) -> Self {
         let (obstacles, state) = (node.obstacles(slot), slot.facts.state());
         let has = |obstacle| obstacles.contains(obstacle);
         let is_broken = matches!(state, GpuState::Unresponsive | GpuState::NoDriver)
-            || has(Obstacle::Unhealthy)
+            || critical_since_ms(node, slot, policy).is_some()
             || has(Obstacle::Fabric);
         if is_being_serviced(node, slot) {
             Self::Cordoned
@@ -64,8 +71,22 @@ pub(super) fn is_being_serviced(node: NodeView, slot: &Slot) -> bool {
 }
 
 /// When the GPU's oldest critical finding began.
-pub(super) fn critical_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
+pub(super) fn critical_since_ms(node: NodeView, slot: &Slot, policy: &Policy) -> Option<i64> {
     let findings = node.state.findings.iter().filter(|it| it.counts() && it.affects(slot));
     let critical = findings.filter(|it| it.finding.severity() == Health::Critical);
-    critical.map(|it| it.finding.since_ms).min()
+    critical.filter(|it| has_cause(node, slot, it, policy)).map(|it| it.finding.since_ms).min()
+}
+
+/// A finding stays open until its node is fresh, which after a backlog is long after the card came back or the
+/// node rebooted.
+fn has_cause(node: NodeView, slot: &Slot, record: &FindingRecord, policy: &Policy) -> bool {
+    match record.finding.rule.as_str() {
+        "gpu_missing" | "gpu_unresponsive" | "gpu_no_driver" => slot.facts.state() != GpuState::Ok,
+        "xid" | "driver_fault" => {
+            let mut faults = node.ledger().faults(&FaultOwner::Card(slot.card)).iter();
+            faults
+                .any(|it| node.is_of_this_boot(it) && policy.class_of(&it.fault) >= XidClass::Reset)
+        }
+        _ => true,
+    }
 }

@@ -215,9 +215,10 @@ impl<'a> ReliabilityReport<'a> {
                 }
                 let keys = keys.filter(|_| self.targets.includes(&name, &slot.facts.slot, card));
                 let member = keys.map(|keys| (self.group(keys), card));
-                let condition = Condition::read(node, slot);
+                let condition = Condition::read(node, slot, self.policy);
                 if condition.is_faulty() {
-                    let earlier_ms = critical_since_ms(node, slot).filter(|_| is_first);
+                    let earlier_ms =
+                        critical_since_ms(node, slot, self.policy).filter(|_| is_first);
                     let outage = Outage { since_ms: earlier_ms.unwrap_or(time_ms), member };
                     progress.outages.entry(slot.facts.slot.clone()).or_insert(outage);
                 } else if condition == Condition::Fit
