@@ -8,7 +8,7 @@ use gpuinv_proto::{Access, v1::DiagLevel};
 use crate::{
     Simulation, Trouble,
     card::Card,
-    shapes::{HGX, INSTINCT, MIG, PAIRS, Shape},
+    shapes::{DESKTOP, HGX, INSTINCT, MIG, PAIRS, Shape},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -31,6 +31,31 @@ enum Event {
 
 /// Each row is: hours ago, shape, the node's number within that shape, slot, and event.
 const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
+    (28 * 24, &HGX, 0, 1, Event::Trouble(Trouble::Xid(79))),
+    (28 * 24, &HGX, 0, 1, Event::Trouble(Trouble::Gone)),
+    (26 * 24, &HGX, 0, 1, Event::Replacement),
+    (25 * 24, &HGX, 4, 3, Event::Trouble(Trouble::Xid(119))),
+    (24 * 24, &HGX, 4, 3, Event::Trouble(Trouble::Reboot)),
+    // This trouble stays with its slot.
+    (23 * 24, &HGX, 11, 6, Event::Trouble(Trouble::Xid(79))),
+    (23 * 24, &HGX, 11, 6, Event::Trouble(Trouble::Gone)),
+    (22 * 24, &HGX, 11, 6, Event::Replacement),
+    (21 * 24, &HGX, 11, 6, Event::Trouble(Trouble::Xid(79))),
+    (21 * 24, &HGX, 11, 6, Event::Trouble(Trouble::Gone)),
+    (18 * 24, &HGX, 11, 6, Event::Replacement),
+    // This one follows its card.
+    (17 * 24, &HGX, 12, 4, Event::Trouble(Trouble::Xid(48))),
+    (16 * 24, &HGX, 12, 4, Event::Exchange),
+    (13 * 24, &HGX, 13, 4, Event::Trouble(Trouble::Xid(48))),
+    (12 * 24, &HGX, 13, 4, Event::Replacement),
+    (11 * 24, &DESKTOP, 0, 0, Event::Trouble(Trouble::Xid(31))),
+    (10 * 24, &PAIRS, 1, 2, Event::Trouble(Trouble::Xid(48))),
+    (9 * 24, &PAIRS, 1, 2, Event::Replacement),
+    (7 * 24, &INSTINCT, 1, 3, Event::Trouble(Trouble::ResetFailed)),
+    (6 * 24, &INSTINCT, 1, 3, Event::Trouble(Trouble::Reboot)),
+    (5 * 24, &HGX, 6, 0, Event::Trouble(Trouble::Xid(79))),
+    (5 * 24, &HGX, 6, 0, Event::Trouble(Trouble::Gone)),
+    (3 * 24, &HGX, 6, 0, Event::Replacement),
     (24, &HGX, 1, 7, Event::Trouble(Trouble::Gone)),
     (24, &HGX, 2, 0, Event::Trouble(Trouble::OldDriver)),
     (24, &HGX, 3, 4, Event::Trouble(Trouble::OldVbios)),
@@ -111,6 +136,9 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
 impl Event {
     /// Applies the event. `nodes` is the target node, followed by the later nodes of its shape.
     fn apply(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
+        let machine = nodes.first().map(|&node| simulation.nodes[node].machine());
+        let seed = machine.map(|it| format!("a spare for {} in boot {}", it.name, it.boots));
+        let spare = Card::new(&seed.unwrap_or_default());
         let mut install = |node: usize, card: Option<Card>| {
             let machine = simulation.nodes[node].machine_mut();
             machine.reboot();
@@ -118,7 +146,7 @@ impl Event {
         };
         match (self, nodes) {
             (Self::Trouble(trouble), &[node, ..]) => simulation.plant(node, seat, trouble, time_ms),
-            (Self::Replacement, &[node, ..]) => drop(install(node, Some(Card::new("a spare")))),
+            (Self::Replacement, &[node, ..]) => drop(install(node, Some(spare))),
             (Self::Exchange, &[first, second, ..]) => {
                 let card = install(first, None);
                 let other = install(second, card);

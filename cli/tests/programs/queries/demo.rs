@@ -176,7 +176,8 @@ fn reports_agree_with_the_samples(site: &Site) {
 }
 
 fn every_report_has_every_format(site: &Site) {
-    for kind in ["summary", "versions", "utilization", "energy", "idle"] {
+    for kind in ["summary", "versions", "utilization", "energy", "idle", "failures", "availability"]
+    {
         for (format, mark) in [
             ("table", "MODEL"),
             ("json", "\"model\": "),
