@@ -47,3 +47,16 @@ fn no_slow_reader_or_waiter_of_the_benchmark_is_refused() {
         assert!(row(&rows, &format!("{case}_write_max"))["gpuinv"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn the_benchmarks_import_labels_every_card() {
+    assert!(row(&rows("assets"), "import")["gpuinv"].as_f64().unwrap() > 0.0);
+}
+
+#[test]
+fn a_month_of_jobs_is_stored_and_found() {
+    let rows = rows("jobs");
+    for name in ["month_usage", "job_details", "job_bytes"] {
+        assert!(row(&rows, name)["gpuinv"].as_f64().unwrap() > 0.0, "{name}");
+    }
+}

@@ -19,6 +19,7 @@ mod targets;
 mod tests;
 mod timeline;
 mod touched;
+mod trouble;
 mod watch;
 
 pub(crate) use calendar::{Calendar, Piece};
@@ -29,7 +30,9 @@ pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
 use group::groups;
 pub(crate) use past::PastQuery;
-pub(crate) use reports::{JobQuery, JobReport, Reporter, UsageReport};
+pub(crate) use reports::{
+    JobQuery, JobReport, ReliabilityReport, Replacement, Reporter, UsageReport, replacements,
+};
 pub(crate) use selection::Selected;
 pub(crate) use table::table;
 pub(crate) use targets::{LazyNames, Part};

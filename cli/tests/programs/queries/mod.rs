@@ -6,6 +6,7 @@ mod health;
 mod history;
 mod jobs;
 mod planted;
+mod reliability;
 mod webhook;
 
 use gpuinv_drivers::{Machine, PciDevice};
