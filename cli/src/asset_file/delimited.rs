@@ -39,7 +39,11 @@ fn decode(bytes: &[u8], encoding: Option<&'static Encoding>) -> anyhow::Result<S
     let mut decoded = Vec::new();
     let mut builder = DecodeReaderBytesBuilder::new();
     builder.encoding(encoding).bom_override(true);
-    builder.utf8_passthru(true).strip_bom(true).build(bytes).read_to_end(&mut decoded)?;
+    builder
+        .utf8_passthru(encoding.is_none())
+        .strip_bom(true)
+        .build(bytes)
+        .read_to_end(&mut decoded)?;
     let text = String::from_utf8(decoded).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         anyhow!("row {} is not UTF-8; {ADVICE}", count_lines(valid) + 1)

@@ -10,7 +10,6 @@ use gpuinv_model::{
 use gpuinv_test_postgres::Database;
 
 use super::*;
-use crate::testing::lines;
 use crate::{
     health,
     ops::{cordons, retirement},
@@ -18,7 +17,7 @@ use crate::{
     state::Draft,
     store::{Retention, writer::Urgency},
     tasks,
-    testing::{Agent, Place, START_MS, deliver, gpu, open_store, targets},
+    testing::{Agent, Place, START_MS, deliver, gpu, lines, open_store, targets},
 };
 
 const COUNTS: &str = "count gpu_days failed faults critical replaced";
