@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// The time between the ticks of the last day, and between those of the month before it. They are
 /// long, so that the demonstration starts quickly.
 const DAY_STEP: i64 = 5 * MINUTE;
-const MONTH_STEP: i64 = 8 * HOUR;
+const MONTH_STEP: i64 = DAY;
 /// A larger fleet has only the last day.
 const MAX_NODES_WITH_MONTH: u32 = 200;
 /// How many hours ago the whole fleet was tested.

@@ -10,6 +10,7 @@ mod diag;
 mod job;
 mod life;
 mod machine;
+mod prolog;
 mod recording;
 mod sensors;
 mod shapes;

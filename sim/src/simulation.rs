@@ -10,7 +10,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::{
     Access,
-    v1::{AllocatedDevice, Allocation, DiagLevel, GpuState},
+    v1::{DiagLevel, GpuState},
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -18,9 +18,9 @@ use crate::{
     Trouble, diag,
     life::Life,
     machine::{Machine, Seat},
-    recording,
+    prolog, recording,
     sensors::read_mig_instance,
-    shapes::{MIX, Shape, Wiring},
+    shapes::{MIX, Shape},
 };
 
 pub const MAX_NODES: u32 = 50_000;
@@ -162,30 +162,6 @@ impl Node {
         }
     }
 
-    /// Lists the machine's jobs as a Prolog would have. New ones began at `start_ms`.
-    fn allocate(&mut self, start_ms: i64) {
-        let (machine, allocations) = (&self.life.machine, self.agent.allocations());
-        let earlier = std::mem::take(allocations);
-        let partition = (machine.shape.wiring == Wiring::Mig).then_some(0);
-        for (seat, job) in machine.seats.iter().filter_map(|seat| Some((seat, seat.job?))) {
-            let (id, device) =
-                (job.id.into(), AllocatedDevice { slot: seat.address.to_string(), partition });
-            match allocations.iter_mut().find(|allocation| allocation.id == id) {
-                Some(allocation) => allocation.devices.push(device),
-                None => allocations.push(Allocation {
-                    id,
-                    holder: Some(job.holder()),
-                    devices: vec![device],
-                    start_ms: earlier
-                        .iter()
-                        .find(|it| it.id == id)
-                        .map_or(start_ms, |it| it.start_ms),
-                    end_ms: None,
-                }),
-            }
-        }
-    }
-
     /// Returns what the GPUs' sensors read.
     pub(crate) fn tick(&mut self, time_ms: i64) -> anyhow::Result<Vec<Readings>> {
         if self.machine().troubles.contains(&Trouble::Silent) {
@@ -194,7 +170,9 @@ impl Node {
         let (jobs_changed, readings) = self.life.tick(time_ms);
         if jobs_changed | std::mem::take(&mut self.changed) {
             self.agent.observe(&recording::render(&self.life.machine))?;
-            self.allocate(self.last_tick_ms.unwrap_or(time_ms));
+            let period = self.last_tick_ms.unwrap_or(time_ms)..time_ms;
+            let allocations = self.agent.allocations();
+            *allocations = prolog::allocations(&self.life.machine, allocations, period);
         }
         self.last_tick_ms = Some(time_ms);
         for (time_ms, line) in self.log.drain(..) {

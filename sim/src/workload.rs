@@ -1,15 +1,13 @@
 //! Jobs that come and go.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use gpuinv_model::time::{HOUR, MINUTE};
 
-use crate::{
-    Trouble,
-    job::{ACCOUNTS, Job},
-    machine::Machine,
-    shapes::Wiring,
-};
+use crate::{Trouble, job::Job, machine::Machine};
 
+pub(crate) const JOB_LENGTH: Range<i64> = 20 * MINUTE..6 * HOUR;
 const SEEN_UNDER_LOAD: [Trouble; 3] =
     [Trouble::SlowLink, Trouble::Overheating, Trouble::PowerBrake];
 const SEEN_UNDER_FULL_LOAD: [Trouble; 2] = [Trouble::PoorCooling, Trouble::LockedClocks];
@@ -34,16 +32,8 @@ impl Scheduler {
         if time_ms < self.next_change_ms {
             return false;
         }
-        self.next_change_ms = time_ms + rng.i64(20 * MINUTE..6 * HOUR);
-        // Under MIG a job has the largest device, which is nearly half of the GPU.
-        let room =
-            machine.shape.model.memory_bytes >> u8::from(machine.shape.wiring == Wiring::Mig);
-        let job = Job {
-            id: rng.u32(100_000..1_000_000),
-            account: ACCOUNTS[rng.usize(..ACCOUNTS.len())],
-            memory_bytes: (room / 100 * rng.u64(30..95)).next_multiple_of(2 << 20),
-            util: rng.i64(60..=100),
-        };
+        self.next_change_ms = time_ms + rng.i64(JOB_LENGTH);
+        let job = Job::random(machine, rng);
         // Of four jobs, one takes no GPU, one takes half of them, and two take all.
         let taken = machine.seats.len() * [0, 1, 2, 2][rng.usize(..4)] / 2;
         for (number, seat) in machine.seats.iter_mut().enumerate() {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use gpuinv_model::time::{DAY, HOUR};
-use sqlx::{AssertSqlSafe, QueryBuilder};
+use sqlx::QueryBuilder;
 
 use super::{Store, on_either, transaction::Transaction};
 use crate::{
@@ -16,6 +16,9 @@ use crate::{
     state::{Additions, Fleet, derived, jobs::NodeShares, journal::NodeLive},
 };
 
+const ROWS_PER_ADD: usize = 200;
+/// One seal adds to at most two hours and two days, so only those statements are worth keeping.
+const MAX_PREPARED_ROWS: usize = 4;
 const ROLLUPS_PER_READ: usize = 100;
 /// Each node becomes a parameter of the query.
 const NODES_PER_READ: usize = 500;
@@ -54,26 +57,44 @@ impl Transaction {
         table: &'static str,
         additions: Additions<T>,
     ) -> anyhow::Result<()> {
-        let read =
-            format!("SELECT data FROM {table} WHERE node = $1 AND span_ms = $2 AND start_ms = $3");
-        let write = format!(
-            "INSERT INTO {table} (node, span_ms, start_ms, blocks, data) VALUES ($1, $2, $3, $4, $5)
-             ON CONFLICT (node, span_ms, start_ms) DO UPDATE SET blocks = excluded.blocks, data = excluded.data"
-        );
-        for ((node, span_ms, start_ms), (mut sums, blocks)) in additions {
+        let mut additions = Vec::from_iter(additions);
+        for chunk in additions.chunks_mut(ROWS_PER_ADD) {
             on_either!(&mut self.inner, |tx| {
-                let old = sqlx::query_scalar::<_, Vec<u8>>(AssertSqlSafe(&*read))
-                    .bind(&node)
-                    .bind(span_ms)
-                    .bind(start_ms);
-                if let Some(old) = old.fetch_optional(&mut **tx).await? {
+                // CROSS JOIN makes SQLite look each key up, whatever it thinks of the table's size.
+                let mut read =
+                    QueryBuilder::<Db>::new("WITH new (place, node, span_ms, start_ms) AS (");
+                read.push_values(
+                    chunk.iter().zip(0i64..),
+                    |mut values, (((node, span_ms, start_ms), _), at)| {
+                        values.push_bind(at).push_bind(node).push_bind(span_ms).push_bind(start_ms);
+                    },
+                );
+                read.push(format!(
+                    ") SELECT place, data FROM new CROSS JOIN {table} AS old
+                     WHERE (old.node, old.span_ms, old.start_ms) = (new.node, new.span_ms, new.start_ms)"
+                ));
+                let is_common = chunk.len() <= MAX_PREPARED_ROWS;
+                let read = read.build_query_as::<(i64, Vec<u8>)>().persistent(is_common);
+                for (at, old) in read.fetch_all(&mut **tx).await? {
+                    let (sums, _) = &mut chunk[at as usize].1;
                     let mut all: T = decode(&old)?;
-                    all.add(&sums);
-                    sums = all;
+                    all.add(sums);
+                    *sums = all;
                 }
-                let new =
-                    sqlx::query(AssertSqlSafe(&*write)).bind(&node).bind(span_ms).bind(start_ms);
-                new.bind(blocks as i64).bind(sums.to_row()).execute(&mut **tx).await?;
+                let mut write = QueryBuilder::<Db>::new(format!(
+                    "INSERT INTO {table} (node, span_ms, start_ms, blocks, data) "
+                ));
+                write.push_values(
+                    &*chunk,
+                    |mut values, ((node, span_ms, start_ms), (sums, blocks))| {
+                        values.push_bind(node).push_bind(span_ms).push_bind(start_ms);
+                        values.push_bind(*blocks as i64).push_bind(sums.to_row());
+                    },
+                );
+                write.push(
+                    " ON CONFLICT (node, span_ms, start_ms) DO UPDATE SET blocks = excluded.blocks, data = excluded.data",
+                );
+                write.build().persistent(is_common).execute(&mut **tx).await?;
             });
         }
         Ok(())

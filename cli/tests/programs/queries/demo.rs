@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, fs};
 
+use gpuinv_model::time::{DAY, now_ms, rfc3339};
 use serde_json::{Value, json};
 
 use super::column;
@@ -20,6 +21,7 @@ fn the_demo_answers_every_kind_of_question() {
     it_has_a_day_of_history(&site);
     a_card_is_followed_across_nodes(&site);
     reports_agree_with_the_samples(&site);
+    a_month_of_jobs_adds_up_to_its_energy(&site);
     every_report_has_every_format(&site);
     a_bad_port_bears_on_the_gpu_beside_it(&site);
     outliers_are_ranked(&site);
@@ -225,4 +227,14 @@ fn a_site_has_rules_of_its_own(site: &Site) {
     site.text(&["rule", "remove", "capped"]);
     assert!(site.rows(&["rule", "list"]).is_empty());
     assert!(!column(&site.rows(&["health"]), "rule").contains(&"capped"));
+}
+
+fn a_month_of_jobs_adds_up_to_its_energy(site: &Site) {
+    assert!(site.rows(&["jobs", "--since", "30d", "--until", "20d", "-c", "job"]).len() > 500);
+    let [since, until] = [30, 1].map(|days| rfc3339(now_ms() - days * DAY));
+    let [usage, energy] = [("usage", "user,account"), ("energy", "model")].map(|(kind, by)| {
+        let rows = site.rows(&["report", kind, "--by", by, "--since", &since, "--until", &until]);
+        rows.iter().map(|row| row["energy_kwh"].as_f64().unwrap()).sum::<f64>()
+    });
+    assert!(energy > 10_000.0 && (usage - energy).abs() < energy / 1000.0, "{usage} and {energy}");
 }
