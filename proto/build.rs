@@ -17,8 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // Sorted maps give equal messages equal bytes, which the inventory's hash relies on.
     let generator = tonic_prost_build::configure().btree_map(".");
-    // Few events have a run, and a server holds many.
-    let generator = generator.boxed(".gpuinv.v1.Event.diag_run");
+    // Few events have a run or a lease, and a server holds many.
+    let generator = generator.boxed(".gpuinv.v1.Event.diag_run").boxed(".gpuinv.v1.Event.lease");
     generator.codec_path("crate::codec::LeanCodec").compile_fds(compiler.file_descriptor_set())?;
     Ok(())
 }

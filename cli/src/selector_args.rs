@@ -1,7 +1,7 @@
 //! The flags that choose nodes, GPUs and lengths of time.
 
 use clap::Args;
-use gpuinv_model::time::{millis, parse_duration};
+use gpuinv_model::{text::join_filters, time::{millis, parse_duration}};
 use gpuinv_proto::v1::Selection;
 
 #[derive(Args, Clone, Default)]
@@ -23,12 +23,7 @@ pub(crate) struct Where {
 impl Where {
     /// One filter that is true where all of them are.
     pub(crate) fn text(&self) -> String {
-        match &self.filters[..] {
-            [one] => one.clone(),
-            many => {
-                many.iter().map(|filter| format!("({filter})")).collect::<Vec<_>>().join(" and ")
-            }
-        }
+        join_filters(&self.filters)
     }
 
     pub(crate) fn with_targets(&self, targets: Vec<String>) -> Option<Selection> {

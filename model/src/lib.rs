@@ -3,6 +3,7 @@
 //! This crate is internal to those programs, and has no stable API.
 #![doc(hidden)]
 
+pub mod answers;
 pub mod assets;
 pub mod dates;
 pub mod diag;

@@ -56,6 +56,14 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// One filter that is true where all of these are.
+pub fn join_filters(filters: &[String]) -> String {
+    match filters {
+        [one] => one.clone(),
+        many => many.iter().map(|filter| format!("({filter})")).collect::<Vec<_>>().join(" and "),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

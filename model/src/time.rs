@@ -5,7 +5,7 @@ mod parse;
 use std::time::Duration;
 
 use jiff::{Timestamp, tz::TimeZone};
-pub use parse::{parse_age, parse_duration, parse_retention, parse_time};
+pub use parse::{parse_age, parse_duration, parse_retention, parse_time, parse_time_from};
 
 pub const SECOND: i64 = 1000;
 pub const MINUTE: i64 = 60 * SECOND;

@@ -1,12 +1,12 @@
 //! Reading the command line.
 
-use std::process;
+use std::{env, process, sync::atomic::Ordering::Relaxed};
 
-use clap::{Arg, Command, Parser, ValueHint, error::ErrorKind};
+use clap::{Arg, ArgMatches, Command, Parser, ValueHint, error::ErrorKind};
+use gpuinv_terminal::Format;
 
 use super::{
-    exit::{FAILED, report},
-    log::note,
+    exit::{ERRORS_ARE_JSON, FAILED, print_error, report},
     manual::Manual,
 };
 
@@ -38,6 +38,7 @@ pub fn arguments_or_exit<A: Parser>(status: u8) -> A {
         if let Some(manual) = Manual::asked_in(&matches) {
             process::exit(manual.execute(definition::<A>()).map_or_else(report, |()| 0).into());
         }
+        ERRORS_ARE_JSON.store(asks_for_json(&matches), Relaxed);
         A::from_arg_matches(&matches)
     });
     parsed.unwrap_or_else(|error| {
@@ -46,8 +47,27 @@ pub fn arguments_or_exit<A: Parser>(status: u8) -> A {
         {
             error.exit();
         }
-        note(&one_line(&error.to_string()));
+        let words = env::args_os().map(|word| word.to_string_lossy().into_owned());
+        ERRORS_ARE_JSON.store(seems_to_ask_for_json(words), Relaxed);
+        print_error(one_line(&error.to_string()).trim_start_matches("error: "), 1);
         process::exit(status.into())
+    })
+}
+
+fn asks_for_json(matches: &ArgMatches) -> bool {
+    matches!(matches.try_get_one("format"), Ok(Some(Format::Json | Format::Jsonl)))
+        || matches.subcommand().is_some_and(|(_, matches)| asks_for_json(matches))
+}
+
+/// For a command line that does not parse. Clap stops at the mistake, which may come before the flag.
+fn seems_to_ask_for_json(words: impl Iterator<Item = String>) -> bool {
+    let words = Vec::from_iter(words.take_while(|word| word != "--"));
+    words.iter().enumerate().any(|(at, word)| {
+        let format = match word.strip_prefix("--output").or(word.strip_prefix("-o")) {
+            Some("") => words.get(at + 1).map(String::as_str),
+            attached => attached.map(|format| format.trim_start_matches('=')),
+        };
+        format.is_some_and(|format| ["json", "jsonl"].contains(&format.to_lowercase().as_str()))
     })
 }
 

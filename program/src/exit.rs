@@ -1,9 +1,12 @@
 //! How a result becomes an exit status.
 
-use std::{io, process::ExitCode};
+use std::{io, process::ExitCode, sync::atomic::{AtomicBool, Ordering::Relaxed}};
 
 use super::log::note;
-use gpuinv_terminal::{ClosedPipe, progress};
+use gpuinv_terminal::{ClosedPipe, json, progress};
+
+/// Set by `-o json` and `-o jsonl`.
+pub(crate) static ERRORS_ARE_JSON: AtomicBool = AtomicBool::new(false);
 
 /// The exit status of any error but [`NotFound`] and [`NothingFits`].
 pub const FAILED: u8 = 2;
@@ -46,9 +49,17 @@ pub fn report(error: anyhow::Error) -> u8 {
     if is_closed_pipe(&error) {
         return 0;
     }
-    let message = format!("error: {error:#}");
-    message.splitn(if error.is::<Pointed>() { 3 } else { 1 }, '\n').for_each(note);
+    print_error(&format!("{error:#}"), if error.is::<Pointed>() { 3 } else { 1 });
     if error.is::<NotFound>() || error.is::<NothingFits>() { 1 } else { FAILED }
+}
+
+/// People get the message on this many lines at most.
+pub(crate) fn print_error(message: &str, lines: usize) {
+    if ERRORS_ARE_JSON.load(Relaxed) {
+        note(json::error(message).trim_end());
+    } else {
+        format!("error: {message}").splitn(lines, '\n').for_each(note);
+    }
 }
 
 #[cfg(test)]

@@ -31,6 +31,7 @@ named! {
     Muting: "MUTING_",
     Obstacle: "OBSTACLE_",
     PortState: "PORT_STATE_",
+    ReportKind: "REPORT_KIND_",
     Role: "ROLE_",
     Source: "SOURCE_",
     SourceStatus: "SOURCE_STATUS_",

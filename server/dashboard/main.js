@@ -1,13 +1,7 @@
 // Shows the page that the address names.
 
 import { forgetToken, savedToken, takeTokenFromAddress } from "./api/token.js";
-import {
-  INVALID_ARGUMENT,
-  isRefusal,
-  NOT_FOUND,
-  PERMISSION_DENIED,
-  UNAUTHENTICATED,
-} from "./api/transport.js";
+import { BAD_REQUEST, FORBIDDEN, isRefusal, NOT_FOUND, UNAUTHORIZED } from "./api/transport.js";
 import { cardPage } from "./card/page.js";
 import { eventsPage } from "./events/page.js";
 import { fleetPage } from "./fleet/page.js";
@@ -63,9 +57,9 @@ async function load(page, view, signal) {
     if (!page.element.isConnected && !signal.aborted) main.replaceChildren(page.element);
   } catch (error) {
     signal.throwIfAborted();
-    if (isRefusal(error, NOT_FOUND, INVALID_ARGUMENT))
+    if (isRefusal(error, NOT_FOUND, BAD_REQUEST))
       main.replaceChildren(empty(`Not found: ${error.message}`));
-    else if (!isRefusal(error, UNAUTHENTICATED, PERMISSION_DENIED)) throw error;
+    else if (!isRefusal(error, UNAUTHORIZED, FORBIDDEN)) throw error;
     else askForToken(savedToken() === null ? "" : sentence(error.message));
   }
 }

@@ -32,6 +32,11 @@ pub fn line(value: &Value) -> serde_json::Result<String> {
     serde_json::to_string(&Json(value)).map(finish)
 }
 
+/// An error, as the command line and the HTTP API both give it.
+pub fn error(message: &str) -> String {
+    finish(serde_json::json!({ "error": message }).to_string())
+}
+
 /// JSON itself escapes only the ASCII controls, but terminals obey some others too.
 fn finish(json: String) -> String {
     let unescaped = |c: char| c > '~' && is_dangerous(c);

@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 mod details;
+mod encoder;
 mod escape;
 pub mod fit;
 mod format;
@@ -17,6 +18,7 @@ mod stream;
 pub mod tty;
 
 pub use details::{details, indented};
+pub use encoder::{Encoding, RowEncoder, write_document};
 pub use escape::escape;
 pub use format::{Format, Output};
 pub use stdout::{ClosedPipe, print, print_line, reader_gone};

@@ -2,53 +2,42 @@
 
 use gpuinv_model::Table;
 
-use crate::{Format, Output, json, print, spreadsheet};
+use crate::{Encoding, Format, Output, RowEncoder, print};
 
 /// JSON and CSV go out part by part. The formats that align or sum up their rows wait for the last.
 pub struct RowStream {
     output: Output,
+    encoder: Option<RowEncoder>,
     held: Table,
-    begun: bool,
 }
 
 impl RowStream {
     pub fn new(output: Output) -> Self {
-        Self { output, held: Table::default(), begun: false }
+        let encoding = match output.format {
+            Format::Json => Some(Encoding::Json),
+            Format::Jsonl => Some(Encoding::Jsonl),
+            Format::Csv => Some(Encoding::Csv),
+            Format::Table | Format::Markdown | Format::Hostlist => None,
+        };
+        Self { output, encoder: encoding.map(RowEncoder::new), held: Table::default() }
     }
 
     /// Every part has the same columns.
     pub fn write(&mut self, part: Table) -> anyhow::Result<()> {
-        match self.output.format {
-            Format::Jsonl => self.output.table(part)?,
-            Format::Csv if part.columns.is_empty() => {}
-            Format::Csv => {
-                let columns = if self.begun { Vec::new() } else { part.columns };
-                self.begun = true;
-                print(&spreadsheet::csv(&Table { columns, rows: part.rows })?)?;
-            }
-            Format::Json => {
-                let mut text = String::new();
-                for record in part.into_records() {
-                    text += if self.begun { ",\n  " } else { "[\n  " };
-                    self.begun = true;
-                    text += json::line(&record)?.trim_end();
-                }
-                print(&text)?;
-            }
-            _ => {
-                self.held.columns = part.columns;
-                self.held.rows.extend(part.rows);
-            }
-        }
-        Ok(())
+        let Some(encoder) = &mut self.encoder else {
+            self.held.columns = part.columns;
+            self.held.rows.extend(part.rows);
+            return Ok(());
+        };
+        let mut text = Vec::new();
+        encoder.write(&mut text, part)?;
+        Ok(print(&String::from_utf8(text)?)?)
     }
 
     pub fn finish(self) -> anyhow::Result<()> {
-        match self.output.format {
-            Format::Json if self.begun => Ok(print("\n]\n")?),
-            Format::Json => Ok(print("[]\n")?),
-            Format::Jsonl | Format::Csv => Ok(()),
-            _ => self.output.table(self.held),
+        match self.encoder {
+            Some(encoder) => Ok(print(encoder.finish())?),
+            None => self.output.table(self.held),
         }
     }
 }

@@ -3,9 +3,10 @@
 use clap::Args;
 use gpuinv_client::Client;
 use gpuinv_proto::v1::{CordonRequest, UncordonRequest};
+use gpuinv_terminal::Output;
 
 use crate::{
-    render::print_changed,
+    render::output_changed,
     selector_args::{SelectorArgs, parse_millis},
     user::user,
 };
@@ -27,6 +28,8 @@ pub(super) struct Cordon {
     /// Lift it once the cards then in the node or slot have passed `gpuinv diag --level full`
     #[arg(long)]
     until_verified: bool,
+    #[command(flatten)]
+    output: Output,
 }
 
 /// Lift cordons
@@ -35,10 +38,13 @@ pub(super) struct Cordon {
 pub(super) struct Uncordon {
     #[command(flatten)]
     selector: SelectorArgs,
+    #[command(flatten)]
+    output: Output,
 }
 
 impl Cordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        self.output.refuse_hostlist()?;
         let request = CordonRequest {
             selection: self.selector.selection(),
             reason: self.reason,
@@ -46,13 +52,14 @@ impl Cordon {
             until_verified: self.until_verified,
             author: user(),
         };
-        print_changed("Cordoned", client.call(client.admin().cordon(request)).await?.changed)
+        output_changed(self.output, "Cordoned", client.call(client.admin().cordon(request)).await?.changed)
     }
 }
 
 impl Uncordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        self.output.refuse_hostlist()?;
         let request = UncordonRequest { selection: self.selector.selection(), author: user() };
-        print_changed("Uncordoned", client.call(client.admin().uncordon(request)).await?.changed)
+        output_changed(self.output, "Uncordoned", client.call(client.admin().uncordon(request)).await?.changed)
     }
 }

@@ -5,8 +5,9 @@ use clap::Args;
 use gpuinv_client::Client;
 use gpuinv_model::limits::parse_label;
 use gpuinv_proto::v1::LabelRequest;
+use gpuinv_terminal::Output;
 
-use crate::{render::print_changed, selector_args::Where, user::user};
+use crate::{render::output_changed, selector_args::Where, user::user};
 
 /// Set and remove labels of nodes and cards
 #[derive(Args)]
@@ -22,10 +23,13 @@ pub(super) struct Label {
     remove: Vec<String>,
     #[command(flatten)]
     filter: Where,
+    #[command(flatten)]
+    output: Output,
 }
 
 impl Label {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        self.output.refuse_hostlist()?;
         let mut request =
             LabelRequest { remove: self.remove, author: user(), ..LabelRequest::default() };
         let mut targets = Vec::new();
@@ -44,7 +48,7 @@ impl Label {
             "give a KEY=VALUE to set, or --remove KEY"
         );
         request.selection = self.filter.with_targets(targets);
-        print_changed(
+        output_changed(self.output, 
             "Changed the labels of",
             client.call(client.admin().label(request)).await?.changed,
         )

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use gpuinv_client::Client;
-use gpuinv_model::Value;
+use gpuinv_model::answers::leases::released;
 use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{
     AcquireLeaseRequest, ListLeasesRequest, ListWaitersRequest, ReleaseLeaseRequest,
@@ -109,8 +109,7 @@ impl Lease {
                 self.output.refuse_hostlist()?;
                 let request = ReleaseLeaseRequest { id: id.clone(), owner, force };
                 let revision = client.call(scheduler.release_lease(request)).await?.revision;
-                let record = Value::record([("id", (&id).into()), ("revision", revision.into())]);
-                self.output.record(&format!("Released {id}."), record)
+                self.output.record(&format!("Released {id}."), released(&id, revision))
             }
             Action::List => {
                 let request = ListLeasesRequest { owner: self.owner.unwrap_or_default() };

@@ -7,7 +7,8 @@ use clap::Args;
 use gpuinv_client::Client;
 use gpuinv_model::{
     DeviceClass, Metric, Table,
-    text::{counted, did_you_mean},
+    answers::samples,
+    text::counted,
     time::{DAY, HOUR, MINUTE, now_ms, parse_time},
 };
 use gpuinv_program::note;
@@ -99,36 +100,23 @@ impl Samples {
         Ok(())
     }
 
-    /// Which devices are asked for, and the columns that name one within its node.
-    fn devices(&self) -> (SampledDevices, DeviceClass, &'static [&'static str]) {
+    fn devices(&self) -> (SampledDevices, DeviceClass) {
         match (self.mig, self.ports) {
-            (true, _) => (SampledDevices::Mig, DeviceClass::MigDevice, &["pci", "gpu_instance"]),
-            (_, true) => (SampledDevices::Ports, DeviceClass::NetworkPort, &["device", "port"]),
-            _ => (SampledDevices::Unspecified, DeviceClass::Gpu, &["pci"]),
+            (true, _) => (SampledDevices::Mig, DeviceClass::MigDevice),
+            (_, true) => (SampledDevices::Ports, DeviceClass::NetworkPort),
+            _ => (SampledDevices::Unspecified, DeviceClass::Gpu),
         }
     }
 
     /// Empty for all.
     fn shown_columns(&self, draw: bool) -> anyhow::Result<Vec<String>> {
-        let (_, class, names) = self.devices();
-        let place = ["time", "node"].into_iter().chain(names.iter().copied());
-        let others = if draw { &[][..] } else { &["pci", "uuid", "simulated"] };
-        let known =
-            class.metrics().map(Metric::name).chain(place.clone()).chain(others.iter().copied());
-        let mut shown: Vec<_> =
-            self.columns.iter().map(|name| name.trim().to_lowercase()).collect();
-        for name in &shown {
-            let hint = did_you_mean(name, known.clone());
-            ensure!(known.clone().any(|known| known == name), "samples have no '{name}'{hint}");
-        }
-        if shown.is_empty() && self.output.is_summary() {
+        let (class, mut typed) = (self.devices().1, self.columns.clone());
+        if typed.is_empty() && self.output.is_summary() {
             let is_main = |name: &&str| class != DeviceClass::Gpu || MAIN_METRICS.contains(name);
-            shown.extend(class.metrics().map(Metric::name).filter(is_main).map(str::to_owned));
+            typed.extend(class.metrics().map(Metric::name).filter(is_main).map(str::to_owned));
         }
-        if !shown.is_empty() {
-            shown.extend(place.map(str::to_owned));
-        }
-        Ok(shown)
+        let extra = if draw { &[] } else { samples::EXTRA_COLUMNS };
+        samples::shown_columns(class, &typed, extra).map_err(anyhow::Error::msg)
     }
 }
 

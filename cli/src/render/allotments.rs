@@ -4,40 +4,20 @@ use std::slice;
 
 use gpuinv_model::{
     Table, Value,
-    fields::{self, Gpu, GpuRow, Subject},
-    hostlist, time,
+    answers::leases::{self, rows, table},
+    fields::{self, Gpu},
+    time,
 };
 use gpuinv_proto::v1::{Allotment, Lease, Waiter};
 use gpuinv_terminal::{Format, Output, escape, indented};
 
-use super::tables::{narrowed, table_of, table_or};
+use super::tables::{table_of, table_or};
 
 const GPU_SUMMARY: [&str; 6] = ["pci", "index", "model", "numa", "nics", "uuid"];
 
-fn rows(allotments: &[Allotment]) -> impl Iterator<Item = GpuRow<'_>> {
-    allotments.iter().flat_map(|allotment| &allotment.gpus).filter_map(GpuRow::from_message)
-}
 
-fn table(allotments: &[Allotment]) -> Table {
-    fields::table(Gpu::fields(), rows(allotments))
-}
 
-fn with_allotments(record: Value, allotments: &[Allotment]) -> Value {
-    record
-        .with("nodes", allotments.iter().map(node_record).collect())
-        .with("gpus", table(allotments).into_records().collect())
-}
 
-fn node_record(allotment: &Allotment) -> Value {
-    let variables = allotment.environment.iter().map(|(name, value)| (name.as_str(), value.into()));
-    Value::record([
-        ("node", (&allotment.node).into()),
-        ("uuids", allotment.uuids.iter().collect()),
-        ("environment", Value::record(variables)),
-        ("cpus", (&allotment.cpus).into()),
-        ("connection", (&allotment.connection).into()),
-    ])
-}
 
 fn text(allotments: &[Allotment]) -> String {
     allotments.iter().map(node_text).collect::<Vec<_>>().join("\n")
@@ -62,20 +42,10 @@ pub(crate) fn print_placement(
     revision: u64,
     allotments: &[Allotment],
 ) -> anyhow::Result<()> {
-    let document = || with_allotments(Value::record([("revision", revision.into())]), allotments);
+    let document = || leases::placement(revision, allotments).into_value();
     output.document(|| text(allotments), document, || table(allotments))
 }
 
-fn lease_record(lease: &Lease) -> Value {
-    Value::record([
-        ("id", (&lease.id).into()),
-        ("owner", (&lease.owner).into()),
-        ("revision", lease.revision.into()),
-        ("since", Value::Time(lease.since_ms)),
-        ("expires", Value::Time(lease.expires_ms)),
-        ("note", Some(&lease.note).filter(|note| !note.is_empty()).into()),
-    ])
-}
 
 pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
     let until = time::local(lease.expires_ms, false);
@@ -83,7 +53,7 @@ pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
     match output.format {
         Format::Table | Format::Json => output.document(
             || format!("{}\n\n{}", escape(&heading), text(&lease.allotments)),
-            || with_allotments(lease_record(lease), &lease.allotments),
+            || leases::lease(lease).into_value(),
             Table::default,
         ),
         _ => print_leases(output, slice::from_ref(lease)),
@@ -91,53 +61,23 @@ pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
 }
 
 pub(crate) fn print_leases(output: Output, leases: &[Lease]) -> anyhow::Result<()> {
-    let brief = |lease: &Lease| {
-        let hosts =
-            hostlist::compress(lease.allotments.iter().map(|allotment| allotment.node.as_str()));
-        lease_record(lease)
-            .with("hosts", hosts.into())
-            .with("gpu_count", rows(&lease.allotments).count().into())
-    };
     let table = match output.format {
         Format::Json | Format::Jsonl => {
-            table_of(leases, |lease| with_allotments(lease_record(lease), &lease.allotments))
+            table_of(leases, |lease| leases::lease(lease).into_value())
         }
         Format::Hostlist => {
             table(&leases.iter().flat_map(|lease| lease.allotments.clone()).collect::<Vec<_>>())
         }
-        _ => table_of(leases, brief),
+        _ => table_of(leases, leases::lease_summary),
     };
     table_or(output, table, "No leases.")
 }
 
 /// Each waiter comes with its position in the whole queue.
 pub(crate) fn print_queue(output: Output, queue: &[(u32, Waiter)]) -> anyhow::Result<()> {
-    const COLUMNS: [&str; 12] = [
-        "position", "owner", "since", "node", "gpus", "nodes", "filter", "within", "mig",
-        "targets", "note", "reason",
-    ];
-    let text = |text: &String| Value::from(Some(text).filter(|text| !text.is_empty()));
-    let record = |(position, waiter): &(u32, Waiter)| {
-        let demand = waiter.demand.as_ref();
-        let targets = Some(&waiter.targets).filter(|targets| !targets.is_empty());
-        let values: [Value; 12] = [
-            (*position).into(),
-            (&waiter.owner).into(),
-            Value::Time(waiter.since_ms),
-            demand.map(|demand| text(&demand.node)).into(),
-            demand.map(|demand| demand.gpus_per_node).into(),
-            demand.map(|demand| demand.node_count.max(1)).into(),
-            demand.map(|demand| text(&demand.filter)).into(),
-            demand.map(|demand| text(&demand.within)).into(),
-            demand.map(|demand| text(&demand.mig_profile)).into(),
-            targets.map(Value::from_iter).into(),
-            text(&waiter.note),
-            text(&waiter.reason),
-        ];
-        Value::record(COLUMNS.into_iter().zip(values))
-    };
-    let table = table_of(queue, record);
-    let table =
-        if output.for_people() && !queue.is_empty() { narrowed(table, &COLUMNS) } else { table };
+    let mut table = table_of(queue, leases::waiter);
+    if output.for_people() && !queue.is_empty() {
+        table.retain_columns(|_, values| values.into_iter().any(Value::is_known));
+    }
     table_or(output, table, "Nothing waits.")
 }

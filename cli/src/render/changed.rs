@@ -1,11 +1,23 @@
 //! What an administrator's command has changed.
 
-use gpuinv_model::{hostlist, text::counted};
+use gpuinv_model::{answers, hostlist, text::counted};
 use gpuinv_proto::v1::Changed;
-use gpuinv_terminal::print_line;
+use gpuinv_terminal::{Output, print_line};
 
 /// More GPUs than this are only counted.
 const MAX_NAMED: usize = 8;
+
+/// As [`print_changed`] for people, and else as one record.
+pub(crate) fn output_changed(
+    output: Output,
+    done: &str,
+    changed: Option<Changed>,
+) -> anyhow::Result<()> {
+    match output.for_people() {
+        true => print_changed(done, changed),
+        false => output.record("", answers::changed(&changed.unwrap_or_default())),
+    }
+}
 
 /// `done` begins the sentence, as in "Cordoned".
 pub(crate) fn print_changed(done: &str, changed: Option<Changed>) -> anyhow::Result<()> {

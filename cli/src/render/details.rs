@@ -1,13 +1,17 @@
 //! All that is known of some nodes, GPUs and cards.
 
-use std::collections::BTreeSet;
+use std::ops::Deref;
 
 use gpuinv_model::{
-    Table, Value,
-    fields::{self, Gpu, GpuRow, Node, NodeRow, Subject, records},
+    Table,
+    answers::{
+        self,
+        details::{card_record, stay},
+    },
+    fields::{self, Gpu, GpuRow, Node, Subject, records},
     time,
 };
-use gpuinv_proto::v1::{self, Card, Event, Fault, Finding, Obstacle, Stay};
+use gpuinv_proto::v1::{self, Card, Fault, Finding, Obstacle};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
 use super::{diag, tables::narrowed};
@@ -17,17 +21,15 @@ const GPU_SUMMARY: [&str; 10] =
 const FINDING_COLUMNS: [&str; 7] =
     ["pci", "rule", "severity", "since", "summary", "evidence", "muted"];
 
-pub(crate) struct Details {
-    /// Nodes with these names were asked for as a whole.
-    pub named: BTreeSet<String>,
-    pub nodes: Vec<v1::Node>,
-    pub gpus: Vec<v1::Gpu>,
-    /// All GPUs of the nodes.
-    pub neighbours: Vec<v1::Gpu>,
-    pub findings: Vec<Finding>,
-    /// The cards that targets named directly.
-    pub cards: Vec<Card>,
-    pub history: Vec<Event>,
+
+pub(crate) struct Details(pub answers::details::Details);
+
+impl Deref for Details {
+    type Target = answers::details::Details;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
 }
 
 impl Details {
@@ -35,32 +37,6 @@ impl Details {
         fields::table(Gpu::fields(), self.gpus.iter().filter_map(GpuRow::from_message))
     }
 
-    pub(crate) fn document(&self) -> Value {
-        let faults = |faults: &[Fault]| faults.iter().map(records::fault).collect();
-        let node = |node: &v1::Node| {
-            let record = fields::table(Node::fields(), self.node_row(node)).into_records().next();
-            record.map(|record| record.with("faults", faults(&node.faults)))
-        };
-        let gpu = |gpu: &v1::Gpu| {
-            let record =
-                fields::table(Gpu::fields(), GpuRow::from_message(gpu)).into_records().next();
-            record.map(|record| record.with("faults", faults(&gpu.faults)))
-        };
-        let card = |card: &Card| {
-            card_record(card)
-                .with("stays", card.stays.iter().map(stay).collect())
-                .with("faults", faults(&card.faults))
-                .with("diag_runs", self.events(card).filter_map(diag::run_record).collect())
-                .with("speeds", card.speeds.iter().map(diag::speed_record).collect())
-                .with("events", self.events(card).map(records::event).collect())
-        };
-        Value::record([
-            ("nodes", self.nodes.iter().filter_map(node).collect()),
-            ("gpus", self.gpus.iter().filter_map(gpu).collect()),
-            ("cards", self.cards.iter().map(card).collect()),
-            ("findings", self.findings.iter().map(records::finding).collect()),
-        ])
-    }
 
     pub(crate) fn text(&self) -> String {
         let nodes = self
@@ -76,16 +52,7 @@ impl Details {
         }
     }
 
-    fn node_row<'a>(&'a self, node: &'a v1::Node) -> Option<NodeRow<'a>> {
-        let own = self.neighbours.iter().filter(|gpu| gpu.node == node.name);
-        NodeRow::from_message(node, own.filter_map(|gpu| gpu.facts.as_ref()).collect())
-    }
 
-    fn events(&self, card: &Card) -> impl Iterator<Item = &Event> {
-        self.history
-            .iter()
-            .filter(move |event| [event.card_id, event.replaced_card_id].contains(&Some(card.id)))
-    }
 
     fn findings(&self, concerns: impl Fn(&&Finding) -> bool) -> String {
         let table =
@@ -182,34 +149,7 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
     }
 }
 
-fn card_record(card: &Card) -> Value {
-    let facts = card.facts.clone().unwrap_or_default();
-    let repair = facts.memory_repair.unwrap_or_default();
-    Value::record([
-        ("card", card.id.into()),
-        ("uuid", facts.uuid.into()),
-        ("serial", facts.serial.into()),
-        ("model", facts.model.into()),
-        ("part_number", facts.part_number.into()),
-        ("vbios", facts.vbios.into()),
-        ("retired", card.retired.into()),
-        ("ecc_corrected_lifetime", card.ecc_corrected_lifetime.into()),
-        ("ecc_uncorrected_lifetime", card.ecc_uncorrected_lifetime.into()),
-        ("remapped_correctable", repair.remapped_correctable.into()),
-        ("remapped_uncorrectable", repair.remapped_uncorrectable.into()),
-        ("remap_failed", repair.remap_failed.into()),
-        ("retired_pages", repair.retired_pages.into()),
-    ])
-}
 
-fn stay(stay: &Stay) -> Value {
-    Value::record([
-        ("node", (&stay.node).into()),
-        ("pci", (&stay.slot).into()),
-        ("since", Value::Time(stay.since_ms)),
-        ("until", Value::time(stay.until_ms)),
-    ])
-}
 
 fn heading(title: &str, stale: bool, last_seen_ms: Option<i64>) -> String {
     let warning = match last_seen_ms {

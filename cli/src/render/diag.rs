@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use gpuinv_model::{
     Table, Value,
+    answers::diag::{NOT_JUDGED, references, remark, result_fields, run_fields, speed_record},
     diag::{self, SLOW_RUNS, Test},
     text::natural_order,
 };
@@ -11,7 +12,6 @@ use gpuinv_program::note;
 use gpuinv_proto::v1::{DiagOutcome, DiagResult, DiagRun, DiagSpeed, Event, Gpu};
 use gpuinv_terminal::{Output, escape, indented};
 
-const NOT_JUDGED: &str = "not judged: there is nothing to compare with";
 
 /// A GPU that `gpuinv diag` was asked to test.
 pub(crate) struct TestedGpu {
@@ -134,85 +134,12 @@ fn main_speeds(run: &DiagRun) -> [(&'static str, Value); 3] {
     })
 }
 
-fn remark(speed: &DiagSpeed) -> Option<String> {
-    if diag::references(speed).next().is_none() {
-        return Some(NOT_JUDGED.to_owned());
-    }
-    let (share, whose) = diag::shortfall(speed)?;
-    let runs = if speed.short_runs >= SLOW_RUNS { "two runs" } else { "one run; test it again" };
-    Some(format!("{:.0}% below {whose}, in {runs}", 100.0 * share))
-}
 
-fn unit(test: &str) -> Value {
-    Test::from_name(test).map(Test::unit).into()
-}
 
-fn result_fields(
-    result: &DiagResult,
-    is_slow: bool,
-    detail: Option<String>,
-) -> [(&'static str, Value); 9] {
-    let outcome = match result.outcome() {
-        DiagOutcome::Passed | DiagOutcome::Slow => DiagOutcome::Passed,
-        DiagOutcome::Failed => DiagOutcome::Failed,
-        _ => DiagOutcome::Skipped,
-    };
-    [
-        ("test", (&result.test).into()),
-        ("result", outcome.name().into()),
-        ("value", result.value.into()),
-        ("unit", unit(&result.test)),
-        ("detail", detail.into()),
-        ("slow", (is_slow || result.outcome() == DiagOutcome::Slow).into()),
-        ("supported", (result.outcome() != DiagOutcome::Unsupported).into()),
-        ("temp_peak", result.temp_peak.into()),
-        ("power_mean", result.power_mean.into()),
-    ]
-}
 
-fn run_fields(run: &DiagRun) -> [(&'static str, Value); 3] {
-    [
-        ("level", run.level().name().into()),
-        ("seed", run.seed.into()),
-        ("power_limit", run.power_limit_mw.map(|mw| f64::from(mw) / 1000.0).into()),
-    ]
-}
 
-fn references(speed: Option<&DiagSpeed>) -> [(&'static str, Value); 3] {
-    [
-        ("siblings", speed.and_then(|speed| speed.siblings).into()),
-        ("peers", speed.and_then(|speed| speed.peers).into()),
-        ("own_best", speed.and_then(|speed| speed.own_best).into()),
-    ]
-}
 
-pub(super) fn speed_record(speed: &DiagSpeed) -> Value {
-    let own = [
-        ("test", (&speed.test).into()),
-        ("level", speed.level().name().into()),
-        ("value", speed.value.into()),
-        ("unit", unit(&speed.test)),
-    ];
-    Value::record(
-        own.into_iter().chain(references(Some(speed))).chain([("detail", remark(speed).into())]),
-    )
-}
 
-/// `None` for an event that is no run.
-pub(super) fn run_record(event: &Event) -> Option<Value> {
-    let run = event.diag_run.as_deref()?;
-    let own = [
-        ("start", Value::Time(run.start_ms)),
-        ("end", Value::Time(run.end_ms)),
-        ("node", (&event.node).into()),
-        ("pci", (&event.pci).into()),
-        ("result", diag::verdict(run).name().into()),
-    ];
-    let test =
-        |result: &DiagResult| Value::record(result_fields(result, false, result.detail.clone()));
-    let tests = [("tests", run.results.iter().map(test).collect())];
-    Some(Value::record(own.into_iter().chain(run_fields(run)).chain(tests)))
-}
 
 /// The part of a card's page that has its runs and its speeds.
 pub(super) fn card_text<'a>(

@@ -12,7 +12,7 @@ mod tables;
 mod tokens;
 
 pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
-pub(crate) use changed::print_changed;
+pub(crate) use changed::{output_changed, print_changed};
 pub(crate) use details::Details;
 pub(crate) use diag::{TestedGpu, print_tested};
 pub(crate) use events::{EventFeed, print_differences, print_events};

@@ -1,5 +1,6 @@
 //! Tables of records.
 
+pub(crate) use gpuinv_model::answers::table_of;
 use gpuinv_model::{Table, Value};
 use gpuinv_program::note;
 use gpuinv_terminal::Output;
@@ -13,12 +14,6 @@ pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow
     output.table(table)
 }
 
-/// The table has its columns even with no rows, for the header line of a CSV file.
-pub(crate) fn table_of<T: Default>(items: &[T], record: impl Fn(&T) -> Value) -> Table {
-    let mut table = Table::from_records([&T::default()].into_iter().chain(items).map(record));
-    table.rows.remove(0);
-    table
-}
 
 /// The named columns, without those that are empty in every row.
 pub(crate) fn narrowed(mut table: Table, names: &[&str]) -> Table {

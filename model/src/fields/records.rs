@@ -1,7 +1,7 @@
 //! Turns messages into records: the items of list fields, and the rows of findings and events.
 
 use gpuinv_proto::v1::{
-    Cordon, Event, Fault, Finding, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
+    Cordon, Event, Fault, Finding, LeasedGpu, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
     PeerLink, Process, SiteRule, SourceReport,
 };
 
@@ -75,10 +75,15 @@ pub(super) fn process(process: &Process) -> Value {
 }
 
 pub(super) fn network_card(card: &NetworkCard) -> Value {
+    let attachment = card.attachment.as_ref();
+    let sockets = attachment.map(|it| &it.sockets).filter(|sockets| !sockets.is_empty());
+    let path = attachment.map(|it| &it.path).filter(|path| !path.is_empty());
     Value::record([
         ("pci", (&card.pci).into()),
         ("name", (&card.name).into()),
-        ("numa", card.attachment.as_ref().and_then(|attachment| attachment.numa).into()),
+        ("numa", attachment.and_then(|attachment| attachment.numa).into()),
+        ("sockets", sockets.map(|sockets| Value::from_iter(sockets.iter().copied())).into()),
+        ("pcie_path", path.map(Value::from_iter).into()),
     ])
 }
 
@@ -140,6 +145,7 @@ pub fn finding(finding: &Finding) -> Value {
         ("serial", (&finding.serial).into()),
         ("uuid", (&finding.uuid).into()),
         ("port", (&finding.port).into()),
+        ("card", finding.card_id.into()),
     ])
 }
 
@@ -155,7 +161,7 @@ pub fn site_rule(rule: &SiteRule) -> Value {
 }
 
 pub fn event(event: &Event) -> Value {
-    let finding = event.finding.as_ref();
+    let (finding, lease) = (event.finding.as_ref(), event.lease.as_deref());
     Value::record([
         ("revision", Some(event.revision).filter(|&revision| revision > 0).into()),
         ("time", Value::Time(event.time_ms)),
@@ -172,6 +178,18 @@ pub fn event(event: &Event) -> Value {
         ("new", (&event.new_value).into()),
         ("summary", (&event.summary).into()),
         ("author", (&event.author).into()),
+        ("lease", lease.map(|lease| &lease.id).into()),
+        ("owner", lease.map(|lease| &lease.owner).into()),
+        ("gpus", lease.map(|lease| Value::from_iter(lease.gpus.iter().map(leased_gpu))).into()),
+    ])
+}
+
+fn leased_gpu(gpu: &LeasedGpu) -> Value {
+    Value::record([
+        ("pci", (&gpu.pci).into()),
+        ("uuid", (&gpu.uuid).into()),
+        ("card", gpu.card_id.into()),
+        ("mig_uuid", (&gpu.mig_uuid).into()),
     ])
 }
 

@@ -45,6 +45,11 @@ pub fn parse_time(text: &str) -> Result<i64, String> {
     parse_time_at(text, now_ms(), TimeZone::system())
 }
 
+/// As [`parse_time`], for a server, whose time is not always its machine's.
+pub fn parse_time_from(text: &str, now_ms: i64) -> Result<i64, String> {
+    parse_time_at(text, now_ms, TimeZone::system())
+}
+
 fn parse_time_at(text: &str, now_ms: i64, zone: TimeZone) -> Result<i64, String> {
     refuse_ambiguous_unit(text)?;
     let text = text.trim().to_ascii_lowercase();

@@ -1,14 +1,32 @@
 // The questions that the dashboard asks.
 
-import * as v1 from "./messages.js";
-import { joined } from "./tables.js";
-import { call } from "./transport.js";
+import { get } from "./transport.js";
 
-/** @import {Sample, Table} from "./tables.js" */
-/** @typedef {ReturnType<typeof v1.Card.read>} Card */
-/** @typedef {ReturnType<typeof v1.Event.read>} Event */
-/** @typedef {ReturnType<typeof v1.Finding.read>} Finding */
-/** @typedef {ReturnType<typeof v1.NetworkCard.read>} NetworkCard */
+/** @import {Card, Column, Event, Finding, Sample} from "./records.js" */
+
+/** @type {(Column & {subject: string})[] | undefined} */
+let fields;
+
+/**
+ * The types and units of a node's or a GPU's fields.
+ * @param {"node" | "gpu"} subject
+ * @param {AbortSignal} signal
+ */
+export async function fieldsOf(subject, signal) {
+  fields ??= (await get("fields", {}, signal)).body;
+  return fields?.filter((field) => field.subject === subject) ?? [];
+}
+
+/**
+ * @param {AbortSignal} signal
+ * @returns {Promise<string[]>}
+ */
+export async function eventKinds(signal) {
+  const { body } = await get("openapi.json", {}, signal);
+  /** @type {{name: string, schema: any}[]} */
+  const parameters = body.paths["/v1/events"].get.parameters;
+  return parameters.find(({ name }) => name === "kind")?.schema.items.enum ?? [];
+}
 
 /**
  * Questions about one part of the fleet.
@@ -16,66 +34,54 @@ import { call } from "./transport.js";
  * @param {AbortSignal} signal
  */
 export function about({ target, filter }, signal) {
-  const selection = { targets: target === undefined ? [] : [target], filter };
+  /** @type {(route: string, more?: Parameters<typeof get>[1]) => ReturnType<typeof get>} */
+  const ask = (route, more) => get(route, { target, where: filter, ...more }, signal);
   return {
     /**
      * @param {"nodes" | "gpus"} subject
      * @param {string[]} columns None means all.
+     * @returns {Promise<any[]>}
      */
-    async table(subject, columns = []) {
-      const request = v1.QueryRequest.write({ subject, selection, columns });
-      return joined(await call("FleetService/Query", request, v1.QueryResponse, signal));
+    async rows(subject, columns = []) {
+      return (await ask(subject, { columns: columns.join() })).body;
     },
 
-    async networkCards() {
-      const request = v1.ListNodesRequest.write({ selection });
-      const parts = await call("FleetService/ListNodes", request, v1.ListNodesResponse, signal);
-      return parts[0]?.nodes[0]?.facts?.network_cards ?? [];
-    },
-
+    /** @returns {Promise<Finding[]>} */
     async findings() {
-      const request = v1.ListFindingsRequest.write({ selection, include_muted: true });
-      const parts = await call(
-        "FleetService/ListFindings",
-        request,
-        v1.ListFindingsResponse,
-        signal,
-      );
-      return parts.flatMap((part) => part.findings);
+      return (await ask("findings", { all: true })).body;
     },
 
     /**
      * Newest first.
      * @param {number} limit
-     * @param {string[]} kinds None means all.
+     * @param {string} [kind] None means all.
+     * @returns {Promise<{events: Event[], truncated: boolean}>}
      */
-    async events(limit, kinds = []) {
-      const request = v1.ListEventsRequest.write({ selection, limit, kinds });
-      const parts = await call("HistoryService/ListEvents", request, v1.ListEventsResponse, signal);
-      const events = parts.flatMap((part) => part.events).reverse();
-      return { events, truncated: parts.some((part) => part.truncated) };
+    async events(limit, kind) {
+      const { body, headers } = await ask("events", { limit, kind });
+      return { events: body.reverse(), truncated: headers.has("gpuinv-truncated") };
     },
 
+    /** @returns {Promise<Card[]>} */
     async cards() {
-      const request = v1.ListCardsRequest.write({ selection });
-      const parts = await call("HistoryService/ListCards", request, v1.ListCardsResponse, signal);
-      return parts.flatMap((part) => part.cards);
+      return (await ask("cards")).body;
     },
 
     /**
      * @param {number} sinceMs
      * @param {number} stepMs
-     * @returns {Promise<Table<Sample>>}
+     * @param {string[]} metrics
+     * @returns {Promise<Sample[]>}
      */
-    async samples(sinceMs, stepMs) {
-      const request = v1.ListSamplesRequest.write({
-        selection,
-        since_ms: sinceMs,
-        step_ms: stepMs,
+    async samples(sinceMs, stepMs, metrics) {
+      const since = new Date(sinceMs).toISOString();
+      /** @type {{body: {time: string}[]}} */
+      const { body } = await ask("samples", {
+        since,
+        step: `${stepMs}ms`,
+        columns: metrics.join(),
       });
-      return joined(
-        await call("HistoryService/ListSamples", request, v1.ListSamplesResponse, signal),
-      );
+      return body.map((sample) => ({ ...sample, time: new Date(sample.time) }));
     },
   };
 }

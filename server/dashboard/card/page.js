@@ -1,6 +1,6 @@
 // One card: how it stands, its samples, and its life story.
 
-import { about } from "../api/calls.js";
+import { about, fieldsOf } from "../api/calls.js";
 import { NOT_FOUND, Refusal } from "../api/transport.js";
 import { eventList } from "../events/list.js";
 import { fill, html } from "../parts/dom.js";
@@ -11,8 +11,7 @@ import { badge, notices } from "../parts/standing.js";
 import { nodeLink, panel, quiet, tag } from "../parts/widgets.js";
 import { samplesPanel } from "./samples.js";
 
-/** @import {Card} from "../api/calls.js" */
-/** @import {Gpu} from "../api/tables.js" */
+/** @import {Card, Gpu} from "../api/records.js" */
 
 const MOST_EVENTS = 200;
 const MAIN_FACTS = "serial uuid pci memory driver vbios sources throttle processes".split(" ");
@@ -35,22 +34,23 @@ export function cardPage(target) {
         throw new Refusal(NOT_FOUND, `'${target}' names ${cards.length} cards, not one`);
       const [card] = cards;
       // A UUID follows the card through every node that it has been in.
-      const ask = about({ target: card.facts?.uuid ?? target }, signal);
-      const [seats, findings, log] = await Promise.all([
-        ask.table("gpus"),
+      const ask = about({ target: card.uuid ?? target }, signal);
+      const [seats, fields, findings, log] = await Promise.all([
+        ask.rows("gpus"),
+        fieldsOf("gpu", signal),
         ask.findings(),
         ask.events(MOST_EVENTS),
       ]);
       // A card that has moved is still missed in the slot that it left.
       /** @type {Gpu | undefined} */
-      const gpu = seats.rows.find((seat) => seat.state !== "missing") ?? seats.rows[0];
+      const gpu = seats.find((seat) => seat.state !== "missing") ?? seats[0];
       await samples.load(ask, gpu);
       fill(top, gpu ? heading(gpu) : headingWithoutSlot(card));
       fill(story, panel("Life story", quiet(memoryErrors(card)), stays(card), eventList(log)));
       fill(
         side,
         findingsPanel(findings, { unfolded: true }),
-        gpu && factsPanel(seats.columns, gpu, MAIN_FACTS),
+        gpu && factsPanel(fields, gpu, MAIN_FACTS),
       );
     },
   };
@@ -74,11 +74,11 @@ function heading(gpu) {
 }
 
 /** @param {Card} card */
-function headingWithoutSlot({ id, facts, retired }) {
+function headingWithoutSlot({ card, uuid, serial, model, retired }) {
   return [
-    html("h1", {}, `Card ${facts?.serial ?? id}`),
+    html("h1", {}, `Card ${serial ?? card}`),
     tag(retired ? "Retired" : "In no slot"),
-    html("p", { class: "quiet" }, [facts?.model, facts?.uuid].filter(Boolean).join(" · ")),
+    html("p", { class: "quiet" }, [model, uuid].filter(Boolean).join(" · ")),
   ];
 }
 
@@ -87,19 +87,19 @@ function memoryErrors({
   ecc_corrected_lifetime: corrected,
   ecc_uncorrected_lifetime: uncorrected,
 }) {
-  if (corrected === undefined && uncorrected === undefined) return "";
+  if (corrected === null && uncorrected === null) return "";
   return `Memory errors in its life: ${quantity(corrected, "")} corrected, ${quantity(uncorrected, "")} uncorrected`;
 }
 
 /** @param {Card} card */
 function stays(card) {
-  const items = card.stays.map(({ node, slot, since_ms: sinceMs, until_ms: untilMs }) =>
+  const items = card.stays.map(({ node, pci, since, until }) =>
     html(
       "li",
       {},
-      html("b", {}, nodeLink(node), `/${shortPci(slot)}`),
+      html("b", {}, nodeLink(node), `/${shortPci(pci)}`),
       quiet(
-        `${untilMs ? "From" : "Since"} ${moment(sinceMs)}, for ${duration((untilMs ?? Date.now()) - sinceMs)}`,
+        `${until ? "From" : "Since"} ${moment(since)}, for ${duration((until ? Date.parse(until) : Date.now()) - Date.parse(since))}`,
       ),
     ),
   );

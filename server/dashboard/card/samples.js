@@ -5,7 +5,7 @@ import { DAY, duration, HOUR, MINUTE, moment, SECOND } from "../parts/format.js"
 import { chooser, panel, quiet } from "../parts/widgets.js";
 import { chart } from "./chart.js";
 
-/** @import {Gpu, Sample} from "../api/tables.js" */
+/** @import {Gpu, Sample} from "../api/records.js" */
 
 const PERIODS = [
   { name: "1h", label: "Hour", lengthMs: HOUR, stepMs: 10 * SECOND },
@@ -91,7 +91,8 @@ export function samplesPanel() {
       const ageMs = shown?.stepMs === stepMs ? untilMs - shown.span.untilMs : Infinity;
       if (ageMs < Math.min(stepMs, MINUTE)) return;
       const sinceMs = untilMs - lengthMs;
-      const { rows: samples } = await ask.samples(sinceMs, stepMs);
+      const metrics = METRICS.map(({ name }) => name);
+      const samples = await ask.samples(sinceMs, stepMs, metrics);
       samples.sort((a, b) => a.time.getTime() - b.time.getTime());
       shown = { samples, gpu, stepMs, span: { sinceMs, untilMs, gapMs: gapMs(samples, stepMs) } };
       draw(cursorMs);

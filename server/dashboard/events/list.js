@@ -6,7 +6,7 @@ import { icon, MARKS } from "../parts/marks.js";
 import { standing } from "../parts/standing.js";
 import { empty, placeLink, quiet, table } from "../parts/widgets.js";
 
-/** @import {Event} from "../api/calls.js" */
+/** @import {Event} from "../api/records.js" */
 
 /** @type {Record<string, import("../parts/marks.js").Mark | undefined>} */
 const KIND_MARKS = { gpu_missing: MARKS.missing, node_stale: MARKS.stale };
@@ -29,13 +29,13 @@ export function eventList({ events, truncated }) {
 
 /** @param {Event} event */
 function row(event) {
-  const opened = event.kind === "finding_opened" ? event.finding : undefined;
-  const mark = opened ? MARKS[standing({ health: opened.severity })] : KIND_MARKS[event.kind];
+  const opened = event.kind === "finding_opened" && event.severity;
+  const mark = opened ? MARKS[standing({ health: opened })] : KIND_MARKS[event.kind];
   const cells = [
-    quiet(moment(event.time_ms)),
+    quiet(moment(event.time)),
     [icon(mark ?? []), words(event.kind)],
     placeLink(event),
     [event.summary, event.author && quiet(` · ${event.author}`)],
   ];
-  return { key: [event.time_ms, event.kind, event.node, event.pci].join(), cells };
+  return { key: [event.time, event.kind, event.node, event.pci].join(), cells };
 }

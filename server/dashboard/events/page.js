@@ -1,7 +1,6 @@
 // The event log.
 
-import { about } from "../api/calls.js";
-import { EventKind } from "../api/messages.js";
+import { about, eventKinds } from "../api/calls.js";
 import { fill, html } from "../parts/dom.js";
 import { filterBox } from "../parts/filter.js";
 import { words } from "../parts/format.js";
@@ -13,17 +12,17 @@ const MOST_EVENTS = 500;
 
 /** @returns {import("../view.js").Page} */
 export function eventsPage() {
-  const kinds = EventKind.names.map((value) => html("option", { value }, words(value)));
-  const kind = html(
-    "select",
-    { "aria-label": "Kind" },
-    html("option", { value: "" }, "All kinds"),
-    kinds,
-  );
+  /** @type {string[]} */
+  let kinds = [];
+  const kind = html("select", { "aria-label": "Kind" }, html("option", { value: "" }, "All kinds"));
   kind.addEventListener("change", () => changeView({ kind: kind.value }));
   const list = html("div");
   const results = panel("Events", kind, list);
   const filter = filterBox(results);
+  /** @param {import("../view.js").View} view */
+  const chooseKind = (view) => {
+    kind.value = kinds.find((name) => name === view.kind) ?? "";
+  };
   return {
     title: "Events",
     element: html(
@@ -35,13 +34,15 @@ export function eventsPage() {
     ),
     adopt(view) {
       filter.adopt(view);
-      kind.value = EventKind.names.find((name) => name === view.kind) ?? "";
+      chooseKind(view);
     },
     async load(view, signal) {
-      const asked = about({ filter: view.where }, signal).events(
-        MOST_EVENTS,
-        kind.value ? [kind.value] : [],
-      );
+      if (kinds.length === 0) {
+        kinds = await eventKinds(signal);
+        kind.append(...kinds.map((value) => html("option", { value }, words(value))));
+        chooseKind(view);
+      }
+      const asked = about({ filter: view.where }, signal).events(MOST_EVENTS, kind.value);
       const log = await filter.checked(asked);
       if (log) fill(list, eventList(log));
     },

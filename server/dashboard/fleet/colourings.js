@@ -3,7 +3,7 @@
 import { level, MARKS, SHAPES } from "../parts/marks.js";
 import { standing, standingName } from "../parts/standing.js";
 
-/** @import {GpuSummary} from "../api/tables.js" */
+/** @import {GpuSummary} from "../api/records.js" */
 /** @import {Mark} from "../parts/marks.js" */
 /** @typedef {{label: string, mark: Mark, urgent?: boolean, holds: (gpu: GpuSummary) => boolean}} Kind */
 /**

@@ -1,7 +1,6 @@
 // Where each GPU's cell lies. A node is a row of cells, and rows are stacked in captioned blocks.
 
-/** @import {GpuSummary} from "../api/tables.js" */
-/** @import {Finding} from "../api/calls.js" */
+/** @import {GpuSummary, Finding} from "../api/records.js" */
 /** @typedef {{x: number, y: number, width: number, height: number, finding: Finding}} Frame */
 /** @typedef {{x: number, y: number, gpu: GpuSummary}} Cell */
 /** @typedef {{x: number, y: number, node: string}} Caption Names the first node of its block. */

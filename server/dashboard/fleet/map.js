@@ -9,8 +9,7 @@ import { address, gpuAddress } from "../view.js";
 import { captionAt, cellAt, frameAt, layOut, neighbour } from "./layout.js";
 import { paint } from "./painting.js";
 
-/** @import {Finding} from "../api/calls.js" */
-/** @import {GpuSummary} from "../api/tables.js" */
+/** @import {Finding, GpuSummary} from "../api/records.js" */
 /** @import {Kind} from "./colourings.js" */
 /** @import {Cell} from "./layout.js" */
 

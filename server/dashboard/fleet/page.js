@@ -1,7 +1,7 @@
 // The fleet: totals, the map and the findings.
 
 import { about } from "../api/calls.js";
-import { SUMMARY_COLUMNS } from "../api/tables.js";
+import { SUMMARY_COLUMNS } from "../api/records.js";
 import { fill, html } from "../parts/dom.js";
 import { filterBox } from "../parts/filter.js";
 import { findingsPanel, serverNotices, worstByNode } from "../parts/findings.js";
@@ -23,7 +23,7 @@ export function fleetPage() {
     html("div", { class: "columns" }, left, findings),
   );
   const [filter, notices] = [filterBox(results), html("div", { class: "notices" })];
-  /** @type {import("../api/tables.js").GpuSummary[]} */
+  /** @type {import("../api/records.js").GpuSummary[]} */
   let gpus = [];
   let nodeFindings = worstByNode([]);
   let colouring = COLOURINGS[0];
@@ -47,17 +47,17 @@ export function fleetPage() {
       const ask = about({ filter: view.where }, signal);
       const answers = await filter.checked(
         Promise.all([
-          ask.table("gpus", SUMMARY_COLUMNS),
+          ask.rows("gpus", SUMMARY_COLUMNS),
           ask.findings(),
           // A filter means other things for nodes, so with one, the matching GPUs tell which nodes count.
-          view.where ? undefined : ask.table("nodes", ["stale", "simulated"]),
+          view.where ? undefined : ask.rows("nodes", ["stale", "simulated"]),
         ]),
       );
       if (!answers) return;
-      const [table, open, allNodes] = answers;
-      [gpus, nodeFindings] = [table.rows, worstByNode(open)];
+      const [rows, open, allNodes] = answers;
+      [gpus, nodeFindings] = [rows, worstByNode(open)];
       fill(notices, serverNotices(open));
-      const nodes = allNodes?.rows ?? [...new Map(gpus.map((gpu) => [gpu.node, gpu])).values()];
+      const nodes = allNodes ?? [...new Map(gpus.map((gpu) => [gpu.node, gpu])).values()];
       fill(figures, totals(gpus, nodes, view));
       fill(findings, findingsPanel(open));
       fill(models, gpus.length > 0 && modelsPanel(gpus));

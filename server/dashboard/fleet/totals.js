@@ -8,7 +8,7 @@ import { panel, quiet, table } from "../parts/widgets.js";
 import { address } from "../view.js";
 import { byModel } from "./colourings.js";
 
-/** @import {GpuSummary} from "../api/tables.js" */
+/** @import {GpuSummary} from "../api/records.js" */
 
 /**
  * @param {GpuSummary[]} gpus

@@ -8,8 +8,7 @@ import { gpuAddress } from "../view.js";
 import { drawnLinks, LINKS_WIDTH } from "./links.js";
 import { depth, descendants, deviceTree, GPU_HEIGHT, NETWORK_CARD_HEIGHT } from "./tree.js";
 
-/** @import {NetworkCard} from "../api/calls.js" */
-/** @import {Gpu} from "../api/tables.js" */
+/** @import {NetworkCard, Gpu} from "../api/records.js" */
 /** @import {Branch} from "./tree.js" */
 
 const [HUB_WIDTH, HUB_HEIGHT, COLUMN, GPU_WIDTH, NETWORK_CARD_WIDTH] = [96, 44, 140, 470, 200];

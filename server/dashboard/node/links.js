@@ -3,7 +3,7 @@
 import { svg } from "../parts/dom.js";
 import { shortPci } from "../parts/format.js";
 
-/** @import {Gpu, Link} from "../api/tables.js" */
+/** @import {Gpu, Link} from "../api/records.js" */
 /** @typedef {{gpu: Gpu, y: number}} Seat */
 
 export const LINKS_WIDTH = 180;

@@ -1,6 +1,6 @@
 // One node.
 
-import { about } from "../api/calls.js";
+import { about, fieldsOf } from "../api/calls.js";
 import { NOT_FOUND, Refusal } from "../api/transport.js";
 import { eventList } from "../events/list.js";
 import { fill, html } from "../parts/dom.js";
@@ -11,7 +11,7 @@ import { badge, notices } from "../parts/standing.js";
 import { empty, panel, quiet, tag } from "../parts/widgets.js";
 import { nodeDrawing } from "./drawing.js";
 
-/** @import {Node} from "../api/tables.js" */
+/** @import {Node} from "../api/records.js" */
 
 const MOST_EVENTS = 20;
 const MAIN_FACTS = "cpu cpu_cores host_memory os kernel drivers agent last_seen".split(" ");
@@ -27,18 +27,18 @@ export function nodePage(name) {
     element,
     async load(_, signal) {
       const ask = about({ target: name }, signal);
-      const [nodes, { rows: gpus }, networkCards, findings, log] = await Promise.all([
-        ask.table("nodes"),
-        ask.table("gpus"),
-        ask.networkCards(),
+      const [nodes, gpus, fields, findings, log] = await Promise.all([
+        ask.rows("nodes"),
+        ask.rows("gpus"),
+        fieldsOf("node", signal),
         ask.findings(),
         ask.events(MOST_EVENTS),
       ]);
       // The server also takes a host list, or a GPU, for which it leaves the node's other GPUs out.
-      if (nodes.rows.some((node) => node.name !== name))
+      if (nodes.some((node) => node.name !== name))
         throw new Refusal(NOT_FOUND, `'${name}' is not the name of a node`);
       /** @type {Node | undefined} */
-      const node = nodes.rows[0];
+      const node = nodes[0];
       const events = panel("Events", null, eventList(log));
       if (!node) {
         fill(
@@ -48,6 +48,7 @@ export function nodePage(name) {
         );
         return;
       }
+      const networkCards = node.network_cards;
       const drawing =
         gpus.length + networkCards.length > 0
           ? nodeDrawing(gpus, networkCards, node.nvswitches)
@@ -56,7 +57,7 @@ export function nodePage(name) {
       const right = [
         findingsPanel(findings, { unfolded: true }),
         sourcesPanel(node),
-        factsPanel(nodes.columns, node, MAIN_FACTS),
+        factsPanel(fields, node, MAIN_FACTS),
       ];
       const columns = html(
         "div",

@@ -2,9 +2,7 @@
 
 import { shortPci } from "../parts/format.js";
 
-/** @import {NetworkCard} from "../api/calls.js" */
-/** @import {Gpu} from "../api/tables.js" */
-/** @typedef {{path: string[], numa?: number | null, sockets: number[]}} Attachment */
+/** @import {NetworkCard, Gpu} from "../api/records.js" */
 /**
  * @typedef {object} Branch
  * @property {string} title
@@ -25,12 +23,10 @@ const [DEVICE_GAP, GROUP_GAP] = [4, 10];
 export function deviceTree(gpus, networkCards) {
   const root = branch("", "");
   for (const gpu of gpus) {
-    const attachment = { path: gpu.pcie_path ?? [], numa: gpu.numa, sockets: gpu.sockets ?? [] };
-    parentAt(root, attachment).children.push({ ...branch("", ""), gpu });
+    parentAt(root, gpu).children.push({ ...branch("", ""), gpu });
   }
   for (const networkCard of networkCards) {
-    const attachment = networkCard.attachment ?? { path: [], sockets: [] };
-    parentAt(root, attachment).children.push({ ...branch("", ""), networkCard });
+    parentAt(root, networkCard).children.push({ ...branch("", ""), networkCard });
   }
   root.children.sort((a, b) => a.title.localeCompare(b.title, "en", { numeric: true }));
   const height = place(root, 0);
@@ -40,9 +36,10 @@ export function deviceTree(gpus, networkCards) {
 /** @type {(title: string, remark: string) => Branch} */
 const branch = (title, remark) => ({ title, remark, children: [], y: 0 });
 
-/** @type {(root: Branch, attachment: Attachment) => Branch} */
-function parentAt(root, { path, numa, sockets }) {
-  const title = sockets.length === 1 ? `Socket ${sockets[0]}` : "Host";
+/** @type {(root: Branch, device: Gpu | NetworkCard) => Branch} */
+function parentAt(root, { pcie_path: pciePath, numa, sockets }) {
+  const path = pciePath ?? [];
+  const title = sockets?.length === 1 ? `Socket ${sockets[0]}` : "Host";
   let parent = child(root, title, typeof numa === "number" ? `NUMA ${numa}` : "");
   // After the host bridge and the root port, each switch shows as an upstream and a downstream port.
   for (let at = 2; at + 1 < path.length; at += 2) {

@@ -1,6 +1,6 @@
 // The filter box. The server reads the filter, so the language is the command line's.
 
-import { INVALID_ARGUMENT, isRefusal } from "../api/transport.js";
+import { BAD_REQUEST, isRefusal } from "../api/transport.js";
 import { changeView } from "../view.js";
 import { html, setText } from "./dom.js";
 
@@ -48,7 +48,7 @@ export function filterBox(results) {
         complain("");
         return answer;
       } catch (error) {
-        if (!isRefusal(error, INVALID_ARGUMENT)) throw error;
+        if (!isRefusal(error, BAD_REQUEST)) throw error;
         complain(error.message);
         return undefined;
       }

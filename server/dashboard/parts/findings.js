@@ -6,7 +6,7 @@ import { icon, MARKS } from "./marks.js";
 import { standing } from "./standing.js";
 import { empty, panel, placeLink, quiet, SERVER } from "./widgets.js";
 
-/** @import {Finding} from "../api/calls.js" */
+/** @import {Finding} from "../api/records.js" */
 
 const MOST_GROUPS = 100;
 const MOST_EXAMPLES = 8;
@@ -16,7 +16,7 @@ const MOST_EXAMPLES = 8;
  * @param {{unfolded?: boolean}} options
  */
 export function findingsPanel(findings, { unfolded = false } = {}) {
-  const muted = findings.filter((finding) => finding.muting !== "unknown").length;
+  const muted = findings.filter((finding) => finding.muted).length;
   const tally = `${number(findings.length - muted)} open${muted ? `, ${number(muted)} muted` : ""}`;
   const groups = [...Map.groupBy(findings, likeness).values()];
   const leftOut = groups.slice(MOST_GROUPS).flat().length;
@@ -55,8 +55,8 @@ export function serverNotices(findings) {
  */
 export function worstByNode(findings) {
   const own = findings.filter(
-    ({ node, card_id: card, muting }) =>
-      node !== "" && card === undefined && !["accepted", "cleared"].includes(muting),
+    ({ node, card, muted }) =>
+      node !== "" && card === null && muted !== "accepted" && muted !== "cleared",
   );
   const byNode = [...Map.groupBy(own, (finding) => finding.node)];
   /** @param {Finding[]} all */
@@ -65,8 +65,8 @@ export function worstByNode(findings) {
 }
 
 /** @param {Finding} finding */
-const likeness = ({ node, muting, severity, rule, summary }) =>
-  [node === "", muting, severity, rule, summary].join();
+const likeness = ({ node, muted, severity, rule, summary }) =>
+  [node === "", muted, severity, rule, summary].join();
 
 /**
  * @param {Finding[]} findings
@@ -75,13 +75,13 @@ const likeness = ({ node, muting, severity, rule, summary }) =>
 function group(findings, open) {
   const [first] = findings;
   const nodes = new Set(findings.map((finding) => finding.node));
-  const sinceMs = findings.reduce((since, finding) => Math.min(since, finding.since_ms), Infinity);
+  const sinceMs = findings.reduce((ms, { since }) => Math.min(ms, Date.parse(since)), Infinity);
   const remarks = [
     sentence(first.severity),
     nodes.size === 1 ? first.node || SERVER : counted(nodes.size, "node"),
     findings.length > nodes.size && `${number(findings.length)} times`,
     `for ${duration(Date.now() - sinceMs)}`,
-    first.muting !== "unknown" && `muted (${first.muting})`,
+    first.muted && `muted (${first.muted})`,
   ];
   const headline = html(
     "summary",

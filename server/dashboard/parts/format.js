@@ -46,7 +46,7 @@ export function duration(ms) {
   return `${Math.max(0, Math.floor(ms / SECOND))} s`;
 }
 
-/** @param {number | Date} time As the command line writes it, in the browser's zone. */
+/** @param {number | string} time As the command line writes it, in the browser's zone. */
 export function moment(time) {
   const date = new Date(time);
   const local = new Date(date.getTime() - date.getTimezoneOffset() * MINUTE);

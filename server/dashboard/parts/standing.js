@@ -4,7 +4,7 @@ import { html } from "./dom.js";
 import { duration, moment, words } from "./format.js";
 import { icon, MARKS } from "./marks.js";
 
-/** @import {Cordon} from "../api/tables.js" */
+/** @import {Cordon} from "../api/records.js" */
 /** @typedef {{health: string, stale?: boolean, state?: string}} Subject */
 
 /**
@@ -27,10 +27,10 @@ export function badge(subject) {
   return html("span", { class: `badge ${name}` }, icon(MARKS[name]), standingName(name));
 }
 
-/** @param {{stale: boolean, last_seen: Date | null, cordon: Cordon | null, paused?: boolean}} subject */
+/** @param {{stale: boolean, last_seen: string | null, cordon: Cordon | null, paused?: boolean}} subject */
 export function notices({ stale, last_seen: lastSeen, cordon, paused }) {
   const silence = lastSeen
-    ? `The node has been silent for ${duration(Date.now() - lastSeen.getTime())}, since ${moment(lastSeen)}. All that is shown of it is old.`
+    ? `The node has been silent for ${duration(Date.now() - Date.parse(lastSeen))}, since ${moment(lastSeen)}. All that is shown of it is old.`
     : "The node has never reported.";
   const texts = [
     stale && silence,

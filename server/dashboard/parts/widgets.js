@@ -25,12 +25,12 @@ export const SERVER = "the server";
 /** @param {string} node */
 export const nodeLink = (node) => html("a", { href: address({ node }) }, node);
 
-/** @param {{node: string, pci?: string, card_id?: number, uuid?: string}} place Of a finding or an event. */
+/** @param {import("../api/records.js").Place} place Of a finding or an event. */
 export function placeLink(place) {
   if (place.node === "") return SERVER;
-  if (place.pci === undefined) return nodeLink(place.node);
+  if (place.pci === null) return nodeLink(place.node);
   // An address without a card is a switch's.
-  const href = place.card_id === undefined ? address({ node: place.node }) : gpuAddress(place);
+  const href = place.card === null ? address({ node: place.node }) : gpuAddress(place);
   return html("a", { href }, `${place.node}/${shortPci(place.pci)}`);
 }
 

@@ -1,11 +1,13 @@
-//! The transports: gRPC, metrics, the dashboard and the probes. The logic of the calls is in `service`.
+//! The transports: gRPC, JSON over HTTP, metrics, the dashboard and the probes. The logic of the calls is in `service`.
 
+mod compression;
 mod dashboard;
 mod grpc;
+mod http;
 mod metrics;
 mod probes;
 
-use axum::{Router, middleware::from_fn_with_state, routing::get};
+use axum::{Router, http::{Method, StatusCode}, middleware::from_fn_with_state, routing::get};
 use gpuinv_proto::{
     DESCRIPTOR,
     v1::{
@@ -19,10 +21,8 @@ pub(crate) use metrics::MetricsOptions;
 pub(crate) use probes::report_readiness;
 use tonic::service::Routes;
 use tonic_health::server::HealthReporter;
-use tonic_web::GrpcWebLayer;
-use tower::Layer;
 
-use crate::{auth::Middleware, service::Service};
+use crate::{auth::Middleware, net::HttpError, service::Service};
 
 /// Returns the handle that sets gRPC's health check, and all routes behind the auth middleware.
 pub(crate) fn routes(
@@ -40,14 +40,15 @@ pub(crate) fn routes(
         .route("/dashboard/{*file}", get(dashboard::file))
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
-        .route("/metrics", get(metrics::serve).with_state((service.clone(), metrics)));
-    // The dashboard calls two of the services through gRPC-Web, since browsers cannot speak gRPC.
-    let grpc_web = GrpcWebLayer::new();
+        .route("/metrics", get(metrics::serve).with_state((service.clone(), metrics)))
+        .merge(http::routes())
+        .method_not_allowed_fallback(wrong_method)
+        .fallback(async || HttpError::no_route());
     let grpc = grpc::Grpc(service.clone());
-    let routes = Routes::from(pages.with_state(service.clone()))
+    let routes = Routes::from(compression::compressed(pages.with_state(service.clone())))
         .add_service(AgentServiceServer::new(grpc.clone()))
-        .add_service(grpc_web.layer(FleetServiceServer::new(grpc.clone())))
-        .add_service(grpc_web.layer(HistoryServiceServer::new(grpc.clone())))
+        .add_service(FleetServiceServer::new(grpc.clone()))
+        .add_service(HistoryServiceServer::new(grpc.clone()))
         .add_service(SchedulerServiceServer::new(grpc.clone()))
         .add_service(AdminServiceServer::new(grpc.clone()))
         .add_service(AssetServiceServer::new(grpc.clone()))
@@ -60,4 +61,9 @@ pub(crate) fn routes(
     let router =
         routes.into_axum_router().layer(from_fn_with_state(middleware, Middleware::handle));
     Ok((reporter, router.into()))
+}
+
+async fn wrong_method(method: Method) -> HttpError {
+    let why = format!("this route takes no {method}; the header `Allow` says what it takes");
+    HttpError::new(StatusCode::METHOD_NOT_ALLOWED, why)
 }

@@ -18,6 +18,7 @@ use super::middleware::CallPermit;
 
 pub(super) struct Guarded {
     body: Option<Body>,
+    is_grpc: bool,
     ended: Option<Pin<Box<WaitForCancellationFutureOwned>>>,
     call: Option<CallPermit>,
 }
@@ -29,11 +30,12 @@ pub(super) fn token_ended(how: &str) -> Status {
 impl Guarded {
     pub(super) fn new(
         body: Body,
+        is_grpc: bool,
         ended: Option<CancellationToken>,
         call: Option<CallPermit>,
     ) -> Self {
         let ended = ended.map(|ended| Box::pin(ended.cancelled_owned()));
-        Self { body: Some(body), ended, call }
+        Self { body: Some(body), is_grpc, ended, call }
     }
 }
 
@@ -48,8 +50,13 @@ impl HttpBody for Guarded {
         self.call.iter_mut().for_each(CallPermit::end_stall);
         if self.ended.take_if(|ended| ended.as_mut().poll(context).is_ready()).is_some() {
             self.body = None;
+            let status = token_ended("was revoked, or has expired");
+            // Other clients read no trailers, and would take the answer for whole.
+            if !self.is_grpc {
+                return Poll::Ready(Some(Err(axum::Error::new(status))));
+            }
             let mut trailers = HeaderMap::new();
-            let told = token_ended("was revoked, or has expired").add_header(&mut trailers);
+            let told = status.add_header(&mut trailers);
             return Poll::Ready(Some(
                 told.map(|()| Frame::trailers(trailers)).map_err(axum::Error::new),
             ));

@@ -13,3 +13,4 @@ pub(crate) use caller::Caller;
 pub(crate) use certificates::TlsOptions;
 pub(crate) use keyring::{Key, Keyring, issue};
 pub(crate) use middleware::Middleware;
+pub(crate) use routes::roles_of;

@@ -1,5 +1,6 @@
 //! Who may use each route, and how its calls are limited. A route that is not listed here is refused.
 
+use axum::http::Method;
 use gpuinv_proto::v1::Role::{self, *};
 
 #[derive(Clone, Copy)]
@@ -32,6 +33,8 @@ pub(super) enum Limit {
 pub(super) struct Route {
     /// A path that ends in `/` stands for a whole service or folder, except `/` itself.
     path: &'static str,
+    /// The row is for POST alone.
+    is_for_posts: bool,
     pub audience: Audience,
     pub limit: Limit,
     /// The connection counts as an agent's.
@@ -43,7 +46,7 @@ pub(super) struct Route {
 }
 
 const fn route(path: &'static str, audience: Audience, limit: Limit) -> Route {
-    Route { path, audience, limit, is_for_agents: false, catches_up: false, outlasts_token: false }
+    Route { path, is_for_posts: false, audience, limit, is_for_agents: false, catches_up: false, outlasts_token: false }
 }
 
 /// A route whose answer depends on the snapshot of the fleet.
@@ -65,6 +68,26 @@ const ROUTES: &[Route] = &[
     route("/grpc.reflection.v1.ServerReflection/", ANY_TOKEN, Limit::Calls),
     route("/grpc.reflection.v1alpha.ServerReflection/", ANY_TOKEN, Limit::Calls),
     fleet_route("/metrics", READERS, Limit::Calls),
+    route("/v1/openapi.json", Audience::Anyone, Limit::Unlimited),
+    route("/v1/cordons", ADMINS, Limit::Calls),
+    route("/v1/labels", ADMINS, Limit::Calls),
+    Route { is_for_posts: true, ..fleet_route("/v1/leases", SCHEDULERS, Limit::Calls) },
+    route("/v1/leases/", SCHEDULERS, Limit::Calls),
+    fleet_route("/v1/cards", READERS, Limit::Calls),
+    fleet_route("/v1/diff", READERS, Limit::Calls),
+    fleet_route("/v1/events", READERS, Limit::Watches),
+    fleet_route("/v1/fields", READERS, Limit::Calls),
+    fleet_route("/v1/findings", READERS, Limit::Calls),
+    fleet_route("/v1/gpus", READERS, Limit::Calls),
+    fleet_route("/v1/leases", READERS, Limit::Calls),
+    fleet_route("/v1/nodes", READERS, Limit::Calls),
+    fleet_route("/v1/placement", READERS, Limit::Calls),
+    fleet_route("/v1/ports", READERS, Limit::Calls),
+    fleet_route("/v1/queue", READERS, Limit::Calls),
+    fleet_route("/v1/reports/", READERS, Limit::Calls),
+    fleet_route("/v1/rules", READERS, Limit::Calls),
+    fleet_route("/v1/samples", READERS, Limit::Calls),
+    fleet_route("/v1/show", READERS, Limit::Calls),
     agent_route("/gpuinv.v1.AgentService/Join", Audience::Roles(&[Join, Admin]), Limit::Calls),
     agent_route("/gpuinv.v1.AgentService/", NODES, Limit::Unlimited),
     fleet_route("/gpuinv.v1.FleetService/", READERS, Limit::Calls),
@@ -91,9 +114,24 @@ const ROUTES: &[Route] = &[
     route("/gpuinv.v1.TrustService/", ADMINS, Limit::Calls),
 ];
 
-pub(super) fn find(path: &str) -> Option<&'static Route> {
-    ROUTES.iter().find(|route| {
+impl Route {
+    pub(super) fn is_grpc(&self) -> bool {
+        self.path.starts_with("/gpuinv.") || self.path.starts_with("/grpc.")
+    }
+}
+
+pub(super) fn find(method: &Method, path: &str) -> Option<&'static Route> {
+    let mut routes = ROUTES.iter().filter(|route| !route.is_for_posts || method == Method::POST);
+    routes.find(|route| {
         let is_prefix = route.path != "/" && route.path.ends_with('/');
         route.path == path || is_prefix && path.starts_with(route.path)
     })
+}
+
+/// Empty for a route that needs no token, or that nobody may use.
+pub(crate) fn roles_of(method: &Method, path: &str) -> &'static [Role] {
+    match find(method, path) {
+        Some(Route { audience: Audience::Roles(roles), .. }) => roles,
+        _ => &[],
+    }
 }

@@ -23,7 +23,7 @@ mod watch;
 use std::sync::Arc;
 
 pub(crate) use agent::AgentConnection;
-pub(crate) use parts::{Lane, PART_BYTES};
+pub(crate) use parts::{Answer, Lane, PART_BYTES, Parts, Sink};
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 

@@ -2,6 +2,5 @@
 
 mod browser;
 mod findings;
-mod messages;
 mod pages;
 mod signing_in;

@@ -1,10 +1,12 @@
-//! The dashboard's files. They are the same for everyone; the page gets its data from the gRPC API.
+//! The dashboard's files. They are the same for everyone; the page gets its data from `/v1/`.
 
 use axum::{
     extract::Path,
     http::{StatusCode, header},
     response::{IntoResponse, Response},
 };
+
+use crate::net::HttpError;
 
 /// The page may load its own files and call this server, and cannot turn text into markup or code.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -20,11 +22,9 @@ macro_rules! embedded {
 const PAGE: &str = include_str!("../../../dashboard/index.html");
 const FILES: &[(&str, &str)] = embedded![
     "api/calls.js",
-    "api/messages.js",
-    "api/tables.js",
+    "api/records.js",
     "api/token.js",
     "api/transport.js",
-    "api/wire.js",
     "card/chart.js",
     "card/page.js",
     "card/samples.js",
@@ -64,7 +64,7 @@ pub(super) async fn page() -> Response {
 
 pub(super) async fn file(Path(wanted): Path<String>) -> Response {
     let Some((name, text)) = FILES.iter().find(|(name, _)| *name == wanted) else {
-        return (StatusCode::NOT_FOUND, "the dashboard has no such file\n").into_response();
+        return HttpError::new(StatusCode::NOT_FOUND, "the dashboard has no such file").into_response();
     };
     let content_type = match name.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",

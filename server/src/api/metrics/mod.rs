@@ -13,13 +13,14 @@ use std::sync::Arc;
 use axum::{
     body::Body,
     extract::State,
-    http::{StatusCode, header::CONTENT_TYPE},
+    http::header::CONTENT_TYPE,
     response::{IntoResponse, Response},
 };
 use gpuinv_proto::v1::Finding;
 
 use crate::{
     health,
+    net::HttpError,
     service::{Lane, PART_BYTES, Service},
     state::Fleet,
 };
@@ -57,7 +58,7 @@ pub(super) async fn serve(State((service, options)): State<(Service, MetricsOpti
             let body = Body::from_stream(page);
             ([(CONTENT_TYPE, exposition::CONTENT_TYPE)], body).into_response()
         }
-        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
+        Err(error) => HttpError::from(error).into_response(),
     }
 }
 

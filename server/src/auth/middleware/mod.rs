@@ -24,10 +24,10 @@ use super::{
     Caller, Keyring,
     guarded::{Guarded, token_ended},
     keyring::Key,
-    routes::{self, Audience, Limit},
+    routes::{self, Audience, Limit, Route},
 };
 use crate::{
-    net::listener::{Kind, Peer},
+    net::{HttpError, listener::{Kind, Peer}},
     store::{
         Store,
         writer::{Urgency, Writer},
@@ -70,19 +70,24 @@ impl Middleware {
         request: Request,
         next: Next,
     ) -> Response {
-        let content_type = request.headers().get(header::CONTENT_TYPE);
-        let is_grpc =
-            content_type.is_some_and(|value| value.as_bytes().starts_with(b"application/grpc"));
-        middleware
-            .admit(request, next)
-            .await
-            .unwrap_or_else(|status| if is_grpc { status.into_http() } else { page(&status) })
+        let is_grpc = speaks_grpc(request.headers());
+        let admitted = match routes::find(request.method(), request.uri().path()) {
+            // gRPC would answer with status 200, and its error in a header.
+            Some(route) if route.is_grpc() && !is_grpc => {
+                let why = "this path takes only gRPC; JSON is under /v1/, and /v1/openapi.json lists its routes";
+                return HttpError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, why).into_response();
+            }
+            Some(route) => middleware.admit(route, request, next).await,
+            None => Err(Status::unimplemented("there is no such route")),
+        };
+        admitted.unwrap_or_else(|status| match is_grpc {
+            true => status.into_http(),
+            false => http_error(&status).into_response(),
+        })
     }
 
-    async fn admit(&self, request: Request, next: Next) -> Result<Response, Status> {
+    async fn admit(&self, route: &Route, request: Request, next: Next) -> Result<Response, Status> {
         let (mut head, mut body) = request.into_parts();
-        let route = routes::find(head.uri.path())
-            .ok_or_else(|| Status::unimplemented("there is no such route"))?;
         let peer = head.extensions.get::<Peer>().ok_or_else(|| Status::internal("no peer"))?;
         let key = match (route.audience, &self.keyring) {
             (Audience::Roles(roles), Some(keyring)) => {
@@ -112,7 +117,7 @@ impl Middleware {
         head.extensions.insert(Caller(key.as_ref().map(|key| Arc::clone(&key.info))));
         let ended = key.filter(|_| !route.outlasts_token).map(|key| key.ended);
         let response = next.run(Request::from_parts(head, body)).await;
-        Ok(response.map(|body| Body::new(Guarded::new(body, ended, call))))
+        Ok(response.map(|body| Body::new(Guarded::new(body, route.is_grpc(), ended, call))))
     }
 
     /// Updates the snapshot, so that a client reads its own writes, even those made on another server.
@@ -175,19 +180,22 @@ async fn identify(
     Ok(key)
 }
 
-fn page(status: &Status) -> Response {
-    let code = match status.code() {
-        Code::Unauthenticated => StatusCode::UNAUTHORIZED,
-        Code::PermissionDenied => StatusCode::FORBIDDEN,
-        Code::Unimplemented => StatusCode::NOT_FOUND,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    };
-    let hint = match code {
-        StatusCode::UNAUTHORIZED => {
-            "Over HTTP, send it as the header `Authorization: Bearer TOKEN`.\n"
-        }
-        _ => "",
-    };
-    (code, [(header::WWW_AUTHENTICATE, "Bearer")], format!("{}\n{hint}", status.message()))
-        .into_response()
+fn speaks_grpc(headers: &HeaderMap) -> bool {
+    let content_type = headers.get(header::CONTENT_TYPE).map(|value| value.as_bytes());
+    let rest = content_type.and_then(|value| value.strip_prefix(b"application/grpc"));
+    // What goes on with "-web" is another protocol.
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+fn http_error(status: &Status) -> HttpError {
+    let message = status.message();
+    match status.code() {
+        Code::Unauthenticated => HttpError::new(
+            StatusCode::UNAUTHORIZED,
+            format!("{message}. Over HTTP, send it as the header `Authorization: Bearer TOKEN`"),
+        ),
+        Code::PermissionDenied => HttpError::new(StatusCode::FORBIDDEN, message),
+        Code::Unimplemented => HttpError::no_route(),
+        _ => HttpError::new(StatusCode::SERVICE_UNAVAILABLE, message),
+    }
 }

@@ -12,7 +12,7 @@ use gpuinv_model::{
     time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::{
-    self, AcquireLeaseRequest, EventKind, ReleaseLeaseRequest, RenewLeaseRequest,
+    self, AcquireLeaseRequest, Event, EventKind, EventLease, LeasedGpu, ReleaseLeaseRequest, RenewLeaseRequest,
 };
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
@@ -220,10 +220,20 @@ fn emit_events(draft: &mut Draft, lease: &Lease, kind: EventKind, how: &str, aut
             lease.owner,
             counted(holds.len(), "GPU")
         );
-        draft.emit(with_author(
-            author,
-            events::node_event(kind, &holds[0].node, draft.now_ms, summary),
-        ));
+        let gpus = holds.iter().map(|hold| leased_gpu(draft.ledger(), hold)).collect();
+        let here = EventLease { id: lease.id.clone(), owner: lease.owner.clone(), gpus };
+        let event = events::node_event(kind, &holds[0].node, draft.now_ms, summary);
+        draft.emit(with_author(author, Event { lease: Some(here.into()), ..event }));
+    }
+}
+
+fn leased_gpu(ledger: &Ledger, hold: &Hold) -> LeasedGpu {
+    let slot = ledger.slots_of(hold.card).into_iter().find(|slot| slot.node == hold.node);
+    LeasedGpu {
+        card_id: hold.card,
+        pci: slot.and_then(|slot| slot.facts.pci.clone()),
+        uuid: ledger.card(hold.card).and_then(|card| card.uuid.clone()),
+        mig_uuid: hold.partition.clone(),
     }
 }
 

@@ -22,12 +22,18 @@ pub(crate) enum Lane {
     Pages,
     /// A watch's latest changes.
     Watches,
+    /// Writing one part of another answer as JSON or CSV.
+    Rows,
+    /// Writing whole placements and leases as JSON. Its turns wait for other lanes.
+    Allotments,
+    /// Collecting and writing what `show` gives. Its turns wait for other lanes.
+    Details,
     /// Whatever takes much memory: a past ledger, a long period, or sums of very many fields.
     Past,
 }
 
 /// How many turns each lane runs at once.
-const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 2, 1];
+const WIDTHS: [usize; Lane::Past as usize + 1] = [2, 1, 2, 2, 1, 2, 2, 2, 2, 1, 1];
 
 pub(super) struct Lanes([Arc<Semaphore>; WIDTHS.len()]);
 

@@ -88,6 +88,17 @@ impl Service {
             let _turn = sink.turn(lane).await;
             make(service, sink).await
         };
+        self.answer_in_turns(produce).await
+    }
+
+    /// An answer whose producer takes its own turns.
+    pub(crate) async fn answer_in_turns<T: Part, F>(
+        &self,
+        produce: impl FnOnce(Sink<T>) -> F,
+    ) -> Answer<T>
+    where
+        F: Future<Output = Result<(), RequestError>> + Send + 'static,
+    {
         self.reads.stream(self.stopping.clone(), produce).await
     }
 }
@@ -191,7 +202,7 @@ pub(crate) struct Sink<T> {
 }
 
 /// While a turn is held, the producer runs on a worker thread. Drop large values before dropping the turn.
-pub(super) struct Turn {
+pub(crate) struct Turn {
     has_turn: Arc<AtomicBool>,
     _permit: OwnedSemaphorePermit,
 }
@@ -204,7 +215,7 @@ impl Drop for Turn {
 
 impl<T: Part> Sink<T> {
     /// Waits until the client has taken all parts so far, and then for a permit of the lane.
-    pub(super) async fn turn(&self, lane: Lane) -> Turn {
+    pub(crate) async fn turn(&self, lane: Lane) -> Turn {
         // The producer leaves its last worker at this point.
         tokio::task::yield_now().await;
         self.drained().await;
@@ -250,7 +261,7 @@ impl<T: Part> Sink<T> {
     }
 
     /// Waits until the client has taken all parts so far.
-    pub(super) async fn drained(&self) {
+    pub(crate) async fn drained(&self) {
         self.backlog.drained().await;
     }
 }

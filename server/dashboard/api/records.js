@@ -1,10 +1,6 @@
-// Tables from the server, as one object for each row. The names are those of `gpuinv fields`.
+// What the dashboard uses of the API's records. Their times are RFC 3339.
 
-/** @typedef {ReturnType<typeof import("./messages.js").Column.read>} Column */
-/**
- * @template Row
- * @typedef {{columns: Column[], rows: Row[]}} Table
- */
+/** @typedef {{name: string, type: string, unit: string | null}} Column */
 
 /**
  * What the fleet's page asks of every GPU.
@@ -31,32 +27,43 @@ export const SUMMARY_COLUMNS =
 /**
  * @typedef {GpuSummary & {
  *   uuid: string | null, state_reason: string | null,
- *   last_seen: Date | null, cordon: Cordon | null, obstacles: string[], sources: string[],
+ *   last_seen: string | null, cordon: Cordon | null, obstacles: string[], sources: string[],
  *   memory: number | null, power_limit: number | null, links: Link[],
  *   numa: number | null, sockets: number[] | null, pcie_path: string[] | null,
  * }} Gpu
  */
 /**
  * @typedef {{
- *   name: string, health: string, stale: boolean, last_seen: Date | null, simulated: boolean,
+ *   name: string, health: string, stale: boolean, last_seen: string | null, simulated: boolean,
  *   paused: boolean, cordon: Cordon | null, product: string | null, nvswitches: string[],
+ *   network_cards: NetworkCard[],
  *   labels: Record<string, string>, sources: {name: string, status: string, reason: string | null}[],
  * }} Node
  */
 /** @typedef {{time: Date} & Record<string, unknown>} Sample */
-
 /**
- * @param {{table?: {columns: Column[], rows: unknown[][]}}[]} parts
- * @returns {Table<any>}
+ * @typedef {{
+ *   pci: string, name: string | null, numa: number | null, sockets: number[] | null,
+ *   pcie_path: string[] | null,
+ * }} NetworkCard
  */
-export function joined(parts) {
-  const columns = parts[0]?.table?.columns ?? [];
-  /** @param {unknown[]} values */
-  const named = (values) => {
-    /** @type {Record<string, unknown>} */
-    const row = {};
-    for (let at = 0; at < columns.length; at++) row[columns[at].name] = values[at];
-    return row;
-  };
-  return { columns, rows: parts.flatMap((part) => part.table?.rows.map(named) ?? []) };
-}
+/** @typedef {{node: string, pci: string | null, card: number | null, uuid: string | null}} Place */
+/**
+ * @typedef {Place & {
+ *   rule: string, severity: string, since: string, summary: string, evidence: string,
+ *   action: string, muted: string | null,
+ * }} Finding
+ */
+/**
+ * @typedef {Place & {
+ *   time: string, kind: string, severity: string | null, summary: string, author: string | null,
+ * }} Event
+ */
+/**
+ * @typedef {{
+ *   card: number, uuid: string | null, serial: string | null, model: string | null,
+ *   retired: boolean, ecc_corrected_lifetime: number | null,
+ *   ecc_uncorrected_lifetime: number | null,
+ *   stays: {node: string, pci: string, since: string, until: string | null}[],
+ * }} Card
+ */
