@@ -1,7 +1,10 @@
 //! The flags that choose nodes, GPUs and lengths of time.
 
 use clap::Args;
-use gpuinv_model::{text::join_filters, time::{millis, parse_duration}};
+use gpuinv_model::{
+    text::join_filters,
+    time::{millis, parse_duration},
+};
 use gpuinv_proto::v1::Selection;
 
 #[derive(Args, Clone, Default)]

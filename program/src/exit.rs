@@ -1,6 +1,10 @@
 //! How a result becomes an exit status.
 
-use std::{io, process::ExitCode, sync::atomic::{AtomicBool, Ordering::Relaxed}};
+use std::{
+    io,
+    process::ExitCode,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use super::log::note;
 use gpuinv_terminal::{ClosedPipe, json, progress};

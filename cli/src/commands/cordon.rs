@@ -52,7 +52,11 @@ impl Cordon {
             until_verified: self.until_verified,
             author: user(),
         };
-        output_changed(self.output, "Cordoned", client.call(client.admin().cordon(request)).await?.changed)
+        output_changed(
+            self.output,
+            "Cordoned",
+            client.call(client.admin().cordon(request)).await?.changed,
+        )
     }
 }
 
@@ -60,6 +64,10 @@ impl Uncordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         self.output.refuse_hostlist()?;
         let request = UncordonRequest { selection: self.selector.selection(), author: user() };
-        output_changed(self.output, "Uncordoned", client.call(client.admin().uncordon(request)).await?.changed)
+        output_changed(
+            self.output,
+            "Uncordoned",
+            client.call(client.admin().uncordon(request)).await?.changed,
+        )
     }
 }

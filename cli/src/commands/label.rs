@@ -48,7 +48,8 @@ impl Label {
             "give a KEY=VALUE to set, or --remove KEY"
         );
         request.selection = self.filter.with_targets(targets);
-        output_changed(self.output, 
+        output_changed(
+            self.output,
             "Changed the labels of",
             client.call(client.admin().label(request)).await?.changed,
         )

@@ -22,6 +22,10 @@ pub(super) struct Show {
 impl Show {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let details = details::fetch(client, &self.targets).await?;
-        self.output.document(|| details.text(), || details.document().into_value(), || details.table())
+        self.output.document(
+            || details.text(),
+            || details.document().into_value(),
+            || details.table(),
+        )
     }
 }

@@ -15,10 +15,6 @@ use super::tables::{table_of, table_or};
 
 const GPU_SUMMARY: [&str; 6] = ["pci", "index", "model", "numa", "nics", "uuid"];
 
-
-
-
-
 fn text(allotments: &[Allotment]) -> String {
     allotments.iter().map(node_text).collect::<Vec<_>>().join("\n")
 }
@@ -46,7 +42,6 @@ pub(crate) fn print_placement(
     output.document(|| text(allotments), document, || table(allotments))
 }
 
-
 pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
     let until = time::local(lease.expires_ms, false);
     let heading = format!("Lease {} of {}, until {until}", lease.id, lease.owner);
@@ -62,9 +57,7 @@ pub(crate) fn print_lease(output: Output, lease: &Lease) -> anyhow::Result<()> {
 
 pub(crate) fn print_leases(output: Output, leases: &[Lease]) -> anyhow::Result<()> {
     let table = match output.format {
-        Format::Json | Format::Jsonl => {
-            table_of(leases, |lease| leases::lease(lease).into_value())
-        }
+        Format::Json | Format::Jsonl => table_of(leases, |lease| leases::lease(lease).into_value()),
         Format::Hostlist => {
             table(&leases.iter().flat_map(|lease| lease.allotments.clone()).collect::<Vec<_>>())
         }

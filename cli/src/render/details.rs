@@ -21,7 +21,6 @@ const GPU_SUMMARY: [&str; 10] =
 const FINDING_COLUMNS: [&str; 7] =
     ["pci", "rule", "severity", "since", "summary", "evidence", "muted"];
 
-
 pub(crate) struct Details(pub answers::details::Details);
 
 impl Deref for Details {
@@ -37,7 +36,6 @@ impl Details {
         fields::table(Gpu::fields(), self.gpus.iter().filter_map(GpuRow::from_message))
     }
 
-
     pub(crate) fn text(&self) -> String {
         let nodes = self
             .nodes
@@ -51,8 +49,6 @@ impl Details {
             all.join("\n")
         }
     }
-
-
 
     fn findings(&self, concerns: impl Fn(&&Finding) -> bool) -> String {
         let table =
@@ -148,8 +144,6 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
         (other, _) => format!("it is {}", other.name()),
     }
 }
-
-
 
 fn heading(title: &str, stale: bool, last_seen_ms: Option<i64>) -> String {
     let warning = match last_seen_ms {

@@ -12,7 +12,6 @@ use gpuinv_program::note;
 use gpuinv_proto::v1::{DiagOutcome, DiagResult, DiagRun, DiagSpeed, Event, Gpu};
 use gpuinv_terminal::{Output, escape, indented};
 
-
 /// A GPU that `gpuinv diag` was asked to test.
 pub(crate) struct TestedGpu {
     pub node: String,
@@ -133,13 +132,6 @@ fn main_speeds(run: &DiagRun) -> [(&'static str, Value); 3] {
         (test.name(), value.map(|value| format!("{value} {}", test.unit())).into())
     })
 }
-
-
-
-
-
-
-
 
 /// The part of a card's page that has its runs and its speeds.
 pub(super) fn card_text<'a>(

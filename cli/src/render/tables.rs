@@ -14,7 +14,6 @@ pub(crate) fn table_or(output: Output, table: Table, when_empty: &str) -> anyhow
     output.table(table)
 }
 
-
 /// The named columns, without those that are empty in every row.
 pub(crate) fn narrowed(mut table: Table, names: &[&str]) -> Table {
     table.retain_columns(|column, values| {

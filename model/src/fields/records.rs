@@ -1,8 +1,8 @@
 //! Turns messages into records: the items of list fields, and the rows of findings and events.
 
 use gpuinv_proto::v1::{
-    Cordon, Event, Fault, Finding, LeasedGpu, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView, Partition,
-    PeerLink, Process, SiteRule, SourceReport,
+    Cordon, Event, Fault, Finding, LeasedGpu, LinkEnd, Muting, NetworkCard, NodeStatus, OpenclView,
+    Partition, PeerLink, Process, SiteRule, SourceReport,
 };
 
 use crate::{DeviceClass, Metric, Readings, Value};

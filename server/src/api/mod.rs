@@ -7,7 +7,12 @@ mod http;
 mod metrics;
 mod probes;
 
-use axum::{Router, http::{Method, StatusCode}, middleware::from_fn_with_state, routing::get};
+use axum::{
+    Router,
+    http::{Method, StatusCode},
+    middleware::from_fn_with_state,
+    routing::get,
+};
 use gpuinv_proto::{
     DESCRIPTOR,
     v1::{

@@ -46,7 +46,15 @@ pub(super) struct Route {
 }
 
 const fn route(path: &'static str, audience: Audience, limit: Limit) -> Route {
-    Route { path, is_for_posts: false, audience, limit, is_for_agents: false, catches_up: false, outlasts_token: false }
+    Route {
+        path,
+        is_for_posts: false,
+        audience,
+        limit,
+        is_for_agents: false,
+        catches_up: false,
+        outlasts_token: false,
+    }
 }
 
 /// A route whose answer depends on the snapshot of the fleet.

@@ -11,7 +11,7 @@ use prost_types::FileDescriptorSet;
 use tonic::{Code, Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::support::Site;
+use crate::{http, support::Site};
 
 const EVERYONE: &str = "nobody join node reader scheduler admin";
 const ANY_TOKEN: &str = "join node reader scheduler admin";
@@ -70,6 +70,31 @@ const PAGES: &[(&str, &str)] = &[
     ("/healthz", EVERYONE),
     ("/metrics", READERS),
     ("/readyz", EVERYONE),
+    ("/v1/openapi.json", EVERYONE),
+];
+
+const JSON_ROUTES: &[(&str, &str)] = &[
+    ("DELETE /v1/cordons", "admin"),
+    ("DELETE /v1/leases/{id}", "scheduler admin"),
+    ("GET /v1/cards", READERS),
+    ("GET /v1/diff", READERS),
+    ("GET /v1/events", READERS),
+    ("GET /v1/fields", READERS),
+    ("GET /v1/findings", READERS),
+    ("GET /v1/gpus", READERS),
+    ("GET /v1/leases", READERS),
+    ("GET /v1/nodes", READERS),
+    ("GET /v1/placement", READERS),
+    ("GET /v1/ports", READERS),
+    ("GET /v1/queue", READERS),
+    ("GET /v1/reports/{kind}", READERS),
+    ("GET /v1/rules", READERS),
+    ("GET /v1/samples", READERS),
+    ("GET /v1/show", READERS),
+    ("POST /v1/cordons", "admin"),
+    ("POST /v1/labels", "admin"),
+    ("POST /v1/leases", "scheduler admin"),
+    ("POST /v1/leases/{id}/renew", "scheduler admin"),
 ];
 
 #[test]
@@ -87,9 +112,9 @@ fn the_tables_know_every_route() {
     assert_eq!(BTreeSet::from_iter(calls), listed.collect());
 
     // A router cannot list its routes, so they are read from where they are added.
-    let source =
-        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../server/src/api/mod.rs"))
-            .unwrap();
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../server/src/api");
+    let read = |file| std::fs::read_to_string(folder.join(file)).unwrap();
+    let source = read("mod.rs") + &read("http/mod.rs");
     let pages: BTreeSet<_> =
         source.split(".route(\"").skip(1).map(|rest| rest.split('"').next().unwrap()).collect();
     assert_eq!(pages, PAGES.iter().map(|(page, _)| *page).collect());
@@ -145,6 +170,30 @@ async fn each_route_takes_its_roles_and_no_others() {
             let request =
                 token.iter().fold(request, |request, token| request.bearer_auth(token.reveal()));
             assert_eq!(request.send().await.unwrap().status(), expected, "{role} {page}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn each_json_route_takes_its_roles_and_no_others() {
+    let site = Site::with_server(None);
+    let description = http::anonymous(&site, "GET /v1/openapi.json").send().await.unwrap();
+    let description = serde_json::from_str(&description.text().await.unwrap()).unwrap();
+    let listed = JSON_ROUTES.iter().map(|(route, _)| route.to_string());
+    assert_eq!(http::routes_in(&description), listed.collect());
+
+    for (role, token) in callers(&site).await {
+        for (route, roles) in JSON_ROUTES {
+            // Only a route's own handler knows that it has no such parameter.
+            let request = http::anonymous(&site, &format!("{route}?unknown=1"));
+            let request =
+                token.iter().fold(request, |request, token| request.bearer_auth(token.reveal()));
+            let expected = match token {
+                None => 401,
+                Some(_) if roles.split(' ').any(|allowed| allowed == role) => 400,
+                Some(_) => 403,
+            };
+            assert_eq!(request.send().await.unwrap().status(), expected, "{role} {route}");
         }
     }
 }

@@ -78,6 +78,7 @@ impl Browser {
             // Of these, "verbose" ones are only advice.
             if bad.iter().any(|method| message["method"] == *method)
                 && message["params"]["entry"]["level"] != "verbose"
+                && !is_refusal(&message["params"]["entry"])
             {
                 self.complaints.push(message["params"].take());
             }
@@ -175,4 +176,10 @@ impl Drop for Browser {
         // This closes its input first.
         let _ = self.child.wait();
     }
+}
+
+/// Chromium logs each refusal of the API, such as that of a wrong filter, though the page handles it.
+fn is_refusal(entry: &Value) -> bool {
+    let has = |name: &str, part| entry[name].as_str().is_some_and(|text| text.contains(part));
+    entry["source"] == "network" && has("url", "/v1/") && has("text", "a status of 4")
 }

@@ -8,7 +8,7 @@ use gpuinv_proto::v1::{list_allotments_request::Subject, *};
 use gpuinv_sim::Simulation;
 
 use super::{connect, lease_of, next, other_clients};
-use crate::support::Site;
+use crate::{http, support::Site};
 
 const NODES: u32 = 1024;
 
@@ -56,6 +56,12 @@ async fn a_default_client_leases_renews_and_lists_a_whole_fleet() {
     }
     assert!(uuids(&whole) == uuids(&lease.allotments));
     assert!(whole.iter().flat_map(|it| &it.gpus).all(|gpu| gpu.lease_ids == [lease.id.as_str()]));
+    let over_http = http::anonymous(&site, "GET /v1/leases?format=csv").send().await.unwrap();
+    assert!(over_http.text().await.unwrap().ends_with(",n[00001-01024],8192\n"));
+    let renew = http::anonymous(&site, &format!("POST /v1/leases/{}/renew", lease.id));
+    let renewed = renew.send().await.unwrap().text().await.unwrap();
+    let with_details = format!("\"leases\":[\"{}\"]", lease.id);
+    assert_eq!(renewed.matches(&with_details).count(), 8192, "over HTTP, nothing is abridged");
     let release = ReleaseLeaseRequest { id: lease.id, ..ReleaseLeaseRequest::default() };
     scheduler.release_lease(release).await.unwrap();
 

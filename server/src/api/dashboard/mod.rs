@@ -64,7 +64,8 @@ pub(super) async fn page() -> Response {
 
 pub(super) async fn file(Path(wanted): Path<String>) -> Response {
     let Some((name, text)) = FILES.iter().find(|(name, _)| *name == wanted) else {
-        return HttpError::new(StatusCode::NOT_FOUND, "the dashboard has no such file").into_response();
+        return HttpError::new(StatusCode::NOT_FOUND, "the dashboard has no such file")
+            .into_response();
     };
     let content_type = match name.rsplit('.').next() {
         Some("css") => "text/css; charset=utf-8",

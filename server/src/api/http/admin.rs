@@ -94,7 +94,9 @@ struct Label {
 
 async fn label(call: Call, given: Label) -> Reply {
     if given.set.is_empty() && given.remove.0.is_empty() {
-        return Err(RequestError::Invalid("give labels to set, or keys to remove".to_owned()).into());
+        return Err(
+            RequestError::Invalid("give labels to set, or keys to remove".to_owned()).into()
+        );
     }
     let request = LabelRequest {
         selection: select(given.target, given.r#where, None),

@@ -35,7 +35,12 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         listing("GET /v1/nodes", "list_nodes", "Node", Subject::Nodes),
         listing("GET /v1/ports", "list_ports", "Port", Subject::Ports),
         endpoint("GET /v1/fields", "list_fields", Gives::Rows(schemas::named("Field")), fields),
-        endpoint("GET /v1/findings", "list_findings", Gives::Rows(schemas::named("Finding")), findings),
+        endpoint(
+            "GET /v1/findings",
+            "list_findings",
+            Gives::Rows(schemas::named("Finding")),
+            findings,
+        ),
         endpoint("GET /v1/rules", "list_rules", Gives::Rows(schemas::named("Rule")), rules),
         endpoint("GET /v1/show", "show", Gives::Object(schemas::named("Details")), show),
     ]

@@ -67,7 +67,8 @@ impl Signature {
             None if self.others.contains_key("format") => accepted_encoding(&head.headers),
             None => Encoding::Json,
         };
-        let in_path = head.extract::<RawPathParams>().await.map_err(|it| invalid(it.body_text()))?;
+        let in_path =
+            head.extract::<RawPathParams>().await.map_err(|it| invalid(it.body_text()))?;
         given.extend(in_path.iter().map(|(name, value)| (name.to_owned(), value.into())));
         let parameters = serde_path_to_error::deserialize(Json::Object(given));
         Ok((parameters.map_err(|error| self.explain(&error))?, encoding))

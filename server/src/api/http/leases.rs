@@ -32,7 +32,12 @@ pub(super) fn endpoints() -> Vec<Endpoint> {
         endpoint("GET /v1/leases", "list_leases", Gives::Rows(named("Lease")), list),
         endpoint("POST /v1/leases", "acquire_lease", Gives::Created(named("Lease")), acquire),
         endpoint("POST /v1/leases/{id}/renew", "renew_lease", Gives::Object(named("Lease")), renew),
-        endpoint("DELETE /v1/leases/{id}", "release_lease", Gives::Object(named("Released")), release),
+        endpoint(
+            "DELETE /v1/leases/{id}",
+            "release_lease",
+            Gives::Object(named("Released")),
+            release,
+        ),
         endpoint("GET /v1/queue", "list_waiters", Gives::Rows(named("Waiter")), queue),
     ]
 }
@@ -90,7 +95,11 @@ async fn allotments(
 }
 
 /// Fetches what gRPC's limit on a message has left out of a large lease.
-async fn complete(service: &Service, caller: &Caller, mut lease: Lease) -> Result<Lease, RequestError> {
+async fn complete(
+    service: &Service,
+    caller: &Caller,
+    mut lease: Lease,
+) -> Result<Lease, RequestError> {
     if lease.abridged {
         let subject = Subject::LeaseId(lease.id.clone());
         lease.allotments = allotments(service, caller, subject).await?.allotments;

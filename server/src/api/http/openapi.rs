@@ -60,10 +60,12 @@ fn operation(endpoint: &Endpoint) -> Json {
         "responses": { gives.status().as_str(): answer(gives) },
     });
     for (status, _) in ERRORS {
-        operation["responses"][status] = json!({ "$ref": format!("#/components/responses/{status}") });
+        operation["responses"][status] =
+            json!({ "$ref": format!("#/components/responses/{status}") });
     }
     if *name == "list_events" {
-        let header = json!({ "description": "Older events are left out", "schema": { "type": "boolean" } });
+        let header =
+            json!({ "description": "Older events are left out", "schema": { "type": "boolean" } });
         operation["responses"]["200"]["headers"][TRUNCATED] = header;
     }
     if signature.has_body() {
@@ -92,7 +94,8 @@ fn parameters(signature: &Signature) -> Vec<Json> {
 
 fn body(signature: &Signature) -> Json {
     let names = signature.others.keys();
-    let required = Vec::from_iter(names.filter(|name| signature.required.iter().any(|it| it == *name)));
+    let required =
+        Vec::from_iter(names.filter(|name| signature.required.iter().any(|it| it == *name)));
     let schema = json!({
         "type": "object",
         "properties": signature.others,

@@ -57,7 +57,8 @@ fn of_samples() -> Json {
     let place = [Column::new("time", ValueType::Time), Column::new("node", ValueType::Host)];
     let classes = [DeviceClass::Gpu, DeviceClass::MigDevice, DeviceClass::NetworkPort];
     let metrics = classes.into_iter().flat_map(DeviceClass::metrics).map(Metric::column);
-    let properties = place.into_iter().chain(metrics).map(|column| of_column(&column, &column.name));
+    let properties =
+        place.into_iter().chain(metrics).map(|column| of_column(&column, &column.name));
     json!({ "type": "object", "properties": Map::from_iter(properties), "required": ["time", "node"] })
 }
 

@@ -27,7 +27,10 @@ use super::{
     routes::{self, Audience, Limit, Route},
 };
 use crate::{
-    net::{HttpError, listener::{Kind, Peer}},
+    net::{
+        HttpError,
+        listener::{Kind, Peer},
+    },
     store::{
         Store,
         writer::{Urgency, Writer},

@@ -12,7 +12,8 @@ use gpuinv_model::{
     time::{DAY, SECOND},
 };
 use gpuinv_proto::v1::{
-    self, AcquireLeaseRequest, Event, EventKind, EventLease, LeasedGpu, ReleaseLeaseRequest, RenewLeaseRequest,
+    self, AcquireLeaseRequest, Event, EventKind, EventLease, LeasedGpu, ReleaseLeaseRequest,
+    RenewLeaseRequest,
 };
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
