@@ -85,17 +85,7 @@ fn each_read_gives_what_its_command_prints() {
     site.text(&["rule", "add", "every", "--where", "node = sim-a100-01"]);
     site.rows_when(&["health", "--rule", "every"], |findings| !findings.is_empty());
     site.text(&["lease", "acquire", "--gpus", "2", "-w", "vendor=amd", "--note", "=1+1"]);
-    let wait = [
-        "lease",
-        "acquire",
-        "--gpus",
-        "8",
-        "-w",
-        "model~a100 or model~h100",
-        "--nodes",
-        "2",
-        "--wait",
-    ];
+    let wait = ["lease", "acquire", "--gpus", "8", "-w", "model~h100", "--wait"];
     let _waiter = Running::start(site.command("gpuinv").args(wait));
     site.rows_when(&["lease", "queue"], |queue| !queue.is_empty());
 
@@ -193,7 +183,7 @@ fn cordons_and_labels_change_as_by_the_commands() {
     assert_eq!([&cordon["reason"], &cordon["author"]], ["fan", "ann as admin"]);
     assert!(cordon["expires"].is_string());
     assert_eq!(get(&site, "/v1/gpus?where=cordoned").ok().as_array().unwrap().len(), 1);
-    let lifted = send(request(&site, "DELETE /v1/cordons?where=cordoned and index=0")).ok();
+    let lifted = send(request(&site, "DELETE /v1/cordons?target=gpu1/0")).ok();
     same(cordoned, site.json(&["cordon", "gpu1/0", "--reason", "fan"]));
     same(lifted, site.json(&["uncordon", "gpu1/0"]));
 
