@@ -5,7 +5,7 @@ use gpuinv_client::Client;
 use gpuinv_model::answers::details::{self, Items, Source};
 use gpuinv_proto::v1::{
     Card, Event, Finding, Gpu, ListCardsRequest, ListEventsRequest, ListFindingsRequest,
-    ListGpusRequest, ListNodesRequest, Node,
+    ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node,
 };
 
 use crate::{render::Details, selector_args::select_targets};
@@ -41,5 +41,9 @@ impl Source for Server<'_> {
 
     fn events(&self, request: ListEventsRequest) -> impl Items<Event, Error> {
         async { self.0.all(self.0.history().list_events(request), |part| part.events).await }
+    }
+
+    fn jobs(&self, request: ListJobsRequest) -> impl Items<ListJobsResponse, Error> {
+        async { self.0.parts(self.0.jobs().list_jobs(request)).await }
     }
 }

@@ -1,11 +1,12 @@
 //! `gpuinv report`
 
-use anyhow::ensure;
+use anyhow::Context;
 use clap::{Args, ValueEnum};
 use gpuinv_client::Client;
 use gpuinv_model::{
-    Column, Table, Value, ValueType,
-    time::{self, now_ms, parse_age, parse_time},
+    Table,
+    answers::reports,
+    time::{self, CalendarUnit, now_ms, parse_age, parse_time},
 };
 use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
 use gpuinv_terminal::{Format, Output, print};
@@ -16,7 +17,7 @@ use crate::{render, selector_args::SelectorArgs};
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
-                        gpuinv report idle --for 2h"
+                        gpuinv report usage --month 2026-12 --by user,account\n  gpuinv report idle --for 2h"
 )]
 pub(super) struct Report {
     /// Which report
@@ -24,7 +25,7 @@ pub(super) struct Report {
     kind: Kind,
     #[command(flatten)]
     selector: SelectorArgs,
-    /// One row for each value of these, such as node or label.rack [default: model]
+    /// One row for each value of these, such as node or label.rack; over a period also day or month [default: model; for usage, user]
     #[arg(
         long,
         short = 'g',
@@ -39,6 +40,9 @@ pub(super) struct Report {
     /// The end of that period [default: now]
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     until: Option<i64>,
+    /// A month as the period, in this machine's time zone
+    #[arg(long, value_name = "YYYY-MM", conflicts_with_all = ["since", "until"])]
+    month: Option<String>,
     /// For summary and versions: as it was at this time
     #[arg(long, value_name = "TIME", value_parser = parse_time, allow_hyphen_values = true)]
     at: Option<i64>,
@@ -60,7 +64,9 @@ enum Kind {
     Utilization,
     /// Energy used in a period
     Energy,
-    /// GPUs that hold memory or a lease, and do no work
+    /// Who used what in a period: GPU-hours, utilisation, idle hours and energy
+    Usage,
+    /// GPUs that are held and do no work
     Idle,
     /// GPUs that are unlike their board's others or their peers, the most unlike first
     Outliers,
@@ -73,6 +79,7 @@ impl From<Kind> for ReportKind {
             Kind::Versions => Self::Versions,
             Kind::Utilization => Self::Utilization,
             Kind::Energy => Self::Energy,
+            Kind::Usage => Self::Usage,
             Kind::Idle => Self::Idle,
             Kind::Outliers => Self::Outliers,
         }
@@ -81,22 +88,25 @@ impl From<Kind> for ReportKind {
 
 impl Report {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        self.check_flags()?;
-        let (mut table, mut period) = (Table::default(), None);
-        for part in client.parts(client.history().make_report(self.request())).await? {
-            period = part.since_ms.zip(part.until_ms);
-            table.append(part.table.unwrap_or_default());
+        let mut request = self.request()?;
+        reports::check(&request, self.idle_for.is_some()).map_err(anyhow::Error::msg)?;
+        if let Some(length_ms) = self.idle_for {
+            request.since_ms = Some(now_ms().saturating_sub(length_ms));
         }
-        if let Some(period) = period.map(<[i64; 2]>::from) {
-            if !self.output.is_summary() {
-                table
-                    .columns
-                    .extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
-                table.rows.iter_mut().for_each(|row| row.extend(period.map(Value::Time)));
-            } else if !table.rows.is_empty() {
-                let [since, until] = period.map(|time_ms| time::local(time_ms, false));
-                print(&format!("From {since} to {until}\n\n"))?;
-            }
+        if self.output.format == Format::Hostlist && !reports::lists_gpus(request.kind()) {
+            request.group_by = vec!["node".to_owned()];
+        }
+        let parts = client.parts(client.history().make_report(request)).await?;
+        let since_ms = parts.first().and_then(|part| part.since_ms);
+        let period = since_ms.zip(parts.last().and_then(|part| part.until_ms));
+        let (mut table, is_summary) = (Table::default(), self.output.is_summary());
+        for part in parts {
+            let part = if is_summary { part.table } else { reports::with_period(part) };
+            table.append(part.unwrap_or_default());
+        }
+        if let Some(period) = period.filter(|_| is_summary && !table.rows.is_empty()) {
+            let [since, until] = [period.0, period.1].map(|time_ms| time::local(time_ms, false));
+            print(&format!("From {since} to {until}\n\n"))?;
         }
         let when_empty = match self.kind {
             Kind::Idle => "No GPU is held and idle.",
@@ -106,40 +116,25 @@ impl Report {
         render::table_or(self.output, table, when_empty)
     }
 
-    fn check_flags(&self) -> anyhow::Result<()> {
-        let fits_period = match self.kind {
-            Kind::Utilization | Kind::Energy => true,
-            // Its --since is another way to say --for.
-            Kind::Idle => self.until.is_none(),
-            Kind::Summary | Kind::Versions | Kind::Outliers => {
-                self.since.is_none() && self.until.is_none()
-            }
-        };
-        ensure!(fits_period, "this report covers no period; leave out --since and --until");
-        ensure!(
-            self.by.is_empty() || !self.lists_gpus(),
-            "this report lists single GPUs; leave out --by"
-        );
-        ensure!(
-            self.idle_for.is_none() || self.kind == Kind::Idle,
-            "--for is for `report idle` alone; leave it out"
-        );
-        Ok(())
+    /// Empty where the report has no days or months.
+    fn time_zone(&self) -> anyhow::Result<String> {
+        if self.month.is_none() && self.by.iter().all(|name| CalendarUnit::parse(name).is_none()) {
+            return Ok(String::new());
+        }
+        time::zone_name().context(
+            "this machine's time zone has no name to tell the server; set one, as in TZ=Europe/Berlin",
+        )
     }
 
-    fn lists_gpus(&self) -> bool {
-        matches!(self.kind, Kind::Idle | Kind::Outliers)
-    }
-
-    fn request(&self) -> MakeReportRequest {
-        let needs_nodes = self.output.format == Format::Hostlist && !self.lists_gpus();
-        let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
-        MakeReportRequest {
+    fn request(&self) -> anyhow::Result<MakeReportRequest> {
+        Ok(MakeReportRequest {
             kind: ReportKind::from(self.kind).into(),
             selection: self.selector.at(self.at),
-            group_by: if needs_nodes { vec!["node".to_owned()] } else { self.by.clone() },
-            since_ms: self.since.or(idle_since_ms),
+            group_by: self.by.clone(),
+            since_ms: self.since,
             until_ms: self.until,
-        }
+            time_zone: self.time_zone()?,
+            month: self.month.clone(),
+        })
     }
 }

@@ -14,7 +14,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{self, Card, Fault, Finding, Obstacle};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
-use super::{diag, tables::narrowed};
+use super::{diag, jobs::card_jobs_text, tables::narrowed};
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
@@ -79,6 +79,7 @@ impl Details {
             indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
             diag::card_text(self.events(card), &card.speeds),
+            self.jobs.get(&card.id).map(card_jobs_text).unwrap_or_default(),
             indented("History", narrowed(history, &["time", "kind", "node", "summary", "author"])),
         ]
         .concat()
@@ -134,6 +135,9 @@ fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {
         (Obstacle::Split, _) => "it is split by MIG".to_owned(),
         (Obstacle::Busy, _) if gpu.own_processes().next().is_some() => {
             "a process runs on it".to_owned()
+        }
+        (Obstacle::Busy, _) if !gpu.holders.is_empty() => {
+            format!("{} holds it", gpu.holders[0].describe())
         }
         (Obstacle::Busy, _) => {
             "it is or may be in use, by processes that its agent cannot see".to_owned()

@@ -1,13 +1,14 @@
 //! All that is known of some nodes, GPUs and cards, as `gpuinv show` gives it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use gpuinv_proto::v1::{
     self, Card, Event, EventKind, Fault, Finding, ListCardsRequest, ListEventsRequest,
-    ListFindingsRequest, ListGpusRequest, ListNodesRequest, Selection, Stay,
+    ListFindingsRequest, ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest,
+    Selection, Stay,
 };
 
-use super::{Document, diag};
+use super::{Document, diag, jobs::CardJobs};
 use crate::{
     Target, Value,
     fields::{self, Gpu, GpuRow, Node, NodeRow, Subject, records},
@@ -38,6 +39,7 @@ pub trait Source: Sync {
     fn findings(&self, request: ListFindingsRequest) -> impl Items<Finding, Self::Error>;
     fn cards(&self, request: ListCardsRequest) -> impl Items<Card, Self::Error>;
     fn events(&self, request: ListEventsRequest) -> impl Items<Event, Self::Error>;
+    fn jobs(&self, request: ListJobsRequest) -> impl Items<ListJobsResponse, Self::Error>;
 }
 
 pub trait Items<T, E>: Future<Output = Result<Vec<T>, E>> + Send {}
@@ -55,6 +57,8 @@ pub struct Details {
     /// The cards that targets named directly.
     pub cards: Vec<Card>,
     pub history: Vec<Event>,
+    /// By card.
+    pub jobs: BTreeMap<u64, CardJobs>,
 }
 
 impl Details {
@@ -81,7 +85,11 @@ impl Details {
         if let Some(request) = history_request(&cards) {
             history = source.events(request).await?;
         }
-        Ok(Self { named, nodes, gpus, neighbours, findings, cards, history })
+        let mut jobs = BTreeMap::new();
+        for card in &cards {
+            jobs.insert(card.id, CardJobs::fetch(source, card, &history).await?);
+        }
+        Ok(Self { named, nodes, gpus, neighbours, findings, cards, history, jobs })
     }
 
     pub fn document(&self) -> Document<'_> {
@@ -98,6 +106,7 @@ impl Details {
             card_with_stays(card)
                 .with("diag_runs", self.events(card).filter_map(diag::run_record).collect())
                 .with("speeds", card.speeds.iter().map(diag::speed_record).collect())
+                .with("jobs", self.jobs.get(&card.id).map(CardJobs::records).into())
                 .with("events", self.events(card).map(records::event).collect())
         };
         Document::new(Value::record([]))
@@ -131,13 +140,17 @@ fn named_nodes(targets: &[String], nodes: &[v1::Node]) -> BTreeSet<String> {
     typed.flat_map(|typed| names.candidates(&typed)).map(str::to_owned).collect()
 }
 
+pub(super) fn own_name(card: &Card) -> Option<String> {
+    card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()))
+}
+
+/// A target that includes the card.
+pub fn target_of(card: &Card) -> Option<String> {
+    own_name(card).or_else(|| Some(card.stays.last()?.node.clone()))
+}
+
 fn history_request(cards: &[Card]) -> Option<ListEventsRequest> {
-    let name = |card: &Card| {
-        let named =
-            card.facts.as_ref().and_then(|facts| facts.uuid.clone().or(facts.serial.clone()));
-        named.or_else(|| Some(card.stays.last()?.node.clone()))
-    };
-    let names: BTreeSet<_> = cards.iter().filter_map(name).collect();
+    let names: BTreeSet<_> = cards.iter().filter_map(target_of).collect();
     (!names.is_empty()).then(|| ListEventsRequest {
         selection: select(names.into_iter().collect()),
         kinds: CARD_HISTORY.map(Into::into).into(),

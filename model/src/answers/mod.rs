@@ -2,6 +2,7 @@
 
 pub mod details;
 pub mod diag;
+pub mod jobs;
 pub mod leases;
 pub mod reports;
 pub mod samples;

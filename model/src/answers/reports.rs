@@ -1,6 +1,6 @@
 //! What each report can be asked, and its rows.
 
-use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
+use gpuinv_proto::v1::{MakeReportRequest, MakeReportResponse, ReportKind, TablePart};
 
 use crate::{Column, Table, Value, ValueType};
 
@@ -33,8 +33,15 @@ pub fn check(request: &MakeReportRequest, has_for: bool) -> Result<(), String> {
     Err(mistake.to_owned())
 }
 
-/// Adds the period that a report covers to each row, so that a saved file says what it is of.
-pub fn add_period(table: &mut Table, period: [i64; 2]) {
-    table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
-    table.rows.iter_mut().for_each(|row| row.extend(period.map(Value::Time)));
+/// A part's rows, each with the period that it covers, so that a saved file says what it is of.
+pub fn with_period(part: MakeReportResponse) -> Option<TablePart> {
+    let Some(period) = part.since_ms.zip(part.until_ms) else { return part.table };
+    let mut table = Table::default();
+    table.append(part.table?);
+    // Only the first part names the columns.
+    if !table.columns.is_empty() {
+        table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
+    }
+    table.rows.iter_mut().for_each(|row| row.extend([period.0, period.1].map(Value::Time)));
+    Some(table.into())
 }

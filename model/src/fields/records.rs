@@ -178,6 +178,8 @@ pub fn event(event: &Event) -> Value {
         ("new", (&event.new_value).into()),
         ("summary", (&event.summary).into()),
         ("author", (&event.author).into()),
+        ("jobs", event.holders.iter().filter_map(|holder| holder.job.as_ref()).collect()),
+        ("users", event.holders.iter().filter_map(|holder| holder.user.as_ref()).collect()),
         ("lease", lease.map(|lease| &lease.id).into()),
         ("owner", lease.map(|lease| &lease.owner).into()),
         ("gpus", lease.map(|lease| Value::from_iter(lease.gpus.iter().map(leased_gpu))).into()),

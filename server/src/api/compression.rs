@@ -29,7 +29,7 @@ struct HasPermit;
 
 pub(super) fn compressed(router: Router) -> Router {
     let has_permit = |_, _, _: &HeaderMap, marks: &Extensions| marks.get::<HasPermit>().is_some();
-    let layer = CompressionLayer::new().quality(CompressionLevel::Precise(2));
+    let layer = CompressionLayer::new().quality(CompressionLevel::Fastest);
     router
         .layer(from_fn_with_state(Arc::new(Semaphore::new(MAX_COMPRESSORS)), give_permit))
         .layer(layer.compress_when(DefaultPredicate::new().and(has_permit)))

@@ -1,11 +1,13 @@
 //! Queries on the fleet: fields by name, the filter language, tables and reports. Nothing here does I/O.
 
+mod calendar;
 mod cards;
 mod catalogue;
 mod diff;
 mod field;
 mod filter;
 mod group;
+pub(crate) mod jobs;
 mod past;
 mod reports;
 mod selection;
@@ -19,6 +21,7 @@ mod timeline;
 mod touched;
 mod watch;
 
+pub(crate) use calendar::{Calendar, Piece};
 pub(crate) use cards::cards;
 pub(crate) use catalogue::Catalogue;
 pub(crate) use diff::diff;
@@ -26,7 +29,7 @@ pub(crate) use field::{Field, Row};
 pub(crate) use filter::Filter;
 use group::groups;
 pub(crate) use past::PastQuery;
-pub(crate) use reports::{Reporter, UsageReport};
+pub(crate) use reports::{JobQuery, JobReport, Reporter, UsageReport};
 pub(crate) use selection::Selected;
 pub(crate) use table::table;
 pub(crate) use targets::{LazyNames, Part};

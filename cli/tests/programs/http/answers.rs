@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{demo, get, post, request, routes_in, send, site_with_a_node};
 use crate::support::{Running, Site};
 
-/// A path, and the command that gives the same. FROM and TO stand for times that have passed.
+/// A path, and the command that gives the same. FROM and TO stand for times that have passed, and JOB for a job that has ended.
 const READS: &[(&str, &str)] = &[
     ("gpus?target=sim-hgx-01", "gpus sim-hgx-01"),
     ("gpus?at=TO&target=sim-hgx-01&target=sim-a100-01/0", "gpus --at TO sim-hgx-01 sim-a100-01/0"),
@@ -41,6 +41,15 @@ const READS: &[(&str, &str)] = &[
     ("reports/energy?since=FROM&until=TO", "report energy --since FROM --until TO"),
     ("reports/utilization?until=TO&by=node", "report utilization --until TO --by node"),
     ("reports/idle?for=0s&target=sim-amd-01", "report idle --for 0s sim-amd-01"),
+    (
+        "reports/usage?since=FROM&until=TO&by=day,user",
+        "report usage --since FROM --until TO --by day,user",
+    ),
+    (
+        "jobs?until=TO&where=not running&sort=-gpu_hours&limit=5",
+        "jobs --until TO -w running=false --sort -gpu_hours -n 5",
+    ),
+    ("jobs/JOB", "job JOB"),
     ("placement?gpus=1&where=vendor=amd", "place --gpus 1 -w vendor=amd"),
     ("leases", "lease list"),
     ("queue", "lease queue"),
@@ -57,24 +66,24 @@ const OTHERS: [&str; 7] = [
     "POST /v1/labels",
 ];
 
-/// The fleet goes on changing, so this asks the command before and after, until its answer holds still.
+/// The fleet goes on changing, so a difference counts only if the command's answer holds still.
 #[track_caller]
 fn assert_same(site: &Site, path: &str, command: &str, format: &str) -> String {
     let words = Vec::from_iter(command.split(' ').chain(["-o", format]));
+    // Printing JSON again keeps the order of its fields, and drops the white space.
+    let plain = |text: String| match format {
+        "json" => serde_json::from_str::<Value>(&text).unwrap().to_string(),
+        _ => text,
+    };
     wait_for(&format!("`{command}` to hold still"), || {
-        let (before, answer, after) = (site.text(&words), get(site, path), site.text(&words));
+        let (printed, answer) = (plain(site.text(&words)), get(site, path));
         assert_eq!(answer.status, 200, "{path}: {}", answer.text);
-        if before != after {
+        let answer = plain(answer.text);
+        if answer != printed && plain(site.text(&words)) != printed {
             return None;
         }
-        if format == "json" {
-            // Printing them again keeps the order of their fields, and drops the white space.
-            let printed: Value = serde_json::from_str(&after).unwrap();
-            assert_eq!(answer.json().to_string(), printed.to_string(), "{path}");
-        } else {
-            assert_eq!(answer.text, after, "{path}");
-        }
-        Some(answer.text)
+        assert_eq!(answer, printed, "{path}");
+        Some(answer)
     })
 }
 
@@ -90,9 +99,11 @@ fn each_read_gives_what_its_command_prints() {
     site.rows_when(&["lease", "queue"], |queue| !queue.is_empty());
 
     let [from, to] = [18, 14].map(|hours| rfc3339(now_ms() - hours * HOUR));
+    let ended = site.rows(&["jobs", "-w", "kind = slurm and not running", "-n", "1"]);
+    let job = ended[0]["job"].as_str().unwrap();
     for (path, command) in READS {
-        let [path, command] =
-            [path, command].map(|it| it.replace("FROM", &from).replace("TO", &to));
+        let [path, command] = [path, command]
+            .map(|it| it.replace("FROM", &from).replace("TO", &to).replace("JOB", job));
         let text = assert_same(&site, &format!("/v1/{path}"), &command, "json");
         assert!(text.contains('{'), "{path} has no rows, and so proves nothing");
         for format in ["jsonl", "csv"].into_iter().filter(|_| text.starts_with('[')) {
@@ -101,6 +112,16 @@ fn each_read_gives_what_its_command_prints() {
         }
     }
 
+    let day = &from[..10];
+    let in_tokyo =
+        format!("/v1/reports/energy?since={day}&by=day&time_zone=Asia/Tokyo&target=sim-hgx-01");
+    let mut command = site.command("gpuinv");
+    command.env("TZ", "Asia/Tokyo").args(["report", "energy", "sim-hgx-01", "-o", "json"]);
+    let printed = command.args(["--since", day, "--by", "day"]).output().unwrap().stdout;
+    let printed: Value = serde_json::from_slice(&printed).unwrap();
+    let since = &get(&site, &in_tokyo).ok()[0]["since"];
+    assert!(*since == printed[0]["since"] && since.as_str().unwrap().ends_with("T15:00:00.000Z"));
+
     let card = &get(&site, "/v1/cards?target=sim-hgx-01/5").ok()[0];
     let shown = &site.json(&["show", "sim-hgx-01/5"])["cards"][0];
     assert_eq!(card["stays"][0]["node"], "sim-hgx-01");
@@ -108,6 +129,7 @@ fn each_read_gives_what_its_command_prints() {
 
     let route = |(path, _): &(&str, &str)| match path.split(['?', '/']).next().unwrap() {
         "reports" => "GET /v1/reports/{kind}".to_owned(),
+        "jobs" if path.starts_with("jobs/") => "GET /v1/jobs/{id}".to_owned(),
         name => format!("GET /v1/{name}"),
     };
     let compared = BTreeSet::from_iter(READS.iter().map(route).chain(OTHERS.map(str::to_owned)));

@@ -30,6 +30,8 @@ pub(super) struct Call {
 /// What a route answers with, and the schema of one object of it.
 pub(super) enum Gives {
     Rows(Json),
+    /// Rows, of which a limit may leave some out.
+    LimitedRows(Json),
     Object(Json),
     Created(Json),
 }
@@ -59,7 +61,8 @@ where
     let filter = MethodFilter::try_from(method.clone()).expect("the method is a usual one");
     let settings = SchemaSettings::draft2020_12().with(|it| it.inline_subschemas = true);
     let schema = settings.into_generator().into_root_schema_for::<P>().to_value();
-    let signature = Arc::new(Signature::new(method, path, schema, matches!(gives, Gives::Rows(_))));
+    let gives_rows = matches!(gives, Gives::Rows(_) | Gives::LimitedRows(_));
+    let signature = Arc::new(Signature::new(method, path, schema, gives_rows));
 
     let (shared, status) = (Arc::clone(&signature), gives.status());
     let handler = move |State(service): State<Service>, request: Request| async move {

@@ -172,4 +172,8 @@ impl Source for Reader {
     fn events(&self, request: ListEventsRequest) -> impl Items<Event, RequestError> {
         all(self.0.list_events(&self.1, request), |part| part.events)
     }
+
+    fn jobs(&self, request: ListJobsRequest) -> impl Items<ListJobsResponse, RequestError> {
+        all(self.0.list_jobs(&self.1, request), |part| vec![part])
+    }
 }

@@ -1,15 +1,14 @@
 //! The routes that read the past.
 
-use axum::http::HeaderValue;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuinv_model::{
     DeviceClass,
     answers::{details::card_with_stays, reports, samples, table_of},
     fields::records,
-    time::HOUR,
+    time::{HOUR, parse_zone, zone_name},
 };
 use gpuinv_proto::v1::*;
 use gpuinv_terminal::Encoding;
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,15 +20,18 @@ use super::{
 };
 use crate::{api::compression::Endless, error::RequestError};
 
-/// The header that says that older events are left out.
-pub(super) const TRUNCATED: &str = "gpuinv-truncated";
 /// How many past events come before the new ones, for a follower who has asked for no period.
 const BRIEF_LIMIT: u32 = 100;
 
 pub(super) fn endpoints() -> Vec<Endpoint> {
     let rows = |schema| Gives::Rows(schemas::named(schema));
     vec![
-        endpoint("GET /v1/events", "list_events", rows("Event"), events),
+        endpoint(
+            "GET /v1/events",
+            "list_events",
+            Gives::LimitedRows(schemas::named("Event")),
+            events,
+        ),
         endpoint("GET /v1/diff", "diff", rows("Event"), diff),
         endpoint("GET /v1/cards", "list_cards", rows("Card"), cards),
         endpoint("GET /v1/samples", "list_samples", rows("Sample"), samples),
@@ -80,14 +82,9 @@ async fn events(mut call: Call, given: Events) -> Reply {
         follow,
         ..ListEventsRequest::default()
     };
-    let mut parts = call.service.list_events(&call.caller, request).await?;
-    let first = parts.try_next().await?;
-    let truncated = first.as_ref().is_some_and(|part| part.truncated);
-    let parts = stream::iter(first.map(Ok)).chain(parts).boxed();
-    let mut response = call.rows(parts, |part| table_of(&part.events, records::event)).await?;
-    if truncated {
-        response.headers_mut().insert(TRUNCATED, HeaderValue::from_static("true"));
-    }
+    let parts = call.service.list_events(&call.caller, request).await?;
+    let table = |part: ListEventsResponse| table_of(&part.events, records::event);
+    let mut response = call.limited_rows(parts, |part| part.truncated, table).await?;
     if follow {
         response.extensions_mut().insert(Endless);
     }
@@ -195,13 +192,17 @@ struct Report {
     target: Targets,
     #[serde(default)]
     r#where: Filter,
-    /// One row for each value of these fields, such as `node` or `label.rack`
+    /// One row for each value of these fields, such as `node` or `label.rack`; over a period also `day` or `month`
     #[serde(default)]
     by: Names,
     /// For a report on a period, its start
     since: Option<Time>,
     /// The end of that period. The default is now
     until: Option<Time>,
+    /// A month such as `2026-12`, in place of `since` and `until`
+    month: Option<String>,
+    /// The zone of days, months and dates, such as `Europe/Berlin`. The default is the server's
+    time_zone: Option<String>,
     /// For `summary` and `versions`: as it was at this time
     at: Option<Time>,
     /// For `idle`: how long a GPU must have done no work. The default is 30m
@@ -210,23 +211,25 @@ struct Report {
 
 async fn report(call: Call, given: Report) -> Reply {
     let service = &call.service;
+    // A machine whose zone has no name gives an empty one, which means UTC.
+    let time_zone = given.time_zone.or_else(zone_name).unwrap_or_default();
+    let zone = if time_zone.is_empty() { Ok(TimeZone::UTC) } else { parse_zone(&time_zone) };
+    let zone = zone.map_err(RequestError::Invalid)?;
+    let time_ms =
+        |time: Option<Time>| time.map(|time| time.millis_in(service, zone.clone())).transpose();
     let mut request = MakeReportRequest {
         kind: given.kind.0.into(),
-        selection: select(given.target, given.r#where, time_ms(service, given.at)?),
+        selection: select(given.target, given.r#where, time_ms(given.at)?),
         group_by: given.by.0,
-        since_ms: time_ms(service, given.since)?,
-        until_ms: time_ms(service, given.until)?,
+        since_ms: time_ms(given.since)?,
+        until_ms: time_ms(given.until)?,
+        time_zone,
+        month: given.month,
     };
-    let idle_since_ms = given.r#for.map(|age| service.now_ms().saturating_sub(age.0));
-    reports::check(&request, idle_since_ms.is_some()).map_err(RequestError::Invalid)?;
-    request.since_ms = request.since_ms.or(idle_since_ms);
+    reports::check(&request, given.r#for.is_some()).map_err(RequestError::Invalid)?;
+    if let Some(Age(length_ms)) = given.r#for {
+        request.since_ms = Some(service.now_ms().saturating_sub(length_ms));
+    }
     let (parts, mut table) = (service.make_report(&call.caller, request).await?, tables());
-    call.rows(parts, move |part| {
-        let mut table = table(part.table);
-        if let Some(period) = part.since_ms.zip(part.until_ms) {
-            reports::add_period(&mut table, period.into());
-        }
-        table
-    })
-    .await
+    call.rows(parts, move |part| table(reports::with_period(part))).await
 }

@@ -8,6 +8,7 @@ mod endpoint;
 mod fleet;
 mod history;
 mod input;
+mod jobs;
 mod leases;
 mod openapi;
 mod output;
@@ -19,7 +20,13 @@ use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, routing::get};
 use crate::service::Service;
 
 pub(super) fn routes() -> Router<Service> {
-    let modules = [fleet::endpoints, history::endpoints, leases::endpoints, admin::endpoints];
+    let modules = [
+        fleet::endpoints,
+        history::endpoints,
+        jobs::endpoints,
+        leases::endpoints,
+        admin::endpoints,
+    ];
     let endpoints = Vec::from_iter(modules.into_iter().flat_map(|endpoints| endpoints()));
     let description = Bytes::from(format!("{}\n", openapi::describe(&endpoints)));
     let description = ([(CONTENT_TYPE, "application/json")], description);

@@ -5,9 +5,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{
     endpoint::{Endpoint, Gives},
-    history::TRUNCATED,
     input::{Signature, query_type},
-    output::ENCODINGS,
+    output::{ENCODINGS, TRUNCATED},
     schemas,
 };
 use crate::auth::roles_of;
@@ -19,7 +18,7 @@ const ERRORS: [(&str, &str); 8] = [
     ("400", "A parameter is unknown or wrong"),
     ("401", "There is no token, or the server does not know it"),
     ("403", "The token may not do this, or has ended"),
-    ("404", "There is no such target or lease"),
+    ("404", "There is no such target, lease, job or report"),
     ("409", "Nothing fits, or the present state does not allow it"),
     ("413", "The body is over 4 MiB"),
     ("415", "The body is not JSON"),
@@ -63,9 +62,8 @@ fn operation(endpoint: &Endpoint) -> Json {
         operation["responses"][status] =
             json!({ "$ref": format!("#/components/responses/{status}") });
     }
-    if *name == "list_events" {
-        let header =
-            json!({ "description": "Older events are left out", "schema": { "type": "boolean" } });
+    if let Gives::LimitedRows(_) = gives {
+        let header = json!({ "description": "The limit has left some out", "schema": { "type": "boolean" } });
         operation["responses"]["200"]["headers"][TRUNCATED] = header;
     }
     if signature.has_body() {
@@ -111,7 +109,7 @@ fn answer(gives: &Gives) -> Json {
         Gives::Object(schema) | Gives::Created(schema) => {
             content["application/json"]["schema"] = schema.clone();
         }
-        Gives::Rows(row) => {
+        Gives::Rows(row) | Gives::LimitedRows(row) => {
             for (encoding, _, content_type) in ENCODINGS {
                 content[content_type] = match encoding {
                     Encoding::Json => json!({ "schema": { "type": "array", "items": row } }),

@@ -7,10 +7,10 @@ use std::io::{self, BufWriter, Write};
 
 use axum::{
     body::Body,
-    http::{StatusCode, header},
+    http::{HeaderValue, StatusCode, header},
     response::{IntoResponse, Response},
 };
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use gpuinv_model::{Table, Value, answers::Document};
 use gpuinv_proto::v1::TablePart;
 use gpuinv_terminal::{Encoding, RowEncoder, write_document};
@@ -29,6 +29,8 @@ pub(super) const ENCODINGS: [(Encoding, &str, &str); 3] = [
     (Encoding::Jsonl, "jsonl", "application/jsonl"),
     (Encoding::Csv, "csv", "text/csv; charset=utf-8"),
 ];
+
+pub(super) const TRUNCATED: &str = "gpuinv-truncated";
 
 pub(super) type Text = Sink<Vec<u8>>;
 
@@ -52,6 +54,23 @@ impl Call {
             text.push(encoder.finish().into())
         });
         self.respond(text.await?)
+    }
+
+    /// As [`Self::rows`], with a header if the first part says that the limit has left some out.
+    pub(super) async fn limited_rows<P: Send + 'static>(
+        &self,
+        mut parts: Parts<P>,
+        is_truncated: fn(&P) -> bool,
+        table: impl FnMut(P) -> Table + Send + 'static,
+    ) -> Reply {
+        let first = parts.try_next().await?;
+        let truncated = first.as_ref().is_some_and(is_truncated);
+        let parts = stream::iter(first.map(Ok)).chain(parts).boxed();
+        let mut response = self.rows(parts, table).await?;
+        if truncated {
+            response.headers_mut().insert(TRUNCATED, HeaderValue::from_static("true"));
+        }
+        Ok(response)
     }
 
     /// An answer that `make` writes in one turn. The reads that it makes must not use `lane`.

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use gpuinv_model::{
     text::{join_filters, truncate},
-    time::{millis, parse_age, parse_duration, parse_time, parse_time_from},
+    time::{millis, parse_age, parse_duration, parse_time, parse_time_at},
 };
 use gpuinv_proto::v1::{EventKind, ReportKind, Selection};
+use jiff::tz::TimeZone;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
@@ -115,7 +116,11 @@ schema!(Time, { "type": "string", "examples": ["1h", "2026-03-01T14:30:00Z"] });
 
 impl Time {
     pub(super) fn millis(&self, service: &Service) -> Result<i64, RequestError> {
-        parse_time_from(&self.0, service.now_ms()).map_err(RequestError::Invalid)
+        self.millis_in(service, TimeZone::system())
+    }
+
+    pub(super) fn millis_in(&self, service: &Service, zone: TimeZone) -> Result<i64, RequestError> {
+        parse_time_at(&self.0, service.now_ms(), zone).map_err(RequestError::Invalid)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use gpuinv_model::{
     Column, DeviceClass, Metric, Value, ValueType,
-    answers::{self, details, leases},
+    answers::{self, details, jobs::JobDetails, leases},
     fields::{self, Subject, records},
 };
 use gpuinv_proto::v1::{Allotment, Card, Changed, Event, Finding, Lease, SiteRule, Waiter};
@@ -35,6 +35,8 @@ pub(super) fn all() -> Json {
         "Field": of_record(field.unwrap_or_default()),
         "Finding": of_record(records::finding(&Finding::default())),
         "Gpu": of_fields::<fields::Gpu>(),
+        "Job": of_fields::<fields::Job>(),
+        "JobDetails": { "allOf": [named("Job"), of_record(JobDetails::default().document().into_value())] },
         "Lease": with_lists(of_record(leases::lease(&Lease::default()).into_value()), &allotments),
         "Node": of_fields::<fields::Node>(),
         "Placement": with_lists(of_record(leases::placement(0, &[]).into_value()), &allotments),

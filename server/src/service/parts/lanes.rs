@@ -26,7 +26,7 @@ pub(crate) enum Lane {
     Rows,
     /// Writing whole placements and leases as JSON. Its turns wait for other lanes.
     Allotments,
-    /// Collecting and writing what `show` gives. Its turns wait for other lanes.
+    /// Collecting and writing what `show` and `job` give. Its turns wait for other lanes.
     Details,
     /// Whatever takes much memory: a past ledger, a long period, or sums of very many fields.
     Past,
