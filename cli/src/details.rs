@@ -2,13 +2,16 @@
 
 use anyhow::Error;
 use gpuinv_client::Client;
-use gpuinv_model::answers::details::{self, Items, Source};
+use gpuinv_model::answers::details::{self, Items, Source, target_of};
 use gpuinv_proto::v1::{
-    Card, Event, Finding, Gpu, ListCardsRequest, ListEventsRequest, ListFindingsRequest,
-    ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node,
+    Card, Event, EventKind, Finding, Gpu, ListCardsRequest, ListEventsRequest, ListFindingsRequest,
+    ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node, Selection,
 };
 
-use crate::{render::Details, selector_args::select_targets};
+use crate::{
+    render::{Details, PastFacts},
+    selector_args::select_targets,
+};
 
 pub(crate) async fn fetch(client: &Client, targets: &[String]) -> anyhow::Result<Details> {
     details::Details::fetch(&Server(client), targets).await.map(Details)
@@ -16,6 +19,44 @@ pub(crate) async fn fetch(client: &Client, targets: &[String]) -> anyhow::Result
 
 pub(crate) async fn gpus_of(client: &Client, targets: Vec<String>) -> anyhow::Result<Vec<Gpu>> {
     Server(client).gpus(ListGpusRequest { selection: select_targets(targets) }).await
+}
+
+/// Each card's facts at its faults. Reading the past is slow, so it is read once for the faults that have no
+/// move and no new driver or VBIOS between them, and only for the newest of those.
+pub(crate) async fn facts_at_faults(
+    client: &Client,
+    details: &Details,
+) -> anyhow::Result<PastFacts> {
+    const MAX_READS_PER_CARD: usize = 10;
+    let may_change_facts = |event: &Event| match event.kind() {
+        EventKind::GpuMoved | EventKind::GpuReturned | EventKind::GpuReplaced => true,
+        _ => ["driver", "vbios"].contains(&event.field()),
+    };
+    let mut past = PastFacts::new();
+    for card in &details.cards {
+        let (Some(target), Some(first)) = (target_of(card), card.stays.first()) else { continue };
+        let events = Vec::from_iter(details.events(card).cloned());
+        let fault_times = |events: &[Event]| {
+            let faults = events.iter().filter(|event| event.kind() == EventKind::Fault);
+            Vec::from_iter(faults.map(|event| event.time_ms))
+        };
+        let groups = events.rsplit(may_change_facts).map(fault_times);
+        for times_ms in groups.filter(|times| !times.is_empty()).take(MAX_READS_PER_CARD) {
+            // The kernel's log can tell of a fault earlier in the boot in which the card was first seen.
+            let at_ms = Some(times_ms[0].max(first.since_ms));
+            let selection =
+                Some(Selection { targets: vec![target.clone()], at_ms, filter: String::new() });
+            let gpus = Server(client).gpus(ListGpusRequest { selection }).await?;
+            if let Some(facts) =
+                gpus.into_iter().find(|gpu| gpu.card_id == card.id).and_then(|gpu| gpu.facts)
+            {
+                past.extend(
+                    times_ms.into_iter().map(|time_ms| ((card.id, time_ms), facts.clone())),
+                );
+            }
+        }
+    }
+    Ok(past)
 }
 
 struct Server<'a>(&'a Client);

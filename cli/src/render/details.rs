@@ -14,7 +14,7 @@ use gpuinv_model::{
 use gpuinv_proto::v1::{self, Card, Fault, Finding, Obstacle};
 use gpuinv_terminal::{details, escape, human::hanging, indented};
 
-use super::{diag, jobs::card_jobs_text, tables::narrowed};
+use super::{diag, jobs::card_jobs_text, tables::narrowed, ticket::describe_trouble};
 
 const GPU_SUMMARY: [&str; 10] =
     ["pci", "index", "model", "state", "health", "obstacles", "util", "temp", "serial", "uuid"];
@@ -76,6 +76,7 @@ impl Details {
         [
             if seated.is_empty() { loose_card_text(card) } else { seated },
             memory_errors(card),
+            trouble(card),
             indented("Where it has been", Table::from_records(card.stays.iter().map(stay))),
             faults(&card.faults),
             diag::card_text(self.events(card), &card.speeds),
@@ -120,6 +121,13 @@ fn memory_errors(card: &Card) -> String {
         return String::new();
     }
     indented("Memory errors, as last read", table)
+}
+
+fn trouble(card: &Card) -> String {
+    if card.trouble.is_none() {
+        return String::new();
+    }
+    format!("  Card or slot\n{}", hanging("    ", &escape(&describe_trouble(card))))
 }
 
 fn explain(obstacle: Obstacle, gpu: &GpuRow) -> String {

@@ -10,6 +10,7 @@ mod jobs;
 mod place;
 mod sparklines;
 mod tables;
+mod ticket;
 mod tokens;
 
 pub(crate) use allotments::{print_lease, print_leases, print_placement, print_queue};
@@ -21,4 +22,5 @@ pub(crate) use findings::{findings_table, findings_text, nagios, nagios_unknown,
 pub(crate) use jobs::{job_text, jobs_for_people, nodes_of_jobs};
 pub(crate) use sparklines::sparklines;
 pub(crate) use tables::{narrowed, table_of, table_or};
+pub(crate) use ticket::{PastFacts, ticket};
 pub(crate) use tokens::{print_new_token, print_revoked_token, print_tokens};

@@ -23,7 +23,7 @@ fn the_manual_has_the_fields() {
         let past = if field["past"] == true { "yes" } else { "" };
         [format!("`{}`", text("name")), text("type"), text("unit"), past.to_owned(), text("help")]
     };
-    for subject in ["gpu", "node", "port"] {
+    for subject in ["gpu", "node", "port", "job"] {
         let rows = fields.iter().filter(|field| field["subject"] == subject).map(row);
         let text = table(["Field", "Type", "Unit", "Past", "Meaning"], rows);
         keep_current("reference.md", &format!("{subject} fields"), &text);

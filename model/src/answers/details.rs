@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use gpuinv_proto::v1::{
     self, Card, Event, EventKind, Fault, Finding, ListCardsRequest, ListEventsRequest,
     ListFindingsRequest, ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest,
-    Selection, Stay,
+    Selection, Stay, Suspect,
 };
 
 use super::{Document, diag, jobs::CardJobs};
@@ -172,6 +172,11 @@ pub fn card_with_stays(card: &Card) -> Value {
 pub fn card_record(card: &Card) -> Value {
     let facts = card.facts.clone().unwrap_or_default();
     let repair = facts.memory_repair.unwrap_or_default();
+    let suspect = match card.trouble.as_ref().map(|trouble| trouble.suspect()) {
+        Some(Suspect::Card) => Some("card"),
+        Some(Suspect::Slot) => Some("slot"),
+        Some(Suspect::Unspecified) | None => None,
+    };
     Value::record([
         ("card", card.id.into()),
         ("uuid", facts.uuid.into()),
@@ -186,6 +191,8 @@ pub fn card_record(card: &Card) -> Value {
         ("remapped_uncorrectable", repair.remapped_uncorrectable.into()),
         ("remap_failed", repair.remap_failed.into()),
         ("retired_pages", repair.retired_pages.into()),
+        ("suspect", suspect.into()),
+        ("suspect_evidence", card.trouble.as_ref().map(|trouble| &trouble.evidence).into()),
     ])
 }
 

@@ -22,7 +22,7 @@ pub(super) async fn measure(site: &Site) -> anyhow::Result<Figures> {
 }
 
 /// With its indexes, and the unused room in its pages.
-async fn table_bytes(site: &Site, table: &str) -> sqlx::Result<f64> {
+pub(super) async fn table_bytes(site: &Site, table: &str) -> sqlx::Result<f64> {
     let bytes: i64 = match &site.postgres {
         Some(postgres) => {
             let query = sqlx::query_scalar("SELECT pg_total_relation_size($1::regclass)");

@@ -103,7 +103,7 @@ async fn run_agents(
             banner.print(&node, &[]).await?;
             return pending().await;
         };
-        note("Simulating a day of history...");
+        note("Simulating its past...");
         let simulation = gpuinv_sim::demo(access, nodes).await?;
         // Or the first screen would call nodes ok that have not been judged yet.
         health_sweep.await;

@@ -49,6 +49,8 @@ const READS: &[(&str, &str)] = &[
         "jobs?until=TO&where=not running&sort=-gpu_hours&limit=5",
         "jobs --until TO -w running=false --sort -gpu_hours -n 5",
     ),
+    ("reports/failures?since=FROM&until=TO", "report failures --since FROM --until TO"),
+    ("reports/availability?until=TO", "report availability --until TO"),
     ("jobs/JOB", "job JOB"),
     ("placement?gpus=1&where=vendor=amd", "place --gpus 1 -w vendor=amd"),
     ("leases", "lease list"),

@@ -3,6 +3,7 @@
 mod idle;
 mod jobs;
 mod outliers;
+mod reliability;
 mod usage;
 
 use std::collections::BTreeSet;
@@ -14,6 +15,7 @@ use gpuinv_model::{
 };
 use gpuinv_proto::v1::{GpuState, Health, Obstacle};
 pub(crate) use jobs::{JobQuery, JobReport};
+pub(crate) use reliability::{ReliabilityReport, Replacement, replacements};
 pub(crate) use usage::UsageReport;
 
 use super::{Catalogue, Field, Row, Selected, field::keep_distinct, groups};

@@ -7,7 +7,7 @@ use std::ops::Range;
 use gpuinv_model::{Table, time::DAY};
 use gpuinv_proto::v1::{MakeReportRequest, MakeReportResponse, ReportKind, Selection};
 
-use super::usage;
+use super::{reliability, usage};
 use crate::{
     error::RequestError,
     query::{Calendar, PastQuery, Piece, Selected},
@@ -43,6 +43,7 @@ impl Scope<'_> {
 fn defaults(kind: ReportKind) -> (&'static str, i64) {
     match kind {
         ReportKind::Usage => ("user", DAY),
+        ReportKind::Failures | ReportKind::Availability => ("model", 30 * DAY),
         _ => ("model", DAY),
     }
 }
@@ -56,6 +57,8 @@ async fn make_table(
         ReportKind::Utilization => usage::read(service, scope, |report| report.utilization()).await,
         ReportKind::Energy => usage::read(service, scope, |report| report.energy()).await,
         ReportKind::Usage => usage::read_jobs(service, scope).await,
+        ReportKind::Failures => reliability::failures(service, scope).await,
+        ReportKind::Availability => reliability::availability(service, scope).await,
         _ => Err(RequestError::Internal("this report covers no period".to_owned())),
     }
 }

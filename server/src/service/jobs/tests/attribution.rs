@@ -39,7 +39,7 @@ async fn processes_make_jobs_and_a_shared_gpu_is_split_equally(world: World) {
     assert_eq!(world.usage("kind = slurm and pci = 01:00.0", "node", 0..DAY).await, ["n|1.5|0.9"]);
     let by_model = world.report(ReportKind::Usage, "", "model", 0..DAY).await;
     assert_eq!(lines(&by_model, "held gpu_hours idle_hours"), ["false|5|", "true|3|0"]);
-    assert_eq!(world.usage("", "user", 90 * MINUTE..DAY).await[0], "bob|0.25|0.15");
+    assert_eq!(world.usage("", "user", 90 * MINUTE..DAY).await[1], "eve|0.25|0.15");
 }
 
 async fn an_allocation_counts_without_a_process_and_to_the_millisecond(world: World) {

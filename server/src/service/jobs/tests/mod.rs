@@ -35,6 +35,7 @@ fn node(name: &str, gpus: u8) -> Agent {
     agent.node.interval_ms = MINUTE as u32;
     agent.readings[Metric::Power] = Some(600_000);
     agent.readings[Metric::Util] = Some(50);
+    agent.readings[Metric::ProcessCount] = Some(0);
     agent
 }
 
