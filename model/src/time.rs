@@ -4,8 +4,12 @@ mod parse;
 
 use std::time::Duration;
 
-use jiff::{Timestamp, fmt::temporal::DateTimePrinter, tz::TimeZone};
-pub use parse::{parse_age, parse_duration, parse_retention, parse_time};
+use jiff::{
+    Timestamp,
+    fmt::temporal::{DateTimeParser, DateTimePrinter},
+    tz::TimeZone,
+};
+pub use parse::{parse_age, parse_duration, parse_retention, parse_time, parse_time_at};
 
 pub const SECOND: i64 = 1000;
 pub const MINUTE: i64 = 60 * SECOND;
@@ -39,6 +43,14 @@ pub fn zone_name() -> Option<String> {
     // A machine that has no zone keeps UTC.
     let zone = if zone.is_unknown() { TimeZone::UTC } else { zone };
     DateTimePrinter::new().time_zone_to_string(&zone).ok()
+}
+
+/// Reads an IANA name, an offset or a POSIX rule.
+pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
+    DateTimeParser::new().parse_time_zone(name).map_err(|_| {
+        let name = crate::text::truncate(name, 100);
+        format!("there is no time zone '{name}'; write one such as Europe/Berlin")
+    })
 }
 
 pub fn now_ms() -> i64 {

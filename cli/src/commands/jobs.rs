@@ -2,16 +2,12 @@
 
 use clap::Args;
 use gpuinv_client::Client;
-use gpuinv_model::time::parse_time;
+use gpuinv_model::{answers::jobs::JobDetails, time::parse_time};
 use gpuinv_program::note;
 use gpuinv_proto::v1::{GetJobRequest, ListJobsRequest};
 use gpuinv_terminal::{Format, Output};
 
-use crate::{
-    jobs,
-    render::{self, JobDetails},
-    selector_args::SelectorArgs,
-};
+use crate::{jobs, render, selector_args::SelectorArgs};
 
 /// So many fit in a terminal's scrollback, and come at once.
 const BRIEF_LIMIT: u32 = 100;
@@ -97,10 +93,12 @@ impl Job {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let mut job = JobDetails::default();
         for part in client.parts(client.jobs().get_job(GetJobRequest { job: self.id })).await? {
-            job.job.append(part.job.unwrap_or_default());
-            job.cards.append(part.cards.unwrap_or_default());
-            job.problems.append(part.problems.unwrap_or_default());
+            job.append(part);
         }
-        self.output.document(|| job.text(), || job.document(), || job.cards.clone())
+        self.output.document(
+            || render::job_text(&job),
+            || job.document().into_value(),
+            || job.cards.clone(),
+        )
     }
 }

@@ -1,10 +1,11 @@
 //! `gpuinv report`
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use clap::{Args, ValueEnum};
 use gpuinv_client::Client;
 use gpuinv_model::{
-    Column, Table, Value, ValueType,
+    Table,
+    answers::reports,
     time::{self, CalendarUnit, now_ms, parse_age, parse_time},
 };
 use gpuinv_proto::v1::{MakeReportRequest, ReportKind};
@@ -93,23 +94,23 @@ impl From<Kind> for ReportKind {
 
 impl Report {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
-        self.check_flags()?;
-        let parts = client.parts(client.history().make_report(self.request()?)).await?;
+        let mut request = self.request()?;
+        reports::check(&request, self.idle_for.is_some()).map_err(anyhow::Error::msg)?;
+        if let Some(length_ms) = self.idle_for {
+            request.since_ms = Some(now_ms().saturating_sub(length_ms));
+        }
+        if self.output.format == Format::Hostlist && !reports::lists_gpus(request.kind()) {
+            request.group_by = vec!["node".to_owned()];
+        }
+        let parts = client.parts(client.history().make_report(request)).await?;
         let since_ms = parts.first().and_then(|part| part.since_ms);
         let period = since_ms.zip(parts.last().and_then(|part| part.until_ms));
-        let has_period_columns = period.is_some() && !self.output.is_summary();
-        let mut table = Table::default();
+        let (mut table, is_summary) = (Table::default(), self.output.is_summary());
         for part in parts {
-            let first_row = table.rows.len();
-            table.append(part.table.unwrap_or_default());
-            if has_period_columns {
-                let times = [part.since_ms, part.until_ms].map(Value::time);
-                table.rows[first_row..].iter_mut().for_each(|row| row.extend(times.clone()));
-            }
+            let part = if is_summary { part.table } else { reports::with_period(part) };
+            table.append(part.unwrap_or_default());
         }
-        if has_period_columns {
-            table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
-        } else if let Some(period) = period.filter(|_| !table.rows.is_empty()) {
+        if let Some(period) = period.filter(|_| is_summary && !table.rows.is_empty()) {
             let [since, until] = [period.0, period.1].map(|time_ms| time::local(time_ms, false));
             let rates = "; rates are for each 1,000 GPU-days";
             let legend = if self.kind == Kind::Failures { rates } else { "" };
@@ -123,35 +124,6 @@ impl Report {
         render::table_or(self.output, table, when_empty)
     }
 
-    fn check_flags(&self) -> anyhow::Result<()> {
-        let fits_period = match self.kind {
-            Kind::Utilization
-            | Kind::Energy
-            | Kind::Usage
-            | Kind::Failures
-            | Kind::Availability => true,
-            // Its --since is another way to say --for.
-            Kind::Idle => self.until.is_none(),
-            Kind::Summary | Kind::Versions | Kind::Outliers => {
-                self.since.is_none() && self.until.is_none()
-            }
-        };
-        ensure!(fits_period, "this report covers no period; leave out --since and --until");
-        ensure!(
-            self.by.is_empty() || !self.lists_gpus(),
-            "this report lists single GPUs; leave out --by"
-        );
-        ensure!(
-            self.idle_for.is_none() || self.kind == Kind::Idle,
-            "--for is for `report idle` alone; leave it out"
-        );
-        Ok(())
-    }
-
-    fn lists_gpus(&self) -> bool {
-        matches!(self.kind, Kind::Idle | Kind::Outliers)
-    }
-
     /// Empty where the report has no days or months.
     fn time_zone(&self) -> anyhow::Result<String> {
         if self.month.is_none() && self.by.iter().all(|name| CalendarUnit::parse(name).is_none()) {
@@ -163,13 +135,11 @@ impl Report {
     }
 
     fn request(&self) -> anyhow::Result<MakeReportRequest> {
-        let needs_nodes = self.output.format == Format::Hostlist && !self.lists_gpus();
-        let idle_since_ms = self.idle_for.map(|length_ms| now_ms().saturating_sub(length_ms));
         Ok(MakeReportRequest {
             kind: ReportKind::from(self.kind).into(),
             selection: self.selector.at(self.at),
-            group_by: if needs_nodes { vec!["node".to_owned()] } else { self.by.clone() },
-            since_ms: self.since.or(idle_since_ms),
+            group_by: self.by.clone(),
+            since_ms: self.since,
             until_ms: self.until,
             time_zone: self.time_zone()?,
             month: self.month.clone(),

@@ -31,6 +31,10 @@ impl Show {
             let pages = details.cards.iter().map(|card| render::ticket(&details, card, &past));
             return Ok(print(&Vec::from_iter(pages).join("\n"))?);
         }
-        self.output.document(|| details.text(), || details.document(), || details.table())
+        self.output.document(
+            || details.text(),
+            || details.document().into_value(),
+            || details.table(),
+        )
     }
 }

@@ -1,6 +1,10 @@
 //! Jobs.
 
-use gpuinv_model::{Column, Table, Value, ValueType, hostlist, time};
+use gpuinv_model::{
+    Column, Table, Value, ValueType,
+    answers::jobs::{CardJobs, JobDetails},
+    hostlist, time,
+};
 use gpuinv_terminal::{escape, human, indented};
 
 use super::tables::narrowed;
@@ -61,63 +65,32 @@ fn names(list: &Value) -> Vec<String> {
     }
 }
 
-/// The jobs of one card since it last passed a test.
-#[derive(Default)]
-pub(crate) struct CardJobs {
-    pub table: Table,
-    pub truncated: bool,
-    pub passed_ms: Option<i64>,
+pub(super) fn card_jobs_text(jobs: &CardJobs) -> String {
+    let which = if jobs.truncated { "The newest jobs" } else { "Jobs" };
+    let heading = match jobs.passed_ms {
+        Some(time_ms) => {
+            format!("{which} since it passed a test at {}", time::local(time_ms, false))
+        }
+        None => format!("{which}; it has never passed a test"),
+    };
+    let columns = ["job", "name", "user", "account", "gpus", "start", "end", "util", "faults"];
+    indented(&heading, narrowed(jobs.table.clone(), &columns))
 }
 
-impl CardJobs {
-    pub(super) fn records(&self) -> Value {
-        self.table.clone().into_records().collect()
-    }
-
-    pub(super) fn text(&self) -> String {
-        let which = if self.truncated { "The newest jobs" } else { "Jobs" };
-        let heading = match self.passed_ms {
-            Some(time_ms) => {
-                format!("{which} since it passed a test at {}", time::local(time_ms, false))
-            }
-            None => format!("{which}; it has never passed a test"),
-        };
-        let columns = ["job", "name", "user", "account", "gpus", "start", "end", "util", "faults"];
-        indented(&heading, narrowed(self.table.clone(), &columns))
-    }
-}
-
-/// The three tables of one job.
-#[derive(Default)]
-pub(crate) struct JobDetails {
-    pub job: Table,
-    pub cards: Table,
-    pub problems: Table,
-}
-
-impl JobDetails {
-    pub(crate) fn document(&self) -> Value {
-        let job = self.job.clone().into_records().next().unwrap_or_default();
-        job.with("cards", self.cards.clone().into_records().collect())
-            .with("problems", self.problems.clone().into_records().collect())
-    }
-
-    pub(crate) fn text(&self) -> String {
-        let job = jobs_for_people(self.job.clone(), false);
-        let cells =
-            job.columns.iter().zip(job.rows.iter().flatten()).filter(|(_, it)| it.is_known());
-        let line = |(column, value): (&Column, _)| {
-            human::hanging(&format!("  {:13}", column.name), &escape(&human::cell(column, value)))
-        };
-        let problems = match self.problems.rows.is_empty() {
-            true => "\nNo faults or findings.\n".to_owned(),
-            false => {
-                indented("Faults and findings", narrowed(self.problems.clone(), &PROBLEM_COLUMNS))
-            }
-        };
-        "Job\n".to_owned()
-            + &String::from_iter(cells.map(line))
-            + &indented("Its GPUs", narrowed(self.cards.clone(), &CARD_COLUMNS))
-            + &problems
-    }
+pub(crate) fn job_text(details: &JobDetails) -> String {
+    let job = jobs_for_people(details.job.clone(), false);
+    let cells = job.columns.iter().zip(job.rows.iter().flatten()).filter(|(_, it)| it.is_known());
+    let line = |(column, value): (&Column, _)| {
+        human::hanging(&format!("  {:13}", column.name), &escape(&human::cell(column, value)))
+    };
+    let problems = match details.problems.rows.is_empty() {
+        true => "\nNo faults or findings.\n".to_owned(),
+        false => {
+            indented("Faults and findings", narrowed(details.problems.clone(), &PROBLEM_COLUMNS))
+        }
+    };
+    "Job\n".to_owned()
+        + &String::from_iter(cells.map(line))
+        + &indented("Its GPUs", narrowed(details.cards.clone(), &CARD_COLUMNS))
+        + &problems
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use gpuinv_model::{
     Column, Metric, MetricKind, Table, Value, ValueType,
+    answers::details::stay,
     fields::{Field, Gpu, GpuRow, Node, Subject, records},
     time,
 };
 use gpuinv_proto::v1::{Card, Event, EventKind, GpuFacts, Suspect};
 use gpuinv_terminal::{human, markdown};
 
-use super::{Details, details::stay, diag, tables::narrowed};
+use super::{Details, diag, tables::narrowed};
 
 const IDENTITY: [&str; 9] = [
     "model",

@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
-use gpuinv_model::{Column, Value, ValueType, text::truncate, time::CalendarUnit};
-use jiff::{Span, Timestamp, ToSpan, civil::Date, fmt::temporal::DateTimeParser, tz::TimeZone};
+use gpuinv_model::{
+    Column, Value, ValueType,
+    text::truncate,
+    time::{CalendarUnit, parse_zone},
+};
+use jiff::{Span, Timestamp, ToSpan, civil::Date, tz::TimeZone};
 
 /// The most days or months in one report. Rollups are kept for 400 days by default.
 const MAX_PIECES: usize = 500;
@@ -25,13 +29,7 @@ pub(crate) struct Piece {
 impl Calendar {
     /// Takes `day` and `month` out of `group_by`. An empty zone is UTC.
     pub(crate) fn new(zone: &str, group_by: &mut Vec<String>) -> Result<Self, String> {
-        let zone = match zone {
-            "" => TimeZone::UTC,
-            name => DateTimeParser::new().parse_time_zone(name).map_err(|_| {
-                let name = truncate(name, 100);
-                format!("there is no time zone '{name}'; write one such as Europe/Berlin")
-            })?,
-        };
+        let zone = if zone.is_empty() { TimeZone::UTC } else { parse_zone(zone)? };
         let mut units = Vec::new();
         for unit in group_by.iter().filter_map(|name| CalendarUnit::parse(name)) {
             if !units.contains(&unit) {
