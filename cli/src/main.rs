@@ -7,6 +7,7 @@ mod diagnosis;
 mod jobs;
 mod leasing;
 mod nagios;
+mod netbox;
 mod overview;
 mod render;
 mod selector_args;

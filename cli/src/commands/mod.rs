@@ -26,6 +26,7 @@ mod rule;
 mod run;
 mod samples;
 mod show;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod token;
@@ -73,6 +74,7 @@ enum Command {
     Diff(diff::Diff),
     Report(report::Report),
     Export(export::Export),
+    Sync(sync::Sync),
     Place(place::Place),
     Lease(lease::Lease),
     Run(run::Run),
@@ -117,6 +119,7 @@ impl Arguments {
             Command::Diff(diff) => diff.execute(&client.await?).await?,
             Command::Report(report) => report.execute(&client.await?).await?,
             Command::Export(export) => return export.execute(&client.await?).await,
+            Command::Sync(sync) => sync.execute(&client.await?).await?,
             Command::Place(place) => place.execute(&client.await?).await?,
             Command::Lease(lease) => lease.execute(&client.await?).await?,
             Command::Cordon(cordon) => cordon.execute(&client.await?).await?,

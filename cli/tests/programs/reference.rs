@@ -35,12 +35,16 @@ fn the_manual_has_the_metrics() {
     let (mut site, machine) = (Site::new(), Machine::new());
     site.start_server_with(&["--dcgm-metrics", "all"]);
     machine.add_nvidia_gpu("0000:3b:00.0");
+    machine.write("proc/40/status", "Uid:\t1000\n");
+    machine.write("proc/40/cgroup", "0::/system.slice/slurmstepd.scope/job_7/step_0\n");
+    machine.set("/nvml/gpus/0/processes", serde_json::json!([{"pid": 40}]));
     let card = PciDevice::new("0000:20:00.0", "15b3:1021", 0x0207);
     machine.plug(card.file("infiniband/mlx5_0/ports/1/state", "4: ACTIVE"));
     let _agent = site.start_agent(&machine, "gpu1");
     // So that the metrics have series, whose labels can be read.
     site.text(&["expect", "gpu1", "--gpus", "2"]);
     site.rows_when(&["health", "--rule", "few_gpus"], |findings| !findings.is_empty());
+    site.rows_when(&["jobs"], |jobs| !jobs.is_empty());
     let (all, usual) = (site.metrics(), Site::with_server(None).metrics());
 
     let helps = all.lines().filter_map(|line| line.strip_prefix("# HELP ")?.split_once(' '));

@@ -2,9 +2,12 @@
 
 mod ansible;
 mod fleets;
+mod grafana;
 mod health_check;
 mod health_check_in_slurm;
 mod jobs_in_slurm;
+mod mock_netbox;
+mod netbox;
 mod nfd;
 mod prometheus;
 mod retired;

@@ -41,6 +41,15 @@ pub(super) enum HostLabel {
     Lower,
 }
 
+impl HostLabel {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Capital => "Hostname",
+            Self::Lower => "hostname",
+        }
+    }
+}
+
 /// A GPU, or a MIG GPU instance.
 #[derive(Default)]
 struct Gpu {
@@ -220,25 +229,24 @@ fn mebibytes(bytes: i64) -> f64 {
 /// A GPU to which NVML gives no index is numbered by its `position` on the bus.
 fn labels(node: &str, facts: &GpuFacts, position: usize, host_label: HostLabel) -> Labels {
     let index = facts.index.map_or(position, |index| index as usize).to_string();
-    let bus_id = facts.slot.parse().map_or_else(
+    Labels::new([
+        ("gpu", &index),
+        ("UUID", facts.uuid()),
+        ("pci_bus_id", &bus_id(facts)),
+        ("device", &format!("{}{index}", facts.vendor())),
+        ("modelName", facts.model()),
+        (host_label.name(), node),
+        ("DCGM_FI_DRIVER_VERSION", facts.driver_version()),
+    ])
+}
+
+pub(super) fn bus_id(facts: &GpuFacts) -> String {
+    facts.slot.parse().map_or_else(
         |_| facts.slot.clone(),
         |PciAddress { domain, bus, device, function }| {
             format!("{domain:08X}:{bus:02X}:{device:02X}.{function:X}")
         },
-    );
-    let host_label = match host_label {
-        HostLabel::Capital => "Hostname",
-        HostLabel::Lower => "hostname",
-    };
-    Labels::new([
-        ("gpu", &index),
-        ("UUID", facts.uuid()),
-        ("pci_bus_id", &bus_id),
-        ("device", &format!("{}{index}", facts.vendor())),
-        ("modelName", facts.model()),
-        (host_label, node),
-        ("DCGM_FI_DRIVER_VERSION", facts.driver_version()),
-    ])
+    )
 }
 
 fn last_xid<'a>(node: NodeView<'a>, slot: &Slot) -> Option<(u32, &'a str)> {

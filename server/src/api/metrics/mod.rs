@@ -2,6 +2,7 @@
 
 mod dcgm;
 mod exposition;
+mod info;
 mod own;
 mod signals;
 mod standing;
@@ -69,6 +70,8 @@ fn parts(
 ) -> Vec<Part> {
     let mut parts = dcgm::parts(&fleet, options.dcgm_metrics, options.dcgm_host_label, now_ms);
     parts.extend(signals::parts(&fleet, now_ms));
+    let (for_info, host_label) = (Arc::clone(&fleet), options.dcgm_host_label);
+    parts.push(Box::new(move || info::page(&for_info, host_label, now_ms)));
     parts.insert(0, Box::new(move || standing::page(&fleet, &own_findings, now_ms)));
     parts
 }

@@ -46,6 +46,8 @@ fn a_stale_node_keeps_its_standing_and_has_no_values() {
     fixture.wait(5 * MINUTE);
     assert!(!page(&fixture, &MetricsOptions::default()).contains("\nDCGM"));
     assert_eq!(values(&fixture, "gpuinv_node_stale"), [1.0]);
+    assert_eq!(values(&fixture, "gpuinv_node_info"), [1.0]);
+    assert_eq!(values(&fixture, "gpuinv_card_info"), [1.0; 2]);
     assert_eq!(values(&fixture, "gpuinv_gpu_available"), [0.0; 2]);
 }
 
