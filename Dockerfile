@@ -1,4 +1,4 @@
-# One image with all four programs. The runtime's glibc must be no older than the builder's.
+# One image with all five programs. The runtime's glibc must be no older than the builder's.
 ARG RUST_IMAGE=rust:1.95-bookworm
 ARG RUNTIME_IMAGE=debian:bookworm-slim
 
@@ -8,10 +8,10 @@ WORKDIR /src
 COPY . .
 # Any change of the sources discards this layer, so the build folder is not worth keeping in it.
 RUN CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false \
-    cargo build --locked --profile "$CARGO_PROFILE" \
-        --bin gpuinv --bin gpuinv-agent --bin gpuinv-server --bin gpuinv-sim \
+    cargo build --locked --workspace --profile "$CARGO_PROFILE" \
+        --bin gpuinv --bin gpuinv-agent --bin gpuinv-kube --bin gpuinv-server --bin gpuinv-sim \
     && mkdir /out \
-    && for program in gpuinv gpuinv-agent gpuinv-server gpuinv-sim; do mv target/*/$program /out/ || exit; done \
+    && for program in gpuinv gpuinv-agent gpuinv-kube gpuinv-server gpuinv-sim; do mv target/*/$program /out/ || exit; done \
     && rm -rf target
 
 FROM ${RUNTIME_IMAGE}

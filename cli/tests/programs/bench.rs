@@ -47,3 +47,12 @@ fn no_slow_reader_or_waiter_of_the_benchmark_is_refused() {
         assert!(row(&rows, &format!("{case}_write_max"))["gpuinv"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn the_kubernetes_controller_writes_nothing_while_nothing_changes() {
+    if ["etcd", "kube-apiserver", "kubectl"].into_iter().all(has_program) {
+        let rows = rows("kube");
+        assert_eq!(row(&rows, "kube_idle_writes")["gpuinv"].as_f64(), Some(0.0));
+        assert!(row(&rows, "kube_memory")["gpuinv"].as_f64().unwrap() > 0.0);
+    }
+}

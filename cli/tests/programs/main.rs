@@ -9,6 +9,7 @@ mod dashboard;
 mod diag;
 mod durability;
 mod exports;
+mod kubernetes;
 mod main_job;
 mod queries;
 mod receiver;

@@ -19,7 +19,7 @@ const WHOLE_PAST_OF_ONE_IN: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(900);
 
 pub(super) struct Agents {
-    simulation: Simulation,
+    pub simulation: Simulation,
     /// For each node, the time and digest of each tick.
     sent: Vec<Vec<(i64, u64)>>,
     values: u64,

@@ -44,13 +44,22 @@ impl<I: Intake> Feed<I> {
         Self { intake, nodes: load.nodes.into(), interval_ms, first_ms, given: 0 }
     }
 
+    /// Without a past.
+    pub(super) fn from_now(intake: I, load: Load) -> Self {
+        Self { first_ms: now_ms(), ..Self::new(intake, load) }
+    }
+
+    pub(super) fn next_node(&self) -> usize {
+        (self.given % self.nodes) as usize
+    }
+
     pub(super) fn next_ms(&self) -> i64 {
         self.first_ms + self.given * self.interval_ms / self.nodes
     }
 
     pub(super) fn give_until(&mut self, until_ms: i64) -> anyhow::Result<()> {
         while self.next_ms() < until_ms {
-            self.intake.tick((self.given % self.nodes) as usize, self.next_ms())?;
+            self.intake.tick(self.next_node(), self.next_ms())?;
             self.given += 1;
         }
         Ok(())

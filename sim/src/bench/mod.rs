@@ -6,6 +6,7 @@ mod feed;
 mod fleet;
 mod history;
 mod http;
+mod kube;
 mod peers;
 mod postgres;
 mod pressure;
@@ -82,6 +83,8 @@ enum Part {
     Retention,
     /// Slow readers, and requests that wait for GPUs
     Pressure,
+    /// gpuinv-kube, against a Kubernetes API server
+    Kube,
     /// The agent on this machine's NVIDIA GPUs
     Agent,
 }
@@ -162,6 +165,9 @@ impl Bench {
         }
         if self.wants(Part::Pressure) {
             results.pressure = pressure::measure(short).await?;
+        }
+        if self.wants(Part::Kube) && kube::PROGRAMS.into_iter().all(process::is_installed) {
+            results.others.extend(kube::measure(short).await?);
         }
         if self.wants(Part::Agent) && process::is_installed("nvidia-smi") {
             results.others.extend(agent::measure(load.window * 2).await?);
