@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use crate::fleet::Cause;
+use crate::fleet::{Cause, Gpu};
 
 pub(crate) const CONDITION: &str = "GpuinvHealthy";
 pub(crate) const HEALTH_LABEL: &str = "gpuinv/health";
@@ -20,6 +20,8 @@ pub(crate) struct Cluster {
     pub slices: Cache<Slice>,
     /// Only the controller's own.
     pub rules: Cache<Rule>,
+    pub pods: Cache<Pod>,
+    pub claims: Cache<Claim>,
     /// Whether it serves `DeviceTaintRule`s.
     pub has_rules: bool,
 }
@@ -80,9 +82,13 @@ pub(crate) struct Slice {
     pub has_unidentified: bool,
 }
 
+pub(crate) fn is_gpu_driver(name: &str) -> bool {
+    name.contains("gpu")
+}
+
 impl Slice {
     pub(crate) fn is_of_gpus(&self) -> bool {
-        self.driver.contains("gpu")
+        is_gpu_driver(&self.driver)
     }
 
     pub(crate) fn address(&self, device: &Device) -> DeviceAddress {
@@ -94,9 +100,38 @@ impl Slice {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Device {
     pub name: String,
-    /// UUIDs and PCI addresses: its own, and those of the GPU that it is a part of.
-    pub ids: Vec<String>,
+    pub uuid: Option<String>,
+    /// A part of a GPU may have that GPU's.
+    pub pci: Option<String>,
+    /// The UUID or address of the GPU that it is a part of.
+    pub parent: Option<String>,
 }
+
+impl Device {
+    pub(crate) fn is_in(&self, gpu: &Gpu) -> bool {
+        [&self.uuid, &self.pci, &self.parent].into_iter().flatten().any(|id| gpu.has_id(id))
+    }
+
+    /// What names just this device.
+    pub(crate) fn own_id(&self) -> Option<&String> {
+        self.pci.as_ref().filter(|_| self.parent.is_none()).or(self.uuid.as_ref())
+    }
+}
+
+/// A pod that is bound, has not finished, and asks for GPUs or for DRA devices.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Pod {
+    pub uid: String,
+    pub node: String,
+    pub bound_ms: Option<i64>,
+    /// What it asks of device plugins.
+    pub gpu_limits: Vec<(String, u64)>,
+    /// As `NAMESPACE/NAME`.
+    pub claims: Vec<String>,
+}
+
+/// The devices that a `ResourceClaim` was given.
+pub(crate) type Claim = Vec<DeviceAddress>;
 
 /// How DRA names a device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
@@ -137,7 +172,7 @@ impl Cluster {
     }
 }
 
-/// The objects of one kind, by name, with their resource versions.
+/// The objects of one kind, by name or `NAMESPACE/NAME`, with their resource versions.
 pub(crate) struct Cache<T> {
     objects: BTreeMap<String, (u64, T)>,
     /// It has all of them. Nothing is decided from half a list.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::Arc,
     time::Duration,
 };
 
@@ -18,8 +19,9 @@ use tracing::{error, info, warn};
 
 use crate::{
     cluster::Cluster,
+    declarations,
     kubernetes::{self, Apis},
-    plan::{self, Change, Plan, TaintLimit},
+    plan::{self, Change, Jobs, Plan, TaintLimit},
     server::{self, View},
 };
 
@@ -38,6 +40,8 @@ struct Controller {
     apis: Apis,
     limit: Option<TaintLimit>,
     dry_run: bool,
+    /// The pods to declare to the server.
+    jobs: watch::Sender<Option<Arc<Jobs>>>,
     /// Each node's changes that failed, and when.
     failed: HashMap<String, (Vec<Change>, Instant)>,
     /// What a dry run has printed of its last plan. `None` before the first.
@@ -53,34 +57,41 @@ pub(crate) async fn run(
     limit: Option<TaintLimit>,
     dry_run: bool,
 ) -> anyhow::Result<()> {
-    let apis = Apis::discover(&client).await?;
+    let mut controller = Controller::new(client, limit, dry_run).await?;
     let (sender, mut views) = watch::channel(View::Waiting);
-    let mut controller = Controller {
-        client,
-        apis,
-        limit,
-        dry_run,
-        failed: HashMap::new(),
-        printed: None,
-        alarm: None,
-    };
+    let jobs = controller.jobs.subscribe();
     let control = async {
         loop {
             controller.apis = controller.run_until_apis_change(&mut views).await?;
         }
     };
     tokio::select! {
-        never = server::follow(accesses, sender) => match never {},
+        never = server::follow(accesses.clone(), sender) => match never {},
+        never = declarations::declare(accesses, jobs), if !dry_run => match never {},
         failed = control => failed,
     }
 }
 
 impl Controller {
+    async fn new(client: Client, limit: Option<TaintLimit>, dry_run: bool) -> anyhow::Result<Self> {
+        Ok(Self {
+            apis: Apis::discover(&client).await?,
+            client,
+            limit,
+            dry_run,
+            jobs: watch::Sender::new(None),
+            failed: HashMap::new(),
+            printed: None,
+            alarm: None,
+        })
+    }
+
     async fn run_until_apis_change(
         &mut self,
         views: &mut watch::Receiver<View>,
     ) -> anyhow::Result<Apis> {
-        let (mut cluster, mut updates) = kubernetes::watch(&self.client, &self.apis);
+        let (mut cluster, updates) = kubernetes::watch(&self.client, &self.apis);
+        let mut updates = stream::select(updates, kubernetes::watch_pods(&self.client, &self.apis));
         match (self.limit, cluster.has_rules) {
             (None, _) => info!("setting no taints, as there is no --taint"),
             (Some(_), true) => info!("tainting single GPUs where DRA offers them, and else nodes"),
@@ -89,7 +100,7 @@ impl Controller {
             }
         }
         let (mut is_due, mut next_plan) = (false, Instant::now());
-        let mut next_discovery = Instant::now() + DISCOVER_EVERY;
+        let (mut next_discovery, mut has_cluster) = (Instant::now() + DISCOVER_EVERY, true);
         loop {
             tokio::select! {
                 Some(update) = updates.next() => match update {
@@ -99,17 +110,24 @@ impl Controller {
                 Ok(()) = views.changed() => is_due = true,
                 () = sleep_until(next_plan), if is_due => {
                     let view = views.borrow_and_update().clone();
+                    // Pods that were last seen before an outage may have ended.
+                    self.jobs.send_replace(match &view {
+                        View::Current(fleet) if has_cluster => plan::jobs(fleet, &cluster).map(Arc::new),
+                        _ => None,
+                    });
                     is_due = self.reconcile(&view, &mut cluster).await?;
                     next_plan = Instant::now() + PLAN_EVERY;
                 }
                 () = sleep_until(next_discovery) => {
-                    match Apis::discover(&self.client).await {
+                    let discovered = Apis::discover(&self.client).await;
+                    has_cluster = discovered.is_ok();
+                    match discovered {
                         Ok(apis) if apis != self.apis => return Ok(apis),
                         Ok(_) => {}
                         Err(error) => warn!("{error:#}"),
                     }
                     next_discovery = Instant::now() + DISCOVER_EVERY;
-                    is_due |= self.alarm.is_some();
+                    is_due = true;
                 }
             }
         }
@@ -203,17 +221,8 @@ fn print_plan(plan: &Plan, printed: &mut Option<HashSet<String>>) -> anyhow::Res
 
 /// Removes all that a controller has written.
 pub(crate) async fn clean_up(client: Client, dry_run: bool) -> anyhow::Result<()> {
-    let apis = Apis::discover(&client).await?;
-    let (mut cluster, mut updates) = kubernetes::watch(&client, &apis);
-    let mut controller = Controller {
-        client,
-        apis,
-        limit: None,
-        dry_run,
-        failed: HashMap::new(),
-        printed: None,
-        alarm: None,
-    };
+    let mut controller = Controller::new(client, None, dry_run).await?;
+    let (mut cluster, mut updates) = kubernetes::watch(&controller.client, &controller.apis);
     loop {
         // A write that met a conflict needs the node's new version.
         let next_plan = Instant::now() + PLAN_EVERY;

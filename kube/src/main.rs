@@ -1,9 +1,9 @@
 //! `gpuinv-kube`, which tells Kubernetes what gpuinv knows.
 //!
 //! ```text
-//! gpuinv server ──► server ──► fleet ──┐
-//!                                      ├──► plan ──► controller ──► kubernetes::write
-//! API server ──► kubernetes ► cluster ─┘
+//! server ─────────────► fleet ───┐                       ┌─► kubernetes::write ─► API server
+//!                                ├─► plan ─► controller ─┤
+//! kubernetes::watch ──► cluster ─┘                       └─► declarations ──────► gpuinv server
 //! ```
 //!
 //! `fleet`, `cluster` and `plan` do no I/O. The controller stores nothing of its own: what it has
@@ -11,6 +11,7 @@
 
 mod cluster;
 mod controller;
+mod declarations;
 mod fleet;
 mod kubernetes;
 mod plan;

@@ -1,6 +1,7 @@
 //! All that talks to the API server.
 
 mod objects;
+mod pods;
 mod watch;
 mod write;
 
@@ -12,7 +13,7 @@ use kube::{
     core::{ApiResource, GroupVersionKind},
 };
 use tokio::time::timeout;
-pub(crate) use watch::watch;
+pub(crate) use watch::{watch, watch_pods};
 pub(crate) use write::write;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
@@ -51,6 +52,7 @@ fn has_status(error: &anyhow::Error, code: u16) -> bool {
 #[derive(Clone, PartialEq)]
 pub(crate) struct Apis {
     slices: Option<ApiResource>,
+    claims: Option<ApiResource>,
     rules: Option<ApiResource>,
 }
 
@@ -71,6 +73,7 @@ impl Apis {
         };
         Ok(Self {
             slices: find("ResourceSlice", &SLICE_VERSIONS),
+            claims: find("ResourceClaim", &SLICE_VERSIONS),
             rules: find("DeviceTaintRule", &RULE_VERSIONS),
         })
     }

@@ -1,4 +1,4 @@
-//! The fields that are read of each kind. They are the same in all of its versions.
+//! The fields that are read of nodes, slices and rules. They are the same in all versions of a kind.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +15,6 @@ pub(super) const NODE_ANNOTATION: &str = "gpuinv/node";
 pub(super) const GPU_ANNOTATION: &str = "gpuinv/gpu";
 pub(super) const OWNER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub(super) const OWNER: &str = "gpuinv-kube";
-
-/// What makers' drivers call the UUID or the address of a device, or of the GPU that it is a part of.
-const ID_ATTRIBUTES: [&str; 6] =
-    ["uuid", "parentUUID", "pciBusID", "pciAddr", "parentPciAddr", "pciAddress"];
 
 pub(super) type NodeObject = Object<NodeSpec, NodeStatus>;
 
@@ -60,7 +56,9 @@ pub(super) fn node(object: NodeObject) -> Option<Node> {
 }
 
 /// The GPU resources with a count above zero.
-fn gpu_resources(resources: BTreeMap<String, String>) -> impl Iterator<Item = (String, u64)> {
+pub(super) fn gpu_resources(
+    resources: BTreeMap<String, String>,
+) -> impl Iterator<Item = (String, u64)> {
     let gpus = (resources.into_iter())
         .filter(|(name, _)| name.contains("gpu") || name.starts_with("nvidia.com/mig-"));
     // A quantity that is no plain number has a suffix, as in "1k", and so is large.
@@ -98,8 +96,11 @@ struct Attribute {
 
 pub(super) fn slice(object: Object<SliceSpec, NotUsed>) -> Option<Slice> {
     let SliceSpec { node_name, driver, pool, devices } = object.spec;
-    let (mut devices, unidentified): (Vec<_>, Vec<_>) =
-        devices.into_iter().flatten().map(device).partition(|device| !device.ids.is_empty());
+    let (mut devices, unidentified): (Vec<_>, Vec<_>) = devices
+        .into_iter()
+        .flatten()
+        .map(device)
+        .partition(|device| device.own_id().is_some() || device.parent.is_some());
     devices.shrink_to_fit();
     Some(Slice {
         node: node_name?,
@@ -112,12 +113,20 @@ pub(super) fn slice(object: Object<SliceSpec, NotUsed>) -> Option<Slice> {
 }
 
 fn device(DeviceSpec { name, attributes }: DeviceSpec) -> Device {
-    // An attribute's name may have a domain before it.
-    let is_id = |name: &str| ID_ATTRIBUTES.contains(&name.rsplit('/').next().unwrap_or(name));
-    let ids =
-        attributes.into_iter().filter(|(name, _)| is_id(name)).filter_map(|(_, it)| it.string);
-    let normalize = |id: String| id.parse::<PciAddress>().map_or(id, |address| address.to_string());
-    Device { name, ids: ids.filter(|id| !id.is_empty()).map(normalize).collect() }
+    let find = |names: &[&str]| {
+        // An attribute's name may have a domain before it.
+        let is_named = |key: &str| names.contains(&key.rsplit('/').next().unwrap_or(key));
+        let mut named = attributes.iter().filter(|(key, _)| is_named(key));
+        let id = named.find_map(|(_, value)| value.string.clone().filter(|id| !id.is_empty()))?;
+        Some(id.parse::<PciAddress>().map_or(id, |address| address.to_string()))
+    };
+    // Each maker's driver has its own names.
+    Device {
+        name,
+        uuid: find(&["uuid"]),
+        pci: find(&["pciBusID", "pciAddr", "pciAddress"]),
+        parent: find(&["parentUUID", "parentPciAddr"]),
+    }
 }
 
 pub(super) type RuleObject = Object<RuleSpec, NotUsed>;
@@ -138,4 +147,30 @@ pub(super) fn rule(object: RuleObject) -> Option<Rule> {
         device: object.spec.device_selector,
         cause: Cause::from_taint_key(&object.spec.taint?.key)?,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_slice_names_its_gpus_in_any_makers_way() {
+        let device = |name, key: &str, id| json!({"name": name, "attributes": {key: {"string": id}, "index": {"int": 0}}});
+        let mut mig = device("mig", "parentUUID", "GPU-1");
+        mig["attributes"]["resource.kubernetes.io/pciBusID"] = json!({"string": "0000:3b:00.0"});
+        let devices = [
+            device("nvidia", "uuid", "GPU-1"),
+            device("standard", "resource.kubernetes.io/pciBusID", "00000000:3B:00.0"),
+            device("amd", "pciAddr", "0000:5e:00.0"),
+            mig,
+            device("nameless", "uuid", ""),
+        ];
+        let object = json!({"metadata": {}, "spec": {"nodeName": "n", "devices": devices}});
+        let slice = slice(serde_json::from_value(object).unwrap()).unwrap();
+        let ids = Vec::from_iter(slice.devices.iter().map(|it| it.own_id().map(String::as_str)));
+        assert_eq!(ids, [Some("GPU-1"), Some("0000:3b:00.0"), Some("0000:5e:00.0"), None]);
+        assert!(slice.has_unidentified);
+    }
 }

@@ -16,7 +16,7 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Apis, core_resource, objects};
+use super::{Apis, core_resource, objects, pods};
 use crate::cluster::{Cache, Cluster};
 
 /// A node can take 30 KiB, and a page is in memory whole.
@@ -27,7 +27,7 @@ pub(crate) type Update = Box<dyn FnOnce(&mut Cluster) -> bool + Send>;
 /// It goes on after an error.
 type Updates = BoxStream<'static, anyhow::Result<Update>>;
 
-/// An empty cluster, and the endless stream that fills it.
+/// An empty cluster, and the endless stream that fills in its nodes, slices and rules.
 pub(crate) fn watch(client: &Client, apis: &Apis) -> (Cluster, Updates) {
     let all = || Config::default().page_size(PAGE_SIZE);
     let own = all().labels(&format!("{}={}", objects::OWNER_LABEL, objects::OWNER));
@@ -41,6 +41,16 @@ pub(crate) fn watch(client: &Client, apis: &Apis) -> (Cluster, Updates) {
     ];
     let cluster = Cluster { has_rules: apis.rules.is_some(), ..Cluster::default() };
     (cluster, stream::select_all(streams).boxed())
+}
+
+/// The stream that fills in the pods and their claims.
+pub(crate) fn watch_pods(client: &Client, apis: &Apis) -> Updates {
+    let all = || Config::default().page_size(PAGE_SIZE);
+    let (resource, running) = (core_resource("Pod"), all().fields(pods::BOUND_AND_UNFINISHED));
+    let pods = watch_kind(client, Some(&resource), running, pods::pod, |cluster| &mut cluster.pods);
+    let claims =
+        watch_kind(client, apis.claims.as_ref(), all(), pods::claim, |cluster| &mut cluster.claims);
+    stream::select(pods, claims).boxed()
 }
 
 /// `convert` gives `None` for an object that is of no interest.

@@ -2,6 +2,7 @@
 //! Once they are made, the same state gives none.
 
 mod change;
+mod jobs;
 mod matching;
 mod status;
 mod taints;
@@ -11,6 +12,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub(crate) use change::{Change, Event};
+pub(crate) use jobs::{Jobs, jobs};
 use matching::{Match, MatchedNode, match_nodes};
 pub(crate) use taints::TaintLimit;
 

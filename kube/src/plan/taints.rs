@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Change, Match, MatchedNode, Plan};
 use crate::{
-    cluster::{Cluster, Node, Rule, Taint},
+    cluster::{Cluster, Device, Node, Rule, Taint},
     fleet::{Cause, FleetNode, Gpu},
 };
 
@@ -160,7 +160,7 @@ fn rules_for(matched: &MatchedNode, gpu: &Gpu, cause: Cause, existing: &Taints) 
     let (mut rules, mut offered) = (Vec::new(), BTreeSet::new());
     for slice in &matched.slices {
         for device in &slice.devices {
-            if device.ids.iter().any(|id| gpu.has_id(id)) {
+            if device.is_in(gpu) {
                 rules.push(rule(slice.address(device)));
             }
             offered.insert(slice.address(device));
@@ -176,12 +176,9 @@ fn rules_for(matched: &MatchedNode, gpu: &Gpu, cause: Cause, existing: &Taints) 
 /// If so, a GPU that no slice names is not on offer, and needs no taint.
 fn all_devices_are_known(matched: &MatchedNode, known: &FleetNode) -> bool {
     let slices: Vec<_> = matched.slices.iter().filter(|slice| slice.is_of_gpus()).collect();
-    let is_known =
-        |ids: &[String]| ids.iter().any(|id| known.gpus.iter().any(|gpu| gpu.has_id(id)));
+    let is_known = |device: &Device| known.gpus.iter().any(|gpu| device.is_in(gpu));
     !slices.is_empty()
-        && slices.iter().all(|slice| {
-            !slice.has_unidentified && slice.devices.iter().all(|device| is_known(&device.ids))
-        })
+        && slices.iter().all(|slice| !slice.has_unidentified && slice.devices.iter().all(is_known))
 }
 
 /// Another rule always has another name, so no rule is ever edited.

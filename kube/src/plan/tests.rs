@@ -2,7 +2,7 @@ use gpuinv_proto::v1::{Finding, Health};
 
 use super::*;
 use crate::{
-    cluster::{Device, Node, Slice, Taint},
+    cluster::{Device, DeviceAddress, Node, Pod, Slice, Taint},
     fleet::{Cause, FleetNode, Gpu},
 };
 
@@ -58,11 +58,18 @@ impl World {
         self.cluster.nodes.update(name.into(), 0, Some(node));
     }
 
-    /// Offers devices through DRA alone. Each has a name and an id.
+    /// Offers devices through DRA alone. Each has a name, and its GPU's id.
     fn offer(&mut self, node: &str, devices: &[(&str, String)]) {
         self.edit(node, |node| node.gpu_capacity.clear());
-        let device =
-            |(name, id): &(&str, String)| Device { name: name.to_string(), ids: vec![id.clone()] };
+        let device = |(name, id): &(&str, String)| match name.starts_with("mig") {
+            true => Device {
+                name: name.to_string(),
+                uuid: Some(name.to_string()),
+                pci: None,
+                parent: Some(id.clone()),
+            },
+            false => Device { name: name.to_string(), uuid: Some(id.clone()), ..Device::default() },
+        };
         let slice = Slice {
             node: node.into(),
             driver: "gpu.nvidia.com".into(),
@@ -406,4 +413,49 @@ fn a_limit_is_a_whole_percentage() {
     for typed in ["", "0", "0.2", "101%", "-1", "half"] {
         assert!(typed.parse::<TaintLimit>().is_err(), "{typed}");
     }
+}
+
+#[test]
+fn a_pod_holds_only_the_gpus_that_the_cluster_can_name() {
+    let mut world = World::new(5);
+    world.offer("n0", &[("gpu-0", uuid("n0", 1)), ("mig-1", uuid("n0", 0))]);
+    // Time slicing makes 8 of its 4.
+    world.edit("n3", |node| node.gpu_capacity[0].1 = 8);
+    let Cluster { pods, claims, .. } = &mut world.cluster;
+    for (name, driver, device) in [
+        ("whole", "gpu.nvidia.com", "gpu-0"),
+        ("part", "gpu.nvidia.com", "mig-1"),
+        ("withdrawn", "gpu.nvidia.com", "gpu-7"),
+        ("network", "dra.net", "gpu-0"),
+    ] {
+        let (name, node) = (format!("a/{name}"), "n0".to_owned());
+        let address =
+            DeviceAddress { driver: driver.into(), pool: node.clone(), device: device.into() };
+        claims.update(name.clone(), 0, Some(vec![address]));
+        pods.update(name.clone(), 0, Some(Pod { node, claims: vec![name], ..Pod::default() }));
+    }
+    for (name, node, count) in [("b/all", "n1", 4), ("b/some", "n2", 3), ("b/slices", "n3", 4)] {
+        let gpu_limits = vec![("nvidia.com/gpu".into(), count)];
+        pods.update(name.into(), 0, Some(Pod { node: node.into(), gpu_limits, ..Pod::default() }));
+    }
+    claims.is_synced = true;
+    assert_eq!(jobs(&world.fleet, &world.cluster), None);
+    world.cluster.pods.is_synced = true;
+
+    let jobs = jobs(&world.fleet, &world.cluster).unwrap();
+    let described = jobs.iter().flat_map(|(node, jobs)| {
+        jobs.iter().map(move |job| {
+            format!("{node} {} {} {}", job.namespace(), job.name(), job.gpus.join(","))
+        })
+    });
+    let expected = [
+        "n0 a part mig-1",
+        "n0 a whole GPU-n0-1",
+        "n0 a withdrawn ",
+        "n1 b all 0000:00:00.0,0000:01:00.0,0000:02:00.0,0000:03:00.0",
+        "n2 b some ",
+        "n3 b slices ",
+    ];
+    assert_eq!(Vec::from_iter(described), expected);
+    assert_eq!(jobs["n4"], []);
 }

@@ -1,4 +1,4 @@
-//! `gpuinv-kube` between a server and a real API server, in which DRA offers each simulated GPU.
+//! `gpuinv-kube` between a server and a real API server, in which each node has a pod that holds its GPUs through DRA.
 
 use std::{fs, process::Command, time::Duration};
 
@@ -37,6 +37,8 @@ pub(super) async fn measure(load: Load) -> anyhow::Result<Figures> {
     let agents = Agents::start(&site.joining().await?, load);
     let nodes: Vec<_> =
         agents.simulation.seats().map(|(name, gpus)| (name.to_owned(), gpus)).collect();
+    let account = json!({"metadata": {"name": "default"}});
+    cluster.create("api/v1/namespaces/default/serviceaccounts", account).await?;
     let additions = stream::iter(&nodes).map(|(name, gpus)| cluster.add_node(name, gpus));
     additions.buffer_unordered(CONCURRENT_WRITES).try_collect::<()>().await?;
     let mut feed = Feed::from_now(agents, load);
@@ -150,7 +152,38 @@ impl Cluster {
             "devices": Value::from_iter(gpus.iter().enumerate().map(device)),
         });
         let slice = json!({"metadata": {"name": name}, "spec": spec});
-        self.create("apis/resource.k8s.io/v1/resourceslices", slice).await
+        self.create("apis/resource.k8s.io/v1/resourceslices", slice).await?;
+        self.add_pod(name, gpus.len()).await
+    }
+
+    /// As the scheduler leaves it. The pod and its claim have the node's name.
+    async fn add_pod(&self, name: &str, gpus: usize) -> anyhow::Result<()> {
+        const CLAIMS: &str = "apis/resource.k8s.io/v1/namespaces/default/resourceclaims";
+        let requests =
+            json!([{"name": "gpus", "exactly": {"deviceClassName": "gpu", "count": gpus}}]);
+        self.create(
+            CLAIMS,
+            json!({"metadata": {"name": name}, "spec": {"devices": {"requests": requests}}}),
+        )
+        .await?;
+        let result = |minor| json!({"request": "gpus", "driver": "gpu.nvidia.com", "pool": name, "device": format!("gpu-{minor}")});
+        let results = Value::from_iter((0..gpus).map(result));
+        let patch = json!({"status": {"allocation": {"devices": {"results": results}}}});
+        let request = self.request(Method::PATCH, &format!("{CLAIMS}/{name}/status"));
+        http::text(
+            request.header("content-type", "application/merge-patch+json").body(patch.to_string()),
+        )
+        .await?;
+        let spec = json!({
+            "nodeName": name,
+            "containers": [{"name": "work", "image": "work"}],
+            "resourceClaims": [{"name": "gpus", "resourceClaimName": name}],
+        });
+        self.create(
+            "api/v1/namespaces/default/pods",
+            json!({"metadata": {"name": name}, "spec": spec}),
+        )
+        .await
     }
 
     /// The API server's own count, which includes writes that change nothing or fail.

@@ -37,6 +37,11 @@ fn the_scheduler_avoids_a_failed_gpu_and_uses_it_again_after_the_repair() {
     cluster.node_of("first");
     let claim = &cluster.get("resourceclaims")["items"][0];
     assert_eq!(claim["status"]["allocation"]["devices"]["results"][0]["device"], "gpu-0");
+    // It has no process, so only the cluster can say that it holds the GPU.
+    let job = site.rows_when(&["jobs"], |jobs| jobs.len() == 1).remove(0);
+    assert_eq!(job["job"], cluster.get("pod first")["metadata"]["uid"]);
+    assert_eq!((&job["name"], &job["account"]), (&json!("first"), &json!("gpuinv")));
+    site.rows_when(&["gpus"], |gpus| gpus[0]["busy"] == false && gpus[1]["busy"] == true);
     cluster.add_dra_pod("second");
     cluster.wait_until_refused("second", "cannot allocate all claims");
 
@@ -87,6 +92,10 @@ fn without_device_taints_the_node_is_tainted_within_the_safety_rules() {
     cluster.add_plugin_pod("second", 2);
     cluster.wait_until_refused("second", "untolerated taint");
 
+    installation
+        .site
+        .rows_when(&["gpus", "gpu2"], |gpus| gpus.iter().all(|gpu| gpu["busy"] == true));
+
     // One node is the limit here.
     break_first_gpu(&gpu2);
     cluster.wait_for_event("gpu2", "TaintLimitReached");
@@ -105,8 +114,15 @@ fn without_device_taints_the_node_is_tainted_within_the_safety_rules() {
     installation.repair("gpu1");
     assert_eq!(cluster.node_of("second"), "gpu1");
     assert_eq!(taint_keys(&cluster.get("node gpu1")), ["team"]);
+    installation.site.rows_when(&["jobs"], |jobs| jobs.iter().any(|job| job["name"] == "second"));
     installation.site.text(&["retire", "gpu1/0"]);
     cluster.get_when("node gpu1", |node| taint_keys(node) == ["team", "gpuinv/cordoned"]);
+    cluster.kubectl(
+        r#"patch pod second --subresource status --patch '{"status": {"phase": "Succeeded"}}'"#,
+    );
+    installation.site.rows_when(&["jobs"], |jobs| {
+        jobs.iter().any(|job| job["name"] == "second" && job["end"].is_string())
+    });
     drop(agent2);
     cluster.wait_for_health("gpu2", "Unknown", "NodeStale", "unknown");
     assert!(!cluster.get("node cpu").to_string().contains("puinv"));

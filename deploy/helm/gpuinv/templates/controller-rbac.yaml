@@ -11,8 +11,8 @@ kind: ClusterRole
 metadata:
   name: {{ $name }}
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, resourceclaims, devicetaintrules], verbs: [list, watch]}
   {{- if not $controller.dryRun }}
   - {apiGroups: [""], resources: [nodes, nodes/status], verbs: [patch]}
   # Also without controller.taint, so that turning it off removes the rules.
