@@ -6,6 +6,7 @@ use anyhow::ensure;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use gpuinv_model::{text::counted, time::now_ms};
 use gpuinv_program::note;
+use gpuinv_proto::Access;
 use reqwest::{Certificate, Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,13 +14,13 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Figures, Load,
-    audit::Agents,
+    audit::{Agents, PREFIX},
     feed::{Feed, Intake, watch_cost},
     http,
     process::{Process, free_port, own_program},
     site::{Database, Site},
 };
-use crate::Trouble;
+use crate::{Trouble, life::Life, machine::Seat};
 
 pub(super) const PROGRAMS: [&str; 4] = ["etcd", "kube-apiserver", "kubectl", "openssl"];
 const POLL_EVERY: Duration = Duration::from_millis(100);
@@ -33,16 +34,24 @@ pub(super) async fn measure(load: Load) -> anyhow::Result<Figures> {
     let title = format!("{}, Kubernetes", counted(load.nodes as usize, "node"));
     note(&format!("{title}: filling the cluster"));
     let cluster = Cluster::start().await?;
-    let site = Site::start(Database::Sqlite, &[]).await?;
-    let agents = Agents::start(&site.joining().await?, load);
-    let nodes: Vec<_> =
-        agents.simulation.seats().map(|(name, gpus)| (name.to_owned(), gpus)).collect();
+    let machines = Life::uniform(PREFIX, load.nodes).map(|life| life.machine);
+    let addresses = |seats: &[Seat]| Vec::from_iter(seats.iter().map(|it| it.address.to_string()));
+    let nodes: Vec<_> = machines.map(|machine| (machine.name, addresses(&machine.seats))).collect();
     let account = json!({"metadata": {"name": "default"}});
     cluster.create("api/v1/namespaces/default/serviceaccounts", account).await?;
     let additions = stream::iter(&nodes).map(|(name, gpus)| cluster.add_node(name, gpus));
     additions.buffer_unordered(CONCURRENT_WRITES).try_collect::<()>().await?;
+
+    note(&format!("{title}: the nodes join"));
+    let site = Site::start(Database::Sqlite, &[]).await?;
+    // The agents are not measured here, so they are spared TLS.
+    let joining = site.joining().await?;
+    let plain = joining.to_string().trim_start_matches("https://").to_owned();
+    let plain = format!("http://{plain}").parse().map_err(anyhow::Error::msg)?;
+    let agents = Agents::start(&Access::new(vec![plain], joining.token), load);
     let mut feed = Feed::from_now(agents, load);
     feed.during(sleep(load.interval).map(Ok)).await?;
+    feed.catch_up().await?;
     feed.intake.deliver().await?;
 
     note(&format!("{title}: marking every node, then nothing changes"));
