@@ -60,3 +60,12 @@ fn a_month_of_jobs_is_stored_and_found() {
         assert!(row(&rows, name)["gpuinv"].as_f64().unwrap() > 0.0, "{name}");
     }
 }
+
+#[test]
+fn the_kubernetes_controller_writes_nothing_while_nothing_changes() {
+    if ["etcd", "kube-apiserver", "kubectl"].into_iter().all(has_program) {
+        let rows = rows("kube");
+        assert_eq!(row(&rows, "kube_idle_writes")["gpuinv"].as_f64(), Some(0.0));
+        assert!(row(&rows, "kube_memory")["gpuinv"].as_f64().unwrap() > 0.0);
+    }
+}

@@ -10,6 +10,7 @@ mod diag;
 mod durability;
 mod exports;
 mod http;
+mod kubernetes;
 mod main_job;
 mod queries;
 mod receiver;
