@@ -38,3 +38,16 @@ fn capability_minors(gpu: u32, gpu_instance: u32, compute_instance: u32) -> Opti
         [first, first + 1 + compute_instance]
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capability_minors_are_those_of_the_drivers_table() {
+        assert_eq!(capability_minors(0, 0, 0), Some([3, 4]));
+        assert_eq!(capability_minors(0, 2, 0), Some([21, 22]));
+        assert_eq!(capability_minors(31, 14, 7), Some([4314, 4322]));
+        assert_eq!(capability_minors(u32::MAX, 0, 0), None);
+    }
+}

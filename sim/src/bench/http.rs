@@ -1,9 +1,16 @@
 //! Asking the programs under measurement over plain HTTP.
 
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Certificate, Client, RequestBuilder};
 
 pub(super) fn client() -> reqwest::Result<Client> {
-    Client::builder().tls_certs_only([]).no_proxy().build()
+    client_trusting([])
+}
+
+pub(super) fn client_trusting(
+    authorities: impl IntoIterator<Item = Certificate>,
+) -> reqwest::Result<Client> {
+    gpuinv_proto::install_tls_provider();
+    Client::builder().tls_certs_only(authorities).no_proxy().build()
 }
 
 /// The body of a good answer.

@@ -278,14 +278,6 @@ mod tests {
     }
 
     #[test]
-    fn capability_minors_are_those_of_the_drivers_table() {
-        assert_eq!(capability_minors(0, 0, 0), Some([3, 4]));
-        assert_eq!(capability_minors(0, 2, 0), Some([21, 22]));
-        assert_eq!(capability_minors(31, 14, 7), Some([4314, 4322]));
-        assert_eq!(capability_minors(u32::MAX, 0, 0), None);
-    }
-
-    #[test]
     fn cores_widen_to_whole_sockets_or_are_left_out() {
         let near = |sockets, all_cores, own: &str| {
             let attachment =
