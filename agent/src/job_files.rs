@@ -15,7 +15,7 @@ use gpuinv_model::slurm::Numbering;
 use gpuinv_proto::v1::{AllocatedDevice, GpuFacts, Partition};
 use serde::{Deserialize, Serialize};
 
-use crate::clock;
+use crate::clock::{self, RunClock};
 
 const PREFIX: &str = "job-";
 
@@ -24,6 +24,8 @@ pub(crate) struct JobFile {
     /// Random, since a requeued job keeps its id.
     pub id: u64,
     pub boot: u64,
+    /// When that boot was, by the wall clock.
+    pub boot_time_ms: i64,
     pub job: String,
     pub user: Option<String>,
     pub account: Option<String>,
@@ -52,6 +54,16 @@ impl JobFile {
 
     pub(crate) fn is_running(&self) -> bool {
         self.end_ms.is_none() && self.boot == clock::boot()
+    }
+
+    /// With its times counted from this boot, even if they lie before it.
+    pub(crate) fn by_this_boot(self) -> Self {
+        if self.boot == clock::boot() {
+            return self;
+        }
+        let shift_ms = self.boot_time_ms.saturating_sub(RunClock::start().boot_time_ms);
+        let shift = |time_ms: i64| time_ms.saturating_add(shift_ms);
+        Self { start_ms: shift(self.start_ms), end_ms: self.end_ms.map(shift), ..self }
     }
 
     fn path(&self, folder: &Path) -> PathBuf {

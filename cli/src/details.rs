@@ -1,8 +1,11 @@
 //! Asks the server all that it knows of some targets.
 
+use std::collections::BTreeMap;
+
 use anyhow::Error;
 use gpuinv_client::Client;
 use gpuinv_model::answers::details::{self, Items, Source, target_of};
+use gpuinv_program::NotFound;
 use gpuinv_proto::v1::{
     Card, Event, EventKind, Finding, Gpu, ListCardsRequest, ListEventsRequest, ListFindingsRequest,
     ListGpusRequest, ListJobsRequest, ListJobsResponse, ListNodesRequest, Node, Selection,
@@ -57,6 +60,25 @@ pub(crate) async fn facts_at_faults(
         }
     }
     Ok(past)
+}
+
+/// For each card that has left its last node, that node as it was just before.
+pub(crate) async fn last_machines(
+    client: &Client,
+    details: &Details,
+) -> anyhow::Result<BTreeMap<u64, Node>> {
+    let mut machines = BTreeMap::new();
+    for card in &details.cards {
+        let Some(stay) = card.stays.last() else { continue };
+        let Some(until_ms) = stay.until_ms else { continue };
+        let (targets, at_ms) = (vec![stay.node.clone()], Some(stay.since_ms.max(until_ms - 1)));
+        let selection = Some(Selection { targets, at_ms, filter: String::new() });
+        match Server(client).nodes(ListNodesRequest { selection }).await {
+            Err(error) if error.is::<NotFound>() => {}
+            nodes => machines.extend(nodes?.pop().map(|node| (card.id, node))),
+        }
+    }
+    Ok(machines)
 }
 
 struct Server<'a>(&'a Client);

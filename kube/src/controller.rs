@@ -7,8 +7,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
+use gpuinv_client::ConnectionArgs;
 use gpuinv_model::{hostlist, text::counted};
-use gpuinv_proto::Access;
 use gpuinv_terminal::print_line;
 use kube::Client;
 use tokio::{
@@ -53,10 +53,12 @@ struct Controller {
 /// It ends only if it cannot start, or cannot print.
 pub(crate) async fn run(
     client: Client,
-    accesses: Vec<Access>,
+    connection: &ConnectionArgs,
     limit: Option<TaintLimit>,
     dry_run: bool,
 ) -> anyhow::Result<()> {
+    // A token that cannot be read at the start is a mistake, and no outage.
+    connection.accesses()?;
     let mut controller = Controller::new(client, limit, dry_run).await?;
     let (sender, mut views) = watch::channel(View::Waiting);
     let jobs = controller.jobs.subscribe();
@@ -66,8 +68,8 @@ pub(crate) async fn run(
         }
     };
     tokio::select! {
-        never = server::follow(accesses.clone(), sender) => match never {},
-        never = declarations::declare(accesses, jobs), if !dry_run => match never {},
+        never = server::follow(connection, sender) => match never {},
+        never = declarations::declare(connection, jobs), if !dry_run => match never {},
         failed = control => failed,
     }
 }
@@ -105,7 +107,7 @@ impl Controller {
             tokio::select! {
                 Some(update) = updates.next() => match update {
                     Ok(update) => is_due |= update(&mut cluster),
-                    Err(error) => warn!("{error:#}"),
+                    Err(error) => error!("{error:#}"),
                 },
                 Ok(()) = views.changed() => is_due = true,
                 () = sleep_until(next_plan), if is_due => {

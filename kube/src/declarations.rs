@@ -2,11 +2,8 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use gpuinv_client::Client;
-use gpuinv_proto::{
-    Access,
-    v1::{DeclareJobsRequest, NodeJobs},
-};
+use gpuinv_client::{Client, ConnectionArgs};
+use gpuinv_proto::v1::{DeclareJobsRequest, NodeJobs};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -24,7 +21,7 @@ const MAX_NODES_PER_REQUEST: usize = 25;
 
 /// `wanted` is `None` while the pods are not known. Nothing is repeated then, so old declarations lapse.
 pub(crate) async fn declare(
-    accesses: Vec<Access>,
+    server: &ConnectionArgs,
     wanted: watch::Receiver<Option<Arc<Jobs>>>,
 ) -> Infallible {
     let (mut client, mut sent, mut last_failure) = (None, Arc::<Jobs>::default(), String::new());
@@ -39,7 +36,7 @@ pub(crate) async fn declare(
         if Arc::ptr_eq(&sent, &jobs) && !repeats {
             continue;
         }
-        match send(&accesses, &mut client, due(&sent, &jobs, repeats)).await {
+        match send(server, &mut client, due(&sent, &jobs, repeats)).await {
             Ok(()) => {
                 sent = jobs;
                 last_failure.clear();
@@ -72,13 +69,13 @@ fn due<'a>(sent: &'a Jobs, wanted: &'a Jobs, repeats: bool) -> impl Iterator<Ite
 }
 
 async fn send(
-    accesses: &[Access],
+    server: &ConnectionArgs,
     client: &mut Option<Client>,
     mut due: impl Iterator<Item = NodeJobs>,
 ) -> anyhow::Result<()> {
     let client = match client {
         Some(client) => client,
-        None => client.insert(Client::connect(accesses.to_vec()).await?),
+        None => client.insert(Client::connect(server.accesses()?).await?),
     };
     loop {
         let nodes: Vec<_> = due.by_ref().take(MAX_NODES_PER_REQUEST).collect();

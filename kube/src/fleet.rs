@@ -11,6 +11,8 @@ pub(crate) type Fleet = BTreeMap<String, FleetNode>;
 pub(crate) struct FleetNode {
     pub stale: bool,
     pub paused: bool,
+    /// Its agent gets no answer from NVML or sysfs. So it can find a GPU bad, but none good.
+    pub is_blind: bool,
     pub gpus: Vec<Gpu>,
     /// Those that count towards its health, worst first.
     pub findings: Vec<Finding>,

@@ -82,7 +82,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
         None => {
             let limit = taint.then_some(max_tainted);
             tokio::select! {
-                failed = controller::run(client, connection.accesses()?, limit, dry_run) => failed,
+                failed = controller::run(client, &connection, limit, dry_run) => failed,
                 () = stop => Ok(()),
             }
         }

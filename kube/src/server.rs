@@ -7,13 +7,11 @@
 use std::{cmp::Reverse, convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::{Context, bail};
-use gpuinv_client::Client;
+use gpuinv_client::{Client, ConnectionArgs};
 use gpuinv_model::{Table, Value};
-use gpuinv_proto::{
-    Access,
-    v1::{
-        Finding, Health, ListFindingsRequest, Muting, Obstacle, QueryRequest, Selection, Subject,
-    },
+use gpuinv_proto::v1::{
+    Finding, Health, ListFindingsRequest, Muting, Obstacle, QueryRequest, Selection, Source,
+    Subject,
 };
 use tokio::{
     sync::watch,
@@ -47,10 +45,10 @@ struct Session {
     next_list: Instant,
 }
 
-pub(crate) async fn follow(accesses: Vec<Access>, views: watch::Sender<View>) -> Infallible {
+pub(crate) async fn follow(server: &ConnectionArgs, views: watch::Sender<View>) -> Infallible {
     let (mut session, mut last_answer, mut last_failure) = (None, Instant::now(), String::new());
     loop {
-        let answer = timeout(POLL_TIMEOUT, poll(&accesses, &mut session)).await;
+        let answer = timeout(POLL_TIMEOUT, poll(server, &mut session)).await;
         let view = match answer.context("it does not answer").flatten() {
             Ok(fleet) => {
                 last_answer = Instant::now();
@@ -74,11 +72,15 @@ pub(crate) async fn follow(accesses: Vec<Access>, views: watch::Sender<View>) ->
     }
 }
 
-async fn poll(accesses: &[Access], session: &mut Option<Session>) -> anyhow::Result<Arc<Fleet>> {
+async fn poll(
+    server: &ConnectionArgs,
+    session: &mut Option<Session>,
+) -> anyhow::Result<Arc<Fleet>> {
     let session = match session {
         Some(session) => session,
         None => session.insert(Session {
-            client: Client::connect(accesses.to_vec()).await?,
+            // This reads the token's file again, so a new token needs no restart.
+            client: Client::connect(server.accesses()?).await?,
             fleet: Arc::default(),
             revision: None,
             next_list: Instant::now(),
@@ -129,14 +131,15 @@ async fn read_fleet(
     findings: Vec<Finding>,
 ) -> anyhow::Result<Fleet> {
     let (mut fleet, mut knows_all_gpus) = (Fleet::new(), true);
-    let columns = ["name", "stale", "paused", "gpu_count"];
-    read_rows(client, Subject::Nodes, "", columns, |[name, stale, paused, gpu_count]| {
+    let columns = ["name", "stale", "paused", "gpu_count", "failing_sources"];
+    read_rows(client, Subject::Nodes, "", columns, |[name, stale, paused, gpu_count, failing]| {
         let name = name.to_string();
         let old = known.and_then(|known| known.get(&name)).map_or(&[][..], |node| &node.gpus);
         knows_all_gpus &= gpu_count == old.len().into();
         let node = FleetNode {
             stale: stale != Value::Flag(false),
             paused: paused == Value::Flag(true),
+            is_blind: [Source::Nvml, Source::Sysfs].iter().any(|it| has(&failing, it.name())),
             gpus: old.iter().map(|gpu| Gpu { withheld: None, ..gpu.clone() }).collect(),
             findings: Vec::new(),
         };
@@ -168,14 +171,16 @@ async fn read_fleet(
 }
 
 fn cause(obstacles: &Value) -> Option<Cause> {
-    let Value::List(obstacles) = obstacles else { return None };
     let causes = [
         (Obstacle::Unhealthy, Cause::Unhealthy),
         (Obstacle::Cordoned, Cause::Cordoned),
         (Obstacle::Retired, Cause::Cordoned),
     ];
-    let applies = |obstacle: Obstacle| obstacles.iter().any(|it| *it == obstacle.name().into());
-    causes.into_iter().find(|(obstacle, _)| applies(*obstacle)).map(|(_, cause)| cause)
+    causes.into_iter().find(|(obstacle, _)| has(obstacles, obstacle.name())).map(|(_, cause)| cause)
+}
+
+fn has(list: &Value, name: String) -> bool {
+    matches!(list, Value::List(items) if items.contains(&name.into()))
 }
 
 /// One part at a time, so that the whole table is never in memory.

@@ -26,6 +26,8 @@ const MAX_DATE_BYTES: usize = 64;
 pub struct WrittenDate<'a> {
     pub day_first: Option<Date>,
     pub month_first: Option<Date>,
+    /// For `27-03-01`. It is so rare that only the user can say that it is meant.
+    pub year_first: Option<Date>,
     /// Its numbers are joined by dots, which countries that put the month first do not use.
     pub is_dotted: bool,
     /// It could as well be a version or a position, as `1.2.27` and `2024.1.2` could.
@@ -49,7 +51,14 @@ impl<'a> WrittenDate<'a> {
         let is_dotted = date.contains('.');
         let on = |year, month, day| Date::new(year, month, day).ok();
         let certain = |date, is_doubtful| {
-            Some(Self { day_first: date, month_first: date, is_dotted, is_doubtful, time })
+            Some(Self {
+                day_first: date,
+                month_first: date,
+                year_first: date,
+                is_dotted,
+                is_doubtful,
+                time,
+            })
         };
         let is_year_first = a.len() == 4 && year(a).is_some();
         match (position(&MONTHS, a), position(&MONTHS, b)) {
@@ -62,6 +71,7 @@ impl<'a> WrittenDate<'a> {
             _ => Some(Self {
                 day_first: on(year(c)?, small(b)?, small(a)?),
                 month_first: on(year(c)?, small(a)?, small(b)?),
+                year_first: year(a).zip(small(c)).and_then(|(year, day)| on(year, small(b)?, day)),
                 is_dotted,
                 is_doubtful: c.len() == 2,
                 time,

@@ -9,15 +9,20 @@ pub const MAX_HOSTS: usize = 65_536;
 /// A longer run of digits is treated as text, since it may not fit in a `u64`.
 const MAX_DIGITS: usize = 18;
 
-/// Every name in the list, in the order written.
-pub fn expand(list: &str) -> Result<Vec<String>, String> {
+/// The parts between commas or spaces, such as `gpu[1-4,7]`.
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
     let mut depth = 0i32;
-    let items = list.split(|c: char| {
+    let items = list.split(move |c: char| {
         depth += i32::from(c == '[') - i32::from(c == ']');
         depth == 0 && (c == ',' || c.is_whitespace())
     });
+    items.filter(|item| !item.is_empty())
+}
+
+/// Every name in the list, in the order written.
+pub fn expand(list: &str) -> Result<Vec<String>, String> {
     let mut hosts = Vec::new();
-    for item in items.filter(|item| !item.is_empty()) {
+    for item in items(list) {
         hosts.extend(expand_item(item, MAX_HOSTS - hosts.len())?);
     }
     if hosts.is_empty() {

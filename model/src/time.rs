@@ -45,6 +45,17 @@ pub fn zone_name() -> Option<String> {
     DateTimePrinter::new().time_zone_to_string(&zone).ok()
 }
 
+/// Fails if `TZ` names no zone, in which case all times would silently be in UTC.
+pub fn check_zone() -> Result<(), String> {
+    match std::env::var_os("TZ") {
+        Some(name) if TimeZone::system().is_unknown() => Err(format!(
+            "TZ={} is no time zone that this machine knows; write one such as Europe/Berlin",
+            name.display()
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// Reads an IANA name, an offset or a POSIX rule.
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
     DateTimeParser::new().parse_time_zone(name).map_err(|_| {

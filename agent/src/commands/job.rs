@@ -79,6 +79,7 @@ fn start(job: String, folder: &Path) -> std::io::Result<()> {
     let file = JobFile {
         id: fastrand::u64(1..),
         boot: clock::boot(),
+        boot_time_ms: clock::RunClock::start().boot_time_ms,
         job,
         user: text("SLURM_JOB_USER").or_else(|| text("SLURM_JOB_UID")),
         account: text("SLURM_JOB_ACCOUNT"),

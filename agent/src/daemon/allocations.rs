@@ -5,12 +5,14 @@
 //! Until then it may be an `salloc` between two steps.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use gpuinv_model::{
+    PciAddress,
     limits::JOBS_PER_NODE,
     time::{DAY, MINUTE, SECOND},
 };
@@ -37,12 +39,15 @@ pub(super) struct Allocations {
     /// By the id of their file.
     jobs: BTreeMap<u64, Tracked>,
     search: BackgroundTask<Vec<SlurmStep>>,
+    /// The GPUs that have vanished, as they last were. slurmd numbers GPUs at its start, so it still counts them.
+    vanished: Vec<GpuFacts>,
+    last_seen: Vec<GpuFacts>,
 }
 
 /// Its times are by the boot clock.
 struct Tracked {
     file: JobFile,
-    /// Found once, since the positions shift when a GPU vanishes.
+    /// Found once, since the positions shift when a GPU is split.
     devices: Vec<AllocatedDevice>,
     alive_ms: i64,
     searched_ms: Option<i64>,
@@ -53,7 +58,8 @@ struct Tracked {
 
 impl Allocations {
     pub(super) fn new(folder: PathBuf, root: &Path) -> Self {
-        Self { folder, root: root.into(), jobs: BTreeMap::new(), search: BackgroundTask::default() }
+        let (jobs, search, vanished, last_seen) = Default::default();
+        Self { folder, root: root.into(), jobs, search, vanished, last_seen }
     }
 
     pub(super) async fn refresh(
@@ -63,7 +69,8 @@ impl Allocations {
         deadline: Instant,
     ) {
         let now_ms = clock::since_boot_ms();
-        self.read_files(gpus);
+        let gpus = self.with_vanished(gpus);
+        self.read_files(&gpus);
         let processes = if self.jobs.is_empty() { Vec::new() } else { processes() };
         for job in self.jobs.values_mut() {
             if processes.iter().any(|process| process.slurm_job() == job.file.job) {
@@ -79,10 +86,26 @@ impl Allocations {
         }
     }
 
+    fn with_vanished<'a>(&mut self, gpus: &'a [GpuFacts]) -> Cow<'a, [GpuFacts]> {
+        if self.last_seen != gpus {
+            self.vanished.extend(std::mem::replace(&mut self.last_seen, gpus.to_vec()));
+            self.vanished.retain(|old| gpus.iter().all(|gpu| gpu.slot != old.slot));
+        }
+        if self.vanished.is_empty() {
+            return gpus.into();
+        }
+        let mut all = [gpus, &self.vanished].concat();
+        all.sort_by_key(|gpu| gpu.slot.parse::<PciAddress>().ok());
+        all.into()
+    }
+
     fn read_files(&mut self, gpus: &[GpuFacts]) {
-        let (mut files, old): (Vec<_>, Vec<_>) =
-            JobFile::read_all(&self.folder).into_iter().partition(|it| it.boot == clock::boot());
-        old.iter().for_each(|file| file.delete(&self.folder));
+        // A reboot has ended what ran then, and the server ends that at its last tick.
+        let is_cut_off = |file: &JobFile| file.end_ms.is_none() && !file.is_running();
+        let (cut_off, files): (Vec<_>, Vec<_>) =
+            JobFile::read_all(&self.folder).into_iter().partition(is_cut_off);
+        cut_off.iter().for_each(|file| file.delete(&self.folder));
+        let mut files = Vec::from_iter(files.into_iter().map(JobFile::by_this_boot));
         // The other ended jobs wait for later ticks.
         files.sort_by_key(|file| file.end_ms.is_some());
         files.truncate(JOBS_PER_NODE);
@@ -197,6 +220,41 @@ mod tests {
             );
         }
         job.file.end_ms
+    }
+
+    fn gpu(bus: u8) -> GpuFacts {
+        let slot = format!("0000:{bus:02x}:00.0");
+        GpuFacts { slot, vendor: Some("nvidia".into()), ..GpuFacts::default() }
+    }
+
+    async fn list(allocations: &mut Allocations, gpus: &[GpuFacts]) -> Vec<Allocation> {
+        allocations.refresh(gpus, Vec::new, Instant::now()).await;
+        allocations.list(RunClock::start())
+    }
+
+    #[tokio::test]
+    async fn a_gpu_that_vanishes_keeps_its_position() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut allocations = Allocations::new(folder.path().into(), folder.path());
+        list(&mut allocations, &[1, 2, 3].map(gpu)).await;
+        let (boot, start_ms) = (clock::boot(), clock::since_boot_ms());
+        let file = JobFile { boot, start_ms, gpus: vec!["1".into()], ..JobFile::default() };
+        file.write(folder.path()).unwrap();
+        assert_eq!(list(&mut allocations, &[2, 3].map(gpu)).await[0].devices[0].slot, gpu(2).slot);
+    }
+
+    #[tokio::test]
+    async fn a_job_that_ended_before_a_reboot_is_still_reported() {
+        let folder = tempfile::tempdir().unwrap();
+        let boot_time_ms = gpuinv_model::time::now_ms() - 9 * DAY;
+        for (id, end_ms) in [(1, Some(3 * HOUR)), (2, None)] {
+            let file = JobFile { id, boot_time_ms, start_ms: HOUR, end_ms, ..JobFile::default() };
+            file.write(folder.path()).unwrap();
+        }
+        let listed = list(&mut Allocations::new(folder.path().into(), folder.path()), &[]).await;
+        let [job] = &listed[..] else { panic!("{listed:?}") };
+        assert_eq!(job.end_ms, Some(job.start_ms + 2 * HOUR));
+        assert!(job.start_ms.abs_diff(boot_time_ms + HOUR) < MINUTE as u64);
     }
 
     #[test]

@@ -11,6 +11,8 @@ pub(crate) enum DateOrder {
     Dmy,
     /// 01/03/2027 is 3 January
     Mdy,
+    /// 27-03-01 is 1 March 2027
+    Ymd,
 }
 
 /// A header with one of these words is that of dates.
@@ -31,7 +33,7 @@ const HINT_WORDS: [&str; 12] = [
     "received",
 ];
 
-/// Returns a note for each column that has bare numbers or other text among its dates.
+/// Returns a note for each column that has bare numbers, short years or other text among its dates.
 pub(crate) fn normalize_dates(
     list: &mut AssetList,
     order: Option<DateOrder>,
@@ -92,7 +94,7 @@ impl Column<'_> {
         given: Option<DateOrder>,
     ) -> anyhow::Result<Vec<String>> {
         let order = if given.is_some() { given } else { self.proven_order(rows)? };
-        let (mut numbers, mut others) = (None, None);
+        let (mut numbers, mut others, mut short) = (None, None, None);
         for row in rows {
             let (number, text) = (row.number, &row.values[self.at]);
             let place = || format!("row {number}: '{text}' in {}", self.name);
@@ -110,15 +112,26 @@ impl Column<'_> {
                 continue;
             };
             let date = choose(written, order).map_err(|why| anyhow!("{} {why}", place()))?;
+            if given.is_none() && written.year_first.is_some_and(|other| other != date) {
+                short.get_or_insert_with(|| {
+                    format!(
+                        "In {} is taken for {date}. If the year is first, give --dates ymd.",
+                        place()
+                    )
+                });
+            }
             row.values[self.at] = format!("{date} {}", written.time).trim_end().to_owned();
         }
-        Ok(numbers.into_iter().chain(others).collect())
+        Ok(numbers.into_iter().chain(others).chain(short).collect())
     }
 }
 
 fn choose(written: WrittenDate, order: Option<DateOrder>) -> Result<Date, String> {
     let order = order.or(written.is_dotted.then_some(DateOrder::Dmy));
     match (order, written.day_first, written.month_first) {
+        (Some(DateOrder::Ymd), ..) => {
+            written.year_first.ok_or("does not have the year first".to_owned())
+        }
         (_, None, None) => Err("is no day of the calendar".to_owned()),
         (Some(DateOrder::Dmy), date, _) => date.ok_or("does not have the day first".to_owned()),
         (Some(DateOrder::Mdy), _, date) => date.ok_or("does not have the month first".to_owned()),

@@ -50,11 +50,24 @@ fn key_column(row: &Row, key: Option<&str>) -> Option<usize> {
     exact.or_else(|| cells().find(|(_, cell)| alike(cell))).map(|(at, _)| at)
 }
 
-/// The header's position in `rows`. A title can have a key's name too, but is narrower.
+/// The header's position in `rows`. A title or a row of data can have a key's name too. A title is
+/// narrower, and among data it is a word such as `Server`.
 pub(super) fn find(rows: &[Row], key: Option<&str>) -> Option<usize> {
+    let rank = |row: &Row| {
+        let cell = &row.cells[key_column(row, key)?];
+        let names_cards = key_kind(cell).is_some_and(|kind| kind < KeyKind::Node);
+        Some((row.filled().count() > 1, !cell.ends_with(':'), names_cards, row.cells.len()))
+    };
     let top = rows.iter().take(MAX_TITLE_ROWS).enumerate();
-    let with_key = top.filter(|(_, row)| key_column(row, key).is_some());
-    with_key.min_by_key(|(_, row)| Reverse(row.filled().count())).map(|(at, _)| at)
+    top.filter_map(|(at, row)| Some((Reverse(rank(row)?), at))).min().map(|(_, at)| at)
+}
+
+/// An earlier row that could as well be the header, if the chosen one is data with a remark at its end.
+fn rival<'a>(above: &'a [Row], header: &Row, key: usize) -> Option<&'a Row> {
+    let is_rival = |row: &&Row| {
+        row.filled().count() > 1 && key_column(row, None).is_some_and(|own| own != key)
+    };
+    above.iter().find(is_rival).filter(|_| key_kind(&header.cells[key]) >= Some(KeyKind::Node))
 }
 
 pub(super) struct Header {
@@ -78,6 +91,12 @@ impl Header {
         let found = find(rows, wanted).and_then(|at| Some((at, key_column(&rows[at], wanted)?)));
         let (at, key) = found.with_context(|| no_header(rows, wanted))?;
         let Row { number, cells } = &rows[at];
+        if let Some(rival) = rival(&rows[..at], &rows[at], key).filter(|_| wanted.is_none()) {
+            bail!(
+                "row {} and row {number} could both be the header; name its key column with --key",
+                rival.number
+            );
+        }
         let mut labels: Vec<(usize, String)> = Vec::new();
         for (column, cell) in cells.iter().enumerate() {
             // `#` heads the numbers of the rows.

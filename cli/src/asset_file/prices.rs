@@ -6,6 +6,7 @@ use gpuinv_proto::v1::AssetList;
 const PRICE_WORDS: [&str; 3] = ["price", "cost", "amount"];
 /// A `cost_center` such as `4.100` is a name.
 const NAME_WORDS: [&str; 4] = ["center", "centre", "code", "id"];
+const CURRENCIES: [char; 6] = ['$', '€', '£', '¥', '₹', '₩'];
 const MARKS: [char; 2] = ['.', ','];
 const SPACERS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '’'];
 
@@ -17,6 +18,7 @@ pub(crate) fn normalize_prices(list: &mut AssetList) -> Vec<String> {
         if !has(&PRICE_WORDS) || has(&NAME_WORDS) {
             continue;
         }
+        strip_currency(list, at);
         let proven = list.rows.iter().find_map(|row| match read_both_ways(&row.values[at]) {
             [Some(_), None] => Some(0),
             [None, Some(_)] => Some(1),
@@ -48,6 +50,18 @@ pub(crate) fn normalize_prices(list: &mut AssetList) -> Vec<String> {
         notes.extend(guessed.into_iter().chain(other));
     }
     notes
+}
+
+/// Prices in different currencies do not compare, so those keep their signs.
+fn strip_currency(list: &mut AssetList, column: usize) {
+    let is_used = |sign: &&char| list.rows.iter().any(|row| row.values[column].contains(**sign));
+    let [&sign] = Vec::from_iter(CURRENCIES.iter().filter(is_used))[..] else { return };
+    for cell in list.rows.iter_mut().map(|row| &mut row.values[column]) {
+        let bare = cell.trim_matches([sign, ' ']);
+        if read_both_ways(bare) != [None, None] {
+            *cell = bare.to_owned();
+        }
+    }
 }
 
 /// The number with a point as its decimal mark, and with a comma.
@@ -97,12 +111,14 @@ mod tests {
             "24.999,50;18.000;",
             "24 999,5;18 000;",
             "24'999.50;18'000.00;",
+            "$24,999.50;$18,000;",
+            "24.999,50 €;18.000 €;",
         ] {
             assert_eq!(normalize("price_eur", cells), ("24999.5;18000;".to_owned(), 0), "{cells}");
         }
         assert_eq!(normalize("cost", "125.125;0.5"), ("125.125;0.5".to_owned(), 0));
         assert_eq!(normalize("cost", "18,000;900"), ("18000;900".to_owned(), 1));
-        assert_eq!(normalize("cost", "$18,000;1,2,3"), ("$18,000;1,2,3".to_owned(), 1));
+        assert_eq!(normalize("cost", "$18,000;€9;1,2,3"), ("$18,000;€9;1,2,3".to_owned(), 1));
         for header in ["firmware", "cost_center"] {
             assert_eq!(normalize(header, "1.200;1,5"), ("1.200;1,5".to_owned(), 0));
         }

@@ -13,6 +13,8 @@ use super::{grid::Row, header::Header};
 const MIN_SERIAL_BYTES: usize = 6;
 /// What people write where they have no serial, as `bare_name` leaves it.
 const NO_KEYS: [&str; 7] = ["", "na", "none", "null", "unknown", "tbd", "ref"];
+const FORMULA_ERRORS: [&str; 7] =
+    ["#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!"];
 
 pub(super) fn to_list(
     header: &Header,
@@ -34,6 +36,7 @@ pub(super) fn to_list(
             list.rows.push(to_asset(header, row)?);
         }
     }
+    notes.extend(clear_errors(&mut list));
     if let Some(first) = remarks.first() {
         let text = truncate(first.filled().next().map_or("", String::as_str), 40);
         let others = match remarks.len() - 1 {
@@ -45,6 +48,18 @@ pub(super) fn to_list(
     }
     list.row_count = list.rows.len() as u32;
     Ok(list)
+}
+
+/// Empties the cells in which a formula has failed, and returns a note on the first.
+fn clear_errors(list: &mut AssetList) -> Option<String> {
+    let mut note = None;
+    for AssetRow { number, values, .. } in &mut list.rows {
+        for value in values.iter_mut().filter(|value| FORMULA_ERRORS.contains(&value.as_str())) {
+            let error = std::mem::take(value);
+            note.get_or_insert_with(|| format!("In row {number}: '{error}' counts as empty."));
+        }
+    }
+    note
 }
 
 /// A total, a comment, or a line of words alone in the first column, as a heading or a footnote is.

@@ -181,3 +181,27 @@ proptest! {
         prop_assert!(read(xlsx(&sheet)).unwrap_or_default().lines().count() <= 3);
     }
 }
+
+#[test]
+fn a_keys_name_in_a_title_or_among_the_data_does_not_make_the_header() {
+    for (text, rows) in [
+        (",serial,type\n0,A1,GPU\n1,A2,Server", "2 A1 type=GPU\n3 A2 type=Server"),
+        (",node,type\n0,n1,Server", "2 n1 type=Server"),
+        ("Name:,Jo,Date:,2026-12-01\nserial,tag\nA1,x", "3 A1 tag=x"),
+        ("Name:,Jo,Date:,2026-12-01\nnode,tag\nn1,x", "3 n1 tag=x"),
+    ] {
+        assert_eq!(read(text).as_deref(), Ok(rows));
+    }
+    assert!(read("serial,type\nA1,GPU\nA2,Server,old").unwrap_err().contains("has no header"));
+    assert!(read("node,type\nn1,GPU\nn2,Server,old").unwrap_err().contains("row 1 and row 3"));
+}
+
+#[test]
+fn a_short_year_that_could_be_first_gets_a_note_and_a_failed_formula_is_empty() {
+    let text = b"serial,warranty_end\nA1,27-03-01\nA2,#N/A";
+    let rows = read_with(text, None, Some(DateOrder::Ymd)).unwrap();
+    assert_eq!(rows, "2 A1 warranty_end=2027-03-01\n3 A2 warranty_end=");
+    let mut list = parse(text, None, None, None, &mut Vec::new()).unwrap();
+    let notes = normalize_dates(&mut list, None).unwrap();
+    assert!(notes[0].starts_with("In row 2: '27-03-01' in warranty_end is taken for 2001-03-27"));
+}

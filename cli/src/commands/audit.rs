@@ -30,6 +30,10 @@ impl Audit {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<ExitCode> {
         let mut list = self.file.read()?;
         keep_places(&mut list);
+        match &list.columns[..] {
+            [] => note("The file has no column that says where things are, such as node or rack."),
+            columns => note(&format!("Places are compared by the columns {}.", columns.join(", "))),
+        }
         let agreement = format!("The fleet agrees with {}.", counted(list.rows.len(), "row"));
         let parts = into_parts(list, "Auditing").map(|part| AuditRequest { list: Some(part) });
         let mut assets = client.assets();

@@ -13,7 +13,7 @@ use gpuinv_terminal::{Format, Output, print};
 
 use crate::{render, selector_args::SelectorArgs};
 
-/// Report on capacity, versions, utilisation, energy, failures, availability, idle GPUs or outliers
+/// Report on capacity, versions, utilisation, energy, usage, failures, availability, idle GPUs or outliers
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
@@ -94,6 +94,7 @@ impl From<Kind> for ReportKind {
 
 impl Report {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
+        time::check_zone().map_err(anyhow::Error::msg)?;
         let mut request = self.request()?;
         reports::check(&request, self.idle_for.is_some()).map_err(anyhow::Error::msg)?;
         if let Some(length_ms) = self.idle_for {

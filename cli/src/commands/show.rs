@@ -28,7 +28,10 @@ impl Show {
             && !details.cards.is_empty()
         {
             let past = details::facts_at_faults(client, &details).await?;
-            let pages = details.cards.iter().map(|card| render::ticket(&details, card, &past));
+            let machines = details::last_machines(client, &details).await?;
+            let cards = details.cards.iter();
+            let pages =
+                cards.map(|card| render::ticket(&details, card, &past, machines.get(&card.id)));
             return Ok(print(&Vec::from_iter(pages).join("\n"))?);
         }
         self.output.document(

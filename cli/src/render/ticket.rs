@@ -8,7 +8,7 @@ use gpuinv_model::{
     fields::{Field, Gpu, GpuRow, Node, Subject, records},
     time,
 };
-use gpuinv_proto::v1::{Card, Event, EventKind, GpuFacts, Suspect};
+use gpuinv_proto::v1::{self, Card, Event, EventKind, GpuFacts, Suspect};
 use gpuinv_terminal::{human, markdown};
 
 use super::{Details, diag, tables::narrowed};
@@ -31,13 +31,20 @@ const MAX_ROWS: usize = 50;
 /// A card's facts at the time of a fault, by the card and that time.
 pub(crate) type PastFacts = BTreeMap<(u64, i64), GpuFacts>;
 
-pub(crate) fn ticket(details: &Details, card: &Card, past: &PastFacts) -> String {
+/// `former` is the node that the card has left.
+pub(crate) fn ticket(
+    details: &Details,
+    card: &Card,
+    past: &PastFacts,
+    former: Option<&v1::Node>,
+) -> String {
     let facts = card.facts.clone().unwrap_or_default();
     let seat = details.gpus.iter().find(|gpu| gpu.card_id == card.id);
     let gpu = seat.and_then(GpuRow::from_message).unwrap_or_else(|| GpuRow::new("", &facts));
     let node =
         details.nodes.iter().find(|node| Some(&node.name) == card.stays.last().map(|it| &it.node));
-    let machine = node
+    let machine = former
+        .or(node)
         .and_then(|node| details.node_row(node))
         .map(|row| known_fields::<Node>(&row, |field| MACHINE.contains(&field.name())));
     let mut identity = known_fields::<Gpu>(&gpu, |field| IDENTITY.contains(&field.name()));

@@ -45,8 +45,8 @@ pub(crate) fn plan(fleet: Option<&Fleet>, cluster: &Cluster, limit: Option<Taint
     }
     let nodes = match_nodes(fleet, cluster);
     match limit {
+        _ if fleet.is_none() => {}
         None => taints::remove_all(cluster, &mut plan),
-        Some(_) if fleet.is_none() => {}
         Some(limit) if cluster.slices.is_synced && cluster.rules.is_synced => {
             taints::reconcile(&nodes, cluster, limit, &mut plan);
         }

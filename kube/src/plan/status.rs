@@ -44,7 +44,10 @@ pub(super) fn reconcile(matched: &MatchedNode, is_over_limit: bool) -> Vec<Chang
             Some(condition) if condition.status == "False" => {
                 (condition.clone(), labels_with_health("critical"))
             }
-            _ => unknown(SERVER_LOST, "gpuinv-kube has no answer from the gpuinv server"),
+            _ => unknown(
+                SERVER_LOST,
+                "gpuinv-kube gets no data from the gpuinv server; its log says why",
+            ),
         },
     };
     if is_over_limit {
@@ -101,6 +104,8 @@ fn describe(node: &FleetNode) -> (Condition, Labels) {
         unknown(PAUSED, "Its gpuinv agent is paused")
     } else if node.gpus.is_empty() {
         unknown(NO_GPUS, "Its gpuinv agent sees no GPU")
+    } else if node.is_blind {
+        unknown("SourceFailing", &findings)
     } else if let Some(finding) = worst {
         verdict("True", "warning", &camel_case(&finding.rule), &findings)
     } else {
@@ -113,6 +118,8 @@ fn describe(node: &FleetNode) -> (Condition, Labels) {
     };
     if node.is_observed() {
         labels.insert(GPUS_LABEL, node.gpus.len().to_string());
+    }
+    if node.is_observed() && !node.is_blind {
         labels.insert(HEALTHY_GPUS_LABEL, (node.gpus.len() - unhealthy).to_string());
     }
     (condition, labels)

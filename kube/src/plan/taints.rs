@@ -3,7 +3,8 @@
 //! # Invariants
 //!
 //! - Only the controller's own taints are removed, and all of them are `NoSchedule`.
-//! - A node that no agent is watching keeps the taints that it has, and gets no new ones.
+//! - A node that no agent is watching keeps the taints that it has, and gets no new ones. One whose agent
+//!   cannot ask its driver keeps them too.
 //! - No new taint takes the tainted GPUs past the limit, and none is removed because of the limit.
 //! - A new taint is added before the one that it replaces is removed.
 
@@ -99,6 +100,10 @@ pub(super) fn reconcile(
     for (matched, known) in observed {
         let (existing, count) = (existing_on(matched), known.gpus.len());
         let mut wanted = wanted_taints(matched, known, existing, cluster.has_rules);
+        if known.is_blind {
+            wanted.on_node.extend(&existing.on_node);
+            wanted.rules.extend(existing.rules.clone());
+        }
         let more = wanted.gpus_taken_out(count).saturating_sub(existing.gpus_taken_out(count));
         if more == 0 || used + more <= allowed {
             used += more;
@@ -106,7 +111,8 @@ pub(super) fn reconcile(
             plan.over_limit.push(matched.name.to_owned());
             wanted = existing.clone();
             wanted.rules.retain(|_, rule| {
-                known.gpus.iter().any(|gpu| gpu.name == rule.gpu && gpu.withheld.is_some())
+                known.is_blind
+                    || known.gpus.iter().any(|gpu| gpu.name == rule.gpu && gpu.withheld.is_some())
             });
         }
         plan.add(matched.name, changes(Some(matched.node), existing, &wanted));

@@ -247,6 +247,19 @@ fn silence_changes_no_taint_and_ends_no_finding() {
 }
 
 #[test]
+fn an_agent_that_cannot_ask_its_driver_adds_taints_and_lifts_none() {
+    let mut world = World::new(20);
+    world.offer_all("n0");
+    world.fail("n0", 0);
+    world.settle();
+    world.add_to_fleet("n0");
+    world.known("n0").is_blind = true;
+    assert_eq!(world.status("n0"), "Unknown SourceFailing 4 unknown");
+    world.fail("n0", 1);
+    assert_eq!(world.taints(), ["n0/a gpuinv/unhealthy", "n0/b gpuinv/unhealthy"]);
+}
+
+#[test]
 fn nothing_is_decided_from_half_a_list() {
     let mut world = World::new(1);
     world.fail("n0", 0);
@@ -401,7 +414,9 @@ fn taints_go_without_the_flag_and_all_goes_in_a_clean_up() {
     assert!(world.cluster.nodes.iter().all(|(_, node)| is_clean(node)));
     assert_eq!(world.cluster.rules.iter().count(), 0);
     assert_eq!(world.taints().len(), 2);
-    world.limit = None;
+    (world.limit, world.is_server_lost) = (None, true);
+    assert_eq!(world.taints().len(), 2);
+    world.is_server_lost = false;
     assert_eq!(world.taints(), NONE);
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use gpuinv_proto::v1::{
     self, Cordon, GpuFacts, GpuState, Health, NetworkPort, NodeFacts, NodeStatus, PortState,
-    SourceStatus,
+    Source, SourceReport, SourceStatus,
 };
 
 use super::{
@@ -106,10 +106,16 @@ impl<'a> NodeRow<'a> {
         wanted.map(NetworkPort::name).collect()
     }
 
-    fn failing_sources(&self) -> Value {
-        let failing = |status| matches!(status, SourceStatus::Failed | SourceStatus::TimedOut);
-        let sources = self.facts.sources.iter().filter(|source| failing(source.status()));
-        sources.map(|source| source.source().name()).collect()
+    /// NVML comes with NVIDIA's driver, so beside that driver its absence is a failure too.
+    pub fn failing_sources(&self) -> impl Iterator<Item = &SourceReport> {
+        self.facts.sources.iter().filter(|report| match report.status() {
+            SourceStatus::Failed | SourceStatus::TimedOut => true,
+            SourceStatus::Absent if report.source() == Source::Nvml && !self.facts.paused => self
+                .gpus
+                .iter()
+                .any(|gpu| gpu.kernel_driver() == "nvidia" && gpu.state() == GpuState::Ok),
+            _ => false,
+        })
     }
 }
 
@@ -166,7 +172,7 @@ fn table() -> Vec<Field<Node>> {
             agent: Version, Fact, "Version of the agent" => Some(&node.facts.agent_version).filter(|version| !version.is_empty());
             interval: Number "s", Ledger, "Time between ticks" => Some(f64::from(node.facts.interval_ms) / 1000.0).filter(|&seconds| seconds > 0.0);
             allow_diag: Flag, Ledger.stable(true), "Its agent lets a server start its built-in tests" => node.facts.allows_diag;
-            failing_sources: List, Fact.one_of(["sysfs", "nvml", "opencl", "kmsg"]), "Sources that failed or timed out" => node.failing_sources();
+            failing_sources: List, Fact.one_of(["sysfs", "nvml", "opencl", "kmsg"]), "Sources that failed or timed out, and NVML if NVIDIA's driver is there without it" => Value::from_iter(node.failing_sources().map(|report| report.source().name()));
             unreadable: List, Detail, "What the agent lacks the privilege to read" => Value::from_iter(&node.facts.unreadable);
             clock_skew: Number "s", Contact, "How far its clock is ahead of the server's" => node.status.and_then(|status| status.clock_skew_s);
             lost_messages: Number, Contact, "Messages that never reached the server" => node.lost_messages;

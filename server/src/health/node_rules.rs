@@ -66,17 +66,11 @@ pub(super) fn absent(Context { node, .. }: Context) -> Option<Problem> {
 
 pub(super) fn failing_sources(Context { node, .. }: Context) -> Vec<Problem> {
     let problem = |report: &SourceReport| {
-        matches!(report.status(), SourceStatus::Failed | SourceStatus::TimedOut).then(|| {
-            let name = report.source().name();
-            let problem = Problem::new(
-                node.state.changed_ms,
-                format!("its {name} source does not answer"),
-                report.reason(),
-            );
-            Problem { detail: name, ..problem }
-        })
+        let name = report.source().name();
+        let summary = format!("its {name} source does not answer");
+        Problem { detail: name, ..Problem::new(node.state.changed_ms, summary, report.reason()) }
     };
-    node.state.facts.sources.iter().filter_map(problem).collect()
+    node.row().failing_sources().map(problem).collect()
 }
 
 pub(super) fn clock_skew(Context { node, now_ms, .. }: Context) -> Option<Problem> {

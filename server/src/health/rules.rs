@@ -141,7 +141,7 @@ pub(super) const RULES: &[Rule] = rules! {
         "A declared node has never joined",
         "Start the agent on it, under this name. If there is no such node, `gpuinv retire` it.";
     "source_failing": Warning, Node(node::failing_sources) affects_gpus,
-        "sysfs, NVML, OpenCL or the kernel log failed or timed out",
+        "sysfs, NVML, OpenCL or the kernel log failed or timed out, or NVIDIA's driver is there without NVML",
         "Run `gpuinv-agent scan` on the node, and repair or reload the driver.";
     "clock_skew": Warning, Node(node::clock_skew),
         "A node's clock is over 30 s from the server's",

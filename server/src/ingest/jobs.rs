@@ -262,7 +262,9 @@ impl<'a> Changes<'a> {
             (!self.is_claimed(process, slot.card, since_ms, time_ms)).then_some((process, slot))
         });
         let mut seen = Vec::from_iter(seen);
-        seen.sort_by_key(|(process, _)| identity_of_process(process));
+        // A job's first process names its user, and root's are often only helpers.
+        let is_of_root = |process: &Process| ["root", "0", ""].contains(&process.user());
+        seen.sort_by_key(|(process, _)| (identity_of_process(process), is_of_root(process)));
 
         let running = self.live.jobs.iter().filter(|job| job.claim == 0 && job.end_ms.is_none());
         let is_gone = |job: &&Job| !seen.iter().any(|(it, _)| is_of(it, job));

@@ -24,6 +24,9 @@ pub(crate) fn label(draft: &mut Draft, request: LabelRequest) -> Result<Changed,
     check_texts([&request.author])?;
     for (key, value) in &request.set {
         check_label(key, value).map_err(RequestError::Invalid)?;
+        if request.remove.iter().any(|other| other.eq_ignore_ascii_case(key)) {
+            return Err(RequestError::Invalid(format!("'{key}' cannot be both set and removed")));
+        }
         if let Some(twin) =
             request.set.keys().find(|other| *other != key && other.eq_ignore_ascii_case(key))
         {

@@ -62,6 +62,8 @@ fn changes(view: Changes, pod: &DeclaredJob, now_ms: i64) -> Vec<Job> {
     };
     let gpus = job_gpus(pod.gpus.iter().filter_map(|name| find_device(view.state, name)));
     let claim = match own.clone().find(|job| job.claim != 0 && job.end_ms.is_none()) {
+        // A pod keeps its GPUs, also when the cluster can no longer say which they are.
+        Some(job) if pod.gpus.is_empty() => Some(unchanged(job)),
         Some(job) => Some(Job { gpus: changed_gpus(job, gpus, now_ms), ..unchanged(job) }),
         None => {
             // What is known of it already has its rows.

@@ -96,14 +96,14 @@ pub(super) fn resolve_targets(
     }
     let (mut parts, names) = (BTreeMap::new(), LazyNames::new(&fleet.ledger, Some(&fleet.live)));
     let mut hosts_left = hostlist::MAX_HOSTS;
-    for text in targets {
-        let shown = truncate(text, 100);
+    for text in targets.iter().flat_map(|text| split_target(&fleet.ledger, text)) {
+        let shown = truncate(&text, 100);
         let malformed = |why: &str| RequestError::Invalid(format!("'{shown}' is no target: {why}"));
         let target: Target = text.parse().map_err(|why: String| malformed(&why))?;
         hosts_left = hosts_left
             .checked_sub(target.names.len())
             .ok_or_else(|| malformed("the targets name too many nodes"))?;
-        if !add_target(&names, text, &target, &mut parts)? {
+        if !add_target(&names, &text, &target, &mut parts)? {
             return Err(RequestError::NotFound(not_found(&names, shown, &target)));
         }
     }
@@ -121,8 +121,17 @@ pub(super) fn resolve_targets(
     Ok(parts)
 }
 
-/// Adds what a target names to `parts`, and returns whether it named anything. Names in a host list
-/// that do not exist are skipped.
+/// `a,b[1-4]` is two targets, so that a misspelt one is not passed over.
+fn split_target<'a>(ledger: &Ledger, text: &'a str) -> impl Iterator<Item = String> + use<'a> {
+    let (hosts, place) = text.split_at(text.find('/').unwrap_or(text.len()));
+    // A serial number may hold characters that would split a host list.
+    let is_whole =
+        hostlist::items(hosts).nth(1).is_none() || ledger.cards_named(text.trim()).next().is_some();
+    let items = hostlist::items(if is_whole { "" } else { hosts });
+    is_whole.then(|| text.to_owned()).into_iter().chain(items.map(move |it| format!("{it}{place}")))
+}
+
+/// Adds what a target names to `parts`, and returns whether it named anything. A range may have gaps.
 fn add_target(
     names: &LazyNames,
     text: &str,
@@ -130,7 +139,6 @@ fn add_target(
     parts: &mut BTreeMap<String, Part>,
 ) -> Result<bool, RequestError> {
     let (ledger, mut found) = (names.ledger, false);
-    // A serial number may hold characters that would split a host list.
     let whole_text = Some(text.trim()).filter(|_| target.names.len() > 1);
     for typed in target.names.iter().map(String::as_str).chain(whole_text) {
         let cards: Vec<_> = ledger.cards_named(typed).collect();

@@ -25,6 +25,7 @@ use std::sync::Arc;
 
 pub(crate) use agent::AgentConnection;
 pub(crate) use parts::{Answer, Lane, PART_BYTES, Parts, Sink};
+pub(crate) use scheduler::is_owned_by;
 use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 

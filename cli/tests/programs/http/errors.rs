@@ -58,6 +58,9 @@ fn a_mistake_in_a_write_changes_nothing() {
         ("/v1/leases", json!([1]), "no JSON object"),
         ("/v1/leases", json!({ "gpus": 1, "ttl": "300" }), "ttl: write a number with a unit"),
         ("/v1/leases", json!({ "gpus": 1, "target": "gpu1/0" }), "and not both"),
+        ("/v1/leases", json!({}), "or name some"),
+        ("/v1/cordons", json!({ "target": [], "where": "not stale", "reason": "x" }), "is empty"),
+        ("/v1/labels", json!({ "target": "gpu1", "set": { "a": "1" }, "remove": "A" }), "both set"),
         ("/v1/leases", json!({ "target": "gpu1/0", "where": "temp < 50" }), "go with gpus"),
     ] {
         post(&site, path, body).refuses(400, cause);

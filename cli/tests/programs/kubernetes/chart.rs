@@ -50,11 +50,18 @@ fn the_chart_installs_in_each_form_with_few_rights_and_lets_a_driver_be_upgraded
 
     cluster.install("server.enabled=false,external.address=head,external.tokenSecret=mine");
     assert_eq!(cluster.kubectl("get deployments -o name"), "deployment.apps/gpuinv-controller");
-    let refused = cluster
-        .command("helm", "template deploy/helm/gpuinv --set server.replicas=2")
-        .output()
-        .unwrap();
-    assert!(String::from_utf8_lossy(&refused.stderr).contains("SQLite serves one server"));
+    for (setting, cause) in [
+        ("--set server.replicas=2", "SQLite serves one server"),
+        ("--set external.address=head", "server.enabled=false"),
+        ("--set controller.taints=true", "taints"),
+        ("--set-string controller.taint=false", "boolean"),
+    ] {
+        let mut helm = cluster.command("helm", &format!("template deploy/helm/gpuinv {setting}"));
+        assert!(
+            String::from_utf8_lossy(&helm.output().unwrap().stderr).contains(cause),
+            "{setting}"
+        );
+    }
 }
 
 fn the_agent_leaves_for_a_driver_upgrade(cluster: &Cluster) {

@@ -3,6 +3,9 @@
 {{- if and (gt (int $server.replicas) 1) (not $server.postgresSecret) }}
 {{- fail "SQLite serves one server; for more server.replicas, set server.postgresSecret" }}
 {{- end }}
+{{- if .Values.external.address }}
+{{- fail "external.address is for a server elsewhere; set server.enabled=false too" }}
+{{- end }}
 apiVersion: v1
 kind: Service
 metadata:

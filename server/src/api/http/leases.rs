@@ -21,7 +21,7 @@ use super::{
 use crate::{
     auth::Caller,
     error::RequestError,
-    service::{Lane, Service},
+    service::{Lane, Service, is_owned_by},
 };
 
 const DEFAULT_TTL: i64 = 5 * MINUTE;
@@ -241,11 +241,12 @@ struct Queue {
 
 async fn queue(call: Call, given: Queue) -> Reply {
     let parts = call.service.list_waiters(&call.caller, ListWaitersRequest {}).await?;
+    let is_wanted = is_owned_by(&call.caller, given.owner.unwrap_or_default());
     let mut positions = 1..;
     call.rows(parts, move |part| {
         let waiters = part.waiters.into_iter().zip(&mut positions);
         let mut waiters = Vec::from_iter(waiters.map(|(waiter, position)| (position, waiter)));
-        waiters.retain(|(_, it)| given.owner.as_ref().is_none_or(|owner| *owner == it.owner));
+        waiters.retain(|(_, it)| is_wanted(&it.owner));
         table_of(&waiters, leases::waiter)
     })
     .await

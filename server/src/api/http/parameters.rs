@@ -44,17 +44,22 @@ impl From<OneOrMany> for Vec<String> {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(from = "OneOrMany")]
+#[serde(try_from = "OneOrMany")]
 pub(super) struct Targets(pub Vec<String>);
 
-impl From<OneOrMany> for Targets {
-    fn from(texts: OneOrMany) -> Self {
-        Self(texts.into())
+impl TryFrom<OneOrMany> for Targets {
+    type Error = &'static str;
+
+    /// A script whose list came out empty must not get the whole fleet.
+    fn try_from(texts: OneOrMany) -> Result<Self, Self::Error> {
+        let targets = Some(Vec::from(texts)).filter(|targets| !targets.is_empty());
+        targets.map(Self).ok_or("the list is empty; name a target, or leave it out")
     }
 }
 
 schema!(Targets, {
     "type": ["array", "string"],
+    "minItems": 1,
     "items": { "type": "string" },
     "description": "Nodes, host lists, NODE/PCI, NODE/INDEX, UUIDs or serial numbers",
 });

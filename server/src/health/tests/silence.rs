@@ -1,7 +1,9 @@
 //! Silence ends no finding.
 
 use gpuinv_model::Metric;
-use gpuinv_proto::v1::{ComputeMode, Fabric, FabricState, GpuFacts, MemoryRepair};
+use gpuinv_proto::v1::{
+    ComputeMode, Fabric, FabricState, GpuFacts, MemoryRepair, Source, SourceReport, SourceStatus,
+};
 
 use super::NOTHING;
 use crate::testing::{Cluster, bare_gpu};
@@ -75,4 +77,15 @@ fn a_fault_outlasts_the_one_call_that_told_of_it() {
         cluster.settle();
         assert_eq!(cluster.obstacles(0) == [obstacles], outlasts_reboot, "{obstacles}");
     }
+}
+
+#[test]
+fn nvml_is_missed_only_beside_nvidias_driver() {
+    let mut cluster = Cluster::new(1, 1);
+    let (source, status) = (Source::Nvml.into(), SourceStatus::Absent.into());
+    cluster.agents[0].node.sources = vec![SourceReport { source, status, reason: None }];
+    cluster.agents[0].gpus[0].kernel_driver = Some("nouveau".into());
+    assert_eq!(cluster.settle(), NOTHING);
+    cluster.agents[0].gpus[0].kernel_driver = Some("nvidia".into());
+    assert_eq!(cluster.settle(), ["n0 source_failing"]);
 }

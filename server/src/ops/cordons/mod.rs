@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use gpuinv_model::time::DAY;
 use gpuinv_proto::v1::{
     Changed, Cordon, CordonRequest, Event, EventKind, Subject, UncordonRequest,
@@ -21,6 +23,7 @@ use crate::{
 const MAX_TTL: i64 = 3650 * DAY;
 
 /// What is cordoned.
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum CordonTarget {
     Node(String),
     /// Only until it is verified: the card that comes in place of a bad one must be tested too.
@@ -96,7 +99,12 @@ pub(crate) fn uncordon(
     request: UncordonRequest,
 ) -> Result<Changed, RequestError> {
     check_texts([&request.author])?;
-    let selected = select(draft, request.selection, Subject::Nodes)?;
+    // A field such as `cordoned` is a node's and a GPU's, and the cordons of both are meant.
+    let of_gpus = select(draft, request.selection.clone(), Subject::Gpus);
+    let (selected, of_gpus) = match select(draft, request.selection, Subject::Nodes) {
+        Err(RequestError::NotFound(_)) => (of_gpus?, None),
+        selected => (selected?, of_gpus.ok()),
+    };
     let is_cordoned =
         |node: &str| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
     let in_cordoned_node = selected
@@ -104,6 +112,9 @@ pub(crate) fn uncordon(
         .map(|(node, _)| node.name)
         .find(|&node| is_cordoned(node) && selected.part(node).is_some_and(|part| !part.whole));
     let mut targets = all_targets(draft, &selected);
+    targets.extend(of_gpus.iter().flat_map(|selected| all_targets(draft, selected)));
+    let mut seen = HashSet::new();
+    targets.retain(|target| seen.insert(target.clone()));
     targets.retain(|target| target.is_cordoned(draft.ledger()));
     if let Some(node) = in_cordoned_node.filter(|_| targets.is_empty()) {
         return Err(RequestError::Conflict(format!(

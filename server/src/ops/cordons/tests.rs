@@ -1,5 +1,5 @@
 use gpuinv_model::time::SECOND;
-use gpuinv_proto::v1::Muting;
+use gpuinv_proto::v1::{Muting, Selection};
 
 use super::*;
 use crate::testing::*;
@@ -108,4 +108,31 @@ fn a_bad_request_cordons_nothing() {
     }
     assert!(matches!(put(&mut fixture, request("other")), Err(RequestError::NotFound(_))));
     assert_eq!(cordoned(&fixture), [false, false]);
+}
+
+#[test]
+fn a_filter_lifts_the_cordons_of_nodes_and_of_gpus() {
+    for cordoned_targets in [&["n/0"][..], &["n/0", "m"], &["n/0", "n"]] {
+        let (mut fixture, _) = joined();
+        fixture.hear(&mut Agent::new("m", [gpu(0, "c")]));
+        cordoned_targets.iter().for_each(|it| drop(put(&mut fixture, request(it)).unwrap()));
+        let selection = Some(Selection { filter: "cordoned".into(), ..Selection::default() });
+        let request = UncordonRequest { selection, author: String::new() };
+        let changed = fixture.change(|draft| uncordon(draft, request)).unwrap();
+        assert_eq!(changed.nodes.len() + changed.gpus.len(), cordoned_targets.len());
+        assert_eq!(cordoned(&fixture), [false, false]);
+    }
+}
+
+#[test]
+fn each_part_of_a_host_list_must_name_something_and_a_range_may_have_gaps() {
+    let (mut fixture, _) = joined();
+    fixture.hear(&mut Agent::new("m2", [gpu(0, "c")]));
+    for (target, part) in [("n,typo", "'typo'"), ("n x[1-2]", "'x[1-2]'"), ("n,m2/1", "m2 has no")]
+    {
+        let error = put(&mut fixture, request(target)).unwrap_err();
+        assert!(matches!(&error, RequestError::NotFound(why) if why.contains(part)), "{error}");
+    }
+    assert_eq!(cordoned(&fixture), [false, false]);
+    assert_eq!(put(&mut fixture, request("n,m[1-3]")).unwrap().nodes, ["m2", "n"]);
 }

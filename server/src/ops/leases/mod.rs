@@ -56,12 +56,12 @@ pub(crate) fn check(request: &AcquireLeaseRequest) -> Result<(), RequestError> {
     check_texts([&request.owner, &request.idempotency_key, &request.note])?;
     check_texts(request.demand.iter().flat_map(|it| [&it.within, &it.mig_profile, &it.node]))?;
     check_ttl(request.ttl_ms)?;
-    match request.demand.is_some() == request.targets.is_empty() {
-        true => Ok(()),
-        false => Err(RequestError::Invalid(
-            "ask for a number of GPUs, or name some, and not both".to_owned(),
-        )),
-    }
+    let mistake = match (&request.demand, &request.targets[..]) {
+        (None, []) => "ask for a number of GPUs, or name some",
+        (Some(_), [_, ..]) => "ask for a number of GPUs, or name some, and not both",
+        _ => return Ok(()),
+    };
+    Err(RequestError::Invalid(mistake.to_owned()))
 }
 
 /// Whether two requests have one owner and one key, so that one repeats the other.

@@ -189,6 +189,14 @@ impl Predicate {
                     None => return side.is_eq().then_some(false),
                 }
             }
+            // Nor is a label such as `n/a` above or below any number.
+            (Self::Order(_, Value::Text(typed)), Value::Text(text))
+                if column.value_type == ValueType::Unspecified
+                    && typed.parse::<f64>().is_ok_and(f64::is_finite)
+                    && !text.trim_start_matches('-').starts_with(|c: char| c.is_ascii_digit()) =>
+            {
+                return None;
+            }
             (Self::Order(side, other), _) => order(column, value, other) == *side,
         })
     }

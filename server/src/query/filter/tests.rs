@@ -147,7 +147,7 @@ fn an_unknown_value_matches_neither_a_comparison_nor_its_opposite() {
             "temp is unknown; temp = null; driver is null; label.rack is none; temp is not known",
         ),
         ("n0 n2", "temp > 50 or node = n2; temp in (70, unknown)"),
-        ("", "mig; not mig; label.zone = a; label.zone != a"),
+        ("", "mig; not mig; label.zone = a; label.zone != a; label.rack > 5; label.rack <= 5"),
     ]);
 }
 

@@ -33,6 +33,14 @@ fn qualify_owner(caller: &Caller, owner: &mut String) {
     }
 }
 
+/// The test of whether a lease is that of `owner`, given in full or as this caller gave it to acquire
+/// the lease. An empty `owner` is anyone.
+pub(crate) fn is_owned_by(caller: &Caller, owner: String) -> impl Fn(&str) -> bool + use<> {
+    let mut qualified = owner.clone();
+    qualify_owner(caller, &mut qualified);
+    move |other| owner.is_empty() || other == owner || other == qualified
+}
+
 impl Service {
     /// A server that cannot write hears no node, so it must not claim that nothing fits.
     fn unless_unwritable(&self, error: RequestError) -> RequestError {
@@ -127,14 +135,14 @@ impl Service {
 
     pub(crate) async fn list_leases(
         &self,
-        _: &Caller,
+        caller: &Caller,
         request: ListLeasesRequest,
     ) -> Answer<ListLeasesResponse> {
-        let owner = request.owner;
+        let is_wanted = is_owned_by(caller, request.owner);
         self.answer(Lane::Tables, |service, sink| async move {
             let (fleet, now_ms) = (service.writer.fleet(), service.now_ms());
             let mut own = Vec::from_iter(fleet.ledger.leases());
-            own.retain(|lease| owner.is_empty() || lease.owner == owner);
+            own.retain(|lease| is_wanted(&lease.owner));
             own.sort_by_key(|lease| lease.revision);
             let own = own.into_iter().map(|lease| leases::message(&fleet, lease, now_ms));
             sink.push_items(own, |leases| ListLeasesResponse {

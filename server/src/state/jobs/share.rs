@@ -69,7 +69,8 @@ impl Share {
             util,
             sm_active,
             energy_kwh: is_metered.then(|| kilowatt_hours(self.energy_mj.max(0))),
-            idle_hours: util.or(sm_active).map(|_| hours(self.idle_ms)),
+            idle_hours: (util.or(sm_active).is_some() || self.idle_ms > 0)
+                .then(|| hours(self.idle_ms)),
         }
     }
 }

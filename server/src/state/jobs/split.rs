@@ -65,7 +65,10 @@ impl<'a> Splitter<'a> {
                     Usage::from_tick(readings[Metric::Util], readings[Metric::SmActive], length_ms);
                 let Usage { metered_ms, energy_mj, .. } = *usage;
                 whole = Share::from_usage(&Usage { metered_ms, energy_mj, ..own }, length_ms);
-                whole.idle_ms = if is_idle(&readings) == Some(true) { length_ms } else { 0 };
+                // A MIG device may have no measure of work, but does none without a process.
+                let is_idle =
+                    is_idle(&readings).unwrap_or(readings[Metric::ProcessCount] == Some(0));
+                whole.idle_ms = if is_idle { length_ms } else { 0 };
             }
             let share = whole.scaled(part);
             hold.gpu.estimated_mj = hold.gpu.estimated_mj.saturating_add(share.energy_mj);

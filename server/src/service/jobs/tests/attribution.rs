@@ -12,6 +12,7 @@ on_both_databases![
     a_reboot_ends_jobs_at_the_last_tick,
     a_declared_pod_has_its_name_and_its_gpus_until_it_lapses,
     the_energy_counter_corrects_each_job_by_what_it_drew,
+    a_job_without_a_process_is_idle_even_where_work_is_not_measured,
 ];
 
 async fn processes_make_jobs_and_a_shared_gpu_is_split_equally(world: World) {
@@ -19,7 +20,7 @@ async fn processes_make_jobs_and_a_shared_gpu_is_split_equally(world: World) {
     let desktop = Process { name: Some("Xorg".into()), ..process(2, "gdm", None) };
     let pod = Process { pod: Some("uid".into()), ..process(2, "root", None) };
     agent.status.processes =
-        vec![process(1, "bob", Some("7")), process(1, "bob", Some("7")), desktop];
+        vec![process(1, "root", Some("7")), process(1, "bob", Some("7")), desktop];
     world.run(&mut agent, 0..HOUR).await;
     agent.status.processes.extend([process(1, "eve", None), pod]);
     world.run(&mut agent, HOUR..2 * HOUR).await;
@@ -158,9 +159,11 @@ async fn a_declared_pod_has_its_name_and_its_gpus_until_it_lapses(world: World) 
         gpus: words(gpus),
         since_ms: None,
     };
-    let jobs = vec![pod("a", ""), pod("b", "gpu-n.example2 GPU-elsewhere")];
-    let nodes = ["n", "stranger"].map(|node| NodeJobs { node: node.into(), jobs: jobs.clone() });
-    for minutes in [6, 14] {
+    // The second time, the cluster can no longer say which GPUs `b` has.
+    for (minutes, gpus) in [(6, "gpu-n.example2 GPU-elsewhere"), (14, "")] {
+        let jobs = vec![pod("a", ""), pod("b", gpus)];
+        let nodes =
+            ["n", "stranger"].map(|node| NodeJobs { node: node.into(), jobs: jobs.clone() });
         let request = DeclareJobsRequest { nodes: nodes.to_vec() };
         world.write_at(minutes * MINUTE, |draft| pods::declare(draft, request)).await.unwrap();
         world.run(&mut agent, minutes * MINUTE..(minutes + 8) * MINUTE).await;
@@ -187,4 +190,13 @@ async fn the_energy_counter_corrects_each_job_by_what_it_drew(world: World) {
     agent.readings[Metric::Energy] = Some((600 + 60) * 3 * MINUTE / 2);
     world.tick(&mut agent, 6 * MINUTE).await;
     assert_eq!(world.usage("", "user", 0..DAY).await, ["bob|0.05|0.015", "|0.05|0.0015"]);
+}
+
+async fn a_job_without_a_process_is_idle_even_where_work_is_not_measured(world: World) {
+    let mut agent = world.join("n", 1).await;
+    agent.readings[Metric::Util] = None;
+    agent.readings[Metric::ProcessCount] = Some(0);
+    agent.status.allocations = vec![allocation("1", &[1], 0, None)];
+    world.run(&mut agent, 0..HOUR).await;
+    assert_eq!(world.jobs("job gpu_hours util idle_hours").await, ["1|1||1"]);
 }
