@@ -14,7 +14,7 @@ mod url;
 pub use {
     access::{Access, Bearer, ConnectError, Connection},
     cause::status_cause,
-    tls::{PINNED_NAME, SERVER_NAME, install_tls_provider},
+    tls::{PINNED_NAME, SERVER_NAME},
     token::{ADMIN_TOKEN_FILE, Sha256, Token, sha256},
     url::{DEFAULT_PORT, ServerUrl},
 };

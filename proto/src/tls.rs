@@ -23,15 +23,9 @@ pub const PINNED_NAME: &str = "pinned.gpuinv.invalid";
 
 const ANOTHER_STORE: &str = "the token was made by another gpuinv store than this server's";
 
-/// Call it before making a client of `reqwest`, which takes its cryptography from the process.
-pub fn install_tls_provider() {
-    // It fails only if it has been done before.
-    let _ = crypto::ring::default_provider().install_default();
-}
-
 /// With no authority named, the system's are trusted.
 pub(crate) fn config(authority: Option<Sha256>) -> Result<Arc<ClientConfig>, Error> {
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
     let builder = ClientConfig::builder_with_provider(Arc::clone(&provider))
         .with_safe_default_protocol_versions()?;
     let builder = match authority {

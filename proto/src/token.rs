@@ -2,11 +2,8 @@
 
 use std::{fmt, fs::File, io::Read, path::Path, str::FromStr};
 
+use aws_lc_rs::digest::{SHA256, digest};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
-use ring::{
-    digest::{SHA256, digest},
-    rand::{SecureRandom, SystemRandom},
-};
 
 /// Where in its data folder a server leaves the first admin token.
 pub const ADMIN_TOKEN_FILE: &str = "admin.token";
@@ -31,7 +28,7 @@ pub struct Token {
 impl Token {
     pub fn generate(authority: Option<Sha256>) -> Result<Self, String> {
         let mut secret = [0; 32];
-        SystemRandom::new().fill(&mut secret).map_err(|_| "the system gives no random numbers")?;
+        aws_lc_rs::rand::fill(&mut secret).map_err(|_| "the system gives no random numbers")?;
         Ok(Self { secret, authority })
     }
 

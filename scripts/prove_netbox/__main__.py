@@ -104,7 +104,7 @@ class Proof:
         chosen = ["-w", "simulated and not stale"]
         wait_until("the nodes", lambda: len(self.fleet.ask("nodes", *chosen)) == count)
         for node in self.fleet.ask("nodes", *chosen):
-            self.netbox.make("devices", name=node["node"], **self.device)
+            self.netbox.make("devices", name=node["name"], **self.device)
         expect("simulated nodes are skipped", self.sync(*chosen), ["skip"] * count)
         for what, actions in [("first", ["add"] * 8 * count), ("second", [])]:
             start = time.monotonic()

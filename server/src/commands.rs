@@ -139,7 +139,6 @@ async fn serve(mut options: ServerOptions, log: LogOptions) -> anyhow::Result<()
 }
 
 async fn ready(server: ServerUrl) -> anyhow::Result<()> {
-    gpuinv_proto::install_tls_provider();
     let client =
         reqwest::Client::builder().tls_certs_only([]).no_proxy().timeout(READY_TIMEOUT).build()?;
     let answer = client.get(format!("http://{server}/readyz")).send().await;

@@ -18,6 +18,8 @@ const DAY_STEP: i64 = 5 * MINUTE;
 const MONTH_STEP: i64 = DAY;
 /// A larger fleet has only the last day.
 const MAX_NODES_WITH_MONTH: u32 = 200;
+/// In place of the hours of an event that comes before the first tick.
+const FROM_THE_START: i64 = i64::MAX;
 /// How many hours ago the whole fleet was tested.
 const TESTS: [(i64, DiagLevel); 4] =
     [(23, DiagLevel::Full), (19, DiagLevel::Quick), (13, DiagLevel::Quick), (7, DiagLevel::Quick)];
@@ -35,6 +37,7 @@ enum Event {
 
 /// Each row is: hours ago, shape, the node's number within that shape, slot, and event.
 const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
+    (FROM_THE_START, &HGX, 1, 7, Event::Trouble(Trouble::Gone)),
     (28 * 24, &HGX, 0, 1, Event::Trouble(Trouble::Xid(79))),
     (28 * 24, &HGX, 0, 1, Event::Trouble(Trouble::Gone)),
     (26 * 24, &HGX, 0, 1, Event::Replacement),
@@ -60,7 +63,6 @@ const TIMELINE: &[(i64, &Shape, usize, usize, Event)] = &[
     (5 * 24, &HGX, 6, 0, Event::Trouble(Trouble::Xid(79))),
     (5 * 24, &HGX, 6, 0, Event::Trouble(Trouble::Gone)),
     (3 * 24, &HGX, 6, 0, Event::Replacement),
-    (24, &HGX, 1, 7, Event::Trouble(Trouble::Gone)),
     (24, &HGX, 2, 0, Event::Trouble(Trouble::OldDriver)),
     (24, &HGX, 3, 4, Event::Trouble(Trouble::OldVbios)),
     (24, &PAIRS, 1, 0, Event::Trouble(Trouble::SkewedClock)),
@@ -119,7 +121,10 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
     let start_ms = end_ms - if nodes <= MAX_NODES_WITH_MONTH { 31 * DAY } else { DAY };
     let month = (start_ms..end_ms - DAY).step_by(MONTH_STEP as usize);
     for time_ms in month.chain((end_ms - DAY..end_ms).step_by(DAY_STEP as usize)) {
-        let due = TIMELINE.iter().filter(|(hours_ago, ..)| end_ms - hours_ago * HOUR == time_ms);
+        let due = TIMELINE.iter().filter(|&&(hours_ago, ..)| match hours_ago {
+            FROM_THE_START => time_ms == start_ms,
+            _ => end_ms - hours_ago * HOUR == time_ms,
+        });
         for &(_, shape, nth, seat, event) in due.clone() {
             let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;
             let alike: Vec<_> = (0..simulation.nodes.len()).filter(of_shape).skip(nth).collect();

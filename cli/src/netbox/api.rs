@@ -43,7 +43,6 @@ impl Api {
         let headers =
             [(AUTHORIZATION, authorization(token)?), (ACCEPT, json.clone()), (CONTENT_TYPE, json)];
         // A redirect would turn a POST into a GET, or lead to a sign-in page.
-        gpuinv_proto::install_tls_provider();
         let mut client = Client::builder()
             .default_headers(HeaderMap::from_iter(headers))
             .redirect(redirect::Policy::none())

@@ -155,7 +155,7 @@ impl Site {
 
     /// The page that Prometheus would scrape.
     pub(crate) fn metrics(&self) -> String {
-        let client = http_client().build().unwrap();
+        let client = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
         let request = client.get(format!("http://{}/metrics", self.address.as_ref().unwrap()));
         let request = request.bearer_auth(self.token.as_ref().unwrap());
         let page = async { request.send().await?.error_for_status()?.text().await };
@@ -216,10 +216,4 @@ pub(crate) fn complaint(output: Output, status: i32) -> String {
     let said = String::from_utf8(output.stderr).unwrap();
     assert_eq!((output.status.code(), said.lines().count()), (Some(status), 1), "{said}");
     said
-}
-
-/// It trusts no authority, and uses no proxy.
-pub(crate) fn http_client() -> reqwest::ClientBuilder {
-    gpuinv_proto::install_tls_provider();
-    reqwest::Client::builder().tls_certs_only([]).no_proxy()
 }

@@ -112,7 +112,7 @@ impl TlsOptions {
             }
             None => None,
         };
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let certified =
             |(chain, key): Identity| CertifiedKey::from_der(chain, key, &provider).map(Arc::new);
         let certificates = Certificates {

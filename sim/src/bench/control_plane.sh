@@ -20,7 +20,7 @@ echo "$(<token),admin,admin,system:masters" >users.csv
 
 configure() { kubectl config --kubeconfig admin.config "$@" >/dev/null; }
 configure set-cluster local --server "https://127.0.0.1:$api_port" --certificate-authority ca.pem --embed-certs
-configure set-credentials admin --token "$(<token)"
+configure set users.admin.tokenFile "$PWD/token"
 configure set-context local --cluster local --user admin
 configure use-context local
 

@@ -1,16 +1,9 @@
 //! Asking the programs under measurement over plain HTTP.
 
-use reqwest::{Certificate, Client, RequestBuilder};
+use reqwest::{Client, RequestBuilder};
 
 pub(super) fn client() -> reqwest::Result<Client> {
-    client_trusting([])
-}
-
-pub(super) fn client_trusting(
-    authorities: impl IntoIterator<Item = Certificate>,
-) -> reqwest::Result<Client> {
-    gpuinv_proto::install_tls_provider();
-    Client::builder().tls_certs_only(authorities).no_proxy().build()
+    Client::builder().tls_certs_only([]).no_proxy().build()
 }
 
 /// The body of a good answer.

@@ -117,7 +117,7 @@ impl Cluster {
         let authority = Certificate::from_pem(&fs::read(path("ca.pem"))?)?;
         Ok(Self {
             _daemons: daemons,
-            client: http::client_trusting([authority])?,
+            client: Client::builder().tls_certs_only([authority]).no_proxy().build()?,
             url: format!("https://127.0.0.1:{}", ports[0]),
             token: fs::read_to_string(path("token"))?.trim().to_owned(),
             folder,

@@ -11,10 +11,7 @@ use prost_types::FileDescriptorSet;
 use tonic::{Code, Request, client::Grpc};
 use tonic_prost::ProstCodec;
 
-use crate::{
-    http,
-    support::{Site, http_client},
-};
+use crate::{http, support::Site};
 
 const EVERYONE: &str = "nobody join node reader scheduler admin";
 const ANY_TOKEN: &str = "join node reader scheduler admin";
@@ -156,7 +153,7 @@ async fn refusal(access: &Access, call: &str) -> Option<Code> {
 #[tokio::test]
 async fn each_route_takes_its_roles_and_no_others() {
     let site = Site::with_server(None);
-    let pages = http_client().build().unwrap();
+    let pages = reqwest::Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
     for (role, token) in callers(&site).await {
         let is_among = |roles: &str| roles.split(' ').any(|allowed| allowed == role);
         let (code, status) = if token.is_some() {
@@ -212,8 +209,12 @@ async fn other_clients_reach_the_port_over_tls_with_the_printed_authority() {
     let site = Site::with_server(None);
     let authority = reqwest::Certificate::from_pem(site.text(&["ca"]).as_bytes()).unwrap();
     let address: std::net::SocketAddr = site.address.as_ref().unwrap().parse().unwrap();
-    let client =
-        http_client().tls_certs_only([authority]).resolve("gpuinv", address).build().unwrap();
+    let client = reqwest::Client::builder()
+        .tls_certs_only([authority])
+        .no_proxy()
+        .resolve("gpuinv", address)
+        .build()
+        .unwrap();
     for host in ["gpuinv", "127.0.0.1"] {
         let request = client
             .get(format!("https://{host}:{}/metrics", address.port()))

@@ -22,7 +22,7 @@ fn errand(site: &Site, arguments: &[&str]) -> std::process::Output {
     command.current_dir(site.machine.path("")).args(arguments).output().unwrap()
 }
 
-/// A day of a small fleet, with a lease and a cordon, told to the site's server.
+/// A month of a small fleet, with a lease and a cordon, told to the site's server.
 async fn populate(site: &Site) {
     gpuinv_sim::demo(&site.access(), 4).await.unwrap();
     site.text(&["lease", "acquire", "sim-hgx-01/0", "--ttl", "1d"]);
@@ -36,7 +36,8 @@ fn everything(site: &Site) -> Vec<Value> {
         &["events", "--kind", "gpu_added,gpu_replaced,changed,fault,cordoned,lease_acquired"],
         &["samples", "sim-hgx-01/5", "--since", "2d"],
         &["samples", "sim-amd-01", "--since", "3d", "--step", "1h"],
-        &["report", "energy", "--since", "3d"],
+        &["report", "energy", "--since", "40d"],
+        &["report", "usage", "--since", "40d"],
         &["token", "list", "--all"],
     ]
     .map(|arguments| {

@@ -25,9 +25,9 @@ fn each_variable_and_panel_has_data() {
     let mut site = Site::new();
     let arguments = ["up", "--demo", "--name", "here", "--listen", "127.0.0.1:0"];
     let mut up = Running::start(site.command("gpuinv").args(arguments));
-    site.address = Some(up.word_after("listens on "));
-    let token = fs::read_to_string(site.machine.path("home/gpuinv/admin.token"));
-    site.token = Some(token.unwrap().trim().to_owned());
+    let address = up.word_after("listens on ");
+    site.token = Some(site.text(&["token", "create", "--role", "reader"]).trim().to_owned());
+    site.address = Some(address);
     let (board, prometheus) = (board(), Prometheus::scraping(&site, 2));
     prometheus.series("gpuinv_build_info", 2);
 

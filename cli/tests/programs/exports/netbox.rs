@@ -150,7 +150,7 @@ fn modules_follow_their_cards_through_pages_rate_limits_and_failures() {
 fn simulated_nodes_are_synced_only_on_request() {
     let site = demo();
     let nodes = site.rows(&["nodes", "-w", "simulated"]);
-    let netbox = with_devices(nodes.iter().map(|node| text(&node["node"])));
+    let netbox = with_devices(nodes.iter().map(|node| text(&node["name"])));
     assert_eq!(sync(&site, &netbox, &[]), vec!["skip: it is simulated"; nodes.len()]);
     assert!(netbox.database().writes.is_empty());
 

@@ -103,7 +103,7 @@ fn the_manuals_joins_hold_with_several_holders_and_servers() {
         Vec::from_iter(BTreeSet::from_iter(series.map(pair)))
     };
     assert_eq!(joins.len(), 4);
-    assert_eq!(of(0, 1, "label_rack"), ["r7=2"]);
+    assert_eq!(of(0, 1, "label_rack"), ["r7=1"]);
     assert_eq!(of(1, 2, "serial"), ["1650000000000=35", "1650000000001=35"]);
     assert_eq!(of(1, 2, "label_owner"), ["=35", "physics=35"]);
     assert_eq!(of(2, 3, "job_id"), ["40=70", "41=70", "42=70"]);

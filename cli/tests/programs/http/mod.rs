@@ -7,11 +7,11 @@ mod streams;
 
 use std::collections::BTreeSet;
 
-use reqwest::{RequestBuilder, header::HeaderMap};
+use reqwest::{Client, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-use crate::support::{Running, Site, http_client};
+use crate::support::{Running, Site};
 
 struct Answer {
     status: u16,
@@ -42,7 +42,7 @@ impl Answer {
 /// `line` is as in `GET /v1/gpus`.
 pub(crate) fn anonymous(site: &Site, line: &str) -> RequestBuilder {
     let (method, path) = line.split_once(' ').unwrap();
-    let client = http_client().build().unwrap();
+    let client = Client::builder().tls_certs_only([]).no_proxy().build().unwrap();
     let url = format!("http://{}{path}", site.address.as_ref().unwrap());
     client.request(method.parse().unwrap(), url)
 }

@@ -50,7 +50,6 @@ pub(crate) struct Webhook {
 impl Webhook {
     pub(crate) async fn new(url: Url, store: Store, writer: Writer) -> anyhow::Result<Self> {
         // A redirect would turn the post into a GET, which succeeds and delivers nothing.
-        gpuinv_proto::install_tls_provider();
         let mut client = Client::builder().timeout(POST_TIMEOUT).redirect(redirect::Policy::none());
         if url.scheme() == "http" {
             // A machine without root certificates can still post in the clear.

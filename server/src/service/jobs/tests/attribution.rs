@@ -40,7 +40,11 @@ async fn processes_make_jobs_and_a_shared_gpu_is_split_equally(world: World) {
     assert_eq!(world.usage("kind = slurm and pci = 01:00.0", "node", 0..DAY).await, ["n|1.5|0.9"]);
     let by_model = world.report(ReportKind::Usage, "", "model", 0..DAY).await;
     assert_eq!(lines(&by_model, "held gpu_hours idle_hours"), ["false|5|", "true|3|0"]);
-    assert_eq!(world.usage("", "user", 90 * MINUTE..DAY).await[1], "eve|0.25|0.15");
+    let later = world.report(ReportKind::Usage, "", "user", 90 * MINUTE..DAY).await;
+    assert_eq!(lines(&later, "user gpu_hours")[1], "eve|0.25");
+    // An hour is divided to within one tick, which is a minute here.
+    let energy_kwh = lines(&later, "energy_kwh")[1].parse::<f64>().unwrap();
+    assert!((energy_kwh - 0.15).abs() < 0.005, "{energy_kwh}");
 }
 
 async fn an_allocation_counts_without_a_process_and_to_the_millisecond(world: World) {
