@@ -1,6 +1,6 @@
 //! Rewrites a list's prices as `1234.5`, so that they compare and sort. A column has one decimal mark.
 
-use gpuinv_proto::v1::AssetList;
+use gpuinv_proto::v1::{AssetList, AssetRow};
 
 /// Under any other header, `1.200` or `1,2` could be a version, a tag or a list.
 const PRICE_WORDS: [&str; 3] = ["price", "cost", "amount"];
@@ -18,7 +18,7 @@ pub(crate) fn normalize_prices(list: &mut AssetList) -> Vec<String> {
         if !has(&PRICE_WORDS) || has(&NAME_WORDS) {
             continue;
         }
-        strip_currency(list, at);
+        strip_currency(&mut list.rows, at);
         let proven = list.rows.iter().find_map(|row| match read_both_ways(&row.values[at]) {
             [Some(_), None] => Some(0),
             [None, Some(_)] => Some(1),
@@ -53,10 +53,10 @@ pub(crate) fn normalize_prices(list: &mut AssetList) -> Vec<String> {
 }
 
 /// Prices in different currencies do not compare, so those keep their signs.
-fn strip_currency(list: &mut AssetList, column: usize) {
-    let is_used = |sign: &&char| list.rows.iter().any(|row| row.values[column].contains(**sign));
+fn strip_currency(rows: &mut [AssetRow], column: usize) {
+    let is_used = |sign: &&char| rows.iter().any(|row| row.values[column].contains(**sign));
     let [&sign] = Vec::from_iter(CURRENCIES.iter().filter(is_used))[..] else { return };
-    for cell in list.rows.iter_mut().map(|row| &mut row.values[column]) {
+    for cell in rows.iter_mut().map(|row| &mut row.values[column]) {
         let bare = cell.trim_matches([sign, ' ']);
         if read_both_ways(bare) != [None, None] {
             *cell = bare.to_owned();
@@ -89,7 +89,6 @@ fn read(text: &str, mark: char) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
-    use gpuinv_proto::v1::AssetRow;
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;

@@ -4,7 +4,7 @@ use gpuinv_model::{
     text::counted,
     time::{self, SECOND},
 };
-use gpuinv_proto::v1::{SourceReport, SourceStatus};
+use gpuinv_proto::v1::SourceReport;
 
 use super::{Context, Problem, peers};
 use crate::{clock::describe_lead, state::record::Slot};

@@ -178,8 +178,7 @@ fn reports_agree_with_the_samples(site: &Site) {
 }
 
 fn every_report_has_every_format(site: &Site) {
-    for kind in ["summary", "versions", "utilization", "energy", "idle", "failures", "availability"]
-    {
+    for kind in "summary versions utilization energy usage idle failures availability".split(' ') {
         for (format, mark) in [
             ("table", "MODEL"),
             ("json", "\"model\": "),
@@ -188,7 +187,8 @@ fn every_report_has_every_format(site: &Site) {
             ("markdown", "| model |"),
             ("hostlist", "sim-a100-"),
         ] {
-            let text = site.text(&["report", kind, "-o", format]);
+            let by: &[&str] = if kind == "usage" { &["--by", "model"] } else { &[] };
+            let text = site.text(&[&["report", kind, "-o", format], by].concat());
             assert!(text.contains(mark), "{kind} as {format}: {text}");
         }
     }
