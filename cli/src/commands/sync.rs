@@ -2,16 +2,17 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    fs::File,
+    fs::{DirBuilder, File, TryLockError},
     io::Read,
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
 };
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use gpuinv_client::Client;
 use gpuinv_model::{Value, text::counted};
-use gpuinv_program::note;
+use gpuinv_program::{data_home, note};
 use gpuinv_proto::v1::{ListNodesRequest, Node};
 use gpuinv_terminal::Output;
 
@@ -74,12 +75,13 @@ impl Sync {
 impl Netbox {
     async fn execute(self, client: &Client) -> anyhow::Result<()> {
         let api = Api::new(&self.url, &self.token()?)?;
+        let _lock = if self.dry_run { None } else { lock()? };
         let hosts = self.hosts(client).await?;
         let records = Records::fetch(&api).await?;
         let plan = netbox::plan(&hosts, &records);
         if !self.dry_run {
             let applied = netbox::apply(&api, &records, &plan).await;
-            applied.context("the sync is unfinished, and the next one goes on from here")?;
+            applied.context("the sync is unfinished")?;
         }
         if !plan.entries.is_empty() || !self.output.for_people() {
             self.output.table(table_of(&plan.entries, record))?;
@@ -133,6 +135,17 @@ impl Netbox {
             _ => Some("it is stale"),
         }
     }
+}
+
+/// Two syncs at once would each add every new card. A user without a folder to write to gets no lock.
+fn lock() -> anyhow::Result<Option<File>> {
+    let file = data_home().and_then(|folder| {
+        DirBuilder::new().recursive(true).mode(0o700).create(&folder).ok()?;
+        File::create(folder.join("sync.lock")).ok()
+    });
+    let is_held = |file: &File| matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+    ensure!(!file.as_ref().is_some_and(is_held), "another sync is running; wait for it to end");
+    Ok(file)
 }
 
 fn record(entry: &Entry) -> Value {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use gpuinv_model::text::truncate;
 use gpuinv_terminal::progress;
 use reqwest::{
@@ -29,6 +29,11 @@ pub(crate) struct Api {
     /// Ends in `/api/`.
     root: Url,
 }
+
+/// NetBox finds fault with an object of the request, and has written none.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Invalid(String);
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -108,6 +113,32 @@ impl Api {
         Ok(answers)
     }
 
+    /// Writes the objects that NetBox takes. Returns the position of each other one, with its reason.
+    pub(super) async fn write_valid(
+        &self,
+        method: Method,
+        path: &str,
+        objects: &[Value],
+    ) -> anyhow::Result<Vec<(usize, String)>> {
+        let mut refused = Vec::new();
+        for (batch, first) in objects.chunks(BATCH_SIZE).zip((0..).step_by(BATCH_SIZE)) {
+            progress::show(&format!("Writing {path} to NetBox: {first} of {}", objects.len()));
+            let send = async |objects: &[Value]| match self
+                .send(method.clone(), path, "", serde_json::to_string(objects)?)
+                .await
+            {
+                Ok(_) => Ok(None),
+                Err(error) => error.downcast().map(|Invalid(why)| Some(why)),
+            };
+            if send(batch).await?.is_some() {
+                for (one, at) in batch.chunks(1).zip(first..) {
+                    refused.extend(send(one).await?.map(|why| (at, why)));
+                }
+            }
+        }
+        Ok(refused)
+    }
+
     async fn send(
         &self,
         method: Method,
@@ -127,7 +158,13 @@ impl Api {
                 return response.text().await.map_err(no_answer);
             }
             let Some(wait) = retry_delay(&method, &response, retries) else {
-                bail!("NetBox answered {method} {} with {}", url.path(), refusal(response).await);
+                let is_invalid = response.status() == StatusCode::BAD_REQUEST;
+                let why = format!(
+                    "NetBox answered {method} {} with {}",
+                    url.path(),
+                    refusal(response).await
+                );
+                return Err(if is_invalid { Invalid(why).into() } else { anyhow!(why) });
             };
             progress::show(&format!("NetBox answered {}; waiting", response.status()));
             tokio::time::sleep(wait).await;

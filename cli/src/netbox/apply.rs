@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use anyhow::bail;
+use gpuinv_model::text::counted;
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -41,14 +43,26 @@ pub(crate) async fn apply(api: &Api, records: &Records, plan: &Plan) -> anyhow::
         }
         object
     };
+    // One module that NetBox refuses must not hold up the others for ever.
+    let mut refused = Vec::new();
     for writes in [&plan.removals, &plan.updates] {
         let objects = writes.iter().map(|(id, fields)| module(fields, json!({"id": id})));
-        api.write(Method::PATCH, MODULES, &Vec::from_iter(objects)).await?;
+        for (at, why) in api.write_valid(Method::PATCH, MODULES, &Vec::from_iter(objects)).await? {
+            let old = records.modules.iter().find(|module| module.id == writes[at].0);
+            refused.push((old.map(|module| &module.serial), why));
+        }
     }
     // A type's ports would clash in name between the GPUs of a device.
     let blank = json!({"tags": tags, "replicate_components": false});
     let objects = plan.new_modules.iter().map(|fields| module(fields, blank.clone()));
-    api.create(MODULES, &Vec::from_iter(objects)).await?;
+    for (at, why) in api.write_valid(Method::POST, MODULES, &Vec::from_iter(objects)).await? {
+        refused.push((plan.new_modules[at].serial.as_ref(), why));
+    }
+    // A bay that is not empty after all would take its module with it.
+    if let Some((serial, why)) = refused.first() {
+        let (count, serial) = (counted(refused.len(), "module"), serial.map_or("", String::as_str));
+        bail!("{count} could not be written, first that with the serial '{serial}': {why}");
+    }
     let objects = plan.empty_bays.iter().map(|bay| json!({"id": bays[bay]}));
     api.write(Method::DELETE, BAYS, &Vec::from_iter(objects)).await.map(drop)
 }

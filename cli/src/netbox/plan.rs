@@ -2,18 +2,17 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use gpuinv_model::text::natural_order;
+use gpuinv_model::{names::NodeNames, text::natural_order};
 use gpuinv_proto::v1::{GpuFacts, GpuState, Obstacle};
 
 use super::{
     matching::{self, Fitted, Host, ModuleIndex},
     model::Model,
-    records::{Bay, Module, Records, UUID_WORD, fit, has_our_tag},
+    records::{Bay, Module, REMOVED_BAY, Records, SLOT_BAY, UUID_WORD, fit, has_our_tag},
 };
 
 const MAX_BAY_NAME_BYTES: usize = 64;
 const MAX_DESCRIPTION_BYTES: usize = 200;
-const REMOVED_BAY: &str = "Removed GPU ";
 
 const ACTIVE: &str = "active";
 const FAILED: &str = "failed";
@@ -76,6 +75,8 @@ struct Planner<'a> {
     device_names: HashMap<u64, &'a str>,
     /// The hosts that are synced, by the id of their device.
     hosts: HashMap<u64, &'a Host>,
+    /// The node that each card works in, synced or not, by its UUID.
+    homes: HashMap<&'a str, &'a str>,
 }
 
 pub(crate) fn plan(hosts: &[Host], records: &Records) -> Plan {
@@ -88,10 +89,14 @@ pub(crate) fn plan(hosts: &[Host], records: &Records) -> Plan {
         occupants: records.modules.iter().map(|module| (module.module_bay.id, module)).collect(),
         device_names: named.collect(),
         hosts: HashMap::new(),
+        homes: hosts.iter().flat_map(working_cards).collect(),
     };
     let gpus = planner.fitted_gpus(hosts);
-    let (ours, theirs): (Vec<_>, Vec<_>) =
+    let (mut ours, theirs): (Vec<_>, Vec<_>) =
         records.modules.iter().partition(|module| has_our_tag(&module.tags));
+    // Of two modules for one card, the one in use is the one that people have written on.
+    ours.sort_by_key(|module| module.status.value == DECOMMISSIONING);
+    planner.report_orphans(hosts, &ours);
     let modules = matching::modules(&gpus, &ModuleIndex::new(ours.iter().copied()));
     let by_hand = ByHand::new(&theirs, records);
     let mut placed = HashSet::new();
@@ -112,6 +117,12 @@ pub(crate) fn plan(hosts: &[Host], records: &Records) -> Plan {
     planner.plan_bays();
     planner.plan.entries.sort_by(|a, b| natural_order(&a.node, &b.node).then(a.pci.cmp(&b.pci)));
     planner.plan
+}
+
+fn working_cards(host: &Host) -> impl Iterator<Item = (&str, &str)> {
+    let facts = host.gpus.iter().filter(|_| host.doubt.is_none()).flat_map(|gpu| &gpu.facts);
+    let present = facts.filter(|facts| facts.state() != GpuState::Missing);
+    present.filter_map(|facts| Some((facts.uuid.as_deref()?, host.name.as_str())))
 }
 
 /// The modules that people have made. A GPU that is one of them must not be listed twice.
@@ -161,6 +172,22 @@ impl<'a> Planner<'a> {
             }
         }
         fitted
+    }
+
+    /// A device may be that of a retired node, or of another gpuinv's, so its modules are left alone.
+    fn report_orphans(&mut self, hosts: &[Host], ours: &[&Module]) {
+        let nodes = NodeNames::from_iter(hosts.iter().map(|host| host.name.as_str()));
+        let is_homeless = |it: &&&Module| it.uuid().is_none_or(|id| !self.homes.contains_key(id));
+        let active = ours.iter().filter(|it| it.status.value == ACTIVE).filter(is_homeless);
+        let devices: BTreeSet<_> =
+            active.filter_map(|module| self.device_names.get(&module.device.id)).collect();
+        let is_whole_fleet = hosts.iter().all(|host| host.is_selected);
+        for name in
+            devices.into_iter().filter(|it| is_whole_fleet && nodes.candidates(it).is_empty())
+        {
+            let detail = "it has active modules, and gpuinv has no such node".to_owned();
+            self.plan.entries.push(Entry { node: (*name).to_owned(), detail, ..Entry::default() });
+        }
     }
 
     /// Fails with the reason to skip the GPU, as `update` does.
@@ -243,7 +270,9 @@ impl<'a> Planner<'a> {
         if !leaves && ![ACTIVE, FAILED].contains(&module.status.value.as_str()) {
             return;
         }
-        let status = if leaves { DECOMMISSIONING } else { OFFLINE };
+        let home = module.uuid().and_then(|id| self.homes.get(id)).filter(|it| **it != host.name);
+        let status = if leaves && home.is_none() { DECOMMISSIONING } else { OFFLINE };
+        let home = home.map(|node| format!("; the card is in {node}")).unwrap_or_default();
         let bay = leaves.then(|| removed_bay(module));
         self.plan.entries.push(Entry {
             action: if leaves { Action::Remove } else { Action::Update },
@@ -251,8 +280,8 @@ impl<'a> Planner<'a> {
             pci: slot.map(|slot| slot.slot.clone()),
             serial: module.serial().map(str::to_owned),
             detail: match &bay {
-                Some((_, name)) => format!("to the bay '{name}'; status {status}"),
-                None => format!("status {status}"),
+                Some((_, name)) => format!("to the bay '{name}'; status {status}{home}"),
+                None => format!("status {status}{home}"),
             },
         });
         let fields = Fields { bay, status: Some(status), ..Fields::default() };
@@ -300,7 +329,7 @@ impl<'a> Planner<'a> {
     }
 
     fn our_bay(&self, module: &Module) -> Option<&'a Bay> {
-        self.bays.get(&module.module_bay.id).copied().filter(|bay| has_our_tag(&bay.tags))
+        self.bays.get(&module.module_bay.id).copied().filter(|bay| bay.is_ours())
     }
 
     fn place(&self, module: &Module) -> String {
@@ -326,7 +355,7 @@ pub(super) fn key_of(bay: &Bay) -> BayKey {
 }
 
 fn slot_bay(device: u64, gpu: &GpuFacts) -> BayKey {
-    (device, fit(&format!("GPU {}", gpu.slot), MAX_BAY_NAME_BYTES))
+    (device, fit(&format!("{SLOT_BAY}{}", gpu.slot), MAX_BAY_NAME_BYTES))
 }
 
 /// Every module needs a bay, so one that leaves its slot gets its own.

@@ -1,7 +1,11 @@
 //! What NetBox has, in the fields that the sync reads.
 
+use std::collections::HashSet;
+
+use anyhow::bail;
 use gpuinv_model::text::truncate;
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::{Api, TAG};
 
@@ -14,6 +18,9 @@ const DEVICES: &str = "dcim/devices";
 
 /// NetBox has no field for a UUID, so a module's description holds it, after this word.
 pub(super) const UUID_WORD: &str = "UUID";
+/// How the names of gpuinv's bays begin.
+pub(super) const SLOT_BAY: &str = "GPU ";
+pub(super) const REMOVED_BAY: &str = "Removed GPU ";
 
 #[derive(Default)]
 pub(crate) struct Records {
@@ -69,6 +76,9 @@ pub(super) struct Bay {
     pub enabled: Option<bool>,
     pub label: String,
     pub description: String,
+    pub position: Option<String>,
+    pub custom_fields: Option<Map<String, Value>>,
+    pub installed_module: Option<Reference>,
     pub tags: Vec<Tag>,
 }
 
@@ -92,14 +102,31 @@ pub(super) struct Status {
 impl Records {
     pub(crate) async fn fetch(api: &Api) -> anyhow::Result<Self> {
         let of_module = "id,device,module_bay,module_type,status,serial,description,tags";
-        Ok(Self {
+        let of_bay =
+            "id,device,name,enabled,label,description,position,custom_fields,installed_module,tags";
+        let records = Self {
             tags: api.list(TAGS, "slug").await?,
             manufacturers: api.list(MANUFACTURERS, "id,name,slug").await?,
             module_types: api.list(MODULE_TYPES, "id,manufacturer,model,profile").await?,
             devices: api.list(DEVICES, "id,name").await?,
-            bays: api.list(BAYS, "id,device,name,enabled,label,description,tags").await?,
+            bays: api.list(BAYS, of_bay).await?,
             modules: api.list(MODULES, of_module).await?,
-        })
+        };
+        records.check_complete()?;
+        Ok(records)
+    }
+
+    /// A bay whose module is hidden would pass for empty, and deleting it would delete the module.
+    pub(super) fn check_complete(&self) -> anyhow::Result<()> {
+        let seen: HashSet<_> = self.modules.iter().map(|module| module.id).collect();
+        let hides = |bay: &&Bay| bay.installed_module.is_some_and(|it| !seen.contains(&it.id));
+        match self.bays.iter().find(hides) {
+            Some(Bay { name, device, .. }) => bail!(
+                "the token cannot view the module in the bay '{name}' of device {}; let it view all modules",
+                device.id
+            ),
+            None => Ok(()),
+        }
     }
 }
 
@@ -113,9 +140,17 @@ pub(super) fn fit(text: &str, max_bytes: usize) -> String {
 }
 
 impl Bay {
-    /// Whether gpuinv made it, and nobody has written on it since.
-    pub(super) fn is_disposable(&self) -> bool {
+    /// Whether gpuinv made it, and nobody has renamed it.
+    pub(super) fn is_ours(&self) -> bool {
         has_our_tag(&self.tags)
+            && [SLOT_BAY, REMOVED_BAY].iter().any(|it| self.name.starts_with(it))
+    }
+
+    /// Whether nobody has written on it either.
+    pub(super) fn is_disposable(&self) -> bool {
+        self.is_ours()
+            && self.position.as_deref().is_none_or(str::is_empty)
+            && self.custom_fields.iter().flat_map(Map::values).all(Value::is_null)
             && self.tags.len() == 1
             && self.enabled != Some(false)
             && self.label.is_empty()
@@ -130,6 +165,8 @@ impl Module {
 
     pub(super) fn uuid(&self) -> Option<&str> {
         let word = self.description.split_whitespace().skip_while(|word| *word != UUID_WORD).nth(1);
+        // People may write sentences there.
+        let word = word.filter(|word| word.contains(|c: char| c.is_ascii_digit()));
         word.map(|word| word.trim_end_matches([',', ';', '.']))
     }
 }

@@ -49,8 +49,20 @@ impl Records {
         assert!(self.bays.iter().all(|bay| key_of(bay) != (device, name.clone())));
         let id = self.bays.last().map_or(0, |bay| bay.id + 1);
         let (device, tags) = (Reference { id: device }, tags(is_ours));
-        let (enabled, label, description) = Default::default();
-        self.bays.push(Bay { id, device, name, enabled, label, description, tags });
+        let (enabled, label, description, position, custom_fields, installed_module) =
+            Default::default();
+        self.bays.push(Bay {
+            id,
+            device,
+            name,
+            enabled,
+            label,
+            description,
+            position,
+            custom_fields,
+            installed_module,
+            tags,
+        });
     }
 
     fn add_module(&mut self, fields: &Fields, is_ours: bool) {
@@ -209,6 +221,43 @@ fn a_stale_node_neither_claims_a_card_nor_loses_one() {
     assert_eq!(
         netbox.sync(&[stale, host("b", &[1])]),
         ["Skip it is stale", "Move from a, 'GPU 0'"]
+    );
+}
+
+#[test]
+fn what_people_write_on_a_bay_or_a_module_is_kept() {
+    let (mut netbox, hosts) = (netbox(&["a"]), [host("a", &[1, 2])]);
+    netbox.sync(&hosts);
+    netbox.bays[0].name = "PCIe slot 3".into();
+    netbox.bays[1].position = Some("4".into());
+    netbox.modules[0].description = "UUID label is on the back".into();
+    assert!(netbox.sync(&hosts).is_empty());
+    let removed = "Remove to the bay 'Removed GPU 1'; status decommissioning";
+    assert_eq!(netbox.sync(&[host("a", &[1])]), [removed]);
+}
+
+#[test]
+fn a_token_that_cannot_see_a_bays_module_stops_the_sync() {
+    let mut netbox = netbox(&["a"]);
+    netbox.sync(&[host("a", &[1])]);
+    netbox.bays[0].installed_module = Some(Reference { id: 0 });
+    assert!(netbox.check_complete().is_ok());
+    netbox.modules.clear();
+    assert!(netbox.check_complete().unwrap_err().to_string().contains("'GPU 0' of device 0"));
+}
+
+#[test]
+fn a_card_that_works_elsewhere_is_not_decommissioned_and_a_forgotten_device_is_named() {
+    let mut netbox = netbox(&["a", "retired"]);
+    netbox.sync(&[host("a", &[1]), host("retired", &[2])]);
+    assert_eq!(
+        netbox.sync(&[host("a", &[]), host("new", &[1])]),
+        [
+            "Remove to the bay 'Removed GPU 0'; status offline; the card is in new",
+            "DeleteBay 'GPU 0' is empty",
+            "Skip NetBox has no device of this name",
+            "Skip it has active modules, and gpuinv has no such node"
+        ]
     );
 }
 

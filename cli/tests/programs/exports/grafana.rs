@@ -25,9 +25,7 @@ fn each_variable_and_panel_has_data() {
     let mut site = Site::new();
     let arguments = ["up", "--demo", "--name", "here", "--listen", "127.0.0.1:0"];
     let mut up = Running::start(site.command("gpuinv").args(arguments));
-    let address = up.word_after("listens on ");
-    site.token = Some(site.text(&["token", "create", "--role", "reader"]).trim().to_owned());
-    site.address = Some(address);
+    site.address = Some(up.word_after("listens on "));
     let (board, prometheus) = (board(), Prometheus::scraping(&site, 2));
     prometheus.series("gpuinv_build_info", 2);
 

@@ -37,6 +37,8 @@ pub(super) struct Database {
     pub is_throttled: bool,
     /// Writes fail once there have been so many.
     pub max_writes: Option<usize>,
+    /// No module with this serial can be written.
+    pub bad_serial: Option<&'static str>,
     requests: usize,
 }
 
@@ -91,6 +93,9 @@ impl Database {
             && self.get("module-bays", &row["module_bay"])["device"] != row["device"]
         {
             return Err("the bay is another device's".to_owned());
+        }
+        if self.bad_serial.is_some_and(|serial| row["serial"] == serial) {
+            return Err("a validator objects".to_owned());
         }
         let is_known = |tag: &Value| self.rows("tags").iter().any(|it| it["slug"] == tag["slug"]);
         if !row["tags"].as_array().unwrap().iter().all(is_known) {

@@ -147,6 +147,20 @@ fn modules_follow_their_cards_through_pages_rate_limits_and_failures() {
 }
 
 #[test]
+fn a_refused_module_holds_up_no_other_and_two_syncs_do_not_run_at_once() {
+    let (site, netbox) = (Site::with_server(None), with_devices(["a"]));
+    let _node = Node::new(&site, "a", [1, 2]);
+    netbox.database().bad_serial = Some("1650000000001");
+    let error = complaint(command(&site, &netbox.url).output().unwrap(), 2);
+    assert!(error.contains("'1650000000001'") && error.contains("a validator objects"), "{error}");
+    assert_eq!(modules(&netbox), ["a af 2 active"]);
+
+    let lock = fs::File::open(site.machine.path("home/gpuinv/sync.lock")).unwrap();
+    lock.lock().unwrap();
+    assert!(complaint(command(&site, &netbox.url).output().unwrap(), 2).contains("another sync"));
+}
+
+#[test]
 fn simulated_nodes_are_synced_only_on_request() {
     let site = demo();
     let nodes = site.rows(&["nodes", "-w", "simulated"]);

@@ -18,7 +18,7 @@ fn the_demo_answers_every_kind_of_question() {
     it_shows_one_of_each_fault(&site);
     lists_are_filtered_sorted_and_grouped(&site);
     mistakes_are_errors(&site);
-    it_has_a_day_of_history(&site);
+    it_has_a_history(&site);
     a_card_is_followed_across_nodes(&site);
     reports_agree_with_the_samples(&site);
     a_month_of_jobs_adds_up_to_its_energy(&site);
@@ -90,7 +90,7 @@ fn lists_are_filtered_sorted_and_grouped(site: &Site) {
         4
     );
     let mut fields = site.rows(&["fields"]);
-    fields.retain(|field| field["subject"] != "port");
+    fields.retain(|field| field["subject"] == "gpu" || field["subject"] == "node");
     let names = column(&fields, "name");
     assert!(
         ["memory", "kernel", "label.team", "opencl.version"]
@@ -123,11 +123,11 @@ fn mistakes_are_errors(site: &Site) {
     assert!(complaint(site.run(&["diff", "1h", "2h"]), 2).contains("the earlier one first"));
 }
 
-fn it_has_a_day_of_history(site: &Site) {
+fn it_has_a_history(site: &Site) {
     let drivers =
         |at| site.text(&["gpus", "sim-a100-01/0", "--at", at, "-c", "driver", "-o", "csv"]);
     assert_eq!([drivers("21h"), drivers("19h")], ["driver\n550.127.05\n", "driver\n570.124.06\n"]);
-    assert!(site.rows(&["gpus", "--at", "2d"]).is_empty());
+    assert!(site.rows(&["gpus", "--at", "40d"]).is_empty());
     let differences = site.rows(&["diff", "16h", "14h"]);
     assert_eq!(column(&differences, "kind"), ["changed", "gpu_replaced"]);
     assert_eq!(column(&differences, "node"), ["sim-hgx-01"; 2]);
