@@ -19,6 +19,10 @@ use std::process::ExitCode;
 use commands::Arguments;
 use gpuinv_program::Workload;
 
+/// A long answer is millions of small values, and `up` holds a server.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     gpuinv_agent::serve_probe_if_asked();
     Workload::supervise_if_asked();

@@ -212,6 +212,11 @@ impl Table {
         self.rows.iter_mut().for_each(|row| retain(row, &kept));
     }
 
+    /// Takes the rows so far, and keeps the columns for those to come.
+    pub fn take_rows(&mut self) -> Self {
+        Self { columns: self.columns.clone(), rows: std::mem::take(&mut self.rows) }
+    }
+
     /// Appends a part that came over the wire.
     pub fn append(&mut self, part: v1::TablePart) {
         self.columns.extend(part.columns.into_iter().map(|column| Column {

@@ -32,6 +32,11 @@ impl Life {
         });
         (changed, readings.collect())
     }
+
+    /// The counters of the network port beside each card, as of the last tick.
+    pub(crate) fn ports(&self) -> impl Iterator<Item = Readings> {
+        self.machine.cards().map(|(_, seat, card)| seat.sensors.read_port(card))
+    }
 }
 
 #[cfg(test)]

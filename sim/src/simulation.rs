@@ -35,7 +35,7 @@ pub struct Simulation {
 }
 
 pub(crate) struct Node {
-    life: Life,
+    pub life: Life,
     agent: SimulatedNode,
     /// Whether the machine has changed since the agent last observed it.
     changed: bool,

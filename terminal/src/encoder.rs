@@ -18,17 +18,23 @@ pub enum Encoding {
 pub struct RowEncoder {
     encoding: Encoding,
     begun: bool,
+    /// Whether JSON has a line for each value, and not for each row.
+    pub(crate) indented: bool,
 }
 
 impl RowEncoder {
     pub fn new(encoding: Encoding) -> Self {
-        Self { encoding, begun: false }
+        Self { encoding, begun: false, indented: false }
     }
 
     /// Every part has the same columns.
     pub fn write(&mut self, out: &mut impl Write, part: Table) -> anyhow::Result<()> {
         if self.encoding != Encoding::Csv {
-            return part.into_records().try_for_each(|row| self.item(out, |out| value(out, &row)));
+            let (mut text, indented) = (Vec::new(), self.indented);
+            for row in &part.rows {
+                self.item(&mut text, |text| json::append_row(text, &part.columns, row, indented))?;
+            }
+            return Ok(out.write_all(json::for_terminals(String::from_utf8(text)?).as_bytes())?);
         }
         if !part.columns.is_empty() {
             let columns = if self.begun { Vec::new() } else { part.columns };

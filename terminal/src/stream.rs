@@ -22,6 +22,14 @@ impl RowStream {
         Self { output, encoder: encoding.map(RowEncoder::new), held: Table::default() }
     }
 
+    /// Prints JSON as [`Output::table`] does.
+    pub fn indented(mut self) -> Self {
+        if let Some(encoder) = &mut self.encoder {
+            encoder.indented = self.output.format == Format::Json;
+        }
+        self
+    }
+
     /// Every part has the same columns.
     pub fn write(&mut self, part: Table) -> anyhow::Result<()> {
         let Some(encoder) = &mut self.encoder else {

@@ -2,9 +2,9 @@
 
 use clap::Args;
 use gpuinv_client::Client;
-use gpuinv_model::time::parse_time;
+use gpuinv_model::{Table, time::parse_time};
 use gpuinv_proto::v1::{QueryRequest, Subject};
-use gpuinv_terminal::{Format, Output};
+use gpuinv_terminal::{Format, Output, RowStream};
 
 use crate::{overview::overview, render, selector_args::SelectorArgs};
 
@@ -106,11 +106,15 @@ impl Listing {
         if output.format == Format::Hostlist && request.group_by.is_empty() {
             request.columns = vec!["node".to_owned()];
         }
-        let table = if output.is_summary() {
-            overview(client, request).await?
-        } else {
-            client.query(request).await?
-        };
-        render::table_or(output, table, when_empty)
+        if output.is_summary() {
+            return render::table_or(output, overview(client, request).await?, when_empty);
+        }
+        let mut parts = client.call(client.fleet().query(request)).await?;
+        let (mut table, mut rows) = (Table::default(), RowStream::new(output).indented());
+        while let Some(part) = client.next(&mut parts).await? {
+            table.append(part.table.unwrap_or_default());
+            rows.write(table.take_rows())?;
+        }
+        rows.finish()
     }
 }

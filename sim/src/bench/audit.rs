@@ -72,7 +72,8 @@ impl Intake for Agents {
     fn tick(&mut self, node: usize, time_ms: i64) -> anyhow::Result<()> {
         let gpus = self.simulation.nodes[node].tick(time_ms)?;
         self.sent[node].push((time_ms, digest(&gpus)));
-        self.values += gpus.iter().flat_map(Readings::known).count() as u64;
+        let devices = gpus.into_iter().chain(self.simulation.nodes[node].life.ports());
+        self.values += devices.map(|readings| readings.known().count() as u64).sum::<u64>();
         Ok(())
     }
 

@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Figures, Load,
     audit::Agents,
+    command_line,
     feed::{Feed, Intake, watch_cost},
     process::Process,
     questions,
@@ -51,6 +52,8 @@ pub(super) async fn measure(mut site: Site, load: Load) -> anyhow::Result<Figure
     // On a task of their own, so that making ticks does not hold the answers up.
     let asking = tokio::spawn(questions::measure(admin.clone(), joining, load));
     figures.extend(feed.during(async { asking.await? }).await?);
+    let commanding = tokio::spawn(command_line::measure(admin.clone()));
+    figures.extend(feed.during(async { commanding.await? }).await?);
 
     note(&format!("{title}: comparing what is stored with what was sent"));
     feed.intake.deliver().await?;

@@ -3,6 +3,7 @@
 mod agent;
 mod assets;
 mod audit;
+mod command_line;
 mod feed;
 mod fleet;
 mod history;
@@ -19,6 +20,7 @@ mod site;
 mod storage;
 mod targets;
 mod timing;
+mod writes;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
@@ -87,6 +89,8 @@ enum Part {
     Jobs,
     /// Disk and memory while old data expires
     Retention,
+    /// What a server on SQLite writes in a day, with a twentieth of the nodes
+    Writes,
     /// Slow readers, and requests that wait for GPUs
     Pressure,
     /// gpuinv-kube, against a Kubernetes API server
@@ -174,6 +178,9 @@ impl Bench {
         }
         if self.wants(Part::Retention) {
             results.others.extend(retention::measure(load).await?);
+        }
+        if self.wants(Part::Writes) {
+            results.others.extend(writes::measure(short).await?);
         }
         if self.wants(Part::Pressure) {
             results.pressure = pressure::measure(short).await?;

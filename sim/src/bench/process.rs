@@ -95,6 +95,11 @@ impl Process {
         mebibytes(self.child.id(), "status", "VmHWM:")
     }
 
+    /// What it has made the kernel write to disk, in whole pages.
+    pub(super) fn written_bytes(&self) -> f64 {
+        sum_of_key(self.child.id(), "io", "write_bytes:")
+    }
+
     pub(super) fn reset_peak_rss(&self) -> io::Result<()> {
         fs::write(format!("/proc/{}/clear_refs", self.child.id()), "5")
     }
@@ -121,11 +126,15 @@ fn stat(id: u32) -> Vec<u64> {
     fields.map(|field| field.parse().unwrap_or(0)).collect()
 }
 
-fn mebibytes(id: u32, file: &str, key: &str) -> f64 {
+pub(super) fn mebibytes(id: u32, file: &str, key: &str) -> f64 {
+    sum_of_key(id, file, key) / 1024.0
+}
+
+fn sum_of_key(id: u32, file: &str, key: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default();
-    let kibibytes =
+    let number =
         |line: &str| line.strip_prefix(key)?.split_whitespace().next()?.parse::<f64>().ok();
-    text.lines().filter_map(kibibytes).sum::<f64>() / 1024.0
+    text.lines().filter_map(number).sum()
 }
 
 /// If it is not, this says that its part is left out.

@@ -115,6 +115,10 @@ impl Site {
         self.servers.iter().try_for_each(Process::reset_peak_rss)
     }
 
+    pub(super) fn written_bytes(&self) -> f64 {
+        self.servers.iter().map(Process::written_bytes).sum()
+    }
+
     /// Of the servers and the database together.
     pub(super) fn cpu_seconds(&self) -> f64 {
         let database = self.postgres.iter().map(|postgres| &postgres.process);

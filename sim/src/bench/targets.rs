@@ -17,6 +17,8 @@ enum Target {
     InProportion,
     /// Below another figure.
     Below(&'static str),
+    /// At most twice another of the fleet's figures.
+    AtMostTwice(&'static str),
 }
 
 type Targets = &'static [Target];
@@ -27,21 +29,25 @@ const OF_A_SITE: &[(&str, &str, Targets, Targets)] = &[
     ("cpu", "% of a core", &[ShareOfPeers(0.2)], &[AtMost(50.0), InProportion]),
     ("cpu_by_push", "% of a core", &[], &[]),
     ("cpu_by_scrape", "% of a core", &[], &[]),
-    ("flat_out", "M values/CPU-s", &[TimesPeers(5.0)], &[]),
+    ("flat_out", "M values/CPU-s", &[TimesPeers(8.0)], &[]),
     ("in_bulk", "M values/CPU-s", &[TimesPeers(5.0)], &[]),
     ("lag", "s", &[AtMost(1.0)], &[AtMost(1.0)]),
-    ("memory", "MiB", &[AtMost(200.0), ShareOfPeers(1.0)], &[AtMost(1.2 * 1024.0), InProportion]),
+    ("memory", "MiB", &[AtMost(180.0), ShareOfPeers(0.7)], &[AtMost(1000.0)]),
     ("sample_bytes", "B/value", &[AtMostVictoria], &[]),
     ("rollup_bytes", "B/value", &[], &[]),
     ("index_bytes", "B/value", &[], &[]),
     ("query_latest", "ms", &[ShareOfPeers(0.2)], &[InProportion]),
     ("query_count", "ms", &[ShareOfPeers(0.2)], &[InProportion]),
     ("query_idle", "ms", &[ShareOfPeers(0.2)], &[InProportion]),
-    ("place", "ms, p99", &[AtMost(5.0)], &[]),
+    ("place", "ms, p99", &[AtMost(2.0)], &[]),
     ("watch", "ms, p99", &[AtMost(500.0)], &[]),
-    ("catch_up", "s", &[AtMost(30.0)], &[]),
+    ("cli_list", "ms", &[AtMost(500.0)], &[]),
+    ("cli_list_memory", "MiB", &[AtMost(64.0)], &[]),
+    ("cli_call", "ms", &[AtMostTwice("cli_call_plain")], &[]),
+    ("cli_call_plain", "ms", &[], &[]),
+    ("catch_up", "s", &[AtMost(30.0)], &[AtMost(30.0)]),
     ("catch_up_memory", "MiB", &[], &[]),
-    ("restart", "s", &[AtMost(5.0)], &[]),
+    ("restart", "s", &[AtMost(5.0)], &[AtMost(5.0)]),
     ("unequal_nodes", "nodes", &[AtMost(0.0)], &[AtMost(0.0)]),
 ];
 
@@ -60,6 +66,7 @@ const OTHERS: &[(&str, &str, Targets)] = &[
     ("job_bytes", "B/job and GPU", &[AtMost(300.0)]),
     ("retention_disk_growth", "%", &[AtMost(10.0)]),
     ("retention_memory_growth", "%", &[AtMost(10.0)]),
+    ("daily_writes", "GB", &[AtMost(1.5)]),
     ("kube_memory", "MiB, peak", &[AtMost(64.0)]),
     ("kube_cpu", "% of a core", &[]),
     ("kube_start", "s", &[]),
@@ -169,6 +176,7 @@ impl Results {
             AtMostVictoria => own <= *self.victoria_metrics.get(name)?,
             InProportion => own <= LARGE_FLEET_FACTOR * self.fleet.get(name)?,
             Below(other) => own < *self.others.get(other)?,
+            AtMostTwice(other) => own <= 2.0 * self.fleet.get(other)?,
         })
     }
 }
@@ -176,13 +184,13 @@ impl Results {
 impl Target {
     fn words(self) -> String {
         match self {
-            AtMost(limit) => format!("at most {limit:.0}"),
-            ShareOfPeers(1.0) => "below the better peer's".to_owned(),
-            ShareOfPeers(share) => format!("at most 1/{:.0} of the better peer's", 1.0 / share),
+            AtMost(limit) => format!("at most {limit}"),
+            ShareOfPeers(share) => format!("at most {share} of the better peer's"),
             TimesPeers(times) => format!("at least {times} times the better peer's"),
             AtMostVictoria => "at most VictoriaMetrics'".to_owned(),
             InProportion => format!("at most {LARGE_FLEET_FACTOR} times the smaller fleet's"),
             Below(other) => format!("below {other}"),
+            AtMostTwice(other) => format!("at most twice {other}"),
         }
     }
 }

@@ -111,12 +111,10 @@ impl Call {
 
 /// Makes a table of each part in turn. Only the first part names the columns.
 pub(super) fn tables() -> impl FnMut(Option<TablePart>) -> Table {
-    let mut columns = Vec::new();
+    let mut table = Table::default();
     move |part| {
-        let mut table = Table { columns: std::mem::take(&mut columns), rows: Vec::new() };
         table.append(part.unwrap_or_default());
-        columns = table.columns.clone();
-        table
+        table.take_rows()
     }
 }
 

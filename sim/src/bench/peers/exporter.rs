@@ -18,13 +18,13 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::series::Labels;
+use super::series::Device;
 
 const PATIENCE: Duration = Duration::from_secs(300);
 
 struct Page {
     node: String,
-    gpus: Arc<[Labels]>,
+    devices: Arc<[Device]>,
     latest: Vec<Readings>,
     scraped: bool,
 }
@@ -38,9 +38,9 @@ pub(super) struct Exporter {
 impl Exporter {
     /// Each node's page is at `/` and its number.
     pub(super) async fn start(
-        nodes: impl Iterator<Item = (String, Arc<[Labels]>)>,
+        nodes: impl Iterator<Item = (String, Arc<[Device]>)>,
     ) -> anyhow::Result<Self> {
-        let page = |(node, gpus)| Page { node, gpus, latest: Vec::new(), scraped: false };
+        let page = |(node, devices)| Page { node, devices, latest: Vec::new(), scraped: false };
         let pages = Arc::new(Mutex::new(nodes.map(page).collect()));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let exporter = Self { address: listener.local_addr()?, pages };
@@ -58,10 +58,10 @@ impl Exporter {
     }
 
     /// Energy stays on the page between its readings, since a series that comes and goes costs more.
-    pub(super) fn show(&self, node: usize, mut gpus: Vec<Readings>) {
+    pub(super) fn show(&self, node: usize, mut readings: Vec<Readings>) {
         let page = &mut self.pages()[node];
-        gpus.iter_mut().zip(&page.latest).for_each(|(new, old)| *new = new.or(old));
-        page.latest = gpus;
+        readings.iter_mut().zip(&page.latest).for_each(|(new, old)| *new = new.or(old));
+        page.latest = readings;
     }
 
     pub(super) async fn all_scraped(&self) -> anyhow::Result<()> {
@@ -78,15 +78,13 @@ async fn serve(State(exporter): State<Exporter>, Path(node): Path<usize>) -> Str
     let (mut pages, mut text) = (exporter.pages(), String::new());
     let Some(page) = pages.get_mut(node) else { return text };
     page.scraped = true;
-    for (labels, readings) in page.gpus.iter().zip(&page.latest) {
-        let own = labels.iter().filter(|(name, _)| !["instance", "job"].contains(name));
+    for (device, readings) in page.devices.iter().zip(&page.latest) {
+        let own = device.labels.iter().filter(|(name, _)| !["instance", "job"].contains(name));
         let labels =
             own.map(|(name, value)| format!("{name}=\"{value}\"")).collect::<Vec<_>>().join(",");
-        text.extend(
-            readings
-                .known()
-                .map(|(metric, value)| format!("gpu_{}{{{labels}}} {value}\n", metric.name())),
-        );
+        text.extend(readings.known().map(|(metric, value)| {
+            format!("{}{{{labels}}} {value}\n", device.series_name(metric))
+        }));
     }
     text
 }

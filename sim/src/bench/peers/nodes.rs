@@ -1,4 +1,4 @@
-//! The simulated nodes, as a peer gets them: one series for each GPU and metric.
+//! The simulated nodes, as a peer gets them: one series for each device and metric.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tokio::{sync::oneshot, task::JoinSet};
 use super::{
     exporter::Exporter,
     remote_write,
-    series::{Labels, Tick, labels},
+    series::{Device, Tick, devices},
 };
 use crate::{
     bench::{audit::PREFIX, feed::Intake, http},
@@ -21,7 +21,7 @@ const PUSHES_AT_ONCE: usize = 8;
 
 struct Node {
     life: Life,
-    gpus: Arc<[Labels]>,
+    devices: Arc<[Device]>,
     unsent: Vec<Tick>,
     /// Closes when its newest push has ended.
     last_push: Option<oneshot::Receiver<()>>,
@@ -42,7 +42,7 @@ pub(super) struct Nodes {
 impl Nodes {
     pub(super) fn new(count: u32, url: String) -> anyhow::Result<Self> {
         let node = |life: Life| Node {
-            gpus: labels(&life.machine),
+            devices: devices(&life.machine),
             life,
             unsent: Vec::new(),
             last_push: None,
@@ -53,8 +53,10 @@ impl Nodes {
     }
 
     pub(super) async fn export(&mut self) -> anyhow::Result<Exporter> {
-        let nodes =
-            self.nodes.iter().map(|node| (node.life.machine.name.clone(), Arc::clone(&node.gpus)));
+        let nodes = self
+            .nodes
+            .iter()
+            .map(|node| (node.life.machine.name.clone(), Arc::clone(&node.devices)));
         Ok(self.exporter.insert(Exporter::start(nodes).await?).clone())
     }
 
@@ -62,7 +64,7 @@ impl Nodes {
     fn take_due(&mut self) -> Vec<impl Future<Output = anyhow::Result<()>> + use<>> {
         let push = |at: usize| {
             let node = &mut self.nodes[at];
-            let (gpus, ticks) = (Arc::clone(&node.gpus), std::mem::take(&mut node.unsent));
+            let (devices, ticks) = (Arc::clone(&node.devices), std::mem::take(&mut node.unsent));
             let (under_way, ended) = oneshot::channel();
             let (earlier, request) = (node.last_push.replace(ended), self.client.post(&self.url));
             async move {
@@ -70,7 +72,7 @@ impl Nodes {
                 if let Some(earlier) = earlier {
                     let _ = earlier.await;
                 }
-                http::text(remote_write::fill(request, &gpus, &ticks)?).await.map(drop)
+                http::text(remote_write::fill(request, &devices, &ticks)?).await.map(drop)
             }
         };
         std::mem::take(&mut self.due).into_iter().map(push).collect()
@@ -80,13 +82,14 @@ impl Nodes {
 impl Intake for Nodes {
     fn tick(&mut self, at: usize, time_ms: i64) -> anyhow::Result<()> {
         let node = &mut self.nodes[at];
-        let (_, gpus) = node.life.tick(time_ms);
-        self.values += gpus.iter().flat_map(Readings::known).count() as u64;
+        let (_, mut readings) = node.life.tick(time_ms);
+        readings.extend(node.life.ports());
+        self.values += readings.iter().flat_map(Readings::known).count() as u64;
         match &self.exporter {
-            Some(exporter) => exporter.show(at, gpus),
+            Some(exporter) => exporter.show(at, readings),
             None => {
                 self.due.extend(node.unsent.is_empty().then_some(at));
-                node.unsent.push((time_ms, gpus));
+                node.unsent.push((time_ms, readings));
             }
         }
         std::iter::from_fn(|| self.pushes.try_join_next()).try_for_each(|pushed| pushed?)

@@ -1,10 +1,9 @@
 //! Version 1 of Prometheus' remote write protocol, which both peers take.
 
-use gpuinv_model::DeviceClass;
 use prost::Message;
 use reqwest::RequestBuilder;
 
-use super::series::{Labels, Tick};
+use super::series::{Device, Tick};
 
 #[derive(Message)]
 struct WriteRequest {
@@ -39,18 +38,18 @@ struct Sample {
 /// The values are the integers that gpuinv stores, which compress better than fractions would.
 pub(super) fn fill(
     request: RequestBuilder,
-    gpus: &[Labels],
+    devices: &[Device],
     ticks: &[Tick],
 ) -> anyhow::Result<RequestBuilder> {
     let mut series = Vec::new();
-    for (gpu, labels) in gpus.iter().enumerate() {
-        for metric in DeviceClass::Gpu.metrics() {
+    for (at, device) in devices.iter().enumerate() {
+        for metric in device.class.metrics() {
             let sample = |(time_ms, readings): &Tick| {
-                Some(Sample { value: readings.get(gpu)?[metric]? as f64, time_ms: *time_ms })
+                Some(Sample { value: readings.get(at)?[metric]? as f64, time_ms: *time_ms })
             };
             let samples: Vec<_> = ticks.iter().filter_map(sample).collect();
-            let name = [("__name__", format!("gpu_{}", metric.name()))];
-            let labels = name.iter().chain(labels);
+            let name = [("__name__", device.series_name(metric))];
+            let labels = name.iter().chain(&device.labels);
             let labels = labels
                 .map(|(name, value)| Label { name: (*name).to_owned(), value: value.clone() });
             series.extend(
