@@ -38,7 +38,7 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_id ON jobs (job);
 CREATE INDEX jobs_by_time ON jobs (last_ms);
 
--- A `Packed` `NodeShares`: the part of each row of `usage` that each job held.
+-- A `Packed` `SharesRow`: the part of each row of `usage` that each job held.
 CREATE TABLE shares (
     span_ms BIGINT NOT NULL,
     start_ms BIGINT NOT NULL,

@@ -46,8 +46,6 @@ struct Row {
     unit: &'static str,
     /// How many stored integers make one `unit`: 1000 if milliwatts are stored and watts are shown.
     scale: i64,
-    /// In `unit`.
-    plausible: RangeInclusive<i64>,
     help: &'static str,
 }
 
@@ -71,8 +69,12 @@ macro_rules! metrics {
                 value_type: ValueType::$type,
                 unit: $unit,
                 scale: $scale,
-                plausible: $plausible,
                 help: $help,
+            }),*];
+            /// In stored integers. It is apart from `ROWS`, since each value of each tick is checked.
+            const PLAUSIBLE: &[(i64, i64)] = &[$({
+                let range: RangeInclusive<i64> = $plausible;
+                (range.start().saturating_mul($scale), range.end().saturating_mul($scale))
             }),*];
         }
     };
@@ -88,7 +90,7 @@ const MAX_LINK_ERRORS: i64 = 1 << 53;
 /// Several times what the fastest NVLinks carry.
 const MAX_MIB_PER_S: i64 = 1 << 24;
 
-// Stored data depends on each id and its scale: never change or reuse one.
+// Stored data depends on each id and its scale: never change or reuse one. Ids count up from 1.
 metrics! {
     Util = 1, "util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which a kernel ran";
     MemoryUtil = 2, "memory_util", Gpu, Gauge, Number "%" / 1, 0..=100, "Share of time in which memory was read or written";
@@ -162,11 +164,13 @@ impl Metric {
     pub const SENSORS: [Self; 6] =
         [Self::Util, Self::Temp, Self::Power, Self::SmClock, Self::MemoryUsed, Self::ProcessCount];
 
+    #[inline]
     fn row(self) -> &'static Row {
         &Self::ROWS[self as usize]
     }
 
     /// The permanent id that ticks and stored blocks use.
+    #[inline]
     pub fn id(self) -> u32 {
         self.row().id
     }
@@ -180,11 +184,9 @@ impl Metric {
     }
 
     /// `None` if the id is unknown, as when a newer agent sends it.
+    #[inline]
     pub fn from_id(id: u32) -> Option<Self> {
-        // This runs for each value of each tick. Ids count up from 1, so try the direct index first.
-        let in_order =
-            Self::ALL.get((id as usize).wrapping_sub(1)).filter(|metric| metric.id() == id);
-        in_order.or_else(|| Self::ALL.iter().find(|metric| metric.id() == id)).copied()
+        Self::ALL.get((id as usize).wrapping_sub(1)).copied()
     }
 
     pub(crate) fn from_name(name: &str) -> Option<Self> {
@@ -197,9 +199,10 @@ impl Metric {
 
     /// The stored integers that a working sensor can give. The bounds are wide on purpose: they
     /// separate a driver's garbage from real values, not sick devices from healthy ones.
+    #[inline]
     pub fn plausible_range(self) -> RangeInclusive<i64> {
-        let Row { plausible, scale, .. } = self.row();
-        plausible.start().saturating_mul(*scale)..=plausible.end().saturating_mul(*scale)
+        let (min, max) = Self::PLAUSIBLE[self as usize];
+        min..=max
     }
 
     /// This metric's bit in `failing_sensors`, or 0 if it has none.
@@ -212,6 +215,7 @@ impl Metric {
     }
 
     /// A stored integer in the unit that people see.
+    #[inline]
     pub fn to_unit(self, stored: i64) -> f64 {
         stored as f64 / self.row().scale as f64
     }
@@ -257,6 +261,7 @@ pub struct Readings([Option<i64>; Metric::ALL.len()]);
 
 // `Default` can be derived only for arrays of up to 32 items.
 impl Default for Readings {
+    #[inline]
     fn default() -> Self {
         Self([None; Metric::ALL.len()])
     }
@@ -268,6 +273,7 @@ impl Readings {
     }
 
     /// A value in the unit that people see.
+    #[inline]
     pub fn in_unit(&self, metric: Metric) -> Option<f64> {
         self[metric].map(|stored| metric.to_unit(stored))
     }
@@ -289,12 +295,14 @@ impl Readings {
 impl Index<Metric> for Readings {
     type Output = Option<i64>;
 
+    #[inline]
     fn index(&self, metric: Metric) -> &Option<i64> {
         &self.0[metric as usize]
     }
 }
 
 impl IndexMut<Metric> for Readings {
+    #[inline]
     fn index_mut(&mut self, metric: Metric) -> &mut Option<i64> {
         &mut self.0[metric as usize]
     }

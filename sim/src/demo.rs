@@ -125,18 +125,20 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
             FROM_THE_START => time_ms == start_ms,
             _ => end_ms - hours_ago * HOUR == time_ms,
         });
-        for &(_, shape, nth, seat, event) in due.clone() {
+        let mut struck = Vec::new();
+        for &(_, shape, nth, seat, event) in due {
             let of_shape = |&at: &usize| simulation.nodes[at].machine().shape.name == shape.name;
             let alike: Vec<_> = (0..simulation.nodes.len()).filter(of_shape).skip(nth).collect();
             event.apply(&mut simulation, &alike, seat, time_ms);
+            struck.extend(alike.into_iter().take(event.moved_nodes()));
         }
         for (_, level) in TESTS.iter().filter(|(hours_ago, _)| end_ms - hours_ago * HOUR == time_ms)
         {
             simulation.test(*level, time_ms);
         }
         simulation.tick(time_ms)?;
-        if due.count() > 0 {
-            simulation.delivered().await;
+        for node in struck {
+            simulation.nodes[node].delivered().await;
         }
     }
     simulation.tick(now_ms())?;
@@ -145,6 +147,15 @@ pub async fn demo(server: &Access, nodes: u32) -> anyhow::Result<Simulation> {
 }
 
 impl Event {
+    /// How many nodes gain or lose a card. The server must hear of that in order.
+    fn moved_nodes(self) -> usize {
+        match self {
+            Self::Exchange => 2,
+            Self::Replacement | Self::Trouble(Trouble::Gone) => 1,
+            Self::Trouble(_) | Self::Upgrade(_) => 0,
+        }
+    }
+
     /// Applies the event. `nodes` is the target node, followed by the later nodes of its shape.
     fn apply(self, simulation: &mut Simulation, nodes: &[usize], seat: usize, time_ms: i64) {
         let machine = nodes.first().map(|&node| simulation.nodes[node].machine());

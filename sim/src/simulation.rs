@@ -116,7 +116,7 @@ impl Simulation {
     /// Resolves once the server has committed every tick so far.
     pub async fn delivered(&self) {
         for node in &self.nodes {
-            node.agent.delivered().await;
+            node.delivered().await;
         }
     }
 
@@ -143,6 +143,10 @@ impl Simulation {
 }
 
 impl Node {
+    pub(crate) async fn delivered(&self) {
+        self.agent.delivered().await;
+    }
+
     pub(crate) fn machine(&self) -> &Machine {
         &self.life.machine
     }

@@ -99,7 +99,7 @@ pub(super) fn modules<'a>(gpus: &[Fitted<'a>], index: &ModuleIndex<'a>) -> Vec<O
     let in_place = |gpu: &Fitted<'a>, verdict| {
         Vec::from_iter(gpu.occupant.filter(|module| gpu.is(module) == verdict))
     };
-    let evidence: [&dyn Fn(&Fitted<'a>) -> Vec<&'a Module>; 3] =
+    let evidence: [&dyn Fn(&Fitted<'a>) -> _; 3] =
         [&|gpu| in_place(gpu, Some(true)), &|gpu| index.naming(gpu), &|gpu| in_place(gpu, None)];
     let (mut found, mut taken) = (vec![None; gpus.len()], HashSet::new());
     for candidates in evidence {

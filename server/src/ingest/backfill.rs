@@ -58,7 +58,7 @@ pub(crate) fn ingest(
     let old_mark = account.mark(batch.run);
     let mut past = PastNode { node, offset_ms: batch.clock_offset_ms, ..PastNode::default() };
     let (mut recovered, mut rejections) = (0, Vec::new());
-    for message in batch.messages {
+    for message in batch::with_whole_ticks(batch.messages) {
         let is_new = account.lacks(batch.run, message.sequence);
         account.record(batch.run, &message);
         match past.ingest_message(draft, message, is_new) {

@@ -1,6 +1,9 @@
 //! Ingests an agent's batch: each message exactly once, and in order.
 
-use gpuinv_model::time::{HOUR, SECOND};
+use gpuinv_model::{
+    tick::Deltas,
+    time::{HOUR, SECOND},
+};
 use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -8,10 +11,13 @@ use super::{backfill, busy, diag_runs, faults, gaps, inventory, jobs, staleness,
 use crate::{
     error::RequestError,
     policy::Policy,
+    series::OpenBlock,
     state::{Draft, journal::Step},
 };
 
 pub(crate) const TICKS_PER_BLOCK: u32 = 360;
+/// A shorter block would be mostly overhead.
+const MIN_TICKS_PER_SHORT_BLOCK: u32 = 80;
 /// How far in the future a corrected time may be. A later time is replaced by now.
 const LEEWAY: i64 = 2 * SECOND;
 const MAX_REJECTIONS: usize = 8;
@@ -58,7 +64,7 @@ pub(crate) fn ingest(
 
     backfill::note_gaps(draft, node, committed, &batch);
     let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
-    for message in batch.messages {
+    for message in with_whole_ticks(batch.messages) {
         if message.sequence <= sequence {
             continue;
         }
@@ -83,6 +89,15 @@ pub(crate) fn ingest(
         staleness::record_fresh(draft, node);
     });
     Ok(rejections)
+}
+
+/// Decodes each tick only in its turn, since whole ones take far more room.
+pub(super) fn with_whole_ticks(messages: Vec<AgentMessage>) -> impl Iterator<Item = AgentMessage> {
+    let mut deltas = Deltas::default();
+    messages.into_iter().map(move |mut message| {
+        message.tick.iter_mut().for_each(|tick| deltas.decode(tick));
+        message
+    })
 }
 
 /// Refuses a sender that may not report for the node. It reads only stored state, so it also works
@@ -185,8 +200,7 @@ fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Resu
     let open = open.ok_or("its tick follows another layout than the last inventory's")?;
     let cells = open.layout.unpack(tick).ok_or("its tick does not fit its layout")?;
     let row = open.row(time_ms, &cells);
-    let hour_is_over = block_hour(node, time_ms) != block_hour(node, open.latest_time_ms());
-    if open.ticks >= TICKS_PER_BLOCK || open.ticks > 0 && hour_is_over {
+    if is_block_over(open, node, time_ms, draft.ledger().nodes().len()) {
         draft.seal(node);
     }
     gaps::record_gap(draft, node, time_ms);
@@ -194,7 +208,39 @@ fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Resu
     Ok(())
 }
 
-/// Each node's hours begin at a minute of its own, so that the fleet's blocks are not sealed at once.
-fn block_hour(node: &str, time_ms: i64) -> i64 {
-    (time_ms + (xxh3_64(node.as_bytes()) % HOUR as u64) as i64) / HOUR
+/// Open blocks are in memory, and a start replays them. So a larger fleet has shorter ones, which take
+/// a little more disk.
+fn is_block_over(open: &OpenBlock, node: &str, time_ms: i64, fleet_nodes: usize) -> bool {
+    let length_ms = match (open.ticks, fleet_nodes) {
+        (..MIN_TICKS_PER_SHORT_BLOCK, _) | (_, ..1000) => HOUR,
+        (_, 1000..5000) => HOUR / 2,
+        (_, 5000..) => HOUR / 4,
+    };
+    // Each node's hours begin at a minute of its own, so that the fleet's blocks are not sealed at once.
+    let offset_ms = (xxh3_64(node.as_bytes()) % HOUR as u64) as i64;
+    let period = |time_ms: i64| (time_ms + offset_ms) / length_ms;
+    open.ticks >= TICKS_PER_BLOCK
+        || open.ticks > 0 && period(time_ms) != period(open.latest_time_ms())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_larger_fleet_has_shorter_blocks_unless_it_ticks_seldom() {
+        let count_blocks = |nodes, interval_ms: i64| {
+            let (mut open, mut blocks) = (OpenBlock::default(), 0);
+            for time_ms in (0..=24 * HOUR).step_by(interval_ms as usize) {
+                if is_block_over(&open, "n", time_ms, nodes) {
+                    open.clear_rows();
+                    blocks += u32::from(time_ms > 2 * HOUR && time_ms <= 23 * HOUR);
+                }
+                open.append(&open.row(time_ms, &[])).unwrap();
+            }
+            blocks
+        };
+        assert_eq!([999, 1000, 5000].map(|nodes| count_blocks(nodes, 10 * SECOND)), [21, 42, 84]);
+        assert_eq!(count_blocks(5000, 60 * SECOND), 21);
+    }
 }

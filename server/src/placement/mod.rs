@@ -132,7 +132,11 @@ fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(Make) -> u64) -> Vec<Pool<'a>> {
             let pool = &mut pools[at];
             match pool.last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
                 Some((_, units)) => units.push(*unit),
-                None => pool.push((offer, vec![*unit])),
+                None => {
+                    let mut units = Vec::with_capacity(offer.units.len());
+                    units.push(*unit);
+                    pool.push((offer, units));
+                }
             }
         }
     }

@@ -108,18 +108,16 @@ impl<'a> Supply<'a> {
         };
         let named = ledger.node(&demand.node).map(|state| (demand.node.as_str(), &**state));
         let all = demand.node.is_empty().then(|| ledger.nodes()).into_iter().flatten();
+        let mut candidates = Vec::new();
         for (name, state) in all.chain(named) {
             // Making a node's rows costs far more than these two tests.
             let name_only = |field: &Field| field.is_node_name().then(|| Value::from(name));
-            if !filter.may_match(&name_only)
-                || min_available > 0 && ledger.gpus_available(state) < min_available
-            {
+            if state.max_available < min_available || !filter.may_match(&name_only) {
                 continue;
             }
             let node = fleet.view_of(name, state, now_ms);
             let node_row = needs_rows.then(|| node.row());
-            let judge = |slot| {
-                let availability = state.availability(slot);
+            let judge = |(slot, &availability)| {
                 let Some(node_row) = &node_row else {
                     return Candidate { slot, availability, matches: true, domain: Some(0) };
                 };
@@ -133,16 +131,22 @@ impl<'a> Supply<'a> {
                 let matches = start.matches(&filter, row, node.obstacles_of(availability));
                 Candidate { slot, availability, matches, domain }
             };
-            supply.add(node, node.slots().map(judge).collect(), demand.mig_profile.trim());
+            if min_available == 0 || ledger.gpus_available(state) >= min_available {
+                candidates.extend(node.slots().zip(&state.availabilities).map(judge));
+                supply.add(node, &candidates, demand.mig_profile.trim());
+                candidates.clear();
+            }
         }
         Ok(supply)
     }
 
-    fn add(&mut self, node: NodeView<'a>, candidates: Vec<Candidate<'a>>, profile: &'a str) {
+    fn add(&mut self, node: NodeView<'a>, candidates: &[Candidate<'a>], profile: &'a str) {
         // If a workstation's compute GPU is taken, a job must wait for it, and not get the display GPU.
         let has_large = candidates.iter().any(|gpu| gpu.matches && !gpu.is_small());
-        let mut offer = Offer { units: Vec::new(), untouched: true, free: 0 };
-        for gpu @ Candidate { matches, domain, .. } in candidates {
+        let mut offer =
+            Offer { units: Vec::with_capacity(candidates.len()), untouched: true, free: 0 };
+        for &gpu in candidates {
+            let Candidate { matches, domain, .. } = gpu;
             let skipped = has_large && gpu.is_small();
             for (unit, obstacle) in units(node, gpu, profile, self.start) {
                 offer.free += usize::from(obstacle.is_none() && !skipped);

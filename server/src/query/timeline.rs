@@ -1,10 +1,11 @@
 //! The group that each card belonged to at each time of a period.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
 
+use foldhash::HashMap;
 use gpuinv_model::{Value, time::DAY};
 
 use super::{PastQuery, Selected, touched::touched_nodes};

@@ -115,10 +115,16 @@ impl Layout {
     /// `None` if the tick does not fit.
     pub(crate) fn unpack(&self, tick: &Tick) -> Option<Vec<Option<i64>>> {
         let mut cells = tick::unpack(tick, self.cells())?;
-        for (cell, &id) in cells.iter_mut().zip(self.devices().flat_map(|device| device.metrics)) {
-            cell.take_if(|value| {
-                Metric::from_id(id).is_some_and(|metric| !metric.plausible_range().contains(value))
-            });
+        for Group { devices, metrics, first_cell } in self.groups() {
+            let own = &mut cells[first_cell..][..devices.len() * metrics.len()];
+            for (at, metric) in metrics.iter().enumerate() {
+                let Some(range) = Metric::from_id(*metric).map(Metric::plausible_range) else {
+                    continue;
+                };
+                for cell in own.iter_mut().skip(at).step_by(metrics.len()) {
+                    cell.take_if(|value| !range.contains(value));
+                }
+            }
         }
         Some(cells)
     }
@@ -127,7 +133,12 @@ impl Layout {
 impl DeviceCells<'_> {
     /// Metrics that only a newer agent knows are stored, but left out here.
     pub(crate) fn readings(self, cell: impl Fn(usize) -> Option<i64>) -> Readings {
-        let cells = (self.first_cell..).zip(self.metrics);
-        cells.filter_map(|(at, &id)| Some((Metric::from_id(id)?, cell(at)?))).collect()
+        let mut readings = Readings::default();
+        for (at, &id) in self.metrics.iter().enumerate() {
+            if let Some(metric) = Metric::from_id(id) {
+                readings[metric] = cell(self.first_cell + at);
+            }
+        }
+        readings
     }
 }

@@ -1,5 +1,6 @@
 //! Signed numbers and bitmaps as bytes. Small numbers of either sign take one byte.
 
+pub(super) use gpuinv_model::tick::set_bits;
 use prost::encoding::{decode_varint, encode_varint};
 
 pub(super) fn zigzag(number: i64) -> u64 {
@@ -32,13 +33,4 @@ pub(super) fn read_bitmap<'a>(bytes: &mut &'a [u8], bits: usize) -> Option<&'a [
 
 pub(super) fn is_set(bitmap: &[u8], at: usize) -> bool {
     bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
-}
-
-/// The indexes of the bits that are set, in order.
-pub(super) fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> + Clone {
-    bitmap.iter().enumerate().flat_map(|(at, &byte)| {
-        let nonzero = |byte: u8| Some(byte).filter(|&byte| byte != 0);
-        let rests = std::iter::successors(nonzero(byte), move |&rest| nonzero(rest & (rest - 1)));
-        rests.map(move |rest| at * 8 + rest.trailing_zeros() as usize)
-    })
 }

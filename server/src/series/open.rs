@@ -10,13 +10,15 @@ use gpuinv_model::{Readings, time::HOUR};
 
 use super::{
     DeviceCells, Layout, OpenBlock, Samples,
-    numbers::{bitmap, is_set, read_bitmap, read_number, set_bits, write_number},
+    numbers::{is_set, read_bitmap, read_number, set_bits, write_number},
     stored::Cursor,
 };
 
 /// The size at which rows become a shared page. Each commit copies only the rows after the last
 /// page.
 const PAGE_BYTES: usize = 900;
+/// A time and a flag.
+const MAX_HEADER_BYTES: usize = 11;
 
 impl OpenBlock {
     pub(crate) fn new(layout: Layout) -> Self {
@@ -27,18 +29,29 @@ impl OpenBlock {
 
     /// Encodes a tick as a row for [`Self::append`].
     pub(crate) fn row(&self, time_ms: i64, cells: &[Option<i64>]) -> Vec<u8> {
-        let mut row = Vec::with_capacity(cells.len());
+        let mut changes = Vec::with_capacity(cells.len());
+        let [mut known, mut changed] = [(); 2].map(|()| Vec::with_capacity(self.head.known.len()));
+        for (cells, lasts) in cells.chunks(8).zip(self.head.values.chunks(8)) {
+            let (mut known_bits, mut changed_bits) = (0u8, 0u8);
+            for (bit, (cell, &last)) in cells.iter().zip(lasts).enumerate() {
+                let change = cell.unwrap_or(last).wrapping_sub(last);
+                known_bits |= u8::from(cell.is_some()) << bit;
+                changed_bits |= u8::from(change != 0) << bit;
+            }
+            for bit in set_bits(&[changed_bits]) {
+                write_number(cells[bit].unwrap_or(0).wrapping_sub(lasts[bit]), &mut changes);
+            }
+            known.push(known_bits);
+            changed.push(changed_bits);
+        }
+        let mut row = Vec::with_capacity(MAX_HEADER_BYTES + 2 * known.len() + changes.len());
         write_number(time_ms.wrapping_sub(self.head.time_ms), &mut row);
-        let known = bitmap(cells.iter().map(Option::is_some));
         row.push((known != self.head.known).into());
         if known != self.head.known {
             row.extend(known);
         }
-        let change =
-            |(cell, &last): (&Option<i64>, _)| cell.map_or(0, |new| new.wrapping_sub(last));
-        let changes = cells.iter().zip(&self.head.values).map(change);
-        row.extend(bitmap(changes.clone().map(|change| change != 0)));
-        changes.filter(|&change| change != 0).for_each(|change| write_number(change, &mut row));
+        row.extend(changed);
+        row.extend(changes);
         row
     }
 

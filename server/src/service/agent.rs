@@ -11,8 +11,8 @@ use futures_util::{
 };
 use gpuinv_model::limits::check_node_name;
 use gpuinv_proto::v1::{
-    Ack, Batch, ClockQuery, ClockReading, ReportRequest, ReportResponse, Welcome,
-    report_request::Body as RequestBody, report_response::Body as ResponseBody,
+    Ack, AgentMessage, Batch, ClockQuery, ClockReading, NodeStatus, ReportRequest, ReportResponse,
+    Welcome, report_request::Body as RequestBody, report_response::Body as ResponseBody,
 };
 use gpuinv_terminal::escape;
 use tokio::time::{Instant, timeout};
@@ -30,7 +30,7 @@ use crate::{
         name_conflicts,
     },
     ops::diag,
-    state::Draft,
+    state::{Draft, view::NodeView},
     store::writer::Urgency,
 };
 
@@ -39,8 +39,10 @@ const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_REQUESTS_PER_SECOND: u32 = 200;
 /// More than a segment of an agent's spool can hold.
 const MAX_BATCH_MESSAGES: usize = 50_000;
-/// A batch takes ten times the room once it is decoded, and a whole fleet may have a backlog.
-pub(super) const MAX_CONCURRENT_BACKLOGS: usize = 128;
+/// An older tick is from an agent that is behind, and must not be held up further.
+const MAX_ROUTINE_AGE_MS: u64 = 3000;
+/// A whole fleet may have a backlog, and a client's write waits for the batches of its commit.
+pub(super) const MAX_CONCURRENT_BACKLOGS: usize = 64;
 /// An agent that announced more of its backlog, and is slower than this, gives up its permit.
 const BACKLOG_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -199,6 +201,30 @@ impl<E: From<RequestError>> ReportStream<E> {
         }
     }
 
+    fn urgency(&self, batch: &Batch) -> Urgency {
+        let has_news = |it: &AgentMessage| {
+            it.inventory.is_some() || !it.faults.is_empty() || !it.diag_runs.is_empty()
+        };
+        if batch.more_follows || batch.messages.iter().any(has_news) {
+            return Urgency::Soon;
+        }
+        // A reader on another server could not have this one commit.
+        let ([message], false) = (&batch.messages[..], self.service.store.is_shared()) else {
+            return Urgency::Grouped;
+        };
+        let (fleet, now_ms) = (self.service.writer.fleet(), self.service.now_ms());
+        let time_ms = message.time_ms.saturating_add(batch.clock_offset_ms);
+        match fleet.view(&self.session.node, now_ms) {
+            Some(node)
+                if now_ms.abs_diff(time_ms) < MAX_ROUTINE_AGE_MS && is_routine(node, message) =>
+            {
+                // The agent has its answer well before its next tick.
+                Urgency::Routine(Duration::from_millis(node.state.facts.interval_ms.into()) / 2)
+            }
+            _ => Urgency::Grouped,
+        }
+    }
+
     async fn commit(&mut self, batch: Batch) -> Result<Ack, RequestError> {
         let (sender, peer) = (self.sender.clone(), self.peer.clone());
         let policy = Arc::clone(&self.service.policy);
@@ -208,7 +234,7 @@ impl<E: From<RequestError>> ReportStream<E> {
                 "a batch has at most {MAX_BATCH_MESSAGES} messages"
             )));
         }
-        let urgency = if batch.more_follows { Urgency::Backlog } else { Urgency::Grouped };
+        let urgency = self.urgency(&batch);
         (self.set_can_wait)(!batch.more_follows);
         self.has_backlog = batch.more_follows;
         let (leap, epoch) = (self.leap.clone(), self.epoch);
@@ -238,4 +264,19 @@ impl<E: From<RequestError>> ReportStream<E> {
             diag::order(&self.service.writer.fleet().ledger, &self.session.node, self.run);
         Ok(Ack { refusals, diag_order })
     }
+}
+
+/// Whether a message changes neither that its node is fresh, nor who has its GPUs.
+fn is_routine(node: NodeView, message: &AgentMessage) -> bool {
+    let old = node.live.and_then(|live| live.status.as_deref());
+    let has_same_holders = |new: &NodeStatus, old: &NodeStatus| {
+        let [new_users, old_users] =
+            [new, old].map(|status| status.processes.iter().map(|it| (it.pid, &it.slot)));
+        new.allocations == old.allocations && new_users.eq(old_users)
+    };
+    !node.stale
+        && message
+            .status
+            .as_ref()
+            .is_none_or(|new| old.is_some_and(|old| has_same_holders(new, old)))
 }

@@ -83,7 +83,9 @@ impl Live {
     }
 
     pub(super) fn node_mut(&mut self, name: &str) -> &mut NodeLive {
-        Arc::make_mut(self.nodes.entry(name.into()).or_default())
+        // `entry` would copy the name for each step.
+        let name = self.nodes.get_key_value(name).map_or_else(|| name.into(), |(it, _)| it.clone());
+        Arc::make_mut(self.nodes.entry(name).or_default())
     }
 }
 

@@ -322,6 +322,8 @@ impl Ledger {
         change(&mut node);
         node.availabilities =
             node.slots.iter().map(|slot| node.compute_availability(slot)).collect();
+        node.max_available =
+            node.availabilities.iter().filter(|it| it.obstacles.is_empty()).count();
         let entry = (node.joined || node != NodeState::default())
             .then(|| (Arc::clone(&name), Arc::new(node)));
         self.nodes.extend(entry.clone());

@@ -41,6 +41,8 @@ pub(crate) struct NodeState {
     pub slots: Vec<Arc<Slot>>,
     /// One for each slot, cached so that a search of the fleet need not read the slots.
     pub(crate) availabilities: Vec<Availability>,
+    /// How many of those have no obstacle, so that a search need not read them in a busy node.
+    pub(crate) max_available: usize,
 }
 
 impl NodeState {
@@ -109,6 +111,7 @@ impl NodeState {
             busy,
             slots,
             availabilities: _,
+            max_available: _,
         } = self;
         let mut records = Vec::new();
         records.extend(slots.iter().map(|slot| Record::Slot(Slot::clone(slot))));

@@ -6,9 +6,10 @@ use std::{
 };
 
 use anyhow::Context;
-use futures_util::TryStreamExt;
+use futures_util::{StreamExt, TryStreamExt};
 use gpuinv_model::time::{DAY, HOUR};
 use sqlx::QueryBuilder;
+use tokio::task::spawn_blocking;
 
 use super::{Store, on_either, transaction::Transaction};
 use crate::{
@@ -19,12 +20,14 @@ use crate::{
 const ROWS_PER_ADD: usize = 200;
 /// One seal adds to at most two hours and two days, so only those statements are worth keeping.
 const MAX_PREPARED_ROWS: usize = 4;
+const ROWS_PER_CHUNK: usize = 48;
+const CHUNKS_AHEAD: usize = 3;
 const ROLLUPS_PER_READ: usize = 100;
 /// Each node becomes a parameter of the query.
 const NODES_PER_READ: usize = 500;
 
 /// Sums that reports read, in a table that is ordered by time.
-pub(crate) trait UsageRow: Sums {
+pub(crate) trait UsageRow: Sums + 'static {
     const TABLE: &str;
 
     /// By hour.
@@ -49,6 +52,16 @@ impl UsageRow for NodeShares {
 
 fn decode<T: Sums>(data: &[u8]) -> anyhow::Result<T> {
     T::from_row(data).context("a row of sums is damaged")
+}
+
+/// Each row is a node, a start, a count of blocks, and sums.
+fn decode_rows<T: Sums>(
+    rows: Vec<(String, i64, i64, Vec<u8>)>,
+) -> anyhow::Result<Vec<(String, i64, i64, T)>> {
+    let decode_row = |(node, start_ms, blocks, data): (_, _, _, Vec<u8>)| {
+        Ok((node, start_ms, blocks, decode(&data)?))
+    };
+    rows.into_iter().map(decode_row).collect()
 }
 
 impl Transaction {
@@ -177,16 +190,25 @@ impl Store {
                     sql.push(")");
                 }
                 let query = sql.build_query_as::<(String, i64, i64, Vec<u8>)>();
-                let mut rows = query.persistent(false).fetch(pool);
-                while let Some((node, start_ms, blocks, data)) = rows.try_next().await? {
-                    if span_ms == DAY && by_hour.get(&start_ms).is_some_and(|it| it.contains(&node))
-                    {
-                        continue;
+                // Decoding takes as long as adding up, so it runs beside that.
+                let chunks = query.persistent(false).fetch(pool).try_chunks(ROWS_PER_CHUNK);
+                let decoding = chunks.map(|rows| async {
+                    let rows = rows.map_err(|error| error.1)?;
+                    spawn_blocking(|| decode_rows::<T>(rows)).await?
+                });
+                let mut chunks = decoding.buffered(CHUNKS_AHEAD);
+                while let Some(rows) = chunks.try_next().await? {
+                    for (node, start_ms, blocks, sums) in rows {
+                        if span_ms == DAY
+                            && by_hour.get(&start_ms).is_some_and(|it| it.contains(&node))
+                        {
+                            continue;
+                        }
+                        if let Some((live, hours)) = open.get_mut(node.as_str()) {
+                            drop_included(hours, live, start_ms..start_ms + span_ms, blocks);
+                        }
+                        visit(&node, start_ms..start_ms + span_ms, sums);
                     }
-                    if let Some((live, hours)) = open.get_mut(node.as_str()) {
-                        drop_included(hours, live, start_ms..start_ms + span_ms, blocks);
-                    }
-                    visit(&node, start_ms..start_ms + span_ms, decode(&data)?);
                 }
             });
         }

@@ -44,7 +44,13 @@ use crate::{
 /// The group commit interval for changes that can wait.
 const GROUP_SPACING: Duration = Duration::from_millis(250);
 /// An agent sends its next batch only after the commit, so this sets how fast one backlog drains.
-const BACKLOG_SPACING: Duration = Duration::from_millis(10);
+const SOON_SPACING: Duration = Duration::from_millis(10);
+/// A commit writes four pages or so to disk, however little it holds. So routine ticks wait for this
+/// many to gather, or for this long.
+const MIN_ROUTINE_JOBS: usize = 48;
+const MAX_ROUTINE_SPACING: Duration = Duration::from_secs(5);
+/// A read first commits the routine ticks that have waited for longer than this.
+const MAX_READ_LAG: Duration = Duration::from_millis(600);
 const QUEUE_LENGTH: usize = 1024;
 /// An idle server commits this often, to prove that it can write and to catch up with other servers.
 const IDLE_SPACING: Duration = Duration::from_secs(1);
@@ -61,18 +67,23 @@ const COMMIT_TIMEOUTS: (Duration, Duration) = (Duration::from_secs(15), Duration
 pub(crate) enum Urgency {
     /// A client is waiting for the result.
     Now,
-    /// An agent sends more of its backlog after the commit.
-    Backlog,
+    /// Watchers want to know of it, or an agent sends more of its backlog after the commit.
+    Soon,
     /// The change can wait for the next group commit.
     Grouped,
+    /// Only samples, which can wait for up to this long while nobody reads them.
+    Routine(Duration),
 }
 
 impl Urgency {
-    fn spacing(self) -> Duration {
+    fn spacing(self, jobs: usize) -> Duration {
         match self {
             Self::Now => Duration::ZERO,
-            Self::Backlog => BACKLOG_SPACING,
-            Self::Grouped => GROUP_SPACING,
+            Self::Soon => SOON_SPACING,
+            Self::Routine(limit) if jobs < MIN_ROUTINE_JOBS => {
+                limit.clamp(GROUP_SPACING, MAX_ROUTINE_SPACING)
+            }
+            Self::Grouped | Self::Routine(_) => GROUP_SPACING,
         }
     }
 }
@@ -95,6 +106,8 @@ pub(crate) struct Writer {
     jobs: mpsc::Sender<Job>,
     /// Wakes the writer's task for an urgent job or a full queue.
     hurry: Arc<Notify>,
+    /// When the oldest job that waits for its commit to begin came.
+    waiting_since: watch::Receiver<Option<Instant>>,
     fleet: watch::Receiver<Arc<Fleet>>,
     last_failure: watch::Receiver<Unavailable>,
     pub statistics: Arc<Statistics>,
@@ -119,13 +132,24 @@ impl Writer {
             readiness: readiness.clone(),
             commit_timeout: COMMIT_TIMEOUTS.0,
         };
-        tokio::spawn(task.run(Queue { jobs: queue, hurry: Arc::clone(&hurry) }));
-        Self { jobs, hurry, fleet, last_failure, statistics, clock, readiness }
+        let queue = Queue {
+            jobs: queue,
+            hurry: Arc::clone(&hurry),
+            waiting_since: watch::Sender::default(),
+        };
+        let waiting_since = queue.waiting_since.subscribe();
+        tokio::spawn(task.run(queue));
+        Self { jobs, hurry, waiting_since, fleet, last_failure, statistics, clock, readiness }
     }
 
     /// The snapshot of the last commit. It is immutable, and holding it blocks nobody.
     pub(crate) fn fleet(&self) -> Arc<Fleet> {
         Arc::clone(&self.fleet.borrow())
+    }
+
+    /// Whether ticks have been held back for so long that a reader should have them committed first.
+    pub(crate) fn is_behind(&self) -> bool {
+        self.waiting_since.borrow().is_some_and(|since| since.elapsed() > MAX_READ_LAG)
     }
 
     /// Waits for a snapshot whose revision is not `revision`.
@@ -160,7 +184,7 @@ impl Writer {
         });
         // A job that is dropped, here or later, shows as a closed `receiver`.
         let _ = self.jobs.send(Job { urgency, change }).await;
-        if urgency != Urgency::Grouped || self.jobs.capacity() == 0 {
+        if urgency < Urgency::Grouped || self.jobs.capacity() == 0 {
             self.hurry.notify_one();
         }
         receiver.await.map_err(|_| self.last_failure.borrow().clone())
@@ -297,6 +321,7 @@ fn first_steady_ms(fleet: &Fleet, now_ms: i64) -> i64 {
 struct Queue {
     jobs: mpsc::Receiver<Job>,
     hurry: Arc<Notify>,
+    waiting_since: watch::Sender<Option<Instant>>,
 }
 
 impl Queue {
@@ -307,14 +332,19 @@ impl Queue {
             return Some(Vec::new());
         };
         let mut group = vec![first?];
+        self.waiting_since.send_replace(Some(Instant::now()));
         loop {
             let room = QUEUE_LENGTH - group.len();
             group.extend(std::iter::from_fn(|| self.jobs.try_recv().ok()).take(room));
-            let due = last_commit + group.iter().map(|job| job.urgency).min()?.spacing();
+            let due = last_commit + group.iter().map(|job| job.urgency).min()?.spacing(group.len());
             if group.len() == QUEUE_LENGTH || Instant::now() >= due {
+                self.waiting_since.send_replace(None);
                 return Some(group);
             }
-            let _ = timeout_at(due, self.hurry.notified()).await;
+            // Jobs that can wait wake nobody, so look for them at each interval.
+            let intervals = last_commit.elapsed().div_duration_f32(GROUP_SPACING) as u32 + 1;
+            let next_look = due.min(last_commit + GROUP_SPACING * intervals);
+            let _ = timeout_at(next_look, self.hurry.notified()).await;
         }
     }
 }
@@ -354,16 +384,38 @@ mod tests {
         assert!(writer.readiness.failure().is_none());
     }
 
+    #[tokio::test]
+    async fn a_reader_can_tell_that_routine_ticks_are_held_back() {
+        let (writer, _store, _folder) = started().await;
+        writer.write(Urgency::Now, |_| ()).await.unwrap();
+        let read = async {
+            while !writer.is_behind() {
+                tokio::time::sleep(SOON_SPACING).await;
+            }
+            writer.write(Urgency::Now, |draft| draft.now_ms).await
+        };
+        let tick = writer.write(Urgency::Routine(Duration::MAX), |draft| draft.now_ms);
+        let (tick_ms, read_ms) = tokio::join!(tick, read);
+        assert_eq!(tick_ms.unwrap(), read_ms.unwrap());
+        assert!(!writer.is_behind());
+    }
+
     #[tokio::test(start_paused = true)]
     async fn a_group_is_committed_when_its_most_urgent_job_is_due_or_it_is_full() {
         use Urgency::*;
         let (sender, jobs) = mpsc::channel(QUEUE_LENGTH);
-        let mut queue = Queue { jobs, hurry: Arc::default() };
+        let mut queue =
+            Queue { jobs, hurry: Arc::default(), waiting_since: watch::Sender::default() };
+        let routine = Routine(2 * IDLE_SPACING);
         for (urgencies, wait) in [
             (vec![], IDLE_SPACING),
             (vec![Grouped, Grouped], GROUP_SPACING),
-            (vec![Grouped, Backlog], BACKLOG_SPACING),
-            (vec![Grouped, Now, Backlog], Duration::ZERO),
+            (vec![routine, Routine(Duration::MAX)], 2 * IDLE_SPACING),
+            (vec![Routine(Duration::MAX)], MAX_ROUTINE_SPACING),
+            (vec![routine, Grouped], GROUP_SPACING),
+            (vec![routine; MIN_ROUTINE_JOBS], GROUP_SPACING),
+            (vec![Grouped, Soon], SOON_SPACING),
+            (vec![Grouped, Now, Soon], Duration::ZERO),
             (vec![Grouped; QUEUE_LENGTH], Duration::ZERO),
         ] {
             for &urgency in &urgencies {

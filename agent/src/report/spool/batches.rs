@@ -13,9 +13,8 @@ use super::{
 };
 use crate::clock::since_boot_ms;
 
-/// Batches are small, because a connection's buffers keep the size of its largest batch, and a
-/// server has thousands of connections.
-const MAX_BATCH_BYTES: usize = 4 << 10;
+/// With whole ticks. The uplink sends as much of it as fits once they are deltas.
+const MAX_BATCH_BYTES: usize = 24 << 10;
 /// A database that fails over may forget its last commits, so delivered segments are kept this long.
 const KEEP_DELIVERED_MS: i64 = 5 * MINUTE;
 /// The number of delivered segments to keep. Each may be from a different run, and a server

@@ -34,6 +34,7 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use clock_sync::ClockSync;
 use gpuinv_model::{
     limits::MESSAGE_BYTES,
+    tick::Deltas,
     time::{SECOND, now_ms},
 };
 use gpuinv_proto::{
@@ -56,6 +57,10 @@ use crate::{clock::RunClock, report::credential::Credential};
 /// The longest wait before a reconnection. It must stay below the grace period that the server
 /// gives agents after its own outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
+
+/// Batches are small, because a connection's buffers keep the size of its largest batch, and a
+/// server has thousands of connections.
+const MAX_SENT_BYTES: usize = 4000;
 
 /// The waits between connections. Jitter adds up to 100% to each one.
 fn new_backoff() -> ExponentialBackoff {
@@ -126,8 +131,9 @@ impl Uplink {
                     unasked = stream.next() => unasked.and(Err(anyhow!("the server spoke out of turn")))?,
                 }
             };
+            batch.messages.iter_mut().for_each(empty_if_too_large);
+            shrink(&mut batch);
             for message in &mut batch.messages {
-                empty_if_too_large(message);
                 server.record(batch.run, message);
                 if !batch.late {
                     let known = &mut server.inventory_hash;
@@ -201,6 +207,21 @@ impl Uplink {
     }
 }
 
+/// Makes the ticks deltas, and leaves what is then over the limit for the next batch.
+fn shrink(batch: &mut Batch) {
+    let (mut deltas, mut bytes) = (Deltas::default(), 0);
+    for (at, message) in batch.messages.iter_mut().enumerate() {
+        message.tick.iter_mut().for_each(|tick| deltas.encode(tick));
+        bytes += message.encoded_len();
+        // The server stores each late batch as a block of its own.
+        if bytes > MAX_SENT_BYTES && at > 0 && !batch.late {
+            batch.messages.truncate(at);
+            batch.more_follows = true;
+            return;
+        }
+    }
+}
+
 /// Replaces an oversized message with a placeholder. The server could not decode it, so it could
 /// not refuse it either, and the spool would be stuck.
 fn empty_if_too_large(message: &mut AgentMessage) {
@@ -214,6 +235,20 @@ fn empty_if_too_large(message: &mut AgentMessage) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_batch_holds_as_many_deltas_as_fit() {
+        let tick = |sequence: i64| gpuinv_proto::v1::Tick {
+            present: vec![0xff; 40],
+            values: (0..320).map(|cell| 1000 + cell + i64::from(cell < 80) * sequence).collect(),
+            ..Default::default()
+        };
+        let message = |it: i64| AgentMessage { tick: Some(tick(it)), ..AgentMessage::default() };
+        let mut batch = Batch { messages: (1..=40).map(message).collect(), ..Batch::default() };
+        shrink(&mut batch);
+        assert!(batch.more_follows && batch.messages.len() > 20, "{}", batch.messages.len());
+        assert!(batch.messages.iter().map(Message::encoded_len).sum::<usize>() <= MAX_SENT_BYTES);
+    }
 
     #[test]
     fn the_backoff_doubles_up_to_its_limit_and_never_ends() {

@@ -90,7 +90,10 @@ impl Received {
                 self.wall_times_ms.extend(query.wall_time_ms);
                 Reply::ClockReading(ClockReading { time_ms: now_ms() })
             }
-            Ask::Batch(batch) => {
+            Ask::Batch(mut batch) => {
+                let mut deltas = tick::Deltas::default();
+                let ticks = batch.messages.iter_mut().flat_map(|message| &mut message.tick);
+                ticks.for_each(|tick| deltas.decode(tick));
                 self.messages.extend(batch.messages.into_iter().map(|each| (batch.run, each)));
                 Reply::Ack(Ack::default())
             }

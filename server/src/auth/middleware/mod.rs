@@ -123,13 +123,20 @@ impl Middleware {
         Ok(response.map(|body| Body::new(Guarded::new(body, route.is_grpc(), ended, call))))
     }
 
-    /// Updates the snapshot, so that a client reads its own writes, even those made on another server.
+    /// Updates the snapshot, so that a client reads its own writes, even those made on another server,
+    /// and the ticks that wait for a commit.
     async fn catch_up(&self) {
-        if !self.store.is_shared() || self.writer.statistics.database_is_down.load(Relaxed) {
+        if self.writer.statistics.database_is_down.load(Relaxed) {
             return;
         }
         let catch_up = async {
-            if self.store.head().await.is_ok_and(|head| head.has_revised(&self.writer.fleet())) {
+            let is_behind = match self.store.is_shared() {
+                true => {
+                    self.store.head().await.is_ok_and(|it| it.has_revised(&self.writer.fleet()))
+                }
+                false => self.writer.is_behind(),
+            };
+            if is_behind {
                 let _ = self.writer.write(Urgency::Now, |_| ()).await;
             }
         };

@@ -3,12 +3,9 @@
 //! It takes the jobs' shares out of the cards' usage, and the rest is nobody's. So it adds up to the
 //! report on energy, which reads the same usage.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fmt::Write,
-    ops::Range,
-};
+use std::{collections::BTreeMap, fmt::Write, ops::Range};
 
+use foldhash::HashMap;
 use gpuinv_model::{
     Column, Table, Value, ValueType,
     fields::{JobRow, JobUsage},
@@ -28,6 +25,8 @@ use crate::{
 };
 
 const MAX_GROUPS: usize = 200_000;
+/// Energy that nobody held at any time, and that is below this part of the whole, is from rounding.
+const MAX_ROUNDING_DIVISOR: i64 = 10_000;
 /// No user stands for nobody, so a job whose user is not known has this one.
 const UNKNOWN_USER: &str = "unknown";
 
@@ -71,9 +70,12 @@ pub(crate) struct JobReport<'a> {
     job_group_by_text: HashMap<String, u32>,
     /// By the groups of the job and the card. The first is `None` for jobs that the filter leaves out.
     sums: HashMap<(Option<u32>, u32), Share>,
-    /// By node and hour, each with its job's group.
-    undivided: BTreeMap<(String, i64), Vec<(Option<u32>, CardShare)>>,
+    /// By node and hour.
+    undivided: BTreeMap<(String, i64), Vec<GroupedShare>>,
 }
+
+/// A share, with its job's group.
+type GroupedShare = (Option<u32>, CardShare);
 
 impl<'a> JobReport<'a> {
     pub(crate) fn new(cards: UsageReport<'a>, query: JobQuery) -> Self {
@@ -116,7 +118,7 @@ impl<'a> JobReport<'a> {
 
     fn job_group(&mut self, mut holder: Holder) -> Option<u32> {
         holder.user.get_or_insert_with(|| UNKNOWN_USER.to_owned());
-        let (job, mut text) = (JobRow::new(&holder), String::new());
+        let (job, mut text) = (JobRow::new(&holder), String::with_capacity(64));
         let row = job_row(&self.cards.fleet.ledger, &job);
         let values = Vec::from_iter(self.query.job_fields.iter().map(|field| field.value(row)));
         // Writing to a string cannot fail.
@@ -172,11 +174,16 @@ impl<'a> JobReport<'a> {
         for ((group, _), usage) in &self.cards.sums {
             *rest.entry(*group).or_default() += Share::whole(usage);
         }
+        let wholes = rest.clone();
         for (&(_, group), &share) in &self.sums {
             rest.entry(group).and_modify(|rest| *rest = *rest - share);
         }
         // Rounding leaves a little of cards that were always held.
-        rest.retain(|_, rest| rest.held_ms >= SECOND || rest.usage().energy_kwh > Some(0.0));
+        rest.retain(|group, rest| {
+            let has_energy = rest.usage().energy_kwh > Some(0.0)
+                && rest.energy_mj > wholes[group].energy_mj / MAX_ROUNDING_DIVISOR;
+            rest.held_ms >= SECOND || has_energy
+        });
         rest
     }
 

@@ -1,10 +1,11 @@
 //! Reports on a period: utilisation and energy.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet},
     ops::Range,
 };
 
+use foldhash::HashMap;
 use gpuinv_model::{Table, Value, time::HOUR};
 
 use super::{Cell, number, tabulate};
@@ -48,7 +49,14 @@ impl<'a> UsageReport<'a> {
         timeline: Timeline,
         period: Range<i64>,
     ) -> Self {
-        Self { fleet, targets, timeline, period, sums: HashMap::new(), undivided: BTreeMap::new() }
+        Self {
+            fleet,
+            targets,
+            timeline,
+            period,
+            sums: HashMap::default(),
+            undivided: BTreeMap::new(),
+        }
     }
 
     pub(super) fn clip(&self, span: &Range<i64>) -> Range<i64> {

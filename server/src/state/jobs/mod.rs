@@ -8,10 +8,11 @@
 //!
 //! # Invariants
 //!
-//! - The shares of a card never add up to more than the card used. The rest is nobody's.
+//! - The shares of a card never add up to more than the card used, but for rounding to joules. The rest is nobody's.
 //! - A job stays in the live state until the node's ticks have passed its end, so a backlog finds it.
 //! - A job's node, start and [`Job::key`] identify its row. The live state overrides that row.
 
+mod rows;
 mod share;
 mod split;
 
@@ -21,8 +22,8 @@ use gpuinv_proto::v1::{Holder, JobKind, Process};
 pub(super) use split::Splitter;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::journal::NodeLive;
 pub(crate) use super::stored::{CardShare, Job, JobGpu, JobShares, NodeShares, Share};
+use super::{journal::NodeLive, stored::SharesRow};
 use crate::series::{MAX_TICK_GAP, Packed, Sums};
 
 /// A job whose processes return within this time goes on as the same one.
@@ -77,6 +78,7 @@ impl Job {
         let lean = |gpu: &JobGpu| JobGpu {
             since_ms: if gpu.since_ms > self.start_ms { gpu.since_ms } else { 0 },
             until_ms: gpu.until_ms.filter(|&until_ms| Some(until_ms) != self.end_ms),
+            total: gpu.total.in_large_units(),
             hours: Vec::new(),
             working_clock_mhz: gpu.working_clock_mhz.round(),
             estimated_mj: 0,
@@ -89,7 +91,9 @@ impl Job {
 
     /// `None` for a damaged row.
     pub(crate) fn from_row(row: &[u8]) -> Option<Self> {
-        Packed::unpack_message(row)
+        let mut job: Self = Packed::unpack_message(row)?;
+        job.gpus.iter_mut().for_each(|gpu| gpu.total = gpu.total.in_small_units());
+        Some(job)
     }
 
     /// `ticked_ms` is the time up to which the node's ticks have been split.
@@ -199,10 +203,10 @@ impl Sums for NodeShares {
     }
 
     fn to_row(&self) -> Vec<u8> {
-        Packed::pack_message(self)
+        Packed::pack_message(&SharesRow::from(self))
     }
 
     fn from_row(row: &[u8]) -> Option<Self> {
-        Packed::unpack_message(row)
+        Packed::unpack_message::<SharesRow>(row)?.into_shares()
     }
 }
