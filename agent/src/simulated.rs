@@ -102,7 +102,7 @@ impl SimulatedNode {
     }
 
     /// Resolves once the server has committed every tick so far.
-    pub async fn delivered(&self) {
-        self.reporter.delivered().await;
+    pub fn delivered(&self) -> impl Future<Output = ()> + use<> {
+        self.reporter.delivered()
     }
 }

@@ -24,9 +24,11 @@ pub mod tick;
 pub mod time;
 pub mod topology;
 mod value;
+mod wire;
 
 pub use metric::{DeviceClass, Metric, MetricKind, Readings, THROTTLE_REASONS};
 pub use obstacles::Obstacles;
 pub use pci::PciAddress;
 pub use target::{GpuLocator, Target};
 pub use value::{Column, SortOrder, Table, Value, ValueType};
+pub use wire::RowWriter;

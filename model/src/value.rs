@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use gpuinv_proto::v1;
 pub use gpuinv_proto::v1::ValueType;
-use gpuinv_proto::v1::{self, value::Kind};
 
-use crate::time;
+use crate::{RowWriter, time, wire::read_row};
 
 /// The value of one field.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,7 +48,7 @@ impl Value {
     }
 
     pub fn is_known(&self) -> bool {
-        *self != Self::Unknown
+        !matches!(self, Self::Unknown)
     }
 
     pub fn as_number(&self) -> Option<f64> {
@@ -225,7 +225,7 @@ impl Table {
             unit: column.unit,
             sort_order: SortOrder::Natural,
         }));
-        self.rows.extend(part.rows.into_iter().map(|row| from_wire(row.values)));
+        self.rows.extend(part.rows.iter().map(|row| read_row(row, self.columns.len())));
     }
 }
 
@@ -236,45 +236,12 @@ impl From<Table> for v1::TablePart {
             r#type: column.value_type.into(),
             unit: column.unit,
         };
+        let mut writer = RowWriter::default();
         Self {
             columns: table.columns.into_iter().map(column).collect(),
-            rows: table.rows.into_iter().map(|row| v1::Values { values: to_wire(row) }).collect(),
+            rows: table.rows.iter().map(|row| writer.write(row)).collect(),
         }
     }
-}
-
-fn to_wire(values: Vec<Value>) -> Vec<v1::Value> {
-    let kind = |value| {
-        Some(match value {
-            Value::Unknown => return None,
-            Value::Flag(flag) => Kind::Flag(flag),
-            Value::Integer(integer) | Value::Bytes(integer) => Kind::Integer(integer),
-            Value::Number(number) => Kind::Real(number),
-            Value::Text(text) => Kind::Text(text),
-            Value::Time(time_ms) => Kind::TimeMs(time_ms),
-            Value::List(items) => Kind::List(v1::Values { values: to_wire(items) }),
-            Value::Record(entries) => {
-                let (names, values) = entries.into_iter().unzip();
-                Kind::Record(v1::Record { names, values: to_wire(values) })
-            }
-        })
-    };
-    values.into_iter().map(|value| v1::Value { kind: kind(value) }).collect()
-}
-
-fn from_wire(values: Vec<v1::Value>) -> Vec<Value> {
-    let value = |kind| match kind {
-        Kind::Flag(flag) => Value::Flag(flag),
-        Kind::Integer(integer) => Value::Integer(integer),
-        Kind::Real(number) => number.into(),
-        Kind::Text(text) => Value::Text(text),
-        Kind::TimeMs(time_ms) => Value::Time(time_ms),
-        Kind::List(list) => Value::List(from_wire(list.values)),
-        Kind::Record(record) => {
-            Value::Record(record.names.into_iter().zip(from_wire(record.values)).collect())
-        }
-    };
-    values.into_iter().map(|wire| wire.kind.map_or(Value::Unknown, value)).collect()
 }
 
 #[cfg(test)]

@@ -89,15 +89,22 @@ impl Access {
     }
 
     /// Leaves a silent server in time to be heard by another within `limit`. A client that gets an answer
-    /// three times within the limit never needs to ping.
+    /// three times within the limit never needs to ping. With no other server to move to, it pings seldom.
     pub fn moving_within(mut self, limit: Duration) -> Self {
         if self.servers.len() > 1 {
             self.keepalive = Keepalive {
                 interval: (limit * 2 / 5).min(ONE_SERVER.interval),
                 timeout: (limit / 5).min(ONE_SERVER.timeout),
             };
+        } else {
+            self.keepalive.interval = 2 * ONE_SERVER.interval;
         }
         self
+    }
+
+    /// How long the server may be silent before it is pinged.
+    pub fn ping_interval(&self) -> Duration {
+        self.keepalive.interval
     }
 
     /// Begins with another server than the first, so that many agents spread over all.
@@ -271,7 +278,7 @@ mod tests {
             let Keepalive { interval, timeout } = keepalive("a,b", limit_s);
             assert!(interval + timeout <= Duration::from_secs(limit_s) * 3 / 5);
             assert!(interval > Duration::from_secs(limit_s / 3) || interval == ONE_SERVER.interval);
-            assert_eq!(keepalive("a", limit_s), ONE_SERVER);
+            assert!(keepalive("a", limit_s).interval >= ONE_SERVER.interval);
         }
     }
 }

@@ -6,6 +6,11 @@ use crate::v1::{AgentMessage, Gap, Mark, Welcome};
 const MAX_GAPS: usize = 64;
 
 impl AgentMessage {
+    /// Whether it has more than samples and a status.
+    pub fn has_news(&self) -> bool {
+        self.inventory.is_some() || !self.faults.is_empty() || !self.diag_runs.is_empty()
+    }
+
     /// Whether it holds nothing, and only stands for a message that the agent cannot read.
     pub fn is_placeholder(&self) -> bool {
         self.tick.is_none() && self.status.is_none() && !self.is_history()

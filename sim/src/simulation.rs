@@ -115,8 +115,9 @@ impl Simulation {
 
     /// Resolves once the server has committed every tick so far.
     pub async fn delivered(&self) {
-        for node in &self.nodes {
-            node.delivered().await;
+        // All ask before any waits.
+        for delivered in Vec::from_iter(self.nodes.iter().map(Node::delivered)) {
+            delivered.await;
         }
     }
 
@@ -143,8 +144,8 @@ impl Simulation {
 }
 
 impl Node {
-    pub(crate) async fn delivered(&self) {
-        self.agent.delivered().await;
+    pub(crate) fn delivered(&self) -> impl Future<Output = ()> + use<> {
+        self.agent.delivered()
     }
 
     pub(crate) fn machine(&self) -> &Machine {

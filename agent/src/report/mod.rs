@@ -84,6 +84,7 @@ impl Reporter {
                 installation: config.installation,
             },
             clock,
+            config.interval,
             Arc::clone(&outbox),
         ));
         Self {
@@ -185,8 +186,8 @@ impl Reporter {
     }
 
     /// Resolves once the server has committed every tick so far.
-    pub(crate) async fn delivered(&self) {
-        self.outbox.committed_up_to(self.sequence).await;
+    pub(crate) fn delivered(&self) -> impl Future<Output = ()> + use<> {
+        self.outbox.committed_up_to(self.sequence)
     }
 }
 

@@ -131,8 +131,10 @@ pub(super) fn table(
         };
         summaries.iter().map(cell).collect()
     };
-    let rows =
-        groups(&keys, source.values(&fields).into_iter().map(split)).into_iter().map(row).collect();
+    let rows = groups(&keys, source.read(fields.clone(), source.row_keys()).map(split))
+        .into_iter()
+        .map(row)
+        .collect();
     Ok((Table { columns: summaries.into_iter().map(|(column, _)| column).collect(), rows }, shown))
 }
 

@@ -36,10 +36,6 @@ impl<'a> Source<'a> {
         Ok(field)
     }
 
-    pub(super) fn values(&self, fields: &[Field]) -> Vec<Vec<Value>> {
-        self.read(fields.to_vec(), self.row_keys()).collect()
-    }
-
     /// What each row is about, in natural order.
     pub(super) fn row_keys(&self) -> Vec<RowKey<'a>> {
         let mut row_keys = Vec::new();
@@ -65,7 +61,7 @@ impl<'a> Source<'a> {
         let needs_samples = fields.iter().any(Field::needs_samples);
         let mut last_node: Option<NodeRow<'a>> = None;
         row_keys.into_iter().map(move |(node, item)| {
-            last_node.take_if(|last| last.name != node.name);
+            last_node.take_if(|last| !std::ptr::eq(last.name, node.name));
             let view = node.without_samples_unless(needs_samples);
             let (gpu, port) = match item {
                 Item::Node => (None, None),

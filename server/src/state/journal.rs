@@ -256,11 +256,17 @@ impl NodeLive {
 
     /// A slot's readings in the newest tick.
     pub(crate) fn latest(&self, slot: &str) -> Readings {
-        let Some(at) = self.derived_index(slot) else { return Readings::default() };
-        let Some(gpu) = self.open.layout.gpu(at) else { return Readings::default() };
+        self.latest_with_derived(slot).0
+    }
+
+    #[inline]
+    pub(crate) fn latest_with_derived(&self, slot: &str) -> (Readings, Option<&Derived>) {
+        let Some(at) = self.derived_index(slot) else { return Default::default() };
+        let derived = self.derived.get(at);
+        let Some(gpu) = self.open.layout.gpu(at) else { return (Readings::default(), derived) };
         let mut readings = self.open.latest(gpu);
-        readings[Metric::Energy] = self.derived.get(at).and_then(Derived::recent_energy);
-        readings
+        readings[Metric::Energy] = derived.and_then(Derived::recent_energy);
+        (readings, derived)
     }
 
     /// The readings of each of a slot's MIG GPU instances in the newest tick, with the instance's id.

@@ -152,12 +152,14 @@ impl<'a> NodeView<'a> {
     pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
         let current = self.live.filter(|_| !self.stale);
         let diag = self.ledger().card_diag(slot.card);
+        let (latest, derived) =
+            current.map(|live| live.latest_with_derived(&slot.facts.slot)).unwrap_or_default();
         GpuRow {
             simulated: self.state.facts.simulated,
             card: Some(slot.card),
             stale: self.stale,
             last_seen_ms: self.last_seen_ms(),
-            latest: current.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default(),
+            latest,
             mig_latest: current.map(|live| live.latest_of_mig(&slot.facts)).unwrap_or_default(),
             processes: current
                 .and_then(|live| live.status.as_ref())
@@ -167,8 +169,8 @@ impl<'a> NodeView<'a> {
             obstacles: self.obstacles(slot),
             cordon: self.cordon(Some(slot.card)),
             leases: self.ledger().leases_on(slot.card),
-            idle_since_ms: current
-                .and(self.derived(slot))
+            idle_since_ms: derived
+                .filter(|derived| derived.card == slot.card)
                 .and_then(|derived| derived.idle_since_ms),
             card_labels: self.ledger().card_labels(slot.card),
             diag: diag.map_or(DiagOutcome::Unspecified, |diag| self.diag_outcome(diag)),

@@ -170,6 +170,15 @@ impl Writer {
         urgency: Urgency,
         change: impl FnOnce(&mut Draft) -> T + Send + 'static,
     ) -> Result<T, Unavailable> {
+        self.result(self.submit(urgency, change).await?).await
+    }
+
+    /// Queues a change. Its commit wakes the caller only if that waits for the [`Self::result`].
+    pub(crate) async fn submit<T: Send + 'static>(
+        &self,
+        urgency: Urgency,
+        change: impl FnOnce(&mut Draft) -> T + Send + 'static,
+    ) -> Result<Submitted<T>, Unavailable> {
         // A caller is better off with another server than in the queue of one that cannot write.
         if self.readiness.has_failed()
             && timeout(RECOVERY_WAIT, self.readiness.until(true)).await.is_err()
@@ -187,7 +196,20 @@ impl Writer {
         if urgency < Urgency::Grouped || self.jobs.capacity() == 0 {
             self.hurry.notify_one();
         }
-        receiver.await.map_err(|_| self.last_failure.borrow().clone())
+        Ok(Submitted(receiver))
+    }
+
+    pub(crate) async fn result<T>(&self, submitted: Submitted<T>) -> Result<T, Unavailable> {
+        submitted.0.await.map_err(|_| self.last_failure.borrow().clone())
+    }
+}
+
+/// A change in the queue.
+pub(crate) struct Submitted<T>(oneshot::Receiver<T>);
+
+impl<T> Submitted<T> {
+    pub(crate) fn is_committed(&self) -> bool {
+        !self.0.is_empty()
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
-use gpuinv_model::time::now_ms;
+use gpuinv_model::{Table, time::now_ms};
 use gpuinv_proto::{
     Access, Connection,
     v1::{
@@ -73,9 +73,10 @@ pub(super) struct Answer {
 
 pub(super) async fn query(connection: Connection, request: QueryRequest) -> anyhow::Result<Answer> {
     let mut parts = FleetServiceClient::new(connection).query(request).await?.into_inner();
-    let mut answer = Answer { rows: 0, revision: 0 };
+    let (mut answer, mut table) = (Answer { rows: 0, revision: 0 }, Table::default());
     while let Some(part) = parts.message().await? {
-        answer.rows += part.table.map_or(0, |table| table.rows.len());
+        table.append(part.table.unwrap_or_default());
+        answer.rows += table.rows.drain(..).count();
         answer.revision = part.revision;
     }
     Ok(answer)

@@ -45,6 +45,11 @@ impl Spool {
         Some(batch)
     }
 
+    /// Whether the next batch is sought in a closed segment, which may then count as delivered.
+    pub(crate) fn has_pending_segment(&self) -> bool {
+        self.closed.iter().any(|it| it.delivery == Delivery::Pending && it.unreadable.is_none())
+    }
+
     fn find_next_batch(&mut self, server: &Welcome, with_context: bool) -> Option<Batch> {
         let run = self.manifests.current.run;
         // The server accepts late batches only after it has accepted a message from the current

@@ -2,10 +2,11 @@
 //!
 //! # Invariants
 //!
-//! - One request is in flight at a time. That is the backpressure: a slow server makes the spool
-//!   grow, and never delays a tick.
-//! - An `Ack` means that the server has committed the batch. A message that it refuses is logged
-//!   and not sent again on that connection.
+//! - Only routine ticks are sent without waiting for the answer, and only a few (`pacing`). That is
+//!   the backpressure: a slow server makes the spool grow, and never delays a tick.
+//! - An `Ack` means that the server has committed the batches that it covers. A message that it refuses
+//!   is logged and not sent again on that connection.
+//! - A segment counts as delivered only once all that was sent is acknowledged.
 //! - Each connection resumes from the server's `Welcome`, and not from what the agent remembers.
 //! - Any error ends the connection. The next one starts after an exponential backoff with jitter,
 //!   which is reset by the first acknowledged batch.
@@ -13,18 +14,19 @@
 //!
 //! # Protocol
 //!
-//! One `AgentService.Report` stream, in which each request gets one reply:
+//! One `AgentService.Report` stream:
 //!
 //! ```text
 //! Hello       -> Welcome        once: what the server has of each run
 //! ClockQuery  -> ClockReading   before the first batch, and whenever `clock_sync` is due
-//! Batch       -> Ack            whenever the spool has messages that the server lacks
+//! Batch       -> Ack            whenever the spool has messages that the server lacks; one Ack may cover several
 //! ```
 //!
 //! If the server rejects the node's secret, the agent calls `Join` and opens the stream again.
 
 mod clock_sync;
 mod outbox;
+mod pacing;
 mod stream;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
@@ -40,12 +42,13 @@ use gpuinv_model::{
 use gpuinv_proto::{
     status_cause,
     v1::{
-        AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Request,
+        AckWanted, AgentMessage, Batch, ClockQuery, Hello, report_request::Body as Request,
         report_response::Body as Reply,
     },
 };
 use gpuinv_terminal::escape;
 pub(crate) use outbox::Outbox;
+use pacing::Pacing;
 use prost::Message;
 use stream::{ANSWER_TIMEOUT, Stream};
 use tokio::time::{sleep, timeout};
@@ -76,12 +79,14 @@ pub(crate) async fn run(
     credential: Credential,
     hello: Hello,
     clock: RunClock,
+    interval: Duration,
     outbox: Arc<Outbox>,
 ) {
     let mut uplink = Uplink {
         credential,
         hello,
         clock,
+        interval,
         outbox,
         clock_sync: ClockSync::default(),
         backoff: new_backoff(),
@@ -102,6 +107,7 @@ struct Uplink {
     credential: Credential,
     hello: Hello,
     clock: RunClock,
+    interval: Duration,
     outbox: Arc<Outbox>,
     clock_sync: ClockSync,
     backoff: ExponentialBackoff,
@@ -117,19 +123,36 @@ impl Uplink {
         let Reply::Welcome(mut server) = stream.reply().await? else {
             bail!("the server sent no welcome")
         };
-        let mut first = true;
+        let (mut first, ping_interval) = (true, self.credential.own.ping_interval());
+        let mut pacing = Pacing::new(self.interval, ping_interval);
         self.clock_sync.restart();
         loop {
-            self.outbox.set_committed(server.mark(self.hello.run));
-            while self.clock_sync.is_due(self.clock.now_ms(), self.clock.wall_step_ms()) {
-                self.measure_clock(&mut stream).await?;
+            let is_clock_due =
+                self.clock_sync.is_due(self.clock.now_ms(), self.clock.wall_step_ms());
+            if pacing.is_all_acknowledged() {
+                self.outbox.set_committed(server.mark(self.hello.run));
+                if is_clock_due {
+                    self.measure_clock(&mut stream).await?;
+                    continue;
+                }
             }
-            let batch = self.outbox.spool().next_batch(&server, first);
+            let batch = {
+                let mut spool = self.outbox.spool();
+                let needs_ack = !pacing.is_all_acknowledged()
+                    && (is_clock_due
+                        || spool.has_pending_segment()
+                        || self.outbox.is_commit_awaited());
+                match needs_ack {
+                    true => Some(Batch { run: self.hello.run, ..Batch::default() }),
+                    false => spool.next_batch(&server, first),
+                }
+            };
             let Some(mut batch) = batch else {
                 tokio::select! {
-                    () = self.outbox.appended() => continue,
-                    unasked = stream.next() => unasked.and(Err(anyhow!("the server spoke out of turn")))?,
+                    () = self.outbox.changed() => {}
+                    reply = stream.next() => self.take_ack(reply?, &mut pacing)?,
                 }
+                continue;
             };
             batch.messages.iter_mut().for_each(empty_if_too_large);
             shrink(&mut batch);
@@ -140,7 +163,7 @@ impl Uplink {
                     message.inventory.take_if(|new| known.replace(new.hash) == Some(new.hash));
                 }
             }
-            self.send(&mut stream, batch).await?;
+            self.send(&mut stream, batch, &mut pacing).await?;
             if std::mem::take(&mut first) {
                 info!("reporting to {} as {}", self.credential.own.last_reached(), self.hello.node);
                 self.backoff = new_backoff();
@@ -179,14 +202,36 @@ impl Uplink {
         Some(stream)
     }
 
-    async fn send(&self, stream: &mut Stream, batch: Batch) -> anyhow::Result<()> {
-        let clock_offset_ms =
+    async fn send(
+        &self,
+        stream: &mut Stream,
+        mut batch: Batch,
+        pacing: &mut Pacing,
+    ) -> anyhow::Result<()> {
+        batch.clock_offset_ms =
             self.outbox.spool().clock_offset_ms(batch.run, self.clock_sync.offsets);
-        let Reply::Ack(ack) =
-            stream.ask(Request::Batch(Batch { clock_offset_ms, ..batch })).await?
-        else {
-            bail!("the server sent no acknowledgement")
+        // Only an Ack without an order stops the tests.
+        let must_wait =
+            self.outbox.is_commit_awaited() || self.outbox.diag_orders().borrow().is_some();
+        let wanted = if must_wait {
+            AckWanted::Unspecified
+        } else {
+            pacing.choose(&batch, self.clock.now_ms())
         };
+        batch.set_ack(wanted);
+        stream.send(Request::Batch(batch)).await?;
+        pacing.note_sent(wanted);
+        while wanted == AckWanted::Unspecified && !pacing.is_all_acknowledged() {
+            self.take_ack(stream.reply().await?, pacing)?;
+        }
+        Ok(())
+    }
+
+    fn take_ack(&self, reply: Reply, pacing: &mut Pacing) -> anyhow::Result<()> {
+        let (Reply::Ack(ack), false) = (reply, pacing.is_all_acknowledged()) else {
+            bail!("the server spoke out of turn")
+        };
+        pacing.note_ack(ack.earlier_batches);
         self.outbox.set_diag_order(ack.diag_order);
         for refusal in ack.refusals {
             warn!("the server refused a message: {}", escape(&refusal));
@@ -197,7 +242,8 @@ impl Uplink {
     async fn measure_clock(&mut self, stream: &mut Stream) -> anyhow::Result<()> {
         let (asked_ms, wall_step_ms) = (self.clock.now_ms(), self.clock.wall_step_ms());
         let query = ClockQuery { wall_time_ms: Some(now_ms()) };
-        let Reply::ClockReading(server) = stream.ask(Request::ClockQuery(query)).await? else {
+        stream.send(Request::ClockQuery(query)).await?;
+        let Reply::ClockReading(server) = stream.reply().await? else {
             bail!("the server did not tell its time")
         };
         self.clock_sync.record(asked_ms, server.time_ms, self.clock.now_ms(), wall_step_ms);

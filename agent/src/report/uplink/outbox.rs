@@ -1,6 +1,9 @@
 //! What the reporter and the uplink share: the spool, and what the uplink has learnt of the server.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{
+    Mutex, MutexGuard, PoisonError,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
 
 use gpuinv_proto::{
     Access,
@@ -12,9 +15,11 @@ use crate::report::spool::Spool;
 
 pub(crate) struct Outbox {
     spool: Mutex<Spool>,
-    appended: Notify,
+    changed: Notify,
     /// The highest committed sequence number of this run.
     committed: watch::Sender<u64>,
+    /// The highest one whose commit somebody waits for.
+    awaited: AtomicU64,
     clock_skew_s: watch::Sender<Option<i64>>,
     access: watch::Sender<Access>,
     diag_order: watch::Sender<Option<DiagOrder>>,
@@ -25,8 +30,9 @@ impl Outbox {
         Self {
             spool: spool.into(),
             access: watch::Sender::new(access),
-            appended: Notify::new(),
+            changed: Notify::new(),
             committed: watch::Sender::new(0),
+            awaited: AtomicU64::new(0),
             clock_skew_s: watch::Sender::new(None),
             diag_order: watch::Sender::new(None),
         }
@@ -38,12 +44,13 @@ impl Outbox {
 
     pub(crate) fn append(&self, message: AgentMessage) {
         self.spool().append(message);
-        self.appended.notify_one();
+        self.changed.notify_one();
     }
 
-    /// Waits for a new message. Resolves at once if one was appended since the last wait.
-    pub(super) async fn appended(&self) {
-        self.appended.notified().await;
+    /// Waits for a new message, or for somebody to await a commit. Resolves at once if that happened
+    /// since the last wait.
+    pub(super) async fn changed(&self) {
+        self.changed.notified().await;
     }
 
     pub(super) fn set_access(&self, access: Access) {
@@ -75,8 +82,16 @@ impl Outbox {
         self.committed.send_replace(sequence);
     }
 
-    pub(crate) async fn committed_up_to(&self, sequence: u64) {
-        // `self` owns the sender, so the wait cannot fail.
-        let _ = self.committed.subscribe().wait_for(|&committed| committed >= sequence).await;
+    pub(super) fn is_commit_awaited(&self) -> bool {
+        self.awaited.load(Relaxed) > *self.committed.borrow()
+    }
+
+    /// Has the uplink ask for an acknowledgement, even before the future is polled.
+    pub(crate) fn committed_up_to(&self, sequence: u64) -> impl Future<Output = ()> + use<> {
+        self.awaited.fetch_max(sequence, Relaxed);
+        self.changed.notify_one();
+        let mut committed = self.committed.subscribe();
+        // The wait fails only once the outbox is gone.
+        async move { _ = committed.wait_for(|&committed| committed >= sequence).await }
     }
 }

@@ -1,4 +1,4 @@
-//! The call to `Report`, on which each request gets one reply.
+//! The call to `Report`.
 
 use std::time::Duration;
 
@@ -36,10 +36,10 @@ impl Stream {
         Ok(call.map(|replies| Self { requests, replies: replies.into_inner() }))
     }
 
-    pub(super) async fn ask(&mut self, body: Request) -> anyhow::Result<Reply> {
+    pub(super) async fn send(&self, body: Request) -> anyhow::Result<()> {
+        let sent = timeout(ANSWER_TIMEOUT, self.requests.send(ReportRequest { body: Some(body) }));
         // If the stream is broken, reading the reply gives the cause.
-        let _ = self.requests.try_send(ReportRequest { body: Some(body) });
-        self.reply().await
+        sent.await.ok().map(drop).context("the server has stopped reading")
     }
 
     pub(super) async fn reply(&mut self) -> anyhow::Result<Reply> {

@@ -26,7 +26,7 @@ use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use gpuinv_model::{Column, Table, Value};
+use gpuinv_model::{Column, RowWriter, Table, Value};
 use gpuinv_proto::v1::TablePart;
 pub(crate) use lanes::Lane;
 use lanes::{Lanes, on_worker};
@@ -249,8 +249,8 @@ impl<T: Part> Sink<T> {
         part: impl Fn(Option<TablePart>) -> T,
     ) -> Result<(), RequestError> {
         let mut columns = TablePart::from(Table { columns, rows: Vec::new() }).columns;
-        let to_wire = |row| TablePart::from(Table { columns: Vec::new(), rows: vec![row] }).rows;
-        self.push_items(rows.into_iter().flat_map(to_wire), |rows| {
+        let mut writer = RowWriter::default();
+        self.push_items(rows.into_iter().map(|row| writer.write(&row)), |rows| {
             part(Some(TablePart { columns: std::mem::take(&mut columns), rows }))
         })
     }
