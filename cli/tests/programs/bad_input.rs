@@ -65,6 +65,18 @@ fn an_empty_list_is_done_and_an_unknown_target_is_not_found() {
 }
 
 #[test]
+fn a_misspelt_time_zone_is_not_taken_for_utc() {
+    let site = Site::with_server(None);
+    let run = |line: &str| {
+        site.command("gpuinv").env("TZ", "Europe/Berln").args(line.split(' ')).output().unwrap()
+    };
+    for line in ["report energy", "events --since yesterday", "gpus --at 2026-03-01"] {
+        assert!(complaint(run(line), 2).contains("TZ=Europe/Berln is no time zone"), "{line}");
+    }
+    assert!(run("events --since 1h").status.success());
+}
+
+#[test]
 fn a_capital_m_is_ambiguous_wherever_a_time_is_typed() {
     let site = Site::with_server(None);
     for (program, line) in [

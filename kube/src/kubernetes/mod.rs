@@ -5,11 +5,11 @@ mod pods;
 mod watch;
 mod write;
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use anyhow::{Context, anyhow};
 use kube::{
-    Client,
+    Client, Config,
     core::{ApiResource, GroupVersionKind},
 };
 use tokio::time::timeout;
@@ -23,9 +23,19 @@ const SLICE_VERSIONS: [&str; 2] = ["v1", "v1beta2"];
 const RULE_VERSIONS: [&str; 3] = ["v1", "v1beta2", "v1alpha3"];
 
 pub(crate) async fn connect() -> anyhow::Result<Client> {
-    // The error's text has its causes in it already.
-    let found = Client::try_default().await;
-    found.map_err(|error| anyhow!("cannot find a Kubernetes cluster; set KUBECONFIG: {error}"))
+    // These errors' texts have their causes in them already.
+    let mut config = Config::infer()
+        .await
+        .map_err(|error| anyhow!("cannot find a Kubernetes cluster; set KUBECONFIG: {error}"))?;
+    // kubectl takes a token file that ends in a line break, and the kube crate does not. A pod's
+    // file has none, and must stay a file, since it is renewed.
+    let auth = &mut config.auth_info;
+    if let Some(Ok(token)) = auth.token_file.as_ref().map(fs::read_to_string)
+        && token != token.trim()
+    {
+        auth.token.get_or_insert_with(|| token.trim().into());
+    }
+    Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
 }
 
 /// Gives a call a deadline, and an error that says its cause once.

@@ -8,7 +8,7 @@ use jiff::{
     tz::TimeZone,
 };
 
-use super::{DAY, millis, now_ms, timestamp};
+use super::{DAY, check_zone, millis, now_ms, timestamp};
 
 const DURATION_HELP: &str = "write a number with a unit, such as 100ms, 10s, 5m, 2h, 7d, 1mo or 1y";
 const TIME_HELP: &str = "write an age (90m, 7d, 1mo), today, yesterday, a month (2026-03), a date \
@@ -58,13 +58,19 @@ pub fn parse_time_at(text: &str, now_ms: i64, zone: TimeZone) -> Result<i64, Str
         let age = text.strip_suffix(" ago").or((!text.contains(':')).then_some(&text))?;
         Length::parse(age.trim_start_matches('-')).ok()?.shift(now_ms, -1, zone.clone())
     };
+    let in_any_zone = (text == "now").then_some(now_ms).or_else(age);
+    if let Some(time_ms) =
+        in_any_zone.or_else(|| Some(text.parse::<Timestamp>().ok()?.as_millisecond()))
+    {
+        return Ok(time_ms);
+    }
+    if zone.is_unknown() {
+        check_zone()?;
+    }
     let time_ms = match text.as_str() {
-        "now" => Some(now_ms),
         "today" => local(today.into()),
         "yesterday" => today.yesterday().ok().and_then(|day| local(day.into())),
-        _ => age()
-            .or_else(|| Some(text.parse::<Timestamp>().ok()?.as_millisecond()))
-            .or_else(|| local(text.parse().ok()?))
+        _ => (text.parse().ok().and_then(local))
             .or_else(|| local(format!("{text}-01").parse::<Date>().ok()?.into())),
     };
     time_ms.ok_or_else(|| TIME_HELP.to_owned())

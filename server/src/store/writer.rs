@@ -364,7 +364,7 @@ impl Queue {
                 return Some(group);
             }
             // Jobs that can wait wake nobody, so look for them at each interval.
-            let intervals = last_commit.elapsed().div_duration_f32(GROUP_SPACING) as u32 + 1;
+            let intervals = (millis(last_commit.elapsed()) / millis(GROUP_SPACING)) as u32 + 1;
             let next_look = due.min(last_commit + GROUP_SPACING * intervals);
             let _ = timeout_at(next_look, self.hurry.notified()).await;
         }

@@ -213,7 +213,7 @@ mod tests {
     #[test]
     fn a_target_is_held_against_the_better_peer_and_is_unknown_without_both() {
         let mut results = Results {
-            fleet: [("cpu", 3.0), ("flat_out", 2.0), ("memory", 250.0)].into(),
+            fleet: [("cpu", 3.0), ("flat_out", 3.3), ("memory", 250.0)].into(),
             prometheus: [("cpu", 14.0), ("flat_out", 0.1)].into(),
             ..Results::default()
         };

@@ -43,7 +43,8 @@ impl Node {
 
     /// The agent of `gpu1`, whose tests have this planted fault. Its server need not run.
     fn spawn(&self, site: &Site, flags: &str, fault: Option<&str>) -> Running {
-        let mut command = self.command(site, &format!("run --name gpu1 --interval 1s {flags}"));
+        let mut command = self.command(site, &format!("run --name gpu1 {flags}"));
+        command.env("GPUINV_INTERVAL", "1s");
         let mut agent = Running::start(command.envs(fault.map(|fault| ("GPUINV_PLANT", fault))));
         agent.word_after("found ");
         agent

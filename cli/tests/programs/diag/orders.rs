@@ -55,6 +55,14 @@ fn a_bad_card_is_replaced_and_its_slot_comes_back_after_the_full_tests() {
 }
 
 #[test]
+fn an_order_reaches_an_agent_whose_ticks_await_no_ack() {
+    let Some(node) = Node::new() else { return };
+    let site = Site::with_server(None);
+    let _agent = node.start(&site, "--allow-diag --interval 2s", None);
+    assert_eq!(diag(&site, "gpu1", 0)[0]["result"], "passed");
+}
+
+#[test]
 fn what_cannot_be_tested_says_why_and_is_no_pass() {
     let Some(node) = Node::new() else { return };
     let site = Site::with_server(None);

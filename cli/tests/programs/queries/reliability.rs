@@ -71,3 +71,17 @@ fn a_card_fails_is_replaced_and_gets_its_ticket() {
     assert!(site.text(&["show", SERIAL]).contains("The trouble stayed with the slot."));
     assert!(site.text(&["show", "gpu1", "-o", "markdown"]).starts_with("| node |"));
 }
+
+#[test]
+fn the_ticket_of_a_card_that_was_taken_out_has_its_last_machine() {
+    let site = Site::with_server(None);
+    let (machine, agent) = join(&site, "gpu1", 1);
+    let kernel = site.rows(&["nodes"])[0]["kernel"].as_str().unwrap().to_owned();
+    assert!(agent.stop().success());
+    machine.set("/nvml/gpus/0/serial", "1650000000002");
+    machine.set("/nvml/gpus/0/uuid", nvidia_uuid(2));
+    let _agent = site.start_agent(&machine, "gpu1");
+    site.rows_when(&["events", "--kind", "gpu_replaced"], |events| events.len() == 1);
+    let page = site.text(&["show", SERIAL, "-o", "markdown"]);
+    assert!(page.contains(&format!("| kernel | {kernel} |")), "{page}");
+}

@@ -56,6 +56,11 @@ fn a_lease_is_acquired_renewed_listed_and_released() {
     assert_eq!(site.json(&["lease", "release", id])["id"], id);
     assert_eq!(site.json(&["lease", "list"]), json!([]));
     complaint(site.run(&["lease", "renew", id]), 1);
+
+    let owned = site.json(&["lease", "acquire", "--gpus", "1", "--owner", "alice"]);
+    for (owner, count) in [("alice", 1), (owned["owner"].as_str().unwrap(), 1), ("bob", 0)] {
+        assert_eq!(site.rows(&["lease", "list", "--owner", owner]).len(), count, "{owner}");
+    }
 }
 
 #[test]

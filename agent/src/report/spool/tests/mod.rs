@@ -170,12 +170,12 @@ fn what_a_failing_disk_left_in_memory_is_written_as_soon_as_it_can_be() {
 #[test]
 fn a_backlog_goes_in_small_batches_that_say_whether_more_follows() {
     let mut spool = Spool::open(None, u64::MAX, 1, RunClock::start());
-    (1..=10).for_each(|sequence| spool.append(tick(sequence)));
+    (1..=50).for_each(|sequence| spool.append(tick(sequence)));
     let mut after = |sequence| {
         let batch = spool.next_batch(&marked(sequence), false).unwrap();
         (batch.messages.len(), batch.more_follows)
     };
-    assert_eq!([after(0), after(4), after(8)], [(4, true), (4, true), (2, false)]);
+    assert_eq!([after(0), after(24), after(48)], [(24, true), (24, true), (2, false)]);
 }
 
 #[test]

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use gpuinv_drivers::{WallClock, wait_for, wait_until};
 use gpuinv_model::time::{DAY, MINUTE, now_ms, parse_time};
 use gpuinv_test_postgres::Cluster;
-use node::Node;
+use node::{MAX_TIME_ERROR, Node};
 use serde_json::Value;
 
 use super::{
@@ -81,7 +81,7 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(cluster: Option<Cluster>, seed: u64) -> Self {
+    fn new(cluster: Option<Cluster>, seed: u64, interval: &'static str) -> Self {
         let postgres = cluster.map(|cluster| {
             let way = Proxy::to(format!("127.0.0.1:{}", cluster.port));
             (cluster, way)
@@ -92,7 +92,7 @@ impl Rig {
             is_read_only: false,
             servers: Vec::new(),
             ways: Vec::new(),
-            nodes: (0..AGENTS).map(Node::new).collect(),
+            nodes: (0..AGENTS).map(|number| Node::new(number, interval)).collect(),
             rng: Rng::with_seed(seed),
         };
         for _ in 0..if rig.postgres.is_some() { 2 } else { 1 } {
@@ -254,8 +254,8 @@ impl Rig {
 
     /// Returns how many samples it compared.
     fn compare(&mut self) -> usize {
-        // The last few seconds are not checked for duplicates.
-        self.let_sample(50);
+        let checked_ms = now_ms() + MAX_TIME_ERROR;
+        wait_until("all samples so far to be old enough for the check", || now_ms() > checked_ms);
         let sampled: Vec<_> = self.nodes.iter().map(Node::sampled).collect();
         self.let_catch_up();
         self.nodes
@@ -275,7 +275,7 @@ fn run(cluster: Option<Cluster>) {
     let setting = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let (count, seed) = (setting("FAULT_COUNT", kinds.len() as u64), setting("FAULT_SEED", 1));
     let (mut rig, mut tally, mut deck) =
-        (Rig::new(cluster, seed), BTreeMap::<_, u64>::new(), Vec::new());
+        (Rig::new(cluster, seed, "100ms"), BTreeMap::<_, u64>::new(), Vec::new());
     while tally.values().sum::<u64>() < count {
         // Each kind comes once in each round, and two may overlap.
         for _ in 0..rig.rng.usize(1..=2) {
@@ -313,4 +313,18 @@ fn nothing_is_lost_or_doubled_on_two_servers_and_postgres() {
     if let Some(cluster) = Cluster::start() {
         run(Some(cluster));
     }
+}
+
+/// At this interval a routine tick awaits no `Ack`, and on SQLite its commit is held back.
+#[test]
+fn nothing_is_lost_or_doubled_of_ticks_that_were_sent_and_not_acknowledged() {
+    let mut rig = Rig::new(None, 1, "2s");
+    for fault in [KillServer, StopServer, CutAgents, FullDisk, KillAgent] {
+        rig.let_catch_up();
+        rig.let_sample(2);
+        rig.strike(fault);
+        rig.let_sample(1);
+        rig.heal();
+    }
+    assert!(rig.compare() >= 15 * AGENTS);
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::support::{Running, Site};
 
 /// A clock that was measured over a stalled connection can be this far off.
-const MAX_TIME_ERROR: i64 = 5 * SECOND;
+pub(super) const MAX_TIME_ERROR: i64 = 5 * SECOND;
 
 /// The temperature at each time.
 pub(super) type Samples = BTreeMap<i64, Value>;
@@ -18,6 +18,7 @@ pub(super) struct Node {
     pub name: String,
     pub machine: Machine,
     pub clock: WallClock,
+    interval: &'static str,
     /// With the error of the clock that it started on, which its log's times keep.
     agent: Option<(Running, i64)>,
     /// Of the runs that have ended.
@@ -26,11 +27,12 @@ pub(super) struct Node {
 }
 
 impl Node {
-    pub(super) fn new(number: usize) -> Self {
+    pub(super) fn new(number: usize, interval: &'static str) -> Self {
         let machine = Machine::new();
         machine.add_nvidia_card(PciDevice::nvidia("0000:3b:00.0"), number as u32);
         let (name, clock) = (format!("gpu{number}"), WallClock::default());
-        Self { name, machine, clock, agent: None, sampled_before: Samples::new(), kills: 0 }
+        let sampled_before = Samples::new();
+        Self { name, machine, clock, interval, agent: None, sampled_before, kills: 0 }
     }
 
     /// Sets the clock, and starts the agent unless it runs.
@@ -38,12 +40,8 @@ impl Node {
         self.clock.set_offset_ms(clock_error_ms);
         if self.agent.is_none() {
             let mut command = site.command_on(&self.machine, "gpuinv-agent");
-            command.env("GPUINV_LOG", "trace").args([
-                "run",
-                "--interval=100ms",
-                "--log-format=json",
-            ]);
-            command.args(["--name", &self.name, "--server", servers]);
+            command.env("GPUINV_LOG", "trace").args(["run", "--log-format=json"]);
+            command.args(["--interval", self.interval, "--name", &self.name, "--server", servers]);
             let agent = Running::start(self.clock.give_to(&mut command));
             // By its first sample it has read the clock.
             wait_until("a first sample", || agent.log().contains("\"time_ms\""));
