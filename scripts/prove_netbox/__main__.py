@@ -35,7 +35,9 @@ class Proof:
 
     def sync(self, *flags: str) -> list[str]:
         rows = self.fleet.ask("sync", "netbox", "--url", self.netbox.url, *flags)
-        return sorted(row["action"] for row in rows)
+        # The devices of earlier runs are reported too, and left alone.
+        own = [row for row in rows if row["action"] != "skip" or row["node"].startswith(self.name)]
+        return sorted(row["action"] for row in own)
 
     def sync_twice(self, what: str, actions: list[str]) -> None:
         before = self.netbox.changes()
