@@ -25,5 +25,9 @@ pub mod v1 {
     tonic::include_proto!("gpuinv.v1");
 }
 
+/// What this version's server says in `Welcome.protocol`, and its agent needs.
+#[doc(hidden)]
+pub const AGENT_PROTOCOL: u32 = 1;
+
 /// The encoded `FileDescriptorSet` of the API, for reflection.
 pub const DESCRIPTOR: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptor.binpb"));

@@ -41,7 +41,9 @@ class Proof:
 
     def sync_twice(self, what: str, actions: list[str]) -> None:
         before = self.netbox.changes()
-        expect(f"{what}: a dry run", (self.sync("--dry-run"), self.netbox.changes()), (actions, before))
+        expect(
+            f"{what}: a dry run", (self.sync("--dry-run"), self.netbox.changes()), (actions, before)
+        )
         expect(f"{what}: the sync", self.sync(), actions)
         before, skipped = self.netbox.changes(), [it for it in actions if it == "skip"]
         expect(f"{what}: a second sync", (self.sync(), self.netbox.changes()), (skipped, before))

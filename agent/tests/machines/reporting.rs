@@ -150,3 +150,16 @@ fn the_spool_outlives_a_want_of_descriptors() {
     wait_until("both runs", || server.inspect(Received::sequences).len() == 2);
     assert_each_message_came_once(&server, 2);
 }
+
+#[test]
+fn an_older_server_gets_nothing_and_its_successor_gets_all() {
+    let (machine, server) = (nvidia_machine(1), Server::start());
+    server.set_old(true);
+    let _agent = RunningAgent::start(&machine, &server, &[]);
+    log_a_fault_and_wait_until_it_is_spooled(&machine);
+    wait_until("a second try", || server.inspect(|got| got.nodes.len() > 1));
+    assert!(server.inspect(|got| got.messages.is_empty()));
+    server.set_old(false);
+    wait_until("the fault", || !server.inspect(Received::faults).is_empty());
+    assert_each_message_came_once(&server, 1);
+}

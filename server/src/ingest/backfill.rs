@@ -6,7 +6,10 @@
 //! They add nothing to usage, because the tick after the gap has already counted the energy.
 
 use gpuinv_model::time::HOUR;
-use gpuinv_proto::v1::{AgentMessage, Batch, Inventory, Welcome};
+use gpuinv_proto::{
+    AGENT_PROTOCOL,
+    v1::{AgentMessage, Batch, Inventory, Welcome},
+};
 
 use super::{
     batch::{self, Sender, TICKS_PER_BLOCK},
@@ -25,7 +28,7 @@ use crate::{
 /// Which of a node's messages the server has, and which it lacks.
 pub(crate) fn welcome(live: &NodeLive) -> Welcome {
     let (committed, missing) = (live.marks.clone(), live.missing.clone());
-    Welcome { committed, missing, inventory_hash: live.inventory_hash }
+    Welcome { committed, missing, inventory_hash: live.inventory_hash, protocol: AGENT_PROTOCOL }
 }
 
 /// Records which messages a normal batch skips. `committed` is the mark of its run so far.

@@ -104,6 +104,10 @@ impl Store {
                 "{location} was written by a newer gpuinv (schema {version}), and is untouched; \
                  upgrade this server, or restore a backup from before the upgrade"
             ),
+            Err(MigrateError::VersionMismatch(version)) => bail!(
+                "{location} has schema {version} of an unreleased gpuinv, and is untouched; \
+                 use that build, or restore a backup that a release wrote"
+            ),
             Err(error) => bail!(
                 "cannot set up {location}: {error}; give gpuinv a database of its own that it may write"
             ),

@@ -123,6 +123,9 @@ impl Uplink {
         let Reply::Welcome(mut server) = stream.reply().await? else {
             bail!("the server sent no welcome")
         };
+        if server.protocol < gpuinv_proto::AGENT_PROTOCOL {
+            bail!("the server is older than this agent, and must be upgraded");
+        }
         let (mut first, ping_interval) = (true, self.credential.own.ping_interval());
         let mut pacing = Pacing::new(self.interval, ping_interval);
         self.clock_sync.restart();

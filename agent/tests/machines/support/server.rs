@@ -23,6 +23,8 @@ use tonic::{Request, Response, Status, Streaming, transport::server::TcpIncoming
 /// Each received message, with its run. Duplicates are kept.
 #[derive(Default)]
 pub(crate) struct Received {
+    /// The server answers as one of 0.1.0 does.
+    is_old: bool,
     pub nodes: Vec<String>,
     pub installations: Vec<u64>,
     pub wall_times_ms: Vec<i64>,
@@ -83,6 +85,7 @@ impl Received {
                 Reply::Welcome(Welcome {
                     committed: marks.map(|(run, sequence)| Mark { run, sequence }).collect(),
                     inventory_hash: self.inventory().map(|inventory| inventory.hash),
+                    protocol: if self.is_old { 0 } else { gpuinv_proto::AGENT_PROTOCOL },
                     ..Welcome::default()
                 })
             }
@@ -173,6 +176,10 @@ impl Server {
             tonic::transport::Server::builder().serve_with_incoming(service, incoming).await
         });
         self.runtime = Some(runtime);
+    }
+
+    pub(crate) fn set_old(&self, is_old: bool) {
+        self.received.lock().unwrap().is_old = is_old;
     }
 
     pub(crate) fn inspect<T>(&self, inspect: impl FnOnce(&Received) -> T) -> T {

@@ -11,7 +11,7 @@ use futures_util::{
 };
 use gpuinv_model::limits::check_node_name;
 use gpuinv_proto::v1::{
-    ReportRequest, ReportResponse, Welcome, report_request::Body as RequestBody,
+    ReportRequest, ReportResponse, report_request::Body as RequestBody,
     report_response::Body as ResponseBody,
 };
 pub(super) use stream::MAX_CONCURRENT_BACKLOGS;
@@ -61,7 +61,8 @@ impl Service {
         };
         debug!("{} connected from {peer}", hello.node);
         let fleet = self.writer.fleet();
-        let welcome = fleet.live.node(&hello.node).map_or_else(Welcome::default, backfill::welcome);
+        let welcome =
+            backfill::welcome(fleet.live.node(&hello.node).unwrap_or(&Default::default()));
         let reports = ReportStream::new(self.clone(), session, hello, connection, fleet.epoch);
         let later = try_unfold(reports, |mut reports| async {
             Ok(reports.next().await?.map(|reply| (reply, reports)))
