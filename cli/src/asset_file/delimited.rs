@@ -67,6 +67,7 @@ fn split(text: &str, separator: u8, max_rows: usize) -> anyhow::Result<Grid> {
     builder.has_headers(false).flexible(true).delimiter(separator);
     let mut reader = builder.from_reader(text.as_bytes());
     let (mut grid, mut record) = (Grid::default(), csv::StringRecord::new());
+    let mut width = 0;
     while grid.rows.len() < max_rows && reader.read_record(&mut record)? {
         // A record's position is before the empty lines that the reader has skipped.
         let (line, byte) = record.position().map_or((0, 0), |at| (at.line(), at.byte()));
@@ -81,9 +82,24 @@ fn split(text: &str, separator: u8, max_rows: usize) -> anyhow::Result<Grid> {
             );
             break;
         }
+        let raw = text.get(byte as usize..reader.position().byte() as usize).unwrap_or_default();
+        ensure!(
+            !holds_whole_rows(raw, separator, width) || max_rows < usize::MAX,
+            "row {number} has a quote that takes in the next row; remove it, or save the file as xlsx"
+        );
+        width = width.max(record.len());
         for (column, cell) in record.iter().enumerate() {
             grid.set(number, column, cell)?;
         }
     }
     Ok(grid)
+}
+
+/// Two stray quotes, such as ditto marks, make one record of lines that are each a whole row. A cell
+/// that really has several lines leaves some of them short.
+fn holds_whole_rows(record: &str, separator: u8, width: usize) -> bool {
+    let mut lines = record.lines().filter(|line| !line.is_empty());
+    width > 1
+        && lines.clone().nth(1).is_some()
+        && lines.all(|line| line.split(char::from(separator)).count() == width)
 }

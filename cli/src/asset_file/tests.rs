@@ -114,6 +114,8 @@ fn what_cannot_be_read_for_sure_is_refused_with_its_row_and_cause() {
         ),
         (b"serial,end\n1,2027-02-30", "row 2: '2027-02-30' in end is no day"),
         (b"serial,note\n1,\"open\n2,b\n", "row 2 has a quote that is never closed"),
+        (b"serial,note\n1,\"open\n2,b\n3,24\"\n", "row 2 has a quote that takes in the next row"),
+        (b"serial;rack;at\n1;a;x\n2;\";y\n3;\";z", "row 3 has a quote that takes in the next row"),
         (b"serial,owner\n1,Doe, Jo", "row 2 has 'Jo' in column 3, which has no header"),
         (b"serial,owner\n,Jo", "row 2 has no serial"),
         (b"serial,owner\n1,J\xf6rg", "row 2 is not UTF-8"),
@@ -125,6 +127,12 @@ fn what_cannot_be_read_for_sure_is_refused_with_its_row_and_cause() {
         let error = read(text).unwrap_err();
         assert!(error.contains(cause), "{error}");
     }
+}
+
+#[test]
+fn a_cell_may_have_several_lines() {
+    let rows = read("serial,note,rack\n1,\"loud\nfan, too\",a\n2,,b").unwrap();
+    assert_eq!(rows, "2 1 note=loud fan, too rack=a\n4 2 note= rack=b");
 }
 
 #[test]
