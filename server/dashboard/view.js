@@ -1,6 +1,19 @@
 // The view is all in the address's fragment, so that it can be bookmarked, shared and gone back to.
 
-const NAMES = /** @type {const} */ (["page", "node", "card", "where", "colour", "period", "kind"]);
+/** These choose the page. */
+const SUBJECTS = /** @type {const} */ (["page", "node", "card", "job", "user"]);
+const SETTINGS = /** @type {const} */ ([
+  "where",
+  "colour",
+  "group",
+  "period",
+  "kind",
+  "sort",
+  "rows",
+  "by",
+  "usage",
+]);
+const NAMES = [...SUBJECTS, ...SETTINGS];
 
 /** @typedef {Partial<Record<(typeof NAMES)[number], string>>} View */
 /**
@@ -23,9 +36,35 @@ export function address(view) {
   return `#${new URLSearchParams(given)}`.replaceAll("%2F", "/").replaceAll("%3A", ":");
 }
 
+/** @param {View} view The same for all settings of one page. */
+export const pageAddress = (view) =>
+  address(Object.fromEntries(SUBJECTS.map((name) => [name, view[name]])));
+
+/** @param {View} view Such a page takes no filter. */
+export const isAboutOne = ({ node, card, job, user }) => Boolean(node || card || job || user);
+
+/** @param {View} changes */
+export const changedAddress = (changes) => address({ ...currentView(), ...changes });
+
 /** @param {View} changes */
 export function changeView(changes) {
-  location.hash = address({ ...currentView(), ...changes });
+  location.hash = changedAddress(changes);
+}
+
+/** @type {(field: string, text: string | null) => string} A filter for one value of a field. */
+export function equals(field, text) {
+  if (text === null) return `${field} is unknown`;
+  const isPlain = /^[\w.-]+$/.test(text) && !/^(and|or|not|unknown|null|none)$/i.test(text);
+  const quote = isPlain ? "" : text.includes('"') ? "'" : '"';
+  return `${field} = ${quote}${text}${quote}`;
+}
+
+/** @param {string} test Gives this page, narrowed to what passes it. */
+export function narrowedAddress(test) {
+  const { where } = currentView();
+  return changedAddress({
+    where: [test, undefined].includes(where) ? test : `(${where}) and ${test}`,
+  });
 }
 
 /**

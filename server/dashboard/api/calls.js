@@ -1,11 +1,15 @@
 // The questions that the dashboard asks.
 
+import { cache } from "../parts/cache.js";
+import { MINUTE } from "../parts/format.js";
 import { get } from "./transport.js";
 
-/** @import {Card, Column, Event, Finding, Sample} from "./records.js" */
+/** @import {Card, CardHistory, Column, Event, Finding, Job, JobDetails, Match, Sample} from "./records.js" */
 
-/** @type {(Column & {subject: string})[] | undefined} */
-let fields;
+const lastFields = cache(MINUTE);
+
+/** @type {(signal: AbortSignal) => Promise<(Column & {subject: string})[]>} */
+const allFields = (signal) => lastFields("", async () => (await get("fields", {}, signal)).body);
 
 /**
  * The types and units of a node's or a GPU's fields.
@@ -13,9 +17,24 @@ let fields;
  * @param {AbortSignal} signal
  */
 export async function fieldsOf(subject, signal) {
-  fields ??= (await get("fields", {}, signal)).body;
-  return fields?.filter((field) => field.subject === subject) ?? [];
+  return (await allFields(signal)).filter((field) => field.subject === subject);
 }
+
+/** @param {AbortSignal} signal Gives names such as `label.rack`. */
+export async function labelFields(signal) {
+  const names = (await allFields(signal)).map(({ name }) => name);
+  return [...new Set(names.filter((name) => name.startsWith("label.")))];
+}
+
+/** @type {(text: string, signal: AbortSignal) => Promise<Match[]>} */
+export const search = async (text, signal) => (await get("search", { text }, signal)).body;
+
+/** @type {(id: string, signal: AbortSignal) => Promise<JobDetails>} */
+export const jobDetails = async (id, signal) =>
+  (await get(`jobs/${encodeURIComponent(id)}`, {}, signal)).body;
+
+/** @param {number | undefined} ms */
+const time = (ms) => (ms === undefined ? undefined : new Date(ms).toISOString());
 
 /**
  * @param {AbortSignal} signal
@@ -30,7 +49,7 @@ export async function eventKinds(signal) {
 
 /**
  * Questions about one part of the fleet.
- * @param {{target?: string, filter?: string}} part
+ * @param {{target?: string | string[], filter?: string}} part
  * @param {AbortSignal} signal
  */
 export function about({ target, filter }, signal) {
@@ -38,12 +57,13 @@ export function about({ target, filter }, signal) {
   const ask = (route, more) => get(route, { target, where: filter, ...more }, signal);
   return {
     /**
-     * @param {"nodes" | "gpus"} subject
+     * @param {"nodes" | "gpus" | "ports"} subject
      * @param {string[]} columns None means all.
+     * @param {{sort?: string, limit?: number, by?: string}} options
      * @returns {Promise<any[]>}
      */
-    async rows(subject, columns = []) {
-      return (await ask(subject, { columns: columns.join() })).body;
+    async rows(subject, columns = [], options = {}) {
+      return (await ask(subject, { columns: columns.join(), ...options })).body;
     },
 
     /** @returns {Promise<Finding[]>} */
@@ -68,20 +88,61 @@ export function about({ target, filter }, signal) {
     },
 
     /**
+     * @param {number} card
+     * @returns {Promise<CardHistory>}
+     */
+    async cardHistory(card) {
+      /** @type {{cards: (Card & CardHistory)[]}} */
+      const { cards } = (await ask("show")).body;
+      const own = cards.find((it) => it.card === card);
+      if (!own) throw new Error("the card has changed while it was read");
+      return own;
+    },
+
+    /**
+     * Without `sort`, the running ones and then those that ended last.
+     * @param {{sinceMs?: number, limit: number, sort?: string}} options
+     * @returns {Promise<{jobs: Job[], truncated: boolean}>}
+     */
+    async jobs({ sinceMs, limit, sort }) {
+      /** @type {{body: Job[], headers: Headers}} */
+      const { body, headers } = await ask("jobs", { since: time(sinceMs), limit, sort });
+      /** @param {Job} job */
+      const endMs = ({ end }) => (end === null ? Number.MAX_VALUE : Date.parse(end));
+      const jobs = sort ? body : body.reverse().sort((a, b) => endMs(b) - endMs(a));
+      return { jobs, truncated: headers.has("gpuinv-truncated") };
+    },
+
+    /**
+     * Days and months are the browser's.
+     * @param {"usage" | "failures" | "availability"} kind
      * @param {number} sinceMs
+     * @param {string} by
+     * @returns {Promise<any[]>}
+     */
+    async report(kind, sinceMs, by) {
+      const { timeZone } = Intl.DateTimeFormat().resolvedOptions();
+      return (await ask(`reports/${kind}`, { since: time(sinceMs), by, time_zone: timeZone })).body;
+    },
+
+    /**
+     * Oldest first.
+     * @param {{sinceMs: number, untilMs: number}} span
      * @param {number} stepMs
      * @param {string[]} metrics
      * @returns {Promise<Sample[]>}
      */
-    async samples(sinceMs, stepMs, metrics) {
-      const since = new Date(sinceMs).toISOString();
+    async samples({ sinceMs, untilMs }, stepMs, metrics) {
       /** @type {{body: {time: string}[]}} */
       const { body } = await ask("samples", {
-        since,
+        since: time(sinceMs),
+        // The server's clock may be ahead of the browser's.
+        until: Date.now() - untilMs > MINUTE ? time(untilMs) : undefined,
         step: `${stepMs}ms`,
         columns: metrics.join(),
       });
-      return body.map((sample) => ({ ...sample, time: new Date(sample.time) }));
+      const samples = body.map((sample) => ({ ...sample, timeMs: Date.parse(sample.time) }));
+      return samples.sort((a, b) => a.timeMs - b.timeMs);
     },
   };
 }

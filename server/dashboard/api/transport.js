@@ -24,14 +24,16 @@ export const isRefusal = (error, ...statuses) =>
 /**
  * The whole answer, or an error: half a fleet must not pass for the whole.
  * @param {string} route
- * @param {Record<string, string | number | boolean | undefined>} parameters
+ * @param {Record<string, string | string[] | number | boolean | undefined>} parameters
  * @param {AbortSignal} signal
  * @returns {Promise<{body: any, headers: Headers}>}
  */
 export async function get(route, parameters, signal) {
   const query = new URLSearchParams();
   for (const [name, value] of Object.entries(parameters)) {
-    if (value !== undefined && value !== "") query.set(name, String(value));
+    for (const item of [value].flat()) {
+      if (item !== undefined && item !== "") query.append(name, String(item));
+    }
   }
   const token = savedToken();
   const headers = new Headers(token === null ? {} : { authorization: `Bearer ${token}` });

@@ -2,40 +2,50 @@
 
 import { html } from "../parts/dom.js";
 import { moment, words } from "../parts/format.js";
-import { icon, MARKS } from "../parts/marks.js";
+import { FAULT_MARK, icon, MARKS } from "../parts/marks.js";
 import { standing } from "../parts/standing.js";
-import { empty, placeLink, quiet, table } from "../parts/widgets.js";
+import { table } from "../parts/table.js";
+import { empty, jobLink, leftOut, listed, placeLink, quiet } from "../parts/widgets.js";
 
 /** @import {Event} from "../api/records.js" */
 
 /** @type {Record<string, import("../parts/marks.js").Mark | undefined>} */
-const KIND_MARKS = { gpu_missing: MARKS.missing, node_stale: MARKS.stale };
+const KIND_MARKS = { fault: FAULT_MARK, gpu_missing: MARKS.missing, node_stale: MARKS.stale };
+
+/** @type {import("../parts/table.js").Column<Event>[]} */
+const COLUMNS = [
+  { label: "Time", cell: (event) => quiet(moment(event.time)) },
+  { label: "Event", cell: (event) => [icon(markOf(event) ?? []), words(event.kind)] },
+  { label: "Where", cell: placeLink },
+  { label: "What happened", cell: story, style: "text" },
+];
 
 /** @param {{events: Event[], truncated: boolean}} log */
 export function eventList({ events, truncated }) {
   if (events.length === 0) return [empty("There are no such events.")];
-  const rest = html(
-    "p",
-    { class: "empty" },
-    "Older ones are left out. ",
-    html("code", {}, "gpuinv events"),
-    " has them all.",
-  );
+  /** @param {Event} event */
+  const key = (event) => [event.time, event.kind, event.node, event.pci].join();
   return [
-    table(["Time", "Event", "Where", "What happened"], events.map(row), "events"),
-    truncated && rest,
+    table(COLUMNS, events, { key, style: "events" }),
+    truncated && leftOut("Older ones", "gpuinv events"),
   ];
 }
 
 /** @param {Event} event */
-function row(event) {
-  const opened = event.kind === "finding_opened" && event.severity;
-  const mark = opened ? MARKS[standing({ health: opened })] : KIND_MARKS[event.kind];
-  const cells = [
-    quiet(moment(event.time)),
-    [icon(mark ?? []), words(event.kind)],
-    placeLink(event),
-    [event.summary, event.author && quiet(` · ${event.author}`)],
+function markOf({ kind, severity }) {
+  const isOpened = kind === "finding_opened" && severity !== null;
+  return isOpened ? MARKS[standing({ health: severity })] : KIND_MARKS[kind];
+}
+
+/** @param {Event} event Where its summary names a job, that is a link. */
+function story({ summary, author, jobs }) {
+  const pieces = summary.split(/([\s(),]+)/);
+  const unnamed = jobs.filter((job) => !pieces.includes(job));
+  return [
+    ...(jobs.length > 0
+      ? pieces.map((word) => (jobs.includes(word) ? jobLink(word) : word))
+      : [summary]),
+    author && quiet(` · ${author}`),
+    unnamed.length > 0 && html("p", { class: "holders" }, "Jobs: ", listed(unnamed.map(jobLink))),
   ];
-  return { key: [event.time, event.kind, event.node, event.pci].join(), cells };
 }

@@ -1,6 +1,6 @@
 // The ways to colour the map. Each sorts GPUs into a few kinds, which the legend names.
 
-import { level, MARKS, SHAPES } from "../parts/marks.js";
+import { CORDON_MARK, level, MARKS, SHAPES } from "../parts/marks.js";
 import { standing, standingName } from "../parts/standing.js";
 
 /** @import {GpuSummary} from "../api/records.js" */
@@ -26,12 +26,17 @@ const BAND_HEIGHTS = [0, 2.5, 5, 7.5, 10];
 /** @returns {Kind[]} */
 function standings() {
   const names = /** @type {(keyof typeof MARKS)[]} */ (Object.keys(MARKS));
-  return names.map((name) => ({
+  /** @type {Kind[]} */
+  const kinds = names.map((name) => ({
     label: standingName(name),
     mark: MARKS[name],
     urgent: ["warning", "critical", "missing"].includes(name),
-    holds: (gpu) => standing(gpu) === name,
+    holds: (gpu) => standing(gpu) === name && !(name === "ok" && gpu.cordoned),
   }));
+  return [
+    ...kinds,
+    { label: "Healthy, cordoned", mark: CORDON_MARK, holds: (gpu) => gpu.cordoned },
+  ];
 }
 
 /**

@@ -1,15 +1,18 @@
 // The map, with its legend, and a cursor that the pointer and the keyboard both move.
 
 import { fill, html } from "../parts/dom.js";
-import { gpuName, number, readings } from "../parts/format.js";
-import { icon, NODE_MARKS } from "../parts/marks.js";
+import { gpuName, readings } from "../parts/format.js";
+import { NODE_MARKS } from "../parts/marks.js";
 import { badge, standing } from "../parts/standing.js";
-import { quiet } from "../parts/widgets.js";
-import { address, gpuAddress } from "../view.js";
-import { captionAt, cellAt, frameAt, layOut, neighbour } from "./layout.js";
+import { holderLinks, legend } from "../parts/widgets.js";
+import { address, gpuAddress, narrowedAddress } from "../view.js";
+import { COLOURINGS } from "./colourings.js";
+import { boxAt, cellAt, layOut, neighbour } from "./layout.js";
 import { paint } from "./painting.js";
 
-/** @import {Finding, GpuSummary} from "../api/records.js" */
+/** @import {GpuSummary} from "../api/records.js" */
+/** @import {Mark} from "../parts/marks.js" */
+/** @import {Group, Row} from "./groups.js" */
 /** @import {Kind} from "./colourings.js" */
 /** @import {Cell} from "./layout.js" */
 
@@ -24,20 +27,24 @@ export function fleetMap() {
     role: "application",
     "aria-label": `Map of GPUs. ${HELP}`,
   });
-  const [ring, legend] = [html("div", { class: "ring" }), html("ul", { class: "legend" })];
+  const [ring, key] = [html("div", { class: "ring" }), html("div")];
   const tip = html("div", { class: "tip", "aria-live": "polite" });
   const map = html("div", { class: "map" }, canvas, ring, tip);
   const help = html("p", { class: "keys", "aria-hidden": "true" }, HELP);
-  /** @type {[GpuSummary[], Map<string, Finding>, Kind[]]} */
-  let [gpus, findings, kinds] = [[], new Map(), []];
-  let [layout, width] = [layOut(gpus, findings, 0), 0];
+  /** @type {Group[]} */
+  let groups = [];
+  let [colouring, layout, width] = [COLOURINGS[0], layOut(groups, 0), 0];
   /** @type {Cell | undefined} */
   let cursor;
 
   function redraw() {
+    const rows = groups.flatMap((group) => group.rows);
+    const gpus = rows.flatMap((row) => row.gpus);
+    const kinds = colouring.kinds(gpus);
+    fill(key, mapLegend(rows, gpus, kinds));
     width = map.clientWidth;
-    if (width === 0) return;
-    layout = layOut(gpus, findings, width);
+    if (width === 0 || rows.length === 0) return;
+    layout = layOut(groups, width);
     paint(canvas, layout, kinds);
     const held = cursor && gpuAddress(cursor.gpu);
     const ofNode = layout.cells.filter(({ gpu }) => gpu.node === cursor?.gpu.node);
@@ -48,7 +55,7 @@ export function fleetMap() {
   function point(cell) {
     cursor = cell;
     ring.hidden = cell === undefined;
-    fill(tip, cell && description(cell.gpu, findings.get(cell.gpu.node)));
+    fill(tip, cell && description(cell));
     if (!cell) return;
     const [left, top, size] = [cell.x, cell.y, layout.size].map((length) => `${length}px`);
     Object.assign(ring.style, { left, top, width: size, height: size });
@@ -59,9 +66,13 @@ export function fleetMap() {
   /** @param {MouseEvent} event */
   function addressAt({ offsetX: x, offsetY: y }) {
     const cell = cellAt(layout, x, y);
-    const node = captionAt(layout, x, y)?.node ?? frameAt(layout, x, y)?.finding.node;
+    const node = boxAt(layout.names, x, y)?.node ?? boxAt(layout.frames, x, y)?.finding.node;
+    const group = boxAt(layout.captions, x, y)?.group;
     point(cell);
-    return cell ? gpuAddress(cell.gpu) : node && address({ node });
+    // A name or a title may be cut.
+    canvas.title = (!cell && (node ?? group?.title)) || "";
+    if (cell) return gpuAddress(cell.gpu);
+    return node ? address({ node }) : group?.filter && narrowedAddress(group.filter);
   }
 
   /**
@@ -78,8 +89,8 @@ export function fleetMap() {
     const next = cells.indexOf(from) + 1;
     const round = cells.slice(next).concat(cells.slice(0, next));
     /** @param {Cell} cell A node's own finding is one stop, and not one for each GPU. */
-    const hasTrouble = ({ gpu }) =>
-      standing(gpu) !== "ok" || (gpu.node !== from.gpu.node && findings.has(gpu.node));
+    const hasTrouble = ({ gpu, finding }) =>
+      standing(gpu) !== "ok" || (gpu.node !== from.gpu.node && finding !== undefined);
     return round.find(hasTrouble) ?? from;
   }
 
@@ -115,43 +126,45 @@ export function fleetMap() {
   canvas.addEventListener("transitionend", redraw);
 
   return {
-    element: html("div", { class: "padded" }, legend, map, help),
-    /**
-     * @param {GpuSummary[]} shown
-     * @param {Map<string, Finding>} nodeFindings
-     * @param {import("./colourings.js").Colouring} colouring
-     */
-    show(shown, nodeFindings, colouring) {
-      [gpus, findings, kinds] = [shown, nodeFindings, colouring.kinds(shown)];
-      fill(legend, legendItems(gpus, kinds), frameItems([...findings.values()]));
+    element: html("div", { class: "padded" }, key, map, help),
+    /** @param {Group[]} shown */
+    show(shown) {
+      groups = shown;
+      redraw();
+    },
+    /** @param {import("./colourings.js").Colouring} chosen */
+    colourBy(chosen) {
+      colouring = chosen;
       redraw();
     },
   };
 }
 
-/** @type {(gpus: GpuSummary[], kinds: Kind[]) => (Element | undefined)[]} */
-function legendItems(gpus, kinds) {
+/** @type {(rows: Row[], gpus: GpuSummary[], kinds: Kind[]) => Element} */
+function mapLegend(rows, gpus, kinds) {
   const members = Map.groupBy(gpus, (gpu) => kinds.find((kind) => kind.holds(gpu)));
-  return kinds.map((kind) => {
-    const own = members.get(kind);
-    return own && html("li", {}, icon(kind.mark), kind.label, " ", quiet(number(own.length)));
-  });
+  const findings = [...new Set(rows.map((row) => row.finding))];
+  /** @type {[Mark, string, number][]} */
+  const entries = kinds.map((kind) => [kind.mark, kind.label, members.get(kind)?.length ?? 0]);
+  for (const [severity, mark] of Object.entries(NODE_MARKS)) {
+    entries.push([
+      mark,
+      `Node: ${severity}`,
+      findings.filter((it) => it?.severity === severity).length,
+    ]);
+  }
+  return legend(entries.filter(([, , count]) => count > 0));
 }
 
-/** @param {Finding[]} findings */
-function frameItems(findings) {
-  return Object.entries(NODE_MARKS).map(([severity, mark]) => {
-    const count = findings.filter((finding) => finding.severity === severity).length;
-    return count > 0 && html("li", {}, icon(mark), `Node: ${severity} `, quiet(number(count)));
-  });
-}
-
-/** @type {(gpu: GpuSummary, finding?: Finding) => (Element | undefined)[]} */
-function description(gpu, finding) {
+/** @param {Cell} cell */
+function description({ gpu, finding }) {
+  const holders = holderLinks([gpu]);
+  const use = gpu.available ? "available" : gpu.cordoned ? "cordoned" : "not available";
   return [
     html("p", {}, html("b", {}, `${gpu.node} · ${gpuName(gpu)}`), badge(gpu)),
     html("p", { class: "quiet" }, gpu.model ?? "Unknown model"),
-    html("p", {}, `${readings(gpu)} · ${gpu.available ? "available" : "not available"}`),
+    html("p", {}, `${readings(gpu)} · ${use}`),
+    holders.length > 0 && html("p", {}, "Held by ", holders),
     finding && html("p", {}, html("b", {}, `Its node: ${finding.summary}`)),
   ];
 }

@@ -1,5 +1,6 @@
 // Paints the map. It is a canvas because 16,000 elements would be slow.
 
+import { speltOut } from "../parts/dom.js";
 import { sprite } from "../parts/marks.js";
 
 /** Browsers refuse a canvas that is much taller. */
@@ -42,10 +43,38 @@ export function paint(canvas, layout, kinds) {
 
   context.scale(ratio, ratio);
   paintFrames(context, layout, colourOf);
-  context.font = `500 ${layout.font}px ${style.fontFamily}`;
+  paintText(context, layout, style.fontFamily, colourOf);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} context
+ * @param {import("./layout.js").Layout} layout
+ * @param {string} family
+ * @param {(name: string) => string} colourOf
+ */
+function paintText(context, { names, captions, font, captionFont }, family, colourOf) {
   context.fillStyle = colourOf("quiet");
-  for (const { x, y, node } of layout.captions) {
-    context.fillText(fitted(context, node, layout.blockWidth), x, y + layout.font);
+  context.font = `500 ${font}px ${family}`;
+  for (const { x, y, width, height, text } of names) {
+    // The digits' middle goes to the box's. A name a little too long is squeezed, and not cut.
+    const baseline = Math.round(y + height / 2 + 0.36 * font);
+    context.fillText(fitted(context, text, 1.1 * width), x, baseline, width);
+  }
+
+  context.fillStyle = colourOf("text");
+  context.font = `600 ${captionFont}px ${family}`;
+  const taken = captions.map(({ x, y, width, group }) => {
+    if (group.title === undefined) return 0;
+    const title = fitted(context, speltOut(group.title), width);
+    context.fillText(title, x, y + captionFont);
+    return context.measureText(title).width + captionFont / 2;
+  });
+  context.fillStyle = colourOf("quiet");
+  context.font = `500 ${captionFont}px ${family}`;
+  for (const [at, { x, y, width, stem }] of captions.entries()) {
+    const room = width - taken[at];
+    if (stem && room > 2 * captionFont)
+      context.fillText(fitted(context, `${stem}…`, room), x + taken[at], y + captionFont);
   }
 }
 

@@ -1,11 +1,11 @@
 // The fleet in figures. What is unknown adds nothing to a sum or a mean.
 
-import { html } from "../parts/dom.js";
 import { counted, number, quantity } from "../parts/format.js";
-import { icon, MARKS } from "../parts/marks.js";
+import { CORDON_MARK, MARKS } from "../parts/marks.js";
 import { standing } from "../parts/standing.js";
-import { panel, quiet, table } from "../parts/widgets.js";
-import { address } from "../view.js";
+import { shareCell, table } from "../parts/table.js";
+import { panel, total } from "../parts/widgets.js";
+import { narrowedAddress } from "../view.js";
 import { byModel } from "./colourings.js";
 
 /** @import {GpuSummary} from "../api/records.js" */
@@ -26,60 +26,39 @@ function measured(gpus, metric) {
  * Each count is a link that narrows the view to what it counts.
  * @param {GpuSummary[]} gpus
  * @param {{stale: boolean, simulated: boolean}[]} nodes
- * @param {import("../view.js").View} view
  */
-export function totals(gpus, nodes, view) {
-  /** @param {(gpu: GpuSummary) => boolean} holds */
-  const count = (holds) => gpus.filter(holds).length;
-  /** @type {(label: string, test: string, count: number, remark: string, mark?: Element) => Element} */
-  const linked = (label, test, count, remark, mark) => {
-    const where = [test, undefined].includes(view.where) ? test : `(${view.where}) and ${test}`;
-    const href = address({ ...view, where });
-    return html(
-      "a",
-      { class: "panel", href },
-      figure(label, number(count), remark, count > 0 && mark),
-    );
-  };
-  const [available, power] = [count((gpu) => gpu.available), measured(gpus, "power")];
+export function totals(gpus, nodes) {
+  /** @type {(label: string, test: string, own: GpuSummary[], remark: string, mark?: import("../parts/marks.js").Mark) => Element} */
+  const linked = (label, test, own, remark, mark) =>
+    total(label, number(own.length), remark, {
+      href: narrowedAddress(test),
+      mark: own.length > 0 && mark,
+    });
+  const flags = /** @type {const} */ (["available", "busy", "cordoned", "stale"]);
+  const [available, busy, cordoned, stale] = flags.map((flag) => gpus.filter((gpu) => gpu[flag]));
   const [critical, warning] = ["critical", "warning"].map((health) =>
     gpus.filter((gpu) => gpu.health === health),
   );
-  const simulated = nodes.filter((node) => node.simulated).length;
+  const [power, simulated] = [
+    measured(gpus, "power"),
+    nodes.filter((node) => node.simulated).length,
+  ];
   const remarks = {
     all: counted(nodes.length, "node") + (simulated ? `, ${number(simulated)} simulated` : ""),
-    available: `${quantity(gpus.length ? (100 * available) / gpus.length : null, "%")} of these GPUs`,
+    available: `${quantity(gpus.length ? (100 * available.length) / gpus.length : null, "%")} of these GPUs`,
     busy: `${quantity(measured(gpus, "util").mean, "%")} mean utilisation`,
-    critical: breakdown(critical),
-    warning: breakdown(warning),
     stale: counted(nodes.filter((node) => node.stale).length, "silent node"),
     power: `measured on ${counted(power.count, "GPU")}`,
   };
   return [
-    html("div", { class: "panel" }, figure("GPUs", number(gpus.length), remarks.all)),
+    total("GPUs", number(gpus.length), remarks.all),
     linked("Available", "available", available, remarks.available),
-    linked(
-      "In use",
-      "busy",
-      count((gpu) => gpu.busy),
-      remarks.busy,
-    ),
-    linked(
-      "Critical",
-      "health = critical",
-      critical.length,
-      remarks.critical,
-      icon(MARKS.critical),
-    ),
-    linked("Warning", "health = warning", warning.length, remarks.warning, icon(MARKS.warning)),
-    linked(
-      "Stale",
-      "stale",
-      count((gpu) => gpu.stale),
-      remarks.stale,
-      icon(MARKS.stale),
-    ),
-    html("div", { class: "panel" }, figure("Power", quantity(power.sum, "W"), remarks.power)),
+    linked("In use", "busy", busy, remarks.busy),
+    linked("Cordoned", "cordoned", cordoned, breakdown(cordoned), CORDON_MARK),
+    linked("Critical", "health = critical", critical, breakdown(critical), MARKS.critical),
+    linked("Warning", "health = warning", warning, breakdown(warning), MARKS.warning),
+    linked("Stale", "stale", stale, remarks.stale, MARKS.stale),
+    total("Power", quantity(power.sum, "W"), remarks.power),
   ];
 }
 
@@ -92,30 +71,37 @@ function breakdown(gpus) {
   return counts ? `including ${counts}` : `on ${counted(nodes.size, "node")}`;
 }
 
-/** @type {(label: string, value: string, remark: string, mark?: Element | false) => Element[]} */
-const figure = (label, value, remark, mark) => [
-  html("span", {}, label),
-  html("b", {}, value, mark),
-  quiet(remark),
+/** @type {import("../parts/table.js").Column<[string | null, GpuSummary[]]>[]} */
+const MODEL_COLUMNS = [
+  { label: "Model", cell: ([model]) => model ?? "Unknown" },
+  { label: "GPUs", style: "number", cell: ([, own]) => number(own.length) },
+  {
+    label: "Available",
+    style: "number",
+    cell: ([, own]) => number(own.filter((gpu) => gpu.available).length),
+  },
+  {
+    label: "Cordoned",
+    style: "number",
+    cell: ([, own]) => number(own.filter((gpu) => gpu.cordoned).length),
+  },
+  {
+    label: "Mean utilisation",
+    style: "number",
+    cell: ([, own]) => shareCell(measured(own, "util").mean),
+  },
+  {
+    label: "Hottest",
+    style: "number",
+    cell: ([, own]) => quantity(measured(own, "temp").highest, "°C"),
+  },
+  { label: "Power", style: "number", cell: ([, own]) => quantity(measured(own, "power").sum, "W") },
 ];
 
 /** @param {GpuSummary[]} gpus */
-export function modelsPanel(gpus) {
-  const rows = byModel(gpus).map(([model, own]) => {
-    const { mean } = measured(own, "util");
-    const cells = [
-      model ?? "Unknown",
-      number(own.length),
-      number(own.filter((gpu) => gpu.available).length),
-      [
-        mean !== undefined && html("progress", { max: 100, value: mean, "aria-hidden": "true" }),
-        html("span", { class: "share" }, quantity(mean, "%")),
-      ],
-      quantity(measured(own, "temp").highest, "°C"),
-      quantity(measured(own, "power").sum, "W"),
-    ];
-    return { key: model ?? "", cells };
-  });
-  const headings = ["Model", "GPUs", "Available", "Mean utilisation", "Hottest", "Power"];
-  return panel("Models", null, table(headings, rows, "figures"));
-}
+export const modelsPanel = (gpus) =>
+  panel(
+    "Models",
+    null,
+    table(MODEL_COLUMNS, byModel(gpus), { key: ([model]) => model ?? "", style: "figures" }),
+  );

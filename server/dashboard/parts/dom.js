@@ -41,7 +41,7 @@ function built(element, attributes, children) {
 }
 
 /** @param {string} text Its control characters would not show, or would reorder the text around it. */
-function speltOut(text) {
+export function speltOut(text) {
   const controls = /(?![\t\n])[\p{Control}\p{Bidi_Control}]/gu;
   return text.replace(controls, (control) => `\\u{${control.charCodeAt(0).toString(16)}}`);
 }

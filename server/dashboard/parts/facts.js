@@ -2,7 +2,7 @@
 
 import { html } from "./dom.js";
 import { counted, moment, quantity, UNKNOWN } from "./format.js";
-import { panel } from "./widgets.js";
+import { folded, panel } from "./widgets.js";
 
 /** @import {Column} from "../api/records.js" */
 
@@ -23,9 +23,8 @@ export function factsPanel(fields, row, main) {
   ];
   const first = main.flatMap((name) => columns.filter((column) => column.name === name));
   const others = columns.filter((column) => !first.includes(column));
-  const summary = html("summary", {}, counted(others.length, "more field"));
-  const folded = html("details", { class: "more" }, summary, html("dl", {}, others.flatMap(fact)));
-  return panel("Facts", null, html("dl", {}, first.flatMap(fact)), folded);
+  const rest = folded(counted(others.length, "more field"), html("dl", {}, others.flatMap(fact)));
+  return panel("Facts", null, html("dl", {}, first.flatMap(fact)), rest);
 }
 
 /** @type {(value: unknown, unit: string) => string} */

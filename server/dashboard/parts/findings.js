@@ -4,26 +4,28 @@ import { html } from "./dom.js";
 import { counted, duration, number, sentence } from "./format.js";
 import { icon, MARKS } from "./marks.js";
 import { standing } from "./standing.js";
-import { empty, panel, placeLink, quiet, SERVER } from "./widgets.js";
+import { empty, holderLinks, panel, placeLink, quiet, SERVER } from "./widgets.js";
 
-/** @import {Finding} from "../api/records.js" */
+/** @import {Finding, GpuSummary} from "../api/records.js" */
 
 const MOST_GROUPS = 100;
 const MOST_EXAMPLES = 8;
 
 /**
  * @param {Finding[]} findings
+ * @param {GpuSummary[]} gpus They tell whose jobs a finding bears on.
  * @param {{unfolded?: boolean}} options
  */
-export function findingsPanel(findings, { unfolded = false } = {}) {
+export function findingsPanel(findings, gpus, { unfolded = false } = {}) {
   const muted = findings.filter((finding) => finding.muted).length;
   const tally = `${number(findings.length - muted)} open${muted ? `, ${number(muted)} muted` : ""}`;
   const groups = [...Map.groupBy(findings, likeness).values()];
+  const byNode = Map.groupBy(gpus, (gpu) => gpu.node);
   const leftOut = groups.slice(MOST_GROUPS).flat().length;
   const list = html(
     "div",
     { class: "findings" },
-    groups.slice(0, MOST_GROUPS).map((like) => group(like, unfolded)),
+    groups.slice(0, MOST_GROUPS).map((like) => group(like, byNode, unfolded)),
     leftOut > 0 && empty(`${number(leftOut)} more. A filter narrows the list.`),
     findings.length === 0 && empty("There is no open finding."),
   );
@@ -70,9 +72,10 @@ const likeness = ({ node, muted, severity, rule, summary }) =>
 
 /**
  * @param {Finding[]} findings
+ * @param {Map<string, GpuSummary[]>} gpusByNode
  * @param {boolean} open
  */
-function group(findings, open) {
+function group(findings, gpusByNode, open) {
   const [first] = findings;
   const nodes = new Set(findings.map((finding) => finding.node));
   const sinceMs = findings.reduce((ms, { since }) => Math.min(ms, Date.parse(since)), Infinity);
@@ -96,13 +99,27 @@ function group(findings, open) {
   );
   /** @param {Finding} finding */
   const example = (finding) =>
-    html("li", {}, placeLink(finding), finding.evidence && `: ${finding.evidence}`);
+    html(
+      "li",
+      {},
+      placeLink(finding),
+      finding.evidence && `: ${finding.evidence}`,
+      holders(finding, gpusByNode.get(finding.node) ?? []),
+    );
   const others = findings.length - MOST_EXAMPLES;
   const command = `gpuinv health --rule ${first.rule}`;
   const rest = others > 0 && html("li", {}, `${number(others)} more: `, html("code", {}, command));
   const examples = html("ul", {}, findings.slice(0, MOST_EXAMPLES).map(example), rest);
   const action = html("p", {}, withCode(first.action));
   return html("details", { open, "data-key": likeness(first) }, headline, examples, action);
+}
+
+/** @type {(finding: Finding, gpusOfNode: GpuSummary[]) => Element | false} */
+function holders({ card, pci }, gpusOfNode) {
+  const gpus = gpusOfNode.filter((gpu) => card === null || gpu.pci === pci);
+  const links = holderLinks(gpus);
+  const where = card === null ? "On its node now: " : "On it now: ";
+  return links.length > 0 && html("p", { class: "holders" }, where, links);
 }
 
 /** @param {string} text With commands between backticks. */

@@ -8,6 +8,7 @@ const SQUARE = "M2 0h6q2 0 2 2v6q0 2-2 2H2Q0 10 0 8V2Q0 0 2 0z";
 const FRAME = `${SQUARE}M2 1Q1 1 1 2v6q0 1 1 1h6q1 0 1-1V2Q9 1 8 1z`;
 const DISC = "M0 5a5 5 0 1 0 10 0A5 5 0 1 0 0 5z";
 const TRIANGLE = "M4.2.7q.8-1.3 1.6 0l4 7.8q.6 1.5-.9 1.5H1.1Q-.4 10 .2 8.5z";
+const DIAMOND = "M5 0l5 5-5 5-5-5z";
 const CROSS = "M3.2 2.3 5 4.1l1.8-1.8.9.9L5.9 5l1.8 1.8-.9.9L5 5.9 3.2 7.7l-.9-.9L4.1 5 2.3 3.2z";
 
 /** @type {Record<"ok" | "warning" | "critical" | "missing" | "stale" | "unknown", Mark>} */
@@ -40,10 +41,36 @@ export const NODE_MARKS = {
   critical: [["M0 1h10v8H0zM1.5 2.5v5h7v-5z", "critical"]],
 };
 
+/** @type {Mark} */
+export const FAULT_MARK = [["M6.6 0 1.2 5.8h3.1L3.4 10l5.4-5.8H5.7z", "critical"]];
+
+/** @type {Mark} */
+export const CORDON_MARK = [
+  [SQUARE, "cordoned"],
+  ["M2 4.2h6v1.6H2z", "panel"],
+];
+
+/** @type {Record<string, Mark | undefined>} By the result of a run of the tests. */
+const TEST_MARKS = {
+  passed: [[DIAMOND, "passed"]],
+  slow: MARKS.warning,
+  failed: [
+    [DIAMOND, "critical"],
+    ["M4.45 2.4h1.1v3.2h-1.1zM4.45 6.4h1.1v1.1h-1.1z", "panel"],
+  ],
+};
+
+/** @type {(result: string) => Mark} One that was skipped proves nothing. */
+export const testMark = (result) =>
+  TEST_MARKS[result] ?? [[`${DIAMOND}M5 1.8 8.2 5 5 8.2 1.8 5z`, "quiet"]];
+
+/** @type {(colour: string) => Mark} For a legend. */
+export const swatch = (colour) => [[SQUARE, colour]];
+
 export const SHAPES = [
   SQUARE,
   DISC,
-  "M5 0l5 5-5 5-5-5z",
+  DIAMOND,
   "M0 1h10l-5 9z",
   "M3.3 0h3.4v3.3H10v3.4H6.7V10H3.3V6.7H0V3.3h3.3z",
   "M0 0h10L0 10h10z",

@@ -1,10 +1,12 @@
 // Pieces that several pages share.
 
-import { address, changeView, gpuAddress } from "../view.js";
+import { address, gpuAddress } from "../view.js";
 import { html } from "./dom.js";
-import { shortPci } from "./format.js";
+import { number, shortened, shortPci } from "./format.js";
+import { icon } from "./marks.js";
 
 /** @import {Child} from "./dom.js" */
+/** @import {Mark} from "./marks.js" */
 
 /** @type {(title: string, aside: Child | Child[], ...body: (Child | Child[])[]) => HTMLElement} */
 export const panel = (title, aside, ...body) =>
@@ -19,11 +21,35 @@ export const quiet = (text) => html("span", { class: "quiet" }, text);
 /** @param {string} text */
 export const tag = (text) => html("span", { class: "tag" }, text);
 
+/** @type {(name: string, ...body: (Child | Child[])[]) => HTMLElement} Its tab shows its name. */
+export const tabPage = (name, ...body) =>
+  html("div", { class: "stack" }, html("h1", { class: "unseen" }, name), ...body);
+
+/** @type {(summary: string, body: Child) => HTMLElement} The end of a panel, which opens on demand. */
+export const folded = (summary, body) =>
+  html("details", { class: "more" }, html("summary", {}, summary), body);
+
+/** @type {(what: string, command: string) => HTMLElement} Stands under a list that was cut. */
+export const leftOut = (what, command) =>
+  html(
+    "p",
+    { class: "remark" },
+    `${what} are left out. `,
+    html("code", {}, command),
+    " has them all.",
+  );
+
 /** What a finding or an event without a node is about. */
 export const SERVER = "the server";
 
 /** @param {string} node */
 export const nodeLink = (node) => html("a", { href: address({ node }) }, node);
+
+/** @param {string} job A pod's UID is long, and its start tells it from others. */
+export const jobLink = (job) => html("a", { href: address({ job }) }, shortened(job, 20));
+
+/** @param {string} user */
+export const userLink = (user) => html("a", { href: address({ user }) }, user);
 
 /** @param {import("../api/records.js").Place} place Of a finding or an event. */
 export function placeLink(place) {
@@ -35,56 +61,53 @@ export function placeLink(place) {
 }
 
 /**
- * @param {string[]} headings
- * @param {{key: string, cells: (Child | Child[])[]}[]} rows
- * @param {string} style
+ * Who holds some GPUs.
+ * @param {{jobs: string[] | null, users: string[] | null}[]} gpus
+ * @returns {Child[]} Empty for nobody.
  */
-export function table(headings, rows, style) {
-  const head = html(
-    "tr",
-    {},
-    headings.map((text) => html("th", { scope: "col" }, text)),
-  );
-  const body = rows.map(({ key, cells }) =>
-    html(
-      "tr",
-      { "data-key": key },
-      cells.map((cell) => html("td", {}, cell)),
-    ),
-  );
-  const whole = html("table", { class: style }, html("thead", {}, head), html("tbody", {}, body));
-  return html("div", { class: "sideways" }, whole);
+export function holderLinks(gpus) {
+  const jobs = [...new Set(gpus.flatMap((gpu) => gpu.jobs ?? []))].map(jobLink);
+  const users = [...new Set(gpus.flatMap((gpu) => gpu.users ?? []))].map(userLink);
+  const noun = jobs.length > 1 ? "jobs " : jobs.length === 1 && "job ";
+  const parts = [
+    noun,
+    ...listed(jobs),
+    jobs.length > 0 && users.length > 0 && " of ",
+    ...listed(users),
+  ];
+  return parts.filter(Boolean);
+}
+
+/** @type {(items: Child[], most?: number) => Child[]} With commas, and a count of those left out. */
+export function listed(items, most = 4) {
+  const shown = items.slice(0, most).flatMap((item, at) => (at === 0 ? [item] : [", ", item]));
+  return items.length > most
+    ? [...shown, quiet(` and ${number(items.length - most)} more`)]
+    : shown;
 }
 
 /**
- * Radio buttons for one setting of the view.
- * @template {{name: string, label: string}} Option
- * @param {keyof import("../view.js").View} setting
+ * One figure of those at the top of a page.
  * @param {string} label
- * @param {Option[]} options
- * @param {string} usual The name of the option that holds unless the view names another.
+ * @param {string} value
+ * @param {string} remark
+ * @param {{href?: string, mark?: Mark | false}} more
  */
-export function chooser(setting, label, options, usual) {
-  const inputs = options.map(({ name }) =>
-    html("input", { type: "radio", name: setting, value: name }),
+export const total = (label, value, remark, { href, mark } = {}) =>
+  html(
+    href ? "a" : "div",
+    { class: "panel", href },
+    html("span", {}, label),
+    html("b", {}, value, mark && icon(mark)),
+    quiet(remark),
   );
-  const labels = options.map((option, at) => html("label", {}, inputs[at], option.label));
-  const element = html(
-    "div",
-    { class: "chooser", role: "radiogroup", "aria-label": label },
-    labels,
+
+/** @param {[mark: Mark, label: string, count?: number][]} entries */
+export const legend = (entries) =>
+  html(
+    "ul",
+    { class: "legend" },
+    entries.map(([mark, label, count]) =>
+      html("li", {}, icon(mark), label, count === undefined ? [] : [" ", quiet(number(count))]),
+    ),
   );
-  element.addEventListener("change", () =>
-    changeView({ [setting]: inputs.find((input) => input.checked)?.value }),
-  );
-  return {
-    element,
-    /** @param {import("../view.js").View} view */
-    adopt(view) {
-      const names = options.map(({ name }) => name);
-      const at = names.indexOf(names.find((name) => name === view[setting]) ?? usual);
-      inputs[at].checked = true;
-      return options[at];
-    },
-  };
-}

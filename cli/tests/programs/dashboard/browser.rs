@@ -159,6 +159,40 @@ impl Browser {
         self.press("Enter");
     }
 
+    pub(super) fn search(&mut self, text: &str) {
+        self.tab_to("#search input");
+        self.enter(text);
+    }
+
+    /// Follows the first link that shows `wanted`.
+    #[track_caller]
+    pub(super) fn follow(&mut self, selector: &str, wanted: &str) {
+        self.wait_until(&format!(
+            "(link => (link?.click(), !!link))([...document.querySelectorAll({selector:?})]
+                .find(it => it.checkVisibility() && it.textContent.includes({wanted:?})))"
+        ));
+    }
+
+    /// Clicks a point of the map, in pixels from its top left corner.
+    pub(super) fn click_map(&mut self, x: u32, y: u32) {
+        self.wait_until("document.querySelector('canvas')?.width > 300");
+        let map =
+            self.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()");
+        let [x, y] =
+            [("x", x), ("y", y)].map(|(axis, at)| map[axis].as_f64().unwrap() + f64::from(at));
+        for kind in ["mousePressed", "mouseReleased"] {
+            let click = json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 });
+            self.call("Input.dispatchMouseEvent", click);
+        }
+    }
+
+    /// The texts of the elements, in their order.
+    pub(super) fn texts(&mut self, selector: &str) -> Vec<String> {
+        let script =
+            format!("[...document.querySelectorAll({selector:?})].map(it => it.textContent)");
+        serde_json::from_value(self.evaluate(&script)).unwrap()
+    }
+
     /// Errors, warnings and violations of the content security policy, since the last time.
     pub(super) fn complaints(&mut self) -> Vec<Value> {
         self.evaluate("0");

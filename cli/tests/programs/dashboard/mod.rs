@@ -2,5 +2,8 @@
 
 mod browser;
 mod findings;
+mod fleet;
+mod investigating;
 mod pages;
+mod searching;
 mod signing_in;

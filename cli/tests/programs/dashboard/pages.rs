@@ -5,14 +5,20 @@ use serde_json::json;
 use super::browser::Browser;
 use crate::support::{Running, Site};
 
-const HOSTILE: &str = "<img src=x onerror=alert(1)><i>&amp;";
+pub(super) const HOSTILE: &str = "<img src=x onerror=alert(1)><i>&amp;";
 
-#[test]
-fn the_demo_can_be_explored() {
+/// A site with four simulated nodes, and the link to its dashboard.
+pub(super) fn demo() -> (Site, Running, String) {
     let site = Site::new();
     let arguments = ["up", "--demo", "4", "--name", "here", "--listen", "127.0.0.1:0"];
     let mut up = Running::start(site.command("gpuinv").args(arguments));
     let link = format!("http://{}", up.word_after("  http://"));
+    (site, up, link)
+}
+
+#[test]
+fn the_demo_can_be_explored() {
+    let (site, _up, link) = demo();
     site.text(&["expect", "sim-hgx-02", "--gpus", "8"]);
     let gpus = site.rows(&["gpus"]).len();
     // Only now, because its start would starve the demo's on a small machine.
@@ -109,15 +115,7 @@ fn a_click_opens_what_is_under_it(browser: &mut Browser) {
         [(10, 8, "#node=sim-a100-01"), (35, 30, "#card=sim-a100-01/0000:2f:00.0")]
     {
         browser.evaluate("location.hash = ''");
-        browser.wait_until("document.querySelector('canvas')?.width > 300");
-        let map =
-            browser.evaluate("document.querySelector('canvas').getBoundingClientRect().toJSON()");
-        let [x, y] =
-            [("x", x), ("y", y)].map(|(axis, at)| map[axis].as_f64().unwrap() + f64::from(at));
-        for kind in ["mousePressed", "mouseReleased"] {
-            let click = json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 });
-            browser.call("Input.dispatchMouseEvent", click);
-        }
+        browser.click_map(x, y);
         browser.sees("h1", "sim-a100-01");
         assert_eq!(browser.fragment(), fragment);
     }
@@ -143,6 +141,8 @@ fn text_from_nodes_and_people_stays_text() {
         ("colour=model", &[".legend", ".figures"][..]),
         ("node=a", &[".tag", ".notice", ".events"]),
         ("page=events", &[".events"]),
+        ("page=gpus", &[".gpus"]),
+        ("page=reports&by=label.rack", &[".groups"]),
         (&card, &[".heading .quiet"]),
     ] {
         browser.open_as_reader(&site, view);
