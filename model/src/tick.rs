@@ -63,16 +63,68 @@ pub fn pack(inventory: &Inventory, mut read: impl FnMut(Device) -> Readings) -> 
     tick
 }
 
-/// The tick's `count` cells, or `None` if it does not hold exactly that many.
-pub fn unpack(tick: &Tick, count: usize) -> Option<Vec<Option<i64>>> {
-    if tick.present.len() != count.div_ceil(8) || !tick.changed.is_empty() {
-        return None;
+/// A tick's values, by cell.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Cells {
+    /// A bitmap of the cells that have a value.
+    pub known: Vec<u8>,
+    /// Eight for each byte of the bitmap. That of an unknown cell means nothing.
+    pub values: Vec<i64>,
+}
+
+impl Cells {
+    /// The cells of a tick that is no delta. `None` if it has not one value for each known cell.
+    pub fn from_tick(tick: &Tick) -> Option<Self> {
+        if !tick.changed.is_empty() || !has_value_for_each(&tick.present, &tick.values) {
+            return None;
+        }
+        let mut values = vec![0; tick.present.len() * 8];
+        set_bits(&tick.present).zip(&tick.values).for_each(|(at, &value)| values[at] = value);
+        Some(Self { known: tick.present.clone(), values })
     }
-    let (mut cells, mut values) = (vec![None; count], tick.values.iter());
-    for at in set_bits(&tick.present).take_while(|&at| at < count) {
-        cells[at] = Some(*values.next()?);
+
+    pub fn get(&self, at: usize) -> Option<i64> {
+        self.values.get(at).copied().filter(|_| is_set(&self.known, at))
     }
-    values.next().is_none().then_some(cells)
+
+    /// Whether these are the cells of a layout that has `count`.
+    pub fn fits(&self, count: usize) -> bool {
+        self.known.len() == count.div_ceil(8)
+            && (count..self.values.len()).all(|at| !is_set(&self.known, at))
+    }
+
+    /// A bitmap of the known cells whose value is not the one in `old`.
+    pub fn changed_from(&self, old: &[i64]) -> Vec<u8> {
+        let bytes = self.known.iter().zip(self.values.chunks(8).zip(old.chunks(8)));
+        let changed = |(known, (new, old)): (&u8, (&[i64], &[i64]))| {
+            let pairs = new.iter().zip(old).rev();
+            known & pairs.fold(0, |bits, (new, old)| bits << 1 | u8::from(new != old))
+        };
+        bytes.map(changed).collect()
+    }
+}
+
+impl FromIterator<Option<i64>> for Cells {
+    fn from_iter<I: IntoIterator<Item = Option<i64>>>(values: I) -> Self {
+        let mut cells = Self::default();
+        for (at, value) in values.into_iter().enumerate() {
+            cells.known.resize(at / 8 + 1, 0);
+            cells.known[at / 8] |= u8::from(value.is_some()) << (at % 8);
+            cells.values.push(value.unwrap_or(0));
+        }
+        cells.values.resize(cells.known.len() * 8, 0);
+        cells
+    }
+}
+
+fn has_value_for_each(bitmap: &[u8], values: &[i64]) -> bool {
+    bitmap.len() <= CELLS_PER_TICK.div_ceil(8)
+        && bitmap.iter().map(|byte| byte.count_ones() as usize).sum::<usize>() == values.len()
+}
+
+#[inline]
+pub fn is_set(bitmap: &[u8], at: usize) -> bool {
+    bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
 }
 
 /// The indexes of the bits that are set, in order.
@@ -93,64 +145,57 @@ pub fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> + Clone {
 #[derive(Default)]
 pub struct Deltas {
     layout: u32,
-    present: Vec<u8>,
-    /// The last known value of each cell.
-    values: Vec<i64>,
+    /// With the last known value of each cell.
+    last: Cells,
     /// A tick could not be read, and so neither can those that build on it.
     is_broken: bool,
 }
 
 impl Deltas {
     fn begin(&mut self, layout: u32, bytes: usize) {
-        if (layout, bytes * 8) != (self.layout, self.values.len()) {
-            (self.layout, self.present, self.values) = (layout, Vec::new(), vec![0; bytes * 8]);
+        if (layout, bytes * 8) != (self.layout, self.last.values.len()) {
+            self.layout = layout;
+            self.last = Cells { known: Vec::new(), values: vec![0; bytes * 8] };
         }
     }
 
     /// A tick of the wrong shape stays as it is, for the server to refuse.
     pub fn encode(&mut self, tick: &mut Tick) {
-        if tick.present.is_empty() || set_bits(&tick.present).count() != tick.values.len() {
+        let Some(cells) = Cells::from_tick(tick).filter(|cells| !cells.known.is_empty()) else {
             return;
+        };
+        self.begin(tick.layout, cells.known.len());
+        tick.changed = cells.changed_from(&self.last.values);
+        tick.values.clear();
+        for at in set_bits(&tick.changed) {
+            let old = std::mem::replace(&mut self.last.values[at], cells.values[at]);
+            tick.values.push(cells.values[at].wrapping_sub(old));
         }
-        self.begin(tick.layout, tick.present.len());
-        tick.changed = vec![0; tick.present.len()];
-        for (at, value) in set_bits(&tick.present).zip(std::mem::take(&mut tick.values)) {
-            let change = value.wrapping_sub(std::mem::replace(&mut self.values[at], value));
-            if change != 0 {
-                tick.changed[at / 8] |= 1 << (at % 8);
-                tick.values.push(change);
-            }
-        }
-        match tick.present == self.present {
+        match cells.known == self.last.known {
             true => tick.present.clear(),
-            false => self.present.clone_from(&tick.present),
+            false => self.last.known = cells.known,
         }
     }
 
-    /// A tick that cannot be read is left with its `changed`, and [`unpack`] refuses it.
-    pub fn decode(&mut self, tick: &mut Tick) {
+    /// `None` for a tick that cannot be read.
+    pub fn decode(&mut self, tick: &Tick) -> Option<Cells> {
         if tick.changed.is_empty() {
-            return;
+            return Cells::from_tick(tick);
         }
-        self.is_broken |= tick.changed.len() > CELLS_PER_TICK.div_ceil(8)
-            || set_bits(&tick.changed).count() != tick.values.len();
-        if self.is_broken {
-            return;
+        self.is_broken = self.is_broken || self.add(tick).is_none();
+        (!self.is_broken).then(|| self.last.clone())
+    }
+
+    fn add(&mut self, delta: &Tick) -> Option<()> {
+        has_value_for_each(&delta.changed, &delta.values).then_some(())?;
+        self.begin(delta.layout, delta.changed.len());
+        if !delta.present.is_empty() {
+            self.last.known.clone_from(&delta.present);
         }
-        self.begin(tick.layout, tick.changed.len());
-        match tick.present.is_empty() {
-            true => tick.present.clone_from(&self.present),
-            false => self.present.clone_from(&tick.present),
+        for (at, change) in set_bits(&delta.changed).zip(&delta.values) {
+            self.last.values[at] = self.last.values[at].wrapping_add(*change);
         }
-        self.is_broken = tick.present.len() != tick.changed.len();
-        if self.is_broken {
-            return;
-        }
-        for (at, change) in set_bits(&tick.changed).zip(&tick.values) {
-            self.values[at] = self.values[at].wrapping_add(*change);
-        }
-        (tick.changed, tick.values) = (Vec::new(), Vec::with_capacity(self.values.len()));
-        tick.values.extend(set_bits(&tick.present).map(|at| self.values[at]));
+        (self.last.known.len() == delta.changed.len()).then_some(())
     }
 }
 
@@ -159,6 +204,11 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
+
+    fn unpack(tick: &Tick, count: usize) -> Option<Vec<Option<i64>>> {
+        let cells = Cells::from_tick(tick).filter(|cells| cells.fits(count))?;
+        Some((0..count).map(|at| cells.get(at)).collect())
+    }
 
     fn any_tick() -> impl Strategy<Value = Tick> {
         let value = prop_oneof![0..3i64, any::<i64>()];
@@ -177,8 +227,9 @@ mod tests {
             for tick in ticks {
                 let mut sent = tick.clone();
                 sender.encode(&mut sent);
-                receiver.decode(&mut sent);
-                prop_assert_eq!(sent, tick);
+                let cells = receiver.decode(&sent).unwrap();
+                let values = Vec::from_iter((0..cells.values.len()).filter_map(|at| cells.get(at)));
+                prop_assert_eq!((cells.known, values), (tick.present, tick.values));
             }
         }
 
@@ -189,9 +240,10 @@ mod tests {
             let (mut receiver, mut has_failed) = (Deltas::default(), false);
             for (mut tick, changed) in ticks {
                 tick.changed = changed;
-                receiver.decode(&mut tick);
-                has_failed |= !tick.changed.is_empty();
-                prop_assert_eq!(unpack(&tick, tick.present.len() * 8).is_none(), has_failed);
+                let cells = receiver.decode(&tick);
+                prop_assert!(!has_failed || cells.is_none());
+                has_failed = cells.is_none();
+                prop_assert!(cells.is_none_or(|cells| cells.values.len() == cells.known.len() * 8));
             }
         }
 
@@ -220,5 +272,6 @@ mod tests {
         assert_eq!(unpack(&tick(&[0b11], &[5]), 2), None);
         assert_eq!(unpack(&tick(&[0b01], &[5, 6]), 2), None);
         assert_eq!(unpack(&tick(&[0b01], &[5]), 9), None);
+        assert_eq!(unpack(&tick(&[0b101], &[5, 6]), 2), None);
     }
 }

@@ -5,7 +5,7 @@
 //! samples become separate blocks, and their faults go to the cards and the boot of their time.
 //! They add nothing to usage, because the tick after the gap has already counted the energy.
 
-use gpuinv_model::time::HOUR;
+use gpuinv_model::{tick::Cells, time::HOUR};
 use gpuinv_proto::{
     AGENT_PROTOCOL,
     v1::{AgentMessage, Batch, Inventory, Welcome},
@@ -61,10 +61,10 @@ pub(crate) fn ingest(
     let old_mark = account.mark(batch.run);
     let mut past = PastNode { node, offset_ms: batch.clock_offset_ms, ..PastNode::default() };
     let (mut recovered, mut rejections) = (0, Vec::new());
-    for message in batch::with_whole_ticks(batch.messages) {
+    for (message, cells) in batch::with_cells(batch.messages) {
         let is_new = account.lacks(batch.run, message.sequence);
         account.record(batch.run, &message);
-        match past.ingest_message(draft, message, is_new) {
+        match past.ingest_message(draft, message, cells, is_new) {
             Ok(has_tick) => recovered += u64::from(has_tick),
             Err(reason) if rejections.is_empty() => rejections.push(reason),
             Err(_) => {}
@@ -100,6 +100,7 @@ impl PastNode<'_> {
         &mut self,
         draft: &mut Draft,
         message: AgentMessage,
+        cells: Option<Cells>,
         is_new: bool,
     ) -> Result<bool, String> {
         validate::check(&message)?;
@@ -133,7 +134,9 @@ impl PastNode<'_> {
         }
         let block = self.block.as_mut().filter(|block| block.layout.id == tick.layout);
         let block = block.ok_or("it came late, and the cards of its tick are not known")?;
-        let cells = block.layout.unpack(&tick).ok_or("its tick does not fit its layout")?;
+        let cells = cells
+            .and_then(|cells| block.layout.check(cells))
+            .ok_or("its tick does not fit its layout")?;
         Ok(block.append(&block.row(time_ms, &cells)).is_some())
     }
 

@@ -1,10 +1,10 @@
 //! Ingests an agent's batch: each message exactly once, and in order.
 
 use gpuinv_model::{
-    tick::Deltas,
+    tick::{Cells, Deltas},
     time::{HOUR, SECOND},
 };
-use gpuinv_proto::v1::{AgentMessage, Batch, Mark, Tick};
+use gpuinv_proto::v1::{AgentMessage, Batch, Mark};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{backfill, busy, diag_runs, faults, gaps, inventory, jobs, staleness, validate};
@@ -64,14 +64,14 @@ pub(crate) fn ingest(
 
     backfill::note_gaps(draft, node, committed, &batch);
     let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
-    for message in with_whole_ticks(batch.messages) {
+    for (message, cells) in with_cells(batch.messages) {
         if message.sequence <= sequence {
             continue;
         }
         let gap = message.sequence - sequence - 1;
         let has_tick = message.tick.is_some();
         sequence = message.sequence;
-        let result = ingest_message(draft, policy, node, batch.clock_offset_ms, message);
+        let result = ingest_message(draft, policy, node, batch.clock_offset_ms, message, cells);
         lost = lost.saturating_add(gap).saturating_add(u64::from(result.is_err() || !has_tick));
         if let Err(reason) = result
             && rejections.len() < MAX_REJECTIONS
@@ -91,12 +91,15 @@ pub(crate) fn ingest(
     Ok(rejections)
 }
 
-/// Decodes each tick only in its turn, since whole ones take far more room.
-pub(super) fn with_whole_ticks(messages: Vec<AgentMessage>) -> impl Iterator<Item = AgentMessage> {
+/// Each message, with the cells of its tick if they can be read. They are decoded only in their turn,
+/// since they take far more room than a delta.
+pub(super) fn with_cells(
+    messages: Vec<AgentMessage>,
+) -> impl Iterator<Item = (AgentMessage, Option<Cells>)> {
     let mut deltas = Deltas::default();
-    messages.into_iter().map(move |mut message| {
-        message.tick.iter_mut().for_each(|tick| deltas.decode(tick));
-        message
+    messages.into_iter().map(move |message| {
+        let cells = message.tick.as_ref().and_then(|tick| deltas.decode(tick));
+        (message, cells)
     })
 }
 
@@ -158,6 +161,7 @@ fn ingest_message(
     node: &str,
     offset_ms: i64,
     message: AgentMessage,
+    cells: Option<Cells>,
 ) -> Result<(), String> {
     validate::check(&message)?;
     let now_ms = draft.now_ms;
@@ -191,14 +195,22 @@ fn ingest_message(
             "its samples are from a time when another agent had this node's name".to_owned()
         );
     }
-    message.tick.map_or(Ok(()), |tick| ingest_tick(draft, node, time_ms, &tick))
+    message.tick.map_or(Ok(()), |tick| ingest_tick(draft, node, time_ms, tick.layout, cells))
 }
 
-fn ingest_tick(draft: &mut Draft, node: &str, time_ms: i64, tick: &Tick) -> Result<(), String> {
+fn ingest_tick(
+    draft: &mut Draft,
+    node: &str,
+    time_ms: i64,
+    layout: u32,
+    cells: Option<Cells>,
+) -> Result<(), String> {
     let open =
-        draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == tick.layout);
+        draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == layout);
     let open = open.ok_or("its tick follows another layout than the last inventory's")?;
-    let cells = open.layout.unpack(tick).ok_or("its tick does not fit its layout")?;
+    let cells = cells
+        .and_then(|cells| open.layout.check(cells))
+        .ok_or("its tick does not fit its layout")?;
     let row = open.row(time_ms, &cells);
     if is_block_over(open, node, time_ms, draft.ledger().nodes().len()) {
         draft.seal(node);
@@ -236,7 +248,7 @@ mod tests {
                     open.clear_rows();
                     blocks += u32::from(time_ms > 2 * HOUR && time_ms <= 23 * HOUR);
                 }
-                open.append(&open.row(time_ms, &[])).unwrap();
+                open.append(&open.row(time_ms, &Cells::default())).unwrap();
             }
             blocks
         };

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_model::Metric;
 
-use super::{MAX_TICK_GAP, Samples, Sums, Usage};
+use super::{MAX_TICK_GAP, Samples, Series, Sums, Usage};
 
 /// Samples that cover less of the measured time, as when some have expired, are not used.
 const MIN_COVERED_PERCENT: i64 = 90;
@@ -42,7 +42,7 @@ impl Divider {
                 samples.series.get(gpu * metrics.len() + at)
             });
             let tick = |(at, &time_ms): (usize, &i64)| {
-                let value = |series: Option<&Vec<_>>| *series?.get(at)?;
+                let value = |series: Option<&Series>| series?.get(at);
                 Tick {
                     time_ms,
                     util: value(util),

@@ -2,9 +2,9 @@
 
 use gpuinv_model::{
     DeviceClass, Metric, Readings,
-    tick::{self, Device},
+    tick::{self, Cells, Device},
 };
-use gpuinv_proto::v1::{GpuFacts, Inventory, Tick};
+use gpuinv_proto::v1::{GpuFacts, Inventory};
 
 use super::{Layout, SlotCard, stored::DeviceGroup};
 
@@ -112,17 +112,18 @@ impl Layout {
     }
 
     /// A tick's cells, without the values that no working sensor gives, which older agents send.
-    /// `None` if the tick does not fit.
-    pub(crate) fn unpack(&self, tick: &Tick) -> Option<Vec<Option<i64>>> {
-        let mut cells = tick::unpack(tick, self.cells())?;
-        for Group { devices, metrics, first_cell } in self.groups() {
-            let own = &mut cells[first_cell..][..devices.len() * metrics.len()];
-            for (at, metric) in metrics.iter().enumerate() {
-                let Some(range) = Metric::from_id(*metric).map(Metric::plausible_range) else {
+    /// `None` if they do not fit.
+    pub(crate) fn check(&self, cells: Cells) -> Option<Cells> {
+        let mut cells = Some(cells).filter(|cells| cells.fits(self.cells()))?;
+        for group in self.groups() {
+            for (at, &id) in group.metrics.iter().enumerate() {
+                let Some(range) = Metric::from_id(id).map(Metric::plausible_range) else {
                     continue;
                 };
-                for cell in own.iter_mut().skip(at).step_by(metrics.len()) {
-                    cell.take_if(|value| !range.contains(value));
+                for cell in group.cells_of(at) {
+                    if !(*range.start()..=*range.end()).contains(&cells.values[cell]) {
+                        cells.known[cell / 8] &= !(1 << (cell % 8));
+                    }
                 }
             }
         }

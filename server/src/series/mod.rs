@@ -28,6 +28,7 @@ mod numbers;
 mod open;
 mod packed;
 mod rollup;
+mod runs;
 mod sealed;
 pub(crate) mod shared;
 mod stored;
@@ -43,6 +44,7 @@ use gpuinv_model::{
 };
 pub(crate) use layout::DeviceCells;
 use prost::Message;
+use runs::Series;
 pub(crate) use stored::{
     Layout, NodeUsage, OpenBlock, Packed, Rollup, SealedBlock, SlotCard, Usage,
 };
@@ -77,13 +79,18 @@ pub(crate) fn spans(period: &Range<i64>) -> impl Iterator<Item = (i64, Range<i64
 pub(crate) struct Samples {
     pub layout: Layout,
     pub times_ms: Vec<i64>,
-    /// For each cell of the layout, a value for each time.
-    pub series: Vec<Vec<Option<i64>>>,
+    /// One for each cell of the layout.
+    pub series: Vec<Series>,
 }
 
 impl Samples {
     pub(crate) fn readings(&self, device: DeviceCells, tick: usize) -> Readings {
-        device.readings(|cell| *self.series.get(cell)?.get(tick)?)
+        device.readings(|cell| self.series.get(cell)?.get(tick))
+    }
+
+    pub(crate) fn count_values(&self) -> usize {
+        let runs = self.series.iter().flat_map(|series| series.runs(0..self.times_ms.len()));
+        runs.map(|(ticks, _)| ticks.len()).sum()
     }
 }
 
@@ -112,7 +119,7 @@ mod tests {
     #[test]
     fn noise_drift_and_counters_each_take_little_room() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let noise: Vec<_> = (0..360).map(|_| Some(700_000 + 10 * rng.i64(0..16))).collect();
+        let noise = (0..360).map(|_| Some(700_000 + 10 * rng.i64(0..16))).collect();
         let drift = (0..360).map(|tick| Some(40 + tick / 100)).collect();
         let counter = (0..360).map(|tick| Some(tick * tick + tick * 1_000_003)).collect();
         let layout = Layout { gpus: vec![SlotCard::default()], others: Vec::new(), ..layout() };
@@ -134,7 +141,7 @@ mod tests {
                 if number == 1 {
                     open.clear_rows();
                 }
-                open.append(&open.row(*time_ms, cells)).unwrap();
+                open.append(&open.row(*time_ms, &cells.iter().copied().collect())).unwrap();
             }
             let ticks = &ticks[1..];
             let expected = Samples {
@@ -150,13 +157,13 @@ mod tests {
 
         #[test]
         fn a_damaged_block_never_has_the_wrong_shape(at: prop::sample::Index, byte: u8) {
-            let series = vec![vec![Some(1), None, Some(900)]; 9];
+            let series = vec![Series::from_iter([Some(1), None, Some(900)]); 9];
             let samples = Samples { layout: layout(), times_ms: vec![0, 10, 20], series };
             let mut bytes = SealedBlock::seal(&samples).encode_to_vec();
             *at.get_mut(&mut bytes) = byte;
             if let Some(read) = SealedBlock::decode(&bytes[..]).ok().and_then(|block| block.samples()) {
                 prop_assert_eq!(read.series.len(), read.layout.cells());
-                prop_assert!(read.series.iter().all(|series| series.len() == read.times_ms.len()));
+                prop_assert!(read.count_values() <= read.series.len() * read.times_ms.len());
             }
         }
     }

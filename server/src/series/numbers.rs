@@ -1,6 +1,8 @@
 //! Signed numbers and bitmaps as bytes. Small numbers of either sign take one byte.
 
-pub(super) use gpuinv_model::tick::set_bits;
+use std::ops::Range;
+
+pub(super) use gpuinv_model::tick::{is_set, set_bits};
 use prost::encoding::{decode_varint, encode_varint};
 
 pub(super) fn zigzag(number: i64) -> u64 {
@@ -11,26 +13,23 @@ pub(super) fn unzigzag(zigzag: u64) -> i64 {
     (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
 }
 
+#[inline]
 pub(super) fn write_number(number: i64, out: &mut Vec<u8>) {
     encode_varint(zigzag(number), out);
 }
 
+#[inline]
 pub(super) fn read_number(bytes: &mut &[u8]) -> Option<i64> {
     decode_varint(bytes).ok().map(unzigzag)
 }
 
-pub(super) fn bitmap(bits: impl ExactSizeIterator<Item = bool>) -> Vec<u8> {
-    let mut bitmap = vec![0; bits.len().div_ceil(8)];
-    for (at, bit) in bits.enumerate() {
-        bitmap[at / 8] |= u8::from(bit) << (at % 8);
+pub(super) fn fill_bits(bitmap: &mut [u8], bits: Range<usize>) {
+    for at in bits.start / 8..bits.end.div_ceil(8) {
+        let below = |bit: usize| ((1u16 << bit.saturating_sub(at * 8).min(8)) - 1) as u8;
+        bitmap[at] |= below(bits.end) & !below(bits.start);
     }
-    bitmap
 }
 
 pub(super) fn read_bitmap<'a>(bytes: &mut &'a [u8], bits: usize) -> Option<&'a [u8]> {
     bytes.split_off(..bits.div_ceil(8))
-}
-
-pub(super) fn is_set(bitmap: &[u8], at: usize) -> bool {
-    bitmap.get(at / 8).is_some_and(|byte| byte >> (at % 8) & 1 == 1)
 }

@@ -6,10 +6,10 @@
 
 use std::ops::Range;
 
-use gpuinv_model::{Readings, time::HOUR};
+use gpuinv_model::{Readings, tick::Cells, time::HOUR};
 
 use super::{
-    DeviceCells, Layout, OpenBlock, Samples,
+    DeviceCells, Layout, OpenBlock, Samples, Series,
     numbers::{is_set, read_bitmap, read_number, set_bits, write_number},
     stored::Cursor,
 };
@@ -28,36 +28,24 @@ impl OpenBlock {
     }
 
     /// Encodes a tick as a row for [`Self::append`].
-    pub(crate) fn row(&self, time_ms: i64, cells: &[Option<i64>]) -> Vec<u8> {
-        let mut changes = Vec::with_capacity(cells.len());
-        let [mut known, mut changed] = [(); 2].map(|()| Vec::with_capacity(self.head.known.len()));
-        for (cells, lasts) in cells.chunks(8).zip(self.head.values.chunks(8)) {
-            let (mut known_bits, mut changed_bits) = (0u8, 0u8);
-            for (bit, (cell, &last)) in cells.iter().zip(lasts).enumerate() {
-                let change = cell.unwrap_or(last).wrapping_sub(last);
-                known_bits |= u8::from(cell.is_some()) << bit;
-                changed_bits |= u8::from(change != 0) << bit;
-            }
-            for bit in set_bits(&[changed_bits]) {
-                write_number(cells[bit].unwrap_or(0).wrapping_sub(lasts[bit]), &mut changes);
-            }
-            known.push(known_bits);
-            changed.push(changed_bits);
-        }
-        let mut row = Vec::with_capacity(MAX_HEADER_BYTES + 2 * known.len() + changes.len());
+    pub(crate) fn row(&self, time_ms: i64, cells: &Cells) -> Vec<u8> {
+        let mut row = Vec::with_capacity(MAX_HEADER_BYTES + cells.values.len());
         write_number(time_ms.wrapping_sub(self.head.time_ms), &mut row);
-        row.push((known != self.head.known).into());
-        if known != self.head.known {
-            row.extend(known);
+        row.push((cells.known != self.head.known).into());
+        if cells.known != self.head.known {
+            row.extend(&cells.known);
         }
-        row.extend(changed);
-        row.extend(changes);
+        let changed = cells.changed_from(&self.head.values);
+        row.extend(&changed);
+        for at in set_bits(&changed) {
+            write_number(cells.values[at].wrapping_sub(self.head.values[at]), &mut row);
+        }
         row
     }
 
     /// `None` for a row that does not fit the layout.
     pub(crate) fn append(&mut self, row: &[u8]) -> Option<()> {
-        self.head.advance(&mut &row[..])?;
+        self.head.advance(&mut &row[..], |_, _| {})?;
         // With thousands of blocks, doubling each one's capacity would waste much memory.
         self.rows.reserve_exact(row.len());
         self.rows.extend_from_slice(row);
@@ -93,16 +81,23 @@ impl OpenBlock {
 
     pub(crate) fn samples(&self) -> Samples {
         let mut cursor = Cursor::clone(&self.base);
-        let room = || Vec::with_capacity(self.ticks as usize);
-        let mut series: Vec<_> = std::iter::repeat_with(room).take(self.layout.cells()).collect();
-        let mut times_ms = Vec::new();
+        let mut series = vec![Series::default(); self.layout.cells()];
+        let mut times_ms = Vec::with_capacity(self.ticks as usize);
         for mut rows in self.pages.iter().map(|page| &page[..]).chain([&self.rows[..]]) {
-            while cursor.advance(&mut rows).is_some() {
+            loop {
+                let tick = times_ms.len();
+                let mut set = |cell: usize, value| {
+                    if let Some(series) = series.get_mut(cell) {
+                        series.set(tick, value);
+                    }
+                };
+                if cursor.advance(&mut rows, &mut set).is_none() {
+                    break;
+                }
+                if tick == 0 {
+                    (0..cursor.values.len()).for_each(|cell| set(cell, cursor.cell(cell)));
+                }
                 times_ms.push(cursor.time_ms);
-                series
-                    .iter_mut()
-                    .enumerate()
-                    .for_each(|(cell, series)| series.push(cursor.cell(cell)));
             }
         }
         Samples { layout: Layout::clone(&self.layout), times_ms, series }
@@ -110,15 +105,25 @@ impl OpenBlock {
 }
 
 impl Cursor {
-    fn advance(&mut self, row: &mut &[u8]) -> Option<()> {
+    /// Reads one row, and calls `changed` with each cell that may have changed, and its value.
+    fn advance(
+        &mut self,
+        row: &mut &[u8],
+        mut changed: impl FnMut(usize, Option<i64>),
+    ) -> Option<()> {
         self.time_ms = self.time_ms.wrapping_add(read_number(row)?);
+        let mut flipped = Vec::new();
         if *row.split_off_first()? != 0 {
-            self.known = read_bitmap(row, self.values.len())?.to_vec();
+            let known = read_bitmap(row, self.values.len())?;
+            flipped.extend(known.iter().zip(&self.known).map(|(new, old)| new ^ old));
+            self.known = known.to_vec();
         }
         for cell in set_bits(read_bitmap(row, self.values.len())?) {
             let value = self.values.get_mut(cell)?;
             *value = value.wrapping_add(read_number(row)?);
+            changed(cell, self.cell(cell));
         }
+        set_bits(&flipped).for_each(|cell| changed(cell, self.cell(cell)));
         Some(())
     }
 

@@ -55,9 +55,10 @@ impl Rollup {
                 for (&id, series) in cells.metrics.iter().zip(&samples.series[cells.first_cell..]) {
                     let is_bits = is_bit_set(id);
                     let mut summary = Summary::default();
-                    for &value in series[ticks.clone()].iter().flatten() {
-                        summary
-                            .add(Summary { count: 1, sum: value, min: value, max: value }, is_bits);
+                    for (run, value) in series.runs(ticks.clone()) {
+                        let (count, sum) =
+                            (run.len() as u64, value.saturating_mul(run.len() as i64));
+                        summary.add(Summary { count, sum, min: value, max: value }, is_bits);
                     }
                     if summary.count > 0 {
                         gpu.metrics.entry(id).or_default().add(summary, is_bits);

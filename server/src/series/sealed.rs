@@ -6,8 +6,8 @@
 use gpuinv_model::limits::CELLS_PER_TICK;
 
 use super::{
-    Packed, Samples, SealedBlock,
-    numbers::{bitmap, read_bitmap, set_bits},
+    Packed, Samples, SealedBlock, Series,
+    numbers::{fill_bits, is_set, read_bitmap, set_bits},
     stored::Residues,
     trend::{Parts, Reader, skip_head},
 };
@@ -36,17 +36,24 @@ impl SealedBlock {
         let mut parts = Parts::default();
         parts.write_series(&samples.times_ms);
         let times = Residues::pack(&mut parts);
-        let mut metrics = Vec::new();
+        let (mut metrics, ticks) = (Vec::new(), samples.times_ms.len());
+        let (mut known, mut values) = (vec![0; ticks.div_ceil(8)], Vec::with_capacity(ticks));
         for group in samples.layout.groups() {
             for metric in 0..group.metrics.len() {
                 for series in group.cells_of(metric).map(|cell| &samples.series[cell]) {
-                    parts.heads.extend(bitmap(series.iter().map(Option::is_some)));
-                    parts.write_series(&Vec::from_iter(series.iter().flatten().copied()));
+                    known.fill(0);
+                    values.clear();
+                    for (run, value) in series.runs(0..ticks) {
+                        values.resize(values.len() + run.len(), value);
+                        fill_bits(&mut known, run);
+                    }
+                    parts.heads.extend(&known);
+                    parts.write_series(&values);
                 }
                 metrics.push(Residues::pack(&mut parts));
             }
         }
-        let (layout, ticks) = (samples.layout.clone(), samples.times_ms.len() as u32);
+        let (layout, ticks) = (samples.layout.clone(), ticks as u32);
         Self { layout, ticks, heads: Packed::compress(parts.heads), times, metrics }
     }
 
@@ -68,7 +75,7 @@ impl SealedBlock {
         let times_ms = Reader { heads, low: &low, high: &high }.read_series(ticks)?;
         let mut layout = self.layout.clone();
         layout.retain_metrics(&is_wanted);
-        let mut series = vec![vec![None; ticks]; layout.cells()];
+        let mut series = vec![Series::default(); layout.cells()];
         let mut all_residues = self.metrics.iter();
         for (stored, wanted) in self.layout.groups().zip(layout.groups()) {
             let mut metric = 0;
@@ -84,10 +91,14 @@ impl SealedBlock {
                 let (low, high) = residues.unpack(stored.devices.len() * ticks)?;
                 let mut reader = Reader { heads, low: &low, high: &high };
                 for cell in wanted.cells_of(metric) {
-                    let known = set_bits(read_bitmap(reader.heads, ticks)?);
-                    for (tick, value) in known.clone().zip(reader.read_series(known.count())?) {
-                        *series[cell].get_mut(tick)? = Some(value);
+                    let known = read_bitmap(reader.heads, ticks)?;
+                    let mut values = reader.read_series(set_bits(known).count())?.into_iter();
+                    for tick in 0..ticks {
+                        series[cell]
+                            .set(tick, is_set(known, tick).then(|| values.next()).flatten());
                     }
+                    // A bit beyond the last tick is damage.
+                    values.next().is_none().then_some(())?;
                 }
                 metric += 1;
             }

@@ -45,44 +45,49 @@ impl Forecast {
     }
 }
 
-fn residues(trend: Trend, level: i64, units: &[i64]) -> impl Iterator<Item = u64> {
-    let mut forecast = Forecast { trend, next: level, last: 0 };
+/// What each trend leaves of each unit, zigzag encoded. `level` is that of [`Trend::Level`].
+fn residues(level: i64, units: &[i64]) -> impl Iterator<Item = [u64; 3]> {
+    let trends = [(Trend::Last, 0), (Trend::Level, level), (Trend::Slope, 0)];
+    let mut forecasts = trends.map(|(trend, next)| Forecast { trend, next, last: 0 });
     units.iter().map(move |&value| {
-        let residue = value.wrapping_sub(forecast.next);
-        forecast.learn(value);
-        zigzag(residue)
+        forecasts.each_mut().map(|forecast| {
+            let residue = value.wrapping_sub(forecast.next);
+            forecast.learn(value);
+            zigzag(residue)
+        })
     })
 }
 
 impl Parts {
     pub(super) fn write_series(&mut self, values: &[i64]) {
         let Some((&first, later)) = values.split_first() else { return };
-        let offsets = later.iter().map(|value| value.wrapping_sub(first));
-        let divisor =
-            offsets.clone().fold(0, |divisor, offset| gcd(divisor, offset.unsigned_abs()));
-        let divisor = i64::try_from(divisor).unwrap_or(1);
         write_number(first, &mut self.heads);
-        write_number(divisor, &mut self.heads);
-        if divisor == 0 {
-            return;
+        if later.iter().fold(0, |bits, value| bits | value ^ first) == 0 {
+            return write_number(0, &mut self.heads);
         }
-        let units: Vec<_> = match divisor {
-            1 => offsets.collect(),
-            _ => offsets.map(|offset| offset / divisor).collect(),
-        };
+        let mut units = Vec::from_iter(later.iter().map(|value| value.wrapping_sub(first)));
+        let divisor = units.iter().fold(0, |divisor, unit| gcd(divisor, unit.unsigned_abs()));
+        let divisor = i64::try_from(divisor).unwrap_or(1);
+        write_number(divisor, &mut self.heads);
+        if divisor > 1 {
+            units.iter_mut().for_each(|unit| *unit /= divisor);
+        }
         let median = *units.clone().select_nth_unstable(units.len() / 2).1;
-        let bits = |&(trend, level): &(Trend, i64)| {
-            residues(trend, level, &units).map(|residue| 64 - residue.leading_zeros()).sum::<u32>()
-        };
-        let trends = [(Trend::Last, 0), (Trend::Level, median), (Trend::Slope, 0)];
-        let (trend, level) = trends.into_iter().min_by_key(bits).unwrap_or(trends[0]);
-        let wide = residues(trend, level, &units).any(|residue| residue > 0xff);
+        let (mut bits, mut all) = ([0; 3], [0; 3]);
+        for residues in residues(median, &units) {
+            for (trend, residue) in residues.into_iter().enumerate() {
+                bits[trend] += 64 - residue.leading_zeros();
+                all[trend] |= residue;
+            }
+        }
+        let trend = (0..3).min_by_key(|&trend| bits[trend]).unwrap_or(0);
+        let wide = all[trend] > 0xff;
         write_number(trend as i64 * 2 + i64::from(wide), &mut self.heads);
-        write_number(level, &mut self.heads);
-        for residue in residues(trend, level, &units) {
-            self.low.push(residue as u8);
-            if wide {
-                encode_varint(residue >> 8, &mut self.high);
+        write_number(if trend == Trend::Level as usize { median } else { 0 }, &mut self.heads);
+        self.low.extend(residues(median, &units).map(|residues| residues[trend] as u8));
+        if wide {
+            for residues in residues(median, &units) {
+                encode_varint(residues[trend] >> 8, &mut self.high);
             }
         }
     }
@@ -132,8 +137,11 @@ impl Reader<'_, '_> {
 }
 
 fn gcd(mut a: u64, mut b: u64) -> u64 {
-    while b != 0 && a != 1 {
-        (a, b) = (b, a % b);
+    while a > 1 && b != 0 {
+        b %= a;
+        if b != 0 {
+            (a, b) = (b, a);
+        }
     }
-    a
+    if a == 0 { b } else { a }
 }

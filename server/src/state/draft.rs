@@ -185,7 +185,7 @@ impl Draft {
             && !samples.series.is_empty()
         {
             let data = SealedBlock::seal(samples).encode_to_vec();
-            let values = samples.series.iter().flatten().flatten().count();
+            let values = samples.count_values();
             let block = BlockRow { node: node.to_owned(), first_ms, number, values, data };
             self.writes.blocks.push(block);
             number += 1;

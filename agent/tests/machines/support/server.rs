@@ -56,7 +56,9 @@ impl Received {
         let classes = tick::devices(inventory).map(tick::Device::class);
         let meanings: Vec<_> =
             classes.flat_map(|class| class.metrics().map(move |metric| (class, metric))).collect();
-        let cells = tick::unpack(tick, meanings.len()).unwrap().into_iter().zip(meanings);
+        let cells =
+            tick::Cells::from_tick(tick).filter(|cells| cells.fits(meanings.len())).unwrap();
+        let cells = (0..).map(|at| cells.get(at)).zip(meanings);
         Some(
             cells
                 .filter(|&(_, meaning)| meaning == (class, metric))
@@ -95,8 +97,11 @@ impl Received {
             }
             Ask::Batch(mut batch) => {
                 let mut deltas = tick::Deltas::default();
-                let ticks = batch.messages.iter_mut().flat_map(|message| &mut message.tick);
-                ticks.for_each(|tick| deltas.decode(tick));
+                for tick in batch.messages.iter_mut().flat_map(|message| &mut message.tick) {
+                    let cells = deltas.decode(tick).unwrap();
+                    tick.values = tick::set_bits(&cells.known).map(|at| cells.values[at]).collect();
+                    (tick.present, tick.changed) = (cells.known, Vec::new());
+                }
                 self.messages.extend(batch.messages.into_iter().map(|each| (batch.run, each)));
                 Reply::Ack(Ack::default())
             }

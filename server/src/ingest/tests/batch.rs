@@ -200,6 +200,7 @@ fn a_value_that_no_sensor_gives_is_not_stored() {
     let readings = [(Metric::Util, u32::MAX.into()), (Metric::Temp, 511), (Metric::Power, 70_000)];
     agent.readings = readings.into_iter().collect();
     fixture.hear(&mut agent);
-    let stored = fixture.fleet.live.node("n").unwrap().open.samples().series.concat();
-    assert_eq!(Vec::from_iter(stored.into_iter().flatten()), [70_000]);
+    let samples = fixture.fleet.live.node("n").unwrap().open.samples();
+    let stored = samples.readings(samples.layout.gpu(0).unwrap(), 0);
+    assert_eq!(Vec::from_iter(stored.known()), [(Metric::Power, 70_000)]);
 }
