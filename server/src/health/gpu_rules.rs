@@ -57,10 +57,10 @@ pub(super) fn no_driver<'a>(
 }
 
 pub(super) fn duplicate(Context { fleet, now_ms, .. }: Context, slot: &Slot) -> Option<Problem> {
-    let since_ms = match &fleet.ledger.card(slot.card)?.stays[..] {
-        [_, .., last] => last.since_ms,
-        _ => return None,
-    };
+    if !fleet.ledger.has_moved(slot.card) {
+        return None;
+    }
+    let since_ms = fleet.ledger.card(slot.card)?.stays.last()?.since_ms;
     let claims = |slot: &Slot| {
         let node = fleet.view(&slot.node, now_ms).filter(|node| !node.stale);
         slot.facts.state() == GpuState::Ok

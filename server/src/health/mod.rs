@@ -21,6 +21,8 @@ mod speeds;
 mod tests;
 mod verification;
 
+use std::collections::BTreeSet;
+
 use gpuinv_model::{names::NodeNames, time::MINUTE};
 use gpuinv_proto::v1::{Health, NetworkPort};
 pub(crate) use lifecycle::event;
@@ -121,16 +123,28 @@ struct Detection<'a> {
     problem: Problem,
 }
 
-/// Runs every rule on every node, updates the findings in the draft, and lifts the cordons whose cards
-/// have passed their tests.
+#[cfg(test)]
 pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
+    assess_some(draft, policy, timers, None);
+}
+
+/// Runs every rule on `only` these nodes or on all, updates the findings in the draft, and lifts the cordons
+/// whose cards have passed their tests. Returns the nodes whose records it has changed.
+pub(crate) fn assess_some(
+    draft: &mut Draft,
+    policy: &Policy,
+    timers: &Timers,
+    only: Option<&BTreeSet<String>>,
+) -> BTreeSet<String> {
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
     let peers = Peers::count(&fleet, now_ms);
     let speeds = SpeedNorms::collect(&fleet.ledger);
     let fresh_names =
         fleet.views(now_ms).filter(|node| !node.stale).map(|node| node.name).collect();
     let mut site_rules = SiteRules::begin(&fleet.ledger, timers, draft.moment.steady_ms);
-    for node in fleet.views(now_ms) {
+    let mut changed = BTreeSet::new();
+    for node in fleet.views(now_ms).filter(|node| only.is_none_or(|only| only.contains(node.name)))
+    {
         let context = Context {
             fleet: &fleet,
             node,
@@ -148,8 +162,15 @@ pub(crate) fn assess(draft: &mut Draft, policy: &Policy, timers: &Timers) {
                 detections.push(Detection { rule: rule.name, flags: rule.flags, subject, problem })
             });
         }
+        let revision = draft.ledger().revision;
         draft.revise(|draft| lifecycle::update(draft, node, detections));
+        if draft.ledger().revision != revision {
+            changed.insert(node.name.to_owned());
+        }
     }
-    site_rules.finish();
+    if only.is_none() {
+        site_rules.finish();
+    }
     cordons::lift_verified(draft, verification::verified_cordons(&fleet, &speeds, now_ms));
+    changed
 }

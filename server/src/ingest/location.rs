@@ -190,7 +190,8 @@ pub(crate) fn drop_departed(draft: &mut Draft) {
                 is_present(slot)
                     && home.is_some_and(|home| home.node != slot.node && is_present(home))
             };
-            for slot in node.slots().filter(is_elsewhere) {
+            let moved = node.slots().filter(|slot| fleet.ledger.has_moved(slot.card));
+            for slot in moved.filter(is_elsewhere) {
                 end_stay(draft, node.last_seen_ms().unwrap_or(now_ms), slot);
                 draft.remove(now_ms, Record::Slot(slot.clone()));
                 draft.log(node.name, Step::Resync(()));

@@ -43,7 +43,10 @@ pub(crate) fn record_stale_nodes(draft: &mut Draft) {
 fn is_excused(node: NodeView, moment: &Moment) -> bool {
     let heard_ms = node.live.map_or(0, |live| live.heard_ms);
     let silent_ms = moment.now_ms - heard_ms;
-    let sends_backlog = Some(heard_ms) > node.stale_since_ms() && (0..GRACE).contains(&silent_ms);
+    // Being heard is not enough, since all its ticks may be refused.
+    let stored_ms = node.live.map_or(0, |live| live.stored_ms);
+    let sends_backlog = Some(stored_ms) > node.stale_since_ms()
+        && (0..GRACE).contains(&(moment.now_ms - stored_ms));
     // A clock jump is an outage of zero length, after which `silent_ms` means nothing.
     let has_leapt = moment.outages.last().is_some_and(|last| last.is_empty());
     let overdue_ms = if has_leapt { 0 } else { (silent_ms - node.stale_after_ms()).max(0) };

@@ -14,7 +14,7 @@ mod start_time;
 mod tests;
 mod topology;
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 pub(crate) use abridge::allotments_within_limit;
 pub(crate) use allotment::allotments;
@@ -35,7 +35,7 @@ use crate::{
 };
 
 /// The nodes that could serve one job together, each with its GPUs of the job's kind.
-type Pool<'a> = Vec<(&'a Offer<'a>, Vec<Unit<'a>>)>;
+type Pool<'a> = Vec<(&'a Offer<'a>, Cow<'a, [Unit<'a>]>)>;
 
 /// The cost of a plan. It is compared field by field, and less is better.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +84,7 @@ pub(crate) fn reserve(
         let mut pools = pools(&supply.offers, |make| make.vendor);
         pools.iter_mut().for_each(|pool| pool.retain(|(_, units)| units.len() >= count));
         pools.retain(|pool| pool.len() >= nodes);
-        let units = pools.iter().flatten().flat_map(|(_, units)| units);
+        let units = pools.iter().flatten().flat_map(|(_, units)| units.iter());
         (!pools.is_empty()).then(|| units.map(Unit::key).collect::<Reservation>())
     };
     if let Some(reservation) =
@@ -123,20 +123,16 @@ fn choose(supply: &Supply, demand: &Demand) -> Result<Vec<Hold>, RequestError> {
 /// One pool for each domain and kind of GPU. Pools are in the order of their first nodes, which breaks ties.
 fn pools<'a>(offers: &'a [Offer<'a>], kind: fn(Make) -> u64) -> Vec<Pool<'a>> {
     let (mut pools, mut positions) = (Vec::<Pool>::new(), BTreeMap::new());
+    let key = |unit: &Unit| (unit.domain, kind(unit.make));
     for offer in offers {
-        for (domain, unit) in &offer.units {
-            let at = *positions.entry((*domain, kind(unit.make))).or_insert_with(|| {
+        for alike in offer.units.chunk_by(|a, b| key(a) == key(b)) {
+            let at = *positions.entry(key(&alike[0])).or_insert_with(|| {
                 pools.push(Pool::new());
                 pools.len() - 1
             });
-            let pool = &mut pools[at];
-            match pool.last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
-                Some((_, units)) => units.push(*unit),
-                None => {
-                    let mut units = Vec::with_capacity(offer.units.len());
-                    units.push(*unit);
-                    pool.push((offer, units));
-                }
+            match pools[at].last_mut().filter(|(last, _)| std::ptr::eq(*last, offer)) {
+                Some((_, units)) => units.to_mut().extend(alike),
+                None => pools[at].push((offer, Cow::Borrowed(alike))),
             }
         }
     }

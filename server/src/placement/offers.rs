@@ -30,6 +30,8 @@ pub(super) struct Unit<'a> {
     pub partition: Option<&'a Partition>,
     pub has_warning: bool,
     pub make: Make,
+    /// The hash of its value of the demand's `within` field.
+    pub domain: u64,
 }
 
 impl<'a> Unit<'a> {
@@ -62,8 +64,8 @@ impl Candidate<'_> {
 
 /// What one node has free for the job.
 pub(super) struct Offer<'a> {
-    /// The free units that match, each with its domain.
-    pub units: Vec<(u64, Unit<'a>)>,
+    /// The free units that match.
+    pub units: Vec<Unit<'a>>,
     /// All the node's units are free.
     pub untouched: bool,
     /// How many units are free, including those that do not match.
@@ -160,7 +162,7 @@ impl<'a> Supply<'a> {
                     _ if matches!(self.start, StartTime::Now(kept) if kept.covers(unit.key())) => {
                         self.reserved += 1
                     }
-                    (None, Some(domain)) => offer.units.push((domain, unit)),
+                    (None, Some(domain)) => offer.units.push(Unit { domain, ..unit }),
                 }
             }
         }
@@ -232,7 +234,7 @@ fn units<'a>(
     let obstacles = node.obstacles_of(availability).iter();
     let obstacles: Obstacles = obstacles.filter(|&it| start.is_blocked_by(it)).collect();
     let has_warning = availability.health == Health::Warning;
-    let gpu = Unit { slot, partition: None, has_warning, make: availability.make };
+    let gpu = Unit { slot, partition: None, has_warning, make: availability.make, domain: 0 };
     let whole = profile.is_empty().then(|| (gpu, obstacles.iter().next()));
     let wanted = move |partition: &&Partition| {
         partition.uuid.is_some() && partition.profile().eq_ignore_ascii_case(profile)
@@ -255,7 +257,7 @@ pub(crate) fn is_free(fleet: &Fleet, hold: &Hold, now_ms: i64) -> bool {
         return obstacles.is_empty();
     }
     let partition = slot.facts.partitions.iter().find(|device| device.uuid == hold.partition);
-    let unit = Unit { slot, partition, has_warning: false, make: availability.make };
+    let unit = Unit { slot, partition, has_warning: false, make: availability.make, domain: 0 };
     partition.is_some() && partition_obstacle(node, unit, obstacles).is_none()
 }
 

@@ -107,6 +107,7 @@ impl NodeLive {
         match step {
             Step::Tick(row) => {
                 self.open.append(row)?;
+                self.stored_ms = at.time_ms;
                 self.note_tick();
             }
             Step::Mark(mark) => {

@@ -27,6 +27,8 @@ pub(crate) struct Ledger {
     in_order: Vector<(Arc<str>, Arc<NodeState>)>,
     cards: Map<u64, Arc<Card>>,
     retired_cards: Set<u64>,
+    /// The cards that have been in more than one node. Only those can be in two at once.
+    moved_cards: Set<u64>,
     /// The nodes that are in a long gap between ticks. Only a past ledger has any.
     gaps: Set<String>,
     /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
@@ -143,6 +145,10 @@ impl Ledger {
 
     pub(crate) fn is_retired(&self, card: u64) -> bool {
         self.retired_cards.contains(&card)
+    }
+
+    pub(crate) fn has_moved(&self, card: u64) -> bool {
+        self.moved_cards.contains(&card)
     }
 
     pub(crate) fn is_in_gap(&self, node: &str) -> bool {
@@ -355,12 +361,16 @@ impl Ledger {
             self.aliases.remove(&entry(alias));
         }
         self.retired_cards.remove(&card.id);
+        self.moved_cards.remove(&card.id);
         if !kept {
             return;
         }
         self.aliases.extend(card.aliases().map(entry));
         if card.retired {
             self.retired_cards.insert(card.id);
+        }
+        if card.stays.array_windows().any(|[a, b]| a.node != b.node) {
+            self.moved_cards.insert(card.id);
         }
         self.cards.insert(card.id, clone_compact(&card));
     }

@@ -17,8 +17,13 @@ const MAX_SWEEP_PAUSE: Duration = Duration::from_secs(30);
 
 /// One sweep, out of turn.
 pub(crate) async fn sweep(writer: Writer, policy: Arc<Policy>) {
-    let job = move |draft: &mut Draft| health::assess(draft, &policy, &health::Timers::default());
-    runner::run_once(&writer, "health", job).await;
+    runner::run_once(&writer, "health", job(policy, Arc::default())).await;
+}
+
+/// The writer, for which all wait, assesses only the nodes in which the trial found something to change.
+fn job(policy: Arc<Policy>, timers: Arc<health::Timers>) -> impl FnMut(&mut Draft) {
+    let mut changed = None;
+    move |draft| changed = Some(health::assess_some(draft, &policy, &timers, changed.as_ref()))
 }
 
 pub(super) async fn run(writer: &Writer, policy: &Arc<Policy>) {
@@ -28,12 +33,8 @@ pub(super) async fn run(writer: &Writer, policy: &Arc<Policy>) {
     loop {
         let commits = writer.statistics.commits_affecting_health.load(Relaxed);
         if commits != assessed_commits || Instant::now() >= next_sweep {
-            let (policy, timers) = (Arc::clone(policy), Arc::clone(&timers));
-            if runner::run_once(writer, "health", move |draft| {
-                health::assess(draft, &policy, &timers)
-            })
-            .await
-            {
+            let job = job(Arc::clone(policy), Arc::clone(&timers));
+            if runner::run_once(writer, "health", job).await {
                 let pause = SWEEP_PAUSE_PER_NODE * writer.fleet().ledger.nodes().len() as u32;
                 next_sweep = Instant::now() + pause.clamp(MIN_SWEEP_PAUSE, MAX_SWEEP_PAUSE);
                 assessed_commits = commits;

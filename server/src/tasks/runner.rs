@@ -1,11 +1,8 @@
 //! Runs a job on a snapshot first, and sends it to the writer only if it has something to write.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    time::Duration,
-};
+use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::{task::spawn_blocking, time::sleep};
 use tracing::error;
 
 use super::Job;
@@ -31,21 +28,22 @@ pub(super) async fn repeat(writer: &Writer, name: &str, job: Job) {
 pub(super) async fn run_once(
     writer: &Writer,
     name: &str,
-    job: impl Fn(&mut Draft) + Send + 'static,
+    mut job: impl FnMut(&mut Draft) + Send + 'static,
 ) -> bool {
     if let Some(moment) = writer.clock.moment() {
-        let trial = catch_unwind(AssertUnwindSafe(|| {
-            let fleet = writer.fleet();
-            let mut draft = Draft::new(&fleet, moment);
+        let mut draft = Draft::new(&writer.fleet(), moment);
+        // In a large fleet, a trial would hold up the tasks that share this thread.
+        let trial = spawn_blocking(move || {
             job(&mut draft);
-            draft.has_writes()
-        }));
-        let Ok(is_due) = trial else {
-            error!("the {name} job has failed; it will be tried again");
-            return false;
-        };
-        if !is_due {
-            return true;
+            draft.has_writes().then_some(job)
+        });
+        match trial.await {
+            Ok(Some(due)) => job = due,
+            Ok(None) => return true,
+            Err(_) => {
+                error!("the {name} job has failed; it will be tried again");
+                return false;
+            }
         }
     }
     writer.write(Urgency::Grouped, job).await.is_ok()

@@ -1,8 +1,14 @@
 //! The queues in which reads wait, and the threads on which they run.
 
-use std::sync::Arc;
+use std::{
+    io,
+    sync::{Arc, LazyLock},
+};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
 
 use crate::error::RequestError;
 
@@ -51,23 +57,24 @@ impl Lanes {
     }
 }
 
-/// Runs `work` on a thread of lower priority than those that commit and serve agents. The thread is
-/// new, because a pool's thread could not get its priority back.
-pub(super) async fn on_worker<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, RequestError> {
-    let (sender, receiver) = oneshot::channel();
-    let worker = std::thread::Builder::new().name("read".to_owned()).spawn(|| {
+/// A pool of threads that have a lower priority than those that commit and serve agents. It is apart from
+/// the server's own pool, because a thread cannot get its priority back.
+static WORKERS: LazyLock<io::Result<Runtime>> = LazyLock::new(|| {
+    let lower_priority = || {
         // Elsewhere this would lower the whole process. Failing only leaves the usual priority.
         #[cfg(target_os = "linux")]
         let _ = rustix::process::nice(5);
-        // The caller may have gone.
-        let _ = sender.send(work());
-    });
-    worker.map_err(|error| {
-        RequestError::Unavailable(format!("the server cannot start a thread: {error}"))
+    };
+    Builder::new_current_thread().thread_name("read").on_thread_start(lower_priority).build()
+});
+
+pub(super) async fn on_worker<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, RequestError> {
+    let workers = WORKERS.as_ref().map_err(|error| {
+        RequestError::Unavailable(format!("the server cannot start its threads: {error}"))
     })?;
-    receiver.await.map_err(|_| {
+    workers.spawn_blocking(work).await.map_err(|_| {
         RequestError::Internal("the server failed while it made the answer".to_owned())
     })
 }
