@@ -2,7 +2,13 @@
 
 use std::{env, error::Error, fs, path::PathBuf};
 
-use protox::prost_reflect::prost_types::{FileDescriptorSet, field_descriptor_proto::Type};
+use protox::prost_reflect::prost_types::{
+    FileDescriptorSet,
+    field_descriptor_proto::{Label, Type},
+};
+
+/// The fields that gpuinv's programs read and write as bytes, since they have millions of values.
+const ENCODED_FIELDS: [(&str, &str); 2] = [("TablePart", "rows"), ("Tick", "values")];
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=gpuinv");
@@ -21,19 +27,25 @@ fn main() -> Result<(), Box<dyn Error>> {
     let generator = tonic_prost_build::configure().btree_map(".");
     // Few events have a run or a lease, and a server holds many.
     let generator = generator.boxed(".gpuinv.v1.Event.diag_run").boxed(".gpuinv.v1.Event.lease");
+    // Few messages have these, and a server holds many backlogs.
+    let generator = generator
+        .boxed(".gpuinv.v1.AgentMessage.inventory")
+        .boxed(".gpuinv.v1.AgentMessage.status");
     let mut descriptors = compiler.file_descriptor_set();
-    leave_rows_encoded(&mut descriptors);
+    ENCODED_FIELDS.into_iter().for_each(|field| leave_encoded(&mut descriptors, field));
     let generator = generator.bytes(".gpuinv.v1.TablePart.rows");
     generator.codec_path("crate::codec::LeanCodec").compile_fds(descriptors)?;
     Ok(())
 }
 
-/// A message and its bytes are the same on the wire. gpuinv's programs have their own type of value,
-/// and go between that and the bytes in one step.
-fn leave_rows_encoded(descriptors: &mut FileDescriptorSet) {
+/// On the wire, a message or a packed list of numbers is the same as its bytes.
+fn leave_encoded(descriptors: &mut FileDescriptorSet, (message, field): (&str, &str)) {
     let messages = descriptors.file.iter_mut().flat_map(|file| &mut file.message_type);
-    let fields = messages.filter(|it| it.name() == "TablePart").flat_map(|it| &mut it.field);
-    for field in fields.filter(|field| field.name() == "rows") {
+    let fields = messages.filter(|it| it.name() == message).flat_map(|it| &mut it.field);
+    for field in fields.filter(|it| it.name() == field) {
+        if field.r#type() != Type::Message {
+            field.set_label(Label::Optional);
+        }
         field.set_type(Type::Bytes);
         field.type_name = None;
     }

@@ -41,11 +41,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         .extern_path(".gpuinv.v1", "::gpuinv_proto::v1")
         .btree_map(["."])
         .boxed(".gpuinv.state.NodeLive.name_conflict")
+        .boxed(".gpuinv.state.StoredStep.step.status")
         .boxed(".gpuinv.state.Card.last_known")
         .boxed(".gpuinv.state.CardDiag.failed")
         .boxed(".gpuinv.state.CardDiag.slow")
-        .type_attribute(".gpuinv.state.Hold", "#[derive(PartialOrd, Ord)]")
-        .type_attribute(".gpuinv.state.BusyGpu", "#[derive(PartialOrd, Ord)]");
+        .type_attribute(".gpuinv.state.Hold", "#[derive(PartialOrd, Ord)]");
     for file in descriptors.file.iter_mut().filter(|file| FILES.contains(&file.name())) {
         require_message_fields(file);
         share_fields(file, &mut config);

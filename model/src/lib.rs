@@ -11,6 +11,7 @@ pub mod diag;
 pub mod docs;
 pub mod fields;
 pub mod hostlist;
+mod latest;
 pub mod limits;
 mod metric;
 pub mod names;
@@ -24,8 +25,10 @@ pub mod tick;
 pub mod time;
 pub mod topology;
 mod value;
+pub mod varint;
 mod wire;
 
+pub use latest::{DeviceValues, Latest};
 pub use metric::{DeviceClass, Metric, MetricKind, Readings, THROTTLE_REASONS};
 pub use obstacles::Obstacles;
 pub use pci::PciAddress;

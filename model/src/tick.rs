@@ -4,7 +4,13 @@ use std::collections::BTreeSet;
 
 use gpuinv_proto::v1::{GpuFacts, Inventory, NetworkPort, Tick};
 
-use crate::{DeviceClass, Metric, Readings, limits::CELLS_PER_TICK};
+use crate::{
+    DeviceClass, Metric, Readings,
+    limits::CELLS_PER_TICK,
+    varint::{read_number, write_number},
+};
+
+const MAX_BITMAP_BYTES: usize = CELLS_PER_TICK.div_ceil(8);
 
 /// A device that has cells in a tick.
 #[derive(Clone, Copy)]
@@ -57,7 +63,7 @@ pub fn pack(inventory: &Inventory, mut read: impl FnMut(Device) -> Readings) -> 
         tick.present.resize(at / 8 + 1, 0);
         if let Some(value) = cell {
             tick.present[at / 8] |= 1 << (at % 8);
-            tick.values.push(value);
+            write_number(value, &mut tick.values);
         }
     }
     tick
@@ -75,11 +81,11 @@ pub struct Cells {
 impl Cells {
     /// The cells of a tick that is no delta. `None` if it has not one value for each known cell.
     pub fn from_tick(tick: &Tick) -> Option<Self> {
-        if !tick.changed.is_empty() || !has_value_for_each(&tick.present, &tick.values) {
+        if !tick.changed.is_empty() || tick.present.len() > MAX_BITMAP_BYTES {
             return None;
         }
         let mut values = vec![0; tick.present.len() * 8];
-        set_bits(&tick.present).zip(&tick.values).for_each(|(at, &value)| values[at] = value);
+        add_numbers(&mut values, &tick.present, &tick.values)?;
         Some(Self { known: tick.present.clone(), values })
     }
 
@@ -117,9 +123,12 @@ impl FromIterator<Option<i64>> for Cells {
     }
 }
 
-fn has_value_for_each(bitmap: &[u8], values: &[i64]) -> bool {
-    bitmap.len() <= CELLS_PER_TICK.div_ceil(8)
-        && bitmap.iter().map(|byte| byte.count_ones() as usize).sum::<usize>() == values.len()
+/// Adds a number to the value of each bit that is set. `None` unless there is exactly one for each.
+fn add_numbers(values: &mut [i64], bitmap: &[u8], mut numbers: &[u8]) -> Option<()> {
+    for at in set_bits(bitmap) {
+        values[at] = values[at].wrapping_add(read_number(&mut numbers)?);
+    }
+    numbers.is_empty().then_some(())
 }
 
 #[inline]
@@ -169,7 +178,7 @@ impl Deltas {
         tick.values.clear();
         for at in set_bits(&tick.changed) {
             let old = std::mem::replace(&mut self.last.values[at], cells.values[at]);
-            tick.values.push(cells.values[at].wrapping_sub(old));
+            write_number(cells.values[at].wrapping_sub(old), &mut tick.values);
         }
         match cells.known == self.last.known {
             true => tick.present.clear(),
@@ -187,14 +196,14 @@ impl Deltas {
     }
 
     fn add(&mut self, delta: &Tick) -> Option<()> {
-        has_value_for_each(&delta.changed, &delta.values).then_some(())?;
+        if delta.changed.len() > MAX_BITMAP_BYTES {
+            return None;
+        }
         self.begin(delta.layout, delta.changed.len());
         if !delta.present.is_empty() {
             self.last.known.clone_from(&delta.present);
         }
-        for (at, change) in set_bits(&delta.changed).zip(&delta.values) {
-            self.last.values[at] = self.last.values[at].wrapping_add(*change);
-        }
+        add_numbers(&mut self.last.values, &delta.changed, &delta.values)?;
         (self.last.known.len() == delta.changed.len()).then_some(())
     }
 }
@@ -204,6 +213,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
+    use crate::varint::write_all;
 
     fn unpack(tick: &Tick, count: usize) -> Option<Vec<Option<i64>>> {
         let cells = Cells::from_tick(tick).filter(|cells| cells.fits(count))?;
@@ -215,7 +225,7 @@ mod tests {
         (0..2u32, vec(prop_oneof![Just(0xff), any::<u8>()], 0..3), vec(value, 16)).prop_map(
             |(layout, present, mut values)| {
                 values.truncate(set_bits(&present).count());
-                Tick { layout, present, values, changed: Vec::new() }
+                Tick { layout, present, values: write_all(values), changed: Vec::new() }
             },
         )
     }
@@ -228,7 +238,7 @@ mod tests {
                 let mut sent = tick.clone();
                 sender.encode(&mut sent);
                 let cells = receiver.decode(&sent).unwrap();
-                let values = Vec::from_iter((0..cells.values.len()).filter_map(|at| cells.get(at)));
+                let values = write_all((0..cells.values.len()).filter_map(|at| cells.get(at)));
                 prop_assert_eq!((cells.known, values), (tick.present, tick.values));
             }
         }
@@ -265,7 +275,7 @@ mod tests {
     fn a_tick_of_another_shape_is_refused() {
         let tick = |present: &[u8], values: &[i64]| Tick {
             present: present.to_vec(),
-            values: values.to_vec(),
+            values: write_all(values.iter().copied()),
             ..Tick::default()
         };
         assert_eq!(unpack(&tick(&[0b01], &[5]), 2), Some(vec![Some(5), None]));

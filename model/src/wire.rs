@@ -11,7 +11,10 @@ use prost::{
     },
 };
 
-use crate::Value;
+use crate::{
+    Value,
+    varint::{read_number, zigzag},
+};
 
 const VALUES: u32 = 1;
 const RECORD_NAMES: u32 = 1;
@@ -55,7 +58,7 @@ fn write_value(tag: u32, value: &Value, out: &mut Vec<u8>) {
     write_nested(tag, out, |out| match value {
         Value::Unknown => {}
         Value::Flag(flag) => number(FLAG, (*flag).into(), out),
-        Value::Integer(it) | Value::Bytes(it) => number(INTEGER, (it << 1 ^ it >> 63) as u64, out),
+        Value::Integer(it) | Value::Bytes(it) => number(INTEGER, zigzag(*it), out),
         Value::Time(time_ms) => number(TIME, *time_ms as u64, out),
         Value::Number(real) => {
             encode_key(REAL, WireType::SixtyFourBit, out);
@@ -108,10 +111,7 @@ fn read_value(mut bytes: &[u8], depth: u32) -> Option<Value> {
     }
     Some(match decode_key(bytes).ok()? {
         (FLAG, WireType::Varint) => Value::Flag(decode_varint(bytes).ok()? != 0),
-        (INTEGER, WireType::Varint) => {
-            let zigzag = decode_varint(bytes).ok()?;
-            Value::Integer((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-        }
+        (INTEGER, WireType::Varint) => Value::Integer(read_number(bytes)?),
         (TIME, WireType::Varint) => Value::Time(decode_varint(bytes).ok()? as i64),
         (REAL, WireType::SixtyFourBit) => f64::from_le_bytes(*bytes.first_chunk()?).into(),
         (TEXT, WireType::LengthDelimited) => str::from_utf8(read_nested(bytes)?).ok()?.into(),

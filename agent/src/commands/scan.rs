@@ -57,7 +57,7 @@ impl Scan {
             ..NodeRow::new(&seen.hostname, &facts)
         };
         let row = |gpu| GpuRow {
-            latest: correlate::readings(gpu, &seen.samples),
+            latest: correlate::readings(gpu, &seen.samples).into(),
             processes: &status.processes,
             ..GpuRow::new(&seen.hostname, gpu)
         };

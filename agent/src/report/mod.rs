@@ -175,8 +175,9 @@ impl Reporter {
         self.outbox.append(AgentMessage {
             sequence: self.sequence,
             time_ms,
-            inventory: std::mem::take(&mut self.inventory_is_new).then(|| self.inventory.clone()),
-            status: status_is_new.then(|| status.clone()),
+            inventory: std::mem::take(&mut self.inventory_is_new)
+                .then(|| self.inventory.clone().into()),
+            status: status_is_new.then(|| status.clone().into()),
             faults,
             tick: Some(tick),
             diag_runs: std::mem::take(&mut self.diag_runs),

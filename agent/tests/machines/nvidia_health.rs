@@ -1,5 +1,6 @@
 //! What tells whether an NVIDIA GPU can be used: its fabric, modes, spare memory and sensors.
 
+use gpuinv_model::tick::Cells;
 use gpuinv_proto::v1::{ComputeMode, FabricState, GpuState, Health};
 use serde_json::{Value, json};
 
@@ -61,7 +62,10 @@ fn a_new_fabric_state_or_compute_mode_does_not_wait_for_the_slow_reads() {
     server.wait_for_inventory(|all| all.gpus[0].compute_mode() == ComputeMode::Prohibited);
     // Only a slow read would bring the new energy.
     let has_new_energy = |got: &Received| {
-        got.messages.iter().flat_map(|(_, it)| &it.tick).any(|tick| tick.values.contains(&424_242))
+        got.messages
+            .iter()
+            .flat_map(|(_, it)| &it.tick)
+            .any(|tick| Cells::from_tick(tick).unwrap().values.contains(&424_242))
     };
     assert!(!server.inspect(has_new_energy));
 }

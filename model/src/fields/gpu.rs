@@ -12,7 +12,7 @@ use gpuinv_proto::v1::{
 
 use super::{Field, HEALTHS, Origin, Replay::Everything, Subject, field_table, records};
 use crate::{
-    DeviceClass, Metric, MetricKind, Obstacles, Readings, SortOrder, Value, names::Labels,
+    DeviceClass, Latest, Metric, MetricKind, Obstacles, Readings, SortOrder, Value, names::Labels,
     time::SECOND, topology::active_links,
 };
 
@@ -33,7 +33,7 @@ pub struct GpuRow<'a> {
     pub card: Option<u64>,
     pub stale: bool,
     pub last_seen_ms: Option<i64>,
-    pub latest: Readings,
+    pub latest: Latest<'a>,
     /// The same for each MIG GPU instance, with its id.
     pub mig_latest: Vec<(u32, Readings)>,
     /// All the node's processes. `own_processes` gives those of this GPU.
@@ -60,7 +60,7 @@ impl<'a> GpuRow<'a> {
             card: None,
             stale: false,
             last_seen_ms: None,
-            latest: Readings::default(),
+            latest: Latest::default(),
             mig_latest: Vec::new(),
             processes: &[],
             holders: Vec::new(),
@@ -87,7 +87,7 @@ impl<'a> GpuRow<'a> {
             card: Some(gpu.card_id),
             stale: gpu.stale,
             last_seen_ms: gpu.last_seen_ms,
-            latest: from_units(&gpu.latest),
+            latest: from_units(&gpu.latest).into(),
             mig_latest: gpu.mig_latest.iter().map(instance).collect(),
             processes: &gpu.processes,
             holders: gpu.holders.iter().collect(),
@@ -113,7 +113,7 @@ impl<'a> GpuRow<'a> {
             simulated: self.simulated,
             stale: self.stale,
             last_seen_ms: self.last_seen_ms,
-            latest: to_units(&self.latest),
+            latest: to_units(&self.latest.to_readings()),
             mig_latest: self.mig_latest.iter().map(instance).collect(),
             processes: self.own_processes().cloned().collect(),
             holders: self.holders.iter().copied().cloned().collect(),
@@ -158,14 +158,14 @@ impl<'a> GpuRow<'a> {
     }
 
     pub fn free_memory(&self) -> Option<u64> {
-        let used = u64::try_from(self.latest[Metric::MemoryUsed]?).ok()?;
+        let used = u64::try_from(self.latest.get(Metric::MemoryUsed)?).ok()?;
         let usable = self.facts.memory_bytes?.saturating_sub(self.facts.reserved_memory_bytes());
         Some(usable.saturating_sub(used))
     }
 
     /// How long the GPU had been idle at its newest tick. It is 0 while the GPU works.
     fn idle_seconds(&self) -> Option<i64> {
-        self.latest[Metric::SmActive].or(self.latest[Metric::Util])?;
+        self.latest.get(Metric::SmActive).or(self.latest.get(Metric::Util))?;
         let last_seen_ms = self.last_seen_ms?;
         let since_ms = self.idle_since_ms.unwrap_or(last_seen_ms);
         Some(last_seen_ms.saturating_sub(since_ms).max(0) / SECOND)
@@ -179,8 +179,8 @@ impl<'a> GpuRow<'a> {
 
     fn process_records(&self) -> Option<Value> {
         // Where some processes cannot be seen, an empty list proves nothing.
-        let is_known =
-            self.latest[Metric::ProcessCount].is_some() || self.own_processes().next().is_some();
+        let is_known = self.latest.get(Metric::ProcessCount).is_some()
+            || self.own_processes().next().is_some();
         is_known.then(|| self.own_processes().map(records::process).collect())
     }
 }
@@ -210,7 +210,7 @@ impl Subject for Gpu {
 
 /// The field that holds a metric's latest sample.
 fn metric_field(metric: Metric) -> Field<Gpu> {
-    let latest = move |gpu: &GpuRow<'_>| metric.value(gpu.latest[metric]);
+    let latest = move |gpu: &GpuRow<'_>| metric.value(gpu.latest.get(metric));
     let field = Field::new("Latest sample", metric.column(), Origin::Latest, metric.help(), latest);
     match metric.kind() {
         MetricKind::Bits(names) => field.one_of(names),

@@ -65,7 +65,8 @@ fn on_gpu(Context { node, now_ms, .. }: Context, slot: &Slot, checks: &[Check]) 
         problem.latest_ms = problem.latest_ms.max(node.state.booted_ms);
         problem.since_ms = problem.since_ms.max(node.state.booted_ms);
         let latest = node.live.map(|live| live.latest(&slot.facts.slot)).unwrap_or_default();
-        problem.is_breakdown = latest.known().any(|(metric, _)| metric.name() == problem.detail);
+        problem.is_breakdown =
+            latest.to_readings().known().any(|(metric, _)| metric.name() == problem.detail);
     }
     found
 }

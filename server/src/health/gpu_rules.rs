@@ -169,7 +169,7 @@ pub(super) fn failing_sensors(Context { node, .. }: Context, slot: &Slot) -> Opt
     let bits = Some(failing.value & expected).filter(|&bits| bits != 0)?;
     let latest = node.live?.latest(&slot.facts.slot);
     let are_lost = |metrics: [Metric; 3]| {
-        metrics.iter().all(|&metric| latest[metric].is_none())
+        metrics.iter().all(|&metric| latest.get(metric).is_none())
             && metrics.iter().any(|metric| bits & metric.sensor_bit() != 0)
     };
     let is_blind = are_lost([Metric::Util, Metric::Temp, Metric::Power])
@@ -232,7 +232,7 @@ pub(super) fn uncorrected_errors(Context { node, .. }: Context, slot: &Slot) -> 
     // The same count after a reboot is of new errors.
     let since_ms = errors.since_ms.max(node.state.booted_ms);
     let problem = Problem::new(since_ms, "a GPU has uncorrected memory errors", evidence);
-    let is_breakdown = node.live?.latest(&slot.facts.slot)[Metric::EccUncorrected].is_some();
+    let is_breakdown = node.live?.latest(&slot.facts.slot).get(Metric::EccUncorrected).is_some();
     Some(Problem { is_breakdown, ..problem.per_occurrence() })
 }
 

@@ -106,7 +106,7 @@ impl PastNode<'_> {
         validate::check(&message)?;
         if let Some(inventory) = message.inventory {
             self.seal(draft);
-            self.ingest_inventory(draft, inventory);
+            self.ingest_inventory(draft, *inventory);
         }
         if !is_new {
             return Ok(false);

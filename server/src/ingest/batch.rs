@@ -175,7 +175,7 @@ fn ingest_message(
     });
     time_ms = overlap.unwrap_or(time_ms);
     if let Some(inventory) = message.inventory {
-        draft.revise(|draft| inventory::ingest(draft, node, time_ms, inventory));
+        draft.revise(|draft| inventory::ingest(draft, node, time_ms, *inventory));
     }
     if draft.ledger().node(node).is_none_or(|node| !node.joined) {
         return Err("it came before any inventory".to_owned());

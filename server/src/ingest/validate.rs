@@ -31,8 +31,8 @@ pub(crate) fn check(message: &AgentMessage) -> Result<(), String> {
     }
     check_limit(message.diag_runs.len(), GPUS_PER_NODE, "runs of tests")?;
     message.diag_runs.iter().try_for_each(check_diag_run)?;
-    message.status.iter().try_for_each(check_status)?;
-    message.inventory.iter().try_for_each(check_inventory)
+    message.status.as_deref().into_iter().try_for_each(check_status)?;
+    message.inventory.as_deref().into_iter().try_for_each(check_inventory)
 }
 
 fn check_limit(count: usize, limit: usize, what: &str) -> Result<(), String> {

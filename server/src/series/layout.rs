@@ -1,7 +1,7 @@
 //! Which device and metric each cell of a tick belongs to.
 
 use gpuinv_model::{
-    DeviceClass, Metric, Readings,
+    DeviceClass, Metric,
     tick::{self, Cells, Device},
 };
 use gpuinv_proto::v1::{GpuFacts, Inventory};
@@ -128,18 +128,5 @@ impl Layout {
             }
         }
         Some(cells)
-    }
-}
-
-impl DeviceCells<'_> {
-    /// Metrics that only a newer agent knows are stored, but left out here.
-    pub(crate) fn readings(self, cell: impl Fn(usize) -> Option<i64>) -> Readings {
-        let mut readings = Readings::default();
-        for (at, &id) in self.metrics.iter().enumerate() {
-            if let Some(metric) = Metric::from_id(id) {
-                readings[metric] = cell(self.first_cell + at);
-            }
-        }
-        readings
     }
 }

@@ -39,7 +39,7 @@ use std::ops::Range;
 
 pub(crate) use divider::Divider;
 use gpuinv_model::{
-    Readings,
+    Metric, Readings,
     time::{DAY, HOUR},
 };
 pub(crate) use layout::DeviceCells;
@@ -84,8 +84,10 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
+    /// Metrics that only a newer agent knows are stored, but left out here.
     pub(crate) fn readings(&self, device: DeviceCells, tick: usize) -> Readings {
-        device.readings(|cell| self.series.get(cell)?.get(tick))
+        let cells = device.metrics.iter().zip(self.series.iter().skip(device.first_cell));
+        cells.filter_map(|(&id, series)| Some((Metric::from_id(id)?, series.get(tick)?))).collect()
     }
 
     pub(crate) fn count_values(&self) -> usize {

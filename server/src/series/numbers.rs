@@ -1,27 +1,9 @@
-//! Signed numbers and bitmaps as bytes. Small numbers of either sign take one byte.
+//! Signed numbers and bitmaps as bytes.
 
 use std::ops::Range;
 
 pub(super) use gpuinv_model::tick::{is_set, set_bits};
-use prost::encoding::{decode_varint, encode_varint};
-
-pub(super) fn zigzag(number: i64) -> u64 {
-    (number << 1 ^ number >> 63) as u64
-}
-
-pub(super) fn unzigzag(zigzag: u64) -> i64 {
-    (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64)
-}
-
-#[inline]
-pub(super) fn write_number(number: i64, out: &mut Vec<u8>) {
-    encode_varint(zigzag(number), out);
-}
-
-#[inline]
-pub(super) fn read_number(bytes: &mut &[u8]) -> Option<i64> {
-    decode_varint(bytes).ok().map(unzigzag)
-}
+pub(super) use gpuinv_model::varint::{read_number, unzigzag, write_number, zigzag};
 
 pub(super) fn fill_bits(bitmap: &mut [u8], bits: Range<usize>) {
     for at in bits.start / 8..bits.end.div_ceil(8) {

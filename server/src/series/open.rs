@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use gpuinv_model::{Readings, tick::Cells, time::HOUR};
+use gpuinv_model::{DeviceValues, tick::Cells, time::HOUR};
 
 use super::{
     DeviceCells, Layout, OpenBlock, Samples, Series,
@@ -23,13 +23,15 @@ const MAX_HEADER_BYTES: usize = 11;
 impl OpenBlock {
     pub(crate) fn new(layout: Layout) -> Self {
         let cells = layout.cells();
-        let base = Cursor { time_ms: 0, known: vec![0; cells.div_ceil(8)], values: vec![0; cells] };
-        Self { layout: layout.into(), head: base.clone(), base: base.into(), ..Self::default() }
+        let head = Cursor { time_ms: 0, known: vec![0; cells.div_ceil(8)], values: vec![0; cells] };
+        let mut block = Self { layout: layout.into(), head, ..Self::default() };
+        block.clear_rows();
+        block
     }
 
     /// Encodes a tick as a row for [`Self::append`].
     pub(crate) fn row(&self, time_ms: i64, cells: &Cells) -> Vec<u8> {
-        let mut row = Vec::with_capacity(MAX_HEADER_BYTES + cells.values.len());
+        let mut row = Vec::with_capacity(MAX_HEADER_BYTES + cells.values.len() / 2);
         write_number(time_ms.wrapping_sub(self.head.time_ms), &mut row);
         row.push((cells.known != self.head.known).into());
         if cells.known != self.head.known {
@@ -58,7 +60,8 @@ impl OpenBlock {
 
     /// Drops the rows, and keeps the latest values.
     pub(crate) fn clear_rows(&mut self) {
-        self.base = self.head.clone().into();
+        self.base =
+            Cursor { known: self.head.known.clone(), values: Vec::new(), ..self.head }.into();
         (self.pages, self.rows, self.ticks) = Default::default();
     }
 
@@ -74,13 +77,16 @@ impl OpenBlock {
             && latest_ms.saturating_sub(HOUR) < period.end
     }
 
-    /// A device's readings in the newest tick.
-    pub(crate) fn latest(&self, device: DeviceCells) -> Readings {
-        device.readings(|cell| self.head.cell(cell))
+    /// A device's cells in the newest tick.
+    pub(crate) fn latest<'a>(&'a self, device: DeviceCells<'a>) -> DeviceValues<'a> {
+        let (DeviceCells { metrics, first_cell, .. }, head) = (device, &self.head);
+        DeviceValues { metrics, first_cell, known: &head.known, values: &head.values }
     }
 
     pub(crate) fn samples(&self) -> Samples {
-        let mut cursor = Cursor::clone(&self.base);
+        // The rows are read from 0 up, and the newest values then tell where each cell began.
+        let mut cursor =
+            Cursor { values: vec![0; self.head.values.len()], ..Cursor::clone(&self.base) };
         let mut series = vec![Series::default(); self.layout.cells()];
         let mut times_ms = Vec::with_capacity(self.ticks as usize);
         for mut rows in self.pages.iter().map(|page| &page[..]).chain([&self.rows[..]]) {
@@ -99,6 +105,11 @@ impl OpenBlock {
                 }
                 times_ms.push(cursor.time_ms);
             }
+        }
+        for (series, (newest, change)) in
+            series.iter_mut().zip(self.head.values.iter().zip(cursor.values))
+        {
+            series.shift(newest.wrapping_sub(change));
         }
         Samples { layout: Layout::clone(&self.layout), times_ms, series }
     }

@@ -15,6 +15,14 @@ impl Series {
         }
     }
 
+    /// Adds to every known value.
+    pub(super) fn shift(&mut self, by: i64) {
+        self.0
+            .iter_mut()
+            .flat_map(|run| &mut run.1)
+            .for_each(|value| *value = value.wrapping_add(by));
+    }
+
     pub(super) fn get(&self, tick: usize) -> Option<i64> {
         self.0[..self.0.partition_point(|run| run.0 <= tick)].last()?.1
     }

@@ -20,8 +20,8 @@
 
 use std::sync::Arc;
 
-use gpuinv_model::{Metric, Readings};
-use gpuinv_proto::v1::{GpuFacts, NetworkPort};
+use gpuinv_model::{Latest, Readings};
+use gpuinv_proto::v1::{GpuFacts, NetworkPort, NodeStatus};
 
 pub(crate) use super::stored::{
     Gaps, JournalPosition, JournalRow, NameConflict, NodeLive, Renewal, Steps, StoredStep,
@@ -116,7 +116,7 @@ impl NodeLive {
                 self.heard_ms = at.time_ms;
                 self.marks.drain(..self.marks.len().saturating_sub(MAX_RUNS));
             }
-            Step::Status(status) => self.status = Some(status.clone().into()),
+            Step::Status(status) => self.status = Some(NodeStatus::clone(status).into()),
             Step::Inventory(hash) => self.inventory_hash = Some(*hash),
             Step::Layout(layout) => {
                 self.open = OpenBlock::new(layout.clone());
@@ -195,23 +195,20 @@ impl NodeLive {
         let processes = self.status.iter().flat_map(|status| &status.processes);
         for (derived, gpu) in self.derived.iter_mut().zip(layout.devices().take(layout.gpus.len()))
         {
-            let (readings, slot) = (open.latest(gpu), &gpu.device.slot);
-            let read = |instance: Option<u32>| {
-                if instance.is_none() {
-                    return readings;
-                }
+            let (readings, slot) = (open.latest(gpu).known().collect(), &gpu.device.slot);
+            let read_instance = |id: u32| {
                 let mut own = layout.devices().filter(|cells| cells.device.slot == *slot);
-                let cells = own.find(|cells| cells.device.gpu_instance == instance);
-                cells.map(|cells| open.latest(cells)).unwrap_or_default()
+                let cells = own.find(|cells| cells.device.gpu_instance == Some(id));
+                cells.map(|cells| open.latest(cells).known().collect()).unwrap_or_default()
             };
             let counted = derived.note(time_ms, &readings);
             let own = processes.clone().filter(|process| process.slot == *slot);
-            splitter.split(derived.card, &counted, read, own);
+            splitter.split(derived.card, &counted, &readings, read_instance, own);
         }
         let ports = layout.devices().filter(|cells| cells.device.port.is_some());
         for (port, cells) in self.ports.iter_mut().zip(ports) {
             let gap_ms = time_ms.saturating_sub(std::mem::replace(&mut port.last_ms, time_ms));
-            port.counters.note(time_ms, gap_ms, &open.latest(cells));
+            port.counters.note(time_ms, gap_ms, open.latest(cells).known());
         }
     }
 
@@ -247,27 +244,23 @@ impl NodeLive {
     }
 
     pub(crate) fn derived(&self, slot: &str) -> Option<&Derived> {
-        self.derived.get(self.derived_index(slot)?)
-    }
-
-    fn derived_index(&self, slot: &str) -> Option<usize> {
         let key = slot_key(slot);
-        self.derived.iter().position(|derived| derived.slot == key)
+        self.derived.iter().find(|derived| derived.slot == key)
     }
 
     /// A slot's readings in the newest tick.
-    pub(crate) fn latest(&self, slot: &str) -> Readings {
-        self.latest_with_derived(slot).0
+    pub(crate) fn latest(&self, slot: &str) -> Latest<'_> {
+        self.latest_with_derived(slot_key(slot)).0
     }
 
+    /// `slot` is its [`slot_key`].
     #[inline]
-    pub(crate) fn latest_with_derived(&self, slot: &str) -> (Readings, Option<&Derived>) {
-        let Some(at) = self.derived_index(slot) else { return Default::default() };
-        let derived = self.derived.get(at);
-        let Some(gpu) = self.open.layout.gpu(at) else { return (Readings::default(), derived) };
-        let mut readings = self.open.latest(gpu);
-        readings[Metric::Energy] = derived.and_then(Derived::recent_energy);
-        (readings, derived)
+    pub(crate) fn latest_with_derived(&self, slot: u64) -> (Latest<'_>, Option<&Derived>) {
+        let found = self.derived.iter().enumerate().find(|(_, derived)| derived.slot == slot);
+        let Some((at, derived)) = found else { return Default::default() };
+        let in_tick =
+            |gpu| Latest::InTick { values: self.open.latest(gpu), energy: derived.recent_energy() };
+        (self.open.layout.gpu(at).map(in_tick).unwrap_or_default(), Some(derived))
     }
 
     /// The readings of each of a slot's MIG GPU instances in the newest tick, with the instance's id.
@@ -276,8 +269,10 @@ impl NodeLive {
             return Vec::new();
         }
         let own = self.open.layout.devices().filter(|cells| cells.device.slot == gpu.slot);
-        own.filter_map(|cells| Some((cells.device.gpu_instance?, self.open.latest(cells))))
-            .collect()
+        own.filter_map(|cells| {
+            Some((cells.device.gpu_instance?, self.open.latest(cells).known().collect()))
+        })
+        .collect()
     }
 
     /// A port's readings in the newest tick.
@@ -285,7 +280,7 @@ impl NodeLive {
         let name = Some(port.name());
         let mut devices = self.open.layout.devices();
         let port = devices.find(|cells| cells.device.slot == port.pci && cells.device.port == name);
-        port.map(|cells| self.open.latest(cells)).unwrap_or_default()
+        port.map(|cells| self.open.latest(cells).known().collect()).unwrap_or_default()
     }
 }
 

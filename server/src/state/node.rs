@@ -10,6 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{
     availability::{Availability, Make, collect_obstacles},
+    derived::slot_key,
     record::{
         Busy, BusyGpu, CordonRecord, Declaration, FindingRecord, Node, PortHistory, Record, Slot,
         Stale,
@@ -148,6 +149,7 @@ impl NodeState {
         let model = xxh3_64_with_seed(slot.facts.model().as_bytes(), vendor);
         Availability {
             card: slot.card,
+            slot_key: slot_key(&slot.facts.slot),
             health,
             obstacles,
             memory_bytes: slot.facts.memory_bytes,

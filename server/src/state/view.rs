@@ -151,9 +151,10 @@ impl<'a> NodeView<'a> {
     /// A stale node's GPUs have no latest values, so that old values are never shown as current.
     pub(crate) fn gpu_row(&self, slot: &'a Slot) -> GpuRow<'a> {
         let current = self.live.filter(|_| !self.stale);
-        let diag = self.ledger().card_diag(slot.card);
+        let (availability, diag) =
+            (self.state.availability(slot), self.ledger().card_diag(slot.card));
         let (latest, derived) =
-            current.map(|live| live.latest_with_derived(&slot.facts.slot)).unwrap_or_default();
+            current.map(|live| live.latest_with_derived(availability.slot_key)).unwrap_or_default();
         GpuRow {
             simulated: self.state.facts.simulated,
             card: Some(slot.card),
@@ -165,8 +166,8 @@ impl<'a> NodeView<'a> {
                 .and_then(|live| live.status.as_ref())
                 .map_or(&[], |status| &status.processes),
             holders: current.map(|live| live.holders(slot.card)).unwrap_or_default(),
-            health: self.gpu_health(slot),
-            obstacles: self.obstacles(slot),
+            health: self.at_least_warning_if_stale(availability.health),
+            obstacles: self.obstacles_of(availability),
             cordon: self.cordon(Some(slot.card)),
             leases: self.ledger().leases_on(slot.card),
             idle_since_ms: derived

@@ -3,6 +3,7 @@
 use anyhow::Context;
 use futures_util::TryStreamExt;
 use prost::Message;
+use tokio::task::spawn_blocking;
 
 use super::{Head, on_either, transaction::Transaction};
 use crate::state::{
@@ -12,7 +13,7 @@ use crate::state::{
 };
 
 /// A row with backlogs in it can have a megabyte.
-const JOURNAL_ROWS_PER_READ: i64 = 16;
+const JOURNAL_ROWS_PER_READ: i64 = 8;
 
 impl Transaction {
     pub(super) async fn load(&mut self) -> anyhow::Result<Fleet> {
@@ -65,31 +66,42 @@ impl Transaction {
         Ok(fleet)
     }
 
-    /// Returns how many rows it applied.
+    /// Returns how many rows it applied. Another thread applies them while the next ones are read.
     async fn replay_journal(&mut self, fleet: &mut Fleet) -> anyhow::Result<u64> {
+        let (mut rows, mut count) = (self.read_journal(fleet.live.position).await?, 0);
+        while let Some(&(last, _)) = rows.last() {
+            count += rows.len() as u64;
+            let mut live = std::mem::take(&mut fleet.live);
+            let replaying = spawn_blocking(move || {
+                for (position, row) in rows {
+                    live.replay(position, row).with_context(|| damaged_row(position))?;
+                }
+                anyhow::Ok(live)
+            });
+            rows = self.read_journal(last).await?;
+            fleet.live = replaying.await??;
+            fleet.live.position = last;
+        }
+        Ok(count)
+    }
+
+    async fn read_journal(&mut self, after: u64) -> anyhow::Result<Vec<(u64, JournalRow)>> {
         let sql =
             "SELECT position, data FROM journal WHERE position > $1 ORDER BY position LIMIT $2";
-        let mut count = 0;
-        loop {
-            let after = fleet.live.position as i64;
-            let rows: Vec<(i64, Vec<u8>)> = on_either!(&mut self.inner, |tx| {
-                sqlx::query_as(sql)
-                    .bind(after)
-                    .bind(JOURNAL_ROWS_PER_READ)
-                    .fetch_all(&mut **tx)
-                    .await
-            })?;
-            if rows.is_empty() {
-                return Ok(count);
-            }
-            for (position, data) in rows {
-                let row = JournalRow::decode(&data[..]).ok();
-                let replayed = row.and_then(|row| fleet.live.replay(position as u64, row));
-                replayed.with_context(|| format!("row {position} of the journal is damaged"))?;
-                (fleet.live.position, count) = (position as u64, count + 1);
-            }
-        }
+        let rows: Vec<(i64, Vec<u8>)> = on_either!(&mut self.inner, |tx| {
+            let query = sqlx::query_as(sql).bind(after as i64).bind(JOURNAL_ROWS_PER_READ);
+            query.fetch_all(&mut **tx).await
+        })?;
+        let decode = |(position, data): (i64, Vec<u8>)| {
+            let (position, row) = (position as u64, JournalRow::decode(&data[..]).ok());
+            Ok((position, row.with_context(|| damaged_row(position))?))
+        };
+        rows.into_iter().map(decode).collect()
     }
+}
+
+fn damaged_row(position: u64) -> String {
+    format!("row {position} of the journal is damaged")
 }
 
 pub(super) fn read_version(data: &[u8]) -> anyhow::Result<Version> {

@@ -22,6 +22,8 @@ pub(super) struct Agents {
     pub simulation: Simulation,
     /// For each node, the time and digest of each tick.
     sent: Vec<Vec<(i64, u64)>>,
+    /// The node and the time of each tick that is not made yet.
+    due: Vec<(usize, i64)>,
     values: u64,
 }
 
@@ -38,7 +40,7 @@ impl Agents {
     pub(super) fn start(joining: &Access, load: Load) -> Self {
         let simulation = Simulation::uniform(joining, PREFIX, load.nodes, load.interval);
         let sent = vec![Vec::new(); load.nodes as usize];
-        Self { simulation, sent, values: 0 }
+        Self { simulation, sent, due: Vec::new(), values: 0 }
     }
 
     /// Nodes for which the store does not hold exactly what was sent since a time.
@@ -70,14 +72,24 @@ impl Agents {
 
 impl Intake for Agents {
     fn tick(&mut self, node: usize, time_ms: i64) -> anyhow::Result<()> {
-        let gpus = self.simulation.nodes[node].tick(time_ms)?;
-        self.sent[node].push((time_ms, digest(&gpus)));
-        let devices = gpus.into_iter().chain(self.simulation.nodes[node].life.ports());
-        self.values += devices.map(|readings| readings.known().count() as u64).sum::<u64>();
+        self.due.push((node, time_ms));
+        Ok(())
+    }
+
+    /// An agent sends a tick as soon as it has one. So each node's are made in a row, or they would go one by one.
+    fn send(&mut self) -> anyhow::Result<()> {
+        self.due.sort_unstable();
+        for (node, time_ms) in std::mem::take(&mut self.due) {
+            let gpus = self.simulation.nodes[node].tick(time_ms)?;
+            self.sent[node].push((time_ms, digest(&gpus)));
+            let devices = gpus.into_iter().chain(self.simulation.nodes[node].life.ports());
+            self.values += devices.map(|readings| readings.known().count() as u64).sum::<u64>();
+        }
         Ok(())
     }
 
     async fn deliver(&mut self) -> anyhow::Result<()> {
+        self.send()?;
         let delivered = tokio::time::timeout(PATIENCE, self.simulation.delivered()).await;
         delivered.context("the server does not take the agents' ticks")
     }

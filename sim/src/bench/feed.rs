@@ -16,10 +16,10 @@ pub(super) const BACKLOG_TICKS: i64 = 60;
 
 /// A system's way in.
 pub(super) trait Intake {
-    /// Makes a node's next tick.
+    /// Adds a node's next tick to those that are to be sent.
     fn tick(&mut self, node: usize, time_ms: i64) -> anyhow::Result<()>;
     /// Starts to send the ticks so far.
-    fn send(&mut self) {}
+    fn send(&mut self) -> anyhow::Result<()>;
     /// Resolves once the system has taken them all.
     async fn deliver(&mut self) -> anyhow::Result<()>;
     /// In the ticks so far.
@@ -126,7 +126,7 @@ impl<I: Intake> Feed<I> {
         loop {
             sleep(Duration::from_millis((self.next_ms() - now_ms()).max(0) as u64)).await;
             self.give_until(now_ms() + 1)?;
-            self.intake.send();
+            self.intake.send()?;
         }
     }
 }

@@ -32,6 +32,7 @@ pub(super) async fn measure(mut site: Site, load: Load) -> anyhow::Result<Figure
     let outage_ms = feed.next_ms();
     site.stop().await?;
     feed.give_until(now_ms())?;
+    feed.intake.send()?;
     figures.insert("restart", site.resume().await?.as_secs_f64());
     figures.insert("catch_up", seconds_to_deliver(&mut feed).await?);
     figures.insert("catch_up_memory", site.memory_mib(Process::peak_rss_mib));

@@ -70,8 +70,8 @@ pub(crate) struct Spool {
     closed: VecDeque<ClosedSegment>,
     open: Option<OpenSegment>,
     next_number: u64,
-    inventory: Option<Inventory>,
-    status: Option<NodeStatus>,
+    inventory: Option<Box<Inventory>>,
+    status: Option<Box<NodeStatus>>,
     /// Hash of the newest inventory that thinning has kept.
     thinned_inventory: Option<u64>,
     /// Likewise, of the jobs in the newest status.

@@ -289,7 +289,9 @@ mod tests {
     fn a_batch_holds_as_many_deltas_as_fit() {
         let tick = |sequence: i64| gpuinv_proto::v1::Tick {
             present: vec![0xff; 40],
-            values: (0..320).map(|cell| 1000 + cell + i64::from(cell < 80) * sequence).collect(),
+            values: gpuinv_model::varint::write_all(
+                (0..320).map(|cell| 1000 + cell + i64::from(cell < 80) * sequence),
+            ),
             ..Default::default()
         };
         let message = |it: i64| AgentMessage { tick: Some(tick(it)), ..AgentMessage::default() };

@@ -7,7 +7,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use gpuinv_model::{DeviceClass, Metric, tick, time::now_ms};
+use gpuinv_model::{DeviceClass, Metric, tick, time::now_ms, varint};
 use gpuinv_proto::v1::{
     Ack, AgentMessage, ClockReading, Fault, GetStandingRequest, GetStandingResponse, Inventory,
     JoinRequest, JoinResponse, Mark, NodeStatus, ReportRequest, ReportResponse, Welcome,
@@ -99,7 +99,8 @@ impl Received {
                 let mut deltas = tick::Deltas::default();
                 for tick in batch.messages.iter_mut().flat_map(|message| &mut message.tick) {
                     let cells = deltas.decode(tick).unwrap();
-                    tick.values = tick::set_bits(&cells.known).map(|at| cells.values[at]).collect();
+                    tick.values =
+                        varint::write_all(tick::set_bits(&cells.known).map(|at| cells.values[at]));
                     (tick.present, tick.changed) = (cells.known, Vec::new());
                 }
                 self.messages.extend(batch.messages.into_iter().map(|each| (batch.run, each)));

@@ -155,7 +155,8 @@ impl Gpu {
             (labels.and("err_msg", truncate(message, MAX_XID_MESSAGE)), code.into())
         });
         let is_current = if facts.vendor() == "nvidia" { nvml_answers } else { answers };
-        let readings = node.live.map(|live| live.latest(&facts.slot)).unwrap_or_default();
+        let readings =
+            node.live.map(|live| live.latest(&facts.slot).to_readings()).unwrap_or_default();
         let total = facts.memory_bytes.filter(|_| is_current);
         let usable_bytes = total
             .and_then(|total| total.saturating_sub(facts.reserved_memory_bytes()).try_into().ok());

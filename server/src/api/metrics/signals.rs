@@ -53,7 +53,7 @@ pub(super) fn parts(fleet: &Fleet, now_ms: i64) -> Vec<Part> {
         let labels = Labels::new([("node", node.name)]);
         for gpu in node.slots().map(|slot| &slot.facts).filter(|gpu| gpu.state() == GpuState::Ok) {
             let (facts, readings) =
-                (GPU_FACTS.iter().map(|fact| fact.2(gpu)), live.latest(&gpu.slot));
+                (GPU_FACTS.iter().map(|fact| fact.2(gpu)), live.latest(&gpu.slot).to_readings());
             let values = facts.chain(GPU_METRICS.map(|metric| readings.in_unit(metric)));
             gpus.push(Device::new(labels.clone().and("pci", &gpu.slot), values));
         }

@@ -42,7 +42,7 @@ impl Reporter<'_> {
                 (&gpu.facts.pci).into(),
                 (&gpu.facts.model).into(),
                 ((self.now_ms - began_ms) / SECOND).into(),
-                gpu.latest[Metric::MemoryUsed].into(),
+                gpu.latest.get(Metric::MemoryUsed).into(),
                 distinct(|process| process.user.as_ref(), |holder| &holder.user),
                 distinct(
                     |process| process.slurm_job.as_ref().or(process.pod.as_ref()),
@@ -55,7 +55,7 @@ impl Reporter<'_> {
                     .filter_map(|id| Some(&self.fleet.ledger.lease(id)?.owner))
                     .collect(),
             ];
-            row.extend(shares.map(|metric| metric.value(gpu.latest[metric])));
+            row.extend(shares.map(|metric| metric.value(gpu.latest.get(metric))));
             row
         };
         Table {
@@ -67,7 +67,7 @@ impl Reporter<'_> {
 
 fn wasted_since_ms(node: NodeView, slot: &Slot) -> Option<i64> {
     let gpu = node.gpu_row(slot);
-    gpu.latest[Metric::SmActive].or(gpu.latest[Metric::Util])?;
+    gpu.latest.get(Metric::SmActive).or(gpu.latest.get(Metric::Util))?;
     let idle_since_ms = gpu.idle_since_ms?;
     let claims = node.live?.jobs.iter().filter(|job| job.claim != 0);
     let claims = claims.filter(|job| job.held_gpus().any(|gpu| gpu.card == slot.card));

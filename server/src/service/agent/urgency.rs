@@ -35,5 +35,5 @@ fn is_routine(node: NodeView, message: &AgentMessage) -> bool {
             [new, old].map(|status| status.processes.iter().map(|it| (it.pid, &it.slot)));
         new.allocations == old.allocations && processes.eq(old_processes)
     };
-    !node.stale && message.status.as_ref().is_none_or(has_same_holders)
+    !node.stale && message.status.as_deref().is_none_or(has_same_holders)
 }

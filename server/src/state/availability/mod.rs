@@ -14,6 +14,7 @@ use gpuinv_proto::v1::{Health, Obstacle};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Availability {
     pub(super) card: u64,
+    pub slot_key: u64,
     pub health: Health,
     pub(super) obstacles: Obstacles,
     pub memory_bytes: Option<u64>,

@@ -1,7 +1,7 @@
 //! Notices error counters that rise faster than their limit. Old errors, however many, are no fault.
 
 use gpuinv_model::{
-    Metric, Readings,
+    Metric,
     time::{DAY, HOUR, MINUTE},
 };
 
@@ -43,7 +43,16 @@ pub(crate) const LIMITS: &[Limit] = &[
 
 impl Limit {
     pub(crate) fn find(metric: Metric) -> Option<&'static Self> {
-        LIMITS.iter().find(|limit| limit.metric == metric)
+        // Each value of each tick is looked up.
+        static BY_METRIC: [Option<&Limit>; Metric::ALL.len()] = {
+            let (mut table, mut at) = ([None; _], 0);
+            while at < LIMITS.len() {
+                table[LIMITS[at].metric as usize] = Some(&LIMITS[at]);
+                at += 1;
+            }
+            table
+        };
+        BY_METRIC[metric as usize]
     }
 
     fn is_over(&self, excess: Excess, time_ms: i64) -> bool {
@@ -58,9 +67,14 @@ impl Limit {
 
 impl Counters {
     /// `gap_ms` is the time since the last tick.
-    pub(crate) fn note(&mut self, time_ms: i64, gap_ms: i64, readings: &Readings) {
-        for limit in LIMITS {
-            let Some(value) = readings[limit.metric] else { continue };
+    pub(crate) fn note(
+        &mut self,
+        time_ms: i64,
+        gap_ms: i64,
+        values: impl IntoIterator<Item = (Metric, i64)>,
+    ) {
+        for (metric, value) in values {
+            let Some(limit) = Limit::find(metric) else { continue };
             let (metric, old) = (limit.metric.id(), self.get(limit).map_or(0, |old| old.value));
             let is_first = self.seen >> metric & 1 == 0 || value < old;
             self.seen |= 1 << metric;
@@ -136,7 +150,7 @@ mod tests {
         let (mut counters, mut time_ms) = (Counters::default(), START_MS);
         for &value in values {
             time_ms += gap_ms;
-            counters.note(time_ms, gap_ms, &[(metric, value)].into_iter().collect());
+            counters.note(time_ms, gap_ms, [(metric, value)]);
         }
         counters.excess(Limit::find(metric).unwrap(), time_ms).is_some()
     }
@@ -175,7 +189,7 @@ mod tests {
         fn any_readings_keep_one_entry(ticks in vec((0..i64::MAX, 0..i64::MAX, 0..i64::MAX), 0..20)) {
             let mut counters = Counters::default();
             for (time_ms, gap_ms, value) in ticks {
-                counters.note(time_ms, gap_ms, &[(Metric::Flaps, value)].into_iter().collect());
+                counters.note(time_ms, gap_ms, [(Metric::Flaps, value)]);
                 prop_assert!((usize::from(value > 0)..=1).contains(&counters.counters.len()));
             }
         }

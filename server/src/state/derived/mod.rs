@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 pub(crate) use super::stored::Derived;
 use super::stored::Since;
 use crate::series::SlotCard;
+use counters::LIMITS;
 use levels::SUSTAINED;
 
 const THERMAL_BITS: i64 = 0x20 | 0x40;
@@ -47,7 +48,8 @@ impl Derived {
     /// Updates the state with one tick. An unknown reading changes nothing.
     pub(crate) fn note(&mut self, time_ms: i64, readings: &Readings) -> Counted {
         let counted = self.note_usage(time_ms, readings);
-        self.counters.note(time_ms, self.last_gap_ms, readings);
+        let errors = LIMITS.iter().filter_map(|it| Some((it.metric, readings[it.metric]?)));
+        self.counters.note(time_ms, self.last_gap_ms, errors);
         self.averages.note(time_ms, self.last_gap_ms, readings);
         self.note_sensors(time_ms, readings);
         if let Some(is_idle) = is_idle(readings) {

@@ -34,6 +34,9 @@ impl Share {
     }
 
     pub(crate) fn scaled(self, factor: f64) -> Self {
+        if factor == 1.0 {
+            return self;
+        }
         self.combine(self, |amount, _| (amount as f64 * factor).round() as i64)
     }
 

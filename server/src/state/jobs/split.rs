@@ -33,7 +33,7 @@ struct Hold<'a> {
 
 impl<'a> Splitter<'a> {
     pub(crate) fn new(jobs: &'a mut [Job]) -> Self {
-        let mut holds = Vec::new();
+        let mut holds = Vec::with_capacity(jobs.iter().map(|job| job.gpus.len()).sum());
         for Job { holder, start_ms, end_ms, gpus, .. } in jobs {
             let holder: &Holder = holder;
             let hold =
@@ -44,12 +44,12 @@ impl<'a> Splitter<'a> {
         Self { holds }
     }
 
-    /// `read` gives the readings of a GPU instance, or of the whole card.
     pub(crate) fn split<'p>(
         &mut self,
         card: u64,
         counted: &Counted,
-        read: impl Fn(Option<u32>) -> Readings,
+        of_card: &Readings,
+        read_instance: impl Fn(u32) -> Readings,
         processes: impl Iterator<Item = &'p Process> + Clone,
     ) {
         let first = self.holds.partition_point(|hold| hold.gpu.card < card);
@@ -58,7 +58,8 @@ impl<'a> Splitter<'a> {
         let Counted { period, usage, .. } = counted;
         let length_ms = period.end - period.start;
         for_each_part(holds, period, |hold, piece, part, is_alone| {
-            let readings = read(hold.gpu.gpu_instance);
+            let of_instance = hold.gpu.gpu_instance.map(&read_instance);
+            let readings = of_instance.as_ref().unwrap_or(of_card);
             let mut whole = Share::from_usage(&Usage::default(), length_ms);
             if let Some(usage) = usage {
                 let own =
@@ -67,14 +68,14 @@ impl<'a> Splitter<'a> {
                 whole = Share::from_usage(&Usage { metered_ms, energy_mj, ..own }, length_ms);
                 // A MIG device may have no measure of work, but does none without a process.
                 let is_idle =
-                    is_idle(&readings).unwrap_or(readings[Metric::ProcessCount] == Some(0));
+                    is_idle(readings).unwrap_or(readings[Metric::ProcessCount] == Some(0));
                 whole.idle_ms = if is_idle { length_ms } else { 0 };
             }
             let share = whole.scaled(part);
             hold.gpu.estimated_mj = hold.gpu.estimated_mj.saturating_add(share.energy_mj);
             hold.add(period, piece, share);
             if piece.end == period.end {
-                hold.note_readings(&readings, is_alone, processes.clone());
+                hold.note_readings(readings, is_alone, processes.clone());
             }
         });
         if let Some(correction) = &counted.correction {
@@ -111,32 +112,33 @@ fn for_each_part(
         let cuts = holds.iter().flat_map(|hold| [hold.period.start, hold.period.end]);
         let piece = start_ms..cuts.filter(|&cut| cut > start_ms).fold(period.end, i64::min);
         let of_period = (piece.end - piece.start) as f64 / (period.end - period.start) as f64;
-        let weights = weights(holds, start_ms);
-        let total: f64 = weights.iter().map(|(_, weight, _)| weight).sum();
-        for (at, weight, is_alone) in weights {
-            visit(&mut holds[at], &piece, of_period * weight / total.max(1.0), is_alone);
+        let weights = holds.iter().filter_map(|hold| hold.weight(holds, start_ms));
+        let total: f64 = weights.map(|(weight, _)| weight).sum();
+        for at in 0..holds.len() {
+            if let Some((weight, is_alone)) = holds[at].weight(holds, start_ms) {
+                visit(&mut holds[at], &piece, of_period * weight / total.max(1.0), is_alone);
+            }
         }
         start_ms = piece.end;
     }
 }
 
-/// The position of each hold that counts at a time, its part of the card, and whether it is alone.
-fn weights(holds: &[Hold], time_ms: i64) -> Vec<(usize, f64, bool)> {
-    let active = holds.iter().enumerate().filter(|(_, hold)| hold.period.contains(&time_ms));
-    let counts = |(_, hold): &(usize, &Hold)| {
-        hold.holder.kind() != JobKind::Lease
-            || !active.clone().any(|(_, other)| other.outranks_lease(hold))
-    };
-    let counting = active.clone().filter(counts);
-    let weigh = |(at, hold): (usize, &Hold)| {
-        let sharers =
-            counting.clone().filter(|(_, other)| other.shares_device(hold)).count().max(1);
-        (at, f64::from(hold.gpu.fraction.unwrap_or(1.0)) / sharers as f64, sharers == 1)
-    };
-    counting.clone().map(weigh).collect()
-}
-
 impl Hold<'_> {
+    /// If it counts at a time: its part of the card, and whether it is alone on its device.
+    fn weight(&self, all: &[Self], time_ms: i64) -> Option<(f64, bool)> {
+        let is_active = |hold: &&Self| hold.period.contains(&time_ms);
+        let counts = |hold: &&Self| {
+            is_active(hold)
+                && (hold.holder.kind() != JobKind::Lease
+                    || !all.iter().filter(is_active).any(|other| other.outranks_lease(hold)))
+        };
+        counts(&self).then(|| {
+            let sharers = all.iter().filter(counts).filter(|other| other.shares_device(self));
+            let sharers = sharers.count().max(1);
+            (f64::from(self.gpu.fraction.unwrap_or(1.0)) / sharers as f64, sharers == 1)
+        })
+    }
+
     /// Partitions without a GPU instance, as on AMD, are never held twice.
     fn shares_device(&self, other: &Self) -> bool {
         let is_identified = |gpu: &JobGpu| gpu.gpu_instance.is_some() || gpu.fraction.is_none();

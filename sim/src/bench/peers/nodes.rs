@@ -95,13 +95,14 @@ impl Intake for Nodes {
         std::iter::from_fn(|| self.pushes.try_join_next()).try_for_each(|pushed| pushed?)
     }
 
-    fn send(&mut self) {
+    fn send(&mut self) -> anyhow::Result<()> {
         let due = self.take_due();
         self.pushes.spawn(stream::iter(due).buffer_unordered(PUSHES_AT_ONCE).try_collect());
+        Ok(())
     }
 
     async fn deliver(&mut self) -> anyhow::Result<()> {
-        self.send();
+        self.send()?;
         while let Some(pushed) = self.pushes.join_next().await {
             pushed??;
         }
