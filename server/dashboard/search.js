@@ -1,17 +1,15 @@
-// The search box. Its text is tried as the page's filter first. If the server refuses that, it is asked
-// what the text names.
+// The search box. Its text is tried as the page's filter first, and as a name if the server refuses that.
 
-import { search } from "./api/calls.js";
-import { BAD_REQUEST, isRefusal, NOT_FOUND } from "./api/transport.js";
+import { findMatches } from "./api/names.js";
 import { cache } from "./parts/cache.js";
-import { fill, html, required, setText } from "./parts/dom.js";
+import { fill, html, required, setText, speltOut } from "./parts/dom.js";
 import { MINUTE } from "./parts/format.js";
 import { panel, quiet } from "./parts/widgets.js";
 import { address, changedAddress, changeView, currentView, isAboutOne } from "./view.js";
 
-/** @import {Match} from "./api/records.js" */
+/** @import {Match} from "./api/names.js" */
 
-const KIND_NAMES = { node: "Node", card: "Card", job: "Job", user: "User", gpus: "GPUs where" };
+const KIND_NAMES = { node: "Node", card: "Card", job: "Job", user: "User", where: "GPUs where" };
 
 /** @param {HTMLElement} results Hidden while the text is no filter, for they are not its answer. */
 export function searchBox(results) {
@@ -42,7 +40,7 @@ export function searchBox(results) {
 
   /** @type {(refusal: string, matches: Match[]) => void} */
   function show(refusal, matches) {
-    setText(complaint, refusal);
+    setText(complaint, speltOut(refusal));
     fill(choices, matches.length > 0 && choicesPanel(matches));
     results.hidden = refusal !== "" || matches.length > 0;
     input.ariaInvalid = String(refusal !== "");
@@ -68,29 +66,29 @@ export function searchBox(results) {
      * @param {AbortSignal} signal
      */
     async lookUp(text, refusal, signal) {
-      /** @type {{matches: Match[], reason?: string}} */
-      const { matches, reason } = await lastSearch(text, async () => {
-        try {
-          return { matches: await search(text, signal) };
-        } catch (error) {
-          if (isRefusal(error, BAD_REQUEST)) return { matches: [] };
-          if (isRefusal(error, NOT_FOUND)) return { matches: [], reason: error.message };
-          results.hidden ||= !signal.aborted;
-          throw error;
-        }
+      const matches = await lastSearch(text, () => findMatches(text, signal)).catch((error) => {
+        results.hidden ||= !signal.aborted;
+        throw error;
       });
       signal.throwIfAborted();
       // It takes the search's place in the history, so that Back does not search again.
       if (matches.length === 1) location.replace(matchAddress(matches[0]));
-      else show(matches.length > 0 ? "" : (reason ?? refusal), matches);
+      else show(matches.length > 0 ? "" : explanation(text, refusal), matches);
     },
   };
 }
 
+/** @type {(text: string, refusal: string) => string} One word is more likely a name than a filter. */
+function explanation(text, refusal) {
+  if (/[\s=~<>]/.test(text)) return refusal;
+  const suggestion = refusal.match(/; did you mean .*\?/)?.[0] ?? "";
+  return `'${text}' is no known node, serial number, job, user or filter${suggestion}`;
+}
+
 /** @param {Match} match */
-function matchAddress({ kind, name, where }) {
-  if (kind !== "gpus") return address({ [kind]: name });
-  return currentView().page === "jobs" ? address({ where }) : changedAddress({ where });
+function matchAddress({ kind, name }) {
+  const staysOnPage = kind === "where" && currentView().page !== "jobs";
+  return staysOnPage ? changedAddress({ where: name }) : address({ [kind]: name });
 }
 
 /** @param {Match[]} matches */

@@ -4,7 +4,7 @@ import { cache } from "../parts/cache.js";
 import { MINUTE } from "../parts/format.js";
 import { get } from "./transport.js";
 
-/** @import {Card, CardHistory, Column, Event, Finding, Job, JobDetails, Match, Sample} from "./records.js" */
+/** @import {Card, CardHistory, Column, Event, Finding, Job, JobDetails, Sample} from "./records.js" */
 
 const lastFields = cache(MINUTE);
 
@@ -25,9 +25,6 @@ export async function labelFields(signal) {
   const names = (await allFields(signal)).map(({ name }) => name);
   return [...new Set(names.filter((name) => name.startsWith("label.")))];
 }
-
-/** @type {(text: string, signal: AbortSignal) => Promise<Match[]>} */
-export const search = async (text, signal) => (await get("search", { text }, signal)).body;
 
 /** @type {(id: string, signal: AbortSignal) => Promise<JobDetails>} */
 export const jobDetails = async (id, signal) =>

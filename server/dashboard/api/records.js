@@ -84,13 +84,16 @@ export const SUMMARY_COLUMNS =
 /**
  * @typedef {{
  *   start: string, end: string, level: string, result: string,
- *   tests: {test: string, result: string, slow: boolean, supported: boolean, detail: string | null}[],
+ *   tests: {
+ *     test: string, result: string, value: number | null, slow: boolean, supported: boolean,
+ *     detail: string | null,
+ *   }[],
  * }} DiagRun
  */
 /** @typedef {{diag_runs: DiagRun[], speeds: Speed[], events: Event[]}} CardHistory Oldest first. */
 /**
  * @typedef {{
- *   device: string, port: number, state: string, physical_state: string | null, health: string,
+ *   device: string, port: number, pci: string | null, state: string, physical_state: string | null, health: string,
  *   rate: number | null, best_rate: number | null, link_layer: string | null, gpus: string[],
  *   flaps: number | null,
  * } & Record<string, any>} Port
@@ -125,4 +128,3 @@ export const SUMMARY_COLUMNS =
  *   lagging_gpu: string | null, lag_reason: string | null, cards: JobCard[], problems: Problem[],
  * }} JobDetails
  */
-/** @typedef {{kind: "node" | "card" | "job" | "user" | "gpus", name: string, where: string}} Match */
