@@ -75,11 +75,15 @@ function showView() {
  * @param {AbortSignal} signal
  */
 async function load(page, view, signal) {
-  try {
-    await page.load(view, signal);
+  const reveal = () => {
     if (signal.aborted) return;
     search.clear();
     if (!page.element.isConnected) main.replaceChildren(page.element);
+    main.ariaBusy = null;
+  };
+  try {
+    await page.load(view, signal, reveal);
+    reveal();
   } catch (error) {
     signal.throwIfAborted();
     if (isRefusal(error, BAD_REQUEST) && view.where && !isAboutOne(view))
@@ -88,7 +92,7 @@ async function load(page, view, signal) {
       main.replaceChildren(empty(`Not found: ${error.message}`));
     else if (!isRefusal(error, UNAUTHORIZED, FORBIDDEN)) throw error;
     else askForToken(savedToken() === null ? "" : sentence(error.message));
-  } finally {
+    // After any other failure the page stays dimmed, since it may still answer the view before this one.
     if (!signal.aborted) main.ariaBusy = null;
   }
 }

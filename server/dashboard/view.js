@@ -21,7 +21,8 @@ const NAMES = [...SUBJECTS, ...SETTINGS];
  * @property {string} title
  * @property {HTMLElement} element
  * @property {(view: View) => void} [adopt] Sets its controls, before any answer has come.
- * @property {(view: View, signal: AbortSignal) => Promise<void>} load
+ * @property {(view: View, signal: AbortSignal, reveal: () => void) => Promise<void>} load A slow page calls
+ * `reveal` to be shown before it is whole.
  */
 
 /** @returns {View} */

@@ -17,8 +17,12 @@ import { address, equals } from "../view.js";
 import { byTime } from "./calendar.js";
 
 /** @typedef {Record<string, any>} Row */
-/** @typedef {{overTime: (Row & {since: string})[], groups: Row[], by: string, period: import("./calendar.js").Period}} Answer */
-/** @typedef {(answer: Answer) => {totals: Element[], chart: Element, groups: Element}} Section */
+/** @typedef {{groups: Row[], by: string, period: import("./calendar.js").Period}} Answer */
+/**
+ * @typedef {(answer: Answer) => {
+ *   totals: Element[], chart: (overTime: (Row & {since: string})[]) => Element, table: () => Element,
+ * }} Section
+ */
 /** @typedef {import("../charts/bars.js").Part<Row[]>[]} Parts */
 
 const [MOST_GROUPS, MOST_FOLDED] = [8, 200];
@@ -55,7 +59,11 @@ const USAGE = [
     colour: "util-2",
     value: (rows) => held(rows, "gpu_hours") - held(rows, "idle_hours"),
   },
-  { label: "Held but idle", colour: "warning", value: (rows) => held(rows, "idle_hours") },
+  {
+    label: "Held but idle",
+    colour: "warning",
+    value: (rows) => (rows.some(isHeld) ? sum(rows.filter(isHeld), "idle_hours") : 0),
+  },
   {
     label: "Not held",
     colour: "free",
@@ -71,7 +79,7 @@ const USAGE = [
 const held = (rows, name) => sum(rows.filter(isHeld), name) ?? 0;
 
 /** @type {Section} */
-export function usage({ overTime, groups, by, period }) {
+export function usage({ groups, by, period }) {
   const [all, hours] = [sum(groups, "gpu_hours"), held(groups, "gpu_hours")];
   const idle = sum(groups.filter(isHeld), "idle_hours");
   const columns = [
@@ -94,8 +102,9 @@ export function usage({ overTime, groups, by, period }) {
       ),
       total("Energy", energy(sum(groups, "energy_kwh")), "of the GPUs alone"),
     ],
-    chart: columnChart(`GPU-hours each ${period.unit}`, USAGE, byTime(overTime, period), amount),
-    groups: groupTable(groups.filter(isHeld), by, USAGE, columns),
+    chart: (overTime) =>
+      columnChart(`GPU-hours each ${period.unit}`, USAGE, byTime(overTime, period), amount),
+    table: () => groupTable(groups.filter(isHeld), by, USAGE, columns),
   };
 }
 
@@ -106,7 +115,7 @@ const FAILURE_KINDS = [
 ];
 
 /** @type {Section} */
-export function failures({ overTime, groups, by, period }) {
+export function failures({ groups, by, period }) {
   /** @type {Parts[]} */
   const [counts, rates] = [0, 1].map((at) =>
     FAILURE_KINDS.map((kind) => ({
@@ -135,12 +144,18 @@ export function failures({ overTime, groups, by, period }) {
       cell: (row) => `${number(row.failed)} of ${number(row.count)}`,
     },
   ];
-  // A day on which no GPU was watched has no faults, but that is no evidence.
-  const watched = overTime.filter((row) => row.gpu_days > 0 || sumOf(counts, [row]) > 0);
+  /** @param {Row} row A day on which no GPU was watched has no faults, but that is no evidence. */
+  const isWatched = (row) => row.gpu_days > 0 || sumOf(counts, [row]) > 0;
   return {
     totals,
-    chart: columnChart(`Failures each ${period.unit}`, counts, byTime(watched, period), amount),
-    groups: groupTable(groups, by, rates, columns, "Rate per GPU-day"),
+    chart: (overTime) =>
+      columnChart(
+        `Failures each ${period.unit}`,
+        counts,
+        byTime(overTime.filter(isWatched), period),
+        amount,
+      ),
+    table: () => groupTable(groups, by, rates, columns, "Rate per GPU-day"),
   };
 }
 
@@ -157,7 +172,7 @@ const UNFIT = [
 }));
 
 /** @type {Section} */
-export function availability({ overTime, groups, by, period }) {
+export function availability({ groups, by, period }) {
   const columns = [
     figure("fit", "Fit", exactPercent),
     figure("repairs", "Repairs", amount),
@@ -171,13 +186,14 @@ export function availability({ overTime, groups, by, period }) {
       total("Fit to work", exactPercent(mean(groups, "fit", "gpu_hours")), "of the GPUs' time"),
       total("Hours to repair", amount(repairHours), repairs),
     ],
-    chart: columnChart(
-      `Time not fit to work, each ${period.unit}`,
-      UNFIT,
-      byTime(overTime, period),
-      exactPercent,
-    ),
-    groups: groupTable(groups, by, UNFIT, columns, "Time not fit"),
+    chart: (overTime) =>
+      columnChart(
+        `Time not fit to work, each ${period.unit}`,
+        UNFIT,
+        byTime(overTime, period),
+        exactPercent,
+      ),
+    table: () => groupTable(groups, by, UNFIT, columns, "Time not fit"),
   };
 }
 
