@@ -21,9 +21,9 @@ import {
   shortPci,
 } from "../parts/format.js";
 import { PERIODS } from "../parts/periods.js";
-import { badge, notices } from "../parts/standing.js";
+import { badge, notices, obstacleNames } from "../parts/standing.js";
 import { nodeLink, panel, quiet, tag } from "../parts/widgets.js";
-import { testsPanel } from "./tests.js";
+import { judgedRuns, testsPanel } from "./tests.js";
 
 /** @import {Card, Gpu} from "../api/records.js" */
 
@@ -69,7 +69,7 @@ export function cardPage(target) {
       const faults = history.events.filter(({ kind }) => kind === "fault");
       const notes = [
         ...list.jobs.map(jobNote),
-        ...history.diag_runs.map(testNote),
+        ...judgedRuns(history).map(testNote),
         ...faults.map(faultNote),
       ];
       const remark = list.truncated ? `Only the last ${MOST_JOBS} jobs are marked` : undefined;
@@ -77,13 +77,13 @@ export function cardPage(target) {
       fill(top, gpu ? heading(gpu) : headingWithoutSlot(card), suspicion(card));
       fill(
         story,
-        jobsPanel(list, period.words),
+        jobsPanel(list, period.words, gpu?.stale),
         testsPanel(history, gpu?.diag),
         panel("Life story", quiet(memoryErrors(card)), stays(card), eventList(log)),
       );
       fill(
         side,
-        findingsPanel(findings, seats, { unfolded: true }),
+        findingsPanel(findings, seats, { unfolded: true, past: { jobs: list.jobs, of: "it" } }),
         gpu && factsPanel(fields, gpu, MAIN_FACTS),
       );
     },
@@ -117,11 +117,7 @@ function heading(gpu) {
   return [
     html("h1", {}, nodeLink(gpu.node), quiet(" / "), gpuName(gpu)),
     badge(gpu),
-    tag(
-      gpu.available
-        ? "Available"
-        : `Not available: ${gpu.obstacles.join(", ").replaceAll("_", " ")}`,
-    ),
+    tag(gpu.available ? "Available" : `Not available: ${obstacleNames(gpu).join(", ")}`),
     gpu.simulated && tag("Simulated"),
     html("p", { class: "quiet" }, gpu.model),
     gpu.state_reason && html("p", { class: "notice" }, sentence(gpu.state_reason)),

@@ -42,11 +42,30 @@ const referenceOf = (speed) => speed.peers ?? speed.siblings ?? speed.own_best;
 /** @param {Speed} speed With something to compare with, the server remarks only on a shortfall. */
 const isShort = (speed) => speed.detail !== null && referenceOf(speed) !== null;
 
+/**
+ * A node passes a run that the server later finds slow. The run that gave such a speed is slow here too.
+ * @param {CardHistory} history
+ * @returns {DiagRun[]}
+ */
+export function judgedRuns({ speeds, diag_runs: runs }) {
+  const shortfalls = speeds.filter(isShort);
+  return runs.map((run) => {
+    const tests = run.tests.map((test) => {
+      const speed = shortfalls.find(
+        (it) => it.level === run.level && it.test === test.test && it.value === test.value,
+      );
+      return speed ? { ...test, slow: true, detail: speed.detail } : test;
+    });
+    const isSlow = run.result === "passed" && tests.some((test) => test.slow);
+    return { ...run, tests, result: isSlow ? "slow" : run.result };
+  });
+}
+
 /** @type {(history: CardHistory, verdict: string | null | undefined) => Element} */
-export function testsPanel({ speeds, diag_runs: oldestFirst }, verdict) {
-  if (oldestFirst.length + speeds.length === 0)
+export function testsPanel(history, verdict) {
+  const [speeds, runs] = [history.speeds, judgedRuns(history).reverse()];
+  if (runs.length + speeds.length === 0)
     return panel("Tests", null, empty("It has never been tested."));
-  const runs = oldestFirst.toReversed();
   const older = runs.slice(MOST_RUNS, MOST_RUNS + MOST_FOLDED_RUNS);
   const all = runs.length - MOST_RUNS;
   const summary = (older.length < all ? `${older.length} of ` : "") + counted(all, "earlier run");
@@ -143,9 +162,8 @@ function runTable(runs) {
   /** @type {import("../parts/table.js").Column<DiagRun>[]} */
   const columns = [
     { label: "Run", cell: (run) => quiet(moment(run.end)) },
-    // The server compares the speeds later, so a run that passed may still be too slow.
     {
-      label: "Result on the node",
+      label: "Result",
       cell: (run) => [icon(testMark(run.result)), sentence(run.result)],
     },
     { label: "Level", cell: (run) => run.level },

@@ -6,7 +6,7 @@ import { axis, roundedUp } from "./axes.js";
 import { drawnNotes } from "./notes.js";
 
 /** @typedef {{timeMs: number, value: number}} Point */
-/** @typedef {{sinceMs: number, untilMs: number, stepMs: number, gapMs: number}} Span */
+/** @typedef {{sinceMs: number, untilMs: number, stepMs: number, gapMs: number, hasEnded?: boolean}} Span */
 /** @typedef {{points: Point[], isLagging?: boolean}} Line */
 /** @typedef {{label: string, unit: string, lines: Line[], ceiling?: number | null}} Series */
 
@@ -60,10 +60,11 @@ export function lineChart({ label, unit, lines, ceiling }, span, notes, cursorMs
     cursorMs !== undefined && svg("path", { class: "cursor", d: `M${x(cursorMs)} 0V${HEIGHT}` }),
   );
   const read = lines.flatMap(({ points }) => valueAt(points, span, cursorMs) ?? []);
+  const hasReading = cursorMs !== undefined || !span.hasEnded;
   return html(
     "figure",
     {},
-    html("figcaption", {}, label, html("b", {}, range(read, unit))),
+    html("figcaption", {}, label, hasReading && html("b", {}, range(read, unit))),
     axis(
       "values",
       values.length > 0 ? [top, top / 2, 0].map((value) => quantity(value, unit)) : [],

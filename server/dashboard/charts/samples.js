@@ -16,6 +16,7 @@ import { lineChart } from "./lines.js";
  * @property {{samples: Sample[], isLagging?: boolean}[]} lines
  * @property {Note[]} notes
  * @property {Gpu} [gpu] Its limits are the tops of the charts.
+ * @property {boolean} [hasEnded] Then its last samples tell nothing of the present.
  * @property {string} [remark]
  */
 

@@ -11,6 +11,8 @@
 
 const MOST_IN_ROW = 8;
 const MOST_NAME_LENGTH = 16;
+/** How far a node's frame may reach beyond its cells. */
+export const FRAME_ROOM = 3;
 /** A digit's width, as a share of the font's size. */
 const CHARACTER_WIDTH = 0.62;
 
@@ -24,7 +26,7 @@ const STACKED_SCALES = [
   { upTo: 48, size: 18, gap: 4, rows: 16, margin: 18, font: 12 },
   { upTo: 160, size: 12, gap: 2, rows: 16, margin: 16, font: 11 },
   { upTo: 720, size: 9, gap: 2, rows: 16, margin: 14, font: 9 },
-  { upTo: Infinity, size: 7, gap: 1, rows: 32, margin: 9, font: 8 },
+  { upTo: Infinity, size: 7, gap: 1, rows: 32, margin: 6, font: 8 },
 ];
 
 /**
@@ -42,12 +44,12 @@ export function layOut(groups, width) {
   const nameOf = (/** @type {string} */ node) => (isShortened ? numberOf(node) : hostOf(node));
   const longest = nodes.reduce((most, node) => Math.max(most, nameOf(node).length), 0);
   const nameWidth = Math.ceil(Math.min(longest, MOST_NAME_LENGTH) * CHARACTER_WIDTH * scale.font);
-  const indent = isStacked ? nameWidth + scale.gap + 2 : 0;
+  const indent = isStacked ? nameWidth + scale.gap + 2 : FRAME_ROOM;
 
   const captionFont = Math.max(scale.font, 10);
   const [pitch, captionHeight] = [scale.size + scale.gap, Math.round(captionFont * 1.6)];
   const rowWidth = MOST_IN_ROW * pitch - scale.gap;
-  const blockWidth = indent + rowWidth;
+  const blockWidth = indent + rowWidth + FRAME_ROOM;
   const columns = Math.max(1, Math.floor((width + scale.margin) / (blockWidth + scale.margin)));
   const stride = Math.floor((width - blockWidth) / Math.max(1, columns - 1));
   /** @type {[Cell[], Caption[], Name[], Frame[]]} */
@@ -63,7 +65,15 @@ export function layOut(groups, width) {
     for (const { node, gpus, finding } of rows) {
       if (isStacked)
         names.push({ x: left, y, width: nameWidth, height: scale.size, text: nameOf(node), node });
-      else names.push({ ...head, height: captionHeight - scale.gap, text: node, node });
+      else
+        names.push({
+          ...head,
+          x,
+          width: rowWidth,
+          height: captionHeight - scale.gap,
+          text: node,
+          node,
+        });
       for (const [at, gpu] of gpus.entries()) {
         const [row, column] = [Math.floor(at / MOST_IN_ROW), at % MOST_IN_ROW];
         cells.push({ x: x + column * pitch, y: y + row * pitch, gpu, finding });
@@ -77,7 +87,16 @@ export function layOut(groups, width) {
     }
     bottom = Math.max(bottom, y);
   }
-  return { ...scale, cells, captions, names, frames, pitch, captionFont, height: bottom };
+  return {
+    ...scale,
+    cells,
+    captions,
+    names,
+    frames,
+    pitch,
+    captionFont,
+    height: bottom + FRAME_ROOM,
+  };
 }
 
 /** @param {string} node Without its domain, unless it is an IP address. */

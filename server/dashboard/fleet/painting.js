@@ -2,6 +2,7 @@
 
 import { speltOut } from "../parts/dom.js";
 import { sprite } from "../parts/marks.js";
+import { FRAME_ROOM } from "./layout.js";
 
 /** Browsers refuse a canvas that is much taller. */
 const MOST_PIXELS = 16_000;
@@ -84,16 +85,17 @@ function paintText(context, { names, captions, font, captionFont }, family, colo
  * @param {import("./layout.js").Layout} layout
  * @param {(name: string) => string} colourOf
  */
-function paintFrames(context, { frames, size }, colourOf) {
-  const line = size > ENLARGED_SIZE ? 2 : 1;
+function paintFrames(context, { frames, gap }, colourOf) {
+  // In the gap around the row, where it hides no cell.
+  const line = gap > FRAME_ROOM ? 2 : 1;
+  const out = Math.min(gap, FRAME_ROOM) - line / 2;
   context.lineWidth = line;
   for (const [severity, own] of Map.groupBy(frames, (frame) => frame.finding.severity)) {
     context.strokeStyle = colourOf(severity === "critical" ? "critical" : "warning");
     context.setLineDash(severity === "critical" ? [] : [5, 3]);
     context.beginPath();
-    // Inside the row, because the first and last columns touch the canvas's edge.
     for (const { x, y, width, height } of own) {
-      context.roundRect(x + line / 2, y + line / 2, width - line, height - line, 2 * line);
+      context.roundRect(x - out, y - out, width + 2 * out, height + 2 * out, 3 * line);
     }
     context.stroke();
   }

@@ -34,8 +34,10 @@ export function totals(gpus, nodes) {
       href: narrowedAddress(test),
       mark: own.length > 0 && mark,
     });
-  const flags = /** @type {const} */ (["available", "busy", "cordoned", "stale"]);
-  const [available, busy, cordoned, stale] = flags.map((flag) => gpus.filter((gpu) => gpu[flag]));
+  const flags = /** @type {const} */ (["available", "cordoned", "stale"]);
+  const [available, cordoned, stale] = flags.map((flag) => gpus.filter((gpu) => gpu[flag]));
+  // The server calls a GPU busy if it may be, as one that is silent or gone may.
+  const busy = gpus.filter((gpu) => gpu.busy && !gpu.stale && gpu.state !== "missing");
   const [critical, warning] = ["critical", "warning"].map((health) =>
     gpus.filter((gpu) => gpu.health === health),
   );
@@ -53,7 +55,7 @@ export function totals(gpus, nodes) {
   return [
     total("GPUs", number(gpus.length), remarks.all),
     linked("Available", "available", available, remarks.available),
-    linked("In use", "busy", busy, remarks.busy),
+    linked("In use", "busy and not stale and state != missing", busy, remarks.busy),
     linked("Cordoned", "cordoned", cordoned, breakdown(cordoned), CORDON_MARK),
     linked("Critical", "health = critical", critical, breakdown(critical), MARKS.critical),
     linked("Warning", "health = warning", warning, breakdown(warning), MARKS.warning),

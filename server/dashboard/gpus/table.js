@@ -3,7 +3,7 @@
 import { html } from "../parts/dom.js";
 import { gpuName, quantity, UNKNOWN, words } from "../parts/format.js";
 import { CORDON_MARK, icon, MARKS, testMark } from "../parts/marks.js";
-import { standing, standingName } from "../parts/standing.js";
+import { obstacleNames, standing, standingName } from "../parts/standing.js";
 import { shareCell, table } from "../parts/table.js";
 import { jobLink, listed, nodeLink, quiet, userLink } from "../parts/widgets.js";
 import { gpuAddress } from "../view.js";
@@ -53,8 +53,9 @@ export const GPU_COLUMNS = [
 ];
 
 /** @param {Gpu} gpu There is room for one obstacle. */
-function availability({ available, cordoned, obstacles }) {
-  if (available) return "Available";
+function availability(gpu) {
+  if (gpu.available) return "Available";
+  const [cordoned, obstacles] = [gpu.cordoned, obstacleNames(gpu)];
   const main = cordoned ? "cordoned" : (obstacles[0] ?? "not available");
   const more = obstacles.length > 1 ? ` +${obstacles.length - 1}` : "";
   const title = words(obstacles.join(", "));

@@ -136,7 +136,7 @@ function problemsPanel({ problems, cards }) {
   const shown = problems.slice(-MOST_ROWS);
   return panel(
     "Faults and findings",
-    quiet("Of its GPUs, ports and nodes, within 10 minutes of the job"),
+    quiet("Of its GPUs, ports and nodes, from 10 minutes before the job to 10 after"),
     shown.length > 0
       ? table(columns, shown, {
           key: (it) => [it.time, slotOf(it), it.summary].join(),

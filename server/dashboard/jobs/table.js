@@ -91,19 +91,21 @@ export const jobTable = (jobs, sort) => table(JOB_COLUMNS, jobs, { key, style: "
  * The jobs of a node or a card, in the main columns. Those that met a fault are shown however old.
  * @param {{jobs: Job[], truncated: boolean}} list
  * @param {string} period As in "the last 7 days".
+ * @param {boolean} stale Then nobody knows what runs there.
  */
-export function jobsPanel({ jobs, truncated }, period) {
+export function jobsPanel({ jobs, truncated }, period, stale = false) {
   const shown = jobs.filter((job, at) => at < MOST_BRIEF_ROWS || job.running || job.faults > 0);
   const columns = JOB_COLUMNS.filter((column) => !column.isMinor);
   const others = jobs.filter((job) => !shown.includes(job));
   const running = jobs.filter((job) => job.running).length;
-  const tally = `${number(running)} running, ${truncated ? "over " : ""}${number(jobs.length)} in ${period}`;
+  const all = `${truncated ? "over " : ""}${number(jobs.length)} in ${period}`;
+  const tally = stale ? `${all}, until the node fell silent` : `${number(running)} running, ${all}`;
   return panel(
     "Jobs",
     quiet(tally),
     jobs.length > 0
       ? table(columns, shown, { key, style: "jobs" })
-      : empty(`No job has run here in ${period}.`),
+      : empty(`No job was seen here in ${period}.`),
     others.length > 0 &&
       folded(
         `${number(others.length)} more, which met no fault`,

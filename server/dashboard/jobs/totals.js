@@ -18,8 +18,18 @@ export function usageTotals(usage, when) {
   const idleShare = hours && typeof idle === "number" ? (100 * idle) / hours : null;
   return [
     total("GPU-hours", amount(hours), when),
-    total("Utilisation", quantity(util, "%"), `${quantity(active, "%")} of the SMs worked`),
-    total("Idle GPU-hours", amount(idle), `${quantity(idleShare, "%")} of the time held`),
+    total(
+      "Utilisation",
+      quantity(util, "%"),
+      typeof active === "number"
+        ? `${quantity(active, "%")} of the SMs worked`
+        : "SM activity is unknown",
+    ),
+    total(
+      "Idle GPU-hours",
+      amount(idle),
+      idleShare === null ? "not measured" : `${quantity(idleShare, "%")} of the time held`,
+    ),
     total("Energy", energy(kwh), "of the GPUs alone"),
   ];
 }

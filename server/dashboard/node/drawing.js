@@ -8,7 +8,7 @@ import { gpuAddress } from "../view.js";
 import { drawnLinks, LINKS_WIDTH } from "./links.js";
 import { depth, descendants, deviceTree, GPU_HEIGHT, NETWORK_CARD_HEIGHT } from "./tree.js";
 
-/** @import {NetworkCard, Gpu} from "../api/records.js" */
+/** @import {NetworkCard, Gpu, Port} from "../api/records.js" */
 /** @import {Branch} from "./tree.js" */
 
 const [HUB_WIDTH, HUB_HEIGHT, COLUMN, GPU_WIDTH, NETWORK_CARD_WIDTH] = [96, 44, 140, 470, 200];
@@ -18,6 +18,7 @@ const SOURCES = [
   ["opencl", "OpenCL"],
 ];
 const SOURCE_WIDTH = 64;
+const SEVERITIES = /** @type {const} */ (["critical", "warning"]);
 /** Obstacles that no state or reading shows. */
 const ORDERS = ["cordoned", "leased", "retired"];
 
@@ -25,8 +26,9 @@ const ORDERS = ["cordoned", "leased", "retired"];
  * @param {Gpu[]} gpus
  * @param {NetworkCard[]} networkCards
  * @param {string[]} nvswitches
+ * @param {Port[]} ports Those with a finding mark their network card.
  */
-export function nodeDrawing(gpus, networkCards, nvswitches) {
+export function nodeDrawing(gpus, networkCards, nvswitches, ports) {
   const { sockets, height } = deviceTree(gpus, networkCards);
   const devicesX = COLUMN * Math.max(...sockets.map(depth));
   const seats = sockets.flatMap(descendants).flatMap(({ gpu, y }) => (gpu ? { gpu, y } : []));
@@ -41,20 +43,20 @@ export function nodeDrawing(gpus, networkCards, nvswitches) {
       "aria-label": "Topology",
     },
     drawnLinks(seats, nvswitches, devicesX + GPU_WIDTH),
-    sockets.flatMap((socket) => drawnBranch(socket, 0, devicesX)),
+    sockets.flatMap((socket) => drawnBranch(socket, 0, devicesX, ports)),
   );
   return html("div", { class: "padded sideways" }, drawing);
 }
 
-/** @type {(branch: Branch, x: number, devicesX: number) => Element[]} */
-function drawnBranch(branch, x, devicesX) {
+/** @type {(branch: Branch, x: number, devicesX: number, ports: Port[]) => Element[]} */
+function drawnBranch(branch, x, devicesX, ports) {
   if (branch.gpu) return [gpuBox(branch.gpu, x, branch.y)];
-  if (branch.networkCard) return [networkCardBox(branch.networkCard, x, branch.y)];
+  if (branch.networkCard) return [networkCardBox(branch.networkCard, x, branch.y, ports)];
   const below = branch.children.flatMap((child) => {
     const childX = child.children.length > 0 ? x + COLUMN : devicesX;
     const fork = x + (HUB_WIDTH + COLUMN) / 2;
     const d = `M${x + HUB_WIDTH} ${branch.y}H${fork}V${child.y}H${childX}`;
-    return [svg("path", { class: "wire", d }), ...drawnBranch(child, childX, devicesX)];
+    return [svg("path", { class: "wire", d }), ...drawnBranch(child, childX, devicesX, ports)];
   });
   return [hubBox(branch, x), ...below];
 }
@@ -71,13 +73,23 @@ function hubBox({ title, remark, y }, x) {
   );
 }
 
-/** @type {(card: NetworkCard, x: number, y: number) => Element} */
-function networkCardBox({ name, pci }, x, y) {
+/** @type {(card: NetworkCard, x: number, y: number, ports: Port[]) => Element} */
+function networkCardBox({ name, pci }, x, y, ports) {
+  const own = ports.filter((port) => port.pci === pci);
+  const severity = SEVERITIES.find((name) => own.some((port) => port.health === name));
   return svg(
     "g",
-    { class: "network-card", transform: `translate(${x} ${y - NETWORK_CARD_HEIGHT / 2})` },
+    {
+      class: `network-card ${severity ?? "ok"}`,
+      transform: `translate(${x} ${y - NETWORK_CARD_HEIGHT / 2})`,
+    },
     svg("rect", { width: NETWORK_CARD_WIDTH, height: NETWORK_CARD_HEIGHT, rx: 6 }),
-    svg("text", { class: "small", x: 12, y: 15 }, `NIC ${shortened(name ?? "", 14)}`),
+    severity && icon(MARKS[severity], { x: 10, y: 5, width: 12, height: 12 }),
+    svg(
+      "text",
+      { class: "small", x: severity ? 28 : 12, y: 15 },
+      `NIC ${shortened(name ?? "", 14)}`,
+    ),
     svg(
       "text",
       { class: "small", x: NETWORK_CARD_WIDTH - 10, y: 15, "text-anchor": "end" },
@@ -111,7 +123,8 @@ function gpuBox(gpu, x, y) {
     ),
     svg("text", { class: "small", x: 40, y: 37 }, shortened(gpu.model ?? "Unknown model", 34)),
     svg("text", { class: "small status", x: GPU_WIDTH - 12, y: 18, "text-anchor": "end" }, status),
-    SOURCES.map(([name, label], at) => sourceChip(label, gpu.sources.includes(name), at)),
+    !gpu.stale &&
+      SOURCES.map(([name, label], at) => sourceChip(label, gpu.sources.includes(name), at)),
   );
 }
 

@@ -46,7 +46,7 @@ export function nodePage(name) {
       const node = nodes[0];
       const href = address({ page: "events", where: equals("node", name) });
       const events = panel("Events", html("a", { href }, "Show more"), eventList(log));
-      const jobs = jobsPanel(recent, "the last week");
+      const jobs = jobsPanel(recent, "the last week", node?.stale);
       if (!node) {
         fill(
           element,
@@ -59,7 +59,7 @@ export function nodePage(name) {
       const networkCards = node.network_cards;
       const drawing =
         gpus.length + networkCards.length > 0
-          ? nodeDrawing(gpus, networkCards, node.nvswitches)
+          ? nodeDrawing(gpus, networkCards, node.nvswitches, node.stale ? [] : ports)
           : empty("It has reported no GPU and no network card.");
       const left = [
         panel("Topology", quiet(counted(gpus.length, "GPU")), drawing),
@@ -68,7 +68,10 @@ export function nodePage(name) {
         events,
       ];
       const right = [
-        findingsPanel(findings, gpus, { unfolded: true }),
+        findingsPanel(findings, gpus, {
+          unfolded: true,
+          past: { jobs: recent.jobs, of: "its node" },
+        }),
         sourcesPanel(node),
         factsPanel(fields, node, MAIN_FACTS),
       ];
@@ -98,15 +101,17 @@ function heading(node) {
 }
 
 /** @param {Node} node */
-function sourcesPanel({ sources }) {
+function sourcesPanel({ sources, stale }) {
   const rows = sources.flatMap(({ name, status, reason }) => [
     html("dt", {}, name),
     html(
       "dd",
       {},
-      status === "ok" ? "Answers" : html("b", {}, words(status)),
+      status === "ok" ? (stale ? "Answered" : "Answers") : html("b", {}, words(status)),
       reason && quiet(` · ${reason}`),
     ),
   ]);
-  return sources.length > 0 && panel("Sources", null, html("dl", {}, rows));
+  return (
+    sources.length > 0 && panel("Sources", stale && quiet("When last seen"), html("dl", {}, rows))
+  );
 }

@@ -56,7 +56,9 @@ function state({ state, health, physical_state: physical }, stale) {
   // A port that was never cabled is down and has no finding, which does not make it healthy.
   const stands =
     !stale && health === "ok" && state !== "active" ? "unknown" : standing({ health, stale });
-  const remarks = [state !== "active" && physical, health !== "ok" && health].filter(Boolean);
+  const remarks = [state !== "active" && physical, !stale && health !== "ok" && health].filter(
+    Boolean,
+  );
   return [
     icon(MARKS[stands]),
     words(state),

@@ -1,22 +1,25 @@
 // Open findings, worst first, with like ones together.
 
 import { html } from "./dom.js";
-import { counted, duration, number, sentence } from "./format.js";
+import { counted, duration, MINUTE, number, sentence } from "./format.js";
 import { icon, MARKS } from "./marks.js";
 import { standing } from "./standing.js";
 import { empty, holderLinks, panel, placeLink, quiet, SERVER } from "./widgets.js";
 
-/** @import {Finding, GpuSummary} from "../api/records.js" */
+/** @import {Finding, GpuSummary, Job} from "../api/records.js" */
+/** @typedef {{jobs: Job[], of: string}} Past The jobs of a node or a card, and what to call that. */
 
 const MOST_GROUPS = 100;
-const MOST_EXAMPLES = 8;
+const MOST_EXAMPLES = 100;
+/** A fault may end a job a while before its finding opens. */
+const JUST_BEFORE_MS = 10 * MINUTE;
 
 /**
  * @param {Finding[]} findings
  * @param {GpuSummary[]} gpus They tell whose jobs a finding bears on.
- * @param {{unfolded?: boolean}} options
+ * @param {{unfolded?: boolean, past?: Past}} options
  */
-export function findingsPanel(findings, gpus, { unfolded = false } = {}) {
+export function findingsPanel(findings, gpus, { unfolded = false, past } = {}) {
   const muted = findings.filter((finding) => finding.muted).length;
   const tally = `${number(findings.length - muted)} open${muted ? `, ${number(muted)} muted` : ""}`;
   const groups = [...Map.groupBy(findings, likeness).values()];
@@ -25,7 +28,7 @@ export function findingsPanel(findings, gpus, { unfolded = false } = {}) {
   const list = html(
     "div",
     { class: "findings" },
-    groups.slice(0, MOST_GROUPS).map((like) => group(like, byNode, unfolded)),
+    groups.slice(0, MOST_GROUPS).map((like) => group(like, byNode, unfolded, past)),
     leftOut > 0 && empty(`${number(leftOut)} more. A filter narrows the list.`),
     findings.length === 0 && empty("There is no open finding."),
   );
@@ -74,8 +77,9 @@ const likeness = ({ node, muted, severity, rule, summary }) =>
  * @param {Finding[]} findings
  * @param {Map<string, GpuSummary[]>} gpusByNode
  * @param {boolean} open
+ * @param {Past | undefined} past
  */
-function group(findings, gpusByNode, open) {
+function group(findings, gpusByNode, open, past) {
   const [first] = findings;
   const nodes = new Set(findings.map((finding) => finding.node));
   const sinceMs = findings.reduce((ms, { since }) => Math.min(ms, Date.parse(since)), Infinity);
@@ -105,6 +109,7 @@ function group(findings, gpusByNode, open) {
       placeLink(finding),
       finding.evidence && `: ${finding.evidence}`,
       holders(finding, gpusByNode.get(finding.node) ?? []),
+      past && pastHolders(finding, past),
     );
   const others = findings.length - MOST_EXAMPLES;
   const command = `gpuinv health --rule ${first.rule}`;
@@ -120,6 +125,23 @@ function holders({ card, pci }, gpusOfNode) {
   const links = holderLinks(gpus);
   const where = card === null ? "On its node now: " : "On it now: ";
   return links.length > 0 && html("p", { class: "holders" }, where, links);
+}
+
+/** @type {(finding: Finding, past: Past) => Element | false} Those that have ended, perhaps because of it. */
+function pastHolders({ node, since }, { jobs, of }) {
+  const sinceMs = Date.parse(since);
+  const ended = jobs.filter(
+    ({ nodes, start, end }) =>
+      nodes.includes(node) &&
+      Date.parse(start) <= sinceMs &&
+      end !== null &&
+      Date.parse(end) >= sinceMs - JUST_BEFORE_MS,
+  );
+  const links = holderLinks(
+    ended.map(({ job, user }) => ({ jobs: job ? [job] : null, users: user ? [user] : null })),
+  );
+  const when = `On ${of} when this began, or just before: `;
+  return links.length > 0 && html("p", { class: "holders" }, when, links);
 }
 
 /** @param {string} text With commands between backticks. */

@@ -27,6 +27,15 @@ export function badge(subject) {
   return html("span", { class: `badge ${name}` }, icon(MARKS[name]), standingName(name));
 }
 
+/** @param {{obstacles: string[], state: string, stale: boolean}} gpu Why it is not available, in words. */
+export function obstacleNames({ obstacles, state, stale }) {
+  // For one that is silent or gone, "busy" means only that nobody knows.
+  const isUnseen = stale || state === "missing";
+  return obstacles
+    .filter((name) => !(name === "busy" && isUnseen))
+    .map((name) => (name === "not_ok" ? state : name).replaceAll("_", " "));
+}
+
 /** @param {{stale: boolean, last_seen: string | null, cordon: Cordon | null, paused?: boolean}} subject */
 export function notices({ stale, last_seen: lastSeen, cordon, paused }) {
   const silence = lastSeen
