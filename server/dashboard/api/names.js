@@ -29,12 +29,14 @@ export async function findMatches(text, signal) {
   /** @param {string | null | undefined} name */
   const isWanted = (name) => name?.toLowerCase() === wanted;
 
-  // Only the cards remember a node that was retired.
-  const nodeNames = new Set([
-    ...nodes.map((node) => node.name),
-    ...(cards ?? []).flatMap((card) => card.stays.map((stay) => stay.node)),
-  ]);
-  const named = [...nodeNames].filter((name) => isWanted(name) || isWanted(name.split(".")[0]));
+  const named = nodes
+    .map((node) => node.name)
+    .filter((name) => isWanted(name) || isWanted(name.split(".")[0]));
+  // A target that the server knows, but that has no card, may be a node that was retired.
+  if (named.length === 0 && cards?.length === 0) {
+    const { events } = await about({ target: text }, signal).events(1);
+    named.push(...events.map((event) => event.node).filter(isWanted));
+  }
   const labelled = labels.filter((label) => nodes.some((node) => isWanted(node[label])));
   const exact = [
     ...matches("node", named),

@@ -78,7 +78,7 @@ export function lineChart({ label, unit, lines, ceiling }, span, notes, cursorMs
 
 /** @type {(highest: number, unit: string) => number} Sizes are round in GiB. */
 const roundTop = (highest, unit) =>
-  unit === "B" ? 2 ** 30 * roundedUp(highest / 2 ** 30) : roundedUp(highest);
+  unit === "B" ? 2 ** 30 * roundedUp(Math.max(1, highest / 2 ** 30)) : roundedUp(highest);
 
 /** @type {(points: Point[], span: Span, cursorMs: number | undefined) => number | undefined} Without a cursor, the latest. */
 function valueAt(points, { untilMs, stepMs, gapMs }, cursorMs) {

@@ -99,7 +99,7 @@ export function jobsPanel({ jobs, truncated }, period, stale = false) {
   const others = jobs.filter((job) => !shown.includes(job));
   const running = jobs.filter((job) => job.running).length;
   const all = `${truncated ? "over " : ""}${number(jobs.length)} in ${period}`;
-  const tally = stale ? `${all}, until the node fell silent` : `${number(running)} running, ${all}`;
+  const tally = stale ? `${all}; what runs now is unknown` : `${number(running)} running, ${all}`;
   return panel(
     "Jobs",
     quiet(tally),

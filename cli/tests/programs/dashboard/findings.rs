@@ -27,13 +27,13 @@ fn the_map_marks_a_node_that_lacks_a_gpu() {
     browser.open_as_reader(&site, "");
     assert!(browser.sees(".legend", "Node: critical 1").contains("Healthy 1"));
     // The top of the frame, over the empty part of the row.
-    browser.wait_until(&is_critical_at(100, 20));
+    browser.wait_until(&is_critical_at(100, 17));
     browser.tab_to("canvas");
     browser.sees(".tip", "Its node: has 1 GPU of 8");
 
     site.text(&["resolve", "a", "--rule", "few_gpus", "--accept"]);
     site.text(&["expect", "b", "--gpus", "8"]);
-    browser.wait_until(&format!("{} === false", is_critical_at(100, 20)));
+    browser.wait_until(&format!("{} === false", is_critical_at(100, 17)));
     // A node that has shown no GPU has a row too.
     browser.sees(".legend", "Node: warning 1");
     browser.assert_no_complaints();

@@ -17,6 +17,7 @@ fn a_finding_leads_to_its_card_its_jobs_and_the_reports() {
     browser.follow(".findings summary", "faults keep returning");
     browser.follow(".findings li a", "sim-hgx-02/");
     browser.sees("h1", "sim-hgx-02 / GPU 2");
+    browser.sees(".findings .holders", "On it when this began");
     the_charts_mark_faults_jobs_and_tests(&mut browser);
     its_speeds_stand_beside_its_peers(&mut browser, &site);
     a_job_that_met_a_fault_has_a_page(&mut browser, &site);
@@ -70,7 +71,7 @@ fn the_reports_show_what_the_server_counts(browser: &mut Browser, site: &Site) {
     let faults: u64 = failures.iter().map(|row| row["faults"].as_u64().unwrap()).sum();
     assert_eq!(browser.sees(".totals div:nth-child(4) b", ""), faults.to_string());
     // The fleet is 31 days old, so it has been there in three months at most.
-    assert_eq!(browser.count(".column"), 3 * 12);
+    browser.wait_until("document.querySelectorAll('.column').length == 3 * 12");
     assert!((3 * 9..=3 * 11).contains(&browser.count(".column.gap")));
     browser.sees(".groups", "NVIDIA H100");
 
@@ -85,4 +86,6 @@ fn a_report_that_fails_says_so(browser: &mut Browser) {
     browser.call("Network.setBlockedURLs", json!({ "urls": ["*/reports/availability*"] }));
     browser.evaluate("location.hash = 'page=reports&period=7d'");
     browser.sees("#trouble", "Cannot load");
+    // It still shows the year, and so it stays dimmed.
+    assert_eq!(browser.count("main[aria-busy=true]"), 1);
 }

@@ -216,6 +216,8 @@ fn it_refreshes_and_says_when_its_data_is_old() {
     agent.kill();
     browser.sees(".notice", "The node has been silent");
     assert!(!browser.sees(".gpu", "Stale").contains("°C"));
+    assert_eq!(browser.count(".source"), 0);
+    browser.sees(".panel header", "what runs now is unknown");
     assert_eq!(browser.evaluate("document.activeElement.matches('.gpu')"), true);
     browser.assert_no_complaints();
 

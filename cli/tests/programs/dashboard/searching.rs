@@ -1,5 +1,7 @@
 //! The search box.
 
+use serde_json::json;
+
 use super::{
     browser::Browser,
     pages::{HOSTILE, site_with_a_node},
@@ -62,4 +64,19 @@ fn a_word_with_two_meanings_is_a_choice_and_one_with_none_is_said_to_be_so() {
     browser.search("running");
     browser.sees("main", "No such job has held a GPU");
     browser.assert_no_complaints();
+}
+
+#[test]
+fn a_part_of_a_name_narrows_the_view_and_a_failed_search_denies_nothing() {
+    let Some(mut browser) = Browser::start() else { return };
+    let (site, _agent) = site_with_a_node();
+    browser.open_as_reader(&site, "where=onerror");
+    browser.wait_until("document.querySelector('input').value == 'model ~ onerror'");
+    browser.sees(".legend", "Healthy 1");
+
+    browser.call("Network.enable", json!({}));
+    browser.call("Network.setBlockedURLs", json!({ "urls": ["*/v1/cards*"] }));
+    browser.search("nobody");
+    browser.sees("#trouble", "Cannot load");
+    assert_eq!(browser.texts("#search-complaint"), [""]);
 }
