@@ -83,7 +83,7 @@ export function cardPage(target) {
       );
       fill(
         side,
-        findingsPanel(findings, seats, { unfolded: true, past: { jobs: list.jobs, of: "it" } }),
+        findingsPanel(findings, seats, { unfolded: true, past: { jobs: list.jobs, of: "card" } }),
         gpu && factsPanel(fields, gpu, MAIN_FACTS),
       );
     },

@@ -43,7 +43,7 @@ export function fleetPage() {
         : allNodes;
       const nodeFindings = worstByNode(open);
       fill(notices, serverNotices(open));
-      fill(figures, totals(gpus, nodes));
+      fill(figures, totals(gpus, nodes, [...nodeFindings.values()]));
       fill(findings, findingsPanel(open, gpus));
       fill(models, gpus.length > 0 && modelsPanel(gpus));
       const why = view.where ? "No GPU matches the filter." : "No node has reported a GPU yet.";

@@ -8,7 +8,7 @@ import { panel, total } from "../parts/widgets.js";
 import { narrowedAddress } from "../view.js";
 import { byModel } from "./colourings.js";
 
-/** @import {GpuSummary} from "../api/records.js" */
+/** @import {Finding, GpuSummary} from "../api/records.js" */
 
 /**
  * @param {GpuSummary[]} gpus
@@ -26,8 +26,9 @@ function measured(gpus, metric) {
  * Each count is a link that narrows the view to what it counts.
  * @param {GpuSummary[]} gpus
  * @param {{stale: boolean, simulated: boolean}[]} nodes
+ * @param {Finding[]} nodeFindings The worst of each node's own.
  */
-export function totals(gpus, nodes) {
+export function totals(gpus, nodes, nodeFindings) {
   /** @type {(label: string, test: string, own: GpuSummary[], remark: string, mark?: import("../parts/marks.js").Mark) => Element} */
   const linked = (label, test, own, remark, mark) =>
     total(label, number(own.length), remark, {
@@ -45,6 +46,11 @@ export function totals(gpus, nodes) {
     measured(gpus, "power"),
     nodes.filter((node) => node.simulated).length,
   ];
+  /** @type {(own: GpuSummary[], severity: string) => string} A node may be in trouble with healthy GPUs. */
+  const trouble = (own, severity) => {
+    const count = nodeFindings.filter((finding) => finding.severity === severity).length;
+    return own.length === 0 && count > 0 ? `GPUs, but ${counted(count, "node")}` : breakdown(own);
+  };
   const remarks = {
     all: counted(nodes.length, "node") + (simulated ? `, ${number(simulated)} simulated` : ""),
     available: `${quantity(gpus.length ? (100 * available.length) / gpus.length : null, "%")} of these GPUs`,
@@ -57,8 +63,14 @@ export function totals(gpus, nodes) {
     linked("Available", "available", available, remarks.available),
     linked("In use", "busy and not stale and state != missing", busy, remarks.busy),
     linked("Cordoned", "cordoned", cordoned, breakdown(cordoned), CORDON_MARK),
-    linked("Critical", "health = critical", critical, breakdown(critical), MARKS.critical),
-    linked("Warning", "health = warning", warning, breakdown(warning), MARKS.warning),
+    linked(
+      "Critical",
+      "health = critical",
+      critical,
+      trouble(critical, "critical"),
+      MARKS.critical,
+    ),
+    linked("Warning", "health = warning", warning, trouble(warning, "warning"), MARKS.warning),
     linked("Stale", "stale", stale, remarks.stale, MARKS.stale),
     total("Power", quantity(power.sum, "W"), remarks.power),
   ];

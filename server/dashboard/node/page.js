@@ -70,7 +70,7 @@ export function nodePage(name) {
       const right = [
         findingsPanel(findings, gpus, {
           unfolded: true,
-          past: { jobs: recent.jobs, of: "its node" },
+          past: { jobs: recent.jobs, of: "node" },
         }),
         sourcesPanel(node),
         factsPanel(fields, node, MAIN_FACTS),

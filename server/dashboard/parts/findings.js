@@ -7,7 +7,7 @@ import { standing } from "./standing.js";
 import { empty, holderLinks, panel, placeLink, quiet, SERVER } from "./widgets.js";
 
 /** @import {Finding, GpuSummary, Job} from "../api/records.js" */
-/** @typedef {{jobs: Job[], of: string}} Past The jobs of a node or a card, and what to call that. */
+/** @typedef {{jobs: Job[], of: "node" | "card"}} Past The jobs of one node or card. */
 
 const MOST_GROUPS = 100;
 const MOST_EXAMPLES = 100;
@@ -128,7 +128,9 @@ function holders({ card, pci }, gpusOfNode) {
 }
 
 /** @type {(finding: Finding, past: Past) => Element | false} Those that have ended, perhaps because of it. */
-function pastHolders({ node, since }, { jobs, of }) {
+function pastHolders({ node, card, since }, { jobs, of }) {
+  // A node's jobs do not say which of its cards they held.
+  if (of === "node" && card !== null) return false;
   const sinceMs = Date.parse(since);
   const ended = jobs.filter(
     ({ nodes, start, end }) =>
@@ -140,7 +142,7 @@ function pastHolders({ node, since }, { jobs, of }) {
   const links = holderLinks(
     ended.map(({ job, user }) => ({ jobs: job ? [job] : null, users: user ? [user] : null })),
   );
-  const when = `On ${of} when this began, or just before: `;
+  const when = `On ${of === "node" ? "its node" : "it"} when this began, or just before: `;
   return links.length > 0 && html("p", { class: "holders" }, when, links);
 }
 

@@ -26,6 +26,7 @@ fn the_map_marks_a_node_that_lacks_a_gpu() {
     site.text(&["expect", "a", "--gpus", "8"]);
     browser.open_as_reader(&site, "");
     assert!(browser.sees(".legend", "Node: critical 1").contains("Healthy 1"));
+    browser.sees(".totals a", "Critical0GPUs, but 1 node");
     // The top of the frame, over the empty part of the row.
     browser.wait_until(&is_critical_at(100, 17));
     browser.tab_to("canvas");
