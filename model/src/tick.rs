@@ -139,12 +139,16 @@ pub fn is_set(bitmap: &[u8], at: usize) -> bool {
 /// The indexes of the bits that are set, in order.
 #[inline]
 pub fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> + Clone {
-    let (mut bytes, mut end, mut rest) = (bitmap.iter(), 0, 0u8);
+    let word = |bytes: &[u8]| match bytes.try_into() {
+        Ok(whole) => u64::from_le_bytes(whole),
+        Err(_) => bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)),
+    };
+    let (mut words, mut end, mut rest) = (bitmap.chunks(8).map(word), 0, 0u64);
     std::iter::from_fn(move || {
         while rest == 0 {
-            (rest, end) = (*bytes.next()?, end + 8);
+            (rest, end) = (words.next()?, end + 64);
         }
-        let at = end - 8 + rest.trailing_zeros() as usize;
+        let at = end - 64 + rest.trailing_zeros() as usize;
         rest &= rest - 1;
         Some(at)
     })
@@ -231,6 +235,11 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn the_set_bits_come_in_order(bitmap in vec(prop_oneof![Just(0), any::<u8>()], 0..30)) {
+            prop_assert!(set_bits(&bitmap).eq((0..240).filter(|&at| is_set(&bitmap, at))));
+        }
+
         #[test]
         fn ticks_come_back_from_their_deltas(ticks in vec(any_tick(), 0..9)) {
             let (mut sender, mut receiver) = (Deltas::default(), Deltas::default());

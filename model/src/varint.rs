@@ -1,6 +1,6 @@
 //! Signed numbers as Protobuf's `sint64` has them. Small numbers of either sign take one byte.
 
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
 #[inline]
 pub fn zigzag(number: i64) -> u64 {
@@ -14,19 +14,24 @@ pub fn unzigzag(zigzag: u64) -> i64 {
 
 #[inline]
 pub fn write_number(number: i64, out: &mut Vec<u8>) {
-    match zigzag(number) {
-        small @ ..0x80 => out.push(small as u8),
-        large => encode_varint(large, out),
+    let mut rest = zigzag(number);
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
     }
+    out.push(rest as u8);
 }
 
-#[inline]
+/// Nearly all of a tick's numbers have one byte or two, and this reads those without a call.
+#[inline(always)]
 pub fn read_number(bytes: &mut &[u8]) -> Option<i64> {
-    if let [small @ ..0x80, rest @ ..] = *bytes {
-        *bytes = rest;
-        return Some(unzigzag((*small).into()));
-    }
-    decode_varint(bytes).ok().map(unzigzag)
+    let (number, rest) = match *bytes {
+        [low @ ..0x80, rest @ ..] => (u64::from(*low), rest),
+        [low, high @ ..0x80, rest @ ..] => (u64::from(low & 0x7f) | u64::from(*high) << 7, rest),
+        mut rest => (decode_varint(&mut rest).ok()?, rest),
+    };
+    *bytes = rest;
+    Some(unzigzag(number))
 }
 
 /// A packed list of numbers.
@@ -45,7 +50,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn numbers_are_as_protobuf_packs_them(numbers in vec(prop_oneof![-70..70i64, any::<i64>()], 1..12)) {
+        fn numbers_are_as_protobuf_packs_them(numbers in vec(prop_oneof![-70..70i64, -9000..9000i64, any::<i64>()], 1..12)) {
             let (bytes, mut field) = (write_all(numbers.clone()), Vec::new());
             sint64::encode_packed(1, &numbers, &mut field);
             prop_assert_eq!(&field[2..], &bytes);

@@ -9,7 +9,7 @@ use crate::support::*;
 fn status_with_omissions(machine: &Machine) -> NodeStatus {
     let server = Server::start();
     let _agent = RunningAgent::start(machine, &server, &[]);
-    wait_for("omissions", || {
+    *wait_for("omissions", || {
         let mut statuses =
             server.inspect(|got| got.messages.clone()).into_iter().filter_map(|it| it.1.status);
         statuses.find(|status| !status.omissions.is_empty())

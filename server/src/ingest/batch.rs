@@ -32,6 +32,13 @@ pub(crate) struct Sender {
     pub installation: u64,
 }
 
+/// What one message of a batch leaves for the next.
+struct Progress {
+    offset_ms: i64,
+    /// The time of the last message, if later ticks alone would change no job.
+    jobs_settled_ms: Option<i64>,
+}
+
 /// Returns why single messages were rejected. On an error nothing is ingested, and the agent keeps
 /// the batch.
 pub(crate) fn ingest(
@@ -64,6 +71,7 @@ pub(crate) fn ingest(
 
     backfill::note_gaps(draft, node, committed, &batch);
     let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
+    let mut progress = Progress { offset_ms: batch.clock_offset_ms, jobs_settled_ms: None };
     for (message, cells) in with_cells(batch.messages) {
         if message.sequence <= sequence {
             continue;
@@ -71,7 +79,7 @@ pub(crate) fn ingest(
         let gap = message.sequence - sequence - 1;
         let has_tick = message.tick.is_some();
         sequence = message.sequence;
-        let result = ingest_message(draft, policy, node, batch.clock_offset_ms, message, cells);
+        let result = ingest_message(draft, policy, node, &mut progress, message, cells);
         lost = lost.saturating_add(gap).saturating_add(u64::from(result.is_err() || !has_tick));
         if let Err(reason) = result
             && rejections.len() < MAX_REJECTIONS
@@ -159,12 +167,13 @@ fn ingest_message(
     draft: &mut Draft,
     policy: &Policy,
     node: &str,
-    offset_ms: i64,
+    progress: &mut Progress,
     message: AgentMessage,
     cells: Option<Cells>,
 ) -> Result<(), String> {
     validate::check(&message)?;
-    let now_ms = draft.now_ms;
+    let (now_ms, offset_ms) = (draft.now_ms, progress.offset_ms);
+    let is_only_tick = message.tick.is_some() && !message.has_news() && message.status.is_none();
     let corrected = |time_ms| correct_time(time_ms, offset_ms, now_ms);
     let mut time_ms = corrected(message.time_ms);
     // Another machine had the name at that time. This machine's inventory still counts, from the
@@ -183,7 +192,9 @@ fn ingest_message(
     if let Some(status) = message.status {
         draft.log(node, Step::Status(status));
     }
-    jobs::update(draft, policy, node, time_ms, message.tick.is_some(), corrected);
+    let are_jobs_settled = is_only_tick && progress.jobs_settled_ms.is_some_and(|ms| ms <= time_ms)
+        || jobs::update(draft, policy, node, time_ms, message.tick.is_some(), corrected);
+    progress.jobs_settled_ms = (are_jobs_settled && is_only_tick).then_some(time_ms);
     for mut fault in message.faults {
         fault.first_time_ms = corrected(fault.first_time_ms);
         fault.last_time_ms = corrected(fault.last_time_ms);

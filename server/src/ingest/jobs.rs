@@ -26,6 +26,8 @@ const DECLARATION_TTL: i64 = 10 * MINUTE;
 const FAULT_DELAY: i64 = 2 * SECOND;
 
 /// Applies what a message says of jobs. It comes before the message's tick, which is then theirs.
+///
+/// Returns whether the jobs have settled: later ticks alone would change none of them.
 pub(super) fn update(
     draft: &mut Draft,
     policy: &Policy,
@@ -33,8 +35,8 @@ pub(super) fn update(
     time_ms: i64,
     has_tick: bool,
     correct_time: impl Fn(i64) -> i64,
-) {
-    let Some(view) = Changes::new(draft, node) else { return };
+) -> bool {
+    let Some(view) = Changes::new(draft, node) else { return false };
     // A tick stands for the time since the one before, so that is when a change counts from.
     let ticked_ms = view.live.last_seen_ms.filter(|_| has_tick).unwrap_or(time_ms).min(time_ms);
     let max_gap_ms = MAX_TICK_GAP.max(2 * i64::from(view.state.facts.interval_ms));
@@ -50,9 +52,11 @@ pub(super) fn update(
     changes.extend(unknown.filter_map(|lease| view.lease(node, lease, None)));
     log(draft, node, changes);
 
-    let Some(view) = Changes::new(draft, node) else { return };
+    let Some(view) = Changes::new(draft, node) else { return false };
     let changes = view.processes(policy, since_ms, ticked_ms, time_ms);
+    let has_settled = changes.is_empty() && !view.has_claim_that_changes_after(since_ms);
     log(draft, node, changes);
+    has_settled
 }
 
 /// Begins a lease's job in each of its nodes, or ends it.
@@ -226,6 +230,14 @@ impl<'a> Changes<'a> {
                 self.begin(Job { holder, claim, start_ms, end_ms, gpus, ..Job::default() })
             }
         }
+    }
+
+    /// Whether a claim begins or ends after a time, or may lapse.
+    fn has_claim_that_changes_after(self, time_ms: i64) -> bool {
+        let claims = self.live.jobs.iter().filter(|job| job.claim != 0);
+        let mut periods = claims.flat_map(|job| job.gpus.iter().map(|gpu| job.period_of(gpu)));
+        periods.any(|held| held.start > time_ms || (time_ms + 1..i64::MAX).contains(&held.end))
+            || self.running_claims(JobKind::Pod).next().is_some()
     }
 
     fn lapsed_pods(self, time_ms: i64) -> impl Iterator<Item = Job> {

@@ -14,9 +14,8 @@ use super::{
     stored::Cursor,
 };
 
-/// The size at which rows become a shared page. Each commit copies only the rows after the last
-/// page.
-const PAGE_BYTES: usize = 900;
+/// Full pages of rows are shared, so each commit copies only the rows after the last one.
+const PAGE_BYTES: usize = 1536;
 /// A time and a flag.
 const MAX_HEADER_BYTES: usize = 11;
 
@@ -48,12 +47,11 @@ impl OpenBlock {
     /// `None` for a row that does not fit the layout.
     pub(crate) fn append(&mut self, row: &[u8]) -> Option<()> {
         self.head.advance(&mut &row[..], |_, _| {})?;
-        // With thousands of blocks, doubling each one's capacity would waste much memory.
-        self.rows.reserve_exact(row.len());
-        self.rows.extend_from_slice(row);
-        if self.rows.len() >= PAGE_BYTES {
+        if !self.rows.is_empty() && self.rows.len() + row.len() > PAGE_BYTES {
             self.pages.push(std::mem::take(&mut self.rows).into());
         }
+        self.rows.reserve_exact(PAGE_BYTES.saturating_sub(self.rows.len()).max(row.len()));
+        self.rows.extend_from_slice(row);
         self.ticks += 1;
         Some(())
     }

@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+/// A cell that changes a few times mostly changes at every tick, so it gets this much room at once.
+const RUNS_OF_BUSY_CELL: usize = 180;
+
 /// Each run's first tick and its value. It lasts until the next run, and before the first nothing is known.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Series(Vec<(usize, Option<i64>)>);
@@ -11,6 +14,9 @@ impl Series {
     #[inline]
     pub(super) fn set(&mut self, tick: usize, value: Option<i64>) {
         if self.0.last().and_then(|run| run.1) != value {
+            if self.0.len() == 4 {
+                self.0.reserve(RUNS_OF_BUSY_CELL);
+            }
             self.0.push((tick, value));
         }
     }
@@ -27,7 +33,16 @@ impl Series {
         self.0[..self.0.partition_point(|run| run.0 <= tick)].last()?.1
     }
 
+    /// The value, if it is the same at every tick.
+    pub(super) fn constant(&self) -> Option<i64> {
+        match self.0[..] {
+            [(0, value)] => value,
+            _ => None,
+        }
+    }
+
     /// The runs of known values, cut to these ticks.
+    #[inline]
     pub(super) fn runs(&self, ticks: Range<usize>) -> impl Iterator<Item = (Range<usize>, i64)> {
         let first = self.0.partition_point(|run| run.0 <= ticks.start).saturating_sub(1);
         let last = self.0.partition_point(|run| run.0 < ticks.end);

@@ -7,7 +7,7 @@ use gpuinv_model::limits::CELLS_PER_TICK;
 
 use super::{
     Packed, Samples, SealedBlock, Series,
-    numbers::{fill_bits, is_set, read_bitmap, set_bits},
+    numbers::{bitmap, is_set, read_bitmap, set_bits},
     stored::Residues,
     trend::{Parts, Reader, skip_head},
 };
@@ -37,17 +37,26 @@ impl SealedBlock {
         parts.write_series(&samples.times_ms);
         let times = Residues::pack(&mut parts);
         let (mut metrics, ticks) = (Vec::new(), samples.times_ms.len());
-        let (mut known, mut values) = (vec![0; ticks.div_ceil(8)], Vec::with_capacity(ticks));
+        let (all_known, mut values) = (bitmap(ticks, 0..ticks), Vec::with_capacity(ticks));
         for group in samples.layout.groups() {
             for metric in 0..group.metrics.len() {
                 for series in group.cells_of(metric).map(|cell| &samples.series[cell]) {
-                    known.fill(0);
+                    if let Some(value) = series.constant() {
+                        parts.heads.extend(&all_known);
+                        parts.write_series(&[value]);
+                        continue;
+                    }
                     values.clear();
                     for (run, value) in series.runs(0..ticks) {
-                        values.resize(values.len() + run.len(), value);
-                        fill_bits(&mut known, run);
+                        run.for_each(|_| values.push(value));
                     }
-                    parts.heads.extend(&known);
+                    if values.len() == ticks {
+                        parts.heads.extend(&all_known);
+                    } else {
+                        parts
+                            .heads
+                            .extend(bitmap(ticks, series.runs(0..ticks).flat_map(|run| run.0)));
+                    }
                     parts.write_series(&values);
                 }
                 metrics.push(Residues::pack(&mut parts));

@@ -185,16 +185,12 @@ impl Draft {
             && !samples.series.is_empty()
         {
             let data = SealedBlock::seal(samples).encode_to_vec();
-            let values = samples.count_values();
+            let hours = Rollup::by_step(samples, HOUR, &(i64::MIN..i64::MAX));
+            let values = hours.values().map(Rollup::count).sum::<u64>() as usize;
             let block = BlockRow { node: node.to_owned(), first_ms, number, values, data };
             self.writes.blocks.push(block);
             number += 1;
-            add_sums(
-                &mut self.writes.rollups,
-                node,
-                number,
-                Rollup::by_step(samples, HOUR, &(i64::MIN..i64::MAX)),
-            );
+            add_sums(&mut self.writes.rollups, node, number, hours);
             add_sums(&mut self.writes.usage, node, number, usage);
         }
         self.log(node, Step::Sealed(number));

@@ -163,10 +163,11 @@ impl Agent {
             sequence: self.sequence,
             time_ms,
             tick,
-            status: Some(self.status.clone()),
+            status: Some(self.status.clone().into()),
             faults: std::mem::take(&mut self.faults),
             diag_runs: std::mem::take(&mut self.diag_runs),
-            inventory: Some(inventory).filter(|new| self.told.replace(new.hash) != Some(new.hash)),
+            inventory: Some(Box::new(inventory))
+                .filter(|new| self.told.replace(new.hash) != Some(new.hash)),
         }
     }
 

@@ -37,11 +37,11 @@ impl Received {
     }
 
     pub(crate) fn inventory(&self) -> Option<&Inventory> {
-        self.newest(|message| &message.inventory)
+        self.newest(|message| &message.inventory).map(|inventory| &**inventory)
     }
 
     pub(crate) fn status(&self) -> Option<&NodeStatus> {
-        self.newest(|message| &message.status)
+        self.newest(|message| &message.status).map(|status| &**status)
     }
 
     /// One metric of each GPU, from the newest tick.

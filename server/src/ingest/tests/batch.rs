@@ -19,7 +19,13 @@ fn is_stale(fixture: &Fixture) -> bool {
 }
 
 fn latest(fixture: &Fixture) -> Readings {
-    fixture.fleet.view("n", fixture.now_ms).unwrap().gpu_row(fixture.slot("n", 1).unwrap()).latest
+    fixture
+        .fleet
+        .view("n", fixture.now_ms)
+        .unwrap()
+        .gpu_row(fixture.slot("n", 1).unwrap())
+        .latest
+        .to_readings()
 }
 
 #[test]

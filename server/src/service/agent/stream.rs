@@ -45,7 +45,7 @@ const MAX_REQUESTS_PER_SECOND: u32 = 200;
 /// More than a segment of an agent's spool can hold.
 const MAX_BATCH_MESSAGES: usize = 50_000;
 /// A whole fleet may have a backlog, and a client's write waits for the batches of its commit.
-pub(in crate::service) const MAX_CONCURRENT_BACKLOGS: usize = 64;
+pub(in crate::service) const MAX_CONCURRENT_BACKLOGS: usize = 48;
 /// An agent that announced more of its backlog, and is slower than this, gives up its permit.
 const BACKLOG_TIMEOUT: Duration = Duration::from_millis(500);
 

@@ -14,7 +14,10 @@ fn tick(sequence: u64) -> AgentMessage {
 }
 
 fn with_inventory(sequence: u64, hash: u64) -> AgentMessage {
-    AgentMessage { inventory: Some(Inventory { hash, ..Inventory::default() }), ..tick(sequence) }
+    AgentMessage {
+        inventory: Some(Inventory { hash, ..Inventory::default() }.into()),
+        ..tick(sequence)
+    }
 }
 
 fn open(state: &Path, limit_bytes: u64, run: u64) -> Spool {
@@ -109,7 +112,7 @@ fn a_full_spool_keeps_each_change_of_jobs_and_none_of_their_memory() {
         let slurm_job = Some((sequence / 300).to_string());
         let process = Process { slurm_job, memory_bytes: Some(sequence), ..Process::default() };
         let status = Some(NodeStatus { processes: vec![process], ..NodeStatus::default() });
-        spool.append(AgentMessage { status, ..tick(sequence) });
+        spool.append(AgentMessage { status: status.map(Box::new), ..tick(sequence) });
     }
     let thinned = drain(&mut spool, marked(0)).into_iter().filter(|(_, it)| it.tick.is_none());
     assert_eq!(numbers(&Vec::from_iter(thinned))[..4], [(1, 1), (1, 300), (1, 600), (1, 900)]);
