@@ -14,7 +14,7 @@ use super::{
 use crate::clock::since_boot_ms;
 
 /// With whole ticks. The uplink sends as much of it as fits once they are deltas.
-const MAX_BATCH_BYTES: usize = 36 << 10;
+const MAX_BATCH_BYTES: usize = 24 << 10;
 /// A database that fails over may forget its last commits, so delivered segments are kept this long.
 const KEEP_DELIVERED_MS: i64 = 5 * MINUTE;
 /// The number of delivered segments to keep. Each may be from a different run, and a server

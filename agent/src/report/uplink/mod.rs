@@ -61,8 +61,9 @@ use crate::{clock::RunClock, report::credential::Credential};
 /// gives agents after its own outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
-/// HTTP/2's read buffer has 8 KiB, and would keep the size of a larger batch. A server has thousands of them.
-const MAX_SENT_BYTES: usize = 7500;
+/// Batches are small, because a connection's buffers keep the size of its largest batch, and a
+/// server has thousands of connections.
+const MAX_SENT_BYTES: usize = 4000;
 
 /// The waits between connections. Jitter adds up to 100% to each one.
 fn new_backoff() -> ExponentialBackoff {
@@ -294,9 +295,9 @@ mod tests {
             ..Default::default()
         };
         let message = |it: i64| AgentMessage { tick: Some(tick(it)), ..AgentMessage::default() };
-        let mut batch = Batch { messages: (1..=80).map(message).collect(), ..Batch::default() };
+        let mut batch = Batch { messages: (1..=40).map(message).collect(), ..Batch::default() };
         shrink(&mut batch);
-        assert!(batch.more_follows && batch.messages.len() > 40, "{}", batch.messages.len());
+        assert!(batch.more_follows && batch.messages.len() > 20, "{}", batch.messages.len());
         assert!(batch.messages.iter().map(Message::encoded_len).sum::<usize>() <= MAX_SENT_BYTES);
     }
 
