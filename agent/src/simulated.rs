@@ -97,6 +97,11 @@ impl SimulatedNode {
         self.reporter.simulated_skew_s = Some(seconds);
     }
 
+    /// While this is set, ticks are not sent before one without it is made.
+    pub fn hold_back(&mut self, holds_back: bool) {
+        self.reporter.holds_back = holds_back;
+    }
+
     pub fn tick(&mut self, time_ms: i64, readings: impl FnMut(Device) -> Readings) {
         self.reporter.tick(time_ms, &self.seen, readings, self.dedup.drain_due(time_ms));
     }

@@ -36,7 +36,7 @@ pub struct Simulation {
 
 pub(crate) struct Node {
     pub life: Life,
-    agent: SimulatedNode,
+    pub agent: SimulatedNode,
     /// Whether the machine has changed since the agent last observed it.
     changed: bool,
     /// The kernel's lines since the last tick, with their times.

@@ -50,6 +50,8 @@ pub(crate) struct Reporter {
     uplink: JoinHandle<()>,
     /// Replaces the measured clock skew on a simulated node.
     pub simulated_skew_s: Option<i64>,
+    /// A simulated node sets this to make a backlog.
+    pub holds_back: bool,
     sequence: u64,
     inventory: Inventory,
     inventory_is_new: bool,
@@ -93,6 +95,7 @@ impl Reporter {
             outbox,
             uplink,
             simulated_skew_s: None,
+            holds_back: false,
             sequence: 0,
             inventory: Inventory::default(),
             inventory_is_new: false,
@@ -172,7 +175,7 @@ impl Reporter {
             readings
         });
         self.sequence += 1;
-        self.outbox.append(AgentMessage {
+        self.outbox.spool().append(AgentMessage {
             sequence: self.sequence,
             time_ms,
             inventory: std::mem::take(&mut self.inventory_is_new)
@@ -182,6 +185,9 @@ impl Reporter {
             tick: Some(tick),
             diag_runs: std::mem::take(&mut self.diag_runs),
         });
+        if !self.holds_back {
+            self.outbox.wake_uplink();
+        }
         trace!(time_ms, readings = serde_json::to_string(&traced).ok(), "sampled");
         self.status = Some(status);
     }

@@ -19,6 +19,8 @@
 //! - **Heartbeat.** An idle writer commits once a second, which keeps [`Readiness`] and the snapshot current.
 
 use std::{
+    mem::take,
+    panic::resume_unwind,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
@@ -27,6 +29,7 @@ use anyhow::Context;
 use gpuinv_model::time::millis;
 use tokio::{
     sync::{Notify, mpsc, oneshot, watch},
+    task::spawn_blocking,
     time::{Instant, timeout, timeout_at},
 };
 use tracing::warn;
@@ -38,7 +41,7 @@ use super::{
 };
 use crate::{
     clock::{Clock, MIN_STALL},
-    state::{Draft, Fleet},
+    state::{Draft, Fleet, Writes},
 };
 
 /// The group commit interval for changes that can wait.
@@ -305,9 +308,8 @@ impl Task {
             }
             let moment;
             (moment, transaction.time) = self.clock.advance(transaction.time);
-            let mut draft = Draft::new(&fleet, moment);
-            replies.extend(group.drain(..).map(|job| (job.change)(&mut draft)));
-            let (fleet, writes) = draft.finish();
+            let (fleet, writes, results) = apply(Draft::new(&fleet, moment), take(group)).await?;
+            *replies = results;
             let tally = Tally::new(&writes);
             if let Some(receipt) = self.receipt {
                 let receipt = transaction.sign(receipt).await?;
@@ -331,6 +333,19 @@ impl Task {
         self.commit_timeout = COMMIT_TIMEOUTS.0;
         committed
     }
+}
+
+/// Runs on a thread of its own. On one of the runtime's, it could keep the network from being polled.
+async fn apply(mut draft: Draft, group: Vec<Job>) -> anyhow::Result<(Fleet, Writes, Vec<Reply>)> {
+    let applied = spawn_blocking(move || {
+        let replies = group.into_iter().map(|job| (job.change)(&mut draft)).collect();
+        let (fleet, writes) = draft.finish();
+        (fleet, writes, replies)
+    });
+    applied.await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => resume_unwind(panic),
+        Err(stopping) => stopping.into(),
+    })
 }
 
 /// Starts steady time at the store's last write, since no server has seen the time after that pass.

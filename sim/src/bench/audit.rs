@@ -76,10 +76,13 @@ impl Intake for Agents {
         Ok(())
     }
 
-    /// An agent sends a tick as soon as it has one. So each node's are made in a row, or they would go one by one.
+    /// Each node's ticks go together, as they do to the peers.
     fn send(&mut self) -> anyhow::Result<()> {
         self.due.sort_unstable();
-        for (node, time_ms) in std::mem::take(&mut self.due) {
+        let mut due = std::mem::take(&mut self.due).into_iter().peekable();
+        while let Some((node, time_ms)) = due.next() {
+            let more_follow = due.peek().is_some_and(|next| next.0 == node);
+            self.simulation.nodes[node].agent.hold_back(more_follow);
             let gpus = self.simulation.nodes[node].tick(time_ms)?;
             self.sent[node].push((time_ms, digest(&gpus)));
             let devices = gpus.into_iter().chain(self.simulation.nodes[node].life.ports());

@@ -61,8 +61,7 @@ use crate::{clock::RunClock, report::credential::Credential};
 /// gives agents after its own outage.
 const MAX_BACKOFF: Duration = Duration::from_secs(8);
 
-/// Batches are small, because a connection's buffers keep the size of its largest batch, and a
-/// server has thousands of connections.
+/// Half of HTTP/2's read buffer. A larger batch can make that double for good, and a server has thousands.
 const MAX_SENT_BYTES: usize = 4000;
 
 /// The waits between connections. Jitter adds up to 100% to each one.

@@ -5,10 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use gpuinv_proto::{
-    Access,
-    v1::{AgentMessage, DiagOrder},
-};
+use gpuinv_proto::{Access, v1::DiagOrder};
 use tokio::sync::{Notify, watch};
 
 use crate::report::spool::Spool;
@@ -42,8 +39,8 @@ impl Outbox {
         self.spool.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn append(&self, message: AgentMessage) {
-        self.spool().append(message);
+    /// Tells the uplink that the spool has new messages.
+    pub(crate) fn wake_uplink(&self) {
         self.changed.notify_one();
     }
 
