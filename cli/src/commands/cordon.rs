@@ -2,7 +2,8 @@
 
 use clap::Args;
 use gpuinv_client::Client;
-use gpuinv_proto::v1::{CordonRequest, UncordonRequest};
+use gpuinv_program::note;
+use gpuinv_proto::v1::{Changed, CordonRequest, UncordonRequest};
 use gpuinv_terminal::Output;
 
 use crate::{
@@ -52,11 +53,9 @@ impl Cordon {
             until_verified: self.until_verified,
             author: user(),
         };
-        output_changed(
-            self.output,
-            "Cordoned",
-            client.call(client.admin().cordon(request)).await?.changed,
-        )
+        let changed = client.call(client.admin().cordon(request)).await?.changed;
+        note_kept(changed.as_ref(), "which lasts longer; give its reason to change it");
+        output_changed(self.output, "Cordoned", changed)
     }
 }
 
@@ -64,10 +63,14 @@ impl Uncordon {
     pub(super) async fn execute(self, client: &Client) -> anyhow::Result<()> {
         self.output.refuse_hostlist()?;
         let request = UncordonRequest { selection: self.selector.selection(), author: user() };
-        output_changed(
-            self.output,
-            "Uncordoned",
-            client.call(client.admin().uncordon(request)).await?.changed,
-        )
+        let changed = client.call(client.admin().uncordon(request)).await?.changed;
+        note_kept(changed.as_ref(), "which waits for its tests; name the GPU to lift it");
+        output_changed(self.output, "Uncordoned", changed)
+    }
+}
+
+fn note_kept(changed: Option<&Changed>, why: &str) {
+    for place in changed.iter().flat_map(|changed| &changed.kept_cordons) {
+        note(&format!("{place} keeps its cordon, {why}."));
     }
 }

@@ -134,7 +134,7 @@ fn a_node_that_has_lent_a_card_to_another_stays_held() {
 
 #[test]
 fn a_slots_cordon_can_be_lifted_or_expire_and_outlasts_a_new_name() {
-    for target in ["n0", "n0/0", "S-0.0"] {
+    for target in ["n0/0", "S-0.0"] {
         let mut cluster = held("n0/0");
         let request = UncordonRequest { selection: targets(&[target]), ..Default::default() };
         cluster.fixture.change(|draft| cordons::uncordon(draft, request)).unwrap();

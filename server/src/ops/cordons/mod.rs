@@ -17,6 +17,7 @@ use crate::{
     state::{
         Draft, Ledger, events,
         record::{CordonRecord, Record, Slot},
+        view::NodeView,
     },
 };
 
@@ -56,7 +57,7 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
     let what = if cordon.until_verified { "cordoned until verified" } else { "cordoned" };
     let summary = with_reason(what, &cordon.reason);
     Ok(write_revision(draft, |draft, changed| {
-        let mut put = |draft: &mut Draft, target: CordonTarget, gpu_count| {
+        let put = |draft: &mut Draft, changed: &mut _, target: CordonTarget, gpu_count| {
             let (cordon, clock_lead_ms) = (cordon.clone(), draft.clock_lead_ms());
             let author = cordon.author.clone();
             draft.put(
@@ -67,11 +68,19 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
         };
         for (node, slots) in selected.nodes(&fleet, now_ms) {
             if is_whole(&selected, node.name) {
-                let gpu_count = fleet.ledger.gpus_in_service(node.state);
-                put(draft, CordonTarget::Node(node.name.to_owned()), gpu_count);
+                if node.cordon(None).is_some_and(|old| outlasts(old, &cordon)) {
+                    changed.kept_cordons.push(node.name.to_owned());
+                } else {
+                    let gpu_count = fleet.ledger.gpus_in_service(node.state);
+                    put(draft, changed, CordonTarget::Node(node.name.to_owned()), gpu_count);
+                }
                 continue;
             }
             for slot in slots {
+                if node.gpu_cordon(slot.card).is_some_and(|old| outlasts(old, &cordon)) {
+                    changed.kept_cordons.push(slot.place());
+                    continue;
+                }
                 let (of_slot, of_card) =
                     (CordonTarget::of_slot(slot), CordonTarget::Card(slot.card));
                 let (new, old) =
@@ -84,10 +93,16 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
                 } else if old.is_cordoned(&fleet.ledger) {
                     draft.remove(now_ms, Record::Cordon(old.key()));
                 }
-                put(draft, new, 0);
+                put(draft, changed, new, 0);
             }
         }
     }))
+}
+
+/// Whether an old cordon must stay, because a new one for another reason could end before it.
+fn outlasts(old: &Cordon, new: &Cordon) -> bool {
+    let end = |cordon: &Cordon| (cordon.expires_ms.unwrap_or(i64::MAX), !cordon.until_verified);
+    old.reason != new.reason && end(old) > end(new)
 }
 
 fn is_whole(selected: &Selected, node: &str) -> bool {
@@ -116,12 +131,17 @@ pub(crate) fn uncordon(
     let mut seen = HashSet::new();
     targets.retain(|target| seen.insert(target.clone()));
     targets.retain(|target| target.is_cordoned(draft.ledger()));
+    let untested = selected.gpus(draft.fleet(), draft.now_ms).filter(|(node, slot)| {
+        waits_for_tests(*node, slot) && !seen.contains(&CordonTarget::Card(slot.card))
+    });
+    let kept_cordons = Vec::from_iter(untested.map(|(_, slot)| slot.place()));
     if let Some(node) = in_cordoned_node.filter(|_| targets.is_empty()) {
         return Err(RequestError::Conflict(format!(
             "the cordon is on all of {node}; uncordon the node"
         )));
     }
     Ok(write_revision(draft, |draft, changed| {
+        changed.kept_cordons = kept_cordons;
         lift(draft, targets, "uncordoned", &request.author, changed)
     }))
 }
@@ -159,17 +179,24 @@ fn lift(
     }
 }
 
-/// Everything in a selection that can have a cordon.
+fn waits_for_tests(node: NodeView, slot: &Slot) -> bool {
+    node.gpu_cordon(slot.card).is_some_and(|cordon| cordon.until_verified)
+}
+
+/// Everything in a selection whose cordon it lifts. A GPU that waits for its tests must be chosen itself.
 fn all_targets(draft: &Draft, selected: &Selected) -> Vec<CordonTarget> {
     let mut targets = Vec::new();
-    for (node, slots) in selected.nodes(draft.fleet(), draft.now_ms) {
+    for (node, mut slots) in selected.nodes(draft.fleet(), draft.now_ms) {
         if is_whole(selected, node.name) {
             targets.push(CordonTarget::Node(node.name.to_owned()));
-            targets.extend(node.state.slot_cordons.iter().map(|it| CordonTarget::of_record(it)));
-        } else {
-            targets.extend(slots.iter().map(|slot| CordonTarget::of_slot(slot)));
+            let on_slots = node.state.slot_cordons.iter();
+            let on_empty = on_slots.filter(|record| node.state.slot(record.slot()).is_none());
+            targets.extend(on_empty.map(|record| CordonTarget::of_record(record)));
+            slots.retain(|slot| !waits_for_tests(node, slot));
         }
-        targets.extend(slots.iter().map(|slot| CordonTarget::Card(slot.card)));
+        for slot in slots {
+            targets.extend([CordonTarget::of_slot(slot), CordonTarget::Card(slot.card)]);
+        }
     }
     targets
 }

@@ -136,3 +136,44 @@ fn each_part_of_a_host_list_must_name_something_and_a_range_may_have_gaps() {
     assert_eq!(cordoned(&fixture), [false, false]);
     assert_eq!(put(&mut fixture, request("n,m[1-3]")).unwrap().nodes, ["m2", "n"]);
 }
+
+#[test]
+fn a_cordon_for_another_reason_never_ends_an_earlier_one_sooner() {
+    let [for_ever, brief, long] = [None, Some(SECOND), Some(9 * SECOND)];
+    for target in ["n", "n/0"] {
+        for (old_ms, reason, ttl_ms, until_verified, is_kept) in [
+            (for_ever, "firmware", brief, false, true),
+            (for_ever, "firmware", for_ever, true, true),
+            (long, "firmware", brief, false, true),
+            (long, "firmware", for_ever, true, false),
+            (brief, "firmware", long, false, false),
+            (for_ever, "fan", brief, false, false),
+            (for_ever, "fan", for_ever, true, false),
+        ] {
+            let (mut fixture, _) = joined();
+            put(&mut fixture, CordonRequest { ttl_ms: old_ms, ..request(target) }).unwrap();
+            let new =
+                CordonRequest { reason: reason.into(), ttl_ms, until_verified, ..request(target) };
+            let changed = put(&mut fixture, new).unwrap();
+            assert_eq!(changed.kept_cordons.len(), usize::from(is_kept));
+            let node = fixture.fleet.view("n", fixture.now_ms).unwrap();
+            let cordon = node.cordon(Some(fixture.slot("n", 0).unwrap().card)).unwrap();
+            let left_ms = cordon.expires_ms.map(|end_ms| end_ms - fixture.now_ms);
+            let expected = if is_kept { (old_ms, false) } else { (ttl_ms, until_verified) };
+            assert_eq!((left_ms, cordon.until_verified), expected);
+        }
+    }
+}
+
+#[test]
+fn a_gpu_that_waits_for_its_tests_outlasts_its_nodes_cordon() {
+    let (mut fixture, _) = joined();
+    put(&mut fixture, CordonRequest { until_verified: true, ..request("n/0") }).unwrap();
+    put(&mut fixture, request("n")).unwrap();
+    for _ in 0..2 {
+        assert_eq!(take_off(&mut fixture, "n").unwrap().kept_cordons, ["n/0000:00:00.0"]);
+        assert_eq!(cordoned(&fixture), [true, false]);
+    }
+    assert_eq!(take_off(&mut fixture, "n/0").unwrap().kept_cordons, [""; 0]);
+    assert_eq!(cordoned(&fixture), [false, false]);
+}
