@@ -3,13 +3,15 @@
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
+    sync::Arc,
 };
 
 use gpuinv_model::{
-    Target, hostlist,
+    GpuLocator, Target, hostlist,
     names::NodeNames,
     text::{did_you_mean, natural_order, truncate},
 };
+use gpuinv_proto::v1::GpuState;
 
 use crate::{
     error::RequestError,
@@ -155,6 +157,7 @@ fn add_target(
         if let Some(place) = target.place {
             let slots = ledger.node(name).map_or(&[][..], |node| &node.slots);
             let Some(at) = place.find(slots.iter().map(|slot| &slot.facts)) else { continue };
+            check_index(ledger, place, &slots[..=at])?;
             parts.entry(name.to_owned()).or_default().slots.insert(slots[at].facts.slot.clone());
         } else {
             parts.entry(name.to_owned()).or_default().whole = true;
@@ -162,6 +165,26 @@ fn add_target(
         found = true;
     }
     Ok(found)
+}
+
+/// NVML gives a missing GPU's index to the next one. `slots` ends with the one that has it now.
+fn check_index(
+    ledger: &Ledger,
+    place: GpuLocator,
+    slots: &[Arc<Slot>],
+) -> Result<(), RequestError> {
+    let (GpuLocator::Index(index), [earlier @ .., found]) = (place, slots) else { return Ok(()) };
+    let is_missing =
+        |slot: &Arc<Slot>| slot.facts.state() == GpuState::Missing && !ledger.is_retired(slot.card);
+    match earlier.get(index as usize).filter(|_| earlier.iter().any(is_missing)) {
+        None => Ok(()),
+        Some(former) => Err(RequestError::Invalid(format!(
+            "a GPU of {} is missing, so the index {index} has moved; write {} or {}",
+            found.node,
+            former.place(),
+            found.place()
+        ))),
+    }
 }
 
 fn not_found(names: &LazyNames, shown: &str, target: &Target) -> String {

@@ -66,3 +66,22 @@ fn too_many_samples_are_refused_but_time_before_a_card_was_known_does_not_count(
         matches!(after(5001), Err(RequestError::Invalid(reason)) if reason.contains("500100 GPU-hours"))
     );
 }
+
+#[test]
+fn an_index_that_a_missing_gpu_has_moved_is_refused() {
+    let mut fixture = Fixture::new();
+    let mut agent = Agent::new("n", [gpu(0, "a"), gpu(1, "b"), gpu(2, "c")]);
+    fixture.hear(&mut agent);
+    let resolve = |fixture: &Fixture, target| {
+        let selection = targets(&[target]).unwrap();
+        Selected::resolve(&fixture.fleet, &selection, Subject::Gpus, fixture.now_ms).map(drop)
+    };
+    agent.gpus.remove(1);
+    fixture.hear(&mut agent);
+    assert!(resolve(&fixture, "n/2").is_ok());
+    agent.gpus[1].index = Some(1);
+    fixture.hear(&mut agent);
+    assert!(resolve(&fixture, "n/0").is_ok());
+    let error = resolve(&fixture, "n/1").unwrap_err().to_string();
+    assert!(error.ends_with("write n/0000:01:00.0 or n/0000:02:00.0"), "{error}");
+}
