@@ -34,6 +34,7 @@ mod report;
 mod simulated;
 mod sources;
 mod tools;
+mod vanished_gpus;
 
 pub use commands::{definition, main};
 pub use daemon::{Agent, AgentOptions};

@@ -5,14 +5,12 @@
 //! Until then it may be an `salloc` between two steps.
 
 use std::{
-    borrow::Cow,
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use gpuinv_model::{
-    PciAddress,
     limits::JOBS_PER_NODE,
     time::{DAY, MINUTE, SECOND},
 };
@@ -25,6 +23,7 @@ use crate::{
     clock::{self, RunClock},
     job_files::JobFile,
     sources::processes::{SlurmStep, slurm_steps},
+    vanished_gpus,
 };
 
 /// By then Slurm has started the job's first step.
@@ -39,9 +38,8 @@ pub(super) struct Allocations {
     /// By the id of their file.
     jobs: BTreeMap<u64, Tracked>,
     search: BackgroundTask<Vec<SlurmStep>>,
-    /// The GPUs that have vanished, as they last were. slurmd numbers GPUs at its start, so it still counts them.
-    vanished: Vec<GpuFacts>,
-    last_seen: Vec<GpuFacts>,
+    /// With those that have vanished.
+    gpus: Arc<[GpuFacts]>,
 }
 
 /// Its times are by the boot clock.
@@ -58,8 +56,8 @@ struct Tracked {
 
 impl Allocations {
     pub(super) fn new(folder: PathBuf, root: &Path) -> Self {
-        let (jobs, search, vanished, last_seen) = Default::default();
-        Self { folder, root: root.into(), jobs, search, vanished, last_seen }
+        let (jobs, search) = Default::default();
+        Self { gpus: vanished_gpus::load(&folder).into(), folder, root: root.into(), jobs, search }
     }
 
     pub(super) async fn refresh(
@@ -69,8 +67,11 @@ impl Allocations {
         deadline: Instant,
     ) {
         let now_ms = clock::since_boot_ms();
-        let gpus = self.with_vanished(gpus);
-        self.read_files(&gpus);
+        if !gpus.iter().all(|gpu| self.gpus.contains(gpu)) {
+            self.gpus = vanished_gpus::merge(gpus, &self.gpus).into();
+            vanished_gpus::save(&self.folder, &self.gpus);
+        }
+        self.read_files(&Arc::clone(&self.gpus));
         let processes = if self.jobs.is_empty() { Vec::new() } else { processes() };
         for job in self.jobs.values_mut() {
             if processes.iter().any(|process| process.slurm_job() == job.file.job) {
@@ -84,19 +85,6 @@ impl Allocations {
         if let Some(steps) = self.search.finish_by(deadline).await {
             self.jobs.values_mut().for_each(|job| job.judge(&steps, now_ms));
         }
-    }
-
-    fn with_vanished<'a>(&mut self, gpus: &'a [GpuFacts]) -> Cow<'a, [GpuFacts]> {
-        if self.last_seen != gpus {
-            self.vanished.extend(std::mem::replace(&mut self.last_seen, gpus.to_vec()));
-            self.vanished.retain(|old| gpus.iter().all(|gpu| gpu.slot != old.slot));
-        }
-        if self.vanished.is_empty() {
-            return gpus.into();
-        }
-        let mut all = [gpus, &self.vanished].concat();
-        all.sort_by_key(|gpu| gpu.slot.parse::<PciAddress>().ok());
-        all.into()
     }
 
     fn read_files(&mut self, gpus: &[GpuFacts]) {
@@ -241,6 +229,8 @@ mod tests {
         let file = JobFile { boot, start_ms, gpus: vec!["1".into()], ..JobFile::default() };
         file.write(folder.path()).unwrap();
         assert_eq!(list(&mut allocations, &[2, 3].map(gpu)).await[0].devices[0].slot, gpu(2).slot);
+        let mut restarted = Allocations::new(folder.path().into(), folder.path());
+        assert_eq!(list(&mut restarted, &[2, 3].map(gpu)).await[0].devices[0].slot, gpu(2).slot);
     }
 
     #[tokio::test]

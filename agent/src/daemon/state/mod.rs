@@ -9,6 +9,7 @@
 //! | `spool/`, `runs/` | the spool's segments and manifests |
 //! | `faults.json` | the state of fault deduplication |
 //! | `job-ID.json` | a Slurm job: see `job_files` |
+//! | `gpus.binpb` | the GPUs that were seen in this boot: see `vanished_gpus` |
 //! | `pause.json`, `paused-until.json` | the current pause |
 //! | `set-aside-HASH/` | the installation, credential and spool of an earlier node name |
 

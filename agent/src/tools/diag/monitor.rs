@@ -15,6 +15,7 @@ use crate::{
     correlate,
     job_files::JobFile,
     observations::{FaultEvent, Observations},
+    vanished_gpus,
 };
 
 /// Short enough to let go of a GPU well within a second.
@@ -67,7 +68,9 @@ impl Monitor {
     ) {
         // The kernel log also has the faults from before the tests.
         self.collector.faults(self.clock);
-        let all_gpus = correlate::inventory(&self.collector.seen).gpus;
+        let earlier = self.state_dir.as_deref().map(vanished_gpus::load).unwrap_or_default();
+        let all_gpus =
+            vanished_gpus::merge(&correlate::inventory(&self.collector.seen).gpus, &earlier);
         while watchers.iter().any(|(_, sender)| !sender.is_closed()) {
             let time = Instant::now();
             let faults = self.collector.tick(time + READ_TIMEOUT, self.clock).await.faults;
