@@ -6,6 +6,7 @@
 mod arguments;
 mod exit;
 mod files;
+mod help;
 mod log;
 mod manual;
 mod signals;
@@ -16,6 +17,7 @@ mod workload;
 pub use arguments::{arguments, arguments_or_exit, definition};
 pub use exit::{FAILED, NotFound, NothingFits, Pointed, finish, report as report_error, verdict};
 pub use files::{data_home, replace_file, write_secret};
+pub use help::grouped_help;
 pub use log::{LogOptions, note};
 pub(crate) use signals::is_ignored;
 pub use signals::{hangup_signal, stop_signal};

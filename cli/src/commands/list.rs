@@ -63,7 +63,7 @@ struct Listing {
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<u32>,
     /// One row for each combination of these. --columns then takes count, and sum, avg, min and max as in sum(FIELD)
-    #[arg(long, short, value_name = "FIELD,...", value_delimiter = ',')]
+    #[arg(long, short, visible_alias = "by", value_name = "FIELD,...", value_delimiter = ',')]
     group_by: Vec<String>,
     #[command(flatten)]
     output: Output,

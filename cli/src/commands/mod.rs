@@ -35,13 +35,13 @@ mod up;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{Parser, Subcommand, builder::StyledStr};
 use gpuinv_client::{Client, ConnectionArgs};
 use gpuinv_terminal::progress;
 
 /// Which GPUs a cluster has, which can be trusted right now, and what changed
 #[derive(Parser)]
-#[command(name = "gpuinv", version)]
+#[command(name = "gpuinv", version, help_template = help_template())]
 #[command(
     after_help = "A TARGET is a node, a host list such as gpu[01-16], NODE/PCI, NODE/INDEX, a UUID \
                   or a serial number.\n\n\
@@ -54,6 +54,21 @@ pub(crate) struct Arguments {
     connection: ConnectionArgs,
     #[command(subcommand)]
     command: Command,
+}
+
+const GROUPS: [(&str, &str); 5] = [
+    ("Inventory", "nodes gpus ports show top fields samples events diff report"),
+    ("Health", "health diag cordon uncordon resolve rule"),
+    ("Job", "jobs job place lease run"),
+    ("Asset", "label import audit expect retire rename export sync"),
+    ("Setup", "up login token ca completions man"),
+];
+
+fn help_template() -> StyledStr {
+    gpuinv_program::grouped_help(
+        Command::augment_subcommands(clap::Command::new("gpuinv")),
+        &GROUPS,
+    )
 }
 
 #[derive(Subcommand)]

@@ -13,7 +13,7 @@ use gpuinv_terminal::{Format, Output, print};
 
 use crate::{render, selector_args::SelectorArgs};
 
-/// Report on capacity, versions, utilisation, energy, usage, failures, availability, idle GPUs or outliers
+/// Report on capacity, versions, usage, energy, failures, availability and more
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \

@@ -41,3 +41,14 @@ fn each_command_has_an_example_and_each_example_parses() {
         check(&program, &program, &[]);
     }
 }
+
+#[test]
+fn the_help_has_each_command_in_one_group() {
+    let [mut program, ..] = programs();
+    let names = Vec::from_iter(program.get_subcommands().map(|it| it.get_name().to_owned()));
+    let help = program.render_help().to_string();
+    for name in names {
+        let lines = help.lines().filter(|line| line.starts_with(&format!("  {name} ")));
+        assert!(matches!(Vec::from_iter(lines)[..], [line] if line.len() <= 100), "{name}");
+    }
+}

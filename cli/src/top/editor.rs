@@ -18,6 +18,18 @@ impl Editor {
         format!("{}{}", self.before, self.after).trim().to_owned()
     }
 
+    /// Turns one word, which was no filter, into a search for that name. Returns whether it was one word.
+    pub(super) fn search_for_word(&mut self) -> bool {
+        let word = self.text();
+        let is_name = word.chars().all(|it| it.is_alphanumeric() || "-_.@+".contains(it));
+        if is_name {
+            let fields = ["node", "serial", "uuid", "jobs", "users"];
+            self.before = fields.map(|field| format!("{field} = '{word}'")).join(" or ");
+            self.after.clear();
+        }
+        is_name
+    }
+
     pub(super) fn press(&mut self, key: KeyEvent) {
         self.is_sent = false;
         let Self { before, after, .. } = self;

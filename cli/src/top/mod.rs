@@ -20,7 +20,7 @@ use gpuinv_model::time::now_ms;
 use gpuinv_terminal::{progress, tty};
 pub(crate) use request::{Listing, Sort};
 use screen::{Input, Screen};
-use state::{DemandArgs, State};
+use state::{Action, State};
 use tokio::time::sleep;
 
 /// Keeps the age on the screen true while nothing else happens.
@@ -50,14 +50,15 @@ pub(crate) async fn watch(client: &Client, listing: Listing, every_ms: i64) -> a
             tokio::select! {
                 answer = &mut asking => {
                     state.receive(answer, now_ms());
-                    break state.pause();
+                    let is_searching = state.editor.as_ref().is_some_and(|it| it.is_sent) && state.question() != question;
+                    break if is_searching { SETTLE } else { state.pause() };
                 }
                 input = screen.input() => match input? {
                     Input::Stop => return Ok(()),
                     Input::Resized => break SETTLE,
                     Input::Key(key) => match state.press(key) {
-                        Some(DemandArgs::Quit) => return Ok(()),
-                        Some(DemandArgs::Suspend) => screen.suspend()?,
+                        Some(Action::Quit) => return Ok(()),
+                        Some(Action::Suspend) => screen.suspend()?,
                         None if state.question() != question => break SETTLE,
                         None => {}
                     },

@@ -100,7 +100,7 @@ impl Listing {
     pub(super) fn totals(&self) -> QueryRequest {
         let columns = match self.subject {
             Subject::Nodes => "count sum(gpu_count) sum(gpus_available)",
-            _ => "count sum(available) sum(busy) sum(power)",
+            _ => "count sum(available) sum(busy) sum(cordoned) sum(power)",
         };
         QueryRequest {
             columns: columns.split(' ').map(str::to_owned).collect(),

@@ -28,7 +28,7 @@ pub(super) struct State {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum DemandArgs {
+pub(super) enum Action {
     Quit,
     Suspend,
 }
@@ -82,19 +82,21 @@ impl State {
                 self.page.move_by(0);
             }
             (Err(error), Some(editor)) if error.is::<Pointed>() => {
-                (editor.refusal, editor.is_sent) = (Some(error.to_string()), false);
+                if !editor.search_for_word() {
+                    (editor.refusal, editor.is_sent) = (Some(error.to_string()), false);
+                }
             }
             (Err(error), _) => self.page.problem = Some(format!("{error:#}")),
         }
     }
 
-    pub(super) fn press(&mut self, key: KeyEvent) -> Option<DemandArgs> {
+    pub(super) fn press(&mut self, key: KeyEvent) -> Option<Action> {
         let filter = self.page.question.listing().map(|listing| listing.filter.clone());
         match (key.code, key.modifiers.contains(KeyModifiers::CONTROL), &mut self.editor) {
             (KeyCode::Char('c'), true, _) | (KeyCode::Char('q'), false, None) => {
-                return Some(DemandArgs::Quit);
+                return Some(Action::Quit);
             }
-            (KeyCode::Char('z'), true, _) => return Some(DemandArgs::Suspend),
+            (KeyCode::Char('z'), true, _) => return Some(Action::Suspend),
             (KeyCode::Esc, _, Some(_)) => self.editor = None,
             (KeyCode::Enter, _, Some(editor)) if Some(editor.text()) == filter => {
                 self.editor = None

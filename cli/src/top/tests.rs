@@ -16,7 +16,7 @@ use super::{
     draw::draw,
     fetch::{Answer, Rows},
     request::{Listing, Question},
-    state::{DemandArgs, State},
+    state::{Action, State},
 };
 
 const FLEET: usize = 16_000;
@@ -160,6 +160,18 @@ fn a_refused_filter_stays_to_be_mended_and_is_never_applied() {
 }
 
 #[test]
+fn a_word_that_is_no_filter_is_searched_for_as_a_name() {
+    let mut state = started();
+    type_in(&mut state, "/ann");
+    press(&mut state, [KeyCode::Enter]);
+    state.receive(Err(Pointed("no such field".into()).into()), 0);
+    answer(&mut state, 0);
+    let filter = listing(&state).filter;
+    assert!(filter.starts_with("node = 'ann' or ") && filter.ends_with(" or users = 'ann'"));
+    assert!(state.editor.is_none());
+}
+
+#[test]
 fn old_data_says_so_until_the_server_is_back() {
     let mut state = started();
     assert!(screen(&mut state, 5000)[0].ends_with("live"));
@@ -185,11 +197,11 @@ fn opening_leads_to_the_gpu_and_its_node_and_back_to_the_same_row() {
     assert_eq!(state.question(), Question::NodeDetails("gpu0".into()));
     press(&mut state, [KeyCode::Esc; 4]);
     assert!(screen(&mut state, 0)[8].ends_with(" 2/16000"));
-    assert_eq!(state.press(KeyCode::Char('q').into()), Some(DemandArgs::Quit));
+    assert_eq!(state.press(KeyCode::Char('q').into()), Some(Action::Quit));
     type_in(&mut state, "/");
     assert_eq!(
         state.press(KeyEvent::new(KeyCode::Char('c'), KeyModifiers::CONTROL)),
-        Some(DemandArgs::Quit)
+        Some(Action::Quit)
     );
 }
 

@@ -71,6 +71,7 @@ fn totals(rows: &Rows, subject: Subject) -> Vec<Span<'static>> {
         ("sum(gpus_available)", "available"),
         ("sum(available)", "available"),
         ("sum(busy)", "busy"),
+        ("sum(cordoned)", "cordoned"),
     ];
     let sums = sums
         .into_iter()

@@ -114,7 +114,9 @@ fn add_command(site: &Site, path: &[&str], names: &mut BTreeSet<String>) {
             (_, None) => {}
             _ if !line.starts_with(' ') => heading = line,
             ("Example:" | "Examples:", _) | ("Commands:", Some("help")) => {}
-            ("Commands:", Some(name)) => add_command(site, &[path, &[name]].concat(), names),
+            (_, Some(name)) if heading.to_lowercase().ends_with("commands:") => {
+                add_command(site, &[path, &[name]].concat(), names)
+            }
             _ => names.extend(offered(line).iter().map(|name| format!("{shown} {name}"))),
         }
     }
