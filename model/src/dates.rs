@@ -26,7 +26,7 @@ const MAX_DATE_BYTES: usize = 64;
 pub struct WrittenDate<'a> {
     pub day_first: Option<Date>,
     pub month_first: Option<Date>,
-    /// For `27-03-01`. It is so rare that only the user can say that it is meant.
+    /// For `27-03-01`. Only the user can say that it is meant.
     pub year_first: Option<Date>,
     /// Its numbers are joined by dots, which countries that put the month first do not use.
     pub is_dotted: bool,

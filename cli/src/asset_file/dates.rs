@@ -113,6 +113,10 @@ impl Column<'_> {
             };
             let date = choose(written, order).map_err(|why| anyhow!("{} {why}", place()))?;
             if given.is_none() && written.year_first.is_some_and(|other| other != date) {
+                // Nobody puts the year first with slashes or dots, but with hyphens many do.
+                if text.split(' ').next().is_some_and(|date| date.contains('-')) {
+                    bail!("{} may have the year first; give --dates ymd, dmy or mdy", place());
+                }
                 short.get_or_insert_with(|| {
                     format!(
                         "In {} is taken for {date}. If the year is first, give --dates ymd.",

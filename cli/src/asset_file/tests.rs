@@ -205,11 +205,14 @@ fn a_keys_name_in_a_title_or_among_the_data_does_not_make_the_header() {
 }
 
 #[test]
-fn a_short_year_that_could_be_first_gets_a_note_and_a_failed_formula_is_empty() {
+fn a_short_year_that_could_be_first_is_refused_or_noted_and_a_failed_formula_is_empty() {
     let text = b"serial,warranty_end\nA1,27-03-01\nA2,#N/A";
     let rows = read_with(text, None, Some(DateOrder::Ymd)).unwrap();
     assert_eq!(rows, "2 A1 warranty_end=2027-03-01\n3 A2 warranty_end=");
     let mut list = parse(text, None, None, None, &mut Vec::new()).unwrap();
+    let refusal = normalize_dates(&mut list, None).unwrap_err().to_string();
+    assert!(refusal.starts_with("row 2: '27-03-01' in warranty_end may have the year first"));
+    list.rows[0].values[0] = "13/03/27".to_owned();
     let notes = normalize_dates(&mut list, None).unwrap();
-    assert!(notes[0].starts_with("In row 2: '27-03-01' in warranty_end is taken for 2001-03-27"));
+    assert!(notes[0].starts_with("In row 2: '13/03/27' in warranty_end is taken for 2027-03-13"));
 }
