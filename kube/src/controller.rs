@@ -50,7 +50,7 @@ struct Controller {
     alarm: Option<(Vec<String>, Instant)>,
 }
 
-/// It ends only if it cannot start, or cannot print.
+/// It ends only if it cannot start, may not watch the cluster, or cannot print.
 pub(crate) async fn run(
     client: Client,
     connection: &ConnectionArgs,
@@ -107,6 +107,7 @@ impl Controller {
             tokio::select! {
                 Some(update) = updates.next() => match update {
                     Ok(update) => is_due |= update(&mut cluster),
+                    Err(error) if error.is::<kubernetes::Forbidden>() => return Err(error),
                     Err(error) => error!("{error:#}"),
                 },
                 Ok(()) = views.changed() => is_due = true,

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use gpuinv_client::{Client, ConnectionArgs};
-use gpuinv_proto::v1::{DeclareJobsRequest, NodeJobs};
+use gpuinv_proto::v1::{DeclarePodsRequest, NodePods};
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
@@ -59,19 +59,19 @@ pub(crate) async fn declare(
     }
 }
 
-fn due<'a>(sent: &'a Jobs, wanted: &'a Jobs, repeats: bool) -> impl Iterator<Item = NodeJobs> + 'a {
+fn due<'a>(sent: &'a Jobs, wanted: &'a Jobs, repeats: bool) -> impl Iterator<Item = NodePods> + 'a {
     let changed = wanted
         .iter()
         .filter(move |(node, jobs)| sent.get(*node) != Some(jobs) || (repeats && !jobs.is_empty()))
-        .map(|(node, jobs)| NodeJobs { node: node.clone(), jobs: jobs.clone() });
+        .map(|(node, jobs)| NodePods { node: node.clone(), pods: jobs.clone() });
     let gone = sent.keys().filter(|node| !wanted.contains_key(*node));
-    changed.chain(gone.map(|node| NodeJobs { node: node.clone(), jobs: Vec::new() }))
+    changed.chain(gone.map(|node| NodePods { node: node.clone(), pods: Vec::new() }))
 }
 
 async fn send(
     server: &ConnectionArgs,
     client: &mut Option<Client>,
-    mut due: impl Iterator<Item = NodeJobs>,
+    mut due: impl Iterator<Item = NodePods>,
 ) -> anyhow::Result<()> {
     let client = match client {
         Some(client) => client,
@@ -82,13 +82,13 @@ async fn send(
         if nodes.is_empty() {
             return Ok(());
         }
-        client.call(client.jobs().declare_jobs(DeclareJobsRequest { nodes })).await?;
+        client.call(client.jobs().declare_pods(DeclarePodsRequest { nodes })).await?;
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use gpuinv_proto::v1::DeclaredJob;
+    use gpuinv_proto::v1::DeclaredPod;
 
     use super::*;
 
@@ -97,14 +97,14 @@ mod tests {
         let jobs = |counts: &[(&str, usize)]| -> Jobs {
             counts
                 .iter()
-                .map(|&(node, count)| (node.into(), vec![DeclaredJob::default(); count]))
+                .map(|&(node, count)| (node.into(), vec![DeclaredPod::default(); count]))
                 .collect()
         };
         let sent = jobs(&[("emptied", 1), ("gone", 1), ("idle", 0), ("same", 1)]);
         let wanted = jobs(&[("emptied", 0), ("idle", 0), ("new", 0), ("same", 1)]);
         let due = |repeats| {
             Vec::from_iter(
-                due(&sent, &wanted, repeats).map(|it| format!("{} {}", it.node, it.jobs.len())),
+                due(&sent, &wanted, repeats).map(|it| format!("{} {}", it.node, it.pods.len())),
             )
         };
         assert_eq!(due(false), ["emptied 0", "new 0", "gone 0"]);

@@ -38,11 +38,11 @@ struct Arguments {
     /// Keep new pods off GPUs that are unhealthy or cordoned. Without this, earlier taints are removed
     #[arg(long, env = "GPUINV_TAINT", value_parser = BoolishValueParser::new())]
     taint: bool,
-    /// Add no taint that would take more than this share of the GPUs out. One node is always allowed
+    /// Add no taint that would take more than this share of the GPUs out; for a failure, cordons do not count. One node is always allowed
     #[arg(long, env = "GPUINV_MAX_TAINTED", value_name = "PERCENT", default_value = "20%")]
     max_tainted: TaintLimit,
     /// Print each change as it becomes due, and make none
-    #[arg(long, global = true, env = "GPUINV_DRY_RUN", value_parser = BoolishValueParser::new())]
+    #[arg(long, global = true, env = "GPUINV_KUBE_DRY_RUN", value_parser = BoolishValueParser::new())]
     dry_run: bool,
     #[command(flatten)]
     connection: ConnectionArgs,
@@ -55,8 +55,8 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Remove gpuinv's conditions, labels and taints from the cluster. Stop the controller first
-    #[command(after_help = "Example:\n  gpuinv-kube clean-up --dry-run")]
-    CleanUp,
+    #[command(after_help = "Example:\n  gpuinv-kube cleanup --dry-run")]
+    Cleanup,
     Tokens(tokens::Tokens),
 }
 
@@ -71,7 +71,7 @@ async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let stop = gpuinv_program::stop_signal()?;
     let client = kubernetes::connect().await?;
     match command {
-        Some(Command::CleanUp) => tokio::select! {
+        Some(Command::Cleanup) => tokio::select! {
             done = controller::clean_up(client, dry_run) => done,
             () = stop => anyhow::bail!("interrupted"),
         },

@@ -3,7 +3,7 @@
 use anyhow::Context;
 use clap::Args;
 use gpuinv_client::ConnectionArgs;
-use gpuinv_proto::v1::{CreateTokenRequest, IdentifyRequest, Role};
+use gpuinv_proto::v1::{CreateTokenRequest, IdentifyRequest, RevokeTokenRequest, Role};
 use gpuinv_terminal::print_line;
 use kube::{
     Api,
@@ -56,7 +56,7 @@ impl Tokens {
         }
 
         let server = gpuinv_client::Client::connect(connection.accesses()?).await?;
-        let mut added = Map::new();
+        let (mut added, mut made) = (Map::new(), Vec::new());
         if lacks(CA_KEY) {
             let identity = server.call(server.trust().identify(IdentifyRequest {})).await?;
             added.insert(CA_KEY.to_owned(), identity.ca_pem.into());
@@ -70,12 +70,22 @@ impl Tokens {
             };
             let created = server.call(server.trust().create_token(request)).await?;
             added.insert(role.name(), created.token.into());
+            made.extend(created.info.map(|info| info.id));
         }
         // Several servers may do this at once. The version lets only the first succeed.
         let version = secret.metadata.resource_version;
         let patch = json!({"metadata": {"resourceVersion": version}, "stringData": added});
         let patched =
             call(secrets.patch(&self.secret, &PatchParams::default(), &Patch::Merge(patch))).await;
+        // The caller tries again, and each try must not leave its tokens in force.
+        if patched.is_err()
+            && let Ok(now) = call(secrets.get(&self.secret)).await
+            && now.metadata.resource_version == version
+        {
+            for id_or_name in made {
+                server.call(server.trust().revoke_token(RevokeTokenRequest { id_or_name })).await?;
+            }
+        }
         patched.context("cannot write the Secret")?;
         info!(
             "added {} to the Secret {}",

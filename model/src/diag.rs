@@ -16,7 +16,7 @@ pub enum Level {
     Quick,
     /// Under a minute, in all free memory, while the card is hot
     Full,
-    /// As full, near the power limit, for ten minutes by default
+    /// As full, near the power limit, for ten minutes
     Burn,
 }
 

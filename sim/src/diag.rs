@@ -31,6 +31,7 @@ pub(crate) fn runs(machine: &Machine, level: DiagLevel, end_ms: i64) -> Vec<Diag
             end_ms,
             power_limit_mw: u32::try_from(card.power_limit_w(model) * 1000).ok(),
             results,
+            burn_ms: if level == DiagLevel::Burn { 600_000 } else { 0 },
             ..DiagRun::default()
         }
     });

@@ -190,7 +190,7 @@ async fn add_speeds(client: &Client, tested: &mut [TestedGpu]) -> anyhow::Result
     let request = ListCardsRequest { selection: select_targets(nodes) };
     for card in client.all(client.history().list_cards(request), |part| part.cards).await? {
         if let Some(gpu) = measured.get_mut(&card.id) {
-            let counts = |speed: &DiagSpeed| speed.level == gpu.run.level || speed.short_runs > 0;
+            let counts = |speed: &DiagSpeed| speed.level == gpu.run.level || speed.slow_runs > 0;
             gpu.speeds = card.speeds.into_iter().filter(counts).collect();
             gpu.earlier_failure = card.diag_failure;
         }

@@ -50,16 +50,16 @@ impl TestedGpu {
         if self.earlier_failure.is_some() {
             return DiagOutcome::Failed;
         }
-        let is_slow = self.speeds.iter().any(|speed| speed.short_runs >= SLOW_RUNS);
+        let is_slow = self.speeds.iter().any(|speed| speed.slow_runs >= SLOW_RUNS);
         diag::verdict(&self.run).max(if is_slow { DiagOutcome::Slow } else { DiagOutcome::Passed })
     }
 
-    fn short_runs(&self) -> u32 {
-        self.speeds.iter().map(|speed| speed.short_runs).max().unwrap_or(0)
+    fn slow_runs(&self) -> u32 {
+        self.speeds.iter().map(|speed| speed.slow_runs).max().unwrap_or(0)
     }
 
     fn detail(&self) -> Option<String> {
-        let worst = self.speeds.iter().min_by_key(|speed| Reverse(speed.short_runs));
+        let worst = self.speeds.iter().min_by_key(|speed| Reverse(speed.slow_runs));
         let is_compared = self.speeds.iter().any(|speed| diag::references(speed).next().is_some());
         let earlier = self.earlier_failure.as_ref().map(|it| format!("right this time, but {it}"));
         earlier.or(diag::reason(&self.run)).or_else(|| match worst.filter(|_| is_compared) {
@@ -78,8 +78,8 @@ impl TestedGpu {
     /// As `gpuinv-agent diag` prints a test, with the node and the comparisons.
     fn record(&self, result: &DiagResult) -> Value {
         let speeds = self.speeds.iter().filter(|speed| speed.test == result.test);
-        let speed = speeds.max_by_key(|speed| speed.short_runs);
-        let is_slow = speed.is_some_and(|speed| speed.short_runs >= SLOW_RUNS);
+        let speed = speeds.max_by_key(|speed| speed.slow_runs);
+        let is_slow = speed.is_some_and(|speed| speed.slow_runs >= SLOW_RUNS);
         let details =
             Vec::from_iter(result.detail.clone().into_iter().chain(speed.and_then(remark)));
         let detail = Some(details.join("; ")).filter(|detail| !detail.is_empty());
@@ -98,7 +98,7 @@ impl TestedGpu {
 
 /// Worst first. People get a row for each GPU, and scripts one for each test.
 pub(crate) fn print_tested(output: Output, mut tested: Vec<TestedGpu>) -> anyhow::Result<()> {
-    let rank = |gpu: &TestedGpu| Reverse((gpu.outcome(), gpu.short_runs()));
+    let rank = |gpu: &TestedGpu| Reverse((gpu.outcome(), gpu.slow_runs()));
     tested.sort_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| natural_order(&a.node, &b.node)));
     if !output.is_summary() {
         for gpu in tested.iter().filter(|gpu| gpu.earlier_failure.is_some()) {

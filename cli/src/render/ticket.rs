@@ -47,8 +47,8 @@ pub(crate) fn ticket(
         .or(node)
         .and_then(|node| details.node_row(node))
         .map(|row| known_fields::<Node>(&row, |field| MACHINE.contains(&field.name())));
-    let mut identity = known_fields::<Gpu>(&gpu, |field| IDENTITY.contains(&field.name()));
-    identity.extend(card.labels.iter().map(|(key, value)| (format!("label.{key}"), value.clone())));
+    // Labels may hold prices and owners, and the page is for a vendor.
+    let identity = known_fields::<Gpu>(&gpu, |field| IDENTITY.contains(&field.name()));
     let findings = details.findings.iter().filter(|finding| finding.card_id == Some(card.id));
     let findings = Table::from_records(findings.map(records::finding));
     let findings = narrowed(findings, &["rule", "severity", "since", "summary", "evidence"]);

@@ -13,7 +13,7 @@ use kube::{
     core::{ApiResource, GroupVersionKind},
 };
 use tokio::time::timeout;
-pub(crate) use watch::{watch, watch_pods};
+pub(crate) use watch::{Forbidden, watch, watch_pods};
 pub(crate) use write::write;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);

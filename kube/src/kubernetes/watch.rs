@@ -2,6 +2,7 @@
 
 use std::fmt::Debug;
 
+use anyhow::anyhow;
 use futures_util::{
     StreamExt,
     stream::{self, BoxStream},
@@ -74,20 +75,27 @@ where
     };
     let plural = resource.map(|resource| resource.plural.clone()).unwrap_or_default();
     let to_update = move |event: watcher::Result<Event<K>>| -> anyhow::Result<Update> {
-        let event =
-            event.map_err(|error| anyhow::anyhow!("cannot watch {plural}: {}", cause(error)))?;
+        let event = event.map_err(|error| describe(error, &plural))?;
         Ok(Box::new(move |cluster| apply(cache(cluster), event, convert)))
     };
     events.map(to_update).boxed()
 }
 
-fn cause(error: watcher::Error) -> String {
+/// The service account lacks a right, and trying again will not help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Forbidden(String);
+
+fn describe(error: watcher::Error, plural: &str) -> anyhow::Error {
     use watcher::Error::*;
     match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status))
-        | WatchError(status) => status.message,
-        other => anyhow::Error::new(other).root_cause().to_string(),
+        | WatchError(status) => {
+            let message = format!("cannot watch {plural}: {}", status.message);
+            if status.code == 403 { Forbidden(message).into() } else { anyhow!(message) }
+        }
+        other => anyhow!("cannot watch {plural}: {}", anyhow::Error::new(other).root_cause()),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use gpuinv_proto::v1::DeclaredJob;
+use gpuinv_proto::v1::DeclaredPod;
 
 use super::{Match, MatchedNode, match_nodes};
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 const MAX_JOBS_PER_NODE: usize = 256;
 
 /// By the nodes' names in gpuinv. Each node that is in both the fleet and the cluster has an entry.
-pub(crate) type Jobs = BTreeMap<String, Vec<DeclaredJob>>;
+pub(crate) type Jobs = BTreeMap<String, Vec<DeclaredPod>>;
 
 /// `None` until the cluster is known whole, since a pod that is left out has ended.
 pub(crate) fn jobs(fleet: &Fleet, cluster: &Cluster) -> Option<Jobs> {
@@ -32,9 +32,9 @@ pub(crate) fn jobs(fleet: &Fleet, cluster: &Cluster) -> Option<Jobs> {
         let pods = by_node.remove(matched.name).unwrap_or_default();
         let declared = pods.into_iter().filter_map(|(name, pod)| {
             let (namespace, name) = name.split_once('/')?;
-            Some(DeclaredJob {
+            Some(DeclaredPod {
                 gpus: held_gpus(pod, &matched, known, cluster)?,
-                job: pod.uid.clone(),
+                uid: pod.uid.clone(),
                 name: Some(name.to_owned()),
                 namespace: Some(namespace.to_owned()),
                 since_ms: pod.bound_ms,

@@ -5,7 +5,8 @@
 //! - Only the controller's own taints are removed, and all of them are `NoSchedule`.
 //! - A node that no agent is watching keeps the taints that it has, and gets no new ones. One whose agent
 //!   cannot ask its driver keeps them too.
-//! - No new taint takes the tainted GPUs past the limit, and none is removed because of the limit.
+//! - A cordon gets no taint that takes the tainted GPUs past the limit. For a failure only the failed ones
+//!   count, so that cordons leave it room. No taint is removed because of the limit.
 //! - A new taint is added before the one that it replaces is removed.
 
 use std::{
@@ -45,11 +46,13 @@ struct Taints {
 }
 
 impl Taints {
-    /// How many of a node's GPUs they keep pods off.
-    fn gpus_taken_out(&self, gpu_count: usize) -> usize {
-        match self.on_node.is_empty() {
-            true => self.rules.values().map(|rule| &rule.gpu).collect::<BTreeSet<_>>().len(),
-            false => gpu_count,
+    /// How many of a node's GPUs they keep pods off, for this cause or for any.
+    fn gpus_taken_out(&self, gpu_count: usize, only: Option<Cause>) -> usize {
+        let counts = |cause: &Cause| only.is_none_or(|only| only == *cause);
+        let rules = self.rules.values().filter(|rule| counts(&rule.cause));
+        match self.on_node.iter().any(counts) {
+            true => gpu_count,
+            false => rules.map(|rule| &rule.gpu).collect::<BTreeSet<_>>().len(),
         }
     }
 }
@@ -86,8 +89,11 @@ pub(super) fn reconcile(
     let largest = nodes.iter().map(gpu_count).max().unwrap_or(0);
     let allowed = (total * usize::from(limit.0) / 100).max(largest);
     // What this plan removes still counts, since the removal may fail.
-    let mut used: usize =
-        nodes.iter().map(|node| existing_on(node).gpus_taken_out(gpu_count(node).max(1))).sum();
+    let causes = [None, Some(Cause::Unhealthy)];
+    let [mut used, mut failed] = causes.map(|only| {
+        let taken_out = |node| existing_on(node).gpus_taken_out(gpu_count(node).max(1), only);
+        nodes.iter().map(taken_out).sum::<usize>()
+    });
 
     let mut observed: Vec<_> = (nodes.iter())
         .filter_map(|matched| match matched.in_fleet {
@@ -104,9 +110,13 @@ pub(super) fn reconcile(
             wanted.on_node.extend(&existing.on_node);
             wanted.rules.extend(existing.rules.clone());
         }
-        let more = wanted.gpus_taken_out(count).saturating_sub(existing.gpus_taken_out(count));
-        if more == 0 || used + more <= allowed {
+        let [more, more_failed] = causes.map(|only| {
+            wanted.gpus_taken_out(count, only).saturating_sub(existing.gpus_taken_out(count, only))
+        });
+        let has_room_for_failure = more_failed > 0 && failed + more_failed <= allowed;
+        if more == 0 || used + more <= allowed || has_room_for_failure {
             used += more;
+            failed += more_failed;
         } else {
             plan.over_limit.push(matched.name.to_owned());
             wanted = existing.clone();

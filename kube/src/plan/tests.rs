@@ -380,6 +380,18 @@ fn the_limit_stops_new_taints_loudly_and_lifts_none() {
 }
 
 #[test]
+fn cordons_that_fill_the_limit_leave_room_for_failures() {
+    let mut world = World::new(10);
+    for node in ["n0", "n1", "n2"] {
+        world.known(node).gpus[0].withheld = Some(Cause::Cordoned);
+    }
+    assert_eq!(world.taints(), ["n0 gpuinv/cordoned", "n1 gpuinv/cordoned"]);
+    ["n7", "n8", "n9"].into_iter().for_each(|node| world.fail(node, 0));
+    assert_eq!(world.taints()[2..], ["n7 gpuinv/unhealthy", "n8 gpuinv/unhealthy"]);
+    assert_eq!(world.plan().over_limit, ["n9", "n2"]);
+}
+
+#[test]
 fn no_sequence_of_failures_takes_more_than_the_limit_out() {
     let (mut world, mut random) = (World::new(10), fastrand::Rng::with_seed(7));
     for node in ["n0", "n1", "n2", "n3", "n4"] {
@@ -390,8 +402,7 @@ fn no_sequence_of_failures_takes_more_than_the_limit_out() {
         let (node, gpu) = (format!("n{}", random.u8(..10)), random.usize(..GPUS));
         match random.u8(..5) {
             0 | 1 => world.add_to_fleet(&node),
-            2 => world.fail(&node, gpu),
-            3 => world.known(&node).gpus[gpu].withheld = Some(Cause::Cordoned),
+            2 | 3 => world.fail(&node, gpu),
             _ => world.known(&node).stale ^= true,
         }
         world.settle();

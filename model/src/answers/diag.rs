@@ -14,7 +14,7 @@ pub fn remark(speed: &DiagSpeed) -> Option<String> {
         return Some(NOT_JUDGED.to_owned());
     }
     let (share, whose) = diag::shortfall(speed)?;
-    let runs = if speed.short_runs >= SLOW_RUNS { "two runs" } else { "one run; test it again" };
+    let runs = if speed.slow_runs >= SLOW_RUNS { "two runs" } else { "one run; test it again" };
     Some(format!("{:.0}% below {whose}, in {runs}", 100.0 * share))
 }
 

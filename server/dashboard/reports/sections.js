@@ -155,7 +155,7 @@ export function failures({ groups, by, period }) {
         byTime(overTime.filter(isWatched), period),
         amount,
       ),
-    table: () => groupTable(groups, by, rates, columns, "Rate per GPU-day"),
+    table: () => groupTable(groups, by, rates, columns, "Per 1,000 GPU-days"),
   };
 }
 
@@ -176,10 +176,10 @@ export function availability({ groups, by, period }) {
   const columns = [
     figure("fit", "Fit", exactPercent),
     figure("repairs", "Repairs", amount),
-    figure("repair_hours", "Hours to repair", amount),
+    figure("mean_repair_hours", "Hours to repair", amount),
     figure("unrepaired", "Unrepaired", amount),
   ];
-  const repairHours = mean(groups, "repair_hours", "repairs");
+  const repairHours = mean(groups, "mean_repair_hours", "repairs");
   const repairs = `${amount(sum(groups, "repairs"))} done, ${amount(sum(groups, "unrepaired"))} open`;
   return {
     totals: [

@@ -103,7 +103,7 @@ const ROUTES: &[Route] = &[
     fleet_route("/gpuinv.v1.FleetService/", READERS, Limit::Calls),
     fleet_route("/gpuinv.v1.HistoryService/ListEvents", READERS, Limit::Watches),
     fleet_route("/gpuinv.v1.HistoryService/", READERS, Limit::Calls),
-    route("/gpuinv.v1.JobService/DeclareJobs", SCHEDULERS, Limit::Calls),
+    route("/gpuinv.v1.JobService/DeclarePods", SCHEDULERS, Limit::Calls),
     fleet_route("/gpuinv.v1.JobService/", READERS, Limit::Calls),
     fleet_route("/gpuinv.v1.SchedulerService/List", READERS, Limit::Calls),
     fleet_route("/gpuinv.v1.SchedulerService/Watch", READERS, Limit::Watches),

@@ -82,15 +82,14 @@ fn own_best(speed: &SpeedHistory, others_highest: Option<f32>) -> Option<f32> {
     (speed.runs > 1).then_some(confirmed.max(speed.second_highest))
 }
 
-/// A more thorough run says more. But it ends a shortfall only if other cards have had such a run,
-/// or if it reaches what the card fell short of.
+/// A more thorough run says more. But it ends a shortfall only if it has none itself, and either other
+/// cards have had such a run, or it reaches what the card fell short of.
 fn supersedes(test: Test, later: &DiagSpeed, earlier: &DiagSpeed) -> bool {
     let is_still_short =
         || diag::references(earlier).any(|(usual, _)| test.shortfall(later.value, usual).is_some());
     later.level > earlier.level
-        && (earlier.short_runs == 0
-            || later.siblings.or(later.peers).is_some()
-            || !is_still_short())
+        && !(1..earlier.slow_runs).contains(&later.slow_runs)
+        && (earlier.slow_runs == 0 || later.siblings.or(later.peers).is_some() || !is_still_short())
 }
 
 /// Speeds have four digits, and are kept as `f32`. This drops the digits that widening would add.
@@ -130,7 +129,7 @@ impl<'a> SpeedNorms<'a> {
 
     /// Those of them that fell short in at least so many runs in a row.
     pub(super) fn short_speeds(&self, slot: &'a Slot, runs: u32) -> Vec<DiagSpeed> {
-        self.judge_if(slot, |speed| speed.short_runs >= runs)
+        self.judge_if(slot, |speed| speed.slow_runs >= runs)
     }
 
     fn judge_if(&self, slot: &'a Slot, is_wanted: impl Fn(&DiagSpeed) -> bool) -> Vec<DiagSpeed> {
@@ -173,7 +172,7 @@ impl<'a> SpeedNorms<'a> {
                 .any(|(usual, _)| key.test.shortfall(widen(*value), usual).is_some())
         };
         let last_runs = [speed.latest, speed.previous].into_iter().take(speed.runs as usize);
-        judged.short_runs = last_runs.take_while(is_short).count() as u32;
+        judged.slow_runs = last_runs.take_while(is_short).count() as u32;
         judged
     }
 }

@@ -20,6 +20,8 @@ use crate::{
     },
 };
 
+/// Tests count as this user's and account's, so that no person is billed for them.
+const DIAG_USER: &str = "gpuinv-diag";
 /// A pod's declaration lapses after this long.
 const DECLARATION_TTL: i64 = 10 * MINUTE;
 /// The kernel logs a fault a moment after it has ended the job.
@@ -185,11 +187,12 @@ impl<'a> Changes<'a> {
             let is_held = |it: &&Partition| it.uuid.is_some() && it.uuid == hold.partition;
             Some((slot, slot.facts.partitions.iter().find(is_held)))
         });
+        let tester = lease.diag.is_some().then(|| DIAG_USER.to_owned());
         let holder = Holder {
             kind: JobKind::Lease.into(),
             job: Some(lease.id.clone()),
-            user: holder_text(&lease.owner),
-            account: None,
+            user: tester.clone().or_else(|| holder_text(&lease.owner)),
+            account: tester,
             name: holder_text(&lease.note),
         };
         let (claim, start_ms, gpus) = (lease.revision, lease.since_ms, job_gpus(devices));

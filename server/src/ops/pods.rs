@@ -5,7 +5,7 @@ use gpuinv_model::{
     limits::{GPUS_PER_NODE, JOB_TEXT_BYTES, JOBS_PER_NODE},
     text::truncate,
 };
-use gpuinv_proto::v1::{DeclareJobsRequest, DeclaredJob, Holder, JobKind, NodeJobs, Partition};
+use gpuinv_proto::v1::{DeclarePodsRequest, DeclaredPod, Holder, JobKind, NodePods, Partition};
 
 use crate::{
     error::RequestError,
@@ -18,15 +18,15 @@ use crate::{
     },
 };
 
-pub(crate) fn declare(draft: &mut Draft, request: DeclareJobsRequest) -> Result<(), RequestError> {
+pub(crate) fn declare(draft: &mut Draft, request: DeclarePodsRequest) -> Result<(), RequestError> {
     request.nodes.iter().try_for_each(check).map_err(RequestError::Invalid)?;
     let ledger = draft.ledger().clone();
     let names = LazyNames::new(&ledger, None);
-    for NodeJobs { node, jobs: pods } in &request.nodes {
+    for NodePods { node, pods } in &request.nodes {
         let Ok(Some(node)) = names.resolve(node) else { continue };
         let Some(view) = Changes::new(draft, node) else { continue };
         let now_ms = draft.now_ms;
-        let is_gone = |job: &&Job| !pods.iter().any(|pod| pod.job == job.holder.job());
+        let is_gone = |job: &&Job| !pods.iter().any(|pod| pod.uid == job.holder.job());
         let gone = view.running_claims(JobKind::Pod).filter(is_gone);
         let ended = gone.map(|job| Job { end_ms: Some(now_ms), ..unchanged(job) });
         let changes = ended.chain(pods.iter().flat_map(|pod| changes(view, pod, now_ms))).collect();
@@ -35,27 +35,27 @@ pub(crate) fn declare(draft: &mut Draft, request: DeclareJobsRequest) -> Result<
     Ok(())
 }
 
-fn check(node: &NodeJobs) -> Result<(), String> {
+fn check(node: &NodePods) -> Result<(), String> {
     let shown = truncate(&node.node, 100);
-    if node.jobs.len() > JOBS_PER_NODE || node.jobs.iter().any(|it| it.gpus.len() > GPUS_PER_NODE) {
+    if node.pods.len() > JOBS_PER_NODE || node.pods.iter().any(|it| it.gpus.len() > GPUS_PER_NODE) {
         return Err(format!(
             "'{shown}' may have at most {JOBS_PER_NODE} jobs, of at most {GPUS_PER_NODE} GPUs"
         ));
     }
-    match node.jobs.iter().all(|pod| (1..=JOB_TEXT_BYTES).contains(&pod.job.len())) {
+    match node.pods.iter().all(|pod| (1..=JOB_TEXT_BYTES).contains(&pod.uid.len())) {
         true => Ok(()),
         false => Err(format!("each job of '{shown}' needs an id of 1 to {JOB_TEXT_BYTES} bytes")),
     }
 }
 
 /// Begins or renews a pod's claim, and gives its name to what its processes have begun.
-fn changes(view: Changes, pod: &DeclaredJob, now_ms: i64) -> Vec<Job> {
-    let own = view.live.jobs.iter().filter(|job| job.identity() == (JobKind::Pod, &*pod.job));
+fn changes(view: Changes, pod: &DeclaredPod, now_ms: i64) -> Vec<Job> {
+    let own = view.live.jobs.iter().filter(|job| job.identity() == (JobKind::Pod, &*pod.uid));
     let processes = view.live.status.iter().flat_map(|status| &status.processes);
-    let users = processes.filter(|process| process.pod() == pod.job).map(|process| &process.user);
+    let users = processes.filter(|process| process.pod() == pod.uid).map(|process| &process.user);
     let holder = Holder {
         kind: JobKind::Pod.into(),
-        job: Some(pod.job.clone()),
+        job: Some(pod.uid.clone()),
         user: own.clone().map(|job| &job.holder.user).chain(users).flatten().next().cloned(),
         account: holder_text(pod.namespace()),
         name: holder_text(pod.name()),

@@ -45,7 +45,7 @@ const CALLS: &[(&str, &str)] = &[
     ("gpuinv.v1.HistoryService/ListEvents", READERS),
     ("gpuinv.v1.HistoryService/ListSamples", READERS),
     ("gpuinv.v1.HistoryService/MakeReport", READERS),
-    ("gpuinv.v1.JobService/DeclareJobs", "scheduler admin"),
+    ("gpuinv.v1.JobService/DeclarePods", "scheduler admin"),
     ("gpuinv.v1.JobService/GetJob", READERS),
     ("gpuinv.v1.JobService/ListJobs", READERS),
     ("gpuinv.v1.SchedulerService/AcquireLease", "scheduler admin"),

@@ -54,7 +54,7 @@ fn the_scheduler_avoids_a_failed_gpu_and_uses_it_again_after_the_repair() {
     cluster.get_when("devicetaintrules", |rules| rules["items"].as_array().unwrap().len() == 2);
     assert!(!controller.log().contains("cannot"), "{}", controller.log());
     assert!(controller.stop().success());
-    text(installation.controller().arg("clean-up").output().unwrap());
+    text(installation.controller().arg("cleanup").output().unwrap());
     assert_eq!(cluster.get("devicetaintrules")["items"], json!([]));
     let node = cluster.get("node gpu1.example.org");
     assert!(!node.to_string().contains("puinv"), "{node}");

@@ -72,7 +72,7 @@ forward! {
 forward! {
     job_service_server::JobService,
     unary {
-        declare_jobs(DeclareJobsRequest) -> DeclareJobsResponse;
+        declare_pods(DeclarePodsRequest) -> DeclarePodsResponse;
     }
     streaming {
         list_jobs(ListJobsRequest) -> ListJobsStream<ListJobsResponse>;

@@ -175,3 +175,12 @@ fn a_full_run_with_nothing_to_compare_ends_a_shortfall_only_by_making_it_up() {
     }
     assert_eq!(test_first(&mut cluster, Full, 99.0), NOTHING);
 }
+
+#[test]
+fn a_full_run_that_is_as_slow_ends_nothing() {
+    let mut cluster = Cluster::joined(1, 2);
+    round(&mut cluster, 70.0);
+    assert_eq!(round(&mut cluster, 70.0), SLOW);
+    cluster.test(0, 1, Full);
+    assert_eq!(test_first(&mut cluster, Full, 70.0), SLOW);
+}

@@ -210,3 +210,29 @@ fn a_value_that_no_sensor_gives_is_not_stored() {
     let stored = samples.readings(samples.layout.gpu(0).unwrap(), 0);
     assert_eq!(Vec::from_iter(stored.known()), [(Metric::Power, 70_000)]);
 }
+
+#[test]
+fn a_node_whose_ticks_are_all_refused_is_reported_as_stale() {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+    fixture.hear(&mut agent);
+    for _ in 0..6 {
+        fixture.wait(INTERVAL);
+        let mut batch = agent.batch([fixture.now_ms]);
+        batch.messages[0].tick.as_mut().unwrap().values.push(1);
+        assert_eq!(fixture.deliver("n", batch).len(), 1);
+    }
+    assert!(fixture.drain_events().contains(&"node_stale".to_owned()));
+}
+
+#[test]
+fn a_gap_is_recorded_if_it_made_the_node_stale_even_while_no_server_ran() {
+    let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+    fixture.hear(&mut agent);
+    for (gap_ms, records) in [(INTERVAL, 0), (3 * INTERVAL, 0), (INTERVAL, 0), (2 * MINUTE, 2)] {
+        let revision = fixture.fleet.ledger.revision;
+        fixture.now_ms += gap_ms;
+        let batch = agent.batch([fixture.now_ms]);
+        fixture.deliver("n", batch);
+        assert_eq!(fixture.fleet.ledger.revision - revision, records);
+    }
+}

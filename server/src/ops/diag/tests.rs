@@ -149,3 +149,11 @@ fn tests_that_will_never_report_are_skipped_and_a_new_run_of_the_agent_is_not_to
         assert_eq!((lease_count(&cluster), cluster.diag(0)), (0, vec!["unknown".into()]));
     }
 }
+
+#[test]
+fn nobody_is_billed_for_tests() {
+    let mut cluster = cluster(1);
+    ask(&mut cluster, request("n0", [0]));
+    let holder = &cluster.fixture.fleet.live.node("n0").unwrap().jobs[0].holder;
+    assert_eq!([holder.user(), holder.account()], ["gpuinv-diag"; 2]);
+}

@@ -22,7 +22,7 @@ use crate::{
 
 const COUNTS: &str = "count gpu_days failed faults critical replaced";
 const SHARES: &str =
-    "gpu_hours fit missing unhealthy cordoned unknown repairs repair_hours unrepaired";
+    "gpu_hours fit missing unhealthy cordoned unknown repairs mean_repair_hours unrepaired";
 /// Nodes tick so seldom here that a day takes few commits.
 const STEP: i64 = HOUR;
 

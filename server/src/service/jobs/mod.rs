@@ -108,12 +108,12 @@ impl Service {
         .await
     }
 
-    pub(crate) async fn declare_jobs(
+    pub(crate) async fn declare_pods(
         &self,
         _: &Caller,
-        request: DeclareJobsRequest,
-    ) -> Result<DeclareJobsResponse, RequestError> {
-        self.apply(pods::declare, request).await.map(|()| DeclareJobsResponse {})
+        request: DeclarePodsRequest,
+    ) -> Result<DeclarePodsResponse, RequestError> {
+        self.apply(pods::declare, request).await.map(|()| DeclarePodsResponse {})
     }
 
     async fn whole_jobs(

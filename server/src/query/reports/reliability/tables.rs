@@ -46,7 +46,7 @@ impl ReliabilityReport<'_> {
             (percent("cordoned"), |items| share(items, Condition::Cordoned)),
             (percent("unknown"), |items| share(items, Condition::Unknown)),
             (number("repairs"), |items| total(items, |it| it.repairs).into()),
-            (number("repair_hours"), |items| {
+            (number("mean_repair_hours"), |items| {
                 ratio(total(items, |it| it.repair_ms), total(items, |it| it.repairs) * HOUR)
             }),
             (number("unrepaired"), |items| total(items, |it| it.unrepaired).into()),

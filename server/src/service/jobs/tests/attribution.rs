@@ -8,6 +8,7 @@ on_both_databases![
     an_allocation_counts_without_a_process_and_to_the_millisecond,
     a_mig_device_is_its_part_of_the_card_with_its_own_activity,
     a_lease_keeps_its_processes_and_yields_to_a_job,
+    a_lease_within_a_backlog_of_plain_ticks_takes_only_its_own_time,
     a_full_spool_keeps_jobs_and_their_hours,
     a_reboot_ends_jobs_at_the_last_tick,
     a_declared_pod_has_its_name_and_its_gpus_until_it_lapses,
@@ -121,6 +122,20 @@ async fn a_lease_keeps_its_processes_and_yields_to_a_job(world: World) {
     );
 }
 
+async fn a_lease_within_a_backlog_of_plain_ticks_takes_only_its_own_time(world: World) {
+    let mut agent = world.join("n", 1).await;
+    let (targets, owner) = (words("n"), "carol".to_owned());
+    let request = AcquireLeaseRequest { targets, owner, ttl_ms: DAY, ..Default::default() };
+    let id = world.write_at(0, |draft| leases::acquire(draft, request)).await.unwrap().id;
+    let release = ReleaseLeaseRequest { id, owner: "carol".into(), force: false };
+    world.write_at(HOUR, |draft| leases::release(draft, release)).await.unwrap();
+    agent.status.processes = vec![process(1, "bob", None)];
+    let mut backlog = agent.batch((1..=180).map(|minute| START_MS + minute * MINUTE));
+    backlog.messages[1..].iter_mut().for_each(|message| message.status = None);
+    world.send("n", backlog).await;
+    assert_eq!(world.jobs("user gpu_hours").await, ["bob|2", "carol|1"]);
+}
+
 async fn a_full_spool_keeps_jobs_and_their_hours(world: World) {
     let mut agent = node("n", 1);
     agent.readings[Metric::Energy] = Some(0);
@@ -156,8 +171,8 @@ async fn a_declared_pod_has_its_name_and_its_gpus_until_it_lapses(world: World) 
     let mut agent = world.join("n.example", 2).await;
     agent.status.processes = vec![Process { pod: Some("a".into()), ..process(1, "root", None) }];
     world.run(&mut agent, 0..6 * MINUTE).await;
-    let pod = |job: &str, gpus| DeclaredJob {
-        job: job.to_owned(),
+    let pod = |job: &str, gpus| DeclaredPod {
+        uid: job.to_owned(),
         name: Some(format!("trainer-{job}")),
         namespace: Some("team".into()),
         gpus: words(gpus),
@@ -167,8 +182,8 @@ async fn a_declared_pod_has_its_name_and_its_gpus_until_it_lapses(world: World) 
     for (minutes, gpus) in [(6, "gpu-n.example2 GPU-elsewhere"), (14, "")] {
         let jobs = vec![pod("a", ""), pod("b", gpus)];
         let nodes =
-            ["n", "stranger"].map(|node| NodeJobs { node: node.into(), jobs: jobs.clone() });
-        let request = DeclareJobsRequest { nodes: nodes.to_vec() };
+            ["n", "stranger"].map(|node| NodePods { node: node.into(), pods: jobs.clone() });
+        let request = DeclarePodsRequest { nodes: nodes.to_vec() };
         world.write_at(minutes * MINUTE, |draft| pods::declare(draft, request)).await.unwrap();
         world.run(&mut agent, minutes * MINUTE..(minutes + 8) * MINUTE).await;
     }
