@@ -129,40 +129,40 @@ mod tests {
     }
 
     proptest! {
-            #[test]
-            fn every_value_comes_back_from_open_and_sealed_blocks(
-                ticks in vec((any::<i64>(), vec(value(), 9)), 2..60),
-            ) {
-                let mut open = OpenBlock::new(layout());
-                for (number, (time_ms, cells)) in ticks.iter().enumerate() {
-                    if number == 1 {
-                        open.clear_rows();
-                    }
-                    open.append(&open.row(*time_ms, &cells.iter().copied().collect())).unwrap();
+        #[test]
+        fn every_value_comes_back_from_open_and_sealed_blocks(
+            ticks in vec((any::<i64>(), vec(value(), 9)), 2..60),
+        ) {
+            let mut open = OpenBlock::new(layout());
+            for (number, (time_ms, cells)) in ticks.iter().enumerate() {
+                if number == 1 {
+                    open.clear_rows();
                 }
-                let ticks = &ticks[1..];
-                let expected = Samples {
-                    layout: layout(),
-                    times_ms: ticks.iter().map(|tick| tick.0).collect(),
-                    series: (0..9).map(|cell| ticks.iter().map(|tick| tick.1[cell]).collect()).collect(),
-                };
-                prop_assert_eq!(&open.samples(), &expected);
-                let last_metric = SealedBlock::seal(&expected).unpack(|id| id == 999).unwrap().series;
-                prop_assert!(last_metric.iter().eq(expected.series.iter().skip(2).step_by(3)));
-                prop_assert_eq!(SealedBlock::seal(&expected).samples(), Some(expected));
+                open.append(&open.row(*time_ms, &cells.iter().copied().collect())).unwrap();
             }
+            let ticks = &ticks[1..];
+            let expected = Samples {
+                layout: layout(),
+                times_ms: ticks.iter().map(|tick| tick.0).collect(),
+                series: (0..9).map(|cell| ticks.iter().map(|tick| tick.1[cell]).collect()).collect(),
+            };
+            prop_assert_eq!(&open.samples(), &expected);
+            let last_metric = SealedBlock::seal(&expected).unpack(|id| id == 999).unwrap().series;
+            prop_assert!(last_metric.iter().eq(expected.series.iter().skip(2).step_by(3)));
+            prop_assert_eq!(SealedBlock::seal(&expected).samples(), Some(expected));
+        }
 
-            #[test]
-            fn a_damaged_block_never_has_the_wrong_shape(at: prop::sample::Index, byte: u8) {
-                let series = vec![Series::from_iter([Some(1), None, Some(900)]); 9];
-                let samples = Samples { layout: layout(), times_ms: vec![0, 10, 20], series };
-                let mut bytes = SealedBlock::seal(&samples).encode_to_vec();
-                *at.get_mut(&mut bytes) = byte;
-                if let Some(read) = SealedBlock::decode(&bytes[..]).ok().and_then(|block| block.samples()) {
-                    prop_assert_eq!(read.series.len(), read.layout.cells());
-                    let ticks = read.times_ms.len();
-    prop_assert!(read.series.iter().all(|it| it.runs(0..ticks + 1).all(|run| run.0.start < ticks)));
-                }
+        #[test]
+        fn a_damaged_block_never_has_the_wrong_shape(at: prop::sample::Index, byte: u8) {
+            let series = vec![Series::from_iter([Some(1), None, Some(900)]); 9];
+            let samples = Samples { layout: layout(), times_ms: vec![0, 10, 20], series };
+            let mut bytes = SealedBlock::seal(&samples).encode_to_vec();
+            *at.get_mut(&mut bytes) = byte;
+            if let Some(read) = SealedBlock::decode(&bytes[..]).ok().and_then(|block| block.samples()) {
+                prop_assert_eq!(read.series.len(), read.layout.cells());
+                let ticks = read.times_ms.len();
+                prop_assert!(read.series.iter().all(|it| it.runs(0..ticks + 1).all(|run| run.0.start < ticks)));
             }
         }
+    }
 }

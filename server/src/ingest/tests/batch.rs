@@ -228,7 +228,7 @@ fn a_node_whose_ticks_are_all_refused_is_reported_as_stale() {
 fn a_gap_is_recorded_if_it_made_the_node_stale_even_while_no_server_ran() {
     let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
     fixture.hear(&mut agent);
-    for (gap_ms, records) in [(INTERVAL, 0), (3 * INTERVAL, 0), (INTERVAL, 0), (2 * MINUTE, 2)] {
+    for (gap_ms, records) in [(INTERVAL, 0), (3 * INTERVAL, 0), (2 * MINUTE, 2), (MINUTE, 2)] {
         let revision = fixture.fleet.ledger.revision;
         fixture.now_ms += gap_ms;
         let batch = agent.batch([fixture.now_ms]);
