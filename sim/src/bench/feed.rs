@@ -90,6 +90,7 @@ impl<I: Intake> Feed<I> {
     ) -> anyhow::Result<Figures> {
         // The first tick makes the nodes known, which is another kind of work.
         self.fill(1, 1).await?;
+        settle(&cpu_seconds).await;
         let bulk = self.ticks_behind() - TICKS_FLAT_OUT - BACKLOG_TICKS;
         let mut figures = Figures::new();
         for (name, ticks, at_once) in
@@ -97,6 +98,7 @@ impl<I: Intake> Feed<I> {
         {
             let (values, seconds) = (self.intake.values(), cpu_seconds());
             self.fill(ticks, at_once).await?;
+            settle(&cpu_seconds).await;
             let millions = (self.intake.values() - values) as f64 / 1e6;
             figures.insert(name, millions / (cpu_seconds() - seconds));
         }
@@ -127,6 +129,18 @@ impl<I: Intake> Feed<I> {
             sleep(Duration::from_millis((self.next_ms() - now_ms()).max(0) as u64)).await;
             self.give_until(now_ms() + 1)?;
             self.intake.send()?;
+        }
+    }
+}
+
+/// Waits for the work that a system does after it has answered, such as merging and compacting.
+pub(super) async fn settle(cpu_seconds: impl Fn() -> f64) {
+    const LOOK: Duration = Duration::from_secs(2);
+    for _ in 0..150 {
+        let seconds = cpu_seconds();
+        sleep(LOOK).await;
+        if cpu_seconds() - seconds < 0.05 * LOOK.as_secs_f64() {
+            return;
         }
     }
 }

@@ -45,7 +45,7 @@ pub(super) async fn measure(admin: Access, joining: Access, load: Load) -> anyho
         figures.insert(name, ms);
         revision = answer.revision;
     }
-    figures.insert("place", place(connection).await?);
+    figures.insert("place", place(connection, load).await?);
     figures.insert("watch", watch(&admin, &joining, revision, load.interval).await?);
     Ok(figures)
 }
@@ -82,14 +82,16 @@ pub(super) async fn query(connection: Connection, request: QueryRequest) -> anyh
     Ok(answer)
 }
 
-async fn place(connection: Connection) -> anyhow::Result<f64> {
+async fn place(connection: Connection, load: Load) -> anyhow::Result<f64> {
     let (mut client, mut times) = (SchedulerServiceClient::new(connection), Vec::new());
     for _ in 0..PLACEMENTS {
         let (demand, start) =
             (Some(Demand { gpus_per_node: 8, ..Demand::default() }), Instant::now());
         match client.place(PlaceRequest { demand }).await {
             // A fleet of a few nodes may have none free.
-            Err(status) if status.code() != Code::ResourceExhausted => return Err(status.into()),
+            Err(status) if status.code() != Code::ResourceExhausted || load.nodes >= 100 => {
+                return Err(status.into());
+            }
             _ => times.push(ms_since(start)),
         }
         sleep(Duration::from_millis(5)).await;

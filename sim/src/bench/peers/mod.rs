@@ -17,7 +17,6 @@ use super::{
     feed::{Feed, Intake, watch_cost},
     process::is_installed,
     questions::check_rows,
-    timing::median_ms,
 };
 
 const QUERIES: [(&str, &str); 3] = [
@@ -41,13 +40,19 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
     running.settle().await;
     feed.catch_up().await?;
 
-    note(&format!("{peer:?}: steady work by push, then by scrape, then questions"));
+    note(&format!("{peer:?}: steady work by push, then questions, then steady work by scrape"));
     let process = &running.process;
     let steady = async || {
         sleep(load.interval * 2).await;
         Ok(watch_cost(load.window, || process.cpu_seconds(), || process.rss_mib()).await)
     };
     let (push_cpu, push_memory) = feed.during(steady()).await?;
+    // Before the scraping, whose exporter would take the same cores.
+    for (name, query) in QUERIES {
+        let (ms, rows) = feed.during(running.time_query(query)).await?;
+        check_rows(name, rows, load)?;
+        figures.insert(name, ms);
+    }
     feed.intake.deliver().await?;
     let exporter = feed.intake.export().await?;
     running.scrape(&exporter, load.interval)?;
@@ -66,10 +71,5 @@ pub(super) async fn measure(peer: Peer, load: Load) -> anyhow::Result<Figures> {
         ("cpu", push_cpu.min(scrape_cpu)),
         ("memory", push_memory.min(scrape_memory)),
     ]);
-    for (name, query) in QUERIES {
-        let (ms, rows) = feed.during(median_ms(|| running.query(query))).await?;
-        check_rows(name, rows, load)?;
-        figures.insert(name, ms);
-    }
     Ok(figures)
 }

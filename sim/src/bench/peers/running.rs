@@ -1,19 +1,22 @@
 //! Starting a peer, and asking it what it holds.
 
-use std::{fs, path::Path, process::Command, time::Duration};
+use std::{collections::BTreeMap, fs, path::Path, process::Command, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use reqwest::{Client, Url};
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::json;
 use tempfile::TempDir;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::exporter::Exporter;
 use crate::bench::{
     Figures,
+    feed::settle,
     http::{self, sum_of},
     process::{Process, free_port},
+    timing::median_ms,
 };
 
 const CONFIGURATION: &str = "scrape.yml";
@@ -93,16 +96,8 @@ impl Running {
         Ok(start.elapsed())
     }
 
-    /// Waits for the merging and compacting that a bulk of data brings, which is no part of steady work.
     pub(super) async fn settle(&self) {
-        const LOOK: Duration = Duration::from_secs(2);
-        for _ in 0..150 {
-            let seconds = self.process.cpu_seconds();
-            sleep(LOOK).await;
-            if self.process.cpu_seconds() - seconds < 0.05 * LOOK.as_secs_f64() {
-                return;
-            }
-        }
+        settle(|| self.process.cpu_seconds()).await;
     }
 
     /// Fails unless it has taken every value. VictoriaMetrics also tells their size, once merged.
@@ -144,10 +139,35 @@ impl Running {
         Ok(self.process.signal(Signal::HUP)?)
     }
 
-    /// How many series the answer has.
-    pub(super) async fn query(&self, query: &str) -> anyhow::Result<usize> {
+    /// The median time of a query, and how many series its answer has.
+    pub(super) async fn time_query(&self, query: &str) -> anyhow::Result<(f64, usize)> {
         let url = Url::parse_with_params(&self.url("/api/v1/query"), [("query", query)])?;
-        let answer: Value = serde_json::from_str(&http::text(self.client.get(url)).await?)?;
-        Ok(answer["data"]["result"].as_array().context("a query gave no result")?.len())
+        let client = self.client.clone();
+        let ask = move || {
+            let request = client.get(url.clone());
+            async {
+                let answer: Answer = serde_json::from_str(&http::text(request).await?)?;
+                let series = answer.data.result.iter();
+                Ok(series.filter(|it| !it.metric.is_empty() && !it.value.1.is_empty()).count())
+            }
+        };
+        // On a task of its own, as gpuinv's are.
+        tokio::spawn(median_ms(ask)).await?
     }
+}
+
+#[derive(Deserialize)]
+struct Answer {
+    data: Data,
+}
+
+#[derive(Deserialize)]
+struct Data {
+    result: Vec<Series>,
+}
+
+#[derive(Deserialize)]
+struct Series {
+    metric: BTreeMap<String, String>,
+    value: (f64, String),
 }
