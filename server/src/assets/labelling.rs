@@ -1,6 +1,7 @@
-//! Adds a row's labels to one card or node.
+//! Adds a row's labels to one card or node, and removes those that a move makes wrong.
 
 use gpuinv_model::{
+    assets::place,
     limits::{LABELS_PER_NODE, TEXT_BYTES},
     names::{Labels, merge_labels},
     text::truncate,
@@ -78,6 +79,18 @@ pub(super) fn write(draft: &mut Draft, change: Change, author: &str) {
     };
     draft.put(draft.now_ms, record);
     emit(draft, owner, with_author(author, event));
+}
+
+/// Removes the labels that say where a card is, such as its rack. They would hide those of its new node.
+pub(crate) fn forget_place(draft: &mut Draft, card: u64) {
+    let Some(old) = draft.ledger().card_labels(card).cloned() else { return };
+    let mut labels = old.clone();
+    labels.retain(|key, _| place(key).is_none());
+    let events = events::diff_labels("", 0, &old, &labels);
+    if !events.is_empty() {
+        draft.put(draft.now_ms, Record::CardLabels(CardLabels { card, labels }));
+        events.into_iter().for_each(|event| emit(draft, Owner::Card(card), event));
+    }
 }
 
 /// Records that a waiting row was not applied. `why` goes on from the card or node.

@@ -11,6 +11,7 @@ pub(crate) mod waiting;
 
 use gpuinv_model::text::truncate;
 use gpuinv_proto::v1::AssetRow;
+pub(crate) use labelling::forget_place;
 
 use crate::error::RequestError;
 

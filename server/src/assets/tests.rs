@@ -218,3 +218,20 @@ fn a_waiting_row_that_would_bring_too_many_labels_leaves_an_event() {
     assert_eq!((event.serial(), event.author()), ("S-c", "ann"));
     assert!(event.summary.contains("not applied: it would have more than 64 labels"), "{event:?}");
 }
+
+#[test]
+fn a_card_loses_the_labels_of_its_place_in_another_machine_and_not_under_another_name() {
+    for (bus, machine, expected) in
+        [(0, "first", "asset=1 rack=r1"), (0, "second", "asset=1"), (5, "first", "asset=1")]
+    {
+        let (mut fixture, mut agent) = fleet();
+        agent.node.machine_id = Some("first".into());
+        fixture.hear(&mut agent);
+        import(&mut fixture, "serial,asset,rack\nS-a,1,r1");
+        fixture.wait(gpuinv_model::time::HOUR);
+        let mut other = Agent::new("n2", [gpu(bus, "a")]);
+        other.node.machine_id = Some(machine.into());
+        fixture.hear(&mut other);
+        assert_eq!(labels(&fixture, "S-a"), expected, "{bus} {machine}");
+    }
+}

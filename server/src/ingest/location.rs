@@ -2,10 +2,13 @@
 
 use gpuinv_proto::v1::{EventKind, GpuState};
 
-use crate::state::{
-    Draft, MAX_CLOCK_SPREAD, events,
-    journal::Step,
-    record::{Card, CordonRecord, LastKnown, Record, Slot, Stay},
+use crate::{
+    assets,
+    state::{
+        Draft, Ledger, MAX_CLOCK_SPREAD, events,
+        journal::Step,
+        record::{Card, CordonRecord, LastKnown, Record, Slot, Stay},
+    },
 };
 
 /// Beyond this limit, a card keeps its first stay and its newest ones.
@@ -100,6 +103,14 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
             && last.node != slot.node
             && (is_unmissed || draft.ledger().present_name(&last.node) != last.node)
     });
+    let has_changed_machine = card.stays.last().is_some_and(|last| {
+        last.node != slot.node
+            && last.since_ms <= time_ms
+            && (!has_stayed_fitted || are_two_machines(draft.ledger(), &last.node, &slot.node))
+    });
+    if has_changed_machine {
+        assets::forget_place(draft, card.id);
+    }
     // A stay that a wrong clock dated in the future would remain the last one until that date.
     for stay in card.stays.iter_mut().filter(|stay| stay.since_ms > draft.now_ms + MAX_CLOCK_SPREAD)
     {
@@ -144,6 +155,15 @@ fn begin_stay(draft: &mut Draft, time_ms: i64, slot: &Slot) -> bool {
     }
     draft.put(time_ms, Record::Card(card));
     moved.map(|event| draft.emit(event)).is_some()
+}
+
+/// Whether two nodes are known to be more than two names of one machine.
+fn are_two_machines(ledger: &Ledger, one: &str, other: &str) -> bool {
+    ledger.node(one).zip(ledger.node(other)).is_some_and(|(one, other)| {
+        let differ = |a: &Option<String>, b: &Option<String>| a.is_some() && b.is_some() && a != b;
+        differ(&one.facts.chassis_serial, &other.facts.chassis_serial)
+            || differ(&one.facts.machine_id, &other.facts.machine_id)
+    })
 }
 
 fn merge_oldest_returns(stays: &mut Vec<Stay>) {
