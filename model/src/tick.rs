@@ -1,6 +1,6 @@
 //! Packing a node's samples into a tick, and reading them back.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use gpuinv_proto::v1::{GpuFacts, Inventory, NetworkPort, Tick};
 
@@ -191,12 +191,12 @@ impl Deltas {
     }
 
     /// `None` for a tick that cannot be read.
-    pub fn decode(&mut self, tick: &Tick) -> Option<Cells> {
+    pub fn decode(&mut self, tick: &Tick) -> Option<Cow<'_, Cells>> {
         if tick.changed.is_empty() {
-            return Cells::from_tick(tick);
+            return Cells::from_tick(tick).map(Cow::Owned);
         }
         self.is_broken = self.is_broken || self.add(tick).is_none();
-        (!self.is_broken).then(|| self.last.clone())
+        (!self.is_broken).then_some(Cow::Borrowed(&self.last))
     }
 
     fn add(&mut self, delta: &Tick) -> Option<()> {
@@ -246,7 +246,7 @@ mod tests {
             for tick in ticks {
                 let mut sent = tick.clone();
                 sender.encode(&mut sent);
-                let cells = receiver.decode(&sent).unwrap();
+                let cells = receiver.decode(&sent).unwrap().into_owned();
                 let values = write_all((0..cells.values.len()).filter_map(|at| cells.get(at)));
                 prop_assert_eq!((cells.known, values), (tick.present, tick.values));
             }

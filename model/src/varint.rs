@@ -14,7 +14,11 @@ pub fn unzigzag(zigzag: u64) -> i64 {
 
 #[inline]
 pub fn write_number(number: i64, out: &mut Vec<u8>) {
-    let mut rest = zigzag(number);
+    write_unsigned(zigzag(number), out);
+}
+
+#[inline]
+pub fn write_unsigned(mut rest: u64, out: &mut Vec<u8>) {
     while rest >= 0x80 {
         out.push(rest as u8 | 0x80);
         rest >>= 7;

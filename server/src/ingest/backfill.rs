@@ -5,7 +5,12 @@
 //! samples become separate blocks, and their faults go to the cards and the boot of their time.
 //! They add nothing to usage, because the tick after the gap has already counted the energy.
 
-use gpuinv_model::{tick::Cells, time::HOUR};
+use std::borrow::Cow;
+
+use gpuinv_model::{
+    tick::{Cells, Deltas},
+    time::HOUR,
+};
 use gpuinv_proto::{
     AGENT_PROTOCOL,
     v1::{AgentMessage, Batch, Inventory, Welcome},
@@ -61,7 +66,9 @@ pub(crate) fn ingest(
     let old_mark = account.mark(batch.run);
     let mut past = PastNode { node, offset_ms: batch.clock_offset_ms, ..PastNode::default() };
     let (mut recovered, mut rejections) = (0, Vec::new());
-    for (message, cells) in batch::with_cells(batch.messages) {
+    let mut deltas = Deltas::default();
+    for message in batch.messages {
+        let cells = message.tick.as_ref().and_then(|tick| deltas.decode(tick));
         let is_new = account.lacks(batch.run, message.sequence);
         account.record(batch.run, &message);
         match past.ingest_message(draft, message, cells, is_new) {
@@ -100,7 +107,7 @@ impl PastNode<'_> {
         &mut self,
         draft: &mut Draft,
         message: AgentMessage,
-        cells: Option<Cells>,
+        cells: Option<Cow<Cells>>,
         is_new: bool,
     ) -> Result<bool, String> {
         validate::check(&message)?;

@@ -1,5 +1,7 @@
 //! Ingests an agent's batch: each message exactly once, and in order.
 
+use std::borrow::Cow;
+
 use gpuinv_model::{
     tick::{Cells, Deltas},
     time::{HOUR, SECOND},
@@ -72,7 +74,9 @@ pub(crate) fn ingest(
     backfill::note_gaps(draft, node, committed, &batch);
     let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
     let mut progress = Progress { offset_ms: batch.clock_offset_ms, jobs_settled_ms: None };
-    for (message, cells) in with_cells(batch.messages) {
+    let mut deltas = Deltas::default();
+    for message in batch.messages {
+        let cells = message.tick.as_ref().and_then(|tick| deltas.decode(tick));
         if message.sequence <= sequence {
             continue;
         }
@@ -97,18 +101,6 @@ pub(crate) fn ingest(
         staleness::record_fresh(draft, node);
     });
     Ok(rejections)
-}
-
-/// Each message, with the cells of its tick if they can be read. They are decoded only in their turn,
-/// since they take far more room than a delta.
-pub(super) fn with_cells(
-    messages: Vec<AgentMessage>,
-) -> impl Iterator<Item = (AgentMessage, Option<Cells>)> {
-    let mut deltas = Deltas::default();
-    messages.into_iter().map(move |message| {
-        let cells = message.tick.as_ref().and_then(|tick| deltas.decode(tick));
-        (message, cells)
-    })
 }
 
 /// Refuses a sender that may not report for the node. It reads only stored state, so it also works
@@ -169,13 +161,20 @@ fn ingest_message(
     node: &str,
     progress: &mut Progress,
     message: AgentMessage,
-    cells: Option<Cells>,
+    cells: Option<Cow<Cells>>,
 ) -> Result<(), String> {
     validate::check(&message)?;
     let (now_ms, offset_ms) = (draft.now_ms, progress.offset_ms);
     let is_only_tick = message.tick.is_some() && !message.has_news() && message.status.is_none();
     let corrected = |time_ms| correct_time(time_ms, offset_ms, now_ms);
     let mut time_ms = corrected(message.time_ms);
+    let settled_ms = progress.jobs_settled_ms.take().filter(|_| is_only_tick);
+    if let Some(tick) = &message.tick
+        && settled_ms.is_some_and(|settled_ms| settled_ms <= time_ms)
+    {
+        progress.jobs_settled_ms = Some(time_ms);
+        return ingest_tick(draft, node, time_ms, tick.layout, cells);
+    }
     // Another machine had the name at that time. This machine's inventory still counts, from the
     // time when it took over.
     let taken_over_ms = draft.live().node(node).and_then(|live| live.taken_over_ms);
@@ -192,9 +191,8 @@ fn ingest_message(
     if let Some(status) = message.status {
         draft.log(node, Step::Status(status));
     }
-    let are_jobs_settled = is_only_tick && progress.jobs_settled_ms.is_some_and(|ms| ms <= time_ms)
-        || jobs::update(draft, policy, node, time_ms, message.tick.is_some(), corrected);
-    progress.jobs_settled_ms = (are_jobs_settled && is_only_tick).then_some(time_ms);
+    let are_jobs_settled =
+        jobs::update(draft, policy, node, time_ms, message.tick.is_some(), corrected);
     for mut fault in message.faults {
         fault.first_time_ms = corrected(fault.first_time_ms);
         fault.last_time_ms = corrected(fault.last_time_ms);
@@ -206,6 +204,7 @@ fn ingest_message(
             "its samples are from a time when another agent had this node's name".to_owned()
         );
     }
+    progress.jobs_settled_ms = (are_jobs_settled && is_only_tick).then_some(time_ms);
     message.tick.map_or(Ok(()), |tick| ingest_tick(draft, node, time_ms, tick.layout, cells))
 }
 
@@ -214,7 +213,7 @@ fn ingest_tick(
     node: &str,
     time_ms: i64,
     layout: u32,
-    cells: Option<Cells>,
+    cells: Option<Cow<Cells>>,
 ) -> Result<(), String> {
     let open =
         draft.live().node(node).map(|live| &live.open).filter(|open| open.layout.id == layout);

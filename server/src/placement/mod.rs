@@ -66,6 +66,17 @@ pub(crate) fn place(
     };
     // Nodes with too few free GPUs matter only for saying why nothing fits.
     let min_available = if demand.mig_profile.trim().is_empty() { count } else { 0 };
+    // A third of the search is reading when each node last ticked, and the ledger knows nearly all that are stale.
+    if demand.filter.trim().is_empty() && demand.within.trim().is_empty() {
+        let ledger = Fleet::ledger_only(fleet.ledger.clone());
+        let offers =
+            Supply::collect(&ledger, demand, StartTime::Now(reserved), min_available, now_ms)?;
+        if let Ok(holds) = choose(&offers, demand)
+            && holds.iter().all(|hold| is_free(fleet, hold, now_ms))
+        {
+            return Ok(holds);
+        }
+    }
     match choose(&supply(min_available)?, demand) {
         Err(_) if min_available > 0 => choose(&supply(0)?, demand),
         chosen => chosen,

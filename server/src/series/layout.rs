@@ -1,5 +1,7 @@
 //! Which device and metric each cell of a tick belongs to.
 
+use std::borrow::Cow;
+
 use gpuinv_model::{
     DeviceClass, Metric,
     tick::{self, Cells, Device},
@@ -113,7 +115,7 @@ impl Layout {
 
     /// A tick's cells, without the values that no working sensor gives, which older agents send.
     /// `None` if they do not fit.
-    pub(crate) fn check(&self, cells: Cells) -> Option<Cells> {
+    pub(crate) fn check<'a>(&self, cells: Cow<'a, Cells>) -> Option<Cow<'a, Cells>> {
         let mut cells = Some(cells).filter(|cells| cells.fits(self.cells()))?;
         for group in self.groups() {
             for (at, &id) in group.metrics.iter().enumerate() {
@@ -121,8 +123,10 @@ impl Layout {
                     continue;
                 };
                 for cell in group.cells_of(at) {
-                    if !(*range.start()..=*range.end()).contains(&cells.values[cell]) {
-                        cells.known[cell / 8] &= !(1 << (cell % 8));
+                    if !(*range.start()..=*range.end()).contains(&cells.values[cell])
+                        && tick::is_set(&cells.known, cell)
+                    {
+                        cells.to_mut().known[cell / 8] &= !(1 << (cell % 8));
                     }
                 }
             }

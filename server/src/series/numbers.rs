@@ -1,7 +1,9 @@
 //! Signed numbers and bitmaps as bytes.
 
 pub(super) use gpuinv_model::tick::{is_set, set_bits};
-pub(super) use gpuinv_model::varint::{read_number, unzigzag, write_number, zigzag};
+pub(super) use gpuinv_model::varint::{
+    read_number, unzigzag, write_number, write_unsigned, zigzag,
+};
 
 pub(super) fn bitmap(bits: usize, set: impl Iterator<Item = usize>) -> Vec<u8> {
     let mut bitmap = vec![0; bits.div_ceil(8)];

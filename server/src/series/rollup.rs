@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use gpuinv_model::{Metric, MetricKind, Value};
 
 use super::{
-    Packed, Rollup, Samples, SlotCard, Sums,
+    Packed, Rollup, Samples, Series, SlotCard, Sums,
     stored::{GpuRollup, Summary},
 };
 
@@ -35,6 +35,19 @@ impl Summary {
     }
 }
 
+impl Series {
+    fn summarize(&self, ticks: Range<usize>, is_bits: bool) -> Summary {
+        let max = if is_bits { 0 } else { i64::MIN };
+        let empty = Summary { count: 0, sum: 0, min: i64::MAX, max };
+        self.runs(ticks).fold(empty, |all, (run, value)| Summary {
+            count: all.count + run.len() as u64,
+            sum: all.sum.saturating_add(value.saturating_mul(run.len() as i64)),
+            min: all.min.min(value),
+            max: if is_bits { all.max | value } else { all.max.max(value) },
+        })
+    }
+}
+
 impl Rollup {
     /// Rolls up the samples within a period, one rollup for each step, by the step's start.
     pub(crate) fn by_step(
@@ -54,12 +67,7 @@ impl Rollup {
                 let gpu = rollup.gpu(cells.device);
                 for (&id, series) in cells.metrics.iter().zip(&samples.series[cells.first_cell..]) {
                     let is_bits = is_bit_set(id);
-                    let mut summary = Summary::default();
-                    for (run, value) in series.runs(ticks.clone()) {
-                        let (count, sum) =
-                            (run.len() as u64, value.saturating_mul(run.len() as i64));
-                        summary.add(Summary { count, sum, min: value, max: value }, is_bits);
-                    }
+                    let summary = series.summarize(ticks.clone(), is_bits);
                     if summary.count > 0 {
                         gpu.metrics.entry(id).or_default().add(summary, is_bits);
                     }

@@ -46,11 +46,12 @@ impl Series {
     pub(super) fn runs(&self, ticks: Range<usize>) -> impl Iterator<Item = (Range<usize>, i64)> {
         let first = self.0.partition_point(|run| run.0 <= ticks.start).saturating_sub(1);
         let last = self.0.partition_point(|run| run.0 < ticks.end);
-        (first..last).filter_map(move |at| {
-            let (start, value) = self.0[at];
-            let end = self.0.get(at + 1).map_or(ticks.end, |next| next.0.min(ticks.end));
+        let runs = &self.0[first..last.max(first)];
+        let ends = runs.iter().skip(1).map(|next| next.0).chain([ticks.end]);
+        let run = move |(&(start, value), end): (&(usize, Option<i64>), usize)| {
             Some((start.max(ticks.start)..end, value?))
-        })
+        };
+        runs.iter().zip(ends).filter_map(run)
     }
 }
 

@@ -48,7 +48,10 @@ impl SealedBlock {
                     }
                     values.clear();
                     for (run, value) in series.runs(0..ticks) {
-                        run.for_each(|_| values.push(value));
+                        values.push(value);
+                        if run.len() > 1 {
+                            values.resize(values.len() + run.len() - 1, value);
+                        }
                     }
                     if values.len() == ticks {
                         parts.heads.extend(&all_known);

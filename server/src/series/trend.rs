@@ -3,9 +3,9 @@
 //! A series' head starts with its first value and the greatest common divisor of its steps. If the
 //! divisor is not 0, a trend follows, and each later value has a residue in units of the divisor.
 
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
-use super::numbers::{read_number, unzigzag, write_number, zigzag};
+use super::numbers::{read_number, unzigzag, write_number, write_unsigned, zigzag};
 
 /// How a value is predicted from earlier ones.
 #[derive(Clone, Copy)]
@@ -27,34 +27,28 @@ pub(super) struct Parts {
     pub high: Vec<u8>,
 }
 
-/// Predicts each value in turn, relative to the first value and in units of the divisor.
-struct Forecast {
-    trend: Trend,
-    next: i64,
-    last: i64,
-}
+/// The trend of a long series is chosen by about this many of its values.
+const SAMPLE_SIZE: usize = 32;
 
-impl Forecast {
-    fn learn(&mut self, value: i64) {
-        self.next = match self.trend {
-            Trend::Last => value,
-            Trend::Level => self.next,
-            Trend::Slope => value.wrapping_add(value.wrapping_sub(self.last)),
-        };
-        self.last = value;
+impl Trend {
+    const ALL: [Self; 3] = [Self::Last, Self::Level, Self::Slope];
+
+    /// All numbers are relative to the first value, and in units of the divisor.
+    #[inline]
+    fn predict(self, level: i64, before: i64, last: i64) -> i64 {
+        match self {
+            Self::Last => last,
+            Self::Level => level,
+            Self::Slope => last.wrapping_add(last.wrapping_sub(before)),
+        }
     }
 }
 
-/// What each trend leaves of each unit, zigzag encoded. `level` is that of [`Trend::Level`].
-fn residues(level: i64, units: &[i64]) -> impl Iterator<Item = [u64; 3]> {
-    let trends = [(Trend::Last, 0), (Trend::Level, level), (Trend::Slope, 0)];
-    let mut forecasts = trends.map(|(trend, next)| Forecast { trend, next, last: 0 });
-    units.iter().map(move |&value| {
-        forecasts.each_mut().map(|forecast| {
-            let residue = value.wrapping_sub(forecast.next);
-            forecast.learn(value);
-            zigzag(residue)
-        })
+/// What a trend leaves of every `step`-th unit, zigzag encoded. Two zeros stand before the units.
+#[inline]
+fn residues(trend: Trend, level: i64, units: &[i64], step: usize) -> impl Iterator<Item = u64> {
+    units.array_windows().step_by(step).map(move |&[before, last, value]| {
+        zigzag(value.wrapping_sub(trend.predict(level, before, last)))
     })
 }
 
@@ -65,30 +59,31 @@ impl Parts {
         if later.iter().fold(0, |bits, value| bits | value ^ first) == 0 {
             return write_number(0, &mut self.heads);
         }
-        let mut units = Vec::from_iter(later.iter().map(|value| value.wrapping_sub(first)));
-        let divisor = units.iter().fold(0, |divisor, unit| gcd(divisor, unit.unsigned_abs()));
-        let divisor = i64::try_from(divisor).unwrap_or(1);
+        let mut units = vec![0; 2];
+        units.extend(later.iter().map(|value| value.wrapping_sub(first)));
+        let divisor = units.iter().try_fold(0, |divisor, unit| {
+            Some(gcd(divisor, unit.unsigned_abs())).filter(|&divisor| divisor != 1)
+        });
+        let divisor = divisor.and_then(|divisor| i64::try_from(divisor).ok()).unwrap_or(1);
         write_number(divisor, &mut self.heads);
         if divisor > 1 {
             units.iter_mut().for_each(|unit| *unit /= divisor);
         }
-        let median = *units.clone().select_nth_unstable(units.len() / 2).1;
-        let (mut bits, mut all) = ([0; 3], [0; 3]);
-        for residues in residues(median, &units) {
-            for (trend, residue) in residues.into_iter().enumerate() {
-                bits[trend] += 64 - residue.leading_zeros();
-                all[trend] |= residue;
-            }
-        }
-        let trend = (0..3).min_by_key(|&trend| bits[trend]).unwrap_or(0);
-        let wide = all[trend] > 0xff;
+        let step = (later.len() / SAMPLE_SIZE) | 1;
+        let mut sample = Vec::from_iter(units[2..].iter().step_by(step).copied());
+        let middle = sample.len() / 2;
+        let median = *sample.select_nth_unstable(middle).1;
+        let bits = |&trend: &Trend| {
+            residues(trend, median, &units, step).map(|it| 64 - it.leading_zeros()).sum::<u32>()
+        };
+        let trend = Trend::ALL.into_iter().min_by_key(bits).unwrap_or(Trend::Last);
+        let residues = Vec::from_iter(residues(trend, median, &units, 1));
+        let wide = residues.iter().fold(0, |all, residue| all | residue) > 0xff;
         write_number(trend as i64 * 2 + i64::from(wide), &mut self.heads);
-        write_number(if trend == Trend::Level as usize { median } else { 0 }, &mut self.heads);
-        self.low.extend(residues(median, &units).map(|residues| residues[trend] as u8));
+        write_number(if matches!(trend, Trend::Level) { median } else { 0 }, &mut self.heads);
+        self.low.extend(residues.iter().map(|&residue| residue as u8));
         if wide {
-            for residues in residues(median, &units) {
-                encode_varint(residues[trend] >> 8, &mut self.high);
-            }
+            residues.iter().for_each(|residue| write_unsigned(residue >> 8, &mut self.high));
         }
     }
 }
@@ -120,16 +115,16 @@ impl Reader<'_, '_> {
             return Some(values);
         }
         let (form, level) = (read_number(self.heads)?, read_number(self.heads)?);
-        let trend =
-            *[Trend::Last, Trend::Level, Trend::Slope].get(usize::try_from(form / 2).ok()?)?;
-        let mut forecast = Forecast { trend, next: level, last: 0 };
+        let trend = *Trend::ALL.get(usize::try_from(form / 2).ok()?)?;
+        let (mut before, mut last) = (0, 0);
         for (value, &low) in values[1..].iter_mut().zip(self.low.split_off(..count - 1)?) {
             let high = match form % 2 {
                 0 => 0,
                 _ => decode_varint(&mut self.high).ok()?,
             };
-            let units = forecast.next.wrapping_add(unzigzag(high << 8 | u64::from(low)));
-            forecast.learn(units);
+            let residue = unzigzag(high << 8 | u64::from(low));
+            let units = trend.predict(level, before, last).wrapping_add(residue);
+            (before, last) = (last, units);
             *value = first.wrapping_add(units.wrapping_mul(divisor));
         }
         Some(values)

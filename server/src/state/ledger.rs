@@ -29,7 +29,7 @@ pub(crate) struct Ledger {
     retired_cards: Set<u64>,
     /// The cards that have been in more than one node. Only those can be in two at once.
     moved_cards: Set<u64>,
-    /// The nodes that are in a long gap between ticks. Only a past ledger has any.
+    /// The nodes that are in a gap between ticks. Only a past ledger has any.
     gaps: Set<String>,
     /// The hash of each UUID and serial, with its card. The GPUs of one board share a serial.
     aliases: OrdSet<(u64, u64)>,

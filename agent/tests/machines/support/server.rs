@@ -98,7 +98,7 @@ impl Received {
             Ask::Batch(mut batch) => {
                 let mut deltas = tick::Deltas::default();
                 for tick in batch.messages.iter_mut().flat_map(|message| &mut message.tick) {
-                    let cells = deltas.decode(tick).unwrap();
+                    let cells = deltas.decode(tick).unwrap().into_owned();
                     tick.values =
                         varint::write_all(tick::set_bits(&cells.known).map(|at| cells.values[at]));
                     (tick.present, tick.changed) = (cells.known, Vec::new());

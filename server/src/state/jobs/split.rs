@@ -55,6 +55,9 @@ impl<'a> Splitter<'a> {
         let first = self.holds.partition_point(|hold| hold.gpu.card < card);
         let last = self.holds.partition_point(|hold| hold.gpu.card <= card);
         let holds = &mut self.holds[first..last];
+        if holds.is_empty() {
+            return;
+        }
         let Counted { period, usage, .. } = counted;
         let length_ms = period.end - period.start;
         for_each_part(holds, period, |hold, piece, part, is_alone| {
