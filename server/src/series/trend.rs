@@ -27,9 +27,6 @@ pub(super) struct Parts {
     pub high: Vec<u8>,
 }
 
-/// The trend of a long series is chosen by about this many of its values.
-const SAMPLE_SIZE: usize = 32;
-
 impl Trend {
     const ALL: [Self; 3] = [Self::Last, Self::Level, Self::Slope];
 
@@ -44,10 +41,10 @@ impl Trend {
     }
 }
 
-/// What a trend leaves of every `step`-th unit, zigzag encoded. Two zeros stand before the units.
+/// What a trend leaves of each unit, zigzag encoded. Two zeros stand before the units.
 #[inline]
-fn residues(trend: Trend, level: i64, units: &[i64], step: usize) -> impl Iterator<Item = u64> {
-    units.array_windows().step_by(step).map(move |&[before, last, value]| {
+fn residues(trend: Trend, level: i64, units: &[i64]) -> impl Iterator<Item = u64> {
+    units.array_windows().map(move |&[before, last, value]| {
         zigzag(value.wrapping_sub(trend.predict(level, before, last)))
     })
 }
@@ -69,15 +66,12 @@ impl Parts {
         if divisor > 1 {
             units.iter_mut().for_each(|unit| *unit /= divisor);
         }
-        let step = (later.len() / SAMPLE_SIZE) | 1;
-        let mut sample = Vec::from_iter(units[2..].iter().step_by(step).copied());
-        let middle = sample.len() / 2;
-        let median = *sample.select_nth_unstable(middle).1;
+        let median = *units[2..].to_vec().select_nth_unstable(later.len() / 2).1;
         let bits = |&trend: &Trend| {
-            residues(trend, median, &units, step).map(|it| 64 - it.leading_zeros()).sum::<u32>()
+            residues(trend, median, &units).map(|it| 64 - it.leading_zeros()).sum::<u32>()
         };
         let trend = Trend::ALL.into_iter().min_by_key(bits).unwrap_or(Trend::Last);
-        let residues = Vec::from_iter(residues(trend, median, &units, 1));
+        let residues = Vec::from_iter(residues(trend, median, &units));
         let wide = residues.iter().fold(0, |all, residue| all | residue) > 0xff;
         write_number(trend as i64 * 2 + i64::from(wide), &mut self.heads);
         write_number(if matches!(trend, Trend::Level) { median } else { 0 }, &mut self.heads);
