@@ -129,6 +129,38 @@ fn without_device_taints_the_node_is_tainted_within_the_safety_rules() {
 }
 
 #[test]
+fn without_their_rights_the_controller_exits_and_no_token_is_left_in_force() {
+    let Some(installation) = Installation::start(&[], "controller.taint=true") else { return };
+    let (cluster, site) = (&installation.cluster, &installation.site);
+    let mut controller = installation.controller();
+    let bindings = cluster.kubectl("get clusterrolebindings --output name");
+    let binding = bindings.lines().find(|name| name.contains("gpuinv")).unwrap();
+    cluster.kubectl(&format!("delete {binding}"));
+    cluster.kubectl(r#"patch role gpuinv-tokens --type json --patch '[{"op": "replace", "path": "/rules/0/verbs", "value": ["get"]}]'"#);
+    cluster.kubectl(r#"patch secret gpuinv-tokens --patch '{"data": {"reader": null}}'"#);
+    for (account, action) in
+        [("controller", "list nodes"), ("tokens", "patch secret/gpuinv-tokens")]
+    {
+        let question =
+            format!("auth can-i {action} --as system:serviceaccount:gpuinv:gpuinv-{account}");
+        wait_until(action, || {
+            !cluster.command("kubectl", &question).output().unwrap().status.success()
+        });
+    }
+
+    let output = controller.output().unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(2) && log.contains("is forbidden"), "{log}");
+
+    let before = site.rows(&["token", "list"]).len();
+    let mut tokens = site.command("gpuinv-kube");
+    tokens.args(["tokens", "gpuinv-tokens", "--namespace", "gpuinv"]);
+    let output = tokens.env("KUBECONFIG", cluster.kubeconfig_of("gpuinv-tokens")).output().unwrap();
+    assert!(complaint(output, 2).contains("cannot write the Secret"));
+    assert_eq!(site.rows(&["token", "list"]).len(), before);
+}
+
+#[test]
 fn a_mistake_at_the_start_is_named() {
     let site = Site::new();
     let command = |kubeconfig: &str| -> Command {
