@@ -48,10 +48,7 @@ impl SealedBlock {
                     }
                     values.clear();
                     for (run, value) in series.runs(0..ticks) {
-                        values.push(value);
-                        if run.len() > 1 {
-                            values.resize(values.len() + run.len() - 1, value);
-                        }
+                        values.resize(values.len() + run.len(), value);
                     }
                     if values.len() == ticks {
                         parts.heads.extend(&all_known);

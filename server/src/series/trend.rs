@@ -126,11 +126,8 @@ impl Reader<'_, '_> {
 }
 
 fn gcd(mut a: u64, mut b: u64) -> u64 {
-    while a > 1 && b != 0 {
-        b %= a;
-        if b != 0 {
-            (a, b) = (b, a);
-        }
+    while b != 0 {
+        (a, b) = (b, a % b);
     }
-    if a == 0 { b } else { a }
+    a
 }
