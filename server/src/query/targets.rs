@@ -34,7 +34,7 @@ impl Part {
         self.whole || self.slots.contains(slot) || self.cards.contains(&card)
     }
 
-    pub(super) fn slots_of<'a>(&self, node: NodeView<'a>) -> impl Iterator<Item = &'a Slot> {
+    pub(crate) fn slots_of<'a>(&self, node: NodeView<'a>) -> impl Iterator<Item = &'a Slot> {
         node.slots().filter(|slot| self.includes(&slot.facts.slot, slot.card))
     }
 }

@@ -1,23 +1,21 @@
 //! Keeping new work off nodes, slots and cards.
 
+mod choice;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashSet;
 
+use choice::{Choice, choose, reads_cordons};
 use gpuinv_model::time::DAY;
-use gpuinv_proto::v1::{
-    Changed, Cordon, CordonRequest, Event, EventKind, Subject, UncordonRequest,
-};
+use gpuinv_proto::v1::{Changed, Cordon, CordonRequest, Event, EventKind, UncordonRequest};
 
-use super::{check_texts, select, with_author, with_reason, write_revision};
+use super::{check_texts, with_author, with_reason, write_revision};
 use crate::{
     error::RequestError,
-    query::Selected,
     state::{
         Draft, Ledger, events,
         record::{CordonRecord, Record, Slot},
-        view::NodeView,
     },
 };
 
@@ -46,7 +44,7 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
         ));
     }
     let (fleet, now_ms) = (draft.fleet().clone(), draft.now_ms);
-    let selected = select(draft, request.selection, Subject::Nodes)?;
+    let choices = choose(draft, &fleet, request.selection)?;
     let cordon = Cordon {
         reason: request.reason,
         author: request.author,
@@ -66,8 +64,8 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
             );
             target.emit_event(draft, EventKind::Cordoned, summary.clone(), &author, changed);
         };
-        for (node, slots) in selected.nodes(&fleet, now_ms) {
-            if is_whole(&selected, node.name) {
+        for choice @ Choice { node, slots, .. } in &choices {
+            if choice.means_node() {
                 if node.cordon(None).is_some_and(|old| outlasts(old, &cordon)) {
                     changed.kept_cordons.push(node.name.to_owned());
                 } else {
@@ -76,7 +74,7 @@ pub(crate) fn cordon(draft: &mut Draft, request: CordonRequest) -> Result<Change
                 }
                 continue;
             }
-            for slot in slots {
+            for &slot in slots {
                 if node.gpu_cordon(slot.card).is_some_and(|old| outlasts(old, &cordon)) {
                     changed.kept_cordons.push(slot.place());
                     continue;
@@ -105,39 +103,42 @@ fn outlasts(old: &Cordon, new: &Cordon) -> bool {
     old.reason != new.reason && end(old) > end(new)
 }
 
-fn is_whole(selected: &Selected, node: &str) -> bool {
-    selected.part(node).is_some_and(|part| part.whole)
-}
-
+/// A GPU's own cordon outlasts its node's, since it may be there for another reason.
 pub(crate) fn uncordon(
     draft: &mut Draft,
     request: UncordonRequest,
 ) -> Result<Changed, RequestError> {
     check_texts([&request.author])?;
-    // A field such as `cordoned` is a node's and a GPU's, and the cordons of both are meant.
-    let of_gpus = select(draft, request.selection.clone(), Subject::Gpus);
-    let (selected, of_gpus) = match select(draft, request.selection, Subject::Nodes) {
-        Err(RequestError::NotFound(_)) => (of_gpus?, None),
-        selected => (selected?, of_gpus.ok()),
-    };
-    let is_cordoned =
-        |node: &str| draft.ledger().node(node).is_some_and(|node| node.cordon.is_some());
-    let in_cordoned_node = selected
-        .nodes(draft.fleet(), draft.now_ms)
-        .map(|(node, _)| node.name)
-        .find(|&node| is_cordoned(node) && selected.part(node).is_some_and(|part| !part.whole));
-    let mut targets = all_targets(draft, &selected);
-    targets.extend(of_gpus.iter().flat_map(|selected| all_targets(draft, selected)));
+    let fleet = draft.fleet().clone();
+    let means_all = reads_cordons(&fleet.ledger, request.selection.as_ref());
+    let choices = choose(draft, &fleet, request.selection)?;
+    let (mut targets, mut kept_cordons) = (Vec::new(), Vec::new());
+    for choice @ Choice { node, slots, matches_node } in &choices {
+        if *matches_node {
+            targets.push(CordonTarget::Node(node.name.to_owned()));
+        }
+        if choice.means_node() {
+            // An empty slot cannot be named.
+            let on_slots = node.state.slot_cordons.iter();
+            let on_empty = on_slots.filter(|record| node.state.slot(record.slot()).is_none());
+            targets.extend(on_empty.map(|record| CordonTarget::of_record(record)));
+        }
+        for &slot in slots.iter().filter(|slot| node.gpu_cordon(slot.card).is_some()) {
+            if choice.means_node() && !means_all {
+                kept_cordons.push(slot.place());
+            } else {
+                targets.extend([CordonTarget::of_slot(slot), CordonTarget::Card(slot.card)]);
+            }
+        }
+    }
+    // A card that has just moved is in two slots.
     let mut seen = HashSet::new();
-    targets.retain(|target| seen.insert(target.clone()));
-    targets.retain(|target| target.is_cordoned(draft.ledger()));
-    let untested = selected.gpus(draft.fleet(), draft.now_ms).filter(|(node, slot)| {
-        waits_for_tests(*node, slot) && !seen.contains(&CordonTarget::Card(slot.card))
-    });
-    let kept_cordons = Vec::from_iter(untested.map(|(_, slot)| slot.place()));
-    if let Some(node) = in_cordoned_node.filter(|_| targets.is_empty()) {
+    targets.retain(|target| target.is_cordoned(&fleet.ledger) && seen.insert(target.clone()));
+    let in_cordoned_node = choices.iter().find(|choice| choice.node.state.cordon.is_some());
+    if let Some(Choice { node, .. }) = in_cordoned_node.filter(|_| targets.is_empty()) {
         return Err(RequestError::Conflict(format!(
-            "the cordon is on all of {node}; uncordon the node"
+            "the cordon is on all of {}; uncordon the node",
+            node.name
         )));
     }
     Ok(write_revision(draft, |draft, changed| {
@@ -177,28 +178,6 @@ fn lift(
         draft.remove(draft.now_ms, Record::Cordon(target.key()));
         target.emit_event(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
     }
-}
-
-fn waits_for_tests(node: NodeView, slot: &Slot) -> bool {
-    node.gpu_cordon(slot.card).is_some_and(|cordon| cordon.until_verified)
-}
-
-/// Everything in a selection whose cordon it lifts. A GPU that waits for its tests must be chosen itself.
-fn all_targets(draft: &Draft, selected: &Selected) -> Vec<CordonTarget> {
-    let mut targets = Vec::new();
-    for (node, mut slots) in selected.nodes(draft.fleet(), draft.now_ms) {
-        if is_whole(selected, node.name) {
-            targets.push(CordonTarget::Node(node.name.to_owned()));
-            let on_slots = node.state.slot_cordons.iter();
-            let on_empty = on_slots.filter(|record| node.state.slot(record.slot()).is_none());
-            targets.extend(on_empty.map(|record| CordonTarget::of_record(record)));
-            slots.retain(|slot| !waits_for_tests(node, slot));
-        }
-        for slot in slots {
-            targets.extend([CordonTarget::of_slot(slot), CordonTarget::Card(slot.card)]);
-        }
-    }
-    targets
 }
 
 impl CordonTarget {

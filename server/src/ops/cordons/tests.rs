@@ -47,14 +47,14 @@ fn a_cordon_keeps_its_reason_and_author_and_follows_its_card() {
 }
 
 #[test]
-fn a_nodes_cordon_is_lifted_only_as_a_whole_and_takes_its_cards_along() {
+fn a_nodes_cordon_is_lifted_only_as_a_whole() {
     let (mut fixture, _) = joined();
     put(&mut fixture, request("n/0")).unwrap();
     assert_eq!(put(&mut fixture, request("n")).unwrap().nodes, ["n"]);
     assert!(matches!(take_off(&mut fixture, "n/1"), Err(RequestError::Conflict(_))));
     assert_eq!(cordoned(&fixture), [true, true]);
     let lifted = take_off(&mut fixture, "n").unwrap();
-    assert_eq!(cordoned(&fixture), [false, false]);
+    assert_eq!(cordoned(&fixture), [true, false]);
     assert_eq!(take_off(&mut fixture, "n").unwrap().revision, lifted.revision);
 }
 
@@ -92,7 +92,7 @@ fn findings_are_muted_where_the_cordon_stands() {
     put(&mut fixture, request("n")).unwrap();
     assert_eq!(muted(&fixture), [true, true]);
     take_off(&mut fixture, "n").unwrap();
-    assert_eq!(muted(&fixture), [false, false]);
+    assert_eq!(muted(&fixture), [false, true]);
 }
 
 #[test]
@@ -116,9 +116,7 @@ fn a_filter_lifts_the_cordons_of_nodes_and_of_gpus() {
         let (mut fixture, _) = joined();
         fixture.hear(&mut Agent::new("m", [gpu(0, "c")]));
         cordoned_targets.iter().for_each(|it| drop(put(&mut fixture, request(it)).unwrap()));
-        let selection = Some(Selection { filter: "cordoned".into(), ..Selection::default() });
-        let request = UncordonRequest { selection, author: String::new() };
-        let changed = fixture.change(|draft| uncordon(draft, request)).unwrap();
+        let changed = lift_chosen(&mut fixture, matching("cordoned"));
         assert_eq!(changed.nodes.len() + changed.gpus.len(), cordoned_targets.len());
         assert_eq!(cordoned(&fixture), [false, false]);
     }
@@ -165,15 +163,49 @@ fn a_cordon_for_another_reason_never_ends_an_earlier_one_sooner() {
     }
 }
 
+fn matching(filter: &str) -> Option<Selection> {
+    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
+}
+
+fn lift_chosen(fixture: &mut Fixture, selection: Option<Selection>) -> Changed {
+    let request = UncordonRequest { selection, author: String::new() };
+    fixture.change(|draft| uncordon(draft, request)).unwrap()
+}
+
 #[test]
-fn a_gpu_that_waits_for_its_tests_outlasts_its_nodes_cordon() {
-    let (mut fixture, _) = joined();
-    put(&mut fixture, CordonRequest { until_verified: true, ..request("n/0") }).unwrap();
-    put(&mut fixture, request("n")).unwrap();
-    for _ in 0..2 {
-        assert_eq!(take_off(&mut fixture, "n").unwrap().kept_cordons, ["n/0000:00:00.0"]);
-        assert_eq!(cordoned(&fixture), [true, false]);
+fn a_gpus_own_cordon_outlasts_its_nodes() {
+    for until_verified in [false, true] {
+        for node in [targets(&["n"]), matching("label.rack = a3")] {
+            let (mut fixture, mut agent) = joined();
+            agent.node.labels.insert("rack".into(), "a3".into());
+            fixture.hear(&mut agent);
+            put(&mut fixture, CordonRequest { until_verified, ..request("n/0") }).unwrap();
+            let whole = CordonRequest { selection: node.clone(), ..request("") };
+            assert_eq!(put(&mut fixture, whole).unwrap().nodes, ["n"]);
+            for _ in 0..2 {
+                let changed = lift_chosen(&mut fixture, node.clone());
+                assert_eq!(changed.kept_cordons, ["n/0000:00:00.0"]);
+                assert_eq!(cordoned(&fixture), [true, false]);
+            }
+            assert_eq!(take_off(&mut fixture, "n/0").unwrap().kept_cordons, [""; 0]);
+            assert_eq!(cordoned(&fixture), [false, false]);
+        }
     }
-    assert_eq!(take_off(&mut fixture, "n/0").unwrap().kept_cordons, [""; 0]);
-    assert_eq!(cordoned(&fixture), [false, false]);
+}
+
+#[test]
+fn a_filter_on_health_takes_the_node_only_if_all_its_gpus_match() {
+    for (broken, nodes, gpus) in [(1, 0, 1), (2, 1, 0)] {
+        let (mut fixture, mut agent) = joined();
+        agent.gpus[..broken].iter_mut().for_each(|gpu| gpu.recovery_action = Some("reset".into()));
+        fixture.hear(&mut agent);
+        fixture.findings();
+        let selection = matching("health = critical");
+        let request = CordonRequest { selection: selection.clone(), ..request("") };
+        let changed = put(&mut fixture, request).unwrap();
+        assert_eq!((changed.nodes.len(), changed.gpus.len()), (nodes, gpus));
+        assert_eq!(cordoned(&fixture), [true, broken == 2]);
+        lift_chosen(&mut fixture, selection);
+        assert_eq!(cordoned(&fixture), [false, false]);
+    }
 }
