@@ -38,6 +38,7 @@ impl SimulatedNode {
         let config = NodeConfig {
             instance: xxh3_64(name.as_bytes()),
             installation: xxh3_64(name.as_bytes()),
+            former_names: Vec::new(),
             name,
             labels,
             interval,

@@ -15,6 +15,8 @@ pub const CELLS_PER_TICK: usize = GPUS_PER_NODE * METRICS_PER_GPU;
 /// The longest name, version, reason or message.
 pub const TEXT_BYTES: usize = 1024;
 pub const LABELS_PER_NODE: usize = 64;
+/// The earlier names of a node that its agent tells the server.
+pub const FORMER_NAMES: usize = 4;
 pub const PROCESSES_PER_NODE: usize = 1024;
 /// The Slurm jobs that an agent lists, or the pods that are declared for a node.
 pub const JOBS_PER_NODE: usize = 256;

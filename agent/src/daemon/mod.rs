@@ -83,7 +83,11 @@ impl Agent {
         limits::check_node_name(&name).map_err(|rule| {
             anyhow!("the host name '{name}' will not do, since {rule}; give --name")
         })?;
-        let folder = options.state.path(|default| Ok(default_dir::reserve(default, &name)))?;
+        // A recording is of some other machine.
+        let machine =
+            state::machine_id(&options.machine.live.sysroot).filter(|_| recorded.is_none());
+        let folder =
+            options.state.path(|default| Ok(default_dir::reserve(default, &name, machine)))?;
         let state = StateDir::claim(folder)?;
         let (sender, commands) = mpsc::channel(8);
         if let Err(error) = control::listen(state.path(), sender) {
@@ -100,13 +104,14 @@ impl Agent {
         };
 
         let labels = options.labels.into_iter().collect();
-        let installation = state.installation(&name);
+        let installation = state.installation(&name, machine);
         let boot_id = &collector.seen.sysfs.found.host.boot_id;
         // A recording has no GPUs to test.
         let allows_diag = options.allow_diag && options.machine.replay.is_none();
         let config = NodeConfig {
             instance: installation.instance(boot_id.as_deref()),
             installation: installation.id(&sysfs::hardware_id(&options.machine.live.sysroot)),
+            former_names: installation.former_nodes.clone(),
             name: name.clone(),
             labels,
             interval: options.interval,

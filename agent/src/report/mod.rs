@@ -37,6 +37,7 @@ pub(crate) struct NodeConfig {
     pub instance: u64,
     /// Like `instance`, but the same in every boot.
     pub installation: u64,
+    pub former_names: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub interval: Duration,
     pub simulated: bool,
@@ -84,6 +85,7 @@ impl Reporter {
                 run,
                 instance: config.instance,
                 installation: config.installation,
+                former_nodes: config.former_names.clone(),
             },
             clock,
             config.interval,

@@ -9,7 +9,7 @@ use crate::{render::print_changed, user::user};
 /// Carry a node's labels, cordon, expectation and history over to its new name
 #[derive(Args)]
 #[command(
-    after_help = "Start the node's agent under the new name, before or after. Let it send its spool first:\nwhat it holds under the old name is set aside.\n\nExample:\n  gpuinv rename gpu01 r2-gpu01"
+    after_help = "Start the node's agent under the new name, before or after. It needs a join token.\n\nExample:\n  gpuinv rename gpu01 r2-gpu01"
 )]
 pub(super) struct Rename {
     /// The node, which must have stopped reporting under this name

@@ -19,7 +19,9 @@ pub struct JobRow<'a> {
     pub nodes: Vec<&'a str>,
     pub gpus: usize,
     pub start_ms: i64,
-    /// `None` while it runs.
+    /// `None` while a node that it last ran on is stale.
+    pub running: Option<bool>,
+    /// `None` until it is known to have ended.
     pub end_ms: Option<i64>,
     pub elapsed_ms: i64,
     pub usage: JobUsage,
@@ -45,6 +47,7 @@ impl<'a> JobRow<'a> {
             nodes: Vec::new(),
             gpus: 0,
             start_ms: 0,
+            running: None,
             end_ms: None,
             elapsed_ms: 0,
             usage: JobUsage::default(),
@@ -75,10 +78,10 @@ fn table() -> Vec<Field<Job>> {
             namespace: Text, Ledger, "The pod's namespace" => job.holder.account.as_ref().filter(|_| job.holder.kind() == JobKind::Pod);
             nodes: List, Contact, "Nodes in which it held GPUs" => Value::from_iter(job.nodes.iter().copied());
             gpus: Number, Contact, "How many GPUs or MIG devices it held" => job.gpus;
-            running: Flag, Contact, "It still holds some" => job.end_ms.is_none();
+            running: Flag, Contact, "It still holds some; unknown while its node is stale" => job.running;
             start: Time, Contact, "When it got the first" => Value::Time(job.start_ms);
             end: Time, Contact, "When it let go of the last" => Value::time(job.end_ms);
-            elapsed: Number "s", Contact, "From its start to its end, or to now" => job.elapsed_ms / SECOND;
+            elapsed: Number "s", Contact, "From its start to its end, or to when it was last seen" => job.elapsed_ms / SECOND;
         }
         "Usage" {
             gpu_hours: Number, Contact, "Its share of the time of its GPUs" => job.usage.gpu_hours;
@@ -87,7 +90,7 @@ fn table() -> Vec<Field<Job>> {
             idle_hours: Number, Contact, "The GPU-hours in which its GPUs did no work" => job.usage.idle_hours;
             memory_peak: Bytes, Contact, "The most memory that it had on one GPU" => job.memory_peak_bytes;
             energy_kwh: Number "kWh", Contact, "Its share of the energy of its GPUs" => job.usage.energy_kwh;
-            faults: Number, Contact, "Faults of its GPUs while it held them" => job.faults;
+            faults: Number, Contact, "Faults of its GPUs while it held them, also one that left the bus or had a fatal memory or link error" => job.faults;
         }
     }
 }

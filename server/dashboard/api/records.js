@@ -107,7 +107,7 @@ export const SUMMARY_COLUMNS =
 /**
  * @typedef {Usage & {
  *   job: string | null, kind: string, name: string | null, user: string | null,
- *   account: string | null, nodes: string[], gpus: number, running: boolean, start: string,
+ *   account: string | null, nodes: string[], gpus: number, running: boolean | null, start: string,
  *   end: string | null, elapsed: number, memory_peak: number | null, faults: number,
  * }} Job
  */

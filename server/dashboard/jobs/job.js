@@ -79,7 +79,7 @@ function heading(job) {
     "header",
     { class: "heading" },
     html("h1", {}, quiet(`${KIND_NAMES[job.kind] ?? "Job"} `), job.job),
-    html("span", { class: "badge" }, job.running ? "Running" : "Ended"),
+    html("span", { class: "badge" }, job.end ? "Ended" : job.running ? "Running" : "Node is stale"),
     job.name && tag(job.name),
     job.account && tag(`${job.kind === "pod" ? "namespace" : "account"}=${job.account}`),
     html(

@@ -51,7 +51,7 @@ export async function samplesOf(job, cards, signal) {
     ...span,
     stepMs,
     lines,
-    hasEnded: !job.running,
+    hasEnded: job.end !== null,
     notes: [jobNote(job), ...faults.map(faultNote)],
     remark: `A line for ${which}`,
   };

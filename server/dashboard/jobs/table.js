@@ -46,7 +46,7 @@ export const JOB_COLUMNS = [
   {
     label: "End",
     sort: "-end",
-    cell: ({ end }) => (end ? shortMoment(end) : html("b", {}, "Running")),
+    cell: ({ end, running }) => (end ? shortMoment(end) : running ? html("b", {}, "Running") : UNKNOWN),
   },
   {
     label: "Length",
@@ -94,7 +94,7 @@ export const jobTable = (jobs, sort) => table(JOB_COLUMNS, jobs, { key, style: "
  * @param {boolean} stale Then nobody knows what runs there.
  */
 export function jobsPanel({ jobs, truncated }, period, stale = false) {
-  const shown = jobs.filter((job, at) => at < MOST_BRIEF_ROWS || job.running || job.faults > 0);
+  const shown = jobs.filter((job, at) => at < MOST_BRIEF_ROWS || !job.end || job.faults > 0);
   const columns = JOB_COLUMNS.filter((column) => !column.isMinor);
   const others = jobs.filter((job) => !shown.includes(job));
   const running = jobs.filter((job) => job.running).length;

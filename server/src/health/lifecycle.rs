@@ -5,10 +5,13 @@ use gpuinv_proto::v1::{Event, EventKind, Finding, Health, Muting};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Detection, PortSubject, Problem, Rule, Subject, breakdowns};
-use crate::state::{
-    Draft, events,
-    record::{FindingRecord, Record, Slot},
-    view::NodeView,
+use crate::{
+    ingest::jobs,
+    state::{
+        Draft, events,
+        record::{FindingRecord, Record, Slot},
+        view::NodeView,
+    },
 };
 
 /// A finding that comes back within this long of closing is flapping.
@@ -41,6 +44,7 @@ pub(super) fn update(draft: &mut Draft, node: NodeView, detections: Vec<Detectio
         if opens_ms <= Some(draft.now_ms) || old.is_some_and(|old| !old.closed) {
             if is_breakdown && !is_warning {
                 breakdowns::note(draft, node, &new.finding);
+                jobs::note_breakdown(draft, node.name, new.finding.card_id, new.finding.since_ms);
             }
             open_or_update(draft, node, old.map(|old| &**old), new);
         } else if let Some(old) = old {

@@ -4,6 +4,7 @@
 //! Newer messages have arrived since, so late ones do not change the node's current state. Their
 //! samples become separate blocks, and their faults go to the cards and the boot of their time.
 //! They add nothing to usage, because the tick after the gap has already counted the energy.
+//! So a message that shows a job which is not counted stays lost, though its samples are stored.
 
 use std::borrow::Cow;
 
@@ -18,26 +19,38 @@ use gpuinv_proto::{
 
 use super::{
     batch::{self, Sender, TICKS_PER_BLOCK},
-    diag_runs, faults, identity, validate,
+    diag_runs, faults, identity, jobs, validate,
 };
 use crate::{
     error::RequestError,
+    policy::Policy,
     series::{Layout, OpenBlock},
     state::{
-        Draft,
-        journal::{Gaps, NodeLive, Step},
+        Draft, Fleet,
+        journal::{Gaps, Step},
         record::Slot,
     },
 };
 
-/// Which of a node's messages the server has, and which it lacks.
-pub(crate) fn welcome(live: &NodeLive) -> Welcome {
-    let (committed, missing) = (live.marks.clone(), live.missing.clone());
-    Welcome { committed, missing, inventory_hash: live.inventory_hash, protocol: AGENT_PROTOCOL }
+/// Which of a sender's messages the server has, and which it lacks. A renamed node's spool holds runs
+/// of which the server has a part under an earlier name.
+pub(crate) fn welcome(fleet: &Fleet, sender: &Sender) -> Welcome {
+    let mut welcome = Welcome { protocol: AGENT_PROTOCOL, ..Welcome::default() };
+    if let Some(live) = fleet.live.node(&sender.node) {
+        (welcome.committed, welcome.missing) = (live.marks.clone(), live.missing.clone());
+        welcome.inventory_hash = live.inventory_hash;
+    }
+    for former in sender.former_marks(fleet) {
+        match welcome.committed.iter_mut().find(|mark| mark.run == former.run) {
+            Some(mark) => mark.sequence = mark.sequence.max(former.sequence),
+            None => welcome.committed.insert(0, *former),
+        }
+    }
+    welcome
 }
 
 /// Records which messages a normal batch skips. `committed` is the mark of its run so far.
-pub(crate) fn note_gaps(draft: &mut Draft, node: &str, committed: u64, batch: &Batch) {
+pub(crate) fn note_gaps(draft: &mut Draft, sender: &Sender, committed: u64, batch: &Batch) {
     let new = batch.messages.iter().filter(|message| message.sequence > committed);
     let is_next = |(message, last): (&AgentMessage, u64)| {
         message.sequence - 1 == last && !message.is_placeholder()
@@ -45,24 +58,26 @@ pub(crate) fn note_gaps(draft: &mut Draft, node: &str, committed: u64, batch: &B
     if new.clone().zip(committed..=u64::MAX).all(is_next) {
         return;
     }
-    let mut account = draft.live().node(node).map(welcome).unwrap_or_default();
+    let mut account = welcome(draft.fleet(), sender);
     new.for_each(|message| account.record(batch.run, message));
-    draft.log(node, Step::Gaps(Gaps { missing: account.missing, ..Gaps::default() }));
+    draft.log(&sender.node, Step::Gaps(Gaps { missing: account.missing, ..Gaps::default() }));
 }
 
 /// Ingests a late batch. Returns why messages were rejected; those stay lost.
 pub(crate) fn ingest(
     draft: &mut Draft,
+    policy: &Policy,
     sender: &Sender,
     batch: Batch,
 ) -> Result<Vec<String>, RequestError> {
     let node = sender.node.as_str();
     let has_joined = draft.ledger().node(node).is_some_and(|state| state.joined);
     let live = draft.live().node(node).filter(|live| live.instance == Some(sender.instance));
-    let Some(mut account) = live.filter(|_| has_joined).map(welcome) else {
+    if live.is_none() || !has_joined {
         let reason = "late messages are taken only from the agent that reports for the node";
         return Err(RequestError::Conflict(reason.to_owned()));
-    };
+    }
+    let mut account = welcome(draft.fleet(), sender);
     let old_mark = account.mark(batch.run);
     let mut past = PastNode { node, offset_ms: batch.clock_offset_ms, ..PastNode::default() };
     let (mut recovered, mut rejections) = (0, Vec::new());
@@ -71,7 +86,7 @@ pub(crate) fn ingest(
         let cells = message.tick.as_ref().and_then(|tick| deltas.decode(tick));
         let is_new = account.lacks(batch.run, message.sequence);
         account.record(batch.run, &message);
-        match past.ingest_message(draft, message, cells, is_new) {
+        match past.ingest_message(draft, policy, message, cells, is_new) {
             Ok(has_tick) => recovered += u64::from(has_tick),
             Err(reason) if rejections.is_empty() => rejections.push(reason),
             Err(_) => {}
@@ -106,6 +121,7 @@ impl PastNode<'_> {
     fn ingest_message(
         &mut self,
         draft: &mut Draft,
+        policy: &Policy,
         message: AgentMessage,
         cells: Option<Cow<Cells>>,
         is_new: bool,
@@ -144,7 +160,12 @@ impl PastNode<'_> {
         let cells = cells
             .and_then(|cells| block.layout.check(cells))
             .ok_or("its tick does not fit its layout")?;
-        Ok(block.append(&block.row(time_ms, &cells)).is_some())
+        let is_stored = block.append(&block.row(time_ms, &cells)).is_some();
+        let status = draft.live().node(self.node).zip(message.status);
+        if status.is_some_and(|(live, it)| !jobs::are_counted(live, policy, &it, time_ms)) {
+            return Err("it came too late for its jobs to be counted".to_owned());
+        }
+        Ok(is_stored)
     }
 
     fn ingest_inventory(&mut self, draft: &Draft, inventory: Inventory) {
@@ -170,6 +191,7 @@ impl PastNode<'_> {
 #[cfg(test)]
 mod tests {
     use gpuinv_model::time::SECOND;
+    use gpuinv_proto::v1::Process;
     use prost::Message;
 
     use super::*;
@@ -211,6 +233,29 @@ mod tests {
         let faults = fixture.fleet.ledger.faults(&FaultOwner::Card(old_card));
         assert_eq!(faults[0].boot_id.as_deref(), Some("first"));
         assert_eq!((deliver_late(&mut fixture, &held), lost(&fixture)), (vec![], 0));
+    }
+
+    #[test]
+    fn a_late_message_stays_lost_if_its_job_was_not_counted() {
+        for (runs_throughout, lost_in_the_end) in [(true, 0), (false, 1)] {
+            let (mut fixture, mut agent) = (Fixture::new(), Agent::new("n", [gpu(1, "a")]));
+            let job = |id: &str| Process {
+                slot: address(1),
+                slurm_job: Some(id.to_owned()),
+                compute: true,
+                ..Process::default()
+            };
+            agent.status.processes = vec![job("7")];
+            fixture.hear(&mut agent);
+            agent.node.kernel = Some("so that the batch has an inventory".into());
+            agent.status.processes.push(job(if runs_throughout { "7" } else { "8" }));
+            let held = agent.batch([fixture.now_ms + 1]);
+            agent.node.kernel = None;
+            agent.status.processes.pop();
+            fixture.hear(&mut agent);
+            assert_eq!(deliver_late(&mut fixture, &held).last().unwrap().1.len(), 1);
+            assert_eq!(lost(&fixture), lost_in_the_end);
+        }
     }
 
     #[test]

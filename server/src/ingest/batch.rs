@@ -6,7 +6,7 @@ use gpuinv_model::{
     tick::{Cells, Deltas},
     time::{HOUR, SECOND},
 };
-use gpuinv_proto::v1::{AgentMessage, Batch, Mark};
+use gpuinv_proto::v1::{AgentMessage, Batch, Hello, Mark};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{backfill, busy, diag_runs, faults, gaps, inventory, jobs, staleness, validate};
@@ -14,7 +14,7 @@ use crate::{
     error::RequestError,
     policy::Policy,
     series::OpenBlock,
-    state::{Draft, journal::Step},
+    state::{Draft, Fleet, journal::Step},
 };
 
 pub(crate) const TICKS_PER_BLOCK: u32 = 360;
@@ -32,6 +32,21 @@ pub(crate) struct Sender {
     pub instance: u64,
     /// Identifies the installation, and is the same across boots. 0 if unknown.
     pub installation: u64,
+    /// The names under which its spool was begun.
+    pub former_nodes: Vec<String>,
+}
+
+impl Sender {
+    pub(crate) fn new(hello: &Hello) -> Self {
+        let Hello { node, instance, installation, former_nodes, .. } = hello.clone();
+        Self { node, instance, installation, former_nodes }
+    }
+
+    /// How far its runs are committed under its former names.
+    pub(super) fn former_marks<'a>(&'a self, fleet: &'a Fleet) -> impl Iterator<Item = &'a Mark> {
+        let nodes = self.former_nodes.iter().filter_map(|name| fleet.live.node(name));
+        nodes.flat_map(|live| &live.marks)
+    }
 }
 
 /// What one message of a batch leaves for the next.
@@ -50,17 +65,19 @@ pub(crate) fn ingest(
     batch: Batch,
 ) -> Result<Vec<String>, RequestError> {
     if batch.late {
-        return backfill::ingest(draft, sender, batch);
+        return backfill::ingest(draft, policy, sender, batch);
     }
     let node = sender.node.as_str();
-    let committed = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
+    let own_mark = draft.live().node(node).map_or(0, |live| live.committed(batch.run));
+    let former_marks = sender.former_marks(draft.fleet()).filter(|mark| mark.run == batch.run);
+    let committed = former_marks.map(|mark| mark.sequence).fold(own_mark, u64::max);
     let Some(first) = batch.messages.iter().find(|message| message.sequence > committed) else {
         return Ok(Vec::new());
     };
     // An agent sends runs oldest first. If an older run continues after a newer one, the sender is another agent.
     let is_newcomer = draft.live().node(node).is_none_or(|live| {
         let was_superseded =
-            committed > 0 && live.marks.last().is_some_and(|last| last.run != batch.run);
+            own_mark > 0 && live.marks.last().is_some_and(|last| last.run != batch.run);
         was_superseded || live.instance != Some(sender.instance)
     });
     check_sender(draft, sender, is_newcomer, first)?;
@@ -71,7 +88,7 @@ pub(crate) fn ingest(
         draft.log(node, Step::Installation(sender.installation));
     }
 
-    backfill::note_gaps(draft, node, committed, &batch);
+    backfill::note_gaps(draft, sender, committed, &batch);
     let (mut sequence, mut lost, mut rejections) = (committed, 0u64, Vec::new());
     let mut progress = Progress { offset_ms: batch.clock_offset_ms, jobs_settled_ms: None };
     let mut deltas = Deltas::default();

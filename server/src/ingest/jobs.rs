@@ -7,7 +7,7 @@ use gpuinv_model::{
     text::truncate,
     time::{MINUTE, SECOND},
 };
-use gpuinv_proto::v1::{Allocation, GpuFacts, Holder, JobKind, Partition, Process};
+use gpuinv_proto::v1::{Allocation, GpuFacts, Holder, JobKind, NodeStatus, Partition, Process};
 
 use crate::{
     policy::Policy,
@@ -77,6 +77,21 @@ pub(super) fn note_fault(
     card: Option<u64>,
     time_ms: i64,
 ) -> Vec<Holder> {
+    let struck = struck_jobs(draft, node, card, time_ms);
+    let holders = struck.iter().map(|job| Holder::clone(&job.holder)).collect();
+    let changes = struck.into_iter().map(|job| Job { faults: 1, ..unchanged(job) }).collect();
+    log(draft, node, changes);
+    holders
+}
+
+/// Counts a failure that only a finding shows. A job that has met a fault has most likely met this one.
+pub(crate) fn note_breakdown(draft: &mut Draft, node: &str, card: Option<u64>, time_ms: i64) {
+    let struck = struck_jobs(draft, node, card, time_ms).into_iter().filter(|job| job.faults == 0);
+    let changes = struck.map(|job| Job { faults: 1, ..unchanged(job) }).collect();
+    log(draft, node, changes);
+}
+
+fn struck_jobs<'a>(draft: &'a Draft, node: &str, card: Option<u64>, time_ms: i64) -> Vec<&'a Job> {
     let Some(view) = Changes::new(draft, node) else { return Vec::new() };
     let was_struck = |job: &&Job| {
         // Processes that a fault has ended were last seen at the tick before it.
@@ -89,10 +104,25 @@ pub(super) fn note_fault(
     let mut struck = Vec::from_iter(view.live.jobs.iter().filter(was_struck));
     struck.sort_by_key(|job| job.identity());
     struck.dedup_by_key(|job| job.identity());
-    let holders = struck.iter().map(|job| Holder::clone(&job.holder)).collect();
-    let changes = struck.into_iter().map(|job| Job { faults: 1, ..unchanged(job) }).collect();
-    log(draft, node, changes);
-    holders
+    struck
+}
+
+/// Whether each job that a status shows is counted for that time.
+pub(super) fn are_counted(
+    live: &NodeLive,
+    policy: &Policy,
+    status: &NodeStatus,
+    time_ms: i64,
+) -> bool {
+    let ran =
+        |job: &&Job| job.start_ms <= time_ms && job.end_ms.is_none_or(|end_ms| end_ms >= time_ms);
+    let counted = || live.jobs.iter().filter(ran);
+    let is_counted = |process: &Process| {
+        let is_plain = identity_of_process(process).0 == JobKind::Process;
+        counted().any(|job| is_of(process, job) || is_plain && job.holder.kind() == JobKind::Lease)
+    };
+    status.allocations.iter().all(|it| counted().any(|job| job.claim == it.id))
+        && status.processes.iter().filter(|process| policy.occupies(process)).all(is_counted)
 }
 
 pub(crate) fn log(draft: &mut Draft, node: &str, changes: Vec<Job>) {

@@ -39,7 +39,6 @@ use crate::series::{Layout, OpenBlock, SlotCard};
 /// An agent deletes a run's messages once they are committed, so it resends only from its last few
 /// runs.
 const MAX_RUNS: usize = 32;
-const MAX_RUNS_AFTER_RELEASE: usize = 4;
 /// Limits a node's derived state, which includes cards that have gone missing.
 const MAX_DERIVED_GPUS: usize = 512;
 
@@ -172,12 +171,11 @@ impl NodeLive {
         self.open.layout.metrics.is_empty() && self.derived.is_empty() && self.status.is_none()
     }
 
-    fn into_released(mut self) -> Self {
-        // An agent's spool may still hold acknowledged messages of its last few runs.
-        let marks = self.marks.split_off(self.marks.len().saturating_sub(MAX_RUNS_AFTER_RELEASE));
+    fn into_released(self) -> Self {
         Self {
             position: self.position,
-            marks,
+            // An agent's spool may still hold messages that were acknowledged.
+            marks: self.marks,
             last_seen_ms: self.last_seen_ms,
             sealed_blocks: self.sealed_blocks,
             renewals: self.renewals,

@@ -207,7 +207,7 @@ pub(crate) fn deliver(
 }
 
 pub(crate) fn sender(node: &str) -> Sender {
-    Sender { node: node.to_owned(), instance: 1, installation: 0 }
+    Sender { node: node.to_owned(), instance: 1, installation: 0, former_nodes: Vec::new() }
 }
 
 pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {

@@ -1,6 +1,7 @@
 //! Chooses the default state folder. Several nodes may share one home folder, as on NFS.
 //!
-//! The first node gets `agent`. Each other node gets `agent-NODE` next to it.
+//! The first node gets `agent`. Each other node gets `agent-NODE` next to it. A machine that is
+//! renamed keeps its folder.
 
 use std::{
     fs::{self, DirBuilder},
@@ -17,7 +18,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::daemon::{
     control,
-    state::{INSTALLATION_FILE, Installation, move_installation, set_aside_folder},
+    state::{IDENTITY_AND_SPOOL, INSTALLATION_FILE, Installation, move_entries, set_aside_folder},
 };
 
 /// A file name is limited to 255 bytes, so a longer node name is cut and gets a hash.
@@ -32,19 +33,46 @@ fn beside(first: &Path, node: &str) -> PathBuf {
     path.into()
 }
 
+fn installation(folder: &Path) -> Option<Installation> {
+    serde_json::from_slice(&fs::read(folder.join(INSTALLATION_FILE)).ok()?).ok()
+}
+
 fn owner(folder: &Path) -> Option<String> {
-    let bytes = fs::read(folder.join(INSTALLATION_FILE)).ok()?;
-    Some(serde_json::from_slice::<Installation>(&bytes).ok()?.node)
+    Some(installation(folder)?.node)
+}
+
+/// The folders of all nodes.
+fn folders(first: &Path) -> impl Iterator<Item = PathBuf> {
+    let prefix = beside(first, "");
+    let entries = first.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    entries.map(|entry| entry.path()).filter(move |path| {
+        let bytes = path.as_os_str().as_encoded_bytes();
+        path == first || bytes.starts_with(prefix.as_os_str().as_encoded_bytes())
+    })
 }
 
 /// Returns the folder that `node` owns or would get. `first` is the path of `agent`.
 pub(crate) fn find(first: &Path, node: &str) -> PathBuf {
     let own = beside(first, node);
-    if own.exists() || owner(first).is_some_and(|owner| owner != node) { own } else { first.into() }
+    match owner(first) {
+        _ if own.exists() && owner(&own).is_none_or(|owner| owner == node) => own,
+        Some(other) if other != node => {
+            folders(first).find(|it| owner(it).is_some_and(|owner| owner == node)).unwrap_or(own)
+        }
+        _ => first.into(),
+    }
 }
 
 /// Like [`find`], but also reserves the folder. If nodes start together, only one gets `first`.
-pub(crate) fn reserve(first: &Path, node: &str) -> PathBuf {
+pub(crate) fn reserve(first: &Path, node: &str, machine: Option<u64>) -> PathBuf {
+    let was_this_machines = |folder: &PathBuf| {
+        installation(folder).is_some_and(|it| it.is_on(machine)) && !control::is_listening(folder)
+    };
+    if !find(first, node).exists()
+        && let Some(folder) = folders(first).find(was_this_machines)
+    {
+        return folder;
+    }
     if find(first, node) == first && !first.join(INSTALLATION_FILE).exists() {
         // This fails if another node was faster, or if the folder cannot be written.
         // `StateDir::claim` reports the second case.
@@ -60,7 +88,7 @@ pub(crate) fn reserve(first: &Path, node: &str) -> PathBuf {
         );
         let aside = set_aside_folder(first, node);
         if aside.exists() && create(&folder).is_ok() {
-            move_installation(&aside, &folder);
+            move_entries(&IDENTITY_AND_SPOOL, &aside, &folder);
         }
     }
     folder
@@ -87,13 +115,7 @@ pub(crate) fn find_running_agent(first: &Path, hostname: &str) -> anyhow::Result
     if control::is_listening(&likely) {
         return Ok(likely);
     }
-    let prefix = beside(first, "");
-    let entries = first.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
-    let folders = entries.map(|entry| entry.path()).filter(|path| {
-        let bytes = |path: &Path| path.as_os_str().as_encoded_bytes().to_vec();
-        path == first || bytes(path).starts_with(&bytes(&prefix))
-    });
-    match &folders.filter(|folder| control::is_listening(folder)).collect::<Vec<_>>()[..] {
+    match &Vec::from_iter(folders(first).filter(|folder| control::is_listening(folder)))[..] {
         [] => Ok(likely),
         [only] => Ok(only.clone()),
         [one, other, ..] => bail!(
@@ -115,21 +137,22 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let first = home.path().join("agent");
         let nodes: Vec<_> = (0..8).map(|n| format!("{}{n}", "n".repeat(n * 36))).collect();
-        let start = |node: &String| Some(reserve(&first, node)).filter(|it| create(it).is_ok());
+        let start =
+            |node: &String| Some(reserve(&first, node, None)).filter(|it| create(it).is_ok());
         let folders: Vec<_> = thread::scope(|scope| {
             let starts: Vec<_> = nodes.iter().map(|node| scope.spawn(|| start(node))).collect();
             starts.into_iter().map(|start| start.join().unwrap().unwrap()).collect()
         });
         assert!(folders.contains(&first) && BTreeSet::from_iter(&folders).len() == 8);
-        assert_eq!(Vec::from_iter(nodes.iter().map(|node| reserve(&first, node))), folders);
+        assert_eq!(Vec::from_iter(nodes.iter().map(|node| reserve(&first, node, None))), folders);
     }
 
     #[test]
     fn what_another_node_has_set_aside_is_found() {
         let home = tempfile::tempdir().unwrap();
-        let first = reserve(&home.path().join("agent"), "a");
+        let first = reserve(&home.path().join("agent"), "a", None);
         install(&set_aside_folder(&first, "b"), "b").unwrap();
-        assert_eq!(owner(&reserve(&first, "b")).as_deref(), Some("b"));
+        assert_eq!(owner(&reserve(&first, "b", None)).as_deref(), Some("b"));
         assert_eq!(owner(&first).as_deref(), Some("a"));
     }
 }

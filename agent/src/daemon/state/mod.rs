@@ -4,14 +4,14 @@
 //! | --- | --- |
 //! | `lock` | locked while an agent runs |
 //! | `control.sock` | the control socket |
-//! | `installation.json` | the node's name and a random number: see [`Installation`] |
+//! | `installation.json` | the node's names, its machine and a random number: see [`Installation`] |
 //! | `credential` | the node's secret |
 //! | `spool/`, `runs/` | the spool's segments and manifests |
 //! | `faults.json` | the state of fault deduplication |
 //! | `job-ID.json` | a Slurm job: see `job_files` |
 //! | `gpus.binpb` | the GPUs that were seen in this boot: see `vanished_gpus` |
 //! | `pause.json`, `paused-until.json` | the current pause |
-//! | `set-aside-HASH/` | the installation, credential and spool of an earlier node name |
+//! | `set-aside-HASH/` | the installation and credential of an earlier node name, and its spool if that was another machine's |
 
 pub(crate) mod default_dir;
 mod options;
@@ -24,30 +24,59 @@ use std::{
 };
 
 use anyhow::bail;
+use gpuinv_model::limits;
 use gpuinv_program::{replace_file, write_secret};
 use gpuinv_proto::Token;
 use gpuinv_terminal::escape;
 pub(crate) use options::StateOptions;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tracing::{debug, warn};
+use tracing::{debug, info, warn};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::report::{
-    credential,
-    spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
+use crate::{
+    report::{
+        credential,
+        spool::{MANIFESTS_FOLDER, SEGMENTS_FOLDER},
+    },
+    sources::sysfs,
 };
 
 pub(crate) const INSTALLATION_FILE: &str = "installation.json";
+/// What belongs to a node's name.
+const IDENTITY: [&str; 2] = [credential::FILE, INSTALLATION_FILE];
+const IDENTITY_AND_SPOOL: [&str; 4] =
+    [INSTALLATION_FILE, credential::FILE, SEGMENTS_FOLDER, MANIFESTS_FOLDER];
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(crate) struct Installation {
     pub node: String,
     instance: u64,
+    /// See [`machine_id`].
+    #[serde(default)]
+    machine: Option<u64>,
+    /// The names under which the spool may have been written, oldest first.
+    #[serde(default)]
+    pub former_nodes: Vec<String>,
+}
+
+/// Tells a renamed machine from a copy of its disk. Without an id of the hardware it lasts for one boot.
+pub(crate) fn machine_id(sysroot: &Path) -> Option<u64> {
+    let of_hardware = Some(sysfs::hardware_id(sysroot)).filter(|id| !id.is_empty());
+    Some(xxh3_64(of_hardware.or_else(|| sysfs::boot_id(sysroot))?.as_bytes()))
 }
 
 impl Installation {
     pub(crate) fn new(node: &str) -> Self {
-        Self { node: node.to_owned(), instance: fastrand::u64(1..) }
+        Self {
+            node: node.to_owned(),
+            instance: fastrand::u64(1..),
+            machine: None,
+            former_nodes: Vec::new(),
+        }
+    }
+
+    fn is_on(&self, machine: Option<u64>) -> bool {
+        machine.is_some() && self.machine == machine
     }
 
     /// Identifies this installation in this boot. A copy of the folder on another machine gets
@@ -66,11 +95,8 @@ pub(crate) fn set_aside_folder(state: &Path, node: &str) -> PathBuf {
     state.join(format!("set-aside-{:016x}", xxh3_64(node.as_bytes())))
 }
 
-pub(crate) fn move_installation(from: &Path, to: &Path) {
-    for name in [INSTALLATION_FILE, credential::FILE, SEGMENTS_FOLDER, MANIFESTS_FOLDER]
-        .into_iter()
-        .filter(|name| from.join(name).exists())
-    {
+fn move_entries(names: &[&str], from: &Path, to: &Path) {
+    for name in names.iter().filter(|name| from.join(name).exists()) {
         if let Err(error) =
             fs::create_dir_all(to).and_then(|()| fs::rename(from.join(name), to.join(name)))
         {
@@ -124,23 +150,37 @@ impl StateDir {
 
     /// Returns the installation of `node`, or a new one.
     ///
-    /// If the folder belongs to another node name, as in a cloned image, that node's files are set
-    /// aside. They are restored if that name is used again.
-    pub(crate) fn installation(&self, node: &str) -> Installation {
+    /// If the folder belongs to another node name, that node's files are set aside, and restored if the
+    /// name is used again. A machine that was only renamed keeps its spool. A cloned image does not.
+    pub(crate) fn installation(&self, node: &str, machine: Option<u64>) -> Installation {
         let known = || self.load::<Option<Installation>>(INSTALLATION_FILE);
-        if let Some(other) = known().filter(|other| other.node != node) {
-            let aside = |node: &str| set_aside_folder(&self.path, node);
-            move_installation(&self.path, &aside(&other.node));
-            move_installation(&aside(node), &self.path);
+        let aside = |node: &str| set_aside_folder(&self.path, node);
+        let mut inherited = None;
+        if let Some(mut other) = known().filter(|other| other.node != node) {
+            let is_renamed = other.is_on(machine);
+            let entries = if is_renamed { &IDENTITY[..] } else { &IDENTITY_AND_SPOOL };
+            move_entries(entries, &self.path, &aside(&other.node));
+            move_entries(entries, &aside(node), &self.path);
             // If this fails, the spool reports the error at the first tick.
             let _ = fs::create_dir(self.path.join(SEGMENTS_FOLDER));
-            warn!(
-                "this state folder was {}'s; what it held is set aside in {}",
-                escape(&other.node),
-                aside(&other.node).display()
-            );
+            let old = escape(&other.node);
+            if is_renamed {
+                info!("this machine was {old}; what it has not sent is sent under its new name");
+                other.former_nodes.retain(|name| name != node);
+                other.former_nodes.push(other.node.clone());
+                let extra = other.former_nodes.len().saturating_sub(limits::FORMER_NAMES);
+                inherited = Some(other.former_nodes.split_off(extra));
+            } else {
+                let folder = aside(&other.node);
+                warn!(
+                    "this state folder was {old}'s; what it held is set aside in {}",
+                    folder.display()
+                );
+            }
         }
-        known().filter(|known| known.node == node).unwrap_or_else(|| Installation::new(node))
+        let own =
+            known().filter(|known| known.node == node).unwrap_or_else(|| Installation::new(node));
+        Installation { machine, former_nodes: inherited.unwrap_or(own.former_nodes), ..own }
     }
 
     /// Saves the installation and the secret, which a later run needs to be the same node. Returns

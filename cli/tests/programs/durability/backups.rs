@@ -265,6 +265,7 @@ fn a_cloned_state_folder_brings_nothing_of_the_other_node() {
     machine.unplug("0000:3b:00.0");
     machine.set("/nvml/gpus", Value::Array(Vec::new()));
     machine.unset("/opencl");
+    machine.write("proc/sys/kernel/random/boot_id", "of another machine");
     site.start_server();
     let clone = site.start_agent(&machine, "clone");
     site.rows_when(&["nodes"], |nodes| nodes.len() == 2);

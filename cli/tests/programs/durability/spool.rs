@@ -104,3 +104,33 @@ fn what_was_spooled_with_the_clock_a_month_behind_gets_its_true_time() {
     assert_eq!(arrived_and_lost(&site, start_ms), (sampled, 0));
     assert_eq!(fault_count(&site, start_ms), 1);
 }
+
+#[test]
+fn a_renamed_machine_sends_its_spool_once_and_a_clone_does_not() {
+    for (is_clone, is_renamed_first) in [(false, false), (false, true), (true, false)] {
+        let (site, start_ms) = (site(), now_ms());
+        site.machine.write("sys/class/dmi/id/product_uuid", "first");
+        site.machine.set("/nvml/gpus/0/temp", 40);
+        let agent = site.start_agent(&site.machine, "gpu1");
+        site.rows_when(&["gpus"], |gpus| gpus.iter().any(|gpu| gpu["temp"] == 40));
+        assert!(agent.stop().success());
+        let card = site.rows(&["gpus"])[0]["uuid"].as_str().unwrap().to_owned();
+        let count_at = |temp: i64| {
+            let samples = site.rows(&["samples", &card, "--since", &rfc3339(start_ms)]);
+            samples.iter().filter(|sample| sample["temp"] == temp).count()
+        };
+        let (delivered, sampled) = (count_at(40), sample_offline(&site, None));
+        if is_clone {
+            site.machine.write("sys/class/dmi/id/product_uuid", "second");
+        }
+        if is_renamed_first {
+            site.rows_when(&["nodes"], |nodes| nodes[0]["stale"] == true);
+            site.text(&["rename", "gpu1", "gpu2"]);
+        }
+
+        let _agent = site.start_agent(&site.machine, "gpu2");
+        site.rows_when(&["gpus"], |gpus| gpus.iter().any(|gpu| gpu["temp"] == 60));
+        assert_eq!((count_at(40), count_at(50)), (delivered, if is_clone { 0 } else { sampled }));
+        assert_eq!(site.rows(&["nodes", "gpu2"])[0]["lost_messages"], 0);
+    }
+}

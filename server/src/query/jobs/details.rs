@@ -167,8 +167,7 @@ impl<'a> JobDetails<'a> {
     }
 
     pub(crate) fn job(&self, now_ms: i64) -> Table {
-        let mut table =
-            fields::table(fields::Job::fields(), [self.job.row(&self.fleet.ledger, now_ms)]);
+        let mut table = fields::table(fields::Job::fields(), [self.job.row(self.fleet, now_ms)]);
         let (device, reason) = self.laggard().unzip();
         let place =
             device.map(|device| format!("{}/{}", device.node, device.slot.unwrap_or_default()));

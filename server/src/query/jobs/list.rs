@@ -137,7 +137,7 @@ impl<'a> JobList<'a> {
     }
 
     pub(crate) fn add(&mut self, job: WholeJob) {
-        let fields = job.row(&self.fleet.ledger, self.now_ms);
+        let fields = job.row(self.fleet, self.now_ms);
         let row = job_row(&self.fleet.ledger, &fields);
         if !job.parts.iter().any(|part| self.is_chosen(part)) || !self.filter.matches(row) {
             return;

@@ -135,7 +135,21 @@ impl WholeJob {
         self.parts.iter().map(|(node, _)| node.as_str()).collect()
     }
 
-    fn row<'a>(&'a self, ledger: &'a Ledger, now_ms: i64) -> JobRow<'a> {
+    /// `None` if it was last seen running, in nodes that are now stale.
+    fn is_running(&self, fleet: &Fleet, now_ms: i64) -> Option<bool> {
+        let is_unseen = |(node, job): &JobPart| {
+            let is_open = |it: &Job| {
+                it.end_ms.is_none() && it.start_ms == job.start_ms && it.key() == job.key()
+            };
+            let live = fleet.view(node, now_ms).filter(|node| node.stale).and_then(|it| it.live);
+            live.is_some_and(|live| live.jobs.iter().any(is_open))
+        };
+        let is_running = self.end_ms == i64::MAX;
+        (is_running || !self.parts.iter().any(is_unseen)).then_some(is_running)
+    }
+
+    fn row<'a>(&'a self, fleet: &'a Fleet, now_ms: i64) -> JobRow<'a> {
+        let (ledger, running) = (&fleet.ledger, self.is_running(fleet, now_ms));
         let gpus = self.parts.iter().flat_map(|(_, job)| &job.gpus);
         let mut nodes =
             Vec::from_iter(self.nodes().into_iter().map(|node| ledger.present_name(node)));
@@ -147,7 +161,8 @@ impl WholeJob {
             nodes,
             gpus: BTreeSet::from_iter(gpus.clone().map(|gpu| gpu.device())).len(),
             start_ms: self.start_ms,
-            end_ms: Some(self.end_ms).filter(|&end_ms| end_ms != i64::MAX),
+            running,
+            end_ms: (running == Some(false)).then_some(self.end_ms),
             elapsed_ms: (self.end_ms.min(now_ms) - self.start_ms).max(0),
             usage: gpus.map(|gpu| gpu.total).sum::<Share>().usage(),
             memory_peak_bytes: peak_mib.map(|mib| i64::from(mib) << 20),

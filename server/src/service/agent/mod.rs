@@ -9,7 +9,7 @@ use futures_util::{
     StreamExt,
     stream::{BoxStream, iter, try_unfold},
 };
-use gpuinv_model::limits::check_node_name;
+use gpuinv_model::limits::{FORMER_NAMES, check_node_name};
 use gpuinv_proto::v1::{
     ReportRequest, ReportResponse, report_request::Body as RequestBody,
     report_response::Body as ResponseBody,
@@ -52,7 +52,13 @@ impl Service {
                 RequestError::Invalid("the first message must be a Hello".to_owned()).into()
             );
         };
-        check_node_name(&hello.node).map_err(RequestError::Invalid)?;
+        for name in hello.former_nodes.iter().chain([&hello.node]) {
+            check_node_name(name).map_err(RequestError::Invalid)?;
+        }
+        if hello.former_nodes.len() > FORMER_NAMES {
+            let why = format!("a node has at most {FORMER_NAMES} former names");
+            return Err(RequestError::Invalid(why).into());
+        }
         caller.check_node(&hello.node)?;
         let Some(session) = self.sessions.open(&hello, &self.stopping).await else {
             self.record_name_conflict(&hello.node, peer).await;
@@ -61,8 +67,7 @@ impl Service {
         };
         debug!("{} connected from {peer}", hello.node);
         let fleet = self.writer.fleet();
-        let welcome =
-            backfill::welcome(fleet.live.node(&hello.node).unwrap_or(&Default::default()));
+        let welcome = backfill::welcome(&fleet, &batch::Sender::new(&hello));
         let reports = ReportStream::new(self.clone(), session, hello, connection, fleet.epoch);
         let later = try_unfold(reports, |mut reports| async {
             Ok(reports.next().await?.map(|reply| (reply, reports)))

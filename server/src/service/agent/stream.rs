@@ -102,8 +102,7 @@ impl<E: From<RequestError>> ReportStream<E> {
         connection: AgentConnection<E>,
         epoch: u64,
     ) -> Self {
-        let Hello { node, run, instance, installation } = hello;
-        let (sender, address) = (Sender { node, instance, installation }, connection.peer.clone());
+        let (sender, run, address) = (Sender::new(&hello), hello.run, connection.peer.clone());
         Self {
             leap: service.writer.clock.next_leap(),
             service,

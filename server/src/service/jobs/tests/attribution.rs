@@ -160,10 +160,11 @@ async fn a_reboot_ends_jobs_at_the_last_tick(world: World) {
     agent.status.allocations = vec![allocation("7", &[1], 0, None)];
     agent.status.processes = vec![process(2, "bob", None)];
     world.run(&mut agent, 0..HOUR).await;
-    let jobs = ["alice|3600|1|false", "bob|3600|1|false"];
-    assert_eq!(world.jobs("user elapsed gpu_hours running").await, jobs, "while it is silent");
+    let while_silent = ["alice|3600|1||", "bob|3600|1||"];
+    assert_eq!(world.jobs("user elapsed gpu_hours running end").await, while_silent);
     agent.status = NodeStatus::default();
     world.run(&mut agent, DAY..DAY + HOUR).await;
+    let jobs = ["alice|3600|1|false", "bob|3600|1|false"];
     assert_eq!(world.jobs("user elapsed gpu_hours running").await, jobs);
 }
 

@@ -8,6 +8,7 @@ on_both_databases![
     a_long_list_is_read_in_pages_and_cut_at_its_limit,
     an_id_that_is_used_again_is_another_job,
     a_job_has_its_laggard_and_the_faults_around_it,
+    a_failure_that_is_not_logged_counts_once_for_the_job_that_it_struck,
     jobs_are_kept_as_long_as_rollups,
 ];
 
@@ -103,6 +104,25 @@ async fn a_job_has_its_laggard_and_the_faults_around_it(world: World) {
     assert_eq!(problems[..2], ["fault||Xid 13", "fault||Xid 48 (job 7 of bob)"]);
     assert!(problems[2..].iter().any(|line| line.starts_with("finding|xid")), "{problems:?}");
     assert!(problems[2..].iter().all(|line| line.starts_with("finding")), "{problems:?}");
+}
+
+async fn a_failure_that_is_not_logged_counts_once_for_the_job_that_it_struck(world: World) {
+    let mut agent = world.join("n", 4).await;
+    agent.readings[Metric::EccUncorrected] = Some(0);
+    agent.status.allocations =
+        [1, 2, 3, 4].map(|bus| allocation(&bus.to_string(), &[bus], bus.into(), None)).into();
+    world.run(&mut agent, 0..HOUR).await;
+    agent.set(&address(2), Metric::EccUncorrected, 2);
+    agent.set(&address(3), Metric::EccUncorrected, 2);
+    agent.log_xid(3, 48, START_MS + HOUR + SECOND);
+    agent.gpus.pop();
+    for time_ms in [HOUR + MINUTE, HOUR + 2 * MINUTE] {
+        world.tick(&mut agent, time_ms).await;
+        let assess =
+            |draft: &mut Draft| health::assess(draft, &Policy::default(), &Default::default());
+        world.write_at(time_ms, assess).await;
+        assert_eq!(world.jobs("job faults").await, ["1|0", "2|1", "3|1", "4|1"]);
+    }
 }
 
 async fn jobs_are_kept_as_long_as_rollups(world: World) {
