@@ -12,16 +12,20 @@ use gpuinv_terminal::{Format, Output};
 use crate::{
     asset_file::{AssetFile, CALL_TIMEOUT, into_parts},
     render::{narrowed, table_of, table_or},
+    selector_args::SelectorArgs,
 };
 
 /// Compare a spreadsheet with the fleet: what is not found, not listed, or elsewhere
 #[derive(Args)]
 #[command(after_help = "It compares the columns node, pci, chassis_serial, rack, room, site and \
-                        location. The exit status is 1 if it lists anything.\n\n\
-                        Examples:\n  gpuinv audit assets.xlsx\n  gpuinv audit assets.csv -o csv")]
+                        location. With a TARGET or --where, only those must be in the file. The \
+                        exit status is 1 if it lists anything.\n\n\
+                        Examples:\n  gpuinv audit assets.xlsx\n  gpuinv audit delivery.csv 'gpu[05-06]' -o csv")]
 pub(super) struct Audit {
     #[command(flatten)]
     file: AssetFile,
+    #[command(flatten)]
+    selector: SelectorArgs,
     #[command(flatten)]
     output: Output,
 }
@@ -35,7 +39,9 @@ impl Audit {
             columns => note(&format!("Places are compared by the columns {}.", columns.join(", "))),
         }
         let agreement = format!("The fleet agrees with {}.", counted(list.rows.len(), "row"));
-        let parts = into_parts(list, "Auditing").map(|part| AuditRequest { list: Some(part) });
+        let mut selection = self.selector.selection();
+        let request = move |part| AuditRequest { list: Some(part), selection: selection.take() };
+        let parts = into_parts(list, "Auditing").map(request);
         let mut assets = client.assets();
         let call = assets.audit(tokio_stream::iter(parts));
         let mut answer = client.call_within(CALL_TIMEOUT, call).await?;

@@ -17,7 +17,8 @@ use crate::{render, selector_args::SelectorArgs};
 #[derive(Args)]
 #[command(
     after_help = "Examples:\n  gpuinv report summary\n  gpuinv report energy --since 30d --by label.rack -o markdown\n  \
-                        gpuinv report usage --month 2026-12 --by user,account\n  gpuinv report idle --for 2h"
+                        gpuinv report usage --month 2026-12 --by user,account\n  \
+                        gpuinv report failures --by serial --sort -faults --limit 10\n  gpuinv report idle --for 2h"
 )]
 pub(super) struct Report {
     /// Which report
@@ -49,6 +50,21 @@ pub(super) struct Report {
     /// For idle: how long a GPU must have done no work [default: 30m]
     #[arg(long = "for", value_name = "DURATION", value_parser = parse_age, conflicts_with = "since")]
     idle_for: Option<i64>,
+    /// The report's columns to show [default: all]
+    #[arg(long, short, value_name = "COLUMN,...", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Sort by these columns; a leading - puts the highest first
+    #[arg(
+        long,
+        short,
+        value_name = "COLUMN,...",
+        value_delimiter = ',',
+        allow_hyphen_values = true
+    )]
+    sort: Vec<String>,
+    /// Only the first N rows
+    #[arg(long, short = 'n', value_name = "N")]
+    limit: Option<u32>,
     #[command(flatten)]
     output: Output,
 }
@@ -100,15 +116,19 @@ impl Report {
         if let Some(length_ms) = self.idle_for {
             request.since_ms = Some(now_ms().saturating_sub(length_ms));
         }
-        if self.output.format == Format::Hostlist && !reports::lists_gpus(request.kind()) {
-            request.group_by = vec!["node".to_owned()];
+        if self.output.format == Format::Hostlist {
+            request.columns.clear();
+            if !reports::lists_gpus(request.kind()) {
+                request.group_by = vec!["node".to_owned()];
+            }
         }
         let parts = client.parts(client.history().make_report(request)).await?;
-        let since_ms = parts.first().and_then(|part| part.since_ms);
-        let period = since_ms.zip(parts.last().and_then(|part| part.until_ms));
+        let since_ms = parts.iter().filter_map(|part| part.since_ms).min();
+        let period = since_ms.zip(parts.iter().filter_map(|part| part.until_ms).max());
         let (mut table, is_summary) = (Table::default(), self.output.is_summary());
+        let adds_period = !is_summary && self.columns.is_empty();
         for part in parts {
-            let part = if is_summary { part.table } else { reports::with_period(part) };
+            let part = if adds_period { reports::with_period(part) } else { part.table };
             table.append(part.unwrap_or_default());
         }
         if let Some(period) = period.filter(|_| is_summary && !table.rows.is_empty()) {
@@ -144,6 +164,9 @@ impl Report {
             until_ms: self.until,
             time_zone: self.time_zone()?,
             month: self.month.clone(),
+            columns: self.columns.clone(),
+            sort: self.sort.clone(),
+            limit: self.limit,
         })
     }
 }

@@ -20,17 +20,21 @@ pub fn check(request: &MakeReportRequest, has_for: bool) -> Result<(), String> {
         _ => true,
     };
     let mistake = if !fits_period {
-        "this report covers no period; leave out --since and --until"
+        "this report covers no period; leave out `since` and `until`"
     } else if !request.group_by.is_empty() && lists_gpus(kind) {
-        "this report lists single GPUs; leave out --by"
+        "this report lists single GPUs; leave out `by`"
     } else if has_for && kind != ReportKind::Idle {
-        "--for is for `report idle` alone; leave it out"
+        "only the report `idle` takes `for`; leave it out"
     } else if has_for && request.since_ms.is_some() {
-        "give --for or --since, and not both"
+        "give `for` or `since`, and not both"
     } else {
         return Ok(());
     };
     Err(mistake.to_owned())
+}
+
+pub fn period_columns() -> [Column; 2] {
+    ["since", "until"].map(|name| Column::new(name, ValueType::Time))
 }
 
 /// A part's rows, each with the period that it covers, so that a saved file says what it is of.
@@ -40,7 +44,7 @@ pub fn with_period(part: MakeReportResponse) -> Option<TablePart> {
     table.append(part.table?);
     // Only the first part names the columns.
     if !table.columns.is_empty() {
-        table.columns.extend(["since", "until"].map(|name| Column::new(name, ValueType::Time)));
+        table.columns.extend(period_columns());
     }
     table.rows.iter_mut().for_each(|row| row.extend([period.0, period.1].map(Value::Time)));
     Some(table.into())

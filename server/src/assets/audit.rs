@@ -7,15 +7,25 @@ use gpuinv_model::{
     assets::{Place, place},
     names::{NodeNames, label},
 };
-use gpuinv_proto::v1::{AssetList, AssetRow, AuditProblem, AuditResponse, Discrepancy, GpuState};
+use gpuinv_proto::v1::{
+    AssetList, AssetRow, AuditProblem, AuditResponse, Discrepancy, GpuState, Selection, Subject,
+};
 
 use super::matching::{Asset, match_rows};
 use crate::{
     error::RequestError,
-    state::{Ledger, NodeState, record::Slot},
+    query::Selected,
+    state::{Fleet, Ledger, NodeState, record::Slot},
 };
 
-pub(crate) fn audit(ledger: &Ledger, list: &AssetList) -> Result<AuditResponse, RequestError> {
+/// `selection` is what the list should hold.
+pub(crate) fn audit(
+    fleet: &Fleet,
+    list: &AssetList,
+    selection: &Selection,
+    now_ms: i64,
+) -> Result<AuditResponse, RequestError> {
+    let ledger = &fleet.ledger;
     let matches = match_rows(ledger, list)?;
     let listed: HashSet<_> = matches.iter().flatten().copied().collect();
     let is_card = |asset: &Asset| matches!(asset, Asset::Card(_));
@@ -35,7 +45,16 @@ pub(crate) fn audit(ledger: &Ledger, list: &AssetList) -> Result<AuditResponse, 
             .discrepancies
             .extend(discrepancy.map(|it| Discrepancy { row: Some(row.number), ..it }));
     }
-    result.discrepancies.extend(not_listed(ledger, &listed, lists_nodes));
+    let subject = if lists_nodes { Subject::Nodes } else { Subject::Gpus };
+    let selected = Selected::resolve(fleet, selection, subject, now_ms)?;
+    let expected = match lists_nodes {
+        true => selected.nodes(fleet, now_ms).map(|(node, _)| Asset::Node(node.name)).collect(),
+        false => {
+            let cards = selected.gpus(fleet, now_ms).map(|(_, slot)| slot.card);
+            cards.filter(|&card| !ledger.is_retired(card)).map(Asset::Card).collect()
+        }
+    };
+    result.discrepancies.extend(not_listed(ledger, &listed, expected));
     Ok(result)
 }
 
@@ -94,16 +113,11 @@ fn not_found(ledger: &Ledger, row: &AssetRow, asset: Option<Asset>, is_node: boo
     it
 }
 
-fn not_listed(ledger: &Ledger, listed: &HashSet<Asset>, lists_nodes: bool) -> Vec<Discrepancy> {
-    let mut assets = Vec::new();
-    for (name, node) in ledger.nodes() {
-        if lists_nodes {
-            assets.push(Asset::Node(name));
-        } else {
-            let cards = node.slots.iter().map(|slot| slot.card);
-            assets.extend(cards.filter(|&card| !ledger.is_retired(card)).map(Asset::Card));
-        }
-    }
+fn not_listed<'a>(
+    ledger: &'a Ledger,
+    listed: &HashSet<Asset>,
+    mut assets: Vec<Asset<'a>>,
+) -> Vec<Discrepancy> {
     // A card that has just moved is in two slots.
     let mut seen = HashSet::new();
     assets.retain(|asset| !listed.contains(asset) && seen.insert(*asset));

@@ -50,7 +50,9 @@ fn labels(fixture: &Fixture, key: &str) -> String {
 }
 
 fn problems(fixture: &Fixture, text: &str) -> Vec<String> {
-    let found = audit(&fixture.fleet.ledger, &list(text)).unwrap().discrepancies;
+    let found = audit(&fixture.fleet, &list(text), &Default::default(), fixture.now_ms)
+        .unwrap()
+        .discrepancies;
     let name = |it: &gpuinv_proto::v1::Discrepancy| it.serial.clone().or(it.node.clone()).unwrap();
     found.iter().map(|it| format!("{} {}: {}", name(it), it.problem().name(), it.detail)).collect()
 }

@@ -31,7 +31,8 @@ pub(crate) use filter::Filter;
 use group::groups;
 pub(crate) use past::PastQuery;
 pub(crate) use reports::{
-    JobQuery, JobReport, ReliabilityReport, Replacement, Reporter, UsageReport, replacements,
+    Arrangement, JobQuery, JobReport, ReliabilityReport, Replacement, Reporter, UsageReport,
+    replacements,
 };
 pub(crate) use selection::Selected;
 pub(crate) use table::table;

@@ -142,7 +142,7 @@ impl Selected {
         match lengths.map(|length_ms| length_ms.max(0) / HOUR).sum::<i64>() {
             ..=MAX_GPU_HOURS => Ok(()),
             hours => Err(RequestError::Invalid(format!(
-                "that is {hours} GPU-hours of samples, and the limit is {MAX_GPU_HOURS}; give --step 1h, or ask for less"
+                "that is {hours} GPU-hours of samples, and the limit is {MAX_GPU_HOURS}; give a `step` of 1h, or ask for less"
             ))),
         }
     }

@@ -12,6 +12,7 @@ use tokio::{sync::Mutex, time::timeout};
 use super::{
     Service,
     parts::{Answer, Lane},
+    periods::reject_at_time,
 };
 use crate::{
     assets::{audit::audit, import::Import, list::ListBuilder, waiting},
@@ -70,10 +71,11 @@ impl Service {
         parts: impl Stream<Item = Result<AuditRequest, RequestError>>,
     ) -> Answer<AuditResponse> {
         let _turn = self.asset_turns.audit.lock().await;
-        let (_, list) = receive(parts, |part| part.list.take()).await?;
+        let (first, list) = receive(parts, |part| part.list.take()).await?;
+        let selection = reject_at_time(first.selection)?;
         self.answer(Lane::Past, |service, sink| async move {
             let AuditResponse { discrepancies, stale_count } =
-                audit(&service.writer.fleet().ledger, &list)?;
+                audit(&service.writer.fleet(), &list, &selection, service.now_ms())?;
             sink.push_items(discrepancies, |discrepancies| AuditResponse {
                 discrepancies,
                 stale_count,

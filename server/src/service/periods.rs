@@ -24,8 +24,7 @@ pub(super) fn reject_at_time(selection: Option<Selection>) -> Result<Selection, 
 
 pub(super) fn empty_period() -> RequestError {
     RequestError::Invalid(
-        "the period is empty; give a --since that is before --until, and not in the future"
-            .to_owned(),
+        "the period is empty; `since` must be before `until`, and not in the future".to_owned(),
     )
 }
 
@@ -55,7 +54,7 @@ impl Service {
     ) -> Result<(), RequestError> {
         match self.store.has_pruned(query.detail(), since_ms, self.now_ms()).await {
             Ok(false) => Ok(()),
-            Ok(true) => Err(RequestError::Invalid("whether a GPU was available, busy, leased or stale is kept for 30 days; give a later --since".to_owned())),
+            Ok(true) => Err(RequestError::Invalid("whether a GPU was available, busy, leased or stale is kept for 30 days; give a later `since`".to_owned())),
             Err(error) => Err(unreadable(error)),
         }
     }

@@ -50,6 +50,10 @@ const READS: &[(&str, &str)] = &[
         "jobs --until TO -w running=false --sort -gpu_hours -n 5",
     ),
     ("reports/failures?since=FROM&until=TO", "report failures --since FROM --until TO"),
+    (
+        "reports/energy?until=TO&by=node&columns=node,since&sort=-energy_kwh&limit=2",
+        "report energy --until TO --by node -c node,since --sort -energy_kwh -n 2",
+    ),
     ("reports/availability?until=TO", "report availability --until TO"),
     ("jobs/JOB", "job JOB"),
     ("placement?gpus=1&where=vendor=amd", "place --gpus 1 -w vendor=amd"),

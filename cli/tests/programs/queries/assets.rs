@@ -101,6 +101,12 @@ fn an_audit_lists_each_disagreement_in_every_format() {
     let right = "serial\thost\tbought\n1650000000001\tGPU1\t1/2/2026\n1650000000002\tgpu2\t\n";
     assert_eq!(printed(with_file(&site, "audit", right, &["-o", "json"]), 0).trim(), "[]");
 
+    let one = "serial\n1650000000001\n";
+    for (selection, status) in [(&["gpu1"][..], 0), (&["-w", "node = gpu1"], 0), (&["gpu2"], 1)] {
+        let found = printed(with_file(&site, "audit", one, selection), status);
+        assert_eq!(found.contains("not_listed"), status == 1, "{found}");
+    }
+
     let wrong = "serial,node\n1650000000001,gpu2\n=cmd(),gpu1\n";
     let audit = |format| printed(with_file(&site, "audit", wrong, &["-o", format]), 1);
     let rows: Vec<Value> = serde_json::from_str(&audit("json")).unwrap();

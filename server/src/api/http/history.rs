@@ -207,6 +207,14 @@ struct Report {
     at: Option<Time>,
     /// For `idle`: how long a GPU must have done no work. The default is 30m
     r#for: Option<Age>,
+    /// The report's columns to give. The default is all
+    #[serde(default)]
+    columns: Names,
+    /// Sort by these columns. A leading `-` puts the highest first
+    #[serde(default)]
+    sort: Names,
+    /// Only this many rows, after sorting
+    limit: Option<u32>,
 }
 
 async fn report(call: Call, given: Report) -> Reply {
@@ -225,11 +233,18 @@ async fn report(call: Call, given: Report) -> Reply {
         until_ms: time_ms(given.until)?,
         time_zone,
         month: given.month,
+        columns: given.columns.0,
+        sort: given.sort.0,
+        limit: given.limit,
     };
+    let has_columns = !request.columns.is_empty();
     reports::check(&request, given.r#for.is_some()).map_err(RequestError::Invalid)?;
     if let Some(Age(length_ms)) = given.r#for {
         request.since_ms = Some(service.now_ms().saturating_sub(length_ms));
     }
     let (parts, mut table) = (service.make_report(&call.caller, request).await?, tables());
-    call.rows(parts, move |part| table(reports::with_period(part))).await
+    call.rows(parts, move |part| {
+        table(if has_columns { part.table } else { reports::with_period(part) })
+    })
+    .await
 }

@@ -1,5 +1,6 @@
 //! Reports that summarize the fleet.
 
+mod arrangement;
 mod idle;
 mod jobs;
 mod outliers;
@@ -8,6 +9,7 @@ mod usage;
 
 use std::collections::BTreeSet;
 
+pub(crate) use arrangement::Arrangement;
 use gpuinv_model::{
     Column, Table, Value, ValueType,
     fields::{GpuRow, NodeRow},

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     auth::Caller,
     error::RequestError,
-    query::{self, Reporter, Selected},
+    query::{self, Arrangement, Reporter, Selected},
 };
 
 const IDLE_AFTER: i64 = 30 * MINUTE;
@@ -96,6 +96,7 @@ impl Service {
             let reason = "this report covers no period, so it has no days or months";
             return Err(RequestError::Invalid(reason.to_owned()));
         }
+        let mut arrangement = Arrangement::new(&request).map_err(RequestError::Invalid)?;
         self.read(Lane::Tables, selection, Subject::Gpus, move |fleet, selected, now_ms, sink| {
             let reporter = Reporter::new(fleet, selected, &request.group_by, now_ms)
                 .map_err(RequestError::Invalid)?;
@@ -106,7 +107,9 @@ impl Service {
                 _ => reporter.summary(),
             };
             let part = |table| MakeReportResponse { table, ..MakeReportResponse::default() };
-            sink.push_table(table.columns, table.rows, part)
+            let count = table.columns.len();
+            let columns = arrangement.add(table, count, ()).map_err(RequestError::Invalid)?;
+            sink.push_table(columns, arrangement.take_rows().into_iter().map(|(_, row)| row), part)
         })
         .await
     }

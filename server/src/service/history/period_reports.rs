@@ -4,13 +4,13 @@
 
 use std::ops::Range;
 
-use gpuinv_model::{Table, time::DAY};
+use gpuinv_model::{Table, Value, answers::reports::period_columns, time::DAY};
 use gpuinv_proto::v1::{MakeReportRequest, MakeReportResponse, ReportKind, Selection};
 
 use super::{reliability, usage};
 use crate::{
     error::RequestError,
-    query::{Calendar, PastQuery, Piece, Selected},
+    query::{Arrangement, Calendar, PastQuery, Piece, Selected},
     service::{
         Service,
         parts::{Answer, Lane, Sink},
@@ -78,28 +78,54 @@ pub(super) async fn report(
         Calendar::new(&request.time_zone, &mut group_by).map_err(RequestError::Invalid)?;
     let period = choose_period(&request, &calendar, default_length_ms, now_ms)?;
     let pieces = calendar.cut(period).map_err(RequestError::Invalid)?;
+    let mut arrangement = Arrangement::new(&request).map_err(RequestError::Invalid)?;
 
     let reader = service.clone();
     let produce = move |sink: Sink<MakeReportResponse>| async move {
+        let (count, mut has_begun) = (pieces.len(), false);
         for (at, Piece { period, keys }) in pieces.into_iter().enumerate() {
             // A turn for each piece, so that a year by day keeps no other reader waiting.
             let _turn = sink.turn(Lane::Past).await;
-            let (since_ms, until_ms) = (Some(period.start), Some(period.end));
             let (fleet, selection, group_by) = (&reader.writer.fleet(), &selection, &group_by);
-            let scope = Scope { fleet, selection, group_by, period, now_ms };
+            let scope = Scope { fleet, selection, group_by, period: period.clone(), now_ms };
             let table = make_table(&reader, kind, scope).await?;
-            let columns =
-                if at == 0 { [calendar.columns(), table.columns].concat() } else { Vec::new() };
-            let rows = table.rows.into_iter().map(|row| [keys.clone(), row].concat());
-            sink.push_table(columns, rows, |table| MakeReportResponse {
-                table,
-                since_ms,
-                until_ms,
-            })?;
+            let own_count = keys.len() + table.columns.len();
+            let table = with_keys_and_period(table, &calendar, &keys, &period);
+            let columns = arrangement.add(table, own_count, period.clone());
+            let columns = columns.map_err(RequestError::Invalid)?;
+            let is_ready = !arrangement.sorts() || at + 1 == count;
+            let rows = if is_ready { arrangement.take_rows() } else { Vec::new() };
+            // A part without rows says which period was covered, and that the call is alive.
+            let mut parts =
+                Vec::from_iter(rows.chunk_by(|a, b| a.0 == b.0).map(|rows| (&rows[0].0, rows)));
+            if parts.iter().all(|(covered, _)| **covered != period) {
+                parts.push((&period, &[]));
+            }
+            for (period, rows) in parts {
+                let (since_ms, until_ms) = (Some(period.start), Some(period.end));
+                let is_first = !std::mem::replace(&mut has_begun, true);
+                let columns = if is_first { columns.clone() } else { Vec::new() };
+                let part = |table| MakeReportResponse { table, since_ms, until_ms };
+                sink.push_table(columns, rows.iter().map(|(_, row)| row.clone()), part)?;
+            }
         }
         Ok(())
     };
     service.reads.stream(service.stopping.clone(), produce).await
+}
+
+/// Puts the day or month before a table's own columns, and `since` and `until` after them.
+fn with_keys_and_period(
+    table: Table,
+    calendar: &Calendar,
+    keys: &[Value],
+    period: &Range<i64>,
+) -> Table {
+    let ends = [period.start, period.end].map(Value::Time);
+    Table {
+        columns: [calendar.columns(), table.columns, period_columns().into()].concat(),
+        rows: table.rows.into_iter().map(|row| [keys, &row, &ends].concat()).collect(),
+    }
 }
 
 fn choose_period(
@@ -111,7 +137,7 @@ fn choose_period(
     let (mut since_ms, mut until_ms) = (request.since_ms, request.until_ms);
     if let Some(text) = &request.month {
         if since_ms.is_some() || until_ms.is_some() {
-            let reason = "--month is the whole period; leave out --since and --until";
+            let reason = "a month is the whole period; leave out `since` and `until`";
             return Err(RequestError::Invalid(reason.to_owned()));
         }
         let month = calendar.month(text).map_err(RequestError::Invalid)?;

@@ -25,6 +25,7 @@ on_both_databases![
     jobs_divide_usage_for_as_long_as_they_are_kept,
     periods_add_up_with_samples_and_with_hourly_rows_alone,
     a_report_goes_by_the_readers_days_and_months,
+    a_reports_days_are_sorted_and_limited_together,
     a_filter_on_events_reads_what_was_true_at_the_event,
     a_followed_filter_does_too,
     a_renamed_nodes_past_is_under_its_present_name,
@@ -240,7 +241,7 @@ async fn a_report_goes_by_the_readers_days_and_months(mut world: World) {
             until_ms: since_ms.map(|_| START_MS),
             time_zone: "Asia/Kolkata".to_owned(),
             month: month.map(str::to_owned),
-            selection: None,
+            ..MakeReportRequest::default()
         };
         let mut parts = world.service.make_report(&Caller::default(), request).await?;
         let mut table = Table::default();
@@ -258,11 +259,44 @@ async fn a_report_goes_by_the_readers_days_and_months(mut world: World) {
     assert_eq!(energy("node month", None, since_ms).await.unwrap(), months);
     assert_eq!(energy("node", Some("2024-09"), None).await.unwrap(), ["n|2.4"]);
     for (month, since_ms, reason) in
-        [("2999-01", None, "2999-01 has not begun"), ("2024-10", since_ms, "leave out --since")]
+        [("2999-01", None, "2999-01 has not begun"), ("2024-10", since_ms, "leave out `since`")]
     {
         let error = energy("day", Some(month), since_ms).await.unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
     }
+}
+
+async fn a_reports_days_are_sorted_and_limited_together(mut world: World) {
+    for (day, watts) in [(0, 200), (1, 700), (2, 100), (3, 400)] {
+        world.run(day * DAY + HOUR..day * DAY + 2 * HOUR, watts).await;
+    }
+    let energy = async |columns: &[&str], sort: &[&str], limit| {
+        let request = MakeReportRequest {
+            kind: ReportKind::Energy.into(),
+            group_by: vec!["day".to_owned()],
+            since_ms: Some(START_MS),
+            until_ms: Some(START_MS + 4 * DAY),
+            columns: columns.iter().map(|&name| name.to_owned()).collect(),
+            sort: sort.iter().map(|&name| name.to_owned()).collect(),
+            limit,
+            ..MakeReportRequest::default()
+        };
+        let mut parts = world.service.make_report(&Caller::default(), request).await?;
+        let (mut table, mut days) = (Table::default(), Vec::new());
+        while let Some(part) = parts.try_next().await? {
+            table.append(part.table.unwrap());
+            days.resize(table.rows.len(), (part.since_ms.unwrap() - START_MS) / DAY);
+        }
+        let names = Vec::from_iter(table.columns.iter().map(|column| &*column.name)).join(" ");
+        Ok::<_, RequestError>((lines(&table, &names), days))
+    };
+    let highest = energy(&["Mean_Power", "day", "day"], &["-energy_kwh"], Some(2)).await.unwrap();
+    assert_eq!(highest.0, ["700|2024-10-05", "400|2024-10-07"]);
+    assert_eq!(highest.1, [1, 3]);
+    assert_eq!(energy(&[], &["mean_power"], None).await.unwrap().1, [2, 0, 3, 1]);
+    assert_eq!(energy(&["until"], &[], Some(3)).await.unwrap().1, [0, 1, 2]);
+    let error = energy(&[], &["watts"], None).await.unwrap_err().to_string();
+    assert!(error.contains("no column 'watts'; it has day, count, energy_kwh"), "{error}");
 }
 
 /// The A100 logs Xid 48, gets a new driver, and is replaced by an H100 that logs Xid 31.
