@@ -157,7 +157,8 @@ fn of_device(line: &Line, device: &Device, detects: bool) -> Vec<String> {
     if detects && device.is_mig() && !line.devices.contains(&device.files) {
         found.push(format!("AutoDetect finds this device's UUID only under MultipleFiles={file}"));
     }
-    match (line.links.as_ref().filter(|_| line.devices.len() == 1), &device.links) {
+    let real = if detects || line.kind.is_none() { &device.detected_links } else { &device.links };
+    match (line.links.as_ref().filter(|_| line.devices.len() == 1), real) {
         (Some(given), Some(real)) if given != real => {
             found.push(format!("Links={}, but {file} has {}", joined(given), joined(real)));
         }

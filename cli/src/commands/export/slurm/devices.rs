@@ -27,7 +27,10 @@ pub(super) struct Device {
     pub is_nvidia: bool,
     pub files: Vec<String>,
     pub cores: Option<BTreeSet<u32>>,
+    /// In the order in which Slurm numbers the lines of gres.conf: by type.
     pub links: Option<Vec<i64>>,
+    /// In PCI order, as AutoDetect has them, and a file without types.
+    pub detected_links: Option<Vec<i64>>,
     pub flag: &'static str,
 }
 
@@ -73,12 +76,33 @@ impl<'a> NodeGres<'a> {
                 listed.push(gpu);
             }
         }
-        for device in node.devices.iter_mut().filter(|device| device.is_whole) {
-            let gpu = listed.iter().find(|gpu| gpu.slot == device.slot);
-            device.links = gpu.map(|gpu| listed.iter().map(|peer| links(gpu, peer)).collect());
-        }
+        node.add_links(&listed);
         node.count_unseen(host, shortfall);
         node
+    }
+
+    /// Without AutoDetect, Slurm numbers GPUs type by type, and reads Links by those numbers.
+    fn add_links(&mut self, in_pci_order: &[&GpuFacts]) {
+        let mut by_type = in_pci_order.to_vec();
+        if !self.needs_nvml {
+            let Self { devices, counts, .. } = self;
+            devices.sort_by_key(|it| {
+                counts.iter().position(|(kind, _)| kind.as_ref() == Some(&it.kind))
+            });
+            by_type.sort_by_key(|gpu| devices.iter().position(|device| device.slot == gpu.slot));
+        }
+        if by_type != in_pci_order {
+            let caution = "its types alternate on the bus, so Slurm's GPU numbers are not CUDA's; \
+                           jobs get the right GPUs only with ConstrainDevices=yes in cgroup.conf";
+            self.cautions.push(caution.to_owned());
+        }
+        for device in self.devices.iter_mut().filter(|device| device.is_whole) {
+            let gpu = in_pci_order.iter().find(|gpu| gpu.slot == device.slot);
+            let links_to = |peers: &[&GpuFacts]| {
+                gpu.map(|gpu| peers.iter().map(|peer| links(gpu, peer)).collect())
+            };
+            (device.links, device.detected_links) = (links_to(&by_type), links_to(in_pci_order));
+        }
     }
 
     fn note_retired(&mut self, host: &'a Host) {
@@ -129,6 +153,7 @@ impl<'a> NodeGres<'a> {
                     files,
                     cores: cores(host, gpu),
                     links: None,
+                    detected_links: None,
                     flag: environment_flag(gpu),
                 }),
                 Err(cause) => self.gaps.push(format!(
@@ -252,7 +277,7 @@ fn environment_flag(gpu: &GpuFacts) -> &'static str {
 
 #[cfg(test)]
 mod tests {
-    use gpuinv_proto::v1::{Attachment, Node, NodeFacts};
+    use gpuinv_proto::v1::{Attachment, Node, NodeFacts, PeerLink};
 
     use super::*;
 
@@ -289,6 +314,27 @@ mod tests {
         for (sockets, all_cores) in [(2, 63), (2, 96), (0, 64), (1, 64), (2, u32::MAX)] {
             assert_eq!(near(sockets, all_cores, "40-47"), None, "{sockets} {all_cores}");
         }
+    }
+
+    /// With Links in PCI order, Slurm 22.05 gives a job for two of these the pair that has no link.
+    #[test]
+    fn links_follow_slurms_numbers_where_types_alternate() {
+        let mut gpus = [0, 1, 2, 3].map(|at| GpuFacts { pci: Some(at.to_string()), ..gpu(at) });
+        gpus[1].model = Some("L4".into());
+        for (from, to) in [(0, 3), (3, 0)] {
+            let (kind, peer_pci) = (LinkKind::Nvlink.into(), Some(to.to_string()));
+            gpus[from].links =
+                vec![PeerLink { kind, peer_pci, active: true, count: 1, ..PeerLink::default() }];
+        }
+        let host = host(1, 8, gpus.into());
+        let node = NodeGres::new(&host, &Types::default(), None);
+        let line = |it: &Device| format!("{} {}", it.slot, joined(it.links.iter().flatten()));
+        assert_eq!(
+            Vec::from_iter(node.devices.iter().map(line)),
+            ["slot0 -1,0,1,0", "slot2 0,-1,0,0", "slot3 1,0,-1,0", "slot1 0,0,0,-1"]
+        );
+        assert_eq!(node.devices[0].detected_links, Some(vec![-1, 0, 0, 1]));
+        assert!(node.cautions[0].contains("ConstrainDevices"));
     }
 
     #[test]

@@ -11,7 +11,7 @@ pub(super) fn gres_conf(nodes: &[NodeGres], warnings: &Remarks) -> String {
     let mut text = "# From `gpuinv export slurm`. slurm.conf needs:\n".to_owned();
     text.extend(slurm_conf(nodes).lines().map(|line| format!("#   {line}\n")));
     text.extend(warnings.lines().map(|line| format!("# warning: {line}\n")));
-    // Nodes share lines only if all their lines are equal, which keeps each node's lines in PCI order.
+    // Nodes share lines only if all their lines are equal, which keeps each node's lines in order.
     let mut blocks = Remarks::default();
     for node in nodes.iter().filter(|node| !node.devices.is_empty()) {
         let mut block = String::new();
