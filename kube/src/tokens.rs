@@ -28,6 +28,9 @@ pub(crate) struct Tokens {
     /// Let a new machine join under the name of one that is gone
     #[arg(long)]
     rejoin: bool,
+    /// Also add the token admin, for servers that have no lasting volume
+    #[arg(long)]
+    admin: bool,
 }
 
 impl Tokens {
@@ -42,8 +45,8 @@ impl Tokens {
             Api::<DynamicObject>::namespaced_with(kubernetes, &namespace, &core_resource("Secret"));
         let secret = call(secrets.get(&self.secret)).await.context("cannot read the Secret")?;
         let lacks = |key: &str| secret.data["data"][key].is_null();
-        let roles = [Role::Join, Role::Scheduler, Role::Reader];
-        let roles: Vec<_> = roles.into_iter().filter(|role| lacks(&role.name())).collect();
+        let mut roles = vec![Role::Join, Role::Scheduler, Role::Reader, Role::Admin];
+        roles.retain(|&role| (self.admin || role != Role::Admin) && lacks(&role.name()));
         if dry_run {
             let keys =
                 roles.iter().map(|role| role.name()).chain(lacks(CA_KEY).then(|| CA_KEY.into()));

@@ -161,6 +161,19 @@ fn without_their_rights_the_controller_exits_and_no_token_is_left_in_force() {
 }
 
 #[test]
+fn later_server_pods_on_postgresql_make_no_admin_token() {
+    let Some(installation) = Installation::start(&[], "server.postgresSecret=db") else { return };
+    let (cluster, site) = (&installation.cluster, &installation.site);
+    let admins = || site.rows(&["token", "list"]).iter().filter(|it| it["role"] == "admin").count();
+    let before = admins();
+    cluster.kubectl(r#"patch secret gpuinv-tokens --patch '{"data": {"reader": null}}'"#);
+    let mut container = installation.tokens_container("next-pod.token");
+    let _container = Running::start(container.env("KEPT_ADMIN_TOKEN", installation.token("admin")));
+    cluster.get_when("secret gpuinv-tokens", |secret| secret["data"]["reader"].is_string());
+    assert_eq!(admins(), before);
+}
+
+#[test]
 fn a_mistake_at_the_start_is_named() {
     let site = Site::new();
     let command = |kubeconfig: &str| -> Command {

@@ -51,13 +51,17 @@ impl Installation {
     }
 
     /// As on a pod that has not seen the store's first start, and so has no admin token yet.
-    fn make_tokens(&self) {
+    fn tokens_container(&self, token_file: &str) -> Command {
         let mut command = self.container("gpuinv-server", "tokens");
         command
             .env("GPUINV_LISTEN", self.site.address.as_ref().unwrap())
             .env("GPUINV_DATA_DIR", self.site.machine.path("home/gpuinv"))
-            .env("GPUINV_TOKEN_FILE", self.cluster.path("admin.token"));
-        let _container = Running::start(&mut command);
+            .env("GPUINV_TOKEN_FILE", self.cluster.path(token_file));
+        command
+    }
+
+    fn make_tokens(&self) {
+        let _container = Running::start(&mut self.tokens_container("admin.token"));
         self.cluster.get_when("secret gpuinv-tokens", |secret| secret["data"].is_object());
     }
 

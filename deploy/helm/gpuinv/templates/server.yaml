@@ -78,6 +78,10 @@ spec:
             - name: GPUINV_DATABASE
               valueFrom:
                 secretKeyRef: {name: {{ quote . }}, key: url}
+            # A pod's volume goes with it, and each new pod must not make another admin token.
+            - name: KEPT_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: {{ $.Release.Name }}-tokens, key: admin, optional: true}
             {{- end }}
             {{- range $server.env }}
             - {{ toJson . }}
@@ -101,9 +105,10 @@ spec:
             - |
               trap exit TERM
               umask 077
+              test -s "$GPUINV_TOKEN_FILE" || test -z "${KEPT_ADMIN_TOKEN:-}" || echo "$KEPT_ADMIN_TOKEN" >"$GPUINV_TOKEN_FILE"
               until gpuinv-server ready &&
                 { test -s "$GPUINV_TOKEN_FILE" || gpuinv-server admin-token >"$GPUINV_TOKEN_FILE"; } &&
-                gpuinv-kube tokens {{ .Release.Name }}-tokens{{ if .Values.agent.rejoin }} --rejoin{{ end }}
+                gpuinv-kube tokens {{ .Release.Name }}-tokens{{ if .Values.agent.rejoin }} --rejoin{{ end }}{{ if $server.postgresSecret }} --admin{{ end }}
               do sleep 2; done
               while :; do sleep 5; done
           securityContext:
