@@ -40,6 +40,6 @@ pub(crate) fn save(folder: &Path, gpus: &[GpuFacts]) {
 pub(crate) fn merge(present: &[GpuFacts], earlier: &[GpuFacts]) -> Vec<GpuFacts> {
     let vanished = earlier.iter().filter(|old| present.iter().all(|gpu| gpu.slot != old.slot));
     let mut all = Vec::from_iter(present.iter().chain(vanished).cloned());
-    all.sort_by_key(|gpu| gpu.slot.parse::<PciAddress>().map_err(drop));
+    all.sort_by_key(|gpu| gpu.slot.parse::<PciAddress>().ok());
     all
 }

@@ -254,14 +254,27 @@ mod tests {
 
         #[test]
         fn after_a_delta_that_cannot_be_read_none_is_believed(
+            ticks in vec((any_tick(), prop::bool::weighted(0.2)), 0..9),
+        ) {
+            let (mut sender, mut receiver) = (Deltas::default(), Deltas::default());
+            let mut has_failed = false;
+            for (mut tick, is_damaged) in ticks.into_iter().filter(|it| !it.0.present.is_empty()) {
+                sender.encode(&mut tick);
+                if is_damaged {
+                    tick.values.push(0);
+                }
+                has_failed |= is_damaged;
+                prop_assert_eq!(receiver.decode(&tick).is_none(), has_failed);
+            }
+        }
+
+        #[test]
+        fn any_bytes_are_refused_or_fit_their_bitmap(
             ticks in vec((any_tick(), vec(any::<u8>(), 1..3)), 0..9),
         ) {
-            let (mut receiver, mut has_failed) = (Deltas::default(), false);
-            for (mut tick, changed) in ticks {
-                tick.changed = changed;
-                let cells = receiver.decode(&tick);
-                prop_assert!(!has_failed || cells.is_none());
-                has_failed = cells.is_none();
+            let mut receiver = Deltas::default();
+            for (tick, changed) in ticks {
+                let cells = receiver.decode(&Tick { changed, ..tick });
                 prop_assert!(cells.is_none_or(|cells| cells.values.len() == cells.known.len() * 8));
             }
         }

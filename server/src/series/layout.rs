@@ -123,9 +123,7 @@ impl Layout {
                     continue;
                 };
                 for cell in group.cells_of(at) {
-                    if !(*range.start()..=*range.end()).contains(&cells.values[cell])
-                        && tick::is_set(&cells.known, cell)
-                    {
+                    if !range.contains(&cells.values[cell]) && tick::is_set(&cells.known, cell) {
                         cells.to_mut().known[cell / 8] &= !(1 << (cell % 8));
                     }
                 }

@@ -37,14 +37,12 @@ impl Summary {
 
 impl Series {
     fn summarize(&self, ticks: Range<usize>, is_bits: bool) -> Summary {
-        let max = if is_bits { 0 } else { i64::MIN };
-        let empty = Summary { count: 0, sum: 0, min: i64::MAX, max };
-        self.runs(ticks).fold(empty, |all, (run, value)| Summary {
-            count: all.count + run.len() as u64,
-            sum: all.sum.saturating_add(value.saturating_mul(run.len() as i64)),
-            min: all.min.min(value),
-            max: if is_bits { all.max | value } else { all.max.max(value) },
-        })
+        let mut all = Summary::default();
+        for (run, value) in self.runs(ticks) {
+            let (count, sum) = (run.len() as u64, value.saturating_mul(run.len() as i64));
+            all.add(Summary { count, sum, min: value, max: value }, is_bits);
+        }
+        all
     }
 }
 
