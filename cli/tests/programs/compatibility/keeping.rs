@@ -4,6 +4,9 @@ use std::{fs, process::Command};
 
 use gpuinv_drivers::{Machine, PciDevice, wait_until};
 use gpuinv_model::time::{DAY, now_ms, rfc3339};
+use gpuinv_proto::v1::{
+    DeclarePodsRequest, DeclaredPod, NodePods, job_service_client::JobServiceClient,
+};
 use gpuinv_test_postgres::Database;
 use serde_json::{Value, json};
 
@@ -11,15 +14,25 @@ use super::{
     answers, names,
     release::{NODE, Release, copy, files, output_of},
 };
-use crate::{receiver::Receiver, support::Site};
+use crate::{
+    receiver::Receiver,
+    support::{Site, program},
+};
 
 /// The fewest that have each shape of server but one.
 const DEMO_NODES: u32 = 6;
 /// The others are deleted after 30 days.
 const LASTING_EVENTS: &str = "node_added,gpu_added,gpu_missing,gpu_returned,gpu_moved,gpu_replaced,\
-    changed,fault,finding_opened,finding_closed,expected,retired,cordoned,uncordoned";
-const ORDERS: [&str; 10] = [
+    changed,fault,finding_opened,finding_closed,expected,retired,cordoned,uncordoned,\
+    rule_changed,diag";
+/// The others depend on when a job that has not ended is asked for.
+const JOB_COLUMNS: &str = "--columns job,kind,name,user,account,nodes,gpus,start,gpu_hours,util,\
+    sm_active,memory_peak,energy_kwh,faults";
+const COMMANDS: [&str; 13] = [
     "label gpu1 rack=a3",
+    "label gpu1/1 owner=ann",
+    "rule add old_driver --where driver<550 --severity warning",
+    "cordon sim-hgx-01/2 --reason replaced --until-verified",
     "expect gpu[1-2] --gpus 2",
     "cordon gpu1/0 --reason fan",
     "cordon sim-amd-01 --reason firmware",
@@ -85,17 +98,48 @@ fn fill_store(site: &Site, machine: &Machine) -> i64 {
     site.text(&["resolve", NODE, "--accept"]);
     let lease = site.json(&["lease", "acquire", "sim-hgx-01/0", "sim-mig-01/0", "--key", "job"]);
     site.text(&["lease", "renew", lease["id"].as_str().unwrap(), "--ttl", "30d"]);
-    for order in ORDERS {
-        site.text(&Vec::from_iter(order.split(' ')));
+    for command in COMMANDS {
+        site.text(&Vec::from_iter(command.split(' ')));
     }
+    let list = site.machine.path("delivery.csv");
+    fs::write(&list, "serial,warranty end\n1650009999999,2030-01-31\n").unwrap();
+    site.text(&["import", list.to_str().unwrap()]);
+    runtime.block_on(declare_pod(site));
+    run_prolog(machine, "4711");
+    site.rows_when(&["jobs", NODE, "--where", "gpu_hours > 0 and account is known"], |jobs| {
+        jobs.iter().any(|job| job["job"] == "4711")
+    });
     let silent = ["health", "--all", "--rule", "node_stale"];
     site.rows_when(&silent, |findings| findings.len() == DEMO_NODES as usize);
+    site.text(&["rename", "sim-amd-01", "sim-instinct-01"]);
     let stored_ms = now_ms();
     site.rows_when(&["samples", NODE, "--since", &rfc3339(stored_ms)], |rows| !rows.is_empty());
     stored_ms
 }
 
+async fn declare_pod(site: &Site) {
+    let pod = DeclaredPod {
+        uid: "7e57".to_owned(),
+        name: Some("trainer".to_owned()),
+        namespace: Some("team".to_owned()),
+        gpus: vec![site.rows(&["gpus", "gpu1/0"])[0]["uuid"].as_str().unwrap().to_owned()],
+        since_ms: None,
+    };
+    let nodes = vec![NodePods { node: NODE.to_owned(), pods: vec![pod] }];
+    let mut jobs = JobServiceClient::new(site.access().connect().await.unwrap());
+    jobs.declare_pods(DeclarePodsRequest { nodes }).await.unwrap();
+}
+
+fn run_prolog(machine: &Machine, job: &str) {
+    let mut prolog = machine.command(program("gpuinv-agent"));
+    prolog.args(["job", "start", "--state-dir"]).arg(machine.path("home/gpuinv/agent"));
+    prolog.envs([("SLURM_JOB_ID", job), ("SLURM_JOB_GPUS", "1"), ("SLURM_JOB_USER", "alice")]);
+    prolog.env("SLURM_JOB_ACCOUNT", "physics").env("SLURM_CONF", machine.path("slurm.conf"));
+    output_of(&mut prolog);
+}
+
 fn fill_spool(machine: &Machine) {
+    run_prolog(machine, "4712");
     machine.set("/nvml/gpus/0/temp", 50);
     machine.push("/nvml/gpus/1/xids", 13);
     let spool = machine.path("home/gpuinv/agent/spool");
@@ -132,6 +176,13 @@ fn keep_recording(release: &Release, site: &Site, machine: &Machine) {
             .driver("amdgpu")
             .file("gpu_busy_percent", 87),
     );
+    machine.plug(
+        PciDevice::new("0000:20:00.0", "15b3:1021", 0x0207)
+            .driver("mlx5_core")
+            .file("infiniband/mlx5_0/ports/1/state", "4: ACTIVE")
+            .file("infiniband/mlx5_0/ports/1/rate", "400 Gb/sec (4X NDR)")
+            .file("infiniband/mlx5_0/ports/1/counters/link_downed", 1),
+    );
     let properties = "simd_count 152\nsimd_per_cu 4\nvendor_id 4098\nlocation_id 1280\ndomain 0\n";
     machine.write("sys/class/kfd/kfd/topology/nodes/2/properties", properties);
     let mut record = site.command_on(machine, "gpuinv-agent");
@@ -151,6 +202,7 @@ fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
     let [start, stored, spooled] = [stored_ms - 2 * DAY, stored_ms, spooled_ms].map(rfc3339);
     let period = format!("--since {start} --until {stored}");
     let replaced = &site.rows(&["events", "--kind", "gpu_replaced"])[0]["old"];
+    let month = format!("--since {} --until {stored}", rfc3339(stored_ms - 30 * DAY));
     let everywhere = "--where node~sim --columns util,memory_used,temp,power,energy,throttle";
     // The lease comes first, since it ends a minute after the start.
     let questions = [
@@ -170,6 +222,15 @@ fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
         format!("report utilization --by node {period}"),
         format!("report energy --by node {period}"),
         "token list --all".to_owned(),
+        "rule list".to_owned(),
+        "import --waiting".to_owned(),
+        format!("ports --at {stored}"),
+        format!("samples sim-hgx-01 --ports --step 719m {period}"),
+        format!("samples sim-mig-01 --mig --step 12h {period}"),
+        format!("jobs --where kind!=lease --sort start,job,user {JOB_COLUMNS} {period}"),
+        format!("report usage --by kind,account,user {month}"),
+        format!("report failures {month}"),
+        format!("report availability --by node {month}"),
     ];
     for (number, question) in (1..).zip(questions) {
         let name = format!("store/{number:02}-{}", question.split(' ').next().unwrap());
@@ -185,6 +246,8 @@ fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
     let samples = answers::ask(&site, &question);
     assert!(samples.iter().any(|sample| sample["temp"] == 50));
     keep("spool/samples", &question, &samples);
+    let question = format!("jobs {NODE} --where job=4712 --columns job,user,account,gpus");
+    keep("spool/jobs", &question, &answers::ask(&site, &question));
     let question = format!("events {NODE} --kind fault {period}");
     // It depends on what else the server has noticed by then.
     keep("spool/events", &question, &without("revision", answers::ask(&site, &question)));
