@@ -1,5 +1,5 @@
 apiVersion: v2
 name: gpuinv
 description: Tells which GPUs a cluster has, which can be trusted right now, and what changed
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
