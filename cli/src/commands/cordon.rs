@@ -35,7 +35,7 @@ pub(super) struct Cordon {
 
 /// Lift cordons
 #[derive(Args)]
-#[command(after_help = "A GPU's own cordon stays when its node's is lifted.\n\n\
+#[command(after_help = "A GPU's cordon for another reason stays when its node's is lifted.\n\n\
                         Examples:\n  gpuinv uncordon gpu01\n  gpuinv uncordon gpu01/3\n  \
                         gpuinv uncordon gpu01 --where cordoned    # the node's and its GPUs'")]
 pub(super) struct Uncordon {
@@ -66,7 +66,7 @@ impl Uncordon {
         self.output.refuse_hostlist()?;
         let request = UncordonRequest { selection: self.selector.selection(), author: user() };
         let changed = client.call(client.admin().uncordon(request)).await?.changed;
-        note_kept(changed.as_ref(), "which is its own; name the GPU to lift it");
+        note_kept(changed.as_ref(), "which is its own; name it to lift that");
         output_changed(self.output, "Uncordoned", changed)
     }
 }

@@ -50,5 +50,6 @@ pub fn changed(changed: &Changed) -> Value {
         ("revision", changed.revision.into()),
         ("nodes", changed.nodes.iter().collect()),
         ("gpus", changed.gpus.iter().collect()),
+        ("kept_cordons", changed.kept_cordons.iter().collect()),
     ])
 }

@@ -190,6 +190,10 @@ impl Ledger {
         self.card_cordons.get(&card).map(|record| &record.cordon)
     }
 
+    pub(crate) fn card_cordon_record(&self, card: u64) -> Option<&CordonRecord> {
+        self.card_cordons.get(&card).map(|record| &**record)
+    }
+
     pub(crate) fn card_cordons(&self) -> impl Iterator<Item = (u64, &CordonRecord)> {
         self.card_cordons.iter().map(|(&card, cordon)| (card, &**cordon))
     }

@@ -8,7 +8,7 @@ use gpuinv_proto::v1::{Selection, Subject};
 use crate::{
     error::RequestError,
     ops::select,
-    query::{Catalogue, Filter},
+    query::{Catalogue, Filter, Part},
     state::{Draft, Fleet, Ledger, record::Slot, view::NodeView},
 };
 
@@ -19,6 +19,8 @@ pub(super) struct Choice<'a> {
     pub matches_node: bool,
     /// The GPUs that `gpuinv gpus` would list.
     pub slots: Vec<&'a Slot>,
+    /// The cards among them that a target names, beside their node.
+    pub named_cards: Vec<u64>,
 }
 
 impl Choice<'_> {
@@ -44,7 +46,18 @@ pub(super) fn choose<'a>(
         let matches_node = as_node.is_some_and(|part| part.whole);
         let part = as_gpus.or(as_node.filter(|_| !matches_node));
         let slots = Vec::from_iter(part.into_iter().flat_map(|part| part.slots_of(node)));
-        (matches_node || !slots.is_empty()).then_some(Choice { node, matches_node, slots })
+        // A part that is whole has slots and cards only from targets.
+        let named = as_node.filter(|_| matches_node).map(|it| Part { whole: false, ..it.clone() });
+        let named = slots
+            .iter()
+            .filter(|it| named.as_ref().is_some_and(|part| part.includes(&it.facts.slot, it.card)));
+        let named_cards = named.map(|slot| slot.card).collect();
+        (matches_node || !slots.is_empty()).then_some(Choice {
+            node,
+            matches_node,
+            slots,
+            named_cards,
+        })
     };
     let mut choices = Vec::from_iter(fleet.views(draft.now_ms).filter_map(choice));
     choices.sort_by(|a, b| natural_order(a.node.name, b.node.name));

@@ -103,7 +103,15 @@ fn outlasts(old: &Cordon, new: &Cordon) -> bool {
     old.reason != new.reason && end(old) > end(new)
 }
 
-/// A GPU's own cordon outlasts its node's, since it may be there for another reason.
+/// Whether a GPU's cordon is apart from its node's, and so stays unless the GPU is named. Otherwise the
+/// end of a node's maintenance would put a card with a bad fan back to work.
+fn stands_apart(choice: &Choice, card: u64) -> bool {
+    let (own, of_node) = (choice.node.gpu_cordon(card), choice.node.cordon(None));
+    choice.node.ledger().card_cordon_record(card).is_some_and(|record| record.has_outlasted_node)
+        || own.zip(of_node).is_some_and(|(own, of_node)| own.reason != of_node.reason)
+        || own.is_some_and(|own| own.until_verified) && choice.means_node()
+}
+
 pub(crate) fn uncordon(
     draft: &mut Draft,
     request: UncordonRequest,
@@ -113,9 +121,11 @@ pub(crate) fn uncordon(
     let means_all = reads_cordons(&fleet.ledger, request.selection.as_ref());
     let choices = choose(draft, &fleet, request.selection)?;
     let (mut targets, mut kept_cordons) = (Vec::new(), Vec::new());
-    for choice @ Choice { node, slots, matches_node } in &choices {
+    for choice @ Choice { node, slots, matches_node, named_cards } in &choices {
         if *matches_node {
             targets.push(CordonTarget::Node(node.name.to_owned()));
+        } else if node.state.cordon.is_some() {
+            kept_cordons.push(node.name.to_owned());
         }
         if choice.means_node() {
             // An empty slot cannot be named.
@@ -124,7 +134,8 @@ pub(crate) fn uncordon(
             targets.extend(on_empty.map(|record| CordonTarget::of_record(record)));
         }
         for &slot in slots.iter().filter(|slot| node.gpu_cordon(slot.card).is_some()) {
-            if choice.means_node() && !means_all {
+            let is_meant = !matches_node || means_all || named_cards.contains(&slot.card);
+            if !is_meant && stands_apart(choice, slot.card) {
                 kept_cordons.push(slot.place());
             } else {
                 targets.extend([CordonTarget::of_slot(slot), CordonTarget::Card(slot.card)]);
@@ -174,9 +185,19 @@ fn lift(
     author: &str,
     changed: &mut Changed,
 ) {
+    let mut nodes = Vec::new();
     for target in targets {
+        if let CordonTarget::Node(node) = &target {
+            nodes.push(node.clone());
+        }
         draft.remove(draft.now_ms, Record::Cordon(target.key()));
         target.emit_event(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
+    }
+    let ledger = draft.ledger().clone();
+    let slots = nodes.iter().filter_map(|node| ledger.node(node)).flat_map(|node| &node.slots);
+    for record in slots.filter_map(|slot| ledger.card_cordon_record(slot.card)) {
+        let record = CordonRecord { has_outlasted_node: true, ..record.clone() };
+        draft.put(draft.now_ms, Record::Cordon(record));
     }
 }
 

@@ -20,6 +20,11 @@ fn request(target: &str) -> CordonRequest {
     }
 }
 
+/// For the whole node, and for another reason.
+fn maintenance() -> CordonRequest {
+    CordonRequest { reason: "firmware".into(), ..request("n") }
+}
+
 fn put(fixture: &mut Fixture, request: CordonRequest) -> Result<Changed, RequestError> {
     fixture.change(|draft| cordon(draft, request))
 }
@@ -50,7 +55,7 @@ fn a_cordon_keeps_its_reason_and_author_and_follows_its_card() {
 fn a_nodes_cordon_is_lifted_only_as_a_whole() {
     let (mut fixture, _) = joined();
     put(&mut fixture, request("n/0")).unwrap();
-    assert_eq!(put(&mut fixture, request("n")).unwrap().nodes, ["n"]);
+    assert_eq!(put(&mut fixture, maintenance()).unwrap().nodes, ["n"]);
     assert!(matches!(take_off(&mut fixture, "n/1"), Err(RequestError::Conflict(_))));
     assert_eq!(cordoned(&fixture), [true, true]);
     let lifted = take_off(&mut fixture, "n").unwrap();
@@ -89,7 +94,7 @@ fn findings_are_muted_where_the_cordon_stands() {
     };
     put(&mut fixture, request("n/1")).unwrap();
     assert_eq!(muted(&fixture), [false, true]);
-    put(&mut fixture, request("n")).unwrap();
+    put(&mut fixture, maintenance()).unwrap();
     assert_eq!(muted(&fixture), [true, true]);
     take_off(&mut fixture, "n").unwrap();
     assert_eq!(muted(&fixture), [false, true]);
@@ -180,7 +185,7 @@ fn a_gpus_own_cordon_outlasts_its_nodes() {
             agent.node.labels.insert("rack".into(), "a3".into());
             fixture.hear(&mut agent);
             put(&mut fixture, CordonRequest { until_verified, ..request("n/0") }).unwrap();
-            let whole = CordonRequest { selection: node.clone(), ..request("") };
+            let whole = CordonRequest { selection: node.clone(), ..maintenance() };
             assert_eq!(put(&mut fixture, whole).unwrap().nodes, ["n"]);
             for _ in 0..2 {
                 let changed = lift_chosen(&mut fixture, node.clone());
@@ -207,5 +212,36 @@ fn a_filter_on_health_takes_the_node_only_if_all_its_gpus_match() {
         assert_eq!(cordoned(&fixture), [true, broken == 2]);
         lift_chosen(&mut fixture, selection);
         assert_eq!(cordoned(&fixture), [false, false]);
+    }
+}
+
+#[test]
+fn a_gpu_is_uncordoned_with_its_node_only_if_it_is_named() {
+    let (mut fixture, mut agent) = joined();
+    agent.gpus[0].recovery_action = Some("reset".into());
+    fixture.hear(&mut agent);
+    fixture.findings();
+    for (selection, left, kept) in [
+        (matching("health = critical"), [true, false], &["n/0000:00:00.0"][..]),
+        (targets(&["n", "n/0"]), [false, false], &[]),
+        (targets(&["n/0"]), [true, true], &["n"]),
+    ] {
+        put(&mut fixture, maintenance()).unwrap();
+        put(&mut fixture, request("n/0")).unwrap();
+        assert_eq!(lift_chosen(&mut fixture, selection).kept_cordons, kept);
+        assert_eq!(cordoned(&fixture), left);
+    }
+}
+
+#[test]
+fn uncordoning_a_node_lifts_a_gpus_cordon_that_is_not_apart_from_the_nodes() {
+    let expired = CordonRequest { ttl_ms: Some(SECOND), ..maintenance() };
+    for (of_node, stays) in [(None, false), (Some(request("n")), false), (Some(expired), true)] {
+        let (mut fixture, _) = joined();
+        put(&mut fixture, request("n/0")).unwrap();
+        of_node.into_iter().for_each(|it| drop(put(&mut fixture, it).unwrap()));
+        fixture.wait(SECOND);
+        take_off(&mut fixture, "n").unwrap();
+        assert_eq!(cordoned(&fixture), [stays, false]);
     }
 }
