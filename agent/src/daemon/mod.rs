@@ -189,6 +189,8 @@ impl Agent {
             }
         }
         self.stop_tests().await;
+        // A successor under another name must see that this folder is its own, and soon free.
+        self.commands.close();
         // What is not delivered stays in the spool for the next run.
         let _ = timeout(FLUSH_TIMEOUT, self.delivered()).await;
         self.save();

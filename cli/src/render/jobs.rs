@@ -79,7 +79,11 @@ pub(super) fn card_jobs_text(jobs: &CardJobs) -> String {
 
 pub(crate) fn job_text(details: &JobDetails) -> String {
     let job = jobs_for_people(details.job.clone(), false);
-    let cells = job.columns.iter().zip(job.rows.iter().flatten()).filter(|(_, it)| it.is_known());
+    let stale = Value::from("unknown, since its node is stale");
+    let cells = job.columns.iter().zip(job.rows.iter().flatten()).filter_map(|(column, value)| {
+        let shown = if column.name == "running" && !value.is_known() { &stale } else { value };
+        shown.is_known().then_some((column, shown))
+    });
     let line = |(column, value): (&Column, _)| {
         human::hanging(&format!("  {:13}", column.name), &escape(&human::cell(column, value)))
     };

@@ -43,6 +43,11 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, mut inventory:
         };
         let replaced =
             absent.iter().position(is_replaced).filter(|_| is_new).map(|at| absent.remove(at));
+        if let Some(card) =
+            card.filter(|&card| has_been_elsewhere(update.draft, node, &gpu.slot, card))
+        {
+            update.draft.log(node, Step::ReturnedCard(card));
+        }
         cards.push(update.record_gpu(gpu.clone(), card, replaced));
     }
     for old in &absent {
@@ -67,6 +72,17 @@ pub(crate) fn ingest(draft: &mut Draft, node: &str, time_ms: i64, mut inventory:
         draft.log(node, Step::Layout(layout));
     }
     draft.log(node, Step::Inventory(inventory.hash));
+}
+
+/// Whether a card has come to another slot since its last tick in this one. A machine that gets its old
+/// name back is such a case.
+fn has_been_elsewhere(draft: &Draft, node: &str, slot: &str, card: u64) -> bool {
+    let derived = draft.live().node(node).and_then(|live| live.derived(slot));
+    let Some(last_ms) = derived.filter(|it| it.card == card).and_then(|it| it.last_ms) else {
+        return false;
+    };
+    let mut stays = draft.ledger().card(card).into_iter().flat_map(|card| &card.stays);
+    stays.any(|stay| stay.since_ms >= last_ms && (stay.node != node || stay.slot != slot))
 }
 
 struct Update<'a> {

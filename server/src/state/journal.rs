@@ -128,6 +128,10 @@ impl NodeLive {
             Step::Release(()) => *self = std::mem::take(self).into_released(),
             Step::Gaps(gaps) => self.apply_gaps(gaps),
             Step::Job(change) => self.apply_job(change),
+            Step::ReturnedCard(card) => {
+                let own = self.derived.iter_mut().filter(|derived| derived.card == *card);
+                own.for_each(Derived::forget_last_tick);
+            }
             Step::Sealed(count) => {
                 self.open.clear_rows();
                 self.derived.iter_mut().for_each(Derived::clear_usage);

@@ -5,7 +5,7 @@ use std::{collections::HashSet, ops::Range};
 use gpuinv_model::{Column, Table, Value, fields::JobRow};
 use gpuinv_proto::v1::{ListJobsRequest, Selection, Subject};
 
-use super::{JobPart, LiveJobs, WholeJob, job_row, slot_at};
+use super::{JobPart, LiveJobs, WholeJob, job_row, may_still_run, slot_at};
 use crate::{
     error::RequestError,
     query::{
@@ -93,7 +93,7 @@ impl<'a> JobList<'a> {
         self.targets.parts().filter(|_| are_few).map(|(name, _)| name.to_owned()).collect()
     }
 
-    fn is_chosen(&self, (node, job): &JobPart) -> bool {
+    fn is_chosen(&self, part @ (node, job): &JobPart) -> bool {
         let is_target = |card| {
             self.targets.everything || {
                 let slot = slot_at(&self.fleet.ledger, card, node, job.start_ms);
@@ -101,7 +101,8 @@ impl<'a> JobList<'a> {
             }
         };
         job.start_ms < self.period.end
-            && job.end_ms.unwrap_or(self.now_ms) >= self.period.start
+            && (job.end_ms.unwrap_or(self.now_ms) >= self.period.start
+                || self.now_ms >= self.period.start && may_still_run(self.fleet, part, self.now_ms))
             && job.gpus.iter().any(|gpu| is_target(gpu.card))
     }
 

@@ -20,7 +20,7 @@ pub(crate) use list::JobList;
 use super::Row;
 use crate::state::{
     Fleet, Ledger,
-    jobs::{Job, Share},
+    jobs::{Job, JobGpu, Share},
 };
 
 /// Slurm uses an id again in the end. A requeued job mostly runs again sooner than this.
@@ -41,6 +41,19 @@ fn slot_at<'a>(ledger: &'a Ledger, card: u64, node: &str, time_ms: i64) -> Optio
     let mut stays = ledger.card(card)?.stays.iter().filter(|stay| stay.node == node);
     let stay = stays.clone().rfind(|stay| stay.since_ms <= time_ms).or_else(|| stays.next())?;
     Some(&stay.slot)
+}
+
+/// Whether a part was last seen running, in a node that is now stale and still has its cards.
+fn may_still_run(fleet: &Fleet, (node, job): &JobPart, now_ms: i64) -> bool {
+    let is_there = |gpu: &JobGpu| {
+        let stay = fleet.ledger.card(gpu.card).and_then(|card| card.stays.last());
+        stay.is_some_and(|stay| stay.node == *node)
+    };
+    let is_open = |it: &Job| {
+        it.start_ms == job.start_ms && it.key() == job.key() && it.held_gpus().any(is_there)
+    };
+    let live = fleet.view(node, now_ms).filter(|node| node.stale).and_then(|node| node.live);
+    live.is_some_and(|live| live.jobs.iter().any(is_open))
 }
 
 /// The jobs in the nodes' live state, which are newer than their rows in the store.
@@ -137,15 +150,9 @@ impl WholeJob {
 
     /// `None` if it was last seen running, in nodes that are now stale.
     fn is_running(&self, fleet: &Fleet, now_ms: i64) -> Option<bool> {
-        let is_unseen = |(node, job): &JobPart| {
-            let is_open = |it: &Job| {
-                it.end_ms.is_none() && it.start_ms == job.start_ms && it.key() == job.key()
-            };
-            let live = fleet.view(node, now_ms).filter(|node| node.stale).and_then(|it| it.live);
-            live.is_some_and(|live| live.jobs.iter().any(is_open))
-        };
         let is_running = self.end_ms == i64::MAX;
-        (is_running || !self.parts.iter().any(is_unseen)).then_some(is_running)
+        (is_running || !self.parts.iter().any(|part| may_still_run(fleet, part, now_ms)))
+            .then_some(is_running)
     }
 
     fn row<'a>(&'a self, fleet: &'a Fleet, now_ms: i64) -> JobRow<'a> {

@@ -56,6 +56,11 @@ impl Derived {
         (self.even_hour, self.odd_hour, self.spans) = Default::default();
     }
 
+    /// The next tick then stands for no time, and the energy counter starts anew.
+    pub(crate) fn forget_last_tick(&mut self) {
+        (self.last_ms, self.energy, self.estimated_mj, self.unmetered_ms) = Default::default();
+    }
+
     pub(super) fn note_usage(&mut self, time_ms: i64, readings: &Readings) -> Counted {
         let last_ms = self.last_ms.replace(time_ms).unwrap_or(time_ms);
         let gap_ms = match time_ms.saturating_sub(last_ms) {

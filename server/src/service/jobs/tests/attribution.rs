@@ -11,6 +11,8 @@ on_both_databases![
     a_lease_within_a_backlog_of_plain_ticks_takes_only_its_own_time,
     a_full_spool_keeps_jobs_and_their_hours,
     a_reboot_ends_jobs_at_the_last_tick,
+    a_job_counts_once_on_a_machine_that_changes_its_name_and_back,
+    a_job_ends_though_its_machines_former_name_is_stale,
     a_declared_pod_has_its_name_and_its_gpus_until_it_lapses,
     the_energy_counter_corrects_each_job_by_what_it_drew,
     a_job_without_a_process_is_idle_even_where_work_is_not_measured,
@@ -162,10 +164,37 @@ async fn a_reboot_ends_jobs_at_the_last_tick(world: World) {
     world.run(&mut agent, 0..HOUR).await;
     let while_silent = ["alice|3600|1||", "bob|3600|1||"];
     assert_eq!(world.jobs("user elapsed gpu_hours running end").await, while_silent);
+    let recent = ListJobsRequest { since_ms: Some(START_MS + DAY), ..matching("end is unknown") };
+    assert_eq!(world.list(recent).await.unwrap().0.rows.len(), 2);
     agent.status = NodeStatus::default();
     world.run(&mut agent, DAY..DAY + HOUR).await;
     let jobs = ["alice|3600|1|false", "bob|3600|1|false"];
     assert_eq!(world.jobs("user elapsed gpu_hours running").await, jobs);
+}
+
+/// The node `n` runs job 7 for an hour, and then the same machine does as `m`.
+async fn rename_under_a_job(world: &World) -> (Agent, Agent) {
+    let mut old = world.join("n", 1).await;
+    old.status.allocations = vec![allocation("7", &[1], 0, None)];
+    world.run(&mut old, 0..HOUR).await;
+    let mut new = node("m", 1);
+    (new.gpus, new.status) = (old.gpus.clone(), old.status.clone());
+    world.run(&mut new, HOUR - MINUTE..2 * HOUR).await;
+    (old, new)
+}
+
+async fn a_job_counts_once_on_a_machine_that_changes_its_name_and_back(world: World) {
+    let (mut old, _) = rename_under_a_job(&world).await;
+    old.node.kernel = Some("so that the batch has an inventory".into());
+    world.run(&mut old, 2 * HOUR - MINUTE..3 * HOUR).await;
+    assert_eq!(world.jobs("job gpu_hours energy_kwh").await, ["7|3|1.8"]);
+}
+
+async fn a_job_ends_though_its_machines_former_name_is_stale(world: World) {
+    let (_, mut new) = rename_under_a_job(&world).await;
+    new.status.allocations = vec![allocation("7", &[1], 0, Some(2 * HOUR))];
+    world.run(&mut new, 2 * HOUR..3 * HOUR).await;
+    assert_eq!(world.jobs("job running elapsed gpu_hours").await, ["7|false|7200|2"]);
 }
 
 async fn a_declared_pod_has_its_name_and_its_gpus_until_it_lapses(world: World) {
