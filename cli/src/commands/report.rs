@@ -1,6 +1,6 @@
 //! `gpuinv report`
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use gpuinv_client::Client;
 use gpuinv_model::{
@@ -118,7 +118,10 @@ impl Report {
         }
         if self.output.format == Format::Hostlist {
             request.columns.clear();
-            if !reports::lists_gpus(request.kind()) {
+            let has_node = self.by.iter().any(|name| name.trim().eq_ignore_ascii_case("node"));
+            if !reports::lists_gpus(request.kind()) && !has_node {
+                let is_ranked = self.limit.is_some() || !self.sort.is_empty();
+                ensure!(!is_ranked, "for a host list of ranked rows, give --by node");
                 request.group_by = vec!["node".to_owned()];
             }
         }
@@ -138,6 +141,7 @@ impl Report {
             print(&format!("From {since} to {until}{legend}\n\n"))?;
         }
         let when_empty = match self.kind {
+            _ if self.limit == Some(0) => "No row was asked for.",
             Kind::Idle => "No GPU is held and idle.",
             Kind::Outliers => "No GPU is unlike the others.",
             _ => "Nothing to report.",

@@ -391,34 +391,33 @@ fn cordons_that_fill_the_limit_leave_room_for_failures() {
     assert_eq!(world.plan().over_limit, ["n9", "n2"]);
 }
 
-#[test]
-fn no_sequence_of_failures_and_cordons_takes_more_than_the_limit_out() {
+/// The most GPUs that are tainted at once, while faults, cordons, repairs and silences come at random.
+fn most_taken_out(with_cordons: bool) -> usize {
     let (mut world, mut random) = (World::new(10), fastrand::Rng::with_seed(7));
     for node in ["n0", "n1", "n2", "n3", "n4"] {
         world.offer_all(node);
     }
-    let taken_out = |cluster: &Cluster, cause: Cause| {
-        let has_cause = |node: &Node| node.taints.iter().any(|taint| taint.cause() == Some(cause));
-        cluster.nodes.iter().filter(|(_, node)| has_cause(node)).count() * GPUS
-            + cluster.rules.iter().filter(|(_, rule)| rule.cause == cause).count()
-    };
-    let (mut most_failed, mut most_of_all) = (0, 0);
+    let mut most = 0;
     for _ in 0..500 {
         let (node, gpu) = (format!("n{}", random.u8(..10)), random.usize(..GPUS));
         match random.u8(..5) {
             0 | 1 => world.add_to_fleet(&node),
-            2 => world.fail(&node, gpu),
-            3 => world.known(&node).gpus[gpu].withheld = Some(Cause::Cordoned),
+            2 if with_cordons => world.known(&node).gpus[gpu].withheld = Some(Cause::Cordoned),
+            2 | 3 => world.fail(&node, gpu),
             _ => world.known(&node).stale ^= true,
         }
         world.settle();
         let nodes = world.cluster.nodes.iter().filter(|(_, node)| !node.taints.is_empty());
-        most_of_all = most_of_all.max(nodes.count() * GPUS + world.cluster.rules.iter().count());
-        most_failed = most_failed.max(taken_out(&world.cluster, Cause::Unhealthy));
+        most = most.max(nodes.count() * GPUS + world.cluster.rules.iter().count());
     }
-    // The limit is 8 GPUs. Failures may have that many beside the cordons that came first.
-    assert_eq!(most_failed, 8);
-    assert!((9..=16).contains(&most_of_all), "{most_of_all}");
+    most
+}
+
+#[test]
+fn no_sequence_takes_more_out_than_the_limit_for_failures_and_again_for_cordons() {
+    assert_eq!(most_taken_out(false), 8);
+    let most = most_taken_out(true);
+    assert!((9..=16).contains(&most), "{most}");
 }
 
 #[test]

@@ -47,6 +47,9 @@ pub(crate) fn audit(
     }
     let subject = if lists_nodes { Subject::Nodes } else { Subject::Gpus };
     let selected = Selected::resolve(fleet, selection, subject, now_ms)?;
+    if !selected.everything && selected.parts().next().is_none() {
+        return Err(RequestError::NotFound("nothing matches the filter".to_owned()));
+    }
     let expected = match lists_nodes {
         true => selected.nodes(fleet, now_ms).map(|(node, _)| Asset::Node(node.name)).collect(),
         false => {

@@ -107,6 +107,9 @@ fn an_audit_lists_each_disagreement_in_every_format() {
         assert_eq!(found.contains("not_listed"), status == 1, "{found}");
     }
 
+    let misspelt = with_file(&site, "audit", one, &["-w", "node = gup1"]);
+    assert!(String::from_utf8_lossy(&misspelt.stderr).contains("nothing matches the filter"));
+
     let wrong = "serial,node\n1650000000001,gpu2\n=cmd(),gpu1\n";
     let audit = |format| printed(with_file(&site, "audit", wrong, &["-o", format]), 1);
     let rows: Vec<Value> = serde_json::from_str(&audit("json")).unwrap();

@@ -134,3 +134,12 @@ fn a_report_goes_by_day_in_the_readers_time_zone() {
     let refusal = complaint(site.run(&["report", "summary", "--by", "day"]), 2);
     assert!(refusal.contains("covers no period"), "{refusal}");
 }
+
+#[test]
+fn a_host_list_of_a_ranked_report_has_the_nodes_of_its_rows() {
+    let site = Site::with_server(None);
+    let _nodes = [join(&site, "gpu1", 1), join(&site, "gpu2", 2)];
+    let ranked = ["report", "summary", "--sort", "-node", "-n", "1", "-o", "hostlist"];
+    assert_eq!(site.text(&[&ranked[..], &["--by", "model,node"]].concat()), "gpu2\n");
+    assert!(String::from_utf8_lossy(&site.run(&ranked).stderr).contains("give --by node"));
+}
