@@ -1,6 +1,11 @@
 //! Writes this version's folder. The store gets every kind of record, block and rollup.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    ops::Range,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use gpuinv_drivers::{Machine, PciDevice, wait_until};
 use gpuinv_model::time::{DAY, now_ms, rfc3339};
@@ -67,9 +72,29 @@ fn keep_this_version() {
     output_of(site.command("gpuinv-server").arg("backup").arg(release.path("store.sqlite")));
     copy(&site.machine.path("home/gpuinv/admin.token"), &release.path("admin.token"));
     copy(&machine.path("home/gpuinv/agent"), &release.path("agent-state"));
+    move_to_another_boot(&release.path("agent-state"));
     keep_postgres_dump(&release);
     keep_recording(&release, &site, &machine);
     keep_answers(&release, stored_ms, spooled_ms);
+}
+
+/// In its own boot a run is dated by a new measurement of the clock, so its times would vary.
+fn move_to_another_boot(state: &Path) {
+    // The spool's module gives the format of a manifest.
+    const BOOT: Range<usize> = 40..48;
+    for file in files(&state.join("runs")) {
+        let mut manifest = fs::read(&file).unwrap();
+        manifest[BOOT].fill(0);
+        let (body, checksum) = manifest.split_last_chunk_mut().unwrap();
+        *checksum = crc32fast::hash(body).to_le_bytes();
+        fs::write(file, manifest).unwrap();
+    }
+    let is_job = |file: &PathBuf| file.file_name().unwrap().as_encoded_bytes().starts_with(b"job-");
+    for file in files(state).into_iter().filter(is_job) {
+        let mut job: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+        job["boot"] = 0.into();
+        fs::write(file, job.to_string()).unwrap();
+    }
 }
 
 /// `.ci/scheduler-tools` checks later versions of the stored messages against this. It needs `buf`.
@@ -112,6 +137,7 @@ fn fill_store(site: &Site, machine: &Machine) -> i64 {
     let silent = ["health", "--all", "--rule", "node_stale"];
     site.rows_when(&silent, |findings| findings.len() == DEMO_NODES as usize);
     site.text(&["rename", "sim-amd-01", "sim-instinct-01"]);
+    site.rows_when(&["health", "--all", "--rule", "node_absent"], |findings| findings.len() == 2);
     let stored_ms = now_ms();
     site.rows_when(&["samples", NODE, "--since", &rfc3339(stored_ms)], |rows| !rows.is_empty());
     stored_ms
