@@ -46,7 +46,8 @@ export const JOB_COLUMNS = [
   {
     label: "End",
     sort: "-end",
-    cell: ({ end, running }) => (end ? shortMoment(end) : running ? html("b", {}, "Running") : UNKNOWN),
+    cell: ({ end, running }) =>
+      end ? shortMoment(end) : running ? html("b", {}, "Running") : UNKNOWN,
   },
   {
     label: "Length",
