@@ -134,6 +134,12 @@ impl Store {
         Ok(Replay { fleet, next: rows.try_next().await?, rows, revisions: HashMap::new() })
     }
 
+    /// The earliest time of observation in the ledger.
+    pub(crate) async fn first_record_ms(&self) -> sqlx::Result<Option<i64>> {
+        let sql = "SELECT min(since_ms) FROM records WHERE NOT fleeting";
+        on_either!(&self.readers, |pool| sqlx::query_scalar(sql).fetch_one(pool).await)
+    }
+
     /// Whether records that a detail needs may have been deleted since a time.
     pub(crate) async fn has_pruned(
         &self,

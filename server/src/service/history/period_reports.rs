@@ -4,7 +4,11 @@
 
 use std::ops::Range;
 
-use gpuinv_model::{Table, Value, answers::reports::period_columns, time::DAY};
+use gpuinv_model::{
+    Table, Value,
+    answers::reports::period_columns,
+    time::{DAY, HOUR},
+};
 use gpuinv_proto::v1::{MakeReportRequest, MakeReportResponse, ReportKind, Selection};
 
 use super::{reliability, usage};
@@ -15,6 +19,7 @@ use crate::{
         Service,
         parts::{Answer, Lane, Sink},
         periods::{empty_period, parse_selection, reject_at_time},
+        unreadable,
     },
     state::Fleet,
 };
@@ -77,7 +82,16 @@ pub(super) async fn report(
     let calendar =
         Calendar::new(&request.time_zone, &mut group_by).map_err(RequestError::Invalid)?;
     let period = choose_period(&request, &calendar, default_length_ms, now_ms)?;
-    let pieces = calendar.cut(period).map_err(RequestError::Invalid)?;
+    let mut pieces = calendar.cut(period).map_err(RequestError::Invalid)?;
+    if let [_, between @ .., _] = &pieces[..]
+        && !between.is_empty()
+    {
+        // A day before the first record has no rows, and is the slowest to replay. The first and the last
+        // piece still tell the period.
+        let first_ms = service.store.first_record_ms().await.map_err(unreadable)?;
+        let hour_ms = first_ms.map_or(i64::MAX, |first_ms| first_ms - first_ms % HOUR);
+        pieces.drain(1..=between.partition_point(|piece| piece.period.end <= hour_ms));
+    }
     let mut arrangement = Arrangement::new(&request).map_err(RequestError::Invalid)?;
 
     let reader = service.clone();
