@@ -154,8 +154,8 @@ impl Store {
     }
 
     /// Calls `visit` with what each node's cards used in each day or hour that overlaps a period.
-    /// An hour can come twice, in two pieces. `by_hour` has, for the start of a day, the nodes whose day
-    /// must come as hours.
+    /// An hour comes whole, as it will be after the next seal, but a day's unsealed part comes as hours.
+    /// `by_hour` has, for the start of a day, the nodes whose day must come as hours.
     pub(crate) async fn visit_usage<T: UsageRow>(
         &self,
         fleet: &Fleet,
@@ -198,7 +198,7 @@ impl Store {
                 });
                 let mut chunks = decoding.buffered(CHUNKS_AHEAD);
                 while let Some(rows) = chunks.try_next().await? {
-                    for (node, start_ms, blocks, sums) in rows {
+                    for (node, start_ms, blocks, mut sums) in rows {
                         if span_ms == DAY
                             && by_hour.get(&start_ms).is_some_and(|it| it.contains(&node))
                         {
@@ -206,6 +206,11 @@ impl Store {
                         }
                         if let Some((live, hours)) = open.get_mut(node.as_str()) {
                             drop_included(hours, live, start_ms..start_ms + span_ms, blocks);
+                            if span_ms == HOUR
+                                && let Some(unsealed) = hours.remove(&start_ms)
+                            {
+                                sums.add(&unsealed);
+                            }
                         }
                         visit(&node, start_ms..start_ms + span_ms, sums);
                     }

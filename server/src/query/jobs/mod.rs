@@ -75,7 +75,7 @@ impl LiveJobs {
                 by_key
                     .entry(job.key())
                     .or_default()
-                    .push((node.to_owned(), Job { end_ms, ..job.clone() }));
+                    .push((node.to_owned(), Job { end_ms, ..job.as_stored() }));
             }
         }
         Self(by_key)

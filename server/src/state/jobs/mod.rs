@@ -10,6 +10,7 @@
 //!
 //! - The shares of a card never add up to more than the card used, but for rounding to joules. The rest is nobody's.
 //! - A job stays in the live state until the node's ticks have passed its end, so a backlog finds it.
+//! - A seal changes no answer, so readers get the live state as rounded as its rows will be.
 //! - A job's node, start and [`Job::key`] identify its row. The live state overrides that row.
 
 mod rows;
@@ -73,19 +74,24 @@ impl Job {
         self.gpus.iter().filter(|gpu| self.end_ms.or(gpu.until_ms).is_none())
     }
 
-    /// Leaves out what only the live state needs.
-    pub(crate) fn to_row(&self) -> Vec<u8> {
+    /// What its row gives back: rounded, and without what only the live state needs.
+    pub(crate) fn as_stored(&self) -> Self {
         let lean = |gpu: &JobGpu| JobGpu {
             since_ms: if gpu.since_ms > self.start_ms { gpu.since_ms } else { 0 },
             until_ms: gpu.until_ms.filter(|&until_ms| Some(until_ms) != self.end_ms),
-            total: gpu.total.in_large_units(),
+            total: gpu.total.rounded(),
             hours: Vec::new(),
             working_clock_mhz: gpu.working_clock_mhz.round(),
             estimated_mj: 0,
             ..*gpu
         };
         let gpus = self.gpus.iter().map(lean).collect();
-        let job = Self { holder: self.holder.clone(), claim: 0, gpus, declared_ms: 0, ..*self };
+        Self { holder: self.holder.clone(), claim: 0, gpus, declared_ms: 0, ..*self }
+    }
+
+    pub(crate) fn to_row(&self) -> Vec<u8> {
+        let mut job = self.as_stored();
+        job.gpus.iter_mut().for_each(|gpu| gpu.total = gpu.total.in_large_units());
         Packed::pack_message(&job)
     }
 
@@ -174,7 +180,8 @@ impl NodeLive {
         let mut hours = BTreeMap::<_, NodeShares>::new();
         for job in &self.jobs {
             for hour in job.gpus.iter().flat_map(|gpu| &gpu.hours) {
-                hours.entry(hour.hour_ms).or_default().add_card(&job.holder, &hour.share);
+                let card = CardShare { share: hour.share.share.rounded(), ..hour.share };
+                hours.entry(hour.hour_ms).or_default().add_card(&job.holder, &card);
             }
         }
         hours

@@ -15,6 +15,11 @@ impl Share {
         self.with_amounts(|amount| amount.saturating_mul(UNIT))
     }
 
+    /// What a row gives back of it.
+    pub(super) fn rounded(self) -> Self {
+        self.in_large_units().in_small_units()
+    }
+
     fn with_amounts(self, convert: impl Fn(i64) -> i64) -> Self {
         Self {
             util_percent_ms: convert(self.util_percent_ms),

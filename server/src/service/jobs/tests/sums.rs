@@ -1,4 +1,4 @@
-//! Whatever jobs run, the report on usage adds up to that on energy.
+//! Whatever jobs run, the report on usage adds up to that on energy, and a seal does not change it.
 
 use gpuinv_model::Value;
 use proptest::{
@@ -72,6 +72,15 @@ async fn play(world: &World, phases: &[Phase]) -> i64 {
     time_ms
 }
 
+/// Each part is a start and a length, in percent of what was played. The last period has whole days.
+fn periods_within(length_ms: i64, parts: &[(i64, i64)]) -> Vec<Range<i64>> {
+    let period = |&(start, length): &(i64, i64)| {
+        let start_ms = 22 * HOUR + length_ms * start / 100;
+        start_ms..start_ms + length_ms * length / 100
+    };
+    parts.iter().map(period).chain(std::iter::once(0..3 * DAY)).collect()
+}
+
 fn sum(table: &Table, column: &str) -> f64 {
     let at = table.position(column).unwrap();
     table.rows.iter().filter_map(|row| Value::as_number(&row[at])).sum()
@@ -92,11 +101,7 @@ proptest! {
             if !has_samples {
                 world.expire("n", 20 * DAY).await;
             }
-            let period = |(start, length): (i64, i64)| {
-                let start_ms = 22 * HOUR + length_ms * start / 100;
-                start_ms..start_ms + length_ms * length / 100
-            };
-            for period in periods.into_iter().map(period).chain(std::iter::once(0..3 * DAY)) {
+            for period in periods_within(length_ms, &periods) {
                 for by in ["user account", "driver job"] {
                     let usage = world.report(ReportKind::Usage, "", by, period.clone()).await;
                     let energy = world.report(ReportKind::Energy, "", "node", period.clone()).await;
@@ -110,6 +115,32 @@ proptest! {
             let held = world.report(ReportKind::Usage, "user is known", "user", 0..3 * DAY).await;
             for column in ["gpu_hours", "energy_kwh"] {
                 assert!((sum(&jobs, column) - sum(&held, column)).abs() < 0.002, "{column}");
+            }
+        });
+    }
+
+    #[test]
+    fn a_seal_changes_no_report_and_no_job(
+        phases in vec(phase(), 1..8),
+        periods in vec((50..100i64, 1..50i64), 4),
+    ) {
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let world = World::new(None).await;
+            let length_ms = play(&world, &phases).await - 22 * HOUR;
+            let answers = async || {
+                let mut answers = vec![world.jobs("job user start gpu_hours util energy_kwh").await];
+                for period in periods_within(length_ms, &periods) {
+                    let usage = world.report(ReportKind::Usage, "", "user job", period.clone()).await;
+                    let energy = world.report(ReportKind::Energy, "", "driver", period).await;
+                    answers.push(lines(&usage, "user job gpu_hours util idle_hours energy_kwh"));
+                    answers.push(lines(&energy, "driver energy_kwh"));
+                }
+                answers
+            };
+            let before = answers().await;
+            world.write(|draft| draft.seal("n")).await;
+            for (before, after) in before.into_iter().zip(answers().await) {
+                assert_eq!(before, after);
             }
         });
     }
