@@ -7,7 +7,7 @@ use std::{
     sync::Once,
 };
 
-use gpuinv_drivers::{Machine, wait_for};
+use gpuinv_drivers::{Machine, WallClock, wait_for};
 use gpuinv_proto::Access;
 use gpuinv_test_postgres::Database;
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, prlimit};
@@ -98,11 +98,20 @@ pub(crate) struct Site {
     /// The admin token, once a server has run.
     pub token: Option<String>,
     pub database: Option<Database>,
+    /// For all of its programs, in place of the real one.
+    pub clock: Option<WallClock>,
 }
 
 impl Site {
     pub(crate) fn new() -> Self {
-        Self { machine: Machine::new(), server: None, address: None, token: None, database: None }
+        Self {
+            machine: Machine::new(),
+            server: None,
+            address: None,
+            token: None,
+            database: None,
+            clock: None,
+        }
     }
 
     pub(crate) fn with_server(database: Option<Database>) -> Self {
@@ -120,6 +129,9 @@ impl Site {
         command.env("XDG_DATA_HOME", machine.path("home")).env("TZ", "UTC");
         command.envs(self.address.iter().map(|address| ("GPUINV_SERVER", address)));
         command.envs(self.token.iter().map(|token| ("GPUINV_TOKEN", token)));
+        if let Some(clock) = &self.clock {
+            clock.give_to(&mut command);
+        }
         command
     }
 

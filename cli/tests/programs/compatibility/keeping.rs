@@ -221,7 +221,7 @@ fn keep_recording(release: &Release, site: &Site, machine: &Machine) {
 
 /// No answer may depend on when it is asked for.
 fn keep_answers(release: &Release, stored_ms: i64, spooled_ms: i64) {
-    let site = release.on_sqlite();
+    let site = release.on_sqlite(Site::new());
     let keep = |name: &str, question: &str, rows: &[Value]| {
         answers::keep(&release.path(&format!("answers/{name}.jsonl")), question, rows);
     };

@@ -7,7 +7,8 @@ mod release;
 
 use std::fs;
 
-use gpuinv_drivers::Machine;
+use gpuinv_drivers::{Machine, WallClock};
+use gpuinv_model::time::DAY;
 use gpuinv_test_postgres::Database;
 use release::Release;
 
@@ -16,7 +17,18 @@ use crate::support::Site;
 #[test]
 fn a_sqlite_store_opens_whole_and_takes_the_spool() {
     for release in Release::all() {
-        holds_everything(&release, &release.on_sqlite());
+        holds_everything(&release, &release.on_sqlite(Site::new()));
+    }
+}
+
+/// Otherwise the other tests would pass at a release, and fail once its files have aged.
+#[test]
+fn the_answers_are_the_same_decades_later() {
+    for release in Release::all() {
+        let clock = WallClock::default();
+        clock.set_offset_ms(20 * 365 * DAY);
+        let site = Site { clock: Some(clock), ..Site::new() };
+        holds_everything(&release, &release.on_sqlite(site));
     }
 }
 

@@ -34,8 +34,7 @@ impl Release {
         self.0.join(name)
     }
 
-    pub(super) fn on_sqlite(&self) -> Site {
-        let site = Site::new();
+    pub(super) fn on_sqlite(&self, site: Site) -> Site {
         copy(&self.path("store.sqlite"), &site.machine.path("home/gpuinv/gpuinv.sqlite"));
         self.serve(site)
     }
