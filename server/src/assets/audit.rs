@@ -46,10 +46,7 @@ pub(crate) fn audit(
             .extend(discrepancy.map(|it| Discrepancy { row: Some(row.number), ..it }));
     }
     let subject = if lists_nodes { Subject::Nodes } else { Subject::Gpus };
-    let selected = Selected::resolve(fleet, selection, subject, now_ms)?;
-    if !selected.everything && selected.parts().next().is_none() {
-        return Err(RequestError::NotFound("nothing matches the filter".to_owned()));
-    }
+    let selected = Selected::resolve(fleet, selection, subject, now_ms)?.require_match()?;
     let expected = match lists_nodes {
         true => selected.nodes(fleet, now_ms).map(|(node, _)| Asset::Node(node.name)).collect(),
         false => {

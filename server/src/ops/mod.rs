@@ -29,11 +29,10 @@ fn select(
     subject: Subject,
 ) -> Result<Selected, RequestError> {
     let selected = select_any(draft, selection, subject)?;
-    match (selected.everything, selected.parts().count()) {
-        (true, _) => Err(RequestError::Invalid("name a target, or give a filter".to_owned())),
-        (false, 0) => Err(RequestError::NotFound("nothing matches the filter".to_owned())),
-        (false, _) => Ok(selected),
+    if selected.everything {
+        return Err(RequestError::Invalid("name a target, or give a filter".to_owned()));
     }
+    selected.require_match()
 }
 
 /// Resolves a selection that may cover the whole fleet, or nothing.

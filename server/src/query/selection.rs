@@ -55,6 +55,14 @@ impl Selected {
         Ok(Self { parts, everything: selection.targets.is_empty() && filter.is_empty() })
     }
 
+    /// Refuses a filter that matches nothing, which is likely a typo.
+    pub(crate) fn require_match(self) -> Result<Self, RequestError> {
+        if !self.everything && self.parts.is_empty() {
+            return Err(RequestError::NotFound("nothing matches the filter".to_owned()));
+        }
+        Ok(self)
+    }
+
     pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, &Part)> {
         self.parts.iter().map(|(name, part)| (name.as_str(), part))
     }

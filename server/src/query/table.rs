@@ -8,9 +8,16 @@ use gpuinv_proto::v1::QueryRequest;
 use super::{Catalogue, Field, Selected, field::keep_distinct, group, sort::order, source::Source};
 use crate::state::Fleet;
 
-pub(super) const MAX_COLUMNS: usize = 256;
+const MAX_COLUMNS: usize = 256;
 
 type Rows<'a> = Box<dyn Iterator<Item = Vec<Value>> + 'a>;
+
+pub(super) fn check_field_count(count: usize) -> Result<(), String> {
+    if count > MAX_COLUMNS {
+        return Err(format!("a query names at most {MAX_COLUMNS} fields"));
+    }
+    Ok(())
+}
 
 /// The columns and the rows. A list's rows are made one by one, since all at once can be very large.
 pub(crate) fn table<'a>(
@@ -19,9 +26,7 @@ pub(crate) fn table<'a>(
     request: &QueryRequest,
     now_ms: i64,
 ) -> Result<(Vec<Column>, Rows<'a>), String> {
-    if request.columns.len() + request.sort.len() + request.group_by.len() > MAX_COLUMNS {
-        return Err(format!("a query names at most {MAX_COLUMNS} fields"));
-    }
+    check_field_count(request.columns.len() + request.sort.len() + request.group_by.len())?;
     let catalogue =
         Catalogue { ledger: &fleet.ledger, subject: request.subject(), ledger_only: false };
     let source = Source { fleet, selected, catalogue, now_ms };

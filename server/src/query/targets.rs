@@ -31,7 +31,12 @@ pub(crate) struct Part {
 
 impl Part {
     pub(crate) fn includes(&self, slot: &str, card: u64) -> bool {
-        self.whole || self.slots.contains(slot) || self.cards.contains(&card)
+        self.whole || self.names(slot, card)
+    }
+
+    /// Whether the slot or the card is selected by itself, and not only with its node.
+    pub(crate) fn names(&self, slot: &str, card: u64) -> bool {
+        self.slots.contains(slot) || self.cards.contains(&card)
     }
 
     pub(crate) fn slots_of<'a>(&self, node: NodeView<'a>) -> impl Iterator<Item = &'a Slot> {

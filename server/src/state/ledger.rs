@@ -187,7 +187,7 @@ impl Ledger {
     }
 
     pub(crate) fn card_cordon(&self, card: u64) -> Option<&Cordon> {
-        self.card_cordons.get(&card).map(|record| &record.cordon)
+        self.card_cordon_record(card).map(|record| &record.cordon)
     }
 
     pub(crate) fn card_cordon_record(&self, card: u64) -> Option<&CordonRecord> {

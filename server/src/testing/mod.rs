@@ -210,6 +210,10 @@ pub(crate) fn sender(node: &str) -> Sender {
     Sender { node: node.to_owned(), instance: 1, installation: 0, former_nodes: Vec::new() }
 }
 
+pub(crate) fn matching(filter: &str) -> Option<Selection> {
+    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
+}
+
 pub(crate) fn targets(targets: &[&str]) -> Option<Selection> {
     Some(Selection {
         targets: targets.iter().map(|&target| target.to_owned()).collect(),

@@ -8,7 +8,7 @@ use gpuinv_proto::v1::{Selection, Subject};
 use crate::{
     error::RequestError,
     ops::select,
-    query::{Catalogue, Filter, Part},
+    query::{Catalogue, Filter},
     state::{Draft, Fleet, Ledger, record::Slot, view::NodeView},
 };
 
@@ -47,11 +47,10 @@ pub(super) fn choose<'a>(
         let part = as_gpus.or(as_node.filter(|_| !matches_node));
         let slots = Vec::from_iter(part.into_iter().flat_map(|part| part.slots_of(node)));
         // A part that is whole has slots and cards only from targets.
-        let named = as_node.filter(|_| matches_node).map(|it| Part { whole: false, ..it.clone() });
-        let named = slots
-            .iter()
-            .filter(|it| named.as_ref().is_some_and(|part| part.includes(&it.facts.slot, it.card)));
-        let named_cards = named.map(|slot| slot.card).collect();
+        let is_named = |slot: &&&Slot| {
+            as_node.is_some_and(|part| part.whole && part.names(&slot.facts.slot, slot.card))
+        };
+        let named_cards = slots.iter().filter(is_named).map(|slot| slot.card).collect();
         (matches_node || !slots.is_empty()).then_some(Choice {
             node,
             matches_node,

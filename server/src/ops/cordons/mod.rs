@@ -185,16 +185,13 @@ fn lift(
     author: &str,
     changed: &mut Changed,
 ) {
-    let mut nodes = Vec::new();
     for target in targets {
-        if let CordonTarget::Node(node) = &target {
-            nodes.push(node.clone());
-        }
         draft.remove(draft.now_ms, Record::Cordon(target.key()));
         target.emit_event(draft, EventKind::Uncordoned, summary.to_owned(), author, changed);
     }
     let ledger = draft.ledger().clone();
-    let slots = nodes.iter().filter_map(|node| ledger.node(node)).flat_map(|node| &node.slots);
+    let slots =
+        changed.nodes.iter().filter_map(|node| ledger.node(node)).flat_map(|node| &node.slots);
     for record in slots.filter_map(|slot| ledger.card_cordon_record(slot.card)) {
         let record = CordonRecord { has_outlasted_node: true, ..record.clone() };
         draft.put(draft.now_ms, Record::Cordon(record));

@@ -168,10 +168,6 @@ fn a_cordon_for_another_reason_never_ends_an_earlier_one_sooner() {
     }
 }
 
-fn matching(filter: &str) -> Option<Selection> {
-    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
-}
-
 fn lift_chosen(fixture: &mut Fixture, selection: Option<Selection>) -> Changed {
     let request = UncordonRequest { selection, author: String::new() };
     fixture.change(|draft| uncordon(draft, request)).unwrap()

@@ -6,16 +6,12 @@ use gpuinv_proto::v1::{
 use super::{expectations, labels, resolutions, retirement};
 use crate::{
     error::RequestError,
-    testing::{Agent, Cluster, gpu, targets},
+    testing::{Agent, Cluster, gpu, matching, targets},
 };
 
 mod names;
 
 const NOTHING: [&str; 0] = [];
-
-fn matching(filter: &str) -> Option<Selection> {
-    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
-}
 
 fn label(
     cluster: &mut Cluster,

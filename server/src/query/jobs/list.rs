@@ -11,7 +11,7 @@ use crate::{
     query::{
         Catalogue, Field, Filter, Selected,
         field::keep_distinct,
-        table::{MAX_COLUMNS, compare, sort_key},
+        table::{check_field_count, compare, sort_key},
     },
     state::{Fleet, jobs::job_key},
 };
@@ -50,11 +50,8 @@ impl<'a> JobList<'a> {
         request: &'a ListJobsRequest,
         now_ms: i64,
     ) -> Result<Self, RequestError> {
-        if request.columns.len() + request.sort.len() > MAX_COLUMNS {
-            return Err(RequestError::Invalid(format!(
-                "a query names at most {MAX_COLUMNS} fields"
-            )));
-        }
+        check_field_count(request.columns.len() + request.sort.len())
+            .map_err(RequestError::Invalid)?;
         let catalogue =
             Catalogue { ledger: &fleet.ledger, subject: Subject::Jobs, ledger_only: false };
         let find = |name: &str| catalogue.find(name).map_err(RequestError::Invalid);

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use gpuinv_model::{Column, Table, Value, text::truncate};
 use gpuinv_proto::v1::MakeReportRequest;
 
-use crate::query::table::{MAX_COLUMNS, compare, sort_key};
+use crate::query::table::{check_field_count, compare, sort_key};
 
 /// Sorting holds the rows of all days at once.
 const MAX_SORTED_ROWS: usize = 200_000;
@@ -22,9 +22,7 @@ pub(crate) struct Arrangement<T> {
 
 impl<T: Clone> Arrangement<T> {
     pub(crate) fn new(request: &MakeReportRequest) -> Result<Self, String> {
-        if request.columns.len() + request.sort.len() > MAX_COLUMNS {
-            return Err(format!("a query names at most {MAX_COLUMNS} fields"));
-        }
+        check_field_count(request.columns.len() + request.sort.len())?;
         Ok(Self {
             names: request.columns.clone(),
             sort: request.sort.clone(),

@@ -6,7 +6,7 @@ use gpuinv_model::{Metric, Table, Value};
 use gpuinv_proto::v1::{Selection, Subject};
 
 use super::Selected;
-use crate::testing::Cluster;
+use crate::testing::{Cluster, matching};
 
 /// `n0` has two H100s, `n1` two A100s, and `n2` one H100 of which little is known.
 pub(super) fn unlike_nodes() -> Cluster {
@@ -36,10 +36,6 @@ fn choose(cluster: &Cluster, selection: Option<Selection>, subject: Subject) -> 
     let fixture = &cluster.fixture;
     Selected::resolve(&fixture.fleet, &selection.unwrap_or_default(), subject, fixture.now_ms)
         .unwrap()
-}
-
-fn matching(filter: &str) -> Option<Selection> {
-    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
 }
 
 fn words(list: &str) -> Vec<String> {

@@ -14,8 +14,8 @@ use crate::{
     service::parts::Parts,
     store::{Retention, writer::Urgency},
     testing::{
-        Agent, Place, START_MS, address, deliver, gpu, lines, on_both_databases, open_store, port,
-        split,
+        Agent, Place, START_MS, address, deliver, gpu, lines, matching, on_both_databases,
+        open_store, port, split,
     },
 };
 
@@ -44,10 +44,6 @@ struct World {
 
 fn a100(card: &str) -> GpuFacts {
     GpuFacts { model: Some("A100".into()), pci_id: Some("10de:20f1".into()), ..gpu(1, card) }
-}
-
-fn matching(filter: &str) -> Option<Selection> {
-    Some(Selection { filter: filter.to_owned(), ..Selection::default() })
 }
 
 impl World {
