@@ -1,5 +1,6 @@
 // Shows the page that the address names.
 
+import { learnTime } from "./api/calls.js";
 import { forgetToken, savedToken, takeTokenFromAddress } from "./api/token.js";
 import { BAD_REQUEST, FORBIDDEN, isRefusal, NOT_FOUND, UNAUTHORIZED } from "./api/transport.js";
 import { cardPage } from "./card/page.js";
@@ -82,6 +83,7 @@ async function load(page, view, signal) {
     main.ariaBusy = null;
   };
   try {
+    await learnTime(signal);
     await page.load(view, signal, reveal);
     reveal();
   } catch (error) {

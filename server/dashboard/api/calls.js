@@ -2,6 +2,7 @@
 
 import { cache } from "../parts/cache.js";
 import { MINUTE } from "../parts/format.js";
+import { knowsTime, nowMs } from "./clock.js";
 import { get } from "./transport.js";
 
 /** @import {Card, CardHistory, Column, Event, Finding, Job, JobDetails, Sample} from "./records.js" */
@@ -10,6 +11,11 @@ const lastFields = cache(MINUTE);
 
 /** @type {(signal: AbortSignal) => Promise<(Column & {subject: string})[]>} */
 const allFields = (signal) => lastFields("", async () => (await get("fields", {}, signal)).body);
+
+/** @param {AbortSignal} signal Any answer tells the server's time, and most pages need this one. */
+export async function learnTime(signal) {
+  if (!knowsTime()) await allFields(signal);
+}
 
 /**
  * The types and units of a node's or a GPU's fields.
@@ -133,8 +139,8 @@ export function about({ target, filter }, signal) {
       /** @type {{body: {time: string}[]}} */
       const { body } = await ask("samples", {
         since: time(sinceMs),
-        // The server's clock may be ahead of the browser's.
-        until: Date.now() - untilMs > MINUTE ? time(untilMs) : undefined,
+        // A period that ends now is left open, for the newest samples.
+        until: nowMs() - untilMs > MINUTE ? time(untilMs) : undefined,
         step: `${stepMs}ms`,
         columns: metrics.join(),
       });

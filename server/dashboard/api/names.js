@@ -3,6 +3,7 @@
 import { DAY } from "../parts/format.js";
 import { equals } from "../view.js";
 import { about, jobDetails, labelFields } from "./calls.js";
+import { nowMs } from "./clock.js";
 import { BAD_REQUEST, isRefusal, NOT_FOUND } from "./transport.js";
 
 /** @typedef {{kind: "node" | "card" | "job" | "user" | "where", name: string}} Match Its kind is its key in a view. */
@@ -70,7 +71,7 @@ async function pastUser(text, signal) {
   // This makes the server read a month of jobs, which a mistyped filter is not worth.
   if (/[=~<>]/.test(text)) return null;
   const ask = about({ filter: equals("user", text) }, signal);
-  const list = await unlessRefused(ask.jobs({ sinceMs: Date.now() - USER_HISTORY_MS, limit: 1 }));
+  const list = await unlessRefused(ask.jobs({ sinceMs: nowMs() - USER_HISTORY_MS, limit: 1 }));
   return list?.jobs[0]?.user;
 }
 

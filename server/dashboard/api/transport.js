@@ -1,5 +1,6 @@
 // Calls the server's HTTP API.
 
+import { noteTime } from "./clock.js";
 import { savedToken } from "./token.js";
 
 export const [BAD_REQUEST, UNAUTHORIZED, FORBIDDEN, NOT_FOUND] = [400, 401, 403, 404];
@@ -43,6 +44,7 @@ export async function get(route, parameters, signal) {
       throw new Error("the server does not answer", { cause });
     },
   );
+  noteTime(answer.headers);
   const body = await answer.json().catch(() => undefined);
   if (answer.ok && body !== undefined) return { body, headers: answer.headers };
   if (answer.ok) throw new Error("the server's answer broke off");

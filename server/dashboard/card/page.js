@@ -1,6 +1,7 @@
 // One card: how it stands, its samples, jobs and tests, and its life story.
 
 import { about, fieldsOf } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { NOT_FOUND, Refusal } from "../api/transport.js";
 import { faultNote, jobNote, testNote } from "../charts/notes.js";
 import { METRICS, samplesPanel } from "../charts/samples.js";
@@ -95,7 +96,7 @@ export function cardPage(target) {
  * @param {(typeof PERIODS)[number]} period
  */
 async function readPeriod(ask, { lengthMs, stepMs }) {
-  const untilMs = Date.now();
+  const untilMs = nowMs();
   const span = { sinceMs: untilMs - lengthMs, untilMs };
   const [samples, list] = await Promise.all([
     ask.samples(span, stepMs, METRICS),
@@ -151,7 +152,7 @@ function stays(card) {
       {},
       html("b", {}, nodeLink(node), `/${shortPci(pci)}`),
       quiet(
-        `${until ? "From" : "Since"} ${moment(since)}, for ${duration((until ? Date.parse(until) : Date.now()) - Date.parse(since))}`,
+        `${until ? "From" : "Since"} ${moment(since)}, for ${duration((until ? Date.parse(until) : nowMs()) - Date.parse(since))}`,
       ),
     ),
   );

@@ -1,6 +1,7 @@
 // A panel of jobs, whose period and order can be chosen.
 
 import { about } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { cache } from "../parts/cache.js";
 import { chooser } from "../parts/controls.js";
 import { fill, html } from "../parts/dom.js";
@@ -28,7 +29,7 @@ export function jobList(usualPeriod, ...controls) {
       const { name, words, lengthMs } = periods.adopt(view);
       const [sort, limit] = [chosenSort(JOB_COLUMNS, view), rowLimit(view)];
       const { jobs, truncated } = await lastJobs([name, sort, limit, filter].join(), () =>
-        about({ filter }, signal).jobs({ sinceMs: Date.now() - lengthMs, limit, sort }),
+        about({ filter }, signal).jobs({ sinceMs: nowMs() - lengthMs, limit, sort }),
       );
       const why = `No ${filter ? "such " : ""}job has held a GPU in ${words}.`;
       fill(

@@ -1,6 +1,7 @@
 // Reads what the charts of a job show.
 
 import { about } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { faultNote, jobNote } from "../charts/notes.js";
 import { METRICS } from "../charts/samples.js";
 import { DAY, HOUR, MINUTE, number, SECOND } from "../parts/format.js";
@@ -21,11 +22,11 @@ export const slotOf = ({ node, pci }) => `${node}/${pci}`;
  * @returns {Promise<import("../charts/samples.js").Plot>}
  */
 export async function samplesOf(job, cards, signal) {
-  const [startMs, endMs] = [Date.parse(job.start), job.end ? Date.parse(job.end) : Date.now()];
+  const [startMs, endMs] = [Date.parse(job.start), job.end ? Date.parse(job.end) : nowMs()];
   const marginMs = Math.max(MINUTE, (endMs - startMs) / 20);
   const span = {
     sinceMs: Math.round(startMs - marginMs),
-    untilMs: Math.round(Math.min(Date.now(), endMs + marginMs)),
+    untilMs: Math.round(Math.min(nowMs(), endMs + marginMs)),
   };
   const targets = [
     ...new Set(cards.flatMap((card) => card.uuid ?? card.serial ?? (card.pci ? slotOf(card) : []))),
@@ -34,7 +35,7 @@ export async function samplesOf(job, cards, signal) {
   let stepMs = STEPS_MS.find((ms) => (span.untilMs - span.sinceMs) / ms <= MOST_POINTS) ?? DAY;
   let samples = targets.length > 0 ? await ask.samples(span, stepMs, METRICS) : [];
   // The hourly means are kept for longer than the samples.
-  if (targets.length > 0 && samples.length === 0 && stepMs < HOUR && Date.now() - endMs > HOUR) {
+  if (targets.length > 0 && samples.length === 0 && stepMs < HOUR && nowMs() - endMs > HOUR) {
     stepMs = HOUR;
     samples = await ask.samples(span, stepMs, METRICS);
   }

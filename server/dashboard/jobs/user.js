@@ -1,6 +1,7 @@
 // One user: the GPUs that they hold, their usage, and their jobs.
 
 import { about } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { GPU_FIELDS, gpuTable } from "../gpus/table.js";
 import { cache } from "../parts/cache.js";
 import { fill, html } from "../parts/dom.js";
@@ -32,7 +33,7 @@ export function userPage(user) {
       const [gpus, [usage]] = await Promise.all([
         about({ filter: ofGpus }, signal).rows("gpus", GPU_FIELDS, { sort: "-health" }),
         lastUsage(name, () =>
-          about({ filter: ofJobs }, signal).report("usage", Date.now() - lengthMs, "user"),
+          about({ filter: ofJobs }, signal).report("usage", nowMs() - lengthMs, "user"),
         ),
         jobs.load(view, ofJobs, signal),
       ]);

@@ -1,6 +1,7 @@
 // One node.
 
 import { about, fieldsOf } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { NOT_FOUND, Refusal } from "../api/transport.js";
 import { eventList } from "../events/list.js";
 import { jobsPanel } from "../jobs/table.js";
@@ -37,7 +38,7 @@ export function nodePage(name) {
         ask.findings(),
         ask.events(MOST_EVENTS),
         ask.rows("ports"),
-        ask.jobs({ sinceMs: Date.now() - 7 * DAY, limit: MOST_JOBS }),
+        ask.jobs({ sinceMs: nowMs() - 7 * DAY, limit: MOST_JOBS }),
       ]);
       // The server also takes a host list, or a GPU, for which it leaves the node's other GPUs out.
       if (nodes.some((node) => node.name !== name))

@@ -1,5 +1,6 @@
 // Open findings, worst first, with like ones together.
 
+import { nowMs } from "../api/clock.js";
 import { html } from "./dom.js";
 import { counted, duration, MINUTE, number, sentence } from "./format.js";
 import { icon, MARKS } from "./marks.js";
@@ -87,7 +88,7 @@ function group(findings, gpusByNode, open, past) {
     sentence(first.severity),
     nodes.size === 1 ? first.node || SERVER : counted(nodes.size, "node"),
     findings.length > nodes.size && `${number(findings.length)} times`,
-    `for ${duration(Date.now() - sinceMs)}`,
+    `for ${duration(nowMs() - sinceMs)}`,
     first.muted && `muted (${first.muted})`,
   ];
   const headline = html(

@@ -1,5 +1,6 @@
 // How a node or a GPU stands, in a symbol and in words.
 
+import { nowMs } from "../api/clock.js";
 import { html } from "./dom.js";
 import { duration, moment, words } from "./format.js";
 import { icon, MARKS } from "./marks.js";
@@ -39,7 +40,7 @@ export function obstacleNames({ obstacles, state, stale }) {
 /** @param {{stale: boolean, last_seen: string | null, cordon: Cordon | null, paused?: boolean}} subject */
 export function notices({ stale, last_seen: lastSeen, cordon, paused }) {
   const silence = lastSeen
-    ? `The node has been silent for ${duration(Date.now() - Date.parse(lastSeen))}, since ${moment(lastSeen)}. All that is shown of it is old.`
+    ? `The node has been silent for ${duration(nowMs() - Date.parse(lastSeen))}, since ${moment(lastSeen)}. All that is shown of it is old.`
     : "The node has never reported.";
   const texts = [
     stale && silence,

@@ -1,5 +1,6 @@
 // The days or months of a report, in the browser's zone.
 
+import { nowMs } from "../api/clock.js";
 import { moment } from "../parts/format.js";
 
 /** @typedef {{name: string, label: string, unit: "day" | "month", count: number}} Period */
@@ -13,7 +14,7 @@ export const REPORT_PERIODS = [
 
 /** @param {Period} period Gives when each of its days or months begins. The last is the present one. */
 export function starts({ unit, count }) {
-  const now = new Date();
+  const now = new Date(nowMs());
   const [year, month, day] = [now.getFullYear(), now.getMonth(), now.getDate()];
   return Array.from({ length: count }, (_, at) => {
     const back = count - 1 - at;

@@ -1,6 +1,7 @@
 // Usage, failures and availability over a period.
 
 import { about, labelFields } from "../api/calls.js";
+import { nowMs } from "../api/clock.js";
 import { BAD_REQUEST, isRefusal } from "../api/transport.js";
 import { cache } from "../parts/cache.js";
 import { chooser, dropDown } from "../parts/controls.js";
@@ -66,7 +67,7 @@ export function reportsPage() {
         try {
           const { groups, madeMs } = await report.lastGroups(`${key},${by}`, async () => ({
             groups: await ask.report(report.kind, sinceMs, by),
-            madeMs: Date.now(),
+            madeMs: nowMs(),
           }));
           answers.push({ report, madeMs, groups, by, period });
         } catch (error) {

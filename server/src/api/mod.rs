@@ -46,7 +46,7 @@ pub(crate) fn routes(
         .route("/healthz", get(probes::alive))
         .route("/readyz", get(probes::ready))
         .route("/metrics", get(metrics::serve).with_state((service.clone(), metrics)))
-        .merge(http::routes())
+        .merge(http::routes(service))
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || HttpError::no_route());
     let grpc = grpc::Grpc(service.clone());

@@ -1,4 +1,6 @@
 //! One tab of Chromium, driven by its DevTools protocol.
+//!
+//! A page may fail to load while the machine's addresses change, as when containers start.
 
 use std::{
     io::{BufRead, BufReader, Write},

@@ -1,5 +1,6 @@
 //! From a finding to its cause and its victims, in the demonstration fleet.
 
+use gpuinv_model::time::DAY;
 use serde_json::json;
 
 use super::{browser::Browser, pages::demo};
@@ -25,6 +26,22 @@ fn a_finding_leads_to_its_card_its_jobs_and_the_reports() {
     the_reports_show_what_the_server_counts(&mut browser, &site);
     browser.assert_no_complaints();
     a_report_that_fails_says_so(&mut browser);
+}
+
+#[test]
+fn a_browser_with_a_wrong_clock_shows_the_same_day() {
+    let (site, _up, link) = demo();
+    site.rows_when(&["health", "--rule", "repeated_faults"], |findings| !findings.is_empty());
+    let card = site.rows(&["gpus", CARD]).remove(0);
+    for error_ms in [-3 * DAY, 3 * DAY] {
+        let Some(mut browser) = Browser::start() else { return };
+        let source = format!("{{ const now = Date.now; Date.now = () => now() + {error_ms}; }}");
+        browser.call("Page.enable", json!({}));
+        browser.call("Page.addScriptToEvaluateOnNewDocument", json!({ "source": source }));
+        browser.open(&format!("{link}&card={}", card["uuid"].as_str().unwrap()));
+        the_charts_mark_faults_jobs_and_tests(&mut browser);
+        browser.assert_no_complaints();
+    }
 }
 
 fn the_charts_mark_faults_jobs_and_tests(browser: &mut Browser) {

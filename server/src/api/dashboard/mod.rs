@@ -22,6 +22,7 @@ macro_rules! embedded {
 const PAGE: &str = include_str!("../../../dashboard/index.html");
 const FILES: &[(&str, &str)] = embedded![
     "api/calls.js",
+    "api/clock.js",
     "api/names.js",
     "api/records.js",
     "api/token.js",

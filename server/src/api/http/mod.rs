@@ -15,11 +15,14 @@ mod output;
 mod parameters;
 mod schemas;
 
-use axum::{Router, body::Bytes, http::header::CONTENT_TYPE, routing::get};
+use axum::{
+    Router, body::Bytes, extract::State, http::header::CONTENT_TYPE,
+    middleware::map_response_with_state, response::Response, routing::get,
+};
 
 use crate::service::Service;
 
-pub(super) fn routes() -> Router<Service> {
+pub(super) fn routes(service: &Service) -> Router<Service> {
     let modules = [
         fleet::endpoints,
         history::endpoints,
@@ -34,5 +37,11 @@ pub(super) fn routes() -> Router<Service> {
     for endpoint in endpoints {
         router = router.route(endpoint.path, endpoint.handler);
     }
-    router
+    router.route_layer(map_response_with_state(service.clone(), add_time))
+}
+
+/// For the dashboard. `Date` would not do: it has the machine's clock, which the server may not trust.
+async fn add_time(State(service): State<Service>, mut response: Response) -> Response {
+    response.headers_mut().insert("gpuinv-time", service.now_ms().into());
+    response
 }
