@@ -234,7 +234,9 @@ fn part_of(
     during: impl Fn(&Range<i64>) -> Usage,
 ) -> Share {
     let (held, whole) = (share.period(hour_ms), share.share);
-    let overlap = held.start.max(piece.start)..held.end.min(piece.end);
+    // A tick counts in the hour in which it ends, so the hour's first piece has the whole of it.
+    let start_ms = if piece.start == hour_ms { held.start } else { held.start.max(piece.start) };
+    let overlap = start_ms..held.end.min(piece.end);
     if overlap.is_empty() {
         return Share::default();
     }

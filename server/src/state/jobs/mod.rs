@@ -13,6 +13,7 @@
 //! - A seal changes no answer, so readers get the live state as rounded as its rows will be.
 //! - A job's node, start and [`Job::key`] identify its row. The live state overrides that row.
 
+mod intervals;
 mod rows;
 mod share;
 mod split;
@@ -20,6 +21,8 @@ mod split;
 use std::{collections::BTreeMap, ops::Range};
 
 use gpuinv_proto::v1::{Holder, JobKind, Process};
+#[cfg(test)]
+pub(crate) use intervals::MAX_INTERVALS;
 pub(super) use split::Splitter;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -195,9 +198,8 @@ impl NodeShares {
             self.jobs.len() - 1
         });
         let cards = &mut self.jobs[at].cards;
-        match cards.iter_mut().find(|old| old.card == new.card) {
-            Some(old) => old.add(new),
-            None => cards.push(*new),
+        if !new.merge_into(cards.iter_mut().filter(|old| old.card == new.card)) {
+            cards.push(*new);
         }
     }
 }

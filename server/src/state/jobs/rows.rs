@@ -97,8 +97,9 @@ impl SharesRow {
         CardShare {
             card: read(&self.cards) as u64,
             share: share.in_small_units(),
-            before_s: read(&self.before_s) as u32,
-            after_s: read(&self.after_s) as u32,
+            before_s: read(&self.before_s) as i32,
+            after_s: read(&self.after_s) as i32,
+            follows_change: false,
         }
     }
 }
@@ -112,7 +113,7 @@ mod tests {
 
     fn card() -> impl Strategy<Value = CardShare> {
         let amount = || prop_oneof![Just(0), -(1i64 << 40)..1 << 40];
-        (1..u64::MAX, vec(amount(), 8), 0..3600u32, 0..3600u32).prop_map(
+        (1..u64::MAX, vec(amount(), 8), -600..3600i32, 0..3600i32).prop_map(
             |(card, amounts, before_s, after_s)| {
                 let share = Share {
                     held_ms: amounts[0],
@@ -124,7 +125,13 @@ mod tests {
                     energy_mj: amounts[6],
                     idle_ms: amounts[7],
                 };
-                CardShare { card, share: share.in_small_units(), before_s, after_s }
+                CardShare {
+                    card,
+                    share: share.in_small_units(),
+                    before_s,
+                    after_s,
+                    follows_change: false,
+                }
             },
         )
     }

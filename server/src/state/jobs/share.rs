@@ -2,15 +2,12 @@
 
 use std::{
     iter::Sum,
-    ops::{Add, AddAssign, Range, Sub},
+    ops::{Add, AddAssign, Sub},
 };
 
-use gpuinv_model::{
-    fields::JobUsage,
-    time::{HOUR, SECOND},
-};
+use gpuinv_model::{fields::JobUsage, time::HOUR};
 
-use super::{CardShare, Share};
+use super::Share;
 use crate::series::{Usage, hundredths, kilowatt_hours};
 
 impl Share {
@@ -103,26 +100,5 @@ impl Sub for Share {
 impl Sum for Share {
     fn sum<I: Iterator<Item = Self>>(shares: I) -> Self {
         shares.fold(Self::default(), Add::add)
-    }
-}
-
-impl CardShare {
-    pub(super) fn new(card: u64, share: Share, hour_ms: i64, held: &Range<i64>) -> Self {
-        let seconds = |length_ms: i64| (length_ms.clamp(0, HOUR) / SECOND) as u32;
-        let (before_s, after_s) =
-            (seconds(held.start - hour_ms), seconds(hour_ms + HOUR - held.end));
-        Self { card, share, before_s, after_s }
-    }
-
-    pub(super) fn add(&mut self, other: &Self) {
-        self.share += other.share;
-        self.before_s = self.before_s.min(other.before_s);
-        self.after_s = self.after_s.min(other.after_s);
-    }
-
-    /// The part of its hour from when the job first held the card to when it last did. Never empty.
-    pub(crate) fn period(&self, hour_ms: i64) -> Range<i64> {
-        let start_ms = hour_ms + (i64::from(self.before_s) * SECOND).min(HOUR - 1);
-        start_ms..(hour_ms + HOUR - i64::from(self.after_s) * SECOND).max(start_ms + 1)
     }
 }

@@ -31,6 +31,13 @@ struct Hold<'a> {
     gpu: &'a mut JobGpu,
 }
 
+/// A time in which a card's holders stay the same.
+struct Piece {
+    period: Range<i64>,
+    /// A hold begins or ends at its start.
+    follows_change: bool,
+}
+
 impl<'a> Splitter<'a> {
     pub(crate) fn new(jobs: &'a mut [Job]) -> Self {
         let mut holds = Vec::with_capacity(jobs.iter().map(|job| job.gpus.len()).sum());
@@ -77,7 +84,7 @@ impl<'a> Splitter<'a> {
             let share = whole.scaled(part);
             hold.gpu.estimated_mj = hold.gpu.estimated_mj.saturating_add(share.energy_mj);
             hold.add(period, piece, share);
-            if piece.end == period.end {
+            if piece.period.end == period.end {
                 hold.note_readings(readings, is_alone, processes.clone());
             }
         });
@@ -89,7 +96,8 @@ impl<'a> Splitter<'a> {
                     let part = hold.gpu.estimated_mj as f64 / correction.estimated_mj as f64;
                     let end_ms = period.end.min(hold.period.end).max(period.start);
                     let start_ms = period.start.max(hold.period.start).min(end_ms);
-                    hold.add(period, &(start_ms..end_ms), whole.scaled(part.min(1.0)));
+                    let piece = Piece { period: start_ms..end_ms, follows_change: false };
+                    hold.add(period, &piece, whole.scaled(part.min(1.0)));
                 }
             } else {
                 for_each_part(holds, period, |hold, piece, part, _| {
@@ -108,13 +116,15 @@ impl<'a> Splitter<'a> {
 fn for_each_part(
     holds: &mut [Hold],
     period: &Range<i64>,
-    mut visit: impl FnMut(&mut Hold, &Range<i64>, f64, bool),
+    mut visit: impl FnMut(&mut Hold, &Piece, f64, bool),
 ) {
     let mut start_ms = period.start;
     while start_ms < period.end {
         let cuts = holds.iter().flat_map(|hold| [hold.period.start, hold.period.end]);
-        let piece = start_ms..cuts.filter(|&cut| cut > start_ms).fold(period.end, i64::min);
-        let of_period = (piece.end - piece.start) as f64 / (period.end - period.start) as f64;
+        let follows_change = cuts.clone().any(|cut| cut == start_ms);
+        let end_ms = cuts.filter(|&cut| cut > start_ms).fold(period.end, i64::min);
+        let piece = Piece { period: start_ms..end_ms, follows_change };
+        let of_period = (end_ms - start_ms) as f64 / (period.end - period.start) as f64;
         let weights = holds.iter().filter_map(|hold| hold.weight(holds, start_ms));
         let total: f64 = weights.map(|(weight, _)| weight).sum();
         for at in 0..holds.len() {
@@ -122,7 +132,7 @@ fn for_each_part(
                 visit(&mut holds[at], &piece, of_period * weight / total.max(1.0), is_alone);
             }
         }
-        start_ms = piece.end;
+        start_ms = end_ms;
     }
 }
 
@@ -157,23 +167,24 @@ impl Hold<'_> {
 
     /// Adds the share of a piece of a period. As with the card's usage, a short period counts in
     /// the hour in which it ends, and a long one is spread.
-    fn add(&mut self, period: &Range<i64>, piece: &Range<i64>, share: Share) {
+    fn add(&mut self, period: &Range<i64>, piece: &Piece, share: Share) {
         self.gpu.total += share;
-        if period.end - period.start <= MAX_TICK_GAP || piece.is_empty() {
-            return self.add_to_hour(period.end - period.end % HOUR, piece, share);
+        let Piece { period: ref held, follows_change } = *piece;
+        let mut add_to_hour = |hour_ms, held: &Range<i64>, share| {
+            let share =
+                CardShare { follows_change, ..CardShare::new(self.gpu.card, share, hour_ms, held) };
+            let earlier = self.gpu.hours.iter_mut().filter(|hour| hour.hour_ms == hour_ms);
+            if !share.merge_into(earlier.map(|hour| &mut hour.share)) {
+                self.gpu.hours.push(HourShare { hour_ms, share });
+            }
+        };
+        if period.end - period.start <= MAX_TICK_GAP || held.is_empty() {
+            return add_to_hour(period.end - period.end % HOUR, held, share);
         }
-        for hour_ms in (piece.start - piece.start % HOUR..piece.end).step_by(HOUR as usize) {
-            let length_ms = piece.end.min(hour_ms + HOUR) - piece.start.max(hour_ms);
-            let part = length_ms as f64 / (piece.end - piece.start) as f64;
-            self.add_to_hour(hour_ms, piece, share.scaled(part));
-        }
-    }
-
-    fn add_to_hour(&mut self, hour_ms: i64, piece: &Range<i64>, share: Share) {
-        let share = CardShare::new(self.gpu.card, share, hour_ms, piece);
-        match self.gpu.hours.iter_mut().rfind(|hour| hour.hour_ms == hour_ms) {
-            Some(hour) => hour.share.add(&share),
-            None => self.gpu.hours.push(HourShare { hour_ms, share }),
+        for hour_ms in (held.start - held.start % HOUR..held.end).step_by(HOUR as usize) {
+            let within = held.start.max(hour_ms)..held.end.min(hour_ms + HOUR);
+            let part = (within.end - within.start) as f64 / (held.end - held.start) as f64;
+            add_to_hour(hour_ms, &within, share.scaled(part));
         }
     }
 

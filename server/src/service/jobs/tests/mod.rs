@@ -2,6 +2,7 @@
 
 mod attribution;
 mod listing;
+mod periods;
 mod sums;
 
 use std::ops::Range;

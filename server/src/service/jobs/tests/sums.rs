@@ -1,4 +1,4 @@
-//! Whatever jobs run, the report on usage adds up to that on energy, and a seal does not change it.
+//! Whatever jobs run, the report on usage adds up to that on energy, and what is past stays.
 
 use gpuinv_model::Value;
 use proptest::{
@@ -115,6 +115,32 @@ proptest! {
             let held = world.report(ReportKind::Usage, "user is known", "user", 0..3 * DAY).await;
             for column in ["gpu_hours", "energy_kwh"] {
                 assert!((sum(&jobs, column) - sum(&held, column)).abs() < 0.002, "{column}");
+            }
+        });
+    }
+
+    #[test]
+    fn later_ticks_change_nobodys_earlier_hours(
+        earlier in vec(phase(), 1..4),
+        later in vec(phase(), 1..4),
+        periods in vec((50..90i64, 1..10i64), 4),
+    ) {
+        // A gap is only counted by the tick that ends it.
+        prop_assume!(!earlier[earlier.len() - 1].is_gap);
+        tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let (before, after) = (World::new(None).await, World::new(None).await);
+            let length_ms = play(&before, &earlier).await - 22 * HOUR;
+            play(&after, &[earlier, later].concat()).await;
+            for period in &periods_within(length_ms, &periods)[..periods.len()] {
+                for user in ["alice", "user0", "user1", "user2"] {
+                    let hours = async |world: &World| {
+                        let filter = format!("user = {user}");
+                        sum(&world.report(ReportKind::Usage, &filter, "user", period.clone()).await, "gpu_hours")
+                    };
+                    let (before, after) = (hours(&before).await, hours(&after).await);
+                    // Intervals are kept to the second.
+                    assert!((before - after).abs() < 0.001, "{user} had {before} and has {after} in {period:?}");
+                }
             }
         });
     }
