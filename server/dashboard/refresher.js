@@ -1,5 +1,6 @@
 // Loads again and again, and says how old the last answer is.
 
+import { nowMs } from "./api/clock.js";
 import { required, setText } from "./parts/dom.js";
 import { duration, moment } from "./parts/format.js";
 
@@ -49,7 +50,7 @@ async function nextTurn() {
 function showAge() {
   const ageMs = loadedMs === undefined ? 0 : Date.now() - loadedMs;
   const isOld = loadedMs !== undefined && (failure !== "" || ageMs > OLD_AFTER_MS);
-  const loadedAt = moment(loadedMs ?? 0);
+  const loadedAt = moment(nowMs() - ageMs);
   const cause = failure ? `Cannot load: ${failure}. Trying again.` : "Waiting for the server.";
   const notice = isOld ? `This is old data, from ${loadedAt}. ${cause}` : failure && cause;
   const age = !isOld && ageMs < 2 * PAUSE_MS ? "just now" : `${duration(ageMs)} ago`;

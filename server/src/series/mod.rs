@@ -54,6 +54,11 @@ pub(crate) use usage::{MAX_TICK_GAP, hundredths, kilowatt_hours};
 pub(crate) trait Sums: Message + Default + Clone {
     fn add(&mut self, other: &Self);
 
+    /// What an hour's sums add to their day.
+    fn for_day(self) -> Self {
+        self
+    }
+
     fn to_row(&self) -> Vec<u8> {
         self.encode_to_vec()
     }

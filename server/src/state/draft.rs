@@ -227,12 +227,14 @@ fn add_sums<T: Sums>(
     hours: BTreeMap<i64, T>,
 ) {
     for (hour_ms, sums) in hours {
-        for span_ms in [HOUR, DAY] {
+        let mut add = |span_ms: i64, sums: &T| {
             let row = additions
                 .entry((node.to_owned(), span_ms, hour_ms - hour_ms % span_ms))
                 .or_default();
-            row.0.add(&sums);
+            row.0.add(sums);
             row.1 = blocks;
-        }
+        };
+        add(HOUR, &sums);
+        add(DAY, &sums.for_day());
     }
 }

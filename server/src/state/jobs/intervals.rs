@@ -1,7 +1,7 @@
 //! When within an hour a job held a card.
 //!
-//! A report spreads a share's time evenly over its interval. So a new interval begins whenever the
-//! card's holders change, and with them the job's part of it.
+//! A report spreads a share's time evenly over its interval. So a new interval begins after a pause,
+//! and whenever the job's part of the card changes.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use gpuinv_model::time::{HOUR, SECOND};
 
 use super::{CardShare, Share};
 
-/// For one job, card and hour. The last one takes all that follows.
+/// For one job, card and hour. Further shares join the nearest.
 pub(crate) const MAX_INTERVALS: usize = 16;
 
 impl CardShare {
@@ -27,28 +27,34 @@ impl CardShare {
         start_ms..(hour_ms + HOUR - i64::from(self.after_s) * SECOND).max(start_ms + 1)
     }
 
-    /// Adds it to the right one of a job's earlier shares of this card and hour. Returns false if it
-    /// must be kept as a new interval.
+    /// Gives it the one interval that all shares of a day have, so that they merge.
+    pub(super) fn clear_interval(&mut self) {
+        *self = Self::new(self.card, self.share, 0, &(0..0));
+    }
+
+    /// Adds it to the one that it continues, among a job's earlier shares of this card and hour.
+    /// Returns false if it must be kept as a new interval.
     pub(super) fn merge_into<'a>(&self, earlier: impl Iterator<Item = &'a mut Self>) -> bool {
-        let (mut count, mut nearest) = (0, None);
-        for old in earlier {
-            count += 1;
-            if nearest.is_none() || old.before_s <= self.before_s {
-                nearest = Some(old);
-            }
-        }
+        // A correction of energy holds no time, and belongs to the interval with which it ends.
+        let is_correction = self.share.held_ms == 0;
+        let wanted_s = if is_correction { self.end_s() } else { i64::from(self.before_s) };
+        let mut count = 0;
+        let nearest =
+            earlier.inspect(|_| count += 1).min_by_key(|old| old.end_s().abs_diff(wanted_s));
         let Some(old) = nearest else { return false };
-        // Two MIG devices of one job are held at the same time.
-        let overlaps = i64::from(self.before_s) + i64::from(old.after_s) < HOUR / SECOND;
-        if self.follows_change && !overlaps && count < MAX_INTERVALS {
+        let continues = !self.follows_change && (is_correction || old.end_s() == wanted_s);
+        if !continues && count < MAX_INTERVALS {
             return false;
         }
         old.share += self.share;
-        // A correction of energy holds no time, and may cover several intervals.
-        if self.share.held_ms > 0 {
+        if !is_correction {
             old.before_s = old.before_s.min(self.before_s);
             old.after_s = old.after_s.min(self.after_s);
         }
         true
+    }
+
+    fn end_s(&self) -> i64 {
+        HOUR / SECOND - i64::from(self.after_s)
     }
 }

@@ -86,6 +86,7 @@ impl Job {
             hours: Vec::new(),
             working_clock_mhz: gpu.working_clock_mhz.round(),
             estimated_mj: 0,
+            last_weight: 0.0,
             ..*gpu
         };
         let gpus = self.gpus.iter().map(lean).collect();
@@ -209,6 +210,11 @@ impl Sums for NodeShares {
         for job in &other.jobs {
             job.cards.iter().for_each(|card| self.add_card(&job.holder, card));
         }
+    }
+
+    fn for_day(mut self) -> Self {
+        self.jobs.iter_mut().flat_map(|job| &mut job.cards).for_each(CardShare::clear_interval);
+        self
     }
 
     fn to_row(&self) -> Vec<u8> {

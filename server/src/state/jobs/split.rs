@@ -34,8 +34,8 @@ struct Hold<'a> {
 /// A time in which a card's holders stay the same.
 struct Piece {
     period: Range<i64>,
-    /// A hold begins or ends at its start.
-    follows_change: bool,
+    /// One holder's part of the card.
+    weight: f64,
 }
 
 impl<'a> Splitter<'a> {
@@ -83,7 +83,9 @@ impl<'a> Splitter<'a> {
             }
             let share = whole.scaled(part);
             hold.gpu.estimated_mj = hold.gpu.estimated_mj.saturating_add(share.energy_mj);
-            hold.add(period, piece, share);
+            let weight = piece.weight as f32;
+            let follows_change = std::mem::replace(&mut hold.gpu.last_weight, weight) != weight;
+            hold.add(period, &piece.period, share, follows_change);
             if piece.period.end == period.end {
                 hold.note_readings(readings, is_alone, processes.clone());
             }
@@ -96,12 +98,11 @@ impl<'a> Splitter<'a> {
                     let part = hold.gpu.estimated_mj as f64 / correction.estimated_mj as f64;
                     let end_ms = period.end.min(hold.period.end).max(period.start);
                     let start_ms = period.start.max(hold.period.start).min(end_ms);
-                    let piece = Piece { period: start_ms..end_ms, follows_change: false };
-                    hold.add(period, &piece, whole.scaled(part.min(1.0)));
+                    hold.add(period, &(start_ms..end_ms), whole.scaled(part.min(1.0)), false);
                 }
             } else {
                 for_each_part(holds, period, |hold, piece, part, _| {
-                    hold.add(period, piece, whole.scaled(part));
+                    hold.add(period, &piece.period, whole.scaled(part), false);
                 });
             }
         }
@@ -121,15 +122,14 @@ fn for_each_part(
     let mut start_ms = period.start;
     while start_ms < period.end {
         let cuts = holds.iter().flat_map(|hold| [hold.period.start, hold.period.end]);
-        let follows_change = cuts.clone().any(|cut| cut == start_ms);
         let end_ms = cuts.filter(|&cut| cut > start_ms).fold(period.end, i64::min);
-        let piece = Piece { period: start_ms..end_ms, follows_change };
         let of_period = (end_ms - start_ms) as f64 / (period.end - period.start) as f64;
         let weights = holds.iter().filter_map(|hold| hold.weight(holds, start_ms));
         let total: f64 = weights.map(|(weight, _)| weight).sum();
         for at in 0..holds.len() {
             if let Some((weight, is_alone)) = holds[at].weight(holds, start_ms) {
-                visit(&mut holds[at], &piece, of_period * weight / total.max(1.0), is_alone);
+                let piece = Piece { period: start_ms..end_ms, weight: weight / total.max(1.0) };
+                visit(&mut holds[at], &piece, of_period * piece.weight, is_alone);
             }
         }
         start_ms = end_ms;
@@ -167,9 +167,8 @@ impl Hold<'_> {
 
     /// Adds the share of a piece of a period. As with the card's usage, a short period counts in
     /// the hour in which it ends, and a long one is spread.
-    fn add(&mut self, period: &Range<i64>, piece: &Piece, share: Share) {
+    fn add(&mut self, period: &Range<i64>, held: &Range<i64>, share: Share, follows_change: bool) {
         self.gpu.total += share;
-        let Piece { period: ref held, follows_change } = *piece;
         let mut add_to_hour = |hour_ms, held: &Range<i64>, share| {
             let share =
                 CardShare { follows_change, ..CardShare::new(self.gpu.card, share, hour_ms, held) };

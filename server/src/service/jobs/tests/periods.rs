@@ -1,10 +1,17 @@
 //! A period that begins or ends within an hour gets what was held in it, whatever happens later.
 
 use super::*;
+use crate::{
+    ops::pods,
+    state::jobs::{MAX_INTERVALS, NodeShares},
+    testing::split,
+};
 
 on_both_databases![
     a_requeued_job_is_not_billed_for_its_wait,
     a_job_that_joins_a_gpu_changes_nothing_before,
+    a_pod_that_is_declared_late_changes_nothing_before,
+    each_mig_device_of_a_job_has_its_own_times,
     a_tick_that_began_in_the_hour_before_is_not_spread_over_this_one,
     a_job_that_keeps_coming_and_going_keeps_its_hours,
 ];
@@ -42,6 +49,47 @@ async fn a_job_that_joins_a_gpu_changes_nothing_before(world: World) {
     assert_eq!(hours(&world, 36 * MINUTE..54 * MINUTE).await, ["bob|0.3"]);
 }
 
+async fn a_pod_that_is_declared_late_changes_nothing_before(world: World) {
+    let mut agent = world.join("n", 1).await;
+    agent.status.processes = vec![process(1, "bob", None)];
+    world.run(&mut agent, 0..18 * MINUTE).await;
+    let (gpus, since_ms) = (words("GPU-n1"), Some(START_MS + 15 * MINUTE));
+    let pod = DeclaredPod { uid: "a".into(), gpus, since_ms, ..DeclaredPod::default() };
+    let request =
+        DeclarePodsRequest { nodes: vec![NodePods { node: "n".into(), pods: vec![pod] }] };
+    world.write_at(18 * MINUTE, |draft| pods::declare(draft, request)).await.unwrap();
+    world.run(&mut agent, 18 * MINUTE..24 * MINUTE).await;
+    assert_eq!(hours(&world, 0..12 * MINUTE).await, ["bob|0.2"]);
+    assert_eq!(hours(&world, 18 * MINUTE..24 * MINUTE).await, ["bob|0.05", "unknown|0.05"]);
+}
+
+async fn each_mig_device_of_a_job_has_its_own_times(world: World) {
+    let mut agent = node("n", 1);
+    split(&mut agent.gpus[0], &[1, 2]);
+    agent.gpus[0].sm_count = Some(100);
+    agent.gpus[0].partitions.iter_mut().for_each(|it| it.sm_count = Some(50));
+    world.tick(&mut agent, 0).await;
+    // The instances that bob uses, for six minutes each time.
+    let uses: [&[u32]; 8] = [&[1], &[2], &[], &[1], &[1], &[1, 2], &[1, 2], &[2]];
+    let period = |at: usize| at as i64 * 6 * MINUTE..(at as i64 + 1) * 6 * MINUTE;
+    for (at, instances) in uses.into_iter().enumerate() {
+        let on = |&id: &u32| Process { gpu_instance: Some(id), ..process(1, "bob", None) };
+        agent.status.processes = instances.iter().map(on).collect();
+        world.run(&mut agent, period(at)).await;
+        if [3, 5].contains(&at) {
+            world.write(|draft| draft.seal("n")).await;
+        }
+    }
+    for (at, instances) in uses.into_iter().enumerate() {
+        let table = world.report(ReportKind::Usage, "user = bob", "user", period(at)).await;
+        assert_eq!(
+            lines(&table, "gpu_hours").concat(),
+            ["", "0.05", "0.1"][instances.len()],
+            "{at}"
+        );
+    }
+}
+
 async fn a_tick_that_began_in_the_hour_before_is_not_spread_over_this_one(world: World) {
     let mut agent = world.join("n", 1).await;
     agent.status.processes = vec![process(1, "bob", None)];
@@ -65,5 +113,12 @@ async fn a_job_that_keeps_coming_and_going_keeps_its_hours(world: World) {
     assert_eq!(hours(&world, 0..HOUR).await, ["bob|0.4", "|0.4"]);
     assert_eq!(hours(&world, MINUTE..2 * MINUTE).await, ["|0.0167"]);
     let shares = world.service.writer.fleet().live.node("n").unwrap().shares_by_hour();
-    assert_eq!(shares[&START_MS].jobs[0].cards.len(), crate::state::jobs::MAX_INTERVALS);
+    assert_eq!(shares[&START_MS].jobs[0].cards.len(), MAX_INTERVALS);
+
+    world.write(|draft| draft.seal("n")).await;
+    let (fleet, mut entries) = (world.service.writer.fleet(), Vec::new());
+    let count = |_: &str, _, day: NodeShares| entries.push(day.jobs[0].cards.len());
+    let (day, by_hour) = (START_MS..START_MS + DAY, Default::default());
+    world.service.store.visit_usage(&fleet, &day, &by_hour, count).await.unwrap();
+    assert_eq!(entries, [1], "a day keeps no intervals");
 }
